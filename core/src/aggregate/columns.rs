@@ -1,0 +1,257 @@
+//! A list of named aggregates over one kind of value, as nested pairs.
+
+use std::marker::PhantomData;
+
+use super::{Aggregator, Argument, Arrival, Presence, Total};
+use crate::codec::{self, Cursor, put_bytes};
+use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::record::Data;
+use crate::sealed::Sealed;
+
+type StateOf<C> = <<C as Column>::Aggregator as Aggregator>::State;
+
+/// An [`Aggregator`], or a [`Total`] one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an aggregator",
+    note = "use one of `penstock::aggregate::functions`, or implement `Aggregator`"
+)]
+pub trait Column: Send + Sync + 'static {
+    /// The aggregator.
+    type Aggregator: Aggregator;
+    /// Its result, where values are there with the presence `P`.
+    type Output<P: Presence>;
+    #[doc(hidden)]
+    fn aggregator(&self) -> &Self::Aggregator;
+    /// `None` if there are no values and the output has no way to say so.
+    #[doc(hidden)]
+    fn output<P: Presence>(
+        &self,
+        state: Option<&StateOf<Self>>,
+    ) -> Result<Option<Self::Output<P>>, BoxError>;
+}
+
+impl<A: Aggregator> Column for A {
+    type Aggregator = A;
+    type Output<P: Presence> = P::Of<A::Output>;
+
+    #[inline]
+    fn aggregator(&self) -> &A {
+        self
+    }
+
+    #[inline]
+    fn output<P: Presence>(
+        &self,
+        state: Option<&A::State>,
+    ) -> Result<Option<Self::Output<P>>, BoxError> {
+        Ok(P::of(state.map(|state| self.finish(state)).transpose()?))
+    }
+}
+
+impl<A: Aggregator> Column for Total<A> {
+    type Aggregator = A;
+    type Output<P: Presence> = A::Output;
+
+    #[inline]
+    fn aggregator(&self) -> &A {
+        &self.0
+    }
+
+    #[inline]
+    fn output<P: Presence>(&self, state: Option<&A::State>) -> Result<Option<A::Output>, BoxError> {
+        match state {
+            Some(state) => self.0.finish(state).map(Some),
+            None => self.0.finish(&self.0.init()).map(Some),
+        }
+    }
+}
+
+/// The aggregates of one step over values `V`, in groups that have rows with the presence `G`.
+pub trait Columns<V, G>: Sealed + Send + Sync + 'static {
+    /// The tuple of their results.
+    type Output;
+    #[doc(hidden)]
+    type State: Data + Default;
+    #[doc(hidden)]
+    fn add(&self, state: &mut Self::State, value: &V, at: Arrival) -> Result<()>;
+    #[doc(hidden)]
+    fn merge(&self, state: &mut Self::State, other: Self::State) -> Result<()>;
+    #[doc(hidden)]
+    fn finish(&self, state: &Self::State) -> Result<Self::Output>;
+    /// Appends each state after its name, so that aggregates can be added and reordered.
+    #[doc(hidden)]
+    fn save(&self, state: &Self::State, out: &mut Vec<u8>) -> Result<()>;
+    #[doc(hidden)]
+    fn load(&self, saved: &[(&str, &[u8])]) -> Result<Self::State>;
+    /// Each aggregate's name and what it computes.
+    #[doc(hidden)]
+    fn meanings(&self) -> Vec<(String, String)>;
+}
+
+impl Sealed for () {}
+
+impl<V, G> Columns<V, G> for () {
+    type Output = ();
+    type State = ();
+
+    #[inline]
+    fn add(&self, _: &mut (), _: &V, _: Arrival) -> Result<()> {
+        Ok(())
+    }
+
+    #[inline]
+    fn merge(&self, _: &mut (), _: ()) -> Result<()> {
+        Ok(())
+    }
+
+    #[inline]
+    fn finish(&self, _: &()) -> Result<()> {
+        Ok(())
+    }
+
+    fn save(&self, _: &(), _: &mut Vec<u8>) -> Result<()> {
+        Ok(())
+    }
+
+    fn load(&self, _: &[(&str, &[u8])]) -> Result<()> {
+        Ok(())
+    }
+
+    fn meanings(&self) -> Vec<(String, String)> {
+        Vec::new()
+    }
+}
+
+/// The aggregates `Before`, and then the column `C` over what `F` takes from each value.
+pub struct Named<Before, C, F, A> {
+    before: Before,
+    name: String,
+    column: C,
+    argument: F,
+    gives: PhantomData<fn() -> A>,
+}
+
+impl<Before, C, F, A> Named<Before, C, F, A> {
+    pub(crate) fn new(before: Before, name: &str, column: C, argument: F) -> Self {
+        Self { before, name: name.to_owned(), column, argument, gives: PhantomData }
+    }
+}
+
+#[cold]
+fn failed(name: &str, error: BoxError) -> Error {
+    Error::wrap(ErrorKind::Data, error).context(format_args!("aggregate `{name}`"))
+}
+
+#[cold]
+fn no_value(name: &str) -> Error {
+    let advice = "make its argument optional, as in `max(Some(x))`, so that it can be `None` there";
+    let message =
+        format!("aggregate `{name}` has no value for the groups already in state: {advice}");
+    Error::new(ErrorKind::Query, message)
+}
+
+impl<Before, C, F, A> Sealed for Named<Before, C, F, A> {}
+
+type Present<G, A> = <G as Presence>::And<<A as Argument>::Presence>;
+
+impl<V, G, Before, C, F, A> Columns<V, G> for Named<Before, C, F, A>
+where
+    G: Presence,
+    Before: Columns<V, G, Output: Extend>,
+    C: Column<Aggregator: Aggregator<Input = A::Value>>,
+    F: Fn(&V) -> A + Send + Sync + 'static,
+    A: Argument + 'static,
+{
+    type Output = <Before::Output as Extend>::With<C::Output<Present<G, A>>>;
+    type State = (Before::State, Option<StateOf<C>>);
+
+    #[inline]
+    fn add(&self, (before, state): &mut Self::State, value: &V, at: Arrival) -> Result<()> {
+        self.before.add(before, value, at)?;
+        let Some(value) = (self.argument)(value).into_value() else { return Ok(()) };
+        let aggregator = self.column.aggregator();
+        let state = state.get_or_insert_with(|| aggregator.init());
+        aggregator.add(state, value, at).map_err(|error| failed(&self.name, error))
+    }
+
+    #[inline]
+    fn merge(&self, (before, state): &mut Self::State, other: Self::State) -> Result<()> {
+        self.before.merge(before, other.0)?;
+        match (state, other.1) {
+            (Some(state), Some(other)) => {
+                self.column.aggregator().merge(state, other).map_err(|e| failed(&self.name, e))?;
+            }
+            (state @ None, other) => *state = other,
+            (_, None) => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn finish(&self, (before, state): &Self::State) -> Result<Self::Output> {
+        let output = self.column.output(state.as_ref()).map_err(|e| failed(&self.name, e))?;
+        Ok(self.before.finish(before)?.with(output.ok_or_else(|| no_value(&self.name))?))
+    }
+
+    fn save(&self, (before, state): &Self::State, out: &mut Vec<u8>) -> Result<()> {
+        self.before.save(before, out)?;
+        state.as_ref().map_or(Ok(()), |state| {
+            put_bytes(out, self.name.as_bytes());
+            codec::encode(state, out)
+        })
+    }
+
+    fn load(&self, saved: &[(&str, &[u8])]) -> Result<Self::State> {
+        let bytes = saved.iter().find(|(name, _)| *name == self.name);
+        let state = bytes.map(|(_, bytes)| codec::decode(bytes)).transpose();
+        let state = state.map_err(|error| failed(&self.name, error.into()))?;
+        if state.is_none() && matches!(self.column.output::<Present<G, A>>(None), Ok(None)) {
+            return Err(no_value(&self.name));
+        }
+        Ok((self.before.load(saved)?, state))
+    }
+
+    fn meanings(&self) -> Vec<(String, String)> {
+        let mut meanings = self.before.meanings();
+        meanings.push((self.name.clone(), self.column.aggregator().name()));
+        meanings
+    }
+}
+
+/// Splits what [`Columns::save`] wrote into names and states.
+pub(crate) fn split_saved(bytes: &[u8]) -> Result<Vec<(&str, &[u8])>> {
+    let (mut input, mut saved) = (Cursor::new(bytes), Vec::new());
+    while !input.rest().is_empty() {
+        let (name, state) = (input.str()?, input.rest());
+        codec::decode_from::<serde::de::IgnoredAny>(&mut input)?;
+        saved.push((name, &state[..state.len() - input.rest().len()]));
+    }
+    Ok(saved)
+}
+
+/// A tuple that can be made one longer.
+#[diagnostic::on_unimplemented(message = "one step can have at most 32 aggregates")]
+pub trait Extend {
+    /// The longer tuple.
+    type With<T>;
+    /// Appends `last`.
+    fn with<T>(self, last: T) -> Self::With<T>;
+}
+
+macro_rules! tuple {
+    ($($name:ident)*) => {
+        impl<$($name),*> Extend for ($($name,)*) {
+            type With<Last> = ($($name,)* Last,);
+
+            #[inline]
+            #[allow(non_snake_case)]
+            fn with<Last>(self, last: Last) -> Self::With<Last> {
+                let ($($name,)*) = self;
+                ($($name,)* last,)
+            }
+        }
+    };
+}
+
+tuple!();
+for_tuples!(tuple: A B C D E F G H I J K L M N O P Q R S T U V W X Y Z A1 B1 C1 D1 E1);

@@ -1,0 +1,115 @@
+//! Aggregators: the trait, the built-in ones, and the lists that `.agg(..)` builds of them.
+
+mod argument;
+mod columns;
+mod distinct;
+mod numeric;
+mod pick;
+mod rank;
+
+use serde::{Deserialize, Serialize};
+
+pub use argument::{Always, Arg, Argument, Maybe, Presence};
+pub(crate) use columns::split_saved;
+pub use columns::{Column, Columns, Extend, Named};
+pub use distinct::{ApproxCountDistinct, CountDistinct};
+pub use numeric::{ApproxPercentile, Avg, Count, Number, Percentile, Spread, Sum};
+pub use pick::{Collect, Extreme, ExtremeBy, Nth};
+pub(crate) use rank::Top;
+pub use rank::{Asc, Desc, Rank, asc, desc};
+
+/// The built-in aggregators. `stream_query!` finds them without an import.
+///
+/// All skip `None`. Over no values, the counts give 0, `collect` an empty list, and the others
+/// `None`; so those are an `Option` wherever a group can have no values: when the argument is an
+/// `Option`, when there is an `if`, and when the aggregate has neither key nor window.
+pub mod functions {
+    pub use super::distinct::{approx_count_distinct, count_distinct};
+    pub use super::numeric::{approx_percentile, avg, count, percentile, stddev, sum, variance};
+    pub use super::pick::{collect, first, last, max, max_by, min, min_by};
+}
+
+use crate::error::BoxError;
+use crate::record::Data;
+
+/// Folds values into a result. Values are added on many workers and in any order, and the states
+/// are then merged, so the result must not depend on either. An error fails the query.
+///
+/// ```
+/// use penstock::aggregate::{Aggregator, Arrival};
+/// use penstock::prelude::*;
+///
+/// struct AnyBits;
+///
+/// impl Aggregator for AnyBits {
+///     type Input = u8;
+///     type State = u8;
+///     type Output = u8;
+///
+///     fn name(&self) -> String { "any_bits".into() }
+///     fn init(&self) -> u8 { 0 }
+///     fn add(&self, bits: &mut u8, value: u8, _: Arrival) -> Result<(), BoxError> {
+///         self.merge(bits, value)
+///     }
+///     fn merge(&self, bits: &mut u8, other: u8) -> Result<(), BoxError> { Ok(*bits |= other) }
+///     fn finish(&self, bits: &u8) -> Result<u8, BoxError> { Ok(*bits) }
+/// }
+///
+/// fn any_bits() -> AnyBits { AnyBits }
+///
+/// let flags = Session::new()?.table_of([1_u8, 4]);
+/// let all = stream_query! { from f in flags; aggregate bits = any_bits(f); };
+/// assert_eq!(all.collect()?, [Some(5)]);
+/// # Ok::<(), penstock::Error>(())
+/// ```
+pub trait Aggregator: Send + Sync + 'static {
+    /// The values.
+    type Input;
+    /// What is kept for each group. It is saved in the checkpoint.
+    type State: Data;
+    /// The result.
+    type Output;
+
+    /// What it computes, with any parameters. A checkpoint does not open if this has changed.
+    fn name(&self) -> String;
+
+    /// The state before any value.
+    fn init(&self) -> Self::State;
+
+    /// Adds a value.
+    fn add(&self, state: &mut Self::State, value: Self::Input, at: Arrival)
+    -> Result<(), BoxError>;
+
+    /// Adds the values of another state.
+    fn merge(&self, state: &mut Self::State, other: Self::State) -> Result<(), BoxError>;
+
+    /// The result so far. Unless the aggregator is [`Total`], at least one value has been added.
+    fn finish(&self, state: &Self::State) -> Result<Self::Output, BoxError>;
+}
+
+/// An aggregator that has a result over no values too, as a count has, and so is never `None`.
+#[derive(Clone, Copy, Debug)]
+pub struct Total<A>(pub A);
+
+/// Orders values as they arrived: in source order within a partition, whatever the worker count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Arrival(u64, (bool, i64, u64));
+
+impl Arrival {
+    #[inline]
+    pub(crate) fn new(epoch: u64, stamp: crate::chunk::Stamp) -> Self {
+        let (made, time, origin) = stamp.order();
+        Self(epoch, (made, time, origin.0))
+    }
+}
+
+/// Declares an aggregator's struct, generic in its input and with no fields but those listed.
+macro_rules! aggregator {
+    ($(#[$doc:meta])* $name:ident<$($input:ident),+>($($field:ty),*)) => {
+        $(#[$doc])*
+        #[derive(Debug)]
+        pub struct $name<$($input),+>($($field,)* std::marker::PhantomData<fn($($input),+)>);
+    };
+}
+
+use aggregator;

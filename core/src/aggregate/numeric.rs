@@ -1,0 +1,351 @@
+//! Counts, sums and statistics.
+
+use std::marker::PhantomData;
+
+use datasketches::tdigest::TDigestMut;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::rank::compare;
+use super::{Aggregator, Arrival, Total, aggregator};
+use crate::error::BoxError;
+use crate::record::Data;
+use crate::sealed::Sealed;
+
+type Outcome<T = ()> = Result<T, BoxError>;
+
+/// An integer of up to 64 bits, or a float.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a number",
+    label = "this aggregator takes integers of up to 64 bits, and floats"
+)]
+pub trait Number: Sealed + Copy + 'static {
+    /// What such numbers add up to: `i64`, `u64` or `f64`.
+    type Sum: Data;
+    /// Wide enough that the order of additions cannot decide whether a sum overflows.
+    #[doc(hidden)]
+    type Wide: Data + Copy + Default + std::ops::AddAssign;
+    #[doc(hidden)]
+    fn widen(self) -> Self::Wide;
+    #[doc(hidden)]
+    fn narrow(sum: Self::Wide) -> Outcome<Self::Sum>;
+    #[doc(hidden)]
+    fn float(sum: Self::Wide) -> f64;
+}
+
+macro_rules! numbers {
+    ($($($type:ty),+ => $sum:ty, $wide:ty;)*) => {$($(
+        impl Sealed for $type {}
+
+        #[diagnostic::do_not_recommend]
+        impl Number for $type {
+            type Sum = $sum;
+            type Wide = $wide;
+
+            #[inline]
+            fn widen(self) -> $wide {
+                self as $wide
+            }
+
+            #[inline]
+            fn narrow(sum: $wide) -> Outcome<$sum> {
+                let overflow = |_| format!("the sum {sum} overflows {}", stringify!($sum)).into();
+                <$sum>::try_from(sum).map_err(overflow)
+            }
+
+            #[inline]
+            fn float(sum: $wide) -> f64 {
+                sum as f64
+            }
+        }
+    )+)*};
+}
+
+numbers! {
+    i8, i16, i32, i64, isize => i64, i128;
+    u8, u16, u32, u64, usize => u64, i128;
+    f32, f64 => f64, f64;
+}
+
+fn float<V: Number>(value: V) -> f64 {
+    V::float(value.widen())
+}
+
+aggregator!(
+    /// See [`count`].
+    Count<V>()
+);
+
+/// The number of rows, or with an argument the number of its values.
+pub fn count<V: 'static>() -> Total<Count<V>> {
+    Total(Count(PhantomData))
+}
+
+impl<V: 'static> Aggregator for Count<V> {
+    type Input = V;
+    type State = i64;
+    type Output = i64;
+
+    fn name(&self) -> String {
+        "count".to_owned()
+    }
+
+    fn init(&self) -> i64 {
+        0
+    }
+
+    #[inline]
+    fn add(&self, count: &mut i64, _: V, _: Arrival) -> Outcome {
+        self.merge(count, 1)
+    }
+
+    #[inline]
+    fn merge(&self, count: &mut i64, other: i64) -> Outcome {
+        *count += other;
+        Ok(())
+    }
+
+    #[inline]
+    fn finish(&self, count: &i64) -> Outcome<i64> {
+        Ok(*count)
+    }
+}
+
+aggregator!(
+    /// See [`sum`].
+    Sum<V>()
+);
+
+/// The sum, as an `i64`, `u64` or `f64`. An integer sum that does not fit fails the query.
+/// One NaN makes a float sum NaN, and its last digits can vary with the order of the rows.
+pub fn sum<V: Number>() -> Sum<V> {
+    Sum(PhantomData)
+}
+
+impl<V: Number> Aggregator for Sum<V> {
+    type Input = V;
+    type State = V::Wide;
+    type Output = V::Sum;
+
+    fn name(&self) -> String {
+        "sum".to_owned()
+    }
+
+    fn init(&self) -> V::Wide {
+        V::Wide::default()
+    }
+
+    #[inline]
+    fn add(&self, sum: &mut V::Wide, value: V, _: Arrival) -> Outcome {
+        self.merge(sum, value.widen())
+    }
+
+    #[inline]
+    fn merge(&self, sum: &mut V::Wide, other: V::Wide) -> Outcome {
+        *sum += other;
+        Ok(())
+    }
+
+    #[inline]
+    fn finish(&self, sum: &V::Wide) -> Outcome<V::Sum> {
+        V::narrow(*sum)
+    }
+}
+
+aggregator!(
+    /// See [`avg`].
+    Avg<V>()
+);
+
+/// The mean. Integers are added exactly, and never overflow. One NaN makes it NaN.
+pub fn avg<V: Number>() -> Avg<V> {
+    Avg(PhantomData)
+}
+
+impl<V: Number> Aggregator for Avg<V> {
+    type Input = V;
+    type State = (V::Wide, u64);
+    type Output = f64;
+
+    fn name(&self) -> String {
+        "avg".to_owned()
+    }
+
+    fn init(&self) -> Self::State {
+        Default::default()
+    }
+
+    #[inline]
+    fn add(&self, state: &mut Self::State, value: V, _: Arrival) -> Outcome {
+        self.merge(state, (value.widen(), 1))
+    }
+
+    #[inline]
+    fn merge(&self, (sum, count): &mut Self::State, other: Self::State) -> Outcome {
+        *sum += other.0;
+        *count += other.1;
+        Ok(())
+    }
+
+    fn finish(&self, (sum, count): &Self::State) -> Outcome<f64> {
+        Ok(V::float(*sum) / *count as f64)
+    }
+}
+
+aggregator!(
+    /// See [`variance`] and [`stddev`].
+    Spread<V>(bool)
+);
+
+/// The sample variance, or `None` for fewer than two values. One NaN makes it NaN.
+pub fn variance<V: Number>() -> Total<Spread<V>> {
+    Total(Spread(false, PhantomData))
+}
+
+/// The sample standard deviation, or `None` for fewer than two values. One NaN makes it NaN.
+pub fn stddev<V: Number>() -> Total<Spread<V>> {
+    Total(Spread(true, PhantomData))
+}
+
+impl<V: Number> Aggregator for Spread<V> {
+    type Input = V;
+    /// The count, the mean, and the sum of squared distances from the mean.
+    type State = (f64, f64, f64);
+    type Output = Option<f64>;
+
+    fn name(&self) -> String {
+        if self.0 { "stddev" } else { "variance" }.to_owned()
+    }
+
+    fn init(&self) -> Self::State {
+        (0.0, 0.0, 0.0)
+    }
+
+    fn add(&self, state: &mut Self::State, value: V, _: Arrival) -> Outcome {
+        self.merge(state, (1.0, float(value), 0.0))
+    }
+
+    fn merge(&self, (count, mean, squares): &mut Self::State, other: Self::State) -> Outcome {
+        let (distance, share) = (other.1 - *mean, other.0 / (*count + other.0));
+        *squares += other.2 + *count * share * distance * distance;
+        *mean += distance * share;
+        *count += other.0;
+        Ok(())
+    }
+
+    fn finish(&self, &(count, _, squares): &Self::State) -> Outcome<Option<f64>> {
+        let variance = (count > 1.0).then(|| squares / (count - 1.0));
+        Ok(if self.0 { variance.map(f64::sqrt) } else { variance })
+    }
+}
+
+fn checked(fraction: f64) -> Outcome<f64> {
+    if (0.0..=1.0).contains(&fraction) {
+        Ok(fraction)
+    } else {
+        Err(format!("a percentile must lie between 0 and 1, as 0.99 does, but this is {fraction}")
+            .into())
+    }
+}
+
+aggregator!(
+    /// See [`percentile`].
+    Percentile<V>(f64)
+);
+
+/// The exact percentile at `fraction`, between 0 and 1, interpolated as Spark's is. It keeps every
+/// value. NaN counts as the greatest.
+pub fn percentile<V: Number>(fraction: f64) -> Percentile<V> {
+    Percentile(fraction, PhantomData)
+}
+
+impl<V: Number> Aggregator for Percentile<V> {
+    type Input = V;
+    type State = Vec<f64>;
+    type Output = f64;
+
+    fn name(&self) -> String {
+        format!("percentile({})", self.0)
+    }
+
+    fn init(&self) -> Vec<f64> {
+        Vec::new()
+    }
+
+    fn add(&self, values: &mut Vec<f64>, value: V, _: Arrival) -> Outcome {
+        checked(self.0)?;
+        values.push(float(value));
+        Ok(())
+    }
+
+    fn merge(&self, values: &mut Vec<f64>, mut other: Vec<f64>) -> Outcome {
+        values.append(&mut other);
+        Ok(())
+    }
+
+    fn finish(&self, values: &Vec<f64>) -> Outcome<f64> {
+        let mut values = values.clone();
+        values.sort_unstable_by(compare);
+        let rank = checked(self.0)? * values.len().checked_sub(1).ok_or("no values")? as f64;
+        let (low, high) = (values[rank.floor() as usize], values[rank.ceil() as usize]);
+        Ok(if low == high { low } else { low * (1.0 - rank.fract()) + high * rank.fract() })
+    }
+}
+
+aggregator!(
+    /// See [`approx_percentile`].
+    ApproxPercentile<V>(f64)
+);
+
+/// The percentile at `fraction`, between 0 and 1, from a t-digest of a few KiB. It is closest
+/// near 0 and 1, and can vary a little with the order of the rows. Values that are not finite are
+/// skipped, and if there are no others the result is NaN.
+pub fn approx_percentile<V: Number>(fraction: f64) -> ApproxPercentile<V> {
+    ApproxPercentile(fraction, PhantomData)
+}
+
+#[derive(Clone, Debug)]
+pub struct Digest(TDigestMut);
+
+impl Serialize for Digest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0.clone().serialize())
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = <&[u8]>::deserialize(deserializer)?;
+        TDigestMut::deserialize(bytes).map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+impl<V: Number> Aggregator for ApproxPercentile<V> {
+    type Input = V;
+    type State = Digest;
+    type Output = f64;
+
+    fn name(&self) -> String {
+        format!("approx_percentile({})", self.0)
+    }
+
+    fn init(&self) -> Digest {
+        Digest(TDigestMut::default())
+    }
+
+    fn add(&self, digest: &mut Digest, value: V, _: Arrival) -> Outcome {
+        checked(self.0)?;
+        if float(value).is_finite() {
+            digest.0.update(float(value));
+        }
+        Ok(())
+    }
+
+    fn merge(&self, digest: &mut Digest, other: Digest) -> Outcome {
+        digest.0.merge(&other.0);
+        Ok(())
+    }
+
+    fn finish(&self, digest: &Digest) -> Outcome<f64> {
+        Ok(digest.0.clone().quantile(self.0)?.unwrap_or(f64::NAN))
+    }
+}

@@ -1,0 +1,259 @@
+//! Rows on the move. Code that touches a row is generic; everything that moves whole chunks is not.
+
+use std::any::Any;
+
+use crate::codec::{self, Cursor, KeyWriter, hash_key, put_bytes, put_signed, put_varint};
+use crate::error::Result;
+use crate::record::Data;
+
+/// About how many rows travel together.
+pub const CHUNK_ROWS: usize = 1024;
+
+/// Where a row came from: a split of its tick and a position in it, or a step that made it.
+/// It names the row in errors, and orders the rows of a source partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin(pub(crate) u64);
+
+impl Origin {
+    const MADE: u64 = 1 << 63;
+    const POSITION_BITS: u32 = 36;
+    /// An epoch has fewer splits than this.
+    pub const MAX_SPLITS: u32 = 1 << 27;
+
+    #[inline]
+    pub(crate) fn read(split: u32, position: u64) -> Self {
+        Self(u64::from(split) << Self::POSITION_BITS | position & ((1 << Self::POSITION_BITS) - 1))
+    }
+
+    /// A row made from state. `rank` orders such rows of one time, whatever the worker count.
+    #[inline]
+    pub(crate) fn made(rank: u64) -> Self {
+        Self(Self::MADE | rank)
+    }
+
+    /// The split and the position in it, unless a step made the row.
+    #[inline]
+    pub fn place(self) -> Option<(u32, u64)> {
+        let position = self.0 & ((1 << Self::POSITION_BITS) - 1);
+        (self.0 < Self::MADE).then_some(((self.0 >> Self::POSITION_BITS) as u32, position))
+    }
+}
+
+/// What travels beside each row.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stamp {
+    pub time: i64,
+    pub origin: Origin,
+}
+
+impl Stamp {
+    /// The event time of a row that has none.
+    pub const UNTIMED: i64 = i64::MIN;
+
+    /// Source rows in source order, then made rows by time.
+    #[inline]
+    pub fn order(self) -> (bool, i64, Origin) {
+        let made = self.origin.place().is_none();
+        (made, if made { self.time } else { 0 }, self.origin)
+    }
+
+    /// A row that a window or a timer made at exactly the watermark could not have come sooner.
+    #[inline]
+    pub fn is_late(self, watermark: i64) -> bool {
+        self.time < watermark
+            || self.time == watermark && watermark != i64::MIN && self.origin.place().is_some()
+    }
+}
+
+pub(crate) type Rows<T> = Vec<(Stamp, T)>;
+
+/// Rows of some type, known to the steps on both sides and to nothing in between.
+pub struct Chunk {
+    rows: Box<dyn Any + Send>,
+    len: usize,
+    duplicate: fn(&Chunk) -> Chunk,
+}
+
+impl Chunk {
+    fn new<C: Clone + Send + 'static>(rows: C, len: usize) -> Self {
+        let duplicate = |chunk: &Chunk| Self::new(chunk.get::<C>().clone(), chunk.len);
+        Self { rows: Box::new(rows), len, duplicate }
+    }
+
+    pub(crate) fn of<T: Clone + Send + 'static>(rows: Rows<T>) -> Self {
+        let len = rows.len();
+        Self::new(rows, len)
+    }
+
+    pub(crate) fn keyed<V: Clone + Send + 'static>(rows: KeyedRows<V>) -> Self {
+        let len = rows.rows.len();
+        Self::new(rows, len)
+    }
+
+    fn get<C: 'static>(&self) -> &C {
+        self.rows.downcast_ref().expect("a plan joins only steps of one row type")
+    }
+
+    pub(crate) fn take<C: 'static>(self) -> C {
+        *self.rows.downcast().expect("a plan joins only steps of one row type")
+    }
+
+    pub(crate) fn into_values<T: 'static>(self) -> Vec<T> {
+        self.take::<Rows<T>>().into_iter().map(|(_, row)| row).collect()
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+}
+
+impl Clone for Chunk {
+    fn clone(&self) -> Self {
+        (self.duplicate)(self)
+    }
+}
+
+/// The rows of a finished batch run, in a fixed order whatever the worker count.
+pub fn in_order<T: 'static>(chunks: Vec<Chunk>) -> Vec<T> {
+    let mut rows: Rows<T> = chunks.into_iter().flat_map(Chunk::take::<Rows<T>>).collect();
+    rows.sort_by_key(|(stamp, _)| stamp.order());
+    rows.into_iter().map(|(_, row)| row).collect()
+}
+
+/// An encoded key and its hash.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct KeyRef<'a> {
+    pub bytes: &'a [u8],
+    pub hash: u64,
+}
+
+impl<'a> KeyRef<'a> {
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, hash: hash_key(bytes) }
+    }
+}
+
+/// Where a row's key lies in its chunk.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct KeySpan {
+    pub hash: u64,
+    start: u32,
+    end: u32,
+}
+
+impl KeySpan {
+    /// A join key with a `None` in it, which equals nothing.
+    pub const NONE: Self = Self { hash: 0, start: u32::MAX, end: u32::MAX };
+
+    /// The key that `writer` has written since `start`.
+    #[inline]
+    pub fn written(writer: &KeyWriter, start: usize) -> Self {
+        let hash = hash_key(&writer.bytes[start..]);
+        Self::at(hash, start, writer.bytes.len())
+    }
+
+    #[inline]
+    fn at(hash: u64, start: usize, end: usize) -> Self {
+        let end = u32::try_from(end).expect("the keys of one chunk fit in 4 GiB");
+        Self { hash, start: start as u32, end }
+    }
+
+    #[inline]
+    pub fn get(self, keys: &[u8]) -> Option<KeyRef<'_>> {
+        let bytes = keys.get(self.start as usize..self.end as usize)?;
+        Some(KeyRef { bytes, hash: self.hash })
+    }
+
+    /// The key, where it cannot be [`KeySpan::NONE`].
+    #[inline]
+    pub fn of(self, keys: &[u8]) -> KeyRef<'_> {
+        self.get(keys).expect("only joins have keys that equal nothing")
+    }
+}
+
+/// Rows with encoded keys, which share one buffer.
+#[derive(Clone, Debug)]
+pub(crate) struct KeyedRows<V> {
+    pub keys: Vec<u8>,
+    pub rows: Vec<(KeySpan, Stamp, V)>,
+}
+
+impl<V> Default for KeyedRows<V> {
+    fn default() -> Self {
+        Self { keys: Vec::new(), rows: Vec::new() }
+    }
+}
+
+impl<V> KeyedRows<V> {
+    #[inline]
+    pub fn push(&mut self, key: Option<KeyRef<'_>>, stamp: Stamp, value: V) {
+        let span = key.map_or(KeySpan::NONE, |key| {
+            let start = self.keys.len();
+            self.keys.extend_from_slice(key.bytes);
+            KeySpan::at(key.hash, start, self.keys.len())
+        });
+        self.rows.push((span, stamp, value));
+    }
+}
+
+/// How the chunks of one edge are written when they leave the process. Errors are the user's
+/// `Serialize` or `Deserialize` failing.
+#[derive(Clone, Copy)]
+pub struct Wire {
+    /// Appends a chunk's bytes.
+    pub encode: fn(&Chunk, &mut Vec<u8>) -> Result<()>,
+    /// Reads a whole chunk.
+    pub decode: fn(&[u8]) -> Result<Chunk>,
+}
+
+impl Wire {
+    pub(crate) fn keyed<V: Data>() -> Self {
+        Self { encode: encode_keyed::<V>, decode: decode_keyed::<V> }
+    }
+}
+
+fn encode_keyed<V: Data>(chunk: &Chunk, out: &mut Vec<u8>) -> Result<()> {
+    let KeyedRows { keys, rows } = chunk.get::<KeyedRows<V>>();
+    // One value for all rows, so that each field name is written once.
+    codec::encode(&rows.iter().map(|(_, _, value)| value).collect::<Vec<_>>(), out)?;
+    let mut time = 0;
+    for (span, stamp, _) in rows {
+        let key = span.get(keys);
+        out.push(key.is_some().into());
+        put_bytes(out, key.map_or(&[], |key| key.bytes));
+        put_signed(out, stamp.time.wrapping_sub(std::mem::replace(&mut time, stamp.time)));
+        put_varint(out, stamp.origin.0);
+    }
+    Ok(())
+}
+
+fn decode_keyed<V: Data>(bytes: &[u8]) -> Result<Chunk> {
+    let mut input = Cursor::new(bytes);
+    let mut rows = KeyedRows::default();
+    let mut time = 0_i64;
+    for value in codec::decode_from::<Vec<V>>(&mut input)? {
+        let (present, key) = (input.byte()? != 0, input.bytes()?);
+        time = time.wrapping_add(input.signed()?);
+        let stamp = Stamp { time, origin: Origin(input.varint()?) };
+        rows.push(present.then(|| KeyRef::new(key)), stamp, value);
+    }
+    Ok(Chunk::keyed(rows))
+}
+
+/// Appends the rows of a chunk of `T`, without their stamps.
+pub(crate) fn encode_values<T: Data>(chunk: &Chunk, out: &mut Vec<u8>) -> Result<()> {
+    codec::encode(&chunk.get::<Rows<T>>().iter().map(|(_, row)| row).collect::<Vec<_>>(), out)
+}
+
+/// A chunk of rows that have no event time and come from no split.
+pub fn unstamped<T: Data>(rows: Vec<T>) -> Chunk {
+    let stamp = Stamp { time: Stamp::UNTIMED, origin: Origin::made(0) };
+    Chunk::of(rows.into_iter().map(|row| (stamp, row)).collect())
+}

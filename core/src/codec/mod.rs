@@ -1,0 +1,9 @@
+//! The byte formats of keys and values. Both are written to checkpoints, so neither may change.
+
+mod bytes;
+mod key;
+mod value;
+
+pub use bytes::{Cursor, put_bytes, put_signed, put_varint};
+pub use key::{AsKey, KEY_GROUPS, Key, KeyWriter, OwnedKey, decode_key, hash_key, worker_of};
+pub use value::{decode, decode_from, encode};

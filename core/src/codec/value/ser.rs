@@ -1,0 +1,281 @@
+use serde::ser::{self, Error as _, Serialize};
+use smallvec::SmallVec;
+
+use super::{Failure, MAX_DEPTH, tag};
+use crate::codec::{put_bytes, put_signed, put_varint};
+use crate::time::TIMESTAMP_NAME;
+
+type Done = Result<(), Failure>;
+
+pub(super) struct Encoder<'a> {
+    out: &'a mut Vec<u8>,
+    names: SmallVec<[&'static str; 16]>,
+    depth: u32,
+    in_timestamp: bool,
+}
+
+impl<'a> Encoder<'a> {
+    #[inline]
+    pub(super) fn new(out: &'a mut Vec<u8>) -> Self {
+        Self { out, names: SmallVec::new(), depth: 0, in_timestamp: false }
+    }
+
+    #[inline]
+    fn tagged(&mut self, tag: u8, body: &[u8]) -> Done {
+        self.out.push(tag);
+        self.out.extend_from_slice(body);
+        Ok(())
+    }
+
+    #[inline]
+    fn name(&mut self, name: &'static str) {
+        if let Some(index) = self.names.iter().position(|seen| *seen == name) {
+            self.out.push(tag::SEEN_NAME);
+            put_varint(self.out, index as u64);
+        } else {
+            self.names.push(name);
+            self.out.push(tag::NAME);
+            put_bytes(self.out, name.as_bytes());
+        }
+    }
+
+    #[inline]
+    fn open(&mut self, tag: u8) -> Result<&mut Self, Failure> {
+        self.out.push(tag);
+        Ok(self)
+    }
+
+    #[inline]
+    fn variant(&mut self, name: &'static str) {
+        self.out.push(tag::VARIANT);
+        self.name(name);
+    }
+
+    #[inline]
+    fn nested<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
+        // A variant is two levels to the decoder.
+        if self.depth >= MAX_DEPTH / 2 - 1 {
+            return Err(Failure::custom("a value is nested too deeply to be stored"));
+        }
+        self.depth += 1;
+        value.serialize(&mut *self)?;
+        self.depth -= 1;
+        Ok(())
+    }
+}
+
+macro_rules! widened {
+    ($($method:ident: $type:ty => $wide:ident;)*) => {$(
+        #[inline]
+        fn $method(self, n: $type) -> Done {
+            self.$wide(n.into())
+        }
+    )*};
+}
+
+impl ser::Serializer for &mut Encoder<'_> {
+    type Ok = ();
+    type Error = Failure;
+    type SerializeSeq = Self;
+    type SerializeTuple = Self;
+    type SerializeTupleStruct = Self;
+    type SerializeTupleVariant = Self;
+    type SerializeMap = Self;
+    type SerializeStruct = Self;
+    type SerializeStructVariant = Self;
+
+    widened! {
+        serialize_i8: i8 => serialize_i64;
+        serialize_i16: i16 => serialize_i64;
+        serialize_i32: i32 => serialize_i64;
+        serialize_u8: u8 => serialize_u64;
+        serialize_u16: u16 => serialize_u64;
+        serialize_u32: u32 => serialize_u64;
+    }
+
+    #[inline]
+    fn is_human_readable(&self) -> bool {
+        !self.in_timestamp
+    }
+
+    #[inline]
+    fn serialize_bool(self, value: bool) -> Done {
+        self.tagged(if value { tag::TRUE } else { tag::FALSE }, &[])
+    }
+
+    #[inline]
+    fn serialize_i64(self, n: i64) -> Done {
+        if std::mem::take(&mut self.in_timestamp) {
+            return self.tagged(tag::TIMESTAMP, &n.to_le_bytes());
+        }
+        self.out.push(tag::SIGNED);
+        put_signed(self.out, n);
+        Ok(())
+    }
+
+    #[inline]
+    fn serialize_u64(self, n: u64) -> Done {
+        self.out.push(tag::UNSIGNED);
+        put_varint(self.out, n);
+        Ok(())
+    }
+
+    #[inline]
+    fn serialize_i128(self, n: i128) -> Done {
+        match i64::try_from(n) {
+            Ok(n) => self.serialize_i64(n),
+            Err(_) => self.tagged(tag::I128, &n.to_le_bytes()),
+        }
+    }
+
+    fn serialize_u128(self, n: u128) -> Done {
+        match u64::try_from(n) {
+            Ok(n) => self.serialize_u64(n),
+            Err(_) => self.tagged(tag::U128, &n.to_le_bytes()),
+        }
+    }
+
+    fn serialize_f32(self, x: f32) -> Done {
+        self.tagged(tag::F32, &x.to_le_bytes())
+    }
+
+    #[inline]
+    fn serialize_f64(self, x: f64) -> Done {
+        self.tagged(tag::F64, &x.to_le_bytes())
+    }
+
+    fn serialize_char(self, c: char) -> Done {
+        self.serialize_str(c.encode_utf8(&mut [0; 4]))
+    }
+
+    #[inline]
+    fn serialize_str(self, text: &str) -> Done {
+        self.out.push(tag::STR);
+        put_bytes(self.out, text.as_bytes());
+        Ok(())
+    }
+
+    fn serialize_bytes(self, bytes: &[u8]) -> Done {
+        self.out.push(tag::BYTES);
+        put_bytes(self.out, bytes);
+        Ok(())
+    }
+
+    #[inline]
+    fn serialize_none(self) -> Done {
+        self.tagged(tag::NONE, &[])
+    }
+
+    #[inline]
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Done {
+        self.open(tag::SOME)?.nested(value)
+    }
+
+    #[inline]
+    fn serialize_unit(self) -> Done {
+        self.tagged(tag::UNIT, &[])
+    }
+
+    fn serialize_unit_struct(self, _: &'static str) -> Done {
+        self.serialize_unit()
+    }
+
+    fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Done {
+        self.name(variant);
+        Ok(())
+    }
+
+    #[inline]
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        name: &'static str,
+        value: &T,
+    ) -> Done {
+        self.in_timestamp = name == TIMESTAMP_NAME;
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        value: &T,
+    ) -> Done {
+        self.variant(variant);
+        self.nested(value)
+    }
+
+    #[inline]
+    fn serialize_seq(self, _: Option<usize>) -> Result<Self, Failure> {
+        self.open(tag::SEQ)
+    }
+
+    #[inline]
+    fn serialize_tuple(self, _: usize) -> Result<Self, Failure> {
+        self.open(tag::SEQ)
+    }
+
+    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<Self, Failure> {
+        self.open(tag::SEQ)
+    }
+
+    fn serialize_tuple_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Result<Self, Failure> {
+        self.variant(variant);
+        self.open(tag::SEQ)
+    }
+
+    fn serialize_map(self, _: Option<usize>) -> Result<Self, Failure> {
+        self.open(tag::MAP)
+    }
+
+    #[inline]
+    fn serialize_struct(self, _: &'static str, _: usize) -> Result<Self, Failure> {
+        self.open(tag::MAP)
+    }
+
+    fn serialize_struct_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Result<Self, Failure> {
+        self.variant(variant);
+        self.open(tag::MAP)
+    }
+}
+
+macro_rules! compound {
+    ($trait:ident: $($method:ident($($name:ident)?)),+) => {
+        impl ser::$trait for &mut Encoder<'_> {
+            type Ok = ();
+            type Error = Failure;
+
+            $(#[inline]
+            fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? value: &T) -> Done {
+                $(self.name($name);)?
+                self.nested(value)
+            })+
+
+            #[inline]
+            fn end(self) -> Done {
+                self.tagged(tag::END, &[])
+            }
+        }
+    };
+}
+
+compound!(SerializeSeq: serialize_element());
+compound!(SerializeTuple: serialize_element());
+compound!(SerializeTupleStruct: serialize_field());
+compound!(SerializeTupleVariant: serialize_field());
+compound!(SerializeMap: serialize_key(), serialize_value());
+compound!(SerializeStruct: serialize_field(name));
+compound!(SerializeStructVariant: serialize_field(name));

@@ -1,0 +1,48 @@
+//! The traits that sources and sinks implement. The built-in connectors use nothing else.
+
+mod erased;
+mod reader;
+mod simple;
+mod sink;
+mod source;
+
+pub(crate) use erased::Erased;
+pub use erased::{
+    AnyBatchSink, AnyDelivery, AnyReader, AnySource, AnyStagedSink, AnyWriter, Pulled,
+};
+pub use reader::{BadRow, Read, Reader, Rejected, RowBuffer};
+pub use simple::{Simple, SimpleSource};
+pub use sink::{BatchSink, Delivery, Epoch, ImmediateSink, Sink, SinkContext, StagedSink, Writer};
+pub use source::{Backlog, Batch, Ledger, Offset, Planner, Source, SourceContext, Split};
+
+/// Constructors that the engine needs and connectors do not.
+pub mod engine {
+    pub use super::sink::{epoch, erase, sink_context};
+    pub use super::source::{ledger_table, source_context};
+}
+
+/// What a source or sink is, for plans, logs and checkpoints. It must hold no secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Description {
+    /// The kind of connector, such as `files`. A checkpoint does not open under another kind.
+    pub kind: String,
+    /// What it reads or writes, such as a path. This may change between runs.
+    pub detail: String,
+}
+
+impl Description {
+    /// A description of the given kind and detail.
+    pub fn new(kind: impl Into<String>, detail: impl Into<String>) -> Self {
+        Self { kind: kind.into(), detail: detail.into() }
+    }
+}
+
+impl std::fmt::Display for Description {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &*self.detail {
+            "" => f.write_str(&self.kind),
+            detail => write!(f, "{}({detail})", self.kind),
+        }
+    }
+}

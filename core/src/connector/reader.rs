@@ -1,0 +1,130 @@
+use std::task::Waker;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Offset;
+use crate::chunk::{CHUNK_ROWS, Origin, Rows, Stamp};
+use crate::error::Result;
+use crate::record::{Record, Schema};
+use crate::time::Timestamp;
+
+/// Reads one split, on a worker's thread.
+pub trait Reader<T>: Send {
+    /// Adds rows to `out` until it is full or there are none to add.
+    fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read>;
+
+    /// For an endless split, how far the rows given so far reach.
+    fn position(&self) -> Result<Offset> {
+        Ok(Offset::default())
+    }
+}
+
+/// What is left of a split.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Read {
+    /// There may be more at once.
+    More,
+    /// Nothing for now. Ask again when [`RowBuffer::waker`] is woken, or after this long.
+    Pending(Option<Duration>),
+    /// The split has been read to its end.
+    Done,
+}
+
+/// Takes a reader's rows. A position is any number that grows through the split, such as a line's.
+pub struct RowBuffer<'a, T> {
+    pub(super) split: u32,
+    pub(super) rows: Rows<T>,
+    pub(super) rejected: Vec<Rejected>,
+    pub(super) bytes: u64,
+    pub(super) waker: &'a Waker,
+    pub(super) now: Timestamp,
+}
+
+impl<T> RowBuffer<'_, T> {
+    /// Adds the row at `position`, which took `bytes` of input.
+    #[inline]
+    pub fn push(&mut self, position: u64, bytes: usize, row: T) {
+        self.bytes += bytes as u64;
+        let origin = Origin::read(self.split, position);
+        self.rows.push((Stamp { time: Stamp::UNTIMED, origin }, row));
+    }
+
+    /// Hands the row at `position`, which reads `text`, to the query's bad-row policy.
+    pub fn reject(&mut self, position: u64, text: &[u8], error: impl std::fmt::Display) {
+        self.bytes += text.len() as u64;
+        self.rejected.push(Rejected {
+            origin: Origin::read(self.split, position),
+            error: error.to_string(),
+            text: Some(String::from_utf8_lossy(text).into_owned()),
+        });
+    }
+
+    /// Whether the reader should return.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.rows.len() + self.rejected.len() >= CHUNK_ROWS || self.bytes >= 1 << 20
+    }
+
+    /// The time by the session's clock.
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    /// Wakes the worker after [`Read::Pending`].
+    pub fn waker(&self) -> &Waker {
+        self.waker
+    }
+}
+
+/// A bad row whose place has not been looked up yet.
+#[derive(Debug)]
+pub struct Rejected {
+    /// Where the row came from.
+    pub origin: Origin,
+    /// What is wrong with it.
+    pub error: String,
+    /// The row as it was read, if it did not parse.
+    pub text: Option<String>,
+}
+
+/// A row that did not parse, or on which a `?` failed: a dead letter.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct BadRow {
+    /// Where the row came from, such as `in/a.csv, line 3`.
+    pub origin: String,
+    /// The name of the source or step that refused it.
+    pub step: String,
+    /// What is wrong with it.
+    pub error: String,
+    /// The row as it was read, if it did not parse.
+    pub text: Option<String>,
+}
+
+impl Rejected {
+    /// The dead letter for this row.
+    pub fn located(self, origin: String, step: &str) -> BadRow {
+        BadRow { origin, step: step.to_owned(), error: self.error, text: self.text }
+    }
+}
+
+impl Record for BadRow {
+    fn schema() -> Schema {
+        let required = ["origin", "step", "error"].map(|name| (name, Schema::String));
+        Schema::record(required.into_iter().chain([("text", Schema::optional(Schema::String))]))
+    }
+}
+
+impl std::fmt::Display for BadRow {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        const SHOWN: usize = 300;
+        write!(f, "{}: {}", self.origin, self.error)?;
+        match self.text.as_deref().map(|text| text.split_at(text.floor_char_boundary(SHOWN))) {
+            Some((text, "")) => write!(f, "; the row is: {text}"),
+            Some((text, _)) => write!(f, "; the row starts: {text}"),
+            None => Ok(()),
+        }
+    }
+}

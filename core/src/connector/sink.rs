@@ -1,0 +1,177 @@
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::erased::{Immediate, erase_batches, erase_staged};
+use super::{AnyDelivery, Description};
+use crate::error::Result;
+use crate::record::Data;
+use crate::rules::{SinkModes, SinkTriggers};
+use crate::shape::OutputMode;
+
+/// Where a query's rows go.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a sink for `{T}` rows",
+    note = "file and console sinks need `#[derive(Record)]` on the row type"
+)]
+pub trait Sink<T>: Send + 'static {
+    /// The output modes that it takes: `AppendOnly`, `AppendOrUpdate` or `AnyMode`.
+    type Modes: SinkModes;
+    /// The triggers that it runs under: `MicroBatchOnly` or `AnyTrigger`.
+    type Triggers: SinkTriggers;
+
+    /// How rows reach it.
+    fn delivery(self) -> Result<Delivery<T>>;
+}
+
+/// One of the three ways in which rows reach a sink, which decides the end-to-end guarantee.
+pub struct Delivery<T> {
+    description: Description,
+    erased: AnyDelivery,
+    needs_checkpoint: bool,
+    rows: PhantomData<fn(T)>,
+}
+
+impl<T: Data> Delivery<T> {
+    /// The sink stages rows durably and out of sight, and shows them after the commit: exactly once.
+    pub fn staged(description: Description, sink: impl StagedSink<T>) -> Self {
+        Self::new(description, AnyDelivery::Staged(erase_staged(Arc::new(sink))))
+    }
+
+    /// The checkpoint stages the rows, and the sink is handed each epoch's after the commit.
+    /// That is exactly once if the sink keeps a marker.
+    pub fn batches(description: Description, sink: impl BatchSink<T>) -> Self {
+        Self::new(description, erase_batches(Box::new(sink)))
+    }
+
+    /// The sink gets rows as they come, before any commit: at least once, at the lowest latency.
+    pub fn immediate(description: Description, sink: impl ImmediateSink<T>) -> Self {
+        Self::new(description, AnyDelivery::Immediate(erase_staged(Arc::new(Immediate(sink)))))
+    }
+
+    fn new(description: Description, erased: AnyDelivery) -> Self {
+        Self { description, erased, needs_checkpoint: true, rows: PhantomData }
+    }
+
+    /// Lets a query start without a checkpoint location. It then gets a temporary one.
+    #[must_use]
+    pub fn checkpoint_optional(self) -> Self {
+        Self { needs_checkpoint: false, ..self }
+    }
+}
+
+/// A delivery's description, its erased sink, and whether it needs a checkpoint location.
+pub fn erase<T>(delivery: Delivery<T>) -> (Description, AnyDelivery, bool) {
+    (delivery.description, delivery.erased, delivery.needs_checkpoint)
+}
+
+/// The run that a sink belongs to.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SinkContext {
+    /// The query's id, which is the same in every run from one checkpoint.
+    pub query_id: String,
+    /// This run's random id.
+    pub run_id: String,
+    /// The sink's stable name within the query.
+    pub name: String,
+    /// The output mode.
+    pub mode: OutputMode,
+    /// The newest committed epoch when the run started, or `None` on a fresh checkpoint.
+    pub committed: Option<u64>,
+    stopping: Arc<AtomicBool>,
+}
+
+impl SinkContext {
+    /// Whether the query has been asked to stop, or has failed. A sink that is waiting for its
+    /// consumer may then give up with [`ErrorKind::Stopped`](crate::error::ErrorKind::Stopped).
+    /// The next run hands it the rows again.
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
+}
+
+/// A [`SinkContext`].
+pub fn sink_context(
+    query_id: String,
+    run_id: String,
+    name: String,
+    mode: OutputMode,
+    committed: Option<u64>,
+    stopping: Arc<AtomicBool>,
+) -> SinkContext {
+    SinkContext { query_id, run_id, name, mode, committed, stopping }
+}
+
+/// The unit that commits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Epoch {
+    /// The number of its commit. It grows, with gaps where a run started. Markers hold this.
+    pub number: u64,
+    /// Spark's batch id, which counts batches from 0 without gaps.
+    pub batch_id: u64,
+}
+
+/// An [`Epoch`].
+pub fn epoch(number: u64, batch_id: u64) -> Epoch {
+    Epoch { number, batch_id }
+}
+
+/// Writes one worker's rows of one epoch. It is made with the first of them, and is dropped
+/// without [`Writer::finish`] if the epoch fails.
+pub trait Writer<T>: Send {
+    /// Writes some rows. A slow writer slows the sources.
+    fn write(&mut self, rows: Vec<T>) -> Result<()>;
+
+    /// Makes the rows durable. What it returns is saved in the commit, for [`StagedSink::publish`].
+    fn finish(self: Box<Self>) -> Result<Vec<String>>;
+}
+
+/// See [`Delivery::immediate`].
+pub trait ImmediateSink<T>: Send + Sync + 'static {
+    /// A writer for one worker and epoch.
+    fn writer(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn Writer<T>>>;
+}
+
+/// See [`Delivery::staged`].
+pub trait StagedSink<T>: Send + Sync + 'static {
+    /// Refuses a target that belongs to another query, or that holds an epoch after
+    /// `cx.committed`. It must write nothing.
+    fn check(&self, cx: &SinkContext) -> Result<()>;
+
+    /// Claims the target, once every check of the query has passed.
+    fn open(&self, cx: &SinkContext) -> Result<()>;
+
+    /// A writer for one worker and epoch. What it stages must be named by the epoch and the run id.
+    fn writer(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn Writer<T>>>;
+
+    /// Shows what the epoch's writers staged. It may be called again for the same epoch, by this
+    /// run or a later one: what is no longer staged has been published.
+    fn publish(&self, cx: &SinkContext, epoch: Epoch, staged: &[String]) -> Result<()>;
+
+    /// Deletes whatever failed runs left staged for epochs up to `through`.
+    fn clean(&self, cx: &SinkContext, through: u64) -> Result<()>;
+}
+
+/// See [`Delivery::batches`].
+pub trait BatchSink<T>: Send + 'static {
+    /// Whether [`BatchSink::publish`] records the epoch's number in one transaction with its rows.
+    fn keeps_marker(&self) -> bool {
+        false
+    }
+
+    /// Prepares the sink, and gives its marker: the newest epoch that it has published.
+    fn open(&mut self, cx: &SinkContext) -> Result<Option<u64>> {
+        let _ = cx;
+        Ok(None)
+    }
+
+    /// Writes a committed epoch. After a failure it is called again with the same rows.
+    fn publish(
+        &mut self,
+        cx: &SinkContext,
+        epoch: Epoch,
+        rows: &mut dyn Iterator<Item = Result<T>>,
+    ) -> Result<()>;
+}

@@ -1,0 +1,275 @@
+use std::any::Any;
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Description, Reader};
+use crate::chunk::KeyRef;
+use crate::error::{Error, ErrorKind, Result};
+use crate::state::{StateMap, Table};
+use crate::time::Timestamp;
+
+/// A partitioned source of rows, not yet bound to a query.
+///
+/// Each run of a query makes one [`Planner`], which cuts the unread input into [`Split`]s, and the
+/// workers open a [`Reader`] for each split. For a source that one thread can read, a
+/// [`SimpleSource`](super::SimpleSource) is less work.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a source of `{T}` rows",
+    note = "a source of files needs `#[derive(Record)]` on the row type"
+)]
+pub trait Source<T>: Send + Sync + 'static {
+    /// What this source is.
+    fn describe(&self) -> Description;
+
+    /// Binds the source to a run. The planner is dropped however the run ends.
+    fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>>;
+
+    /// Opens a split that the planner made.
+    fn open(&self, split: &Split) -> Result<Box<dyn Reader<T>>>;
+
+    /// Names the row at `position` of `split` for a person, as in `in/a.csv, line 3`.
+    fn locate(&self, split: &Split, position: u64) -> String {
+        format!("partition {}, row {position} of its batch", split.partition())
+    }
+}
+
+/// Decides what a run reads next. It lives on the query's own thread.
+pub trait Planner: Send {
+    /// The next batch of about `cx.max_batch_bytes()` at most, or `None` if there is no new input.
+    /// The planner's offset moves past the batch at once: if the batch fails, so does the run.
+    fn plan(&mut self, ledger: &mut Ledger) -> Result<Option<Batch>>;
+
+    /// Where the next batch will start. It is saved with each commit.
+    fn offset(&self) -> Result<Offset>;
+
+    /// Makes [`Planner::plan`] stop at the input that exists now.
+    fn freeze(&mut self, ledger: &mut Ledger) -> Result<()>;
+
+    /// Everything before `offset` is committed and will not be asked for again.
+    fn committed(&mut self, offset: &Offset) -> Result<()> {
+        let _ = offset;
+        Ok(())
+    }
+
+    /// How soon to ask again after `plan` found nothing. `None` promises to use the context's waker.
+    fn poll_after(&self) -> Option<Duration> {
+        Some(Duration::from_millis(100))
+    }
+
+    /// Declares continuous reading: one endless split for each partition, from the current offset.
+    /// It is asked again after each epoch, to notice new partitions. A source that gives `None`
+    /// is read batch by batch under every trigger.
+    fn partitions(&mut self) -> Result<Option<Vec<Split>>> {
+        Ok(None)
+    }
+
+    /// The reader of an endless split has reached `position`, which [`Planner::offset`] now covers.
+    fn reached(&mut self, partition: &str, position: &Offset) -> Result<()> {
+        let _ = (partition, position);
+        Ok(())
+    }
+}
+
+/// What a source is told when a run starts.
+#[derive(Clone)]
+pub struct SourceContext {
+    start: Option<Offset>,
+    waker: Waker,
+    workers: usize,
+    max_batch_bytes: u64,
+    now: Arc<dyn Fn() -> Timestamp + Send + Sync>,
+}
+
+/// A [`SourceContext`].
+pub fn source_context(
+    start: Option<Offset>,
+    waker: Waker,
+    workers: usize,
+    max_batch_bytes: u64,
+    now: Arc<dyn Fn() -> Timestamp + Send + Sync>,
+) -> SourceContext {
+    SourceContext { start, waker, workers, max_batch_bytes, now }
+}
+
+impl SourceContext {
+    /// The offset of the newest commit, or `None` on the query's first run.
+    pub fn start<O: DeserializeOwned>(&self) -> Result<Option<O>> {
+        self.start.as_ref().map(Offset::read).transpose()
+    }
+
+    /// Wake it when input arrives, and the query plans at once.
+    pub fn waker(&self) -> &Waker {
+        &self.waker
+    }
+
+    /// How many splits can be read at the same time.
+    pub fn workers(&self) -> usize {
+        self.workers
+    }
+
+    /// The size that a batch should keep to, unless the source has been given its own limit.
+    pub fn max_batch_bytes(&self) -> u64 {
+        self.max_batch_bytes
+    }
+
+    /// The time by the session's clock.
+    pub fn now(&self) -> Timestamp {
+        (self.now)()
+    }
+}
+
+/// A position in a source, in a form of the source's own that serializes as JSON.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Offset(serde_json::Value);
+
+impl Offset {
+    /// Wraps a source's own offset type.
+    pub fn new(offset: &impl Serialize) -> Result<Self> {
+        serde_json::to_value(offset).map(Self).map_err(|error| Error::wrap(ErrorKind::User, error))
+    }
+
+    /// Unwraps it.
+    pub fn read<O: DeserializeOwned>(&self) -> Result<O> {
+        O::deserialize(&self.0).map_err(|error| {
+            Error::wrap(ErrorKind::Query, error).context(format_args!("the offset {self}"))
+        })
+    }
+}
+
+impl std::fmt::Display for Offset {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A source's share of a batch.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Batch {
+    /// What to read. The splits of one partition are in source order.
+    pub splits: Vec<Split>,
+    /// What is left unread after it.
+    pub backlog: Backlog,
+}
+
+impl Batch {
+    /// A batch that leaves `backlog` unread.
+    pub fn new(splits: Vec<Split>, backlog: Backlog) -> Self {
+        Self { splits, backlog }
+    }
+}
+
+/// Input that exists and has not been read. It holds the watermark back.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backlog {
+    /// Every partition has caught up.
+    #[default]
+    None,
+    /// These partitions have more, roughly in time order. The watermark keeps to the slowest.
+    Partitions(Vec<String>),
+    /// There is more, in no order. The watermark stays where it is.
+    Unordered,
+}
+
+/// A piece of one partition that one worker reads.
+pub struct Split {
+    partition: String,
+    spec: Offset,
+    bytes: Option<u64>,
+    rows: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+impl Split {
+    /// A split that [`Source::open`] finds by `spec`.
+    pub fn new(partition: impl Into<String>, spec: &impl Serialize) -> Result<Self> {
+        let spec = Offset::new(spec)?;
+        Ok(Self { partition: partition.into(), spec, bytes: None, rows: Mutex::new(None) })
+    }
+
+    /// Says that the split has about this many bytes, a few MiB at most. It is then read in one
+    /// go, beside its neighbours. A split of unknown size is read bit by bit, and where order
+    /// matters the rest of its partition waits for it.
+    #[must_use]
+    pub fn sized(self, bytes: u64) -> Self {
+        Self { bytes: Some(bytes), ..self }
+    }
+
+    pub(super) fn of_rows<T: Send + 'static>(rows: Vec<T>, first: u64) -> Result<Self> {
+        let bytes = (rows.len() * size_of::<T>().max(64)) as u64;
+        Ok(Self { rows: Mutex::new(Some(Box::new(rows))), ..Self::new("0", &first)?.sized(bytes) })
+    }
+
+    pub(super) fn take_rows<T: 'static>(&self) -> Option<Vec<T>> {
+        self.rows.lock().ok()?.take()?.downcast().ok().map(|rows| *rows)
+    }
+
+    /// The partition that it belongs to.
+    pub fn partition(&self) -> &str {
+        &self.partition
+    }
+
+    /// What [`Split::new`] was given.
+    pub fn spec<S: DeserializeOwned>(&self) -> Result<S> {
+        self.spec.read()
+    }
+
+    /// See [`Split::sized`].
+    pub fn bytes(&self) -> Option<u64> {
+        self.bytes
+    }
+}
+
+impl std::fmt::Debug for Split {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Split({}, {})", self.partition, self.spec)
+    }
+}
+
+/// A source's own table in the checkpoint, for what is too large for an offset, such as the names
+/// of the files that it has read. It is committed with the offset, and only its changes are written.
+#[derive(Default)]
+pub struct Ledger(StateMap<serde_json::Value>);
+
+/// A [`Ledger`] as a table.
+pub fn ledger_table(ledger: &mut Ledger) -> &mut dyn Table {
+    &mut ledger.0
+}
+
+impl Ledger {
+    /// Whether `key` has a value.
+    pub fn contains(&self, key: &str) -> bool {
+        self.0.find(KeyRef::new(key.as_bytes())).is_some()
+    }
+
+    /// The value of `key`.
+    pub fn get<V: DeserializeOwned>(&self, key: &str) -> Result<Option<V>> {
+        let id = self.0.find(KeyRef::new(key.as_bytes()));
+        id.map(|id| Offset(self.0.get(id).1.clone()).read()).transpose()
+    }
+
+    /// Sets the value of `key`.
+    pub fn insert(&mut self, key: &str, value: &impl Serialize) -> Result<()> {
+        let value = Offset::new(value)?.0;
+        let id = self.0.find_or_insert(KeyRef::new(key.as_bytes()), Default::default);
+        *self.0.edit(id).1 = value;
+        Ok(())
+    }
+
+    /// Forgets `key`.
+    pub fn remove(&mut self, key: &str) {
+        if let Some(id) = self.0.find(KeyRef::new(key.as_bytes())) {
+            self.0.remove(id);
+        }
+    }
+
+    /// Every key, in no order.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.ids().filter_map(|id| std::str::from_utf8(self.0.get(id).0.bytes).ok())
+    }
+}

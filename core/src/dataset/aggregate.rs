@@ -1,0 +1,300 @@
+//! Windows, aggregates and `top`.
+
+use std::any::TypeId;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::keyed::{key_aspect, needs_time};
+use super::{Dataset, Keyed};
+use crate::aggregate::{
+    Aggregator, Always, Argument, Column, Columns, Maybe, Named, Presence, Rank, Top,
+};
+use crate::chunk::Wire;
+use crate::codec::{OwnedKey, decode_key};
+use crate::error::Result;
+use crate::operator::{Aggregate, Combine, Pane};
+use crate::plan::Node;
+use crate::record::Data;
+use crate::rules::{CanRank, CanWindow};
+use crate::sealed::Sealed;
+use crate::shape::{
+    AfterAggregate, AfterTop, Allowed, Bounded, NoWindow, OutputMode, Sessions, Shape, StateFact,
+    TimeFact, Unbounded, Verdict,
+};
+use crate::window::{Layout, Window, WindowKind, Windowing, sessions_by};
+
+/// How an aggregate's rows are grouped.
+pub trait Grouping: Sealed + 'static {
+    /// Whether every group has a row.
+    type Rows: Presence;
+}
+
+markers! {
+    /// One group, which exists even without rows.
+    Overall;
+    /// A group for each key.
+    ByKey;
+}
+
+/// A group for each key and window. `U` is the verdict on update mode.
+#[derive(Debug)]
+pub struct ByWindow<U = Allowed>(PhantomData<U>);
+
+/// A group for each key and session.
+pub type BySession = ByWindow<Sessions>;
+
+impl<U> Sealed for ByWindow<U> {}
+
+impl Grouping for Overall {
+    type Rows = Maybe;
+}
+
+impl Grouping for ByKey {
+    type Rows = Always;
+}
+
+impl<U: Verdict> Grouping for ByWindow<U> {
+    type Rows = Always;
+}
+
+/// Grouped values, and the aggregates `C` over them so far. `select` ends it.
+#[must_use = "an aggregate does nothing until `select` makes its rows"]
+pub struct Aggregation<K, V, S, G, C = ()> {
+    keyed: Keyed<K, V, S>,
+    windows: Windowing<V>,
+    columns: C,
+    grouping: PhantomData<fn() -> G>,
+}
+
+/// Keyed values in windows, ready for `agg` or `top`.
+pub type Windowed<K, V, S, U = Allowed> = Aggregation<K, V, S, ByWindow<U>>;
+
+impl<T: Data, S: Shape> Dataset<T, S> {
+    /// Puts all rows into windows, with no key.
+    pub fn window<W: WindowKind<T>>(self, windows: W) -> Windowed<(), T, S, W::Update>
+    where
+        S::Time: CanWindow,
+    {
+        self.group_by(|_| ()).window(windows)
+    }
+
+    /// Starts an aggregate over all rows. See [`Aggregation::agg`].
+    pub fn agg<C, A, F>(
+        self,
+        name: &str,
+        column: C,
+        argument: F,
+    ) -> Aggregation<(), T, S, Overall, Named<(), C, F, A>>
+    where
+        C: Column<Aggregator: Aggregator<Input = A::Value>>,
+        A: Argument,
+        F: Fn(&T) -> A,
+    {
+        self.group_by(|_| ()).overall().agg(name, column, argument)
+    }
+}
+
+impl<V: Clone + Send + 'static, S: Shape> Keyed<(), V, S> {
+    /// Makes the one group exist even without rows, as SQL's aggregate without `GROUP BY` does.
+    pub fn overall(self) -> Aggregation<(), V, S, Overall> {
+        self.grouped(Windowing::none())
+    }
+}
+
+impl<K, V: Clone + Send + 'static, S: Shape> Keyed<K, V, S> {
+    /// Divides each key's values into windows of event time.
+    pub fn window<W: WindowKind<V>>(self, windows: W) -> Windowed<K, V, S, W::Update>
+    where
+        S::Time: CanWindow,
+    {
+        self.grouped(windows.layout())
+    }
+
+    /// Divides each key's values into sessions, with a gap that each value gives. A value whose
+    /// gap is zero is dropped.
+    pub fn session_by(
+        self,
+        gap: impl Fn(&V) -> Duration + Send + Sync + 'static,
+    ) -> Windowed<K, V, S, Sessions>
+    where
+        S::Time: CanWindow,
+    {
+        self.grouped(sessions_by(gap))
+    }
+
+    /// Starts an aggregate for each key. See [`Aggregation::agg`].
+    pub fn agg<C, A, F>(
+        self,
+        name: &str,
+        column: C,
+        argument: F,
+    ) -> Aggregation<K, V, S, ByKey, Named<(), C, F, A>>
+    where
+        C: Column<Aggregator: Aggregator<Input = A::Value>>,
+        A: Argument,
+        F: Fn(&V) -> A,
+    {
+        self.grouped(Windowing::none()).agg(name, column, argument)
+    }
+
+    fn grouped<G>(self, windows: Windowing<V>) -> Aggregation<K, V, S, G> {
+        Aggregation { keyed: self, windows, columns: (), grouping: PhantomData }
+    }
+}
+
+impl<K, V, S, G, Before> Aggregation<K, V, S, G, Before> {
+    /// Adds an aggregate over what `argument` takes from each value. Its state is stored under `name`.
+    pub fn agg<C, A, F>(
+        self,
+        name: &str,
+        column: C,
+        argument: F,
+    ) -> Aggregation<K, V, S, G, Named<Before, C, F, A>>
+    where
+        C: Column<Aggregator: Aggregator<Input = A::Value>>,
+        A: Argument,
+        F: Fn(&V) -> A,
+    {
+        let Self { keyed, windows, columns, grouping } = self;
+        Aggregation {
+            keyed,
+            windows,
+            columns: Named::new(columns, name, column, argument),
+            grouping,
+        }
+    }
+}
+
+impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, G: Grouping, C: Columns<V, G::Rows>>
+    Aggregation<K, V, S, G, C>
+{
+    fn node<U: Data>(
+        self,
+        kind: &'static str,
+        rows: impl Fn(&[u8], (i64, i64), C::Output, &mut dyn FnMut(U)) -> Result<()>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Node {
+        let Windowing { layout, gap, text } = self.windows;
+        let (mut fault, layout) = (layout.clone().err(), layout.unwrap_or(Layout::AllTime));
+        let windowed = !matches!(layout, Layout::AllTime);
+        let mut aspects = vec![key_aspect::<K>(), ("window".to_owned(), text)];
+        for (name, meaning) in self.columns.meanings() {
+            let aspect = format!("aggregate {name}");
+            if aspects.iter().any(|(other, _)| *other == aspect) {
+                fault = Some(format!("two aggregates are called `{name}`"));
+            }
+            aspects.push((aspect, meaning));
+        }
+        let (columns, rows) = (Arc::new(self.columns), Arc::new(rows));
+        let (shared, cut) = (columns.clone(), (layout.clone(), gap));
+        let combine = self.keyed.sent_by(false, move |setup, late| {
+            let keeps_windows = setup.mode == OutputMode::Complete;
+            Combine::new(shared.clone(), cut.clone(), keeps_windows, setup.workers, late)
+        });
+        let whole = TypeId::of::<G>() == TypeId::of::<Overall>();
+        let node =
+            Node::running(kind, vec![Arc::new(Node { by_mode: true, ..combine })], move |setup| {
+                Aggregate::new(columns.clone(), layout.clone(), whole, rows.clone(), setup)
+            });
+        let forgets = TypeId::of::<<S::Time as TimeFact>::Forgets>() == TypeId::of::<Bounded>();
+        let unbounded = !(whole || windowed && forgets);
+        let wires = vec![Wire::keyed::<Pane<C::State>>()];
+        let node = Node { wires, fault, unbounded, ..node.meaning(aspects) };
+        if windowed { needs_time(node) } else { node }
+    }
+}
+
+type AfterTotals<S, State> = AfterAggregate<S, <S as Shape>::Time, State, NoWindow, Allowed>;
+
+impl<V: Clone + Send + 'static, S: Shape, C: Columns<V, Maybe>> Aggregation<(), V, S, Overall, C> {
+    /// Makes the row, of the tuple of the aggregates.
+    pub fn select<U: Data>(
+        self,
+        row: impl Fn(C::Output) -> U + Send + Sync + 'static,
+    ) -> Dataset<U, AfterTotals<S, Bounded>> {
+        Dataset::of(self.node("aggregate", move |_, _, results, emit| {
+            emit(row(results));
+            Ok(())
+        }))
+    }
+}
+
+impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, C: Columns<V, Always>>
+    Aggregation<K, V, S, ByKey, C>
+{
+    /// Makes a row of each key and the tuple of its aggregates.
+    pub fn select<U: Data>(
+        self,
+        row: impl Fn(K, C::Output) -> U + Send + Sync + 'static,
+    ) -> Dataset<U, AfterTotals<S, Unbounded>> {
+        Dataset::of(self.node("aggregate", move |key, _, results, emit| {
+            decode_key(key).map(|key| emit(row(key, results)))
+        }))
+    }
+}
+
+type AfterWindows<S, Time, Update> = AfterAggregate<
+    S,
+    <Time as TimeFact>::Windowed,
+    <<Time as TimeFact>::Forgets as StateFact>::AtLeastBounded,
+    <Time as TimeFact>::Closes,
+    Update,
+>;
+
+impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, W: Verdict, C: Columns<V, Always>>
+    Aggregation<K, V, S, ByWindow<W>, C>
+{
+    /// Makes a row of each key, window and tuple of aggregates. Its event time is the window's last instant.
+    pub fn select<U: Data>(
+        self,
+        row: impl Fn(K, Window, C::Output) -> U + Send + Sync + 'static,
+    ) -> Dataset<U, AfterWindows<S, S::Time, W>> {
+        Dataset::of(self.node("aggregate", move |key, window, results, emit| {
+            decode_key(key).map(|key| emit(row(key, Window::of(window), results)))
+        }))
+    }
+}
+
+impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, W: Verdict> Windowed<K, V, S, W> {
+    /// The best `count` rows of each key and closed window, best first. `rank` gives each value's
+    /// rank and the row to keep. Of rows that rank alike, the first to arrive is the better.
+    pub fn top<R: Rank, U: Data>(
+        self,
+        count: usize,
+        rank: impl Fn(&V) -> (R, U) + Send + Sync + 'static,
+    ) -> Dataset<(Window, U), AfterTop<S>>
+    where
+        S::Time: CanRank,
+    {
+        self.best(Top { count, ties: false, rows: PhantomData }, rank)
+    }
+
+    /// Like `top`, and keeps every row that ranks alike with the last of them too.
+    pub fn top_with_ties<R: Rank, U: Data>(
+        self,
+        count: usize,
+        rank: impl Fn(&V) -> (R, U) + Send + Sync + 'static,
+    ) -> Dataset<(Window, U), AfterTop<S>>
+    where
+        S::Time: CanRank,
+    {
+        self.best(Top { count, ties: true, rows: PhantomData }, rank)
+    }
+
+    fn best<R: Rank, U: Data>(
+        self,
+        top: Top<R, U>,
+        rank: impl Fn(&V) -> (R, U) + Send + Sync + 'static,
+    ) -> Dataset<(Window, U), AfterTop<S>> {
+        Dataset::of(self.agg("best", top, rank).node(
+            "top",
+            |_, window, (best,): (Vec<U>,), emit| {
+                best.into_iter().for_each(|row| emit((Window::of(window), row)));
+                Ok(())
+            },
+        ))
+    }
+}

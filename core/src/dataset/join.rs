@@ -1,0 +1,237 @@
+//! Joins, of two streams, of two tables, or of one of each.
+
+use std::any::TypeId;
+use std::marker::PhantomData;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use super::keyed::needs_time;
+use super::{Dataset, Keyed};
+use crate::chunk::Wire;
+use crate::codec::{Key, OwnedKey};
+use crate::error::BoxError;
+use crate::operator::{Bound, Gate, Join, Lookup, LookupTable, Matcher};
+use crate::plan::{Node, TableInput, TimeEffect};
+use crate::record::Data;
+use crate::rules::{Joins, SameKey};
+use crate::shape::{
+    AfterJoin, AnyTime, Bounded, InRange, InWindow, JoinBound, JoinKind, Keeps, Shape,
+};
+use crate::time::{Shift, show};
+use crate::window::{AlignedWindows, Grid, Layout, Slicer, Window};
+
+type Condition<L, R> = Arc<dyn Fn(&L, &R) -> Result<bool, BoxError> + Send + Sync>;
+type Span = (i64, i64);
+
+/// A join of kind `J` under construction. `select` ends it.
+#[must_use = "a join does nothing until `select` makes its rows"]
+pub struct Joined<J, L, LS, R, RS, B = AnyTime> {
+    sides: Sides<L, LS, R, RS>,
+    types: PhantomData<fn() -> (J, B)>,
+}
+
+struct Sides<L, LS, R, RS> {
+    left: Keyed<(), L, LS>,
+    right: Keyed<(), R, RS>,
+    key: String,
+    condition: Option<Condition<L, R>>,
+    bound: Bound,
+    grid: Option<Grid>,
+    within: String,
+    fault: Option<String>,
+}
+
+impl<K: Key, L: Data, LS: Shape> Keyed<K, L, LS> {
+    /// Joins with `right` on equal keys. A key with a `None` in it equals nothing.
+    ///
+    /// `kind` is `Inner`, `Left`, `Right`, `Full`, `Semi` or `Anti`, from `penstock::join`.
+    pub fn join<J: JoinKind, RK: Key, R: Data, RS: Shape>(
+        self,
+        _kind: J,
+        right: Keyed<RK, R, RS>,
+    ) -> Joined<J, L, LS, R, RS>
+    where
+        K::Joined: SameKey<RK::Joined>,
+    {
+        let sides = Sides {
+            left: self.erase_key(),
+            right: right.erase_key(),
+            key: K::Joined::key_schema().to_string(),
+            condition: None,
+            bound: Bound::None,
+            grid: None,
+            within: "any time".to_owned(),
+            fault: None,
+        };
+        Joined { sides, types: PhantomData }
+    }
+}
+
+impl<J, L, LS, R, RS> Joined<J, L, LS, R, RS> {
+    /// Matches only rows whose right time minus left time lies in `range`.
+    pub fn within(self, range: RangeInclusive<Shift>) -> Joined<J, L, LS, R, RS, InRange> {
+        let (Shift(least), Shift(greatest)) = range.into_inner();
+        let within = format!("{}..={}", show(least), show(greatest));
+        let fault = (least > greatest).then(|| format!("the range {within} is empty"));
+        let sides = Sides { bound: Bound::Range(least, greatest), within, fault, ..self.sides };
+        Joined { sides, types: PhantomData }
+    }
+
+    /// Matches only rows that lie in the same window, once for each such window.
+    pub fn within_window(self, windows: impl AlignedWindows) -> Joined<J, L, LS, R, RS, InWindow> {
+        let windows = windows.aligned();
+        let (grid, fault) = match windows.layout {
+            Ok(Layout::Grid(grid)) => (Some(grid), None),
+            other => (None, other.err()),
+        };
+        let sides = Sides { bound: Bound::Window, grid, within: windows.text, fault, ..self.sides };
+        Joined { sides, types: PhantomData }
+    }
+}
+
+impl<J, L, LS, R, RS, B> Joined<J, L, LS, R, RS, B> {
+    /// Matches only pairs for which `condition` is true. Unlike a filter after the join, it leaves
+    /// a row with no such pair unmatched.
+    pub fn when(self, condition: impl Fn(&L, &R) -> bool + Send + Sync + 'static) -> Self {
+        self.try_when(move |left, right| Ok(condition(left, right)))
+    }
+
+    /// Like [`Joined::when`]. An error goes to the query's bad-row policy, and the pair is no match.
+    pub fn try_when(
+        mut self,
+        condition: impl Fn(&L, &R) -> Result<bool, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.sides.condition = Some(Arc::new(condition));
+        self
+    }
+}
+
+type Out<J, LS, RS, B> = AfterJoin<
+    LS,
+    RS,
+    <J as JoinKind>::Time<<B as JoinBound>::Time<<LS as Shape>::Time, <RS as Shape>::Time>>,
+    <B as JoinBound>::State<<LS as Shape>::Time, <RS as Shape>::Time>,
+    <J as JoinKind>::Update,
+    <J as JoinKind>::Complete,
+>;
+
+impl<J: JoinKind, L: Data, LS: Shape, R: Data, RS: Shape, B: JoinBound> Joined<J, L, LS, R, RS, B> {
+    /// Makes each joined row. A side that may be absent is an `Option`, and the right side of a
+    /// semi or anti join is `()`. The row has the left side's event time, or else the right's.
+    pub fn select<U: Data>(
+        self,
+        row: impl Fn(J::Left<L>, J::Right<R>) -> U + Send + Sync + 'static,
+    ) -> Dataset<U, Out<J, LS, RS, B>>
+    where
+        J: Joins<LS, RS, B>,
+    {
+        self.rows(move |_, left, right| row(left, right))
+    }
+
+    fn rows<U: Data>(
+        self,
+        row: impl Fn(Span, J::Left<L>, J::Right<R>) -> U + Send + Sync + 'static,
+    ) -> Dataset<U, Out<J, LS, RS, B>> {
+        let row = move |window, left, right| {
+            let (left, right) = J::row(left, right);
+            row(window, left, right)
+        };
+        let (sides, keeps) = (self.sides, J::KEEPS);
+        let forgets = TypeId::of::<B::State<LS::Time, RS::Time>>() == TypeId::of::<Bounded>();
+        // The condition is a constant, so only one branch is compiled for each join.
+        Dataset::of(if const { LS::STREAMING == RS::STREAMING } {
+            Node { unbounded: !forgets, ..sides.symmetric(keeps, row) }
+        } else if const { LS::STREAMING } {
+            sides.lookup(keeps, row)
+        } else {
+            let keeps = Keeps { unmatched_left: keeps.unmatched_right, ..keeps };
+            sides.swapped().lookup(keeps, move |window, right, left| row(window, left, right))
+        })
+    }
+}
+
+impl<J: JoinKind, L: Data, LS: Shape, R: Data, RS: Shape> Joined<J, L, LS, R, RS, InWindow> {
+    /// Like [`Joined::select`], and gives the window too.
+    pub fn select_with_window<U: Data>(
+        self,
+        row: impl Fn(Window, J::Left<L>, J::Right<R>) -> U + Send + Sync + 'static,
+    ) -> Dataset<U, Out<J, LS, RS, InWindow>>
+    where
+        J: Joins<LS, RS, InWindow>,
+    {
+        self.rows(move |window, left, right| row(Window::of(window), left, right))
+    }
+}
+
+impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
+    fn swapped(self) -> Sides<R, RS, L, LS> {
+        let Self { left, right, key, condition, bound, grid, within, fault } = self;
+        let swap = |condition: Condition<L, R>| -> Condition<R, L> {
+            Arc::new(move |right, left| condition(left, right))
+        };
+        Sides {
+            left: right,
+            right: left,
+            key,
+            condition: condition.map(swap),
+            bound,
+            grid,
+            within,
+            fault,
+        }
+    }
+
+    fn lookup<U: Data>(
+        self,
+        keeps: Keeps,
+        row: impl Fn(Span, Option<L>, Option<R>) -> U + Send + Sync + 'static,
+    ) -> Node {
+        let fault = (self.left.has_late_sink() || self.right.has_late_sink()).then(|| {
+            "a join with a table refuses no row as late: remove its `late into`".to_owned()
+        });
+        let matcher = Arc::new(Matcher { keeps, condition: self.condition, row });
+        let node = Node::running("lookup", vec![self.left.unrouted(true)], move |setup| {
+            let table = setup.table.clone().and_then(|table| table.downcast().ok());
+            Lookup {
+                matcher: matcher.clone(),
+                table: table.expect("tables are loaded before a run"),
+            }
+        });
+        let build = |chunks| Arc::new(LookupTable::<R>::new(chunks)) as _;
+        let table = Some(TableInput { rows: self.right.unrouted(true), build });
+        Node { table, fault, detail: format!("kind: {}; key: {}", keeps.name, self.key), ..node }
+    }
+
+    fn symmetric<U: Data>(
+        self,
+        keeps: Keeps,
+        row: impl Fn(Span, Option<L>, Option<R>) -> U + Send + Sync + 'static,
+    ) -> Node {
+        let Self { left, right, key, condition, bound, grid, within, fault } = self;
+        // A stored row can still be emitted, with its own time, until it is evicted.
+        let time = match bound {
+            Bound::None => TimeEffect::Lose,
+            Bound::Window => {
+                TimeEffect::Lag(grid.as_ref().map_or(0, Grid::longest).saturating_add(1))
+            }
+            Bound::Range(least, greatest) => {
+                let right = if keeps.unmatched_right { least.saturating_neg() } else { 0 };
+                TimeEffect::Lag(greatest.max(right).max(0).saturating_add(1))
+            }
+        };
+        let gate = move || match (&grid, bound) {
+            (Some(grid), _) => Gate::ByWindow(Slicer::new(grid.clone())),
+            (None, Bound::None) => Gate::Open,
+            (None, _) => Gate::ByTime,
+        };
+        let inputs = vec![left.routed(true, gate.clone()), right.routed(true, gate)];
+        let timed = inputs[0].timed;
+        let matcher = Arc::new(Matcher { keeps, condition, row });
+        let node = Node::running("join", inputs, move |_| Join::new(matcher.clone(), bound));
+        let aspects = [("kind", keeps.name.to_owned()), ("key", key), ("within", within)];
+        let node = node.meaning(aspects.map(|(aspect, value)| (aspect.to_owned(), value)).into());
+        let node =
+            Node { wires: vec![Wire::keyed::<L>(), Wire::keyed::<R>()], time, fault, ..node };
+        if matches!(bound, Bound::None) { Node { timed, ..node } } else { needs_time(node) }
+    }
+}

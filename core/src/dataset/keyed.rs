@@ -1,0 +1,196 @@
+//! Keying rows, and the keyed steps that need no builder of their own.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Dataset;
+use crate::chunk::{Chunk, Wire};
+use crate::codec::{Key, OwnedKey};
+use crate::connector::Sink;
+use crate::error::BoxError;
+use crate::operator::process::{FiresOn, Process, RunProcess, Timers};
+use crate::operator::{Dedup, Gate, KeyBy, KeyedEmitter, LateRows, Operator, Route, Setup};
+use crate::plan::{Node, Output};
+use crate::record::Data;
+use crate::rules::CanForgetKeys;
+use crate::shape::{AfterKeyed, Bounded, Shape, Unbounded, Watermarked};
+use crate::time::{show, to_micros};
+
+/// Values `V` with keys `K`, ready for an aggregate, a join, `distinct` or `process`.
+#[must_use = "keyed rows do nothing until a keyed step takes them"]
+pub struct Keyed<K, V, S> {
+    /// Makes the node that finds the keys, for a join or not.
+    keys: Box<dyn FnOnce(bool) -> Node + Send>,
+    late: Option<(Arc<Output>, LateRows<V>)>,
+    types: PhantomData<fn() -> (K, S)>,
+}
+
+impl<T: Data, S: Shape> Dataset<T, S> {
+    /// Keys each row by a value that `key` makes.
+    pub fn group_by<K: Key>(
+        self,
+        key: impl Fn(&T) -> K + Send + Sync + 'static,
+    ) -> Keyed<K::Owned, T, S> {
+        self.group_by_with(move |row, out| {
+            out.with_key(key(&row)).push(row);
+            Ok(())
+        })
+    }
+
+    /// The general way to key rows: `each` pushes any number of keys and values, and the keys may
+    /// borrow. If it fails, none of them count, and the error goes to the query's bad-row policy.
+    pub fn group_by_with<K: 'static, V: Clone + Send + 'static>(
+        self,
+        each: impl Fn(T, &mut KeyedEmitter<K, V>) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Keyed<K, V, S> {
+        let each = Arc::new(each);
+        let keys = Box::new(move |joining| {
+            let make = move |_: &_| KeyBy { find: each.clone(), joining, types: PhantomData };
+            Node { helper: true, ..Node::running("keys", vec![self.node], make) }
+        });
+        Keyed { keys, late: None, types: PhantomData }
+    }
+
+    /// Drops rows that equal an earlier one. It remembers every row for ever.
+    pub fn distinct(self) -> Dataset<T, AfterKeyed<S, S::Time, Unbounded>>
+    where
+        T: Key,
+    {
+        let keyed = self.group_by_with(|row, out| {
+            out.with_key(&row).push(row);
+            Ok(())
+        });
+        keyed.distinct()
+    }
+}
+
+impl<K, V: Clone + Send + 'static, S: Shape> Keyed<K, V, S> {
+    /// Writes the values that the next step refuses as late to `sink`, as an output of the same query.
+    pub fn late_into(self, sink: impl Sink<V>) -> Self
+    where
+        V: Data,
+    {
+        self.late_into_with(|value| value, sink)
+    }
+
+    /// Like [`Keyed::late_into`], with each late value turned into a row.
+    pub fn late_into_with<U: Data>(
+        self,
+        row: impl Fn(V) -> U + Send + Sync + 'static,
+        sink: impl Sink<U>,
+    ) -> Self {
+        let rows: LateRows<V> = Arc::new(move |late| {
+            Chunk::of(late.into_iter().map(|(stamp, value)| (stamp, row(value))).collect())
+        });
+        Self { late: Some((Arc::new(Output::new(sink)), rows)), ..self }
+    }
+
+    /// The node that finds the keys.
+    pub(super) fn unrouted(self, joining: bool) -> Arc<Node> {
+        Arc::new((self.keys)(joining))
+    }
+
+    /// The nodes before the exchange: the one that finds the keys, and then the one `make` gives.
+    pub(super) fn sent_by<O: Operator + 'static>(
+        mut self,
+        joining: bool,
+        make: impl Fn(&Setup, Option<LateRows<V>>) -> O + Send + Sync + 'static,
+    ) -> Node {
+        let (late, rows) = self.late.take().unzip();
+        let node = Node::running("send", vec![self.unrouted(joining)], move |setup| {
+            make(setup, rows.clone())
+        });
+        Node { helper: true, late, ..node }
+    }
+
+    pub(super) fn routed(
+        self,
+        joining: bool,
+        gate: impl Fn() -> Gate + Send + Sync + 'static,
+    ) -> Arc<Node> {
+        Arc::new(self.sent_by(joining, move |setup, late| Route {
+            gate: gate(),
+            workers: setup.workers,
+            late,
+        }))
+    }
+
+    pub(super) fn erase_key(self) -> Keyed<(), V, S> {
+        Keyed { keys: self.keys, late: self.late, types: PhantomData }
+    }
+
+    pub(super) fn has_late_sink(&self) -> bool {
+        self.late.is_some()
+    }
+}
+
+pub(super) fn key_aspect<K: OwnedKey>() -> (String, String) {
+    ("key".to_owned(), K::key_schema().to_string())
+}
+
+/// The compiler checks this for streams. A table's type does not say whether it has event time.
+pub(super) fn needs_time(node: Node) -> Node {
+    let advice = "its rows have no event time: add `event_time <time>;` or a `watermark` before it";
+    Node { fault: node.fault.or_else(|| (!node.timed).then(|| advice.to_owned())), ..node }
+}
+
+impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
+    /// The first value of each key. It remembers every key for ever. Under a watermark it drops late rows.
+    pub fn distinct(self) -> Dataset<V, AfterKeyed<S, S::Time, Unbounded>> {
+        Dataset::of(Node { unbounded: true, ..self.deduplicated(|_| None) })
+    }
+
+    /// The first value of each key. A key is forgotten once the watermark is `remember` past the
+    /// time of that value.
+    pub fn distinct_within(
+        self,
+        remember: Duration,
+    ) -> Dataset<V, AfterKeyed<S, Watermarked, Bounded>>
+    where
+        S::Time: CanForgetKeys,
+    {
+        Dataset::of(needs_time(self.deduplicated(|_| Some(to_micros(remember)))))
+    }
+
+    /// [`Keyed::distinct_within`] the watermark's own delay.
+    pub fn distinct_within_watermark(self) -> Dataset<V, AfterKeyed<S, Watermarked, Bounded>>
+    where
+        S::Time: CanForgetKeys,
+    {
+        Dataset::of(needs_time(self.deduplicated(|input| Some(input.delay()))))
+    }
+
+    fn deduplicated(self, remember: impl FnOnce(&Node) -> Option<i64>) -> Node {
+        let input = self.routed(false, || Gate::ByTime);
+        let remember = remember(&input);
+        let node = Node::running("distinct", vec![input], move |_| Dedup::<V>::new(remember));
+        // A longer or shorter memory is a safe edit: it applies to the keys that come from then on.
+        let forgets = ("forgets keys".to_owned(), remember.is_some().to_string());
+        let node = node.meaning(vec![key_aspect::<K>(), forgets]);
+        let within = remember.map(|remember| format!("; within {}", show(remember)));
+        let detail = format!("key: {}{}", K::key_schema(), within.unwrap_or_default());
+        Node { wires: vec![Wire::keyed::<V>()], ordered: true, detail, ..node }
+    }
+
+    /// Runs your own code on each key's values, with state and timers.
+    #[allow(clippy::type_complexity)]
+    pub fn process<P: Process<Key = K, In = V>>(
+        self,
+        process: P,
+    ) -> Dataset<
+        P::Out,
+        AfterKeyed<S, <P::Timers as Timers>::Time<S::Time>, <P::Timers as Timers>::State>,
+    >
+    where
+        P::Timers: FiresOn<S::Time>,
+    {
+        let input = self.routed(false, || if P::Timers::EVENT { Gate::ByTime } else { Gate::Open });
+        let process = Arc::new(process);
+        let node = Node::running("process", vec![input], move |_| RunProcess::new(process.clone()));
+        let node = node.meaning(vec![key_aspect::<K>()]);
+        let node = if P::Timers::EVENT { needs_time(node) } else { node };
+        let unbounded = !P::Timers::CLOCK;
+        Dataset::of(Node { wires: vec![Wire::keyed::<V>()], ordered: true, unbounded, ..node })
+    }
+}

@@ -1,0 +1,103 @@
+//! Steps on whole rows: the stateless ones, `union`, `order_by` and `limit`.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::Dataset;
+use crate::aggregate::Rank;
+use crate::chunk::Wire;
+use crate::error::BoxError;
+use crate::operator::{Emitter, Gate, Limit, Sort, Transform};
+use crate::plan::{Body, Node};
+use crate::record::Data;
+use crate::rules::{CanSort, CanUnion};
+use crate::shape::{AfterLimit, AfterSort, AfterUnion, OutputFact, OutputMode, Shape};
+
+impl<T: Data, S: Shape> Dataset<T, S> {
+    /// Keeps the rows for which `keep` is true.
+    pub fn filter(self, keep: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
+        self.flat_map(move |row| keep(&row).then_some(row))
+    }
+
+    /// Turns each row into another, which keeps its event time.
+    pub fn map<U: Data>(self, map: impl Fn(T) -> U + Send + Sync + 'static) -> Dataset<U, S> {
+        self.flat_map(move |row| [map(row)])
+    }
+
+    /// Like [`Dataset::map`]. An error goes to the query's bad-row policy.
+    pub fn try_map<U: Data, E: Into<BoxError>>(
+        self,
+        map: impl Fn(T) -> Result<U, E> + Send + Sync + 'static,
+    ) -> Dataset<U, S> {
+        self.flat_map_with(move |row, out| map(row).map(|row| out.push(row)).map_err(Into::into))
+    }
+
+    /// Turns each row into any number of others.
+    pub fn flat_map<I: IntoIterator<Item: Data>>(
+        self,
+        items: impl Fn(T) -> I + Send + Sync + 'static,
+    ) -> Dataset<I::Item, S> {
+        self.flat_map_with(move |row, out| {
+            items(row).into_iter().for_each(|item| out.push(item));
+            Ok(())
+        })
+    }
+
+    /// The general stateless step: `each` pushes any number of rows. If it fails, none of them
+    /// count, and the error goes to the query's bad-row policy.
+    pub fn flat_map_with<U: Data>(
+        self,
+        each: impl Fn(T, &mut Emitter<U>) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Dataset<U, S> {
+        let each = Arc::new(each);
+        Dataset::of(Node::running("map", vec![self.node], move |_| {
+            Transform(each.clone(), PhantomData)
+        }))
+    }
+
+    /// The rows of both. The watermark holds only if both have one.
+    pub fn union<R: Shape>(self, other: Dataset<T, R>) -> Dataset<T, AfterUnion<S, R>>
+    where
+        S: CanUnion<R>,
+    {
+        Dataset::of(Node::new("union", vec![self.node, other.node], Body::Pass))
+    }
+
+    /// Sorts each batch's whole result by [`asc`](crate::aggregate::asc) and
+    /// [`desc`](crate::aggregate::desc) values. The rows lose their event time.
+    pub fn order_by<R: Rank>(
+        self,
+        rank: impl Fn(&T) -> R + Send + Sync + 'static,
+    ) -> Dataset<T, AfterSort<S>>
+    where
+        <S::Output as OutputFact>::From: CanSort,
+    {
+        let rank = Arc::new(rank);
+        let node = Node::running("sort", self.gathered(), move |_| Sort::new(rank.clone()));
+        Dataset::of(Node {
+            wires: vec![Wire::keyed::<T>()],
+            timed: false,
+            detail: R::directions(),
+            ..node
+        })
+    }
+
+    /// The first `rows` rows: of the stream, or in complete mode of each batch's result.
+    pub fn limit(self, rows: u64) -> Dataset<T, AfterLimit<S>> {
+        let aggregated = self.node.by_mode;
+        let node = Node::running("limit", self.gathered(), move |setup| {
+            Limit::<T>::new(rows, aggregated && setup.mode == OutputMode::Complete)
+        });
+        let node = node.meaning(Vec::new());
+        Dataset::of(Node {
+            wires: vec![Wire::keyed::<T>()],
+            ordered: true,
+            detail: rows.to_string(),
+            ..node
+        })
+    }
+
+    fn gathered(self) -> Vec<Arc<Node>> {
+        vec![self.group_by(|_| ()).routed(false, || Gate::Open)]
+    }
+}

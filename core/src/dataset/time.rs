@@ -1,0 +1,75 @@
+//! Event time and watermarks.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Dataset;
+use crate::operator::EventTime;
+use crate::plan::{Node, TimeEffect, WatermarkSpec};
+use crate::record::Data;
+use crate::rules::CanWatermark;
+use crate::shape::{Shape, Timed, Watermarked, WithTime};
+use crate::time::{Timestamp, show, to_micros};
+
+/// How a watermark follows its rows. A plain `Duration` converts to one.
+#[derive(Clone, Copy, Debug)]
+pub struct Delay(WatermarkSpec);
+
+impl Delay {
+    /// The watermark stays this far behind the greatest event time.
+    pub fn new(delay: Duration) -> Self {
+        Self(WatermarkSpec { delay: to_micros(delay), idle_after: None })
+    }
+
+    /// Once the stream has been silent for this long, its watermark moves on by the length of the
+    /// silence. Time during which the query was down or had a backlog is not silence.
+    #[must_use]
+    pub fn idle_after(self, silence: Duration) -> Self {
+        Self(WatermarkSpec { idle_after: Some(to_micros(silence)), ..self.0 })
+    }
+}
+
+impl From<Duration> for Delay {
+    fn from(delay: Duration) -> Self {
+        Self::new(delay)
+    }
+}
+
+impl<T: Data, S: Shape> Dataset<T, S> {
+    /// Sets each row's event time, and promises that rows come at most `delay` out of order.
+    /// Windows close, state is forgotten and later rows are late by that promise.
+    pub fn watermark(
+        self,
+        time: impl Fn(&T) -> Timestamp + Send + Sync + 'static,
+        delay: impl Into<Delay>,
+    ) -> Dataset<T, WithTime<S, Watermarked>>
+    where
+        S::Time: CanWatermark,
+    {
+        let Delay(spec) = delay.into();
+        let idle = spec.idle_after.map(|idle| format!(", idle after {}", show(idle)));
+        let detail = format!("delay {}{}", show(spec.delay), idle.unwrap_or_default());
+        let node = self.timed_by("watermark", time, S::STREAMING);
+        Dataset::of(Node { time: TimeEffect::Declare(spec), detail, ..node })
+    }
+
+    /// Sets each row's event time, with no watermark: windows on it never close.
+    pub fn event_time(
+        self,
+        time: impl Fn(&T) -> Timestamp + Send + Sync + 'static,
+    ) -> Dataset<T, WithTime<S, Timed>> {
+        Dataset::of(Node { time: TimeEffect::Lose, ..self.timed_by("event_time", time, false) })
+    }
+
+    fn timed_by(
+        self,
+        kind: &'static str,
+        time: impl Fn(&T) -> Timestamp + Send + Sync + 'static,
+        observed: bool,
+    ) -> Node {
+        let time = Arc::new(time);
+        let make = move |_: &_| EventTime { time: time.clone(), observed, rows: PhantomData };
+        Node { timed: true, ..Node::running(kind, vec![self.node], make) }
+    }
+}

@@ -1,0 +1,230 @@
+//! The half of an aggregate that holds the state: for each key, its panes in order of time.
+//!
+//! Windows that end by the previous watermark have been emitted and are never looked at again, so
+//! no group needs to remember which of its windows are done.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Closing, Operator, Pane, Setup, StepContext};
+use crate::aggregate::{Columns, split_saved};
+use crate::chunk::{Chunk, KeyRef, KeyedRows, Origin, Rows, Stamp};
+use crate::codec::{Cursor, put_bytes, put_signed, worker_of};
+use crate::error::Result;
+use crate::shape::OutputMode;
+use crate::state::{Codec, Id, NEVER, StateMap, Table};
+use crate::window::Layout;
+
+type Span = (i64, i64);
+
+/// Each pane has a flag that says whether it received a row in this batch.
+type Group<S> = SmallVec<[(Pane<S>, bool); 1]>;
+
+struct ByName<V, G, C>(Arc<C>, PhantomData<fn(V, G)>);
+
+impl<V, G, C: Columns<V, G>> Codec<Group<C::State>> for ByName<V, G, C> {
+    fn encode(&self, group: &Group<C::State>, out: &mut Vec<u8>) -> Result<()> {
+        let mut saved = Vec::new();
+        for (Pane((start, end), state), _) in group {
+            put_signed(out, *start);
+            put_signed(out, end - start);
+            saved.clear();
+            self.0.save(state, &mut saved)?;
+            put_bytes(out, &saved);
+        }
+        Ok(())
+    }
+
+    fn rows(&self, group: &Group<C::State>) -> usize {
+        group.len()
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<Group<C::State>> {
+        let (mut input, mut group) = (Cursor::new(bytes), Group::new());
+        while !input.rest().is_empty() {
+            let start = input.signed()?;
+            let span = (start, start.saturating_add(input.signed()?));
+            group.push((Pane(span, self.0.load(&split_saved(input.bytes()?)?)?), false));
+        }
+        Ok(group)
+    }
+}
+
+/// Makes the output rows of one key and window.
+struct Results<V, G, C, F> {
+    columns: Arc<C>,
+    layout: Layout,
+    rows: Arc<F>,
+    types: PhantomData<fn(V, G)>,
+}
+
+pub(crate) struct Aggregate<V, G, C: Columns<V, G>, F, U> {
+    results: Results<V, G, C, F>,
+    mode: OutputMode,
+    groups: StateMap<Group<C::State>>,
+    touched: Vec<Id>,
+    /// This worker owns the one group of an aggregate with no key and no window.
+    owns_whole: bool,
+    output: PhantomData<fn() -> U>,
+}
+
+impl<V: 'static, G: 'static, C: Columns<V, G>, F, U> Aggregate<V, G, C, F, U> {
+    pub fn new(columns: Arc<C>, layout: Layout, whole: bool, rows: Arc<F>, setup: &Setup) -> Self {
+        Self {
+            groups: StateMap::with_codec(Arc::new(ByName(columns.clone(), PhantomData))),
+            results: Results { columns, layout, rows, types: PhantomData },
+            mode: setup.mode,
+            touched: Vec::new(),
+            owns_whole: whole && worker_of(KeyRef::new(&[]).hash, setup.workers) == setup.worker,
+            output: PhantomData,
+        }
+    }
+
+    fn add(&mut self, key: KeyRef<'_>, pane: Pane<C::State>, previous: i64) -> Result<()> {
+        let Results { columns, layout, .. } = &self.results;
+        let id = self.groups.find_or_insert(key, Group::new);
+        let (_, group) = self.groups.edit(id);
+        let updating = self.mode == OutputMode::Update;
+        if updating && !group.iter().rev().any(|(_, touched)| *touched) {
+            self.touched.push(id);
+        }
+        let Pane(mut span, mut state) = pane;
+        let sessions = matches!(layout, Layout::Sessions);
+        let at = group.partition_point(
+            |(Pane(other, _), _)| {
+                if sessions { other.1 < span.0 } else { other.0 < span.0 }
+            },
+        );
+        let joins =
+            |other: Span, span: Span| if sessions { other.0 <= span.1 } else { other == span };
+        if group.get(at).is_some_and(|(Pane(other, _), _)| joins(*other, span)) {
+            while sessions && group.get(at + 1).is_some_and(|(pane, _)| joins(pane.0, span)) {
+                let (Pane(bridged, other), _) = group.remove(at + 1);
+                span.1 = span.1.max(bridged.1);
+                columns.merge(&mut state, other)?;
+            }
+            let (Pane(into_span, into), touched) = &mut group[at];
+            *into_span = (span.0.min(into_span.0), span.1.max(into_span.1));
+            *touched = updating;
+            columns.merge(into, state)?;
+        } else {
+            group.insert(at, (Pane(span, state), updating));
+        }
+        if at == 0 && self.mode != OutputMode::Complete {
+            let due = self.results.next_end(group[0].0.0, previous);
+            self.groups.set_due(id, due.unwrap_or(NEVER));
+        }
+        Ok(())
+    }
+}
+
+impl<V, G, C: Columns<V, G>, F> Results<V, G, C, F> {
+    /// The first window that holds the pane over `span` and ends after `after`.
+    fn window_after(&self, span: Span, after: i64) -> Option<Span> {
+        match &self.layout {
+            Layout::Grid(grid) => grid.window_after(span, after),
+            Layout::Sessions | Layout::AllTime => (span.1 > after).then_some(span),
+        }
+    }
+
+    fn next_end(&self, span: Span, after: i64) -> Option<i64> {
+        let windowed = !matches!(self.layout, Layout::AllTime);
+        self.window_after(span, after).filter(|_| windowed).map(|(_, end)| end)
+    }
+
+    /// Emits each window that ends in `(after, through]` and holds a wanted pane.
+    fn emit<U: Clone + Send + 'static>(
+        &self,
+        (key, group): (KeyRef<'_>, &Group<C::State>),
+        only_touched: bool,
+        (mut after, through): (i64, i64),
+        out: &mut Rows<U>,
+        cx: &mut StepContext,
+    ) -> Result<()>
+    where
+        F: Fn(&[u8], Span, C::Output, &mut dyn FnMut(U)) -> Result<()>,
+    {
+        let windowed = !matches!(self.layout, Layout::AllTime);
+        if !windowed {
+            after = i64::MIN;
+        }
+        for (Pane(span, _), _) in group.iter().filter(|(_, touched)| *touched || !only_touched) {
+            while let Some(window) = self.window_after(*span, after) {
+                if window.1 > through {
+                    return Ok(());
+                }
+                after = window.1;
+                let first = group.partition_point(|(pane, _)| pane.0.0 < window.0);
+                let last = group.partition_point(|(pane, _)| pane.0.1 <= window.1);
+                let output = self.finish(&group[first..last])?;
+                let time = if windowed { window.1 - 1 } else { cx.previous };
+                let stamp = Stamp { time, origin: Origin::made(key.hash) };
+                (self.rows)(key.bytes, window, output, &mut |row| cx.emit_row(out, stamp, row))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&self, panes: &[(Pane<C::State>, bool)]) -> Result<C::Output> {
+        if let [(Pane(_, only), _)] = panes {
+            return self.columns.finish(only);
+        }
+        let mut all = C::State::default();
+        panes.iter().try_for_each(|(pane, _)| self.columns.merge(&mut all, pane.1.clone()))?;
+        self.columns.finish(&all)
+    }
+}
+
+impl<V: 'static, G: 'static, C, F, U> Operator for Aggregate<V, G, C, F, U>
+where
+    C: Columns<V, G>,
+    F: Fn(&[u8], Span, C::Output, &mut dyn FnMut(U)) -> Result<()>,
+    U: Clone + Send + 'static,
+{
+    fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
+        let KeyedRows { keys, rows } = chunk.take::<KeyedRows<Pane<C::State>>>();
+        rows.into_iter().try_for_each(|(key, _, pane)| self.add(key.of(&keys), pane, cx.previous))
+    }
+
+    fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
+        if !closing.ends_batch {
+            return Ok(());
+        }
+        if self.owns_whole && (closing.had_input || self.mode == OutputMode::Complete) {
+            self.add(KeyRef::new(&[]), Pane((0, 0), C::State::default()), cx.previous)?;
+        }
+        let (results, mut out) = (&self.results, Vec::new());
+        if self.mode == OutputMode::Complete {
+            for id in self.groups.ids() {
+                results.emit(self.groups.get(id), false, (i64::MIN, i64::MAX), &mut out, cx)?;
+            }
+        }
+        for id in self.touched.drain(..) {
+            results.emit(self.groups.get(id), true, (cx.previous, i64::MAX), &mut out, cx)?;
+            self.groups.edit(id).1.iter_mut().for_each(|(_, touched)| *touched = false);
+        }
+        let watermark = cx.watermark;
+        for id in self.groups.take_due(watermark) {
+            if self.mode == OutputMode::Append {
+                results.emit(self.groups.get(id), false, (cx.previous, watermark), &mut out, cx)?;
+            }
+            let open = |(pane, _): &(Pane<_>, _)| results.next_end(pane.0, watermark);
+            let (_, group) = self.groups.get(id);
+            match group.iter().enumerate().find_map(|(at, pane)| Some((at, open(pane)?))) {
+                Some((first_open, due)) => {
+                    self.groups.edit(id).1.drain(..first_open);
+                    self.groups.set_due(id, due);
+                }
+                None => drop(self.groups.remove(id)),
+            }
+        }
+        cx.emit_rows(out);
+        Ok(())
+    }
+
+    fn tables(&mut self) -> Vec<(&'static str, &mut dyn Table)> {
+        vec![("groups", &mut self.groups)]
+    }
+}

@@ -1,0 +1,142 @@
+//! The half of an aggregate that runs before the exchange. It folds a tick's rows into one
+//! partial state for each key and slice, so a hot key costs its owner almost nothing.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use hashbrown::HashTable;
+use serde::{Deserialize, Serialize};
+
+use super::route::{Outbound, emit_late};
+use super::{Closing, LateRows, Operator, StepContext};
+use crate::aggregate::{Arrival, Columns};
+use crate::chunk::{Chunk, KeyRef, KeyedRows, Stamp};
+use crate::error::Result;
+use crate::window::{Gap, Layout, Slicer, check_time};
+
+/// Partials are sent on once there are this many, which keeps the table in the cache.
+const MAX_PARTIALS: usize = 16 * 1024;
+
+/// The state of one key over one slice or session, or over all time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Pane<S>(pub (i64, i64), pub S);
+
+enum Cut<V> {
+    AllTime,
+    Slices(Slicer),
+    Sessions(Gap<V>),
+}
+
+pub(crate) struct Combine<V, G, C: Columns<V, G>> {
+    columns: Arc<C>,
+    cut: Cut<V>,
+    /// Complete mode keeps every window, so no row is too late for one.
+    keeps_windows: bool,
+    workers: usize,
+    late: Option<LateRows<V>>,
+    index: HashTable<(u64, u32)>,
+    partials: KeyedRows<Pane<C::State>>,
+    groups: PhantomData<fn(G)>,
+}
+
+impl<V, G, C: Columns<V, G>> Combine<V, G, C> {
+    pub fn new(
+        columns: Arc<C>,
+        (layout, gap): (Layout, Option<Gap<V>>),
+        keeps_windows: bool,
+        workers: usize,
+        late: Option<LateRows<V>>,
+    ) -> Self {
+        let cut = match (layout, gap) {
+            (_, Some(gap)) => Cut::Sessions(gap),
+            (Layout::Grid(grid), None) => Cut::Slices(Slicer::new(grid)),
+            _ => Cut::AllTime,
+        };
+        let (index, partials) = Default::default();
+        Self { columns, cut, keeps_windows, workers, late, index, partials, groups: PhantomData }
+    }
+
+    /// The partial state that a row of `key` in `span` belongs to.
+    #[inline]
+    fn partial(&mut self, key: KeyRef<'_>, stamp: Stamp, span: (i64, i64)) -> &mut C::State {
+        let sessions = matches!(self.cut, Cut::Sessions(_));
+        let slice = if sessions { 0 } else { span.0 as u64 };
+        let hash = key.hash ^ slice.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
+        let KeyedRows { keys, rows } = &self.partials;
+        let found = self.index.find_mut(hash, |&(other, at)| {
+            let (other_key, _, Pane(other_span, _)) = &rows[at as usize];
+            other == hash
+                && (sessions || other_span.0 == span.0)
+                && other_key.of(keys).bytes == key.bytes
+        });
+        let next = rows.len() as u32;
+        let touches = |Pane((start, end), _): &Pane<_>| span.0 <= *end && *start <= span.1;
+        let at = match found {
+            Some((_, at)) if !sessions || touches(&rows[*at as usize].2) => *at,
+            Some((_, at)) => {
+                *at = next;
+                next
+            }
+            None => self.index.insert_unique(hash, (hash, next), |entry| entry.0).get().1,
+        };
+        if at == next {
+            self.partials.push(Some(key), stamp, Pane(span, C::State::default()));
+        }
+        let Pane((start, end), state) = &mut self.partials.rows[at as usize].2;
+        (*start, *end) = (span.0.min(*start), span.1.max(*end));
+        state
+    }
+
+    fn flush(&mut self, cx: &mut StepContext) {
+        let KeyedRows { keys, rows } = &mut self.partials;
+        if rows.is_empty() {
+            return;
+        }
+        let mut out = Outbound::new(self.workers, rows.len(), keys.len());
+        rows.drain(..).for_each(|(span, stamp, pane)| out.push(span.get(keys), stamp, pane));
+        out.send(cx);
+        keys.clear();
+        self.index.clear();
+    }
+}
+
+impl<V: 'static, G, C: Columns<V, G>> Operator for Combine<V, G, C> {
+    fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
+        let KeyedRows { keys, rows } = chunk.take::<KeyedRows<V>>();
+        let (columns, mut late) = (self.columns.clone(), Vec::new());
+        for (key, stamp, value) in rows {
+            let (span, closes) = match &mut self.cut {
+                Cut::AllTime => ((0, 0), None),
+                Cut::Slices(slicer) => {
+                    let (slice, last_end) = slicer.slice(stamp.time)?;
+                    (slice, (!self.keeps_windows).then_some(last_end))
+                }
+                Cut::Sessions(gap) => {
+                    let end = stamp.time.saturating_add(gap(&value));
+                    check_time(stamp.time).and(check_time(end))?;
+                    if end == stamp.time {
+                        cx.counts.filtered += 1;
+                        continue;
+                    }
+                    ((stamp.time, end), Some(end))
+                }
+            };
+            if closes.is_some_and(|end| end <= cx.previous) {
+                late.push((stamp, value));
+            } else {
+                let state = self.partial(key.of(&keys), stamp, span);
+                columns.add(state, &value, Arrival::new(cx.epoch, stamp))?;
+            }
+        }
+        emit_late(late, self.late.as_ref(), cx);
+        if self.partials.rows.len() >= MAX_PARTIALS {
+            self.flush(cx);
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, _: &Closing, cx: &mut StepContext) -> Result<()> {
+        self.flush(cx);
+        Ok(())
+    }
+}

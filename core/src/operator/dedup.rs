@@ -1,0 +1,53 @@
+use super::route::InOrder;
+use super::{Closing, Operator, StepContext};
+use crate::chunk::{Chunk, KeyedRows};
+use crate::error::Result;
+use crate::state::{NEVER, StateMap, Table};
+
+/// Passes on the first row of each key.
+pub(crate) struct Dedup<V> {
+    /// A key is forgotten once the watermark is this far past the row that was kept.
+    remember: Option<i64>,
+    waiting: InOrder<V>,
+    seen: StateMap<()>,
+}
+
+impl<V> Dedup<V> {
+    pub fn new(remember: Option<i64>) -> Self {
+        Self { remember, waiting: InOrder::default(), seen: StateMap::default() }
+    }
+}
+
+impl<V: Clone + Send + 'static> Operator for Dedup<V> {
+    fn push(&mut self, _: usize, chunk: Chunk, _: &mut StepContext) -> Result<()> {
+        self.waiting.push(chunk);
+        Ok(())
+    }
+
+    fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
+        for KeyedRows { keys, rows } in self.waiting.take() {
+            let mut out = Vec::with_capacity(rows.len());
+            for (span, stamp, value) in rows {
+                let key = span.of(&keys);
+                if self.seen.find(key).is_some() {
+                    cx.counts.duplicate += 1;
+                    continue;
+                }
+                let id = self.seen.insert(key, ());
+                if let Some(remember) = self.remember {
+                    self.seen.set_due(id, stamp.time.saturating_add(remember).min(NEVER - 1));
+                }
+                out.push((stamp, value));
+            }
+            cx.emit_rows(out);
+        }
+        if closing.ends_batch {
+            self.seen.take_due(cx.watermark).into_iter().for_each(|id| self.seen.remove(id));
+        }
+        Ok(())
+    }
+
+    fn tables(&mut self) -> Vec<(&'static str, &mut dyn Table)> {
+        vec![("seen", &mut self.seen)]
+    }
+}

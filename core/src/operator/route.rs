@@ -1,0 +1,130 @@
+//! The half of a keyed step that runs before the exchange, when rows are sent on one by one.
+
+use std::sync::Arc;
+
+use super::{Operator, StepContext, Target};
+use crate::chunk::{Chunk, KeyRef, KeyedRows, Rows, Stamp};
+use crate::codec::{Key, KeyWriter, worker_of};
+use crate::error::Result;
+use crate::window::Slicer;
+
+/// Turns late values into rows for the step's `late into` sink.
+pub(crate) type LateRows<V> = Arc<dyn Fn(Rows<V>) -> Chunk + Send + Sync>;
+
+pub(super) fn emit_late<V>(rows: Rows<V>, into: Option<&LateRows<V>>, cx: &mut StepContext) {
+    cx.counts.late += rows.len() as u64;
+    if let Some(into) = into.filter(|_| !rows.is_empty()) {
+        cx.emit(Target::Late, into(rows));
+    }
+}
+
+/// One chunk under construction for each worker.
+pub(super) struct Outbound<V>(Vec<KeyedRows<V>>);
+
+impl<V: Clone + Send + 'static> Outbound<V> {
+    pub fn new(workers: usize, rows: usize, key_bytes: usize) -> Self {
+        let share = |total: usize| total / workers + total / (workers * 8);
+        let new = |_| KeyedRows {
+            keys: Vec::with_capacity(share(key_bytes)),
+            rows: Vec::with_capacity(share(rows)),
+        };
+        Self((0..workers).map(new).collect())
+    }
+
+    #[inline]
+    pub fn push(&mut self, key: Option<KeyRef<'_>>, stamp: Stamp, value: V) {
+        let worker = key.map_or(0, |key| worker_of(key.hash, self.0.len()));
+        self.0[worker].push(key, stamp, value);
+    }
+
+    pub fn send(self, cx: &mut StepContext) {
+        for (worker, rows) in self.0.into_iter().enumerate() {
+            cx.emit(Target::Worker(worker), Chunk::keyed(rows));
+        }
+    }
+}
+
+/// Which rows get through.
+pub(crate) enum Gate {
+    /// All.
+    Open,
+    /// Those after the watermark.
+    ByTime,
+    /// Each row once for each of its open windows, with the window at the end of its key.
+    ByWindow(Slicer),
+}
+
+pub(crate) struct Route<V> {
+    pub gate: Gate,
+    pub workers: usize,
+    pub late: Option<LateRows<V>>,
+}
+
+impl<V: Clone + Send + 'static> Operator for Route<V> {
+    fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
+        let KeyedRows { keys, rows } = chunk.take::<KeyedRows<V>>();
+        let mut out = Outbound::new(self.workers, rows.len(), keys.len());
+        let (mut late, mut windowed) = (Vec::new(), KeyWriter::default());
+        for (span, stamp, value) in rows {
+            let key = span.get(&keys);
+            match &mut self.gate {
+                Gate::ByTime if stamp.is_late(cx.previous) => late.push((stamp, value)),
+                Gate::Open | Gate::ByTime => out.push(key, stamp, value),
+                Gate::ByWindow(slicer) => {
+                    let (slice, last_end) = slicer.slice(stamp.time)?;
+                    for window in slicer.grid.windows_after(slice, cx.previous) {
+                        windowed.bytes.clear();
+                        windowed.bytes.push(key.is_some().into());
+                        windowed.bytes.extend_from_slice(key.map_or(&[], |key| key.bytes));
+                        window.encode(&mut windowed);
+                        out.push(Some(KeyRef::new(&windowed.bytes)), stamp, value.clone());
+                    }
+                    if last_end <= cx.previous {
+                        late.push((stamp, value));
+                    }
+                }
+            }
+        }
+        out.send(cx);
+        emit_late(late, self.late.as_ref(), cx);
+        Ok(())
+    }
+}
+
+/// Undoes [`Gate::ByWindow`]: whether the key can equal another, and the window.
+pub(super) fn split_windowed(key: &[u8]) -> Result<(bool, (i64, i64))> {
+    let window = crate::codec::decode_key(&key[key.len().saturating_sub(16)..])?;
+    Ok((key[0] != 0, window))
+}
+
+/// Holds a tick's chunks, to give their rows in source order.
+pub(super) struct InOrder<V>(Vec<KeyedRows<V>>);
+
+impl<V> Default for InOrder<V> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<V: 'static> InOrder<V> {
+    pub fn push(&mut self, chunk: Chunk) {
+        self.0.push(chunk.take());
+    }
+
+    /// Chunks that come straight from a source need only be put in order; rows are merged one by
+    /// one only after an earlier exchange has mixed them.
+    pub fn take(&mut self) -> Vec<KeyedRows<V>> {
+        let mut chunks = std::mem::take(&mut self.0);
+        chunks.sort_by_key(|chunk| chunk.rows.first().map(|(_, stamp, _)| stamp.order()));
+        if chunks.iter().flat_map(|chunk| &chunk.rows).is_sorted_by_key(|row| row.1.order()) {
+            return chunks;
+        }
+        let mut all = KeyedRows::default();
+        for KeyedRows { keys, rows } in chunks {
+            rows.into_iter()
+                .for_each(|(span, stamp, value)| all.push(span.get(&keys), stamp, value));
+        }
+        all.rows.sort_by_key(|(_, stamp, _)| stamp.order());
+        vec![all]
+    }
+}

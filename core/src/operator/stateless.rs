@@ -1,0 +1,139 @@
+//! Steps that turn each row into any number of others.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::{Operator, StepContext, Target};
+use crate::chunk::{Chunk, KeySpan, KeyedRows, Origin, Rows, Stamp};
+use crate::codec::{Key, KeyWriter};
+use crate::connector::Rejected;
+use crate::error::{BoxError, Error, ErrorKind, Result};
+
+/// Takes the rows that one row gives. They inherit its event time and its origin.
+pub struct Emitter<U> {
+    stamp: Stamp,
+    rows: Rows<U>,
+}
+
+impl<U> Emitter<U> {
+    /// Adds a row.
+    #[inline]
+    pub fn push(&mut self, row: U) {
+        self.rows.push((self.stamp, row));
+    }
+}
+
+/// Takes the keyed values that one row gives. A key may borrow: it is encoded on the spot.
+pub struct KeyedEmitter<K, V> {
+    stamp: Stamp,
+    keys: KeyWriter,
+    rows: Vec<(KeySpan, Stamp, V)>,
+    key: PhantomData<fn(K)>,
+}
+
+impl<K, V> KeyedEmitter<K, V> {
+    /// Adds `value` under `key`.
+    #[inline]
+    pub fn push<Q: Key<Owned = K>>(&mut self, key: Q, value: V) {
+        self.with_key(key).push(value);
+    }
+
+    /// Encodes `key` now and takes the value later, which may then move what the key borrowed.
+    #[inline]
+    pub fn with_key<'a, Q: Key<Owned = K>>(&'a mut self, key: Q) -> KeyedSlot<'a, V> {
+        let start = self.keys.bytes.len();
+        key.encode(&mut self.keys);
+        let span = if std::mem::take(&mut self.keys.saw_none) {
+            KeySpan::NONE
+        } else {
+            KeySpan::written(&self.keys, start)
+        };
+        KeyedSlot { span, stamp: self.stamp, rows: &mut self.rows }
+    }
+}
+
+/// A key that waits for its value. See [`KeyedEmitter::with_key`].
+#[must_use = "nothing is emitted until `push` is called"]
+pub struct KeyedSlot<'a, V> {
+    span: KeySpan,
+    stamp: Stamp,
+    rows: &'a mut Vec<(KeySpan, Stamp, V)>,
+}
+
+impl<V> KeyedSlot<'_, V> {
+    /// Adds `value` under the key.
+    #[inline]
+    pub fn push(self, value: V) {
+        self.rows.push((self.span, self.stamp, value));
+    }
+}
+
+/// Accounts for a row whose outputs start at `before`. A row that fails leaves none of them.
+#[inline]
+fn settle<R>(
+    outcome: Result<(), BoxError>,
+    rows: &mut Vec<R>,
+    before: usize,
+    stamp: Stamp,
+    cx: &mut StepContext,
+) {
+    match outcome {
+        Ok(()) => cx.counts.filtered += u64::from(rows.len() == before),
+        Err(error) => {
+            rows.truncate(before);
+            reject(stamp.origin, error, cx);
+        }
+    }
+}
+
+#[cold]
+pub(super) fn reject(origin: Origin, error: BoxError, cx: &mut StepContext) {
+    let error = Error::wrap(ErrorKind::Data, error).to_string();
+    cx.rejected.push(Rejected { origin, error, text: None });
+}
+
+const NO_STAMP: Stamp = Stamp { time: Stamp::UNTIMED, origin: Origin(0) };
+
+pub(crate) struct Transform<T, U, F>(pub Arc<F>, pub PhantomData<fn(T) -> U>);
+
+impl<T: 'static, U: Clone + Send + 'static, F> Operator for Transform<T, U, F>
+where
+    F: Fn(T, &mut Emitter<U>) -> Result<(), BoxError>,
+{
+    fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
+        let mut out = Emitter { stamp: NO_STAMP, rows: Vec::with_capacity(chunk.len()) };
+        for (stamp, row) in chunk.take::<Rows<T>>() {
+            let before = out.rows.len();
+            out.stamp = stamp;
+            settle((self.0)(row, &mut out), &mut out.rows, before, stamp, cx);
+        }
+        cx.emit_rows(out.rows);
+        Ok(())
+    }
+}
+
+pub(crate) struct KeyBy<T, K, V, F> {
+    pub find: Arc<F>,
+    pub joining: bool,
+    pub types: PhantomData<fn(T) -> (K, V)>,
+}
+
+impl<T: 'static, K, V: Clone + Send + 'static, F> Operator for KeyBy<T, K, V, F>
+where
+    F: Fn(T, &mut KeyedEmitter<K, V>) -> Result<(), BoxError>,
+{
+    fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
+        let bytes = Vec::with_capacity(chunk.len() * 16);
+        let keys = KeyWriter { bytes, joining: self.joining, ..KeyWriter::default() };
+        let rows = Vec::with_capacity(chunk.len());
+        let mut out = KeyedEmitter { stamp: NO_STAMP, keys, rows, key: PhantomData };
+        for (stamp, row) in chunk.take::<Rows<T>>() {
+            let before = out.rows.len();
+            out.stamp = stamp;
+            settle((self.find)(row, &mut out), &mut out.rows, before, stamp, cx);
+        }
+        out.keys.error.map_or(Ok(()), Err)?;
+        cx.emit(Target::Local, Chunk::keyed(KeyedRows { keys: out.keys.bytes, rows: out.rows }));
+        Ok(())
+    }
+}

@@ -1,0 +1,36 @@
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::{Operator, StepContext};
+use crate::chunk::{Chunk, Rows};
+use crate::error::Result;
+use crate::time::Timestamp;
+
+/// Sets each row's event time and, for a watermark, reports the greatest by split.
+pub(crate) struct EventTime<T, F> {
+    pub time: Arc<F>,
+    pub observed: bool,
+    pub rows: PhantomData<fn(T)>,
+}
+
+impl<T: Clone + Send + 'static, F: Fn(&T) -> Timestamp> Operator for EventTime<T, F> {
+    fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
+        let mut rows = chunk.take::<Rows<T>>();
+        let mut run: Option<(Option<u32>, i64)> = None;
+        for (stamp, row) in &mut rows {
+            stamp.time = (self.time)(row).as_micros();
+            if !self.observed {
+                continue;
+            }
+            let split = stamp.origin.place().map(|(split, _)| split);
+            match &mut run {
+                _ if stamp.time > cx.horizon => cx.counts.future += 1,
+                Some((of, greatest)) if *of == split => *greatest = stamp.time.max(*greatest),
+                _ => cx.times.extend(run.replace((split, stamp.time))),
+            }
+        }
+        cx.times.extend(run);
+        cx.emit_rows(rows);
+        Ok(())
+    }
+}

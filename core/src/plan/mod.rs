@@ -1,0 +1,8 @@
+//! The logical plan, a graph of [`Node`]s that datasets share, and the [`Plan`] of one query.
+
+mod explain;
+mod node;
+mod steps;
+
+pub use node::{Body, Meaning, Node, Output, TableInput, TimeEffect, WatermarkSpec};
+pub use steps::{Plan, SinkStep, Step};

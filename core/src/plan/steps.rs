@@ -1,0 +1,201 @@
+//! A query's nodes in running order, each with a stable name.
+//!
+//! A derived name is the step's kind and its number among the steps of that kind, counted from the
+//! sources of the first output on. Stateless steps are of other kinds than sources and stateful
+//! steps, so no stateless edit renames those, and neither does a further output.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::{Body, Node, Output, TimeEffect};
+use crate::error::{Error, ErrorKind, Result};
+use crate::shape::OutputMode;
+
+/// A node as part of one query.
+pub struct Step {
+    /// The node.
+    pub node: Arc<Node>,
+    /// Its stable name. A helper has the name of the step that it is a part of.
+    pub name: String,
+    /// The mode that it runs in.
+    pub mode: OutputMode,
+    /// The steps that feed it, by port.
+    pub inputs: Vec<usize>,
+    /// The steps that it feeds, with the port.
+    pub consumers: Vec<(usize, usize)>,
+    /// The step that it is a part of, or itself.
+    pub owner: usize,
+    /// The most exchanges on any path to it.
+    pub level: usize,
+    /// The most watermarks on any path to it, not counting its own.
+    pub depth: usize,
+}
+
+/// A sink as part of one query.
+pub struct SinkStep {
+    /// Its stable name.
+    pub name: String,
+    /// The step whose rows it takes, unless it takes bad rows.
+    pub step: Option<usize>,
+    /// Whether it takes that step's late rows, and not its results.
+    pub late: bool,
+    /// The output mode.
+    pub mode: OutputMode,
+    /// The sink, unless the rows are collected.
+    pub output: Option<Arc<Output>>,
+}
+
+/// The steps of a query, each after its inputs, and its sinks.
+#[derive(Default)]
+pub struct Plan {
+    /// The steps.
+    pub steps: Vec<Step>,
+    /// The sinks.
+    pub sinks: Vec<SinkStep>,
+    seen: HashMap<(usize, Option<OutputMode>), usize>,
+    counted: HashMap<&'static str, usize>,
+}
+
+impl Plan {
+    /// Adds the steps that `node` needs, and a sink for its rows.
+    pub fn add_output(&mut self, node: &Arc<Node>, mode: OutputMode, output: Option<Arc<Output>>) {
+        let step = Some(self.add(node, mode));
+        let name = self.next_name("sink");
+        self.sinks.push(SinkStep { name, step, late: false, mode, output });
+    }
+
+    /// Adds the sink for bad rows.
+    pub fn add_dead_letters(&mut self, output: Arc<Output>) {
+        let (name, mode) = ("dead-letters".to_owned(), OutputMode::Append);
+        self.sinks.push(SinkStep { name, step: None, late: false, mode, output: Some(output) });
+    }
+
+    fn next_name(&mut self, kind: &'static str) -> String {
+        let count = self.counted.entry(kind).or_default();
+        *count += 1;
+        format!("{kind}-{}", *count - 1)
+    }
+
+    /// A step at or after an aggregate runs once for each mode that it is written in.
+    fn add(&mut self, node: &Arc<Node>, mode: OutputMode) -> usize {
+        let address = Arc::as_ptr(node).addr();
+        let identity = (address, node.by_mode.then_some(mode));
+        if let Some(&index) = self.seen.get(&identity) {
+            return index;
+        }
+        let inputs: Vec<_> = node.inputs.iter().map(|input| self.add(input, mode)).collect();
+        let again = self.seen.keys().any(|(other, _)| *other == address);
+        let index = self.steps.len();
+        let upstream = |of: fn(&Step) -> usize| inputs.iter().map(|&i| of(&self.steps[i])).max();
+        let level = upstream(|step| step.level).unwrap_or(0) + usize::from(!node.wires.is_empty());
+        let declares = |step: &Step| step.depth + usize::from(step.watermark().is_some());
+        let depth = upstream(declares).unwrap_or(0);
+        let name = match &node.name {
+            _ if node.helper => String::new(),
+            Some(name) if again => format!("{name}-{mode}"),
+            Some(name) => name.clone(),
+            None => self.next_name(node.kind),
+        };
+        for (port, &input) in inputs.iter().enumerate() {
+            self.steps[input].consumers.push((index, port));
+        }
+        let (node, consumers) = (node.clone(), Vec::new());
+        self.steps.push(Step { node, name, mode, inputs, consumers, owner: index, level, depth });
+        self.seen.insert(identity, index);
+        if !self.steps[index].node.helper {
+            self.adopt_helpers(index, again);
+        }
+        index
+    }
+
+    fn adopt_helpers(&mut self, owner: usize, again: bool) {
+        let name = self.steps[owner].name.clone();
+        for (port, mut index) in self.steps[owner].inputs.clone().into_iter().enumerate() {
+            while self.steps[index].node.helper && self.steps[index].owner == index {
+                let step = &mut self.steps[index];
+                (step.owner, step.name) = (owner, name.clone());
+                if let Some(output) = step.node.late.clone().filter(|_| !again) {
+                    let name = format!("{name}-late{}", if port == 0 { "" } else { "-right" });
+                    let (step, mode) = (Some(index), OutputMode::Append);
+                    self.sinks.push(SinkStep {
+                        name,
+                        step,
+                        late: true,
+                        mode,
+                        output: Some(output),
+                    });
+                }
+                index = step.inputs[0];
+            }
+        }
+    }
+
+    /// Refuses what only run-time values show to be wrong.
+    pub fn check(&self) -> Result<()> {
+        let mut names = HashSet::new();
+        for Step { node, name, .. } in self.steps.iter().filter(|step| !step.node.helper) {
+            let plain = |c: char| c.is_alphanumeric() || "-_. ".contains(c);
+            let fault = match &node.fault {
+                Some(fault) => fault,
+                None if name.is_empty() || !name.chars().all(plain) => {
+                    "a name is made of letters, digits, spaces, `-`, `_` and `.`"
+                }
+                None if !names.insert(name) => "two steps of the query have this name",
+                None => continue,
+            };
+            return Err(Error::new(ErrorKind::Query, format!("step `{name}`: {fault}")));
+        }
+        Ok(())
+    }
+
+    /// The steps whose state can grow for ever.
+    pub fn unbounded(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().filter(|step| step.node.unbounded || step.keeps_closed_windows())
+    }
+
+    /// The watermark of each step's input, given the query's watermark for each depth.
+    pub fn watermarks(&self, by_depth: &[i64]) -> Vec<i64> {
+        let (mut inputs, mut outputs) = (Vec::new(), Vec::<i64>::new());
+        for step in &self.steps {
+            let input = step.inputs.iter().map(|&index| outputs[index]).min().unwrap_or(i64::MIN);
+            inputs.push(input);
+            outputs.push(match step.node.time {
+                TimeEffect::Lag(_) if input == i64::MAX => input,
+                TimeEffect::Lag(lag) => input.saturating_sub(lag),
+                TimeEffect::Declare(_) => by_depth.get(step.depth).copied().unwrap_or(i64::MIN),
+                TimeEffect::Lose => i64::MIN,
+            });
+        }
+        // Both sides of a join are late by the watermark of the join as a whole.
+        self.steps.iter().map(|step| inputs[step.owner]).collect()
+    }
+
+    /// The sources whose rows can reach `step`.
+    pub fn sources_of(&self, step: usize) -> Vec<usize> {
+        let mut reaches = vec![false; step + 1];
+        reaches[step] = true;
+        for index in (0..=step).rev() {
+            if reaches[index] {
+                self.steps[index].inputs.iter().for_each(|&input| reaches[input] = true);
+            }
+        }
+        let is_source = |index: &usize| matches!(self.steps[*index].node.body, Body::Source(..));
+        (0..=step).filter(|&index| reaches[index]).filter(is_source).collect()
+    }
+}
+
+impl Step {
+    /// Whether it is an aggregate over windows in complete mode, which evicts none.
+    pub fn keeps_closed_windows(&self) -> bool {
+        let window = self.node.meaning.as_ref().and_then(|meaning| meaning.get("window"));
+        self.mode == OutputMode::Complete && window.is_some_and(|window| window != "none")
+    }
+
+    /// The watermark that it declares.
+    pub fn watermark(&self) -> Option<super::WatermarkSpec> {
+        match self.node.time {
+            TimeEffect::Declare(spec) => Some(spec),
+            _ => None,
+        }
+    }
+}

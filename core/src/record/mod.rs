@@ -1,0 +1,85 @@
+//! What a row is.
+
+mod schema;
+mod text;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::hash::Hash;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use schema::{Field, Schema, flattened, guarded};
+pub use text::Text;
+
+use crate::time::Timestamp;
+
+/// A value that can be a row: it can be copied to two outputs, sent to another worker and stored.
+///
+/// Every owned type with `Clone`, `Serialize` and `Deserialize` has it.
+pub trait Data: Clone + Send + Sync + Serialize + DeserializeOwned + 'static {}
+
+impl<T: Clone + Send + Sync + Serialize + DeserializeOwned + 'static> Data for T {}
+
+/// A row whose columns are known, as sources and sinks need them. Derive it.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a record",
+    label = "its columns are unknown",
+    note = "add `#[derive(Record)]` to your own type",
+    note = "for a field of another crate's type, name what serde writes it as: `#[record(with = String)]`"
+)]
+pub trait Record: Data {
+    /// The shape in which serde writes this type.
+    fn schema() -> Schema;
+}
+
+macro_rules! scalars {
+    ($($type:ty => $schema:ident),* $(,)?) => {$(
+        impl Record for $type {
+            fn schema() -> Schema {
+                Schema::$schema
+            }
+        }
+    )*};
+}
+
+scalars! {
+    () => Unit, bool => Bool, char => String, String => String, Text => String,
+    i8 => I8, i16 => I16, i32 => I32, i64 => I64, i128 => I128, isize => I64,
+    u8 => U8, u16 => U16, u32 => U32, u64 => U64, u128 => U128, usize => U64,
+    f32 => F32, f64 => F64, Timestamp => Timestamp, Box<str> => String, Arc<str> => String,
+    std::net::IpAddr => String, std::net::Ipv4Addr => String, std::net::Ipv6Addr => String,
+}
+
+macro_rules! containers {
+    ($([$($generics:tt)*] $type:ty => $schema:expr;)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<$($generics)*> Record for $type {
+            fn schema() -> Schema {
+                $schema
+            }
+        }
+    )*};
+}
+
+containers! {
+    [T: Record] Option<T> => Schema::optional(T::schema());
+    [T: Record] Box<T> => T::schema();
+    [T: Record] Arc<T> => T::schema();
+    [T: Record] Vec<T> => Schema::list(T::schema());
+    [T: Record] VecDeque<T> => Schema::list(T::schema());
+    [T: Record + Ord] BTreeSet<T> => Schema::list(T::schema());
+    [T: Record + Eq + Hash] HashSet<T> => Schema::list(T::schema());
+    [K: Record + Ord, V: Record] BTreeMap<K, V> => Schema::map(K::schema(), V::schema());
+    [K: Record + Eq + Hash, V: Record] HashMap<K, V> => Schema::map(K::schema(), V::schema());
+    [] std::time::Duration => Schema::record([("secs", Schema::U64), ("nanos", Schema::U32)]);
+}
+
+macro_rules! tuple {
+    ($($name:ident)+) => {
+        containers!([$($name: Record),+] ($($name,)+) => Schema::Tuple(vec![$($name::schema()),+]););
+    };
+}
+
+for_tuples!(tuple);

@@ -1,0 +1,31 @@
+//! What does not compile, and why.
+//!
+//! Each rule is a trait with its own message. rustc reports the innermost unmet bound, so the
+//! traits that users' calls name only route to the rule that applies. A rule that can also be
+//! broken by a run-time string keeps its words in a constant, for `start()` to use.
+
+/// Declares a refusal: a trait that nothing implements, and the same words as a constant.
+macro_rules! refusal {
+    ($name:ident, $words:ident, $message:literal, $label:literal, $note:literal) => {
+        #[doc = concat!("Never met: ", $message, ".")]
+        #[diagnostic::on_unimplemented(message = $message, label = $label, note = $note)]
+        pub trait $name: crate::sealed::Sealed {}
+
+        const $words: &str = concat!($message, ": ", $note);
+    };
+    ($name:ident, $message:literal, $label:literal, $note:literal) => {
+        #[doc = concat!("Never met: ", $message, ".")]
+        #[diagnostic::on_unimplemented(message = $message, label = $label, note = $note)]
+        pub trait $name: crate::sealed::Sealed {}
+    };
+}
+
+mod join;
+mod mode;
+mod step;
+mod writer;
+
+pub use join::*;
+pub use mode::*;
+pub use step::*;
+pub use writer::*;

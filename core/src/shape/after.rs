@@ -1,0 +1,97 @@
+//! The shape after each step.
+
+use super::{
+    Aggregated, Allowed, Bounded, Chained, Limited, Merged, Origin, Outlets, OutputFact, Ranked,
+    Shape, Sorted, StateFact, TimeFact, Verdict, Watermarked,
+};
+
+type TimeOf<S> = <S as Shape>::Time;
+type StateOf<S> = <S as Shape>::State;
+type OutputOf<S> = <S as Shape>::Output;
+type With<S, Time, State, Output> = <S as Shape>::With<Time, State, Output>;
+type Plus<S, State> = <StateOf<S> as StateFact>::Plus<State>;
+type And<A, B> = <A as Verdict>::And<B>;
+type FromOf<O> = <O as OutputFact>::From;
+type IfAggregated<O, V> = <FromOf<O> as Origin>::IfAggregated<V, Allowed>;
+
+/// `O` with a further verdict on each mode.
+type Narrow<O, From, A, U, C> = Outlets<
+    <FromOf<O> as Origin>::Or<From>,
+    And<<O as OutputFact>::Append, A>,
+    And<<O as OutputFact>::Update, U>,
+    And<<O as OutputFact>::Complete, C>,
+>;
+
+type Both<L, R> = Narrow<
+    L,
+    FromOf<R>,
+    <R as OutputFact>::Append,
+    <R as OutputFact>::Update,
+    <R as OutputFact>::Complete,
+>;
+
+/// A keyed step needs final rows, which an aggregate gives only in append mode.
+type Settled<O> = Narrow<O, FromOf<O>, Allowed, IfAggregated<O, Chained>, IfAggregated<O, Chained>>;
+
+type Unioned<O> = Narrow<O, FromOf<O>, Allowed, Allowed, IfAggregated<O, Merged>>;
+type Restrict<O, A, U, C> = Narrow<O, FromOf<O>, A, U, C>;
+
+/// `S` with another time fact.
+pub type WithTime<S, Time> = With<S, Time, StateOf<S>, OutputOf<S>>;
+
+/// `S` after a `distinct` or a `process`.
+pub type AfterKeyed<S, Time, State> = With<S, Time, Plus<S, State>, Settled<OutputOf<S>>>;
+
+/// `S` after an aggregate, with the verdicts of its kind of window on append and update mode.
+pub type AfterAggregate<S, Time, State, A, U> =
+    With<S, Time, Plus<S, State>, Narrow<Settled<OutputOf<S>>, Aggregated, A, U, Allowed>>;
+
+/// `S` after a `top`.
+pub type AfterTop<S> =
+    With<S, Watermarked, Plus<S, Bounded>, Restrict<Settled<OutputOf<S>>, Allowed, Ranked, Ranked>>;
+
+/// `S` after an `order by`.
+pub type AfterSort<S> = With<
+    S,
+    TimeOf<S>,
+    StateOf<S>,
+    Restrict<
+        OutputOf<S>,
+        IfAggregated<OutputOf<S>, Sorted>,
+        IfAggregated<OutputOf<S>, Sorted>,
+        Allowed,
+    >,
+>;
+
+/// `S` after a `limit`.
+pub type AfterLimit<S> =
+    With<S, TimeOf<S>, Plus<S, Bounded>, Restrict<OutputOf<S>, Allowed, Limited, Allowed>>;
+
+/// The union of `L` and `R`.
+pub type AfterUnion<L, R> = <R as Shape>::IfStream<
+    With<
+        L,
+        <TimeOf<L> as TimeFact>::Meet<TimeOf<R>>,
+        Plus<L, StateOf<R>>,
+        Unioned<Both<OutputOf<L>, OutputOf<R>>>,
+    >,
+    L,
+>;
+
+/// The facts that a trigger needs of a query with the outputs `L` and `R`.
+pub type BothOutputs<L, R> =
+    With<L, TimeOf<L>, Plus<L, StateOf<R>>, Both<OutputOf<L>, OutputOf<R>>>;
+
+/// The join of `L` and `R`. The other parameters are what its kind and bound mean for two streams.
+pub type AfterJoin<L, R, Time, State, U, C> = <R as Shape>::IfStream<
+    <L as Shape>::IfStream<
+        With<
+            L,
+            Time,
+            <Plus<L, StateOf<R>> as StateFact>::Plus<State>,
+            Restrict<Both<Settled<OutputOf<L>>, Settled<OutputOf<R>>>, Allowed, U, C>,
+        >,
+        R,
+    >,
+    L,
+>;

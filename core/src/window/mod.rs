@@ -1,0 +1,237 @@
+//! The kinds of windows.
+
+mod grid;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use grid::{Grid, Slicer, check_time};
+
+use crate::codec::{Cursor, Key, KeyWriter, OwnedKey};
+use crate::error::Result;
+use crate::record::{Record, Schema};
+use crate::sealed::Sealed;
+use crate::shape::{Allowed, Sessions, Verdict};
+use crate::time::{Timestamp, show, to_micros};
+
+/// A stretch of event time, from `start` up to but not including `end`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Window {
+    /// Its first instant.
+    pub start: Timestamp,
+    /// The first instant after it.
+    pub end: Timestamp,
+}
+
+impl Window {
+    pub(crate) fn of((start, end): (i64, i64)) -> Self {
+        Self { start: Timestamp::from_micros(start), end: Timestamp::from_micros(end) }
+    }
+}
+
+impl Record for Window {
+    fn schema() -> Schema {
+        Schema::record([("start", Schema::Timestamp), ("end", Schema::Timestamp)])
+    }
+}
+
+impl Key for Window {
+    type Owned = Self;
+    type Joined = Self;
+
+    fn encode(&self, out: &mut KeyWriter) {
+        (self.start, self.end).encode(out);
+    }
+}
+
+impl OwnedKey for Window {
+    fn decode(input: &mut Cursor<'_>) -> Result<Self> {
+        <(i64, i64)>::decode(input).map(Self::of)
+    }
+
+    fn key_schema() -> Schema {
+        Self::schema()
+    }
+}
+
+/// A way to put rows with the value `V` into windows.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a kind of window",
+    note = "use `tumbling(..)`, `sliding(..)`, `session(..)` or `calendar(..)`"
+)]
+pub trait WindowKind<V>: Sealed {
+    #[doc(hidden)]
+    type Update: Verdict;
+    #[doc(hidden)]
+    fn layout(self) -> Windowing<V>;
+}
+
+/// A kind of window whose bounds do not depend on the rows, so that two streams agree on them.
+#[diagnostic::on_unimplemented(
+    message = "two streams cannot be joined within a session window",
+    label = "each stream would have sessions of its own",
+    note = "use a tumbling, sliding or calendar window, or `within <from>..=<to>`"
+)]
+pub trait AlignedWindows: Sealed {
+    #[doc(hidden)]
+    fn aligned(self) -> Windowing<()>;
+}
+
+pub(crate) type Gap<V> = Arc<dyn Fn(&V) -> i64 + Send + Sync>;
+
+/// How a keyed step divides time.
+#[derive(Clone, Debug)]
+pub(crate) enum Layout {
+    AllTime,
+    Grid(Grid),
+    Sessions,
+}
+
+/// A kind of window, as a plan needs it.
+pub struct Windowing<V> {
+    /// The layout, or why the window's parameters are wrong.
+    pub(crate) layout: Result<Layout, String>,
+    pub(crate) gap: Option<Gap<V>>,
+    /// The window as a query would write it. Checkpoints compare this text.
+    pub(crate) text: String,
+}
+
+impl<V> Windowing<V> {
+    pub(crate) fn none() -> Self {
+        Self { layout: Ok(Layout::AllTime), gap: None, text: "none".to_owned() }
+    }
+}
+
+/// Windows of one length at regular starts. See [`tumbling`] and [`sliding`].
+#[derive(Clone, Copy, Debug)]
+pub struct FixedWindows {
+    size: i64,
+    slide: i64,
+    offset: i64,
+}
+
+/// Windows of the given length, back to back, counted from 1970 in UTC.
+pub fn tumbling(size: Duration) -> FixedWindows {
+    sliding(size, size)
+}
+
+/// Windows of the given length, one starting every `every`. A row costs the same however many
+/// windows it falls in.
+pub fn sliding(size: Duration, every: Duration) -> FixedWindows {
+    FixedWindows { size: to_micros(size), slide: to_micros(every), offset: 0 }
+}
+
+impl FixedWindows {
+    /// Starts every window this much later.
+    #[must_use]
+    pub fn offset(self, offset: Duration) -> Self {
+        Self { offset: to_micros(offset), ..self }
+    }
+
+    fn windowing<V>(self) -> Windowing<V> {
+        let Self { size, slide, offset } = self;
+        let mut text = if size == slide {
+            format!("tumbling({}", show(size))
+        } else {
+            format!("sliding({}, every {}", show(size), show(slide))
+        };
+        if offset != 0 {
+            text += &format!(", offset {}", show(offset));
+        }
+        let layout = Grid::fixed(size, slide, offset).map(Layout::Grid);
+        Windowing { layout, gap: None, text: text + ")" }
+    }
+}
+
+/// The length of a [`calendar`] window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Period {
+    /// From midnight to midnight, which may be 23 or 25 hours.
+    Day,
+    /// From Monday to Monday.
+    Week,
+    /// From the first of a month to the first of the next.
+    Month,
+}
+
+/// See [`calendar`].
+#[derive(Clone, Debug)]
+pub struct CalendarWindows {
+    period: Period,
+    zone: String,
+}
+
+/// Days, weeks or months in an IANA time zone, such as `America/New_York`.
+pub fn calendar(period: Period, zone: impl Into<String>) -> CalendarWindows {
+    CalendarWindows { period, zone: zone.into() }
+}
+
+impl CalendarWindows {
+    fn windowing<V>(self) -> Windowing<V> {
+        let text = format!("calendar({:?}, {:?})", self.period, self.zone);
+        Windowing {
+            layout: Grid::calendar(self.period, &self.zone).map(Layout::Grid),
+            gap: None,
+            text,
+        }
+    }
+}
+
+macro_rules! aligned {
+    ($($kind:ty),*) => {$(
+        impl Sealed for $kind {}
+
+        impl<V> WindowKind<V> for $kind {
+            type Update = Allowed;
+
+            fn layout(self) -> Windowing<V> {
+                self.windowing()
+            }
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl AlignedWindows for $kind {
+            fn aligned(self) -> Windowing<()> {
+                self.windowing()
+            }
+        }
+    )*};
+}
+
+aligned!(FixedWindows, CalendarWindows);
+
+/// See [`session_window`].
+#[derive(Clone, Copy, Debug)]
+pub struct SessionWindows(i64);
+
+/// Sessions: a row opens the window from its time to `gap` later, and windows of one key merge
+/// when they overlap or touch.
+pub fn session_window(gap: Duration) -> SessionWindows {
+    SessionWindows(to_micros(gap))
+}
+
+impl Sealed for SessionWindows {}
+
+impl<V> WindowKind<V> for SessionWindows {
+    type Update = Sessions;
+
+    fn layout(self) -> Windowing<V> {
+        let Self(gap) = self;
+        let zero = || "a session's gap must be longer than zero".to_owned();
+        let layout = (gap > 0).then_some(Layout::Sessions).ok_or_else(zero);
+        Windowing {
+            layout,
+            gap: Some(Arc::new(move |_| gap)),
+            text: format!("session({})", show(gap)),
+        }
+    }
+}
+
+/// Sessions whose gap each row gives.
+pub(crate) fn sessions_by<V>(gap: impl Fn(&V) -> Duration + Send + Sync + 'static) -> Windowing<V> {
+    let gap: Gap<V> = Arc::new(move |value| to_micros(gap(value)));
+    Windowing { layout: Ok(Layout::Sessions), gap: Some(gap), text: "session(per row)".to_owned() }
+}

@@ -1,0 +1,63 @@
+//! What `commits/N` holds, as JSON.
+
+use std::collections::BTreeMap;
+
+use penstock_core::connector::Offset;
+use penstock_core::plan::Meaning;
+use serde::{Deserialize, Serialize};
+
+/// Everything that a restart needs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Commit {
+    pub query_id: String,
+    pub run_id: String,
+    pub epoch: u64,
+    /// How many batches have been committed, with this epoch's.
+    pub batches: u64,
+    pub drained: bool,
+    /// The meaning of each source and stateful step, by name.
+    pub steps: BTreeMap<String, Meaning>,
+    pub offsets: BTreeMap<String, Offset>,
+    pub watermarks: SavedWatermarks,
+    /// Oldest first.
+    pub state: Vec<StateFile>,
+    /// What each sink has to publish. It is empty in an epoch that is no batch.
+    pub sinks: BTreeMap<String, SavedSink>,
+}
+
+/// The query's watermarks in microseconds, for each depth of watermarks in its plan.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct SavedWatermarks {
+    /// What the last batch ran with.
+    pub current: Vec<i64>,
+    /// What the next one will run with.
+    pub next: Vec<i64>,
+    pub steps: BTreeMap<String, SavedMark>,
+}
+
+/// What one watermark step has seen.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SavedMark {
+    pub value: i64,
+    /// The greatest time, by source and partition. Rows that steps made count under empty names.
+    pub greatest: BTreeMap<String, BTreeMap<String, i64>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct StateFile {
+    pub path: String,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SavedSink {
+    pub kind: String,
+    pub staged: Vec<String>,
+}
+
+impl Commit {
+    /// The next epoch, in which nothing happens.
+    pub fn empty_successor(&self) -> Self {
+        Self { epoch: self.epoch + 1, sinks: BTreeMap::new(), ..self.clone() }
+    }
+}

@@ -1,0 +1,56 @@
+//! Whether an edited query may resume from a checkpoint.
+
+use std::collections::BTreeMap;
+
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::plan::{Meaning, Plan, Step};
+
+type Steps = BTreeMap<String, Meaning>;
+
+/// The meaning of each step of `plan` that has something in the checkpoint.
+pub(crate) fn saved_steps(plan: &Plan) -> Steps {
+    let saved = |step: &Step| {
+        let mut meaning = step.node.meaning.clone()?;
+        meaning.insert("step".to_owned(), step.node.kind.to_owned());
+        if step.keeps_closed_windows() {
+            meaning.insert("mode".to_owned(), "complete".to_owned());
+        }
+        Some((step.name.clone(), meaning))
+    };
+    plan.steps.iter().filter_map(saved).collect()
+}
+
+/// Refuses an edit that would misread the saved state, and lists every difference.
+pub(crate) fn compare(saved: &Steps, edited: &Steps, drop_unclaimed: bool) -> Result<()> {
+    let mut differences = Vec::new();
+    for (name, before) in saved {
+        let Some(now) = edited.get(name) else {
+            if !drop_unclaimed {
+                differences.push(format!(
+                    "no step claims the state of `{name}`: give that name to the step that it \
+                     belongs to, or agree to lose it with `drop_unclaimed_state()`"
+                ));
+            }
+            continue;
+        };
+        let added = now.keys().filter(|aspect| !before.contains_key(*aspect));
+        for aspect in before.keys().chain(added) {
+            let (before, now) = (before.get(aspect), now.get(aspect));
+            let came_or_went =
+                aspect.starts_with("aggregate ") && (before.is_none() || now.is_none());
+            if before != now && !came_or_went {
+                let [before, now] =
+                    [before, now].map(|value| value.map_or("not set", String::as_str));
+                differences.push(format!("step `{name}`: {aspect} was {before}, and is now {now}"));
+            }
+        }
+    }
+    if differences.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "this query cannot resume from its checkpoint:\n- {}\nUndo the edit, or use a new checkpoint location.",
+        differences.join("\n- ")
+    );
+    Err(Error::new(ErrorKind::Query, message))
+}

@@ -1,0 +1,15 @@
+//! The checkpoint: its files, and the order in which they are written and deleted.
+//! `docs/checkpoints.md` gives the format and the rules.
+
+mod commit;
+mod compaction;
+mod edits;
+mod frame;
+mod log;
+mod outbox;
+
+pub(crate) use commit::{Commit, SavedMark, SavedSink, SavedWatermarks, StateFile};
+pub(crate) use compaction::Compactor;
+pub(crate) use edits::{compare, saved_steps};
+pub(crate) use log::Log;
+pub(crate) use outbox::Outbox;

@@ -1,0 +1,297 @@
+//! A row as a text for each column, for CSV files, the console and partition folders.
+//! A nested value is written as JSON.
+
+use std::fmt::{self, Write};
+
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::record::Schema;
+use serde::Serialize;
+use serde::ser::{self, Error as _, Impossible};
+
+type Failure = serde_json::Error;
+
+struct Cell {
+    name: String,
+    text: String,
+    present: bool,
+}
+
+pub(super) struct Cells {
+    cells: Vec<Cell>,
+    /// The row is one value, whatever serde writes for it.
+    single: bool,
+    /// The columns are those of the first row, which is still to come.
+    open: bool,
+    next: usize,
+}
+
+impl Cells {
+    pub fn new(schema: &Schema) -> Self {
+        let open = *schema == Schema::Any;
+        let columns = schema.columns().into_iter().filter(|_| !open);
+        let cells =
+            columns.map(|column| Cell { name: column.name, text: String::new(), present: false });
+        let single = !matches!(schema, Schema::Struct(_) | Schema::Tuple(_) | Schema::Any);
+        Self { cells: cells.collect(), single, open, next: 0 }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.cells.iter().map(|cell| &*cell.name)
+    }
+
+    /// The cells of the last row, with `None` for a missing value.
+    pub fn texts(&self) -> impl Iterator<Item = Option<&str>> {
+        self.cells.iter().map(|cell| cell.present.then_some(&*cell.text))
+    }
+
+    pub fn fill(&mut self, row: &impl Serialize) -> Result<()> {
+        self.cells.iter_mut().for_each(|cell| cell.present = false);
+        self.next = 0;
+        let filled = if self.single { self.put(row) } else { row.serialize(&mut *self) };
+        self.open = false;
+        filled.map_err(|error| {
+            Error::new(ErrorKind::Data, format!("a row cannot be written as columns: {error}"))
+        })
+    }
+
+    fn seek(&mut self, name: &str) -> Result<(), Failure> {
+        if self.cells.get(self.next).is_none_or(|cell| cell.name != name) {
+            self.next =
+                self.cells.iter().position(|cell| cell.name == name).unwrap_or(self.cells.len());
+        }
+        if self.next == self.cells.len() {
+            if !self.open {
+                return Err(Failure::custom(format_args!(
+                    "`{name}` is not one of the table's columns"
+                )));
+            }
+            self.cells.push(Cell { name: name.to_owned(), text: String::new(), present: false });
+        }
+        Ok(())
+    }
+
+    fn put<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Failure> {
+        let cell = self
+            .cells
+            .get_mut(self.next)
+            .ok_or_else(|| Failure::custom("it has too many fields"))?;
+        cell.text.clear();
+        cell.present = match value.serialize(Scalar(&mut cell.text)) {
+            Ok(present) => present,
+            Err(fmt::Error) => {
+                cell.text = serde_json::to_string(value)?;
+                true
+            }
+        };
+        self.next += 1;
+        Ok(())
+    }
+}
+
+/// Implements the listed methods of a serializer as errors.
+macro_rules! refuse {
+    ($error:expr; $($method:ident($($argument:ty),*) -> $ok:ty;)*) => {$(
+        fn $method(self, $(_: $argument),*) -> Result<$ok, Self::Error> {
+            Err($error)
+        }
+    )*};
+}
+
+fn no_columns() -> Failure {
+    Failure::custom("it has no named fields")
+}
+
+impl ser::Serializer for &mut Cells {
+    type Ok = ();
+    type Error = Failure;
+    type SerializeSeq = Impossible<(), Failure>;
+    type SerializeTuple = Self;
+    type SerializeTupleStruct = Self;
+    type SerializeTupleVariant = Impossible<(), Failure>;
+    type SerializeMap = Self;
+    type SerializeStruct = Self;
+    type SerializeStructVariant = Impossible<(), Failure>;
+
+    refuse! {
+        no_columns();
+        serialize_bool(bool) -> (); serialize_char(char) -> (); serialize_str(&str) -> ();
+        serialize_i8(i8) -> (); serialize_i16(i16) -> (); serialize_i32(i32) -> (); serialize_i64(i64) -> ();
+        serialize_u8(u8) -> (); serialize_u16(u16) -> (); serialize_u32(u32) -> (); serialize_u64(u64) -> ();
+        serialize_f32(f32) -> (); serialize_f64(f64) -> (); serialize_bytes(&[u8]) -> ();
+        serialize_none() -> (); serialize_unit() -> (); serialize_unit_struct(&'static str) -> ();
+        serialize_unit_variant(&'static str, u32, &'static str) -> ();
+        serialize_seq(Option<usize>) -> Self::SerializeSeq;
+        serialize_tuple_variant(&'static str, u32, &'static str, usize) -> Self::SerializeTupleVariant;
+        serialize_struct_variant(&'static str, u32, &'static str, usize) -> Self::SerializeStructVariant;
+    }
+
+    fn serialize_some<T: Serialize + ?Sized>(self, row: &T) -> Result<(), Failure> {
+        row.serialize(self)
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        row: &T,
+    ) -> Result<(), Failure> {
+        row.serialize(self)
+    }
+
+    fn serialize_newtype_variant<T: ?Sized>(
+        self,
+        _: &'static str,
+        _: u32,
+        _: &'static str,
+        _: &T,
+    ) -> Result<(), Failure> {
+        Err(no_columns())
+    }
+
+    fn serialize_tuple(self, _: usize) -> Result<Self, Failure> {
+        Ok(self)
+    }
+
+    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<Self, Failure> {
+        Ok(self)
+    }
+
+    fn serialize_map(self, _: Option<usize>) -> Result<Self, Failure> {
+        Ok(self)
+    }
+
+    fn serialize_struct(self, _: &'static str, _: usize) -> Result<Self, Failure> {
+        Ok(self)
+    }
+}
+
+macro_rules! columns {
+    ($trait:ident, $method:ident($($name:ident)?) $($more:tt)*) => {
+        impl ser::$trait for &mut Cells {
+            type Ok = ();
+            type Error = Failure;
+
+            fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? value: &T) -> Result<(), Failure> {
+                $(self.seek($name)?;)?
+                self.put(value)
+            }
+
+            $($more)*
+
+            fn end(self) -> Result<(), Failure> {
+                Ok(())
+            }
+        }
+    };
+}
+
+columns!(SerializeTuple, serialize_element());
+columns!(SerializeTupleStruct, serialize_field());
+columns!(SerializeStruct, serialize_field(name));
+columns!(SerializeMap, serialize_value()
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Failure> {
+        let mut name = String::new();
+        key.serialize(Scalar(&mut name)).map_err(|_| no_columns())?;
+        self.seek(&name)
+    }
+);
+
+/// Writes a plain value and says whether there is one. It fails on a nested value.
+struct Scalar<'a>(&'a mut String);
+
+macro_rules! scalars {
+    ($($method:ident($type:ty) $format:literal;)*) => {$(
+        fn $method(self, value: $type) -> Result<bool, fmt::Error> {
+            write!(self.0, $format, value).map(|()| true)
+        }
+    )*};
+    ($($method:ident($type:ty);)*) => {$(
+        fn $method(self, value: $type) -> Result<bool, fmt::Error> {
+            self.serialize_str(itoa::Buffer::new().format(value))
+        }
+    )*};
+}
+
+impl ser::Serializer for Scalar<'_> {
+    type Ok = bool;
+    type Error = fmt::Error;
+    type SerializeSeq = Impossible<bool, fmt::Error>;
+    type SerializeTuple = Self::SerializeSeq;
+    type SerializeTupleStruct = Self::SerializeSeq;
+    type SerializeTupleVariant = Self::SerializeSeq;
+    type SerializeMap = Self::SerializeSeq;
+    type SerializeStruct = Self::SerializeSeq;
+    type SerializeStructVariant = Self::SerializeSeq;
+
+    scalars! {
+        serialize_i8(i8); serialize_i16(i16); serialize_i32(i32); serialize_i64(i64); serialize_i128(i128);
+        serialize_u8(u8); serialize_u16(u16); serialize_u32(u32); serialize_u64(u64); serialize_u128(u128);
+    }
+
+    scalars! {
+        serialize_bool(bool) "{}"; serialize_char(char) "{}"; serialize_f32(f32) "{:?}"; serialize_f64(f64) "{:?}";
+    }
+
+    refuse! {
+        fmt::Error;
+        serialize_bytes(&[u8]) -> bool;
+        serialize_seq(Option<usize>) -> Self::SerializeSeq;
+        serialize_tuple(usize) -> Self::SerializeSeq;
+        serialize_map(Option<usize>) -> Self::SerializeSeq;
+        serialize_struct(&'static str, usize) -> Self::SerializeSeq;
+        serialize_tuple_struct(&'static str, usize) -> Self::SerializeSeq;
+        serialize_tuple_variant(&'static str, u32, &'static str, usize) -> Self::SerializeSeq;
+        serialize_struct_variant(&'static str, u32, &'static str, usize) -> Self::SerializeSeq;
+    }
+
+    fn serialize_str(self, text: &str) -> Result<bool, fmt::Error> {
+        self.0.push_str(text);
+        Ok(true)
+    }
+
+    fn collect_str<T: fmt::Display + ?Sized>(self, value: &T) -> Result<bool, fmt::Error> {
+        write!(self.0, "{value}").map(|()| true)
+    }
+
+    fn serialize_none(self) -> Result<bool, fmt::Error> {
+        Ok(false)
+    }
+
+    fn serialize_unit(self) -> Result<bool, fmt::Error> {
+        Ok(false)
+    }
+
+    fn serialize_unit_struct(self, _: &'static str) -> Result<bool, fmt::Error> {
+        Ok(false)
+    }
+
+    fn serialize_unit_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+    ) -> Result<bool, fmt::Error> {
+        self.serialize_str(variant)
+    }
+
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<bool, fmt::Error> {
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        value: &T,
+    ) -> Result<bool, fmt::Error> {
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_variant<T: ?Sized>(
+        self,
+        _: &'static str,
+        _: u32,
+        _: &'static str,
+        _: &T,
+    ) -> Result<bool, fmt::Error> {
+        Err(fmt::Error)
+    }
+}

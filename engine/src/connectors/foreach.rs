@@ -1,0 +1,162 @@
+//! Sinks that call your own code, and the sink that does nothing.
+
+use std::sync::Arc;
+
+use penstock_core::connector::{
+    BatchSink, Delivery, Description, Epoch, ImmediateSink, Sink, SinkContext, Writer,
+};
+use penstock_core::error::{BoxError, Error, ErrorKind, Result};
+use penstock_core::record::Data;
+use penstock_core::shape::{AnyMode, AnyTrigger, MicroBatchOnly};
+
+fn users(error: BoxError) -> Error {
+    Error::wrap(ErrorKind::User, error)
+}
+
+/// Takes rows one by one, as Spark's `ForeachWriter` does. Each worker clones it for each epoch in
+/// which it has rows.
+pub trait ForeachWriter<T>: Clone + Send + Sync + 'static {
+    /// Runs before the first row. With `false`, this worker's rows of the epoch are dropped.
+    fn open(&mut self, worker: usize, batch_id: u64) -> Result<bool, BoxError> {
+        let _ = (worker, batch_id);
+        Ok(true)
+    }
+
+    /// Takes a row.
+    fn process(&mut self, row: T) -> Result<(), BoxError>;
+
+    /// Runs last, if `open` succeeded: before the commit, or with `failed` when the epoch is given up.
+    fn close(&mut self, failed: bool) -> Result<(), BoxError> {
+        let _ = failed;
+        Ok(())
+    }
+}
+
+/// A sink that is given each row as it comes, at least once. See [`foreach`].
+#[derive(Clone, Debug)]
+pub struct Foreach<W>(W);
+
+impl<W> Foreach<W> {
+    /// The sink of a [`ForeachWriter`].
+    pub fn new(writer: W) -> Self {
+        Self(writer)
+    }
+}
+
+/// A sink that calls `each` with every row as it comes, on the workers' threads. After a failure,
+/// the rows since the last commit come again.
+pub fn foreach<T: Data>(
+    each: impl Fn(T) -> Result<(), BoxError> + Send + Sync + 'static,
+) -> Foreach<impl ForeachWriter<T>> {
+    struct Each<F>(Arc<F>);
+    impl<F> Clone for Each<F> {
+        fn clone(&self) -> Self {
+            Self(self.0.clone())
+        }
+    }
+    impl<T, F: Fn(T) -> Result<(), BoxError> + Send + Sync + 'static> ForeachWriter<T> for Each<F> {
+        fn process(&mut self, row: T) -> Result<(), BoxError> {
+            (self.0)(row)
+        }
+    }
+    Foreach(Each(Arc::new(each)))
+}
+
+impl<T: Data, W: ForeachWriter<T>> Sink<T> for Foreach<W> {
+    type Modes = AnyMode;
+    type Triggers = AnyTrigger;
+
+    fn delivery(self) -> Result<Delivery<T>> {
+        Ok(Delivery::immediate(Description::new("foreach", ""), self).checkpoint_optional())
+    }
+}
+
+impl<T: Data, W: ForeachWriter<T>> ImmediateSink<T> for Foreach<W> {
+    fn writer(&self, _: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn Writer<T>>> {
+        let mut writer = self.0.clone();
+        let wanted = writer.open(worker, epoch.batch_id).map_err(users)?;
+        Ok(Box::new(Opened { writer, wanted, close: Some(W::close) }))
+    }
+}
+
+type Close<W> = fn(&mut W, bool) -> Result<(), BoxError>;
+
+struct Opened<W> {
+    writer: W,
+    wanted: bool,
+    /// Taken when it is called.
+    close: Option<Close<W>>,
+}
+
+impl<T, W: ForeachWriter<T>> Writer<T> for Opened<W> {
+    fn write(&mut self, rows: Vec<T>) -> Result<()> {
+        rows.into_iter()
+            .filter(|_| self.wanted)
+            .try_for_each(|row| self.writer.process(row))
+            .map_err(users)
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<Vec<String>> {
+        self.close.take().map_or(Ok(()), |close| close(&mut self.writer, false)).map_err(users)?;
+        Ok(Vec::new())
+    }
+}
+
+impl<W> Drop for Opened<W> {
+    fn drop(&mut self) {
+        // The query is already failing, with a better error than this one could be.
+        let _ = self.close.take().map(|close| close(&mut self.writer, true));
+    }
+}
+
+/// See [`foreach_batch`].
+pub struct ForeachBatch<F>(F);
+
+/// A sink that calls `each` with the rows and the id of every batch, after its commit. If that
+/// fails, the next run calls it again with the same id and the same rows.
+pub fn foreach_batch<T, F>(each: F) -> ForeachBatch<F>
+where
+    F: FnMut(Vec<T>, u64) -> Result<(), BoxError> + Send + 'static,
+{
+    ForeachBatch(each)
+}
+
+impl<T: Data, F: FnMut(Vec<T>, u64) -> Result<(), BoxError> + Send + 'static> Sink<T>
+    for ForeachBatch<F>
+{
+    type Modes = AnyMode;
+    type Triggers = MicroBatchOnly;
+
+    fn delivery(self) -> Result<Delivery<T>> {
+        Ok(Delivery::batches(Description::new("foreach_batch", ""), self).checkpoint_optional())
+    }
+}
+
+impl<T, F: FnMut(Vec<T>, u64) -> Result<(), BoxError> + Send + 'static> BatchSink<T>
+    for ForeachBatch<F>
+{
+    fn publish(
+        &mut self,
+        _: &SinkContext,
+        epoch: Epoch,
+        rows: &mut dyn Iterator<Item = Result<T>>,
+    ) -> Result<()> {
+        (self.0)(rows.collect::<Result<_>>()?, epoch.batch_id).map_err(users)
+    }
+}
+
+/// A sink that drops its rows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Noop;
+
+impl<T: Data> Sink<T> for Noop {
+    type Modes = AnyMode;
+    type Triggers = AnyTrigger;
+
+    fn delivery(self) -> Result<Delivery<T>> {
+        Ok(Delivery::immediate(Description::new("noop", ""), foreach(|_| Ok(())))
+            .checkpoint_optional())
+    }
+}
+
+opaque_debug!(ForeachBatch<F>);

@@ -1,0 +1,178 @@
+//! Rows in memory, for tests and small results.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use penstock_core::connector::{
+    BatchSink, Delivery, Description, Epoch, Simple, SimpleSource, Sink, SinkContext, Source,
+};
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::record::Data;
+use penstock_core::shape::{AnyMode, AnyTrigger, OutputMode};
+
+struct Log<T> {
+    rows: Vec<T>,
+    readers: Vec<Waker>,
+}
+
+/// A source that is given its rows by hand. Its clones are the same source. It keeps every row, so
+/// any number of queries can read it and restart on it.
+pub struct MemoryStream<T> {
+    log: Arc<Mutex<Log<T>>>,
+    source: Arc<dyn Source<T>>,
+}
+
+impl<T: Data> MemoryStream<T> {
+    /// An empty stream.
+    pub fn new() -> Self {
+        let log = Arc::new(Mutex::new(Log { rows: Vec::new(), readers: Vec::new() }));
+        let shared = log.clone();
+        let source = Simple::new(Description::new("memory", ""), move |cx| {
+            Ok(LogReader { log: shared.clone(), waker: cx.waker().clone() })
+        });
+        Self { log, source: Arc::new(source) }
+    }
+
+    /// Appends rows, which reach a query in one batch.
+    pub fn add(&self, rows: impl IntoIterator<Item = T>) {
+        let mut rows = rows.into_iter().collect();
+        let mut log = self.log.lock();
+        log.rows.append(&mut rows);
+        log.readers.drain(..).for_each(Waker::wake);
+    }
+}
+
+delegate_source!([T: Data] MemoryStream<T>, T, source);
+
+struct LogReader<T> {
+    log: Arc<Mutex<Log<T>>>,
+    waker: Waker,
+}
+
+impl<T: Data> SimpleSource for LogReader<T> {
+    type Row = T;
+    type Offset = usize;
+
+    fn latest_offset(&mut self) -> Result<Option<usize>> {
+        let mut log = self.log.lock();
+        if !log.readers.iter().any(|reader| reader.will_wake(&self.waker)) {
+            log.readers.push(self.waker.clone());
+        }
+        Ok(Some(log.rows.len()).filter(|rows| *rows > 0))
+    }
+
+    fn get_batch(&mut self, start: Option<&usize>, end: &usize) -> Result<Vec<T>> {
+        let start = start.copied().unwrap_or(0);
+        let other = || {
+            format!(
+                "it has {end} rows, but the checkpoint has read {start} of another memory stream"
+            )
+        };
+        let rows = self.log.lock().rows.get(start..*end).map(<[T]>::to_vec);
+        rows.ok_or_else(|| Error::new(ErrorKind::Query, other()))
+    }
+
+    fn poll_after(&self) -> Option<Duration> {
+        None
+    }
+}
+
+struct Table<T> {
+    rows: Vec<T>,
+    /// The query that writes it, and the newest epoch that it has published.
+    marker: Option<(String, u64)>,
+}
+
+/// A sink that keeps its rows for you to read. Its clones are the same sink. It holds every row
+/// that it is given, or in complete mode the last result, and a query can restart on it in any mode.
+pub struct MemorySink<T>(Arc<Mutex<Table<T>>>);
+
+impl<T: Data> MemorySink<T> {
+    /// An empty sink.
+    pub fn new() -> Self {
+        Self(Arc::new(Mutex::new(Table { rows: Vec::new(), marker: None })))
+    }
+
+    /// The committed rows.
+    pub fn rows(&self) -> Vec<T> {
+        self.0.lock().rows.clone()
+    }
+
+    /// Removes the rows and gives them.
+    pub fn take(&self) -> Vec<T> {
+        std::mem::take(&mut self.0.lock().rows)
+    }
+}
+
+impl<T: Data> Sink<T> for MemorySink<T> {
+    type Modes = AnyMode;
+    type Triggers = AnyTrigger;
+
+    fn delivery(self) -> Result<Delivery<T>> {
+        Ok(Delivery::batches(Description::new("memory", ""), self).checkpoint_optional())
+    }
+}
+
+impl<T: Data> BatchSink<T> for MemorySink<T> {
+    fn keeps_marker(&self) -> bool {
+        true
+    }
+
+    fn open(&mut self, cx: &SinkContext) -> Result<Option<u64>> {
+        match &self.0.lock().marker {
+            Some((owner, _)) if *owner != format!("{}/{}", cx.query_id, cx.name) => {
+                Err(Error::new(
+                    ErrorKind::Query,
+                    "it holds the output of another query or sink: use a new one",
+                ))
+            }
+            marker => Ok(marker.as_ref().map(|(_, epoch)| *epoch)),
+        }
+    }
+
+    fn publish(
+        &mut self,
+        cx: &SinkContext,
+        epoch: Epoch,
+        rows: &mut dyn Iterator<Item = Result<T>>,
+    ) -> Result<()> {
+        let mut rows = rows.collect::<Result<Vec<_>>>()?;
+        let mut table = self.0.lock();
+        if table.marker.as_ref().is_none_or(|(_, published)| *published < epoch.number) {
+            if cx.mode == OutputMode::Complete {
+                table.rows.clear();
+            }
+            table.rows.append(&mut rows);
+            table.marker = Some((format!("{}/{}", cx.query_id, cx.name), epoch.number));
+        }
+        Ok(())
+    }
+}
+
+impl<T> Clone for MemoryStream<T> {
+    fn clone(&self) -> Self {
+        Self { log: self.log.clone(), source: self.source.clone() }
+    }
+}
+
+impl<T> Clone for MemorySink<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T: Data> Default for MemoryStream<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T: Data> Default for MemorySink<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+opaque_debug!(MemoryStream<T>, MemorySink<T>);

@@ -1,0 +1,65 @@
+//! The built-in sources and sinks, and the registry that finds them by name.
+//! They are written on the public traits in [`connector`](crate::connector) alone.
+
+/// Implements `Source` for a type by one of its fields.
+macro_rules! delegate_source {
+    ([$($generics:tt)*] $type:ty, $row:ty, $field:tt) => {
+        const _: () = {
+            use penstock_core::connector::{Description, Planner, Reader, Source, SourceContext, Split};
+            use penstock_core::error::Result;
+
+            impl<$($generics)*> Source<$row> for $type {
+                fn describe(&self) -> Description {
+                    self.$field.describe()
+                }
+
+                fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>> {
+                    self.$field.planner(cx)
+                }
+
+                fn open(&self, split: &Split) -> Result<Box<dyn Reader<$row>>> {
+                    self.$field.open(split)
+                }
+
+                fn locate(&self, split: &Split, position: u64) -> String {
+                    self.$field.locate(split, position)
+                }
+            }
+        };
+    };
+}
+
+/// Implements `Debug` for types that have nothing to show.
+macro_rules! opaque_debug {
+    ($($name:ident$(<$parameter:ident>)?),*) => {$(
+        impl$(<$parameter>)? std::fmt::Debug for $name$(<$parameter>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+mod cells;
+mod channel;
+mod console;
+mod files;
+mod foreach;
+mod forward;
+mod memory;
+mod rate;
+mod registry;
+mod socket;
+mod stream;
+
+pub use channel::{Receipt, Sender, channel};
+pub use console::Console;
+pub use files::Files;
+pub use foreach::{Foreach, ForeachBatch, ForeachWriter, Noop, foreach, foreach_batch};
+pub use forward::Forward;
+pub use memory::{MemorySink, MemoryStream};
+pub use rate::{Rate, RateRow};
+pub use registry::{DynSink, SinkProvider, SourceProvider};
+pub(crate) use registry::{NamedSink, Registry, SinkRequest};
+pub use socket::Socket;
+pub use stream::FromStream;

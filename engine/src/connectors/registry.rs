@@ -1,0 +1,264 @@
+//! Formats by name. A provider deals in [`Row`]s, and rows of other types are converted; the
+//! built-in formats read and write the query's own type.
+
+use std::any::{Any, TypeId};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use penstock_core::connector::{
+    BatchSink, Delivery, Description, Epoch, Sink, SinkContext, Source,
+};
+use penstock_core::dataset::{Dataset, from_source};
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::plan::Output;
+use penstock_core::record::{Data, Record, Schema};
+use penstock_core::row::Row;
+use penstock_core::shape::{AnyMode, AnyTrigger, OutputMode, Shape};
+
+use super::{Console, Files, MemorySink, Noop, Rate, Socket};
+use crate::config::{Options, Settings};
+
+/// Makes the sources of a format. See [`Session::register_source`](crate::Session::register_source).
+pub trait SourceProvider: Send + Sync + 'static {
+    /// The names of its options. Any other is refused before `source` is called.
+    fn options(&self) -> &[&str];
+
+    /// A source of rows with the columns of `schema`, which is [`Schema::Any`] if none was given.
+    fn source(&self, options: &Options, schema: &Schema) -> Result<Arc<dyn Source<Row>>>;
+}
+
+/// Makes the sinks of a format. See [`Session::register_sink`](crate::Session::register_sink).
+pub trait SinkProvider: Send + Sync + 'static {
+    /// The names of its options. Any other is refused before `sink` is called.
+    fn options(&self) -> &[&str];
+
+    /// A sink for rows with the columns of `schema`, which is [`Schema::Any`] for a `DataFrame`.
+    fn sink(&self, options: &Options, schema: &Schema) -> Result<DynSink>;
+}
+
+/// A sink of [`Row`]s whose modes and triggers are checked at `start`.
+pub struct DynSink(Output);
+
+impl DynSink {
+    /// Erases a sink's type.
+    pub fn new(sink: impl Sink<Row>) -> Self {
+        Self(Output::new(sink))
+    }
+}
+
+opaque_debug!(DynSink);
+
+/// What a writer has been told about its format.
+pub(crate) struct SinkRequest<'a> {
+    pub options: Options,
+    pub partition_by: &'a [String],
+    pub settings: &'a Settings,
+    pub query_name: Option<&'a str>,
+}
+
+pub(crate) struct NamedSink {
+    pub output: Output,
+    /// It takes [`Row`]s, and not the query's own type.
+    pub takes_rows: bool,
+    /// The session's table that it fills.
+    pub table: Option<(String, MemorySink<Row>)>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Registry {
+    sources: BTreeMap<String, Arc<dyn SourceProvider>>,
+    sinks: BTreeMap<String, Arc<dyn SinkProvider>>,
+}
+
+fn refused(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Query, message)
+}
+
+fn unknown<'a>(
+    format: &str,
+    role: &str,
+    built_in: &[&'a str],
+    added: impl Iterator<Item = &'a String>,
+) -> Error {
+    let mut known: Vec<_> = built_in.iter().copied().chain(added.map(String::as_str)).collect();
+    known.sort_unstable();
+    known.dedup();
+    let what = match format {
+        "hive" => "`hive` is not a streaming format: it works only with tables".to_owned(),
+        _ => format!("there is no {role} format `{format}`"),
+    };
+    refused(format!("{what}; the {role} formats are: {}", known.join(", ")))
+}
+
+/// The rows of a source of `U`, as `T`.
+fn converted<U: Record, T: Record, S: Shape>(
+    source: Dataset<U, S>,
+    schema: Schema,
+) -> Dataset<T, S> {
+    if TypeId::of::<U>() == TypeId::of::<T>() && (schema == Schema::Any || schema == U::schema()) {
+        return *(Box::new(source) as Box<dyn Any>).downcast().expect("the types are equal");
+    }
+    source.try_map(move |row| match Row::from_record(&row)? {
+        row if T::schema() == Schema::Any && schema != Schema::Any => {
+            row.conform(&schema)?.to_record()
+        }
+        row => row.to_record(),
+    })
+}
+
+impl Registry {
+    pub fn add_source(&mut self, name: &str, provider: Arc<dyn SourceProvider>) {
+        self.sources.insert(name.to_lowercase(), provider);
+    }
+
+    pub fn add_sink(&mut self, name: &str, provider: Arc<dyn SinkProvider>) {
+        self.sinks.insert(name.to_lowercase(), provider);
+    }
+
+    pub fn source<T: Record, S: Shape>(
+        &self,
+        format: &str,
+        options: Options,
+        settings: &Settings,
+        schema: Schema,
+        session: Arc<dyn Any + Send + Sync>,
+    ) -> Result<Dataset<T, S>> {
+        let format = format.to_lowercase();
+        let resolve = |known| {
+            options.resolve(settings.formats.get(&format), known, &format!("the source `{format}`"))
+        };
+        if let Some(provider) = self.sources.get(&format) {
+            let source = provider.source(&resolve(provider.options())?, &schema)?;
+            return Ok(converted(from_source(source, session), schema));
+        }
+        match &*format {
+            "csv" | "json" if schema == Schema::Any && TypeId::of::<T>() == TypeId::of::<Row>() => {
+                Err(refused(
+                    "files have no schema of their own: call `schema(..)`, or load a record type",
+                ))
+            }
+            "csv" | "json" => {
+                let files =
+                    Files::from_options(&format, &resolve(Files::option_names(&format, true))?)?;
+                if schema == T::schema() {
+                    return Ok(from_source(Arc::new(files), session));
+                }
+                let rows =
+                    from_source::<Row, S>(Arc::new(files.with_schema(schema.clone())), session);
+                Ok(converted(rows, schema))
+            }
+            "rate" => {
+                let options = resolve(&["rows_per_second", "num_partitions"])?;
+                let rate = Rate::per_second(options.get("rows_per_second")?.unwrap_or(1));
+                let rate = rate.partitions(options.get("num_partitions")?.unwrap_or(1));
+                Ok(converted(from_source(Arc::new(rate), session), schema))
+            }
+            "socket" => {
+                let options = resolve(&["host", "port"])?;
+                let (host, port) =
+                    (options.require::<String>("host")?, options.require::<u16>("port")?);
+                let address = if host.contains(':') {
+                    format!("[{host}]:{port}")
+                } else {
+                    format!("{host}:{port}")
+                };
+                Ok(converted(from_source(Arc::new(Socket::new(address)), session), schema))
+            }
+            _ => Err(unknown(
+                &format,
+                "source",
+                &["csv", "json", "rate", "socket"],
+                self.sources.keys(),
+            )),
+        }
+    }
+
+    pub fn sink<T: Record>(&self, format: &str, request: SinkRequest<'_>) -> Result<NamedSink> {
+        let (format, SinkRequest { options, partition_by, settings, query_name }) =
+            (format.to_lowercase(), request);
+        let resolve = |known| {
+            options.resolve(settings.formats.get(&format), known, &format!("the sink `{format}`"))
+        };
+        let typed = |output| NamedSink { output, takes_rows: false, table: None };
+        let named = match (self.sinks.get(&format), &*format) {
+            (Some(provider), _) => {
+                let DynSink(output) = provider.sink(&resolve(provider.options())?, &T::schema())?;
+                NamedSink { output, takes_rows: true, table: None }
+            }
+            (_, "csv" | "json") => {
+                let files =
+                    Files::from_options(&format, &resolve(Files::option_names(&format, false))?)?;
+                return Ok(typed(Output::new::<T, _>(files.partition_by(partition_by))));
+            }
+            (_, "console") => {
+                let options = resolve(&["num_rows", "truncate"])?;
+                let console = Console::new().truncate(options.get("truncate")?.unwrap_or(true));
+                typed(Output::new::<T, _>(
+                    options.get("num_rows")?.map_or(console, |rows| console.num_rows(rows)),
+                ))
+            }
+            (_, "noop") => resolve(&[]).map(|_| typed(Output::new::<T, _>(Noop)))?,
+            (_, "memory") => {
+                resolve(&[])?;
+                let name = query_name.ok_or_else(|| {
+                    refused("the memory format needs a `query_name` for its table")
+                })?;
+                let table = MemorySink::new();
+                let output = Output::new(NamedTable(table.clone()));
+                NamedSink { output, takes_rows: true, table: Some((name.to_owned(), table)) }
+            }
+            _ => {
+                return Err(unknown(
+                    &format,
+                    "sink",
+                    &["console", "csv", "json", "memory", "noop"],
+                    self.sinks.keys(),
+                ));
+            }
+        };
+        if partition_by.is_empty() {
+            Ok(named)
+        } else {
+            Err(refused(format!(
+                "`partition_by` is for the file formats, and `{format}` is not one"
+            )))
+        }
+    }
+}
+
+/// A memory sink that starts empty with each run, and so can recover only where each batch refills it.
+struct NamedTable<T>(MemorySink<T>);
+
+impl<T: Data> Sink<T> for NamedTable<T> {
+    type Modes = AnyMode;
+    type Triggers = AnyTrigger;
+
+    fn delivery(self) -> Result<Delivery<T>> {
+        Ok(Delivery::batches(Description::new("memory", ""), self).checkpoint_optional())
+    }
+}
+
+impl<T: Data> BatchSink<T> for NamedTable<T> {
+    fn keeps_marker(&self) -> bool {
+        true
+    }
+
+    fn open(&mut self, cx: &SinkContext) -> Result<Option<u64>> {
+        if cx.committed.is_some() && cx.mode != OutputMode::Complete {
+            return Err(refused(
+                "the memory format recovers from a checkpoint only in complete mode, because its earlier \
+                 rows are gone: keep a `MemorySink` of your own, or use a new checkpoint location",
+            ));
+        }
+        Ok(None)
+    }
+
+    fn publish(
+        &mut self,
+        cx: &SinkContext,
+        epoch: Epoch,
+        rows: &mut dyn Iterator<Item = Result<T>>,
+    ) -> Result<()> {
+        self.0.publish(cx, epoch, rows)
+    }
+}

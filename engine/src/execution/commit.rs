@@ -1,0 +1,170 @@
+//! The commit protocol: make an epoch's files durable, write its commit, publish, clean up.
+//! It runs on a thread of its own, so the next epoch runs meanwhile; but epochs pass through here
+//! one at a time, so none commits before the one before it is published.
+
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use penstock_core::connector::Epoch;
+use penstock_core::connector::engine::epoch;
+use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
+use penstock_core::shape::OutputMode;
+
+use super::control::Message;
+use super::sources::Offsets;
+use crate::checkpoint::{Commit, Compactor, Log, SavedSink, SavedWatermarks};
+use crate::io::spawn;
+use crate::runtime::{Job, SinkBinding, Staged};
+
+/// An epoch that every worker has finished.
+pub(super) struct Sealed {
+    pub epoch: Epoch,
+    pub offsets: Offsets,
+    pub watermarks: SavedWatermarks,
+    pub drained: bool,
+    pub deltas: Vec<Vec<u8>>,
+    pub staged: Vec<Staged>,
+}
+
+pub(super) fn each_sink(job: &Job, mut call: impl FnMut(&SinkBinding) -> Result<()>) -> Result<()> {
+    job.sinks
+        .iter()
+        .flatten()
+        .try_for_each(|sink| catch_panic(|| call(sink)).context(|| sink.label()))
+}
+
+/// Has each sink publish its part of `commit`. In a recovery, a part with no rows is news only to
+/// a sink that replaces its whole content.
+pub(super) fn publish(job: &Job, commit: &Commit, recovering: bool) -> Result<()> {
+    each_sink(job, |binding| match commit.sinks.get(&binding.cx.name) {
+        Some(saved)
+            if !recovering
+                || !saved.staged.is_empty()
+                || binding.cx.mode == OutputMode::Complete =>
+        {
+            binding.sink.publish(
+                &binding.cx,
+                epoch(commit.epoch, commit.batches - 1),
+                &saved.staged,
+            )
+        }
+        _ => Ok(()),
+    })
+}
+
+/// Refuses to go on without a sink whose last rows may not have been published.
+pub(super) fn check_sinks_remain(job: &Job, commit: &Commit) -> Result<()> {
+    for (name, saved) in commit.sinks.iter().filter(|(_, saved)| !saved.staged.is_empty()) {
+        let mut sinks = job.sinks.iter().flatten();
+        if !sinks.any(|sink| sink.cx.name == *name && sink.description.kind == saved.kind) {
+            let message = format!(
+                "the last run did not stop cleanly, and may have left rows for the {} sink `{name}`, which \
+                 this query does not have: run the query as it was, stop it, and then change its sinks",
+                saved.kind
+            );
+            return Err(Error::new(ErrorKind::Query, message));
+        }
+    }
+    Ok(())
+}
+
+struct Protocol {
+    job: Arc<Job>,
+    log: Log,
+    last: Commit,
+    compactor: Compactor,
+}
+
+impl Protocol {
+    fn commit(&mut self, sealed: Sealed) -> Result<()> {
+        let Sealed { epoch, offsets, watermarks, drained, deltas, staged } = sealed;
+        let batches = epoch.batch_id + 1;
+        let mut commit =
+            Commit { batches, offsets, watermarks, drained, ..self.last.empty_successor() };
+        assert_eq!(commit.epoch, epoch.number, "epochs commit in order");
+        for sink in self.job.sinks.iter().flatten() {
+            let saved = SavedSink { kind: sink.description.kind.clone(), staged: Vec::new() };
+            commit.sinks.insert(sink.cx.name.clone(), saved);
+        }
+        for staged in staged {
+            let Staged::Writer(at, writer) = staged else { continue };
+            let sink = self.job.sinks[at].as_ref().expect("a writer has a sink");
+            let handles = catch_panic(|| writer.finish()).context(|| sink.label())?;
+            commit.sinks.get_mut(&sink.cx.name).expect("it was just added").staged.extend(handles);
+        }
+        self.compactor.adopt(&mut commit.state, false)?;
+        if deltas.iter().any(|delta| !delta.is_empty()) {
+            let parts: Vec<_> = deltas.iter().map(Vec::as_slice).collect();
+            commit.state.push(self.log.put_state(commit.epoch, &commit.run_id, "delta", &parts)?);
+        }
+        drop(deltas);
+        self.advance(commit)?;
+        self.compactor.start(&self.log, &self.last)
+    }
+
+    fn advance(&mut self, commit: Commit) -> Result<()> {
+        self.log.commit(&commit)?;
+        publish(&self.job, &commit, false)?;
+        self.log.retire(&self.last, &commit)?;
+        self.last = commit;
+        Ok(())
+    }
+
+    /// Records that nothing is left to publish, so that the next run may have other sinks.
+    fn close(&mut self) -> Result<()> {
+        let mut commit = self.last.empty_successor();
+        self.compactor.adopt(&mut commit.state, true)?;
+        if self.last.sinks.is_empty() && commit.state == self.last.state {
+            Ok(())
+        } else {
+            self.advance(commit)
+        }
+    }
+}
+
+/// The commit thread. It answers each request with [`Message::Committed`], and ends at its first error.
+pub(super) struct Committer {
+    requests: Option<mpsc::Sender<Option<Sealed>>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Committer {
+    pub fn start(
+        name: &str,
+        job: Arc<Job>,
+        log: Log,
+        last: Commit,
+        mailbox: mpsc::Sender<Message>,
+    ) -> Result<Self> {
+        let (requests, inbox) = mpsc::channel();
+        let mut protocol = Protocol { job, log, last, compactor: Compactor::default() };
+        let thread = spawn(format!("{name}-commit"), move || {
+            for request in inbox {
+                let outcome = catch_panic(|| match request {
+                    Some(sealed) => protocol.commit(sealed),
+                    None => protocol.close(),
+                });
+                let failed = outcome.is_err();
+                if mailbox.send(Message::Committed(outcome)).is_err() || failed {
+                    return;
+                }
+            }
+        })?;
+        Ok(Self { requests: Some(requests), thread: Some(thread) })
+    }
+
+    /// Commits an epoch, or with `None` the clean end of the run.
+    pub fn request(&self, sealed: Option<Sealed>) {
+        self.requests
+            .iter()
+            .zip([sealed])
+            .for_each(|(requests, sealed)| drop(requests.send(sealed)));
+    }
+}
+
+impl Drop for Committer {
+    fn drop(&mut self) {
+        self.requests = None;
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,269 @@
+//! `ContinuousExecution`: a tick is always open, and rows flow as they come.
+//!
+//! Closing a tick and opening the next are one message to the workers, so readers never pause.
+//! In a stateless query ticks only cut epochs. With keyed state each tick is a tiny batch, which is
+//! closed a millisecond after it opened, or as soon after that as it has any rows.
+
+use std::time::{Duration, Instant};
+
+use penstock_core::connector::Epoch;
+use penstock_core::error::Result;
+use penstock_core::time::Timestamp;
+
+use super::micro_batch::MicroBatchExecution;
+use super::progress::Timing;
+use super::run::{Heard, Run, TickSummary};
+use crate::monitor::QueryState;
+use crate::trigger::{Schedule, next_multiple};
+
+const SHORTEST_TICK: Duration = Duration::from_millis(1);
+
+pub(super) struct ContinuousExecution<'a> {
+    run: &'a mut Run,
+    interval: Duration,
+    keyed: bool,
+    opened: Instant,
+    /// The open tick has rows.
+    busy: bool,
+    /// The epoch has something to commit.
+    dirty: bool,
+    timing: Timing,
+    epoch_due: Timestamp,
+    /// When to ask the sources that give batches, unless they wake us first.
+    poll_due: Option<Instant>,
+    /// They had nothing when they were last asked.
+    found_nothing: bool,
+    /// An epoch whose last tick has been closed and not yet reported, and that tick's watermarks.
+    sealing: Option<(Epoch, Vec<i64>, Timing)>,
+    /// A `process_all_available` request, and the first tick that was opened after it.
+    request: Option<(u64, u64)>,
+    /// The newest reported tick in which nothing happened, if no later one has been reported.
+    quiet: Option<u64>,
+}
+
+impl<'a> ContinuousExecution<'a> {
+    pub fn new(run: &'a mut Run, interval: Duration) -> Self {
+        let (interval, now) = (interval.max(SHORTEST_TICK), run.now());
+        Self {
+            keyed: run.parts.job.plan.steps.iter().any(|step| step.level > 0),
+            run,
+            interval,
+            opened: Instant::now(),
+            busy: false,
+            dirty: false,
+            timing: Timing::start(now),
+            epoch_due: next_multiple(now, interval),
+            poll_due: Some(Instant::now()),
+            found_nothing: false,
+            sealing: None,
+            request: None,
+            quiet: None,
+        }
+    }
+
+    pub fn run_activated_stream(mut self) -> Result<()> {
+        let control = self.run.parts.control.clone();
+        loop {
+            let splits = self.run.parts.sources.open_endless()?;
+            self.run.parts.ticks.set_endless(splits);
+            control.set_status(|status| {
+                (status.state, status.message) = (QueryState::Active, "Running")
+            });
+            self.open();
+            let reconfigure = self.flow()?;
+            if reconfigure {
+                control.set_status(|status| {
+                    (status.state, status.message) = (QueryState::Reconfiguring, "Reconfiguring")
+                });
+            }
+            self.finish_epoch()?;
+            if !reconfigure {
+                break;
+            }
+        }
+        if control.is_stopping() {
+            return Ok(());
+        }
+        // What endless splits have not read yet stays unread: they have no end to read up to.
+        self.run.parts.ticks.set_endless(Vec::new());
+        MicroBatchExecution(self.run).run_activated_stream(Schedule::AvailableNow { drain: true })
+    }
+
+    /// Runs until the query is to end, or until partitions change; says whether they did.
+    fn flow(&mut self) -> Result<bool> {
+        let control = self.run.parts.control.clone();
+        loop {
+            if control.alarm.take() {
+                self.poll_due = Some(Instant::now());
+            }
+            if control.is_stopping() || control.is_draining() {
+                return Ok(false);
+            }
+            let next_tick = self.run.parts.ticks.open_tick().map_or(0, |tick| tick.number + 1);
+            if let (None, Some(request)) = (self.request, control.open_request()) {
+                (self.request, self.poll_due) = (Some((request, next_tick)), Some(Instant::now()));
+                self.found_nothing = false;
+            }
+            let epoch_over = self.run.now() >= self.epoch_due;
+            let about_to_seal = epoch_over && self.dirty && !self.run.is_committing();
+            let planned = if self.is_free() && !about_to_seal { self.poll()? } else { Vec::new() };
+            self.run.observe_silence(&planned);
+            let caught_up = self.is_caught_up();
+            let mut seals = false;
+            if self.is_free() && (epoch_over || caught_up) && !self.run.is_committing() {
+                if self.run.parts.sources.partitions_changed()? {
+                    return Ok(true);
+                }
+                self.epoch_due = next_multiple(self.run.now(), self.interval);
+                seals = self.dirty;
+                if !seals {
+                    self.run.caught_up(
+                        self.request.take_if(|_| caught_up).map(|(request, _)| request),
+                    )?;
+                }
+            }
+            let wait =
+                if seals { self.cut_when_able(true).map(|()| None)? } else { self.cut_if_due() };
+            self.run.parts.ticks.send();
+            if !control.alarm.has_rung() {
+                self.wait(wait)?;
+            }
+        }
+    }
+
+    /// Whether the sources' offsets say exactly what the ticks opened so far read, and may move.
+    fn is_free(&self) -> bool {
+        self.sealing.is_none() && !self.run.parts.ticks.has_input()
+    }
+
+    fn is_caught_up(&self) -> bool {
+        let quiet = self.request.zip(self.quiet).is_some_and(|((_, from), quiet)| quiet >= from);
+        quiet && self.found_nothing && !(self.busy && self.keyed) && !self.run.has_due_work()
+    }
+
+    fn is_reading(&self) -> bool {
+        let parts = &self.run.parts;
+        parts.sources.0.iter().any(|source| parts.ticks.is_reading(source.step))
+    }
+
+    /// Takes a batch from each source that gives batches, once the last has been read: a watermark
+    /// moves only between them.
+    fn poll(&mut self) -> Result<Vec<usize>> {
+        if self.is_reading() || self.poll_due.is_none_or(|due| due > Instant::now()) {
+            return Ok(Vec::new());
+        }
+        let parts = &mut self.run.parts;
+        let planned = parts.sources.plan(&mut parts.ticks)?;
+        let after =
+            if planned.is_empty() { parts.sources.poll_after() } else { Some(Duration::ZERO) };
+        self.poll_due = after.map(|after| Instant::now() + after);
+        self.found_nothing = planned.is_empty();
+        self.dirty |= !planned.is_empty();
+        Ok(planned)
+    }
+
+    /// Cuts the open tick if there is a reason to, or gives how soon there will be one.
+    fn cut_if_due(&mut self) -> Option<Duration> {
+        while self.run.parts.ticks.has_credit() {
+            let ticks = &self.run.parts.ticks;
+            let dealt =
+                ticks.open_tick().is_some_and(|tick| tick.reads.iter().any(|read| !read.endless));
+            let due = ticks.is_settled() && self.run.has_due_work();
+            let probing = ticks.is_settled() && self.request.is_some() && !self.is_caught_up();
+            if !dealt && !ticks.has_input() {
+                if !(due || probing || self.busy && self.keyed) {
+                    return None;
+                }
+                if let Some(wait) = SHORTEST_TICK.checked_sub(self.opened.elapsed()) {
+                    return Some(wait);
+                }
+            }
+            self.dirty |= due;
+            self.close(false);
+            self.open();
+        }
+        None
+    }
+
+    fn cut_when_able(&mut self, reopen: bool) -> Result<()> {
+        while !self.run.parts.ticks.has_credit() {
+            self.run.parts.ticks.send();
+            self.wait_for(None, None)?;
+        }
+        self.close(true);
+        if reopen {
+            self.open();
+        }
+        Ok(())
+    }
+
+    fn open(&mut self) {
+        // A watermark takes effect when the tick that was opened with it closes.
+        let (moved, parts) = (self.run.watermark_matters(), &mut self.run.parts);
+        parts.ticks.open(self.run.epoch, parts.marks.begin(&parts.job.plan, false));
+        (self.opened, self.busy) = (Instant::now(), moved);
+    }
+
+    fn close(&mut self, seals: bool) {
+        self.run.parts.ticks.close(self.run.tick_end(false, seals));
+        if seals {
+            let timing = std::mem::replace(&mut self.timing, Timing::start(self.run.now()));
+            self.sealing =
+                Some((self.run.next_epoch(), self.run.parts.marks.current.clone(), timing));
+            self.dirty = false;
+        }
+    }
+
+    /// Reads what has been planned, and commits it.
+    fn finish_epoch(&mut self) -> Result<()> {
+        while self.run.parts.ticks.has_input() || self.sealing.is_some() || self.run.is_committing()
+        {
+            let wait = self.run.parts.ticks.has_input().then(|| self.cut_if_due()).flatten();
+            self.run.parts.ticks.send();
+            if !self.run.parts.ticks.is_settled() || self.run.is_committing() {
+                self.wait_for(wait, None)?;
+            }
+        }
+        self.cut_when_able(false)?;
+        self.run.parts.ticks.send();
+        while self.sealing.is_some() {
+            self.wait_for(None, None)?;
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self, tick_due: Option<Duration>) -> Result<()> {
+        let free = self.is_free();
+        let poll_due = self.poll_due.filter(|_| free && !self.is_reading());
+        let poll_due = poll_due.map(|due| due.saturating_duration_since(Instant::now()));
+        let epoch_due = Some(self.epoch_due).filter(|_| free && !self.run.is_committing());
+        let alarm = self
+            .run
+            .next_alarm()
+            .filter(|_| self.run.parts.ticks.is_settled() && tick_due.is_none());
+        self.wait_for(
+            tick_due.into_iter().chain(poll_due).min(),
+            epoch_due.into_iter().chain(alarm).min(),
+        )
+    }
+
+    fn wait_for(&mut self, real: Option<Duration>, by_clock: Option<Timestamp>) -> Result<()> {
+        match self.run.wait(real, by_clock)? {
+            Heard::Busy(tick) => {
+                let open = self.run.parts.ticks.open_tick().is_some_and(|open| open.number == tick);
+                self.busy |= open;
+                self.dirty |= open;
+            }
+            Heard::Tick(TickSummary { number, sealed, active }) => {
+                self.quiet = (!active).then_some(number);
+                self.dirty |= active && self.sealing.is_none();
+                self.run.advance_watermarks();
+                if let Some((epoch, watermarks, timing)) = self.sealing.take_if(|_| sealed) {
+                    self.run.commit(epoch, watermarks, false, timing)?;
+                }
+            }
+            Heard::Other => {}
+        }
+        Ok(())
+    }
+}

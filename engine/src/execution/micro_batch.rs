@@ -1,0 +1,133 @@
+//! `MicroBatchExecution`: fix each source's range, run it, commit it, and wait for the trigger.
+
+use std::time::{Duration, Instant};
+
+use penstock_core::error::Result;
+use penstock_core::shape::OutputMode;
+
+use super::progress::Timing;
+use super::run::Run;
+use crate::config::NoDataBatches;
+use crate::runtime::TickEnd;
+use crate::trigger::{Schedule, next_multiple};
+
+pub(super) struct MicroBatchExecution<'a>(pub &'a mut Run);
+
+impl MicroBatchExecution<'_> {
+    pub fn run_activated_stream(mut self, schedule: Schedule) -> Result<()> {
+        let control = self.0.parts.control.clone();
+        let drain = match schedule {
+            Schedule::Once { drain } => {
+                let (timing, parts) = (Timing::start(self.0.now()), &mut self.0.parts);
+                let planned = parts.sources.plan_all(&mut parts.ticks)?;
+                self.run_planned(&planned, timing)?;
+                drain
+            }
+            Schedule::AvailableNow { drain } => self.run_available().map(|()| drain)?,
+            Schedule::Every(interval) => self.run_every(interval).map(|()| false)?,
+        };
+        if (drain || control.is_draining()) && !control.is_stopping() {
+            self.run_batch(false, true, Timing::start(self.0.now()))?;
+        }
+        Ok(())
+    }
+
+    fn run_available(&mut self) -> Result<()> {
+        self.0.parts.sources.freeze()?;
+        while !self.0.parts.control.is_stopping() && self.trigger()? {}
+        Ok(())
+    }
+
+    fn run_every(&mut self, interval: Duration) -> Result<()> {
+        let control = self.0.parts.control.clone();
+        let interrupted = || control.is_stopping() || control.is_draining();
+        loop {
+            control.alarm.take();
+            if interrupted() {
+                return self.run_available();
+            }
+            let (request, started) = (control.open_request(), self.0.now());
+            let ran = self.trigger()?;
+            if !ran {
+                self.0.caught_up(request)?;
+            }
+            if interval.is_zero() {
+                if !ran && !control.alarm.has_rung() {
+                    self.0.wait(self.0.parts.sources.poll_after(), self.0.next_alarm())?;
+                }
+                continue;
+            }
+            let took = self.0.now().since(started);
+            if took > interval {
+                let query = control.name.as_deref().unwrap_or(&control.info().id);
+                tracing::warn!(
+                    query,
+                    "a batch is falling behind: it took {took:?}, and the trigger interval is {interval:?}"
+                );
+            }
+            control.set_status(|status| status.message = "Waiting for next trigger");
+            let next = next_multiple(started, interval);
+            loop {
+                control.alarm.take();
+                if interrupted() || self.0.now() >= next {
+                    break;
+                }
+                self.0.wait(None, Some(next))?;
+            }
+        }
+    }
+
+    /// Runs a batch if there is anything to do, and says whether there was.
+    fn trigger(&mut self) -> Result<bool> {
+        let (timing, parts) = (Timing::start(self.0.now()), &mut self.0.parts);
+        let planned = parts.sources.plan(&mut parts.ticks)?;
+        self.run_planned(&planned, timing)
+    }
+
+    fn run_planned(&mut self, planned: &[usize], timing: Timing) -> Result<bool> {
+        self.0.observe_silence(planned);
+        let (has_input, due) = (!planned.is_empty(), self.0.has_due_work());
+        self.0.parts.control.set_status(|status| {
+            (status.is_data_available, status.is_trigger_active) = (has_input, has_input || due);
+            status.message = match (has_input, due) {
+                (true, _) => "Processing new data",
+                (_, true) => "No new data but cleaning up state",
+                _ => "Waiting for data to arrive",
+            };
+        });
+        if has_input || due {
+            self.run_batch(has_input, false, Timing { planned: Instant::now(), ..timing })?;
+        }
+        Ok(has_input || due)
+    }
+
+    fn run_batch(&mut self, has_input: bool, drain: bool, timing: Timing) -> Result<()> {
+        let job = self.0.parts.job.clone();
+        // Complete mode would write its whole result twice.
+        let follow_up = has_input
+            && job.settings.no_data_batches == NoDataBatches::Always
+            && job.plan.sinks.iter().all(|sink| sink.mode != OutputMode::Complete);
+        self.run_ticks(self.0.tick_end(has_input, !follow_up), drain)?;
+        if follow_up {
+            self.run_ticks(self.0.tick_end(false, true), false)?;
+        }
+        let epoch = self.0.next_epoch();
+        self.0.flush()?;
+        self.0.commit(epoch, self.0.parts.marks.current.clone(), drain, timing)?;
+        self.0.parts.control.set_status(|status| status.is_trigger_active = false);
+        Ok(())
+    }
+
+    fn run_ticks(&mut self, last: TickEnd, drain: bool) -> Result<()> {
+        let run = &mut *self.0;
+        let marks = run.parts.marks.begin(&run.parts.job.plan, drain);
+        while !run.parts.ticks.feed(run.epoch, &marks, last) {
+            run.wait(None, None)?;
+        }
+        while !run.parts.ticks.is_settled() {
+            run.wait(None, None)?;
+        }
+        run.advance_watermarks();
+        Ok(())
+    }
+}

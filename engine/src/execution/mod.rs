@@ -1,0 +1,19 @@
+//! Running a query: its life cycle on its own thread, and the two executions.
+
+mod batch;
+mod commit;
+mod continuous;
+mod control;
+mod lifecycle;
+mod micro_batch;
+mod prepare;
+mod progress;
+mod run;
+mod sources;
+mod ticks;
+mod watermarks;
+
+pub(crate) use batch::collect;
+pub(crate) use control::Control;
+pub(crate) use lifecycle::StreamExecution;
+pub(crate) use prepare::QuerySpec;

@@ -1,0 +1,170 @@
+//! A run's sources, bound to it. Dropping them stops them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use penstock_core::connector::engine::{ledger_table, source_context};
+use penstock_core::connector::{Backlog, Ledger, Offset, Planner, Split};
+use penstock_core::error::{Context, Result, catch_panic};
+use penstock_core::plan::{Body, Plan};
+use penstock_core::state::sections;
+
+use super::ticks::Ticks;
+use crate::config::Settings;
+
+pub(super) type Offsets = BTreeMap<String, Offset>;
+
+pub(super) struct BoundSource {
+    pub step: usize,
+    pub name: String,
+    pub backlog: Backlog,
+    /// The partitions that are read by endless splits, if the source is read that way.
+    pub endless: Option<Vec<String>>,
+    planner: Box<dyn Planner>,
+    ledger: Ledger,
+}
+
+impl BoundSource {
+    fn call<T>(
+        &mut self,
+        call: impl FnOnce(&mut dyn Planner, &mut Ledger) -> Result<T>,
+    ) -> Result<T> {
+        catch_panic(|| call(&mut *self.planner, &mut self.ledger))
+            .context(|| format!("source `{}`", self.name))
+    }
+
+    fn table(&self) -> String {
+        format!("{}/ledger", self.name)
+    }
+
+    pub fn reached(&mut self, partition: &str, position: &Offset) -> Result<()> {
+        self.call(|planner, _| planner.reached(partition, position))
+    }
+}
+
+fn partition_names(splits: &Option<Vec<Split>>) -> Option<Vec<String>> {
+    splits.as_ref().map(|splits| splits.iter().map(|split| split.partition().to_owned()).collect())
+}
+
+pub(super) struct Sources(pub Vec<BoundSource>);
+
+impl Sources {
+    pub fn bind(
+        plan: &Plan,
+        settings: &Settings,
+        offsets: &Offsets,
+        state: &[u8],
+        waker: &Waker,
+    ) -> Result<Self> {
+        let mut all = Vec::new();
+        for (step, planned) in plan.steps.iter().enumerate() {
+            let Body::Source(source, _) = &planned.node.body else { continue };
+            let (name, clock) = (planned.name.clone(), settings.clock.clone());
+            let (start, now) = (offsets.get(&name).cloned(), Arc::new(move || clock.now()));
+            let cx = source_context(
+                start,
+                waker.clone(),
+                settings.workers,
+                settings.max_batch_bytes,
+                now,
+            );
+            let planner =
+                catch_panic(|| source.planner(&cx)).context(|| format!("source `{name}`"))?;
+            let (backlog, endless, ledger) = Default::default();
+            let mut source = BoundSource { step, name, backlog, endless, planner, ledger };
+            let table = source.table();
+            for section in sections(state)?.iter().filter(|section| section.table == table) {
+                section.for_each(|entry| ledger_table(&mut source.ledger).load(entry))?;
+            }
+            all.push(source);
+        }
+        Ok(Self(all))
+    }
+
+    pub fn of_step(&mut self, step: usize) -> &mut BoundSource {
+        self.0.iter_mut().find(|source| source.step == step).expect("the step is a source")
+    }
+
+    /// Queues a batch of each source that has one and is not read endlessly. Gives those sources' steps.
+    pub fn plan(&mut self, ticks: &mut Ticks) -> Result<Vec<usize>> {
+        let mut planned = Vec::new();
+        for source in self.0.iter_mut().filter(|source| source.endless.is_none()) {
+            source.backlog = Backlog::None;
+            if let Some(batch) = source.call(|planner, ledger| planner.plan(ledger))? {
+                source.backlog = batch.backlog;
+                ticks.enqueue(source.step, batch.splits);
+                planned.push(source.step);
+            }
+        }
+        Ok(planned)
+    }
+
+    /// Queues all the input that there is now.
+    pub fn plan_all(&mut self, ticks: &mut Ticks) -> Result<Vec<usize>> {
+        self.freeze()?;
+        let mut all = Vec::new();
+        loop {
+            match self.plan(ticks)? {
+                planned if planned.is_empty() => return Ok(all),
+                planned => all.extend(planned),
+            }
+        }
+    }
+
+    pub fn freeze(&mut self) -> Result<()> {
+        self.0
+            .iter_mut()
+            .try_for_each(|source| source.call(|planner, ledger| planner.freeze(ledger)))
+    }
+
+    /// The endless splits of the sources that have them, from their current offsets.
+    pub fn open_endless(&mut self) -> Result<Vec<(usize, Split)>> {
+        let mut all = Vec::new();
+        for source in &mut self.0 {
+            let splits = source.call(|planner, _| planner.partitions())?;
+            source.endless = partition_names(&splits);
+            all.extend(splits.into_iter().flatten().map(|split| (source.step, split)));
+        }
+        Ok(all)
+    }
+
+    pub fn partitions_changed(&mut self) -> Result<bool> {
+        for source in self.0.iter_mut().filter(|source| source.endless.is_some()) {
+            if partition_names(&source.call(|planner, _| planner.partitions())?) != source.endless {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn poll_after(&self) -> Option<Duration> {
+        let polled = self.0.iter().filter(|source| source.endless.is_none());
+        polled.filter_map(|source| source.planner.poll_after()).min()
+    }
+
+    pub fn offsets(&mut self) -> Result<Offsets> {
+        let offset = |source: &mut BoundSource| {
+            Ok((source.name.clone(), source.call(|planner, _| planner.offset())?))
+        };
+        self.0.iter_mut().map(offset).collect()
+    }
+
+    /// The changes to the ledgers since the last call.
+    pub fn save(&mut self) -> Result<Vec<u8>> {
+        let mut delta = Vec::new();
+        for source in &mut self.0 {
+            let table = source.table();
+            ledger_table(&mut source.ledger).save(&table, &mut delta)?;
+        }
+        Ok(delta)
+    }
+
+    pub fn committed(&mut self, offsets: &Offsets) -> Result<()> {
+        self.0.iter_mut().try_for_each(|source| {
+            let offset = &offsets[&source.name];
+            source.call(|planner, _| planner.committed(offset))
+        })
+    }
+}

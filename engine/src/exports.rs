@@ -1,0 +1,149 @@
+//! The public API, gathered from the three crates.
+
+pub use penstock_core::codec::{AsKey, Key, OwnedKey};
+pub use penstock_core::dataset::{Dataset, Delay};
+pub use penstock_core::error::{BoxError, Error, ErrorKind, Result};
+pub use penstock_core::record::{Data, Field, Record, Schema, Text};
+pub use penstock_core::row::{Row, Value};
+pub use penstock_core::shape::{Append, Complete, OutputMode, Update};
+pub use penstock_core::time::Timestamp;
+pub use penstock_macros::Record;
+
+pub use crate::clock::Clock;
+pub use crate::config::{NoDataBatches, Options};
+pub use crate::manager::StreamingQueryManager;
+pub use crate::query::StreamingQuery;
+pub use crate::reader::DataStreamReader;
+pub use crate::session::{Collect, Session, SessionBuilder};
+pub use crate::trigger::Trigger;
+pub use crate::writer::{DataStreamWriter, WriteStream};
+
+/// A dataset whose columns are known only at run time.
+pub type DataFrame<S = shape::Stream> = Dataset<Row, S>;
+
+/// Writes a query as clauses, and expands to the methods of [`Dataset`].
+///
+#[doc = include_str!("stream_query.md")]
+#[macro_export]
+macro_rules! stream_query {
+    ($($clauses:tt)*) => { $crate::__private::stream_query!($crate; $($clauses)*) };
+}
+
+/// What most programs need.
+pub mod prelude {
+    pub use serde::{Deserialize, Serialize};
+
+    pub use super::aggregate::{asc, desc};
+    pub use super::process::{ClockTimers, Context, EventTimers, NoTimers, Process, Timer};
+    pub use super::shape::{
+        Bounded, Stateless, Static, Stream, Timed, Unbounded, Untimed, Watermarked,
+    };
+    pub use super::time::{days, hours, micros, millis, mins, secs};
+    pub use super::window::{Window, calendar, session_window, sliding, tumbling};
+    pub use super::{
+        Append, AsKey, BoxError, Collect, Complete, Dataset, Record, Session, Text, Timestamp,
+        Trigger, Update, WriteStream,
+    };
+    pub use crate::connectors::{Console, Files, MemorySink, MemoryStream, foreach, foreach_batch};
+    pub use crate::stream_query;
+}
+
+/// Aggregators, and sort orders.
+pub mod aggregate {
+    pub use penstock_core::aggregate::{
+        Aggregator, Always, ApproxCountDistinct, ApproxPercentile, Arg, Argument, Arrival, Asc,
+        Avg, Collect, Column, Count, CountDistinct, Desc, Extreme, ExtremeBy, Maybe, Nth, Number,
+        Percentile, Presence, Rank, Spread, Sum, Total, asc, desc, functions,
+    };
+}
+
+/// The steps between two datasets, and between a dataset and its query.
+pub mod builder {
+    pub use penstock_core::aggregate::{Columns, Named};
+    pub use penstock_core::dataset::{
+        Aggregation, ByKey, BySession, ByWindow, Grouping, Joined, Keyed, Overall, Windowed,
+    };
+    pub use penstock_core::operator::{Emitter, KeyedEmitter, KeyedSlot};
+
+    pub use crate::reader::{ByFormat, FromSource};
+    pub use crate::writer::{NoSink, SinkFor};
+}
+
+/// The traits that a source or a sink of your own implements.
+pub mod connector {
+    pub use penstock_core::connector::{
+        Backlog, BadRow, Batch, BatchSink, Delivery, Description, Epoch, ImmediateSink, Ledger,
+        Offset, Planner, Read, Reader, RowBuffer, Simple, SimpleSource, Sink, SinkContext, Source,
+        SourceContext, Split, StagedSink, Writer,
+    };
+    pub use penstock_core::shape::{
+        AnyMode, AnyTrigger, AppendOnly, AppendOrUpdate, MicroBatchOnly,
+    };
+}
+
+/// The kinds and bounds of joins.
+pub mod join {
+    pub use penstock_core::shape::{
+        Anti, AnyTime, Full, InRange, InWindow, Inner, JoinBound, JoinKind, Left, Right, Semi,
+    };
+    pub use penstock_core::time::Shift;
+}
+
+/// Your own keyed state and timers.
+pub mod process {
+    pub use penstock_core::operator::process::{
+        ClockTimers, Context, EventTimers, ListState, MapState, NoTimers, Process, Timer, Timers,
+    };
+}
+
+/// The rules that the compiler checks, for the bounds of a function that is generic in a shape or a mode.
+pub mod rules {
+    pub use penstock_core::rules::{
+        CanCollect, CanForgetKeys, CanRank, CanSetEventTimers, CanSort, CanStream, CanUnion,
+        CanWatermark, CanWindow, DefaultMode, Emits, HasBoundedState, Implies, Joins, Runs,
+        SameKey, Starts, TriggerKind,
+    };
+
+    pub use crate::writer::Takes;
+}
+
+/// The facts that a dataset's type holds about its rows.
+pub mod shape {
+    pub use penstock_core::shape::{
+        Aggregated, Allowed, Bounded, Chained, ClosingWindows, Continuous, FinalRows, Finite,
+        JoinedRows, Limited, Merged, MicroBatch, Mode, NoWatermark, NoWindow, OpenWindows, Origin,
+        OuterJoin, Outlets, OutputFact, Ranked, Raw, RealTime, Rows, RunningTotals, Sessions,
+        Shape, Sorted, StateFact, Stateless, Static, Stream, StreamJoin, TimeFact, Timed,
+        Unbounded, Untimed, UpdatingRows, Verdict, Watermarked, Weakened,
+    };
+}
+
+/// Tools for testing a query.
+pub mod testing {
+    pub use crate::clock::ManualClock;
+}
+
+/// Instants and durations.
+pub mod time {
+    pub use penstock_core::time::{
+        ParseTimestampError, Timestamp, days, hours, micros, millis, mins, secs,
+    };
+}
+
+/// The kinds of windows.
+pub mod window {
+    pub use penstock_core::window::{
+        AlignedWindows, CalendarWindows, FixedWindows, Period, SessionWindows, Window, WindowKind,
+        calendar, session_window, sliding, tumbling,
+    };
+}
+
+/// What the macros expand to besides the public API. It is not stable.
+#[doc(hidden)]
+pub mod __private {
+    pub use penstock_core::codec::{Cursor, KeyWriter};
+    pub use penstock_core::expansion::*;
+    pub use penstock_core::record::{flattened, guarded};
+    pub use penstock_macros::stream_query;
+    pub use serde;
+}

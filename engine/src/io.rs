@@ -1,0 +1,125 @@
+//! Waiting, for threads and for tasks. Nothing here needs an async runtime, or minds being in one.
+
+use std::cell::Cell;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use penstock_core::error::{Context as _, Result};
+
+thread_local!(static ENGINE_THREAD: Cell<bool> = const { Cell::new(false) });
+
+/// Whether this thread is one of a query's own, in a listener, a sink or a closure. It must not
+/// wait for a query, since that query may be its own, or may be waiting for its own likewise.
+pub(crate) fn on_engine_thread() -> bool {
+    ENGINE_THREAD.get()
+}
+
+pub(crate) fn mark_engine_thread() {
+    ENGINE_THREAD.set(true);
+}
+
+/// Starts a named thread.
+pub(crate) fn spawn<T: Send + 'static>(
+    name: String,
+    run: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    let thread = thread::Builder::new().name(name.replace('\0', " ")).stack_size(8 << 20);
+    let run = || {
+        mark_engine_thread();
+        run()
+    };
+    thread.spawn(run).context(|| format!("cannot start the thread `{name}`"))
+}
+
+/// A waker that unparks the calling thread.
+pub(crate) fn thread_waker() -> Waker {
+    struct Unpark(thread::Thread);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    Arc::new(Unpark(thread::current())).into()
+}
+
+/// Blocks on `future`. Each time it is pending, `patience` says how much longer to sleep, or
+/// `None` to give up.
+pub(crate) fn block_while<T>(
+    future: impl Future<Output = T>,
+    mut patience: impl FnMut() -> Option<Duration>,
+) -> Option<T> {
+    // On a tokio thread, a spent task budget would keep tokio's channels pending for ever.
+    let mut future = pin!(tokio::task::coop::unconstrained(future));
+    let waker = thread_waker();
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(value) => return Some(value),
+            Poll::Pending => thread::park_timeout(patience()?),
+        }
+    }
+}
+
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    block_while(future, || Some(Duration::from_secs(3600))).expect("the patience never ends")
+}
+
+pub(crate) fn block_timeout<T>(future: impl Future<Output = T>, timeout: Duration) -> Option<T> {
+    let start = Instant::now();
+    block_while(future, || timeout.checked_sub(start.elapsed()))
+}
+
+/// A value whose changes can be awaited.
+#[derive(Default)]
+pub(crate) struct Watch<T> {
+    state: Mutex<(T, Waiters)>,
+}
+
+#[derive(Default)]
+struct Waiters {
+    next_id: u64,
+    wakers: Vec<(u64, Waker)>,
+}
+
+impl<T> Watch<T> {
+    pub fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
+        read(&self.state.lock().0)
+    }
+
+    pub fn update<R>(&self, update: impl FnOnce(&mut T) -> R) -> R {
+        let mut state = self.state.lock();
+        let result = update(&mut state.0);
+        let wakers = std::mem::take(&mut state.1.wakers);
+        drop(state);
+        wakers.into_iter().for_each(|(_, waker)| waker.wake());
+        result
+    }
+
+    /// Waits until `ready` gives a value. A wait that is dropped leaves nothing behind.
+    pub async fn wait<R>(&self, mut ready: impl FnMut(&T) -> Option<R>) -> R {
+        struct Leave<'a, T>(&'a Watch<T>, u64);
+        impl<T> Drop for Leave<'_, T> {
+            fn drop(&mut self) {
+                self.0.state.lock().1.wakers.retain(|(id, _)| *id != self.1);
+            }
+        }
+        let id = {
+            let waiters = &mut self.state.lock().1;
+            waiters.next_id += 1;
+            waiters.next_id
+        };
+        let _leave = Leave(self, id);
+        std::future::poll_fn(|cx| {
+            let (value, waiters) = &mut *self.state.lock();
+            ready(value).map(Poll::Ready).unwrap_or_else(|| {
+                waiters.wakers.retain(|(other, _)| *other != id);
+                waiters.wakers.push((id, cx.waker().clone()));
+                Poll::Pending
+            })
+        })
+        .await
+    }
+}

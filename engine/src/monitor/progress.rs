@@ -1,0 +1,158 @@
+use std::collections::BTreeMap;
+
+use penstock_core::connector::Offset;
+use penstock_core::time::Timestamp;
+use serde::Serialize;
+
+/// What one batch, or one epoch of a continuous query, did. It serializes with Spark's field names,
+/// and displays as that JSON.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Progress {
+    /// The query's id.
+    pub id: String,
+    /// The run's id.
+    pub run_id: String,
+    /// The query's name.
+    pub name: Option<String>,
+    /// When the batch started.
+    pub timestamp: Timestamp,
+    /// The batch's number, from 0.
+    pub batch_id: u64,
+    /// Milliseconds from its start until it was published.
+    pub batch_duration: u64,
+    /// Rows read, bad ones included.
+    pub num_input_rows: u64,
+    /// Those rows over the time since the start of the batch before.
+    pub input_rows_per_second: f64,
+    /// Those rows over the batch's duration.
+    pub processed_rows_per_second: f64,
+    /// Milliseconds for each phase: `latestOffset` (planning), `addBatch` (running),
+    /// `commitOffsets` (committing and publishing) and `triggerExecution` (all).
+    pub duration_ms: BTreeMap<&'static str, u64>,
+    /// The watermark.
+    pub event_time: EventTimeProgress,
+    /// Each stateful step.
+    pub state_operators: Vec<StateProgress>,
+    /// Each source.
+    pub sources: Vec<SourceProgress>,
+    /// The query's first sink.
+    pub sink: SinkProgress,
+    /// All its sinks, with those for late and bad rows.
+    pub sinks: Vec<SinkProgress>,
+    /// What became of the rows at each step.
+    pub steps: Vec<StepProgress>,
+}
+
+impl std::fmt::Display for Progress {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&serde_json::to_string(self).map_err(|_| std::fmt::Error)?)
+    }
+}
+
+/// Part of a [`Progress`].
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct EventTimeProgress {
+    /// The watermark that the batch ran with, if there was one yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watermark: Option<Timestamp>,
+}
+
+/// Part of a [`Progress`].
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct StateProgress {
+    /// The step's name.
+    pub operator_name: String,
+    /// The groups, window slices, sessions, keys or join rows that it holds.
+    pub num_rows_total: u64,
+    /// The rows that it refused as late.
+    pub num_rows_dropped_by_watermark: u64,
+}
+
+/// Part of a [`Progress`].
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct SourceProgress {
+    /// The source's name in the plan.
+    pub name: String,
+    /// What it is.
+    pub description: String,
+    /// Where the batch started.
+    pub start_offset: Offset,
+    /// Where it ended.
+    pub end_offset: Offset,
+    /// Rows read, bad ones included.
+    pub num_input_rows: u64,
+}
+
+/// Part of a [`Progress`].
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct SinkProgress {
+    /// The sink's name in the plan.
+    pub name: String,
+    /// What it is.
+    pub description: String,
+    /// Rows written.
+    pub num_output_rows: u64,
+}
+
+/// Part of a [`Progress`]: counts of rows.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct StepProgress {
+    /// The step's name in the plan.
+    pub name: String,
+    /// Rows that it was given or, for a source, that it read.
+    pub input: u64,
+    /// Rows that it passed on.
+    pub output: u64,
+    /// Rows that a condition dropped.
+    pub filtered: u64,
+    /// Rows dropped as duplicates.
+    pub duplicate: u64,
+    /// Rows refused as late.
+    pub late: u64,
+    /// Rows that did not parse, or on which a `?` failed.
+    pub rejected: u64,
+    /// Rows passed on, but dated too far ahead to move the watermark.
+    pub future: u64,
+}
+
+/// Where a query is in its life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub enum QueryState {
+    /// It is recovering from its checkpoint.
+    #[default]
+    Initializing,
+    /// It is running.
+    Active,
+    /// It is reopening the readers of a source whose partitions have changed.
+    Reconfiguring,
+    /// It has stopped or failed.
+    Terminated,
+}
+
+/// What a query is doing now.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Status {
+    /// Where it is in its life.
+    pub state: QueryState,
+    /// That in words.
+    pub message: &'static str,
+    /// Whether it found input when it last looked.
+    pub is_data_available: bool,
+    /// Whether it is running a batch.
+    pub is_trigger_active: bool,
+    /// The watermark that the next batch will run with, if there is one yet.
+    pub watermark: Option<Timestamp>,
+}

@@ -1,0 +1,109 @@
+//! From a source to a dataset.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use penstock_core::connector::Source;
+use penstock_core::dataset::{Dataset, from_source};
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::record::{Data, Record, Schema};
+use penstock_core::shape::Shape;
+
+use crate::config::Options;
+use crate::session::Shared;
+
+/// Describes a source, typed or by the name of its format. Nothing is opened until a query starts.
+///
+/// ```
+/// use penstock::prelude::*;
+///
+/// #[derive(Clone, Serialize, Deserialize, Record)]
+/// struct Click { url: String }
+///
+/// let session = Session::new()?;
+/// let typed = session.read_stream().source(Files::json("in/")).load::<Click>()?;
+/// let named = session.read_stream().format("json").option("path", "in/").load::<Click>()?;
+/// assert_eq!(typed.explain(), named.explain());
+/// # Ok::<(), penstock::Error>(())
+/// ```
+#[must_use]
+pub struct DataStreamReader<S, From = ByFormat> {
+    session: Arc<Shared>,
+    from: From,
+    shape: PhantomData<fn() -> S>,
+}
+
+/// A [`DataStreamReader`] that has not been given a typed source.
+#[derive(Debug, Default)]
+pub struct ByFormat {
+    format: Option<String>,
+    options: Options,
+    schema: Option<Schema>,
+}
+
+/// A [`DataStreamReader`] that has been given the source `P`.
+#[derive(Debug)]
+pub struct FromSource<P>(P);
+
+impl<S: Shape> DataStreamReader<S> {
+    pub(crate) fn new(session: Arc<Shared>) -> Self {
+        Self { session, from: ByFormat::default(), shape: PhantomData }
+    }
+
+    /// Reads a typed source.
+    pub fn source<P>(self, source: P) -> DataStreamReader<S, FromSource<P>> {
+        DataStreamReader { session: self.session, from: FromSource(source), shape: PhantomData }
+    }
+
+    /// Reads the format of this name: `csv`, `json`, `rate`, `socket`, or one that has been registered.
+    pub fn format(mut self, name: &str) -> Self {
+        self.from.format = Some(name.to_owned());
+        self
+    }
+
+    /// Sets an option of the format. It overrides the session's.
+    pub fn option(mut self, name: &str, value: impl ToString) -> Self {
+        self.from.options.set(name, value.to_string());
+        self
+    }
+
+    /// Gives the columns of a [`DataFrame`](crate::DataFrame). A record type has its own.
+    pub fn schema(mut self, schema: Schema) -> Self {
+        self.from.schema = Some(schema);
+        self
+    }
+
+    /// The dataset, with rows of type `T`. That is [`Row`](crate::Row) for a schema known only at run time.
+    pub fn load<T: Record>(self) -> Result<Dataset<T, S>> {
+        let ByFormat { format, options, schema } = self.from;
+        let wrong = |message| Error::new(ErrorKind::Query, message);
+        let format = format
+            .ok_or_else(|| wrong("nothing says what to read: call `source(..)` or `format(..)`"))?;
+        let schema = match (T::schema(), schema) {
+            (Schema::Any, Some(given)) => given,
+            (own, Some(given)) if own != given => {
+                return Err(wrong("`schema(..)` differs from the row type's own: leave it out"));
+            }
+            (own, _) => own,
+        };
+        let (registry, settings) =
+            (self.session.registry.lock().clone(), self.session.settings.lock().clone());
+        registry.source(&format, options, &settings, schema, self.session)
+    }
+}
+
+impl<S: Shape, P> DataStreamReader<S, FromSource<P>> {
+    /// The dataset, with rows of type `T`.
+    pub fn load<T: Data>(self) -> Result<Dataset<T, S>>
+    where
+        P: Source<T>,
+    {
+        Ok(from_source(Arc::new(self.from.0), self.session))
+    }
+}
+
+impl<S, From: std::fmt::Debug> std::fmt::Debug for DataStreamReader<S, From> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("DataStreamReader").field(&self.from).finish()
+    }
+}

@@ -1,0 +1,205 @@
+//! Moves chunks between workers, and says when a level has been sent all of a tick.
+//!
+//! Each level has one timely input, exchange and probe. A worker advances that input past a tick
+//! when all its earlier levels have closed the tick, so the probe passes it once all workers have.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io::Write;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use penstock_core::chunk::Chunk;
+use penstock_core::error::{Error, ErrorKind, Result};
+use timely::communication::{Allocator, Push, WorkerGuards};
+use timely::container::{Accountable, CapacityContainerBuilder};
+use timely::dataflow::channels::pact::DistributorPact;
+use timely::dataflow::channels::pushers::exchange::Distributor;
+use timely::dataflow::channels::{ContainerBytes, Message};
+use timely::dataflow::operators::{Input, Operator, Probe};
+use timely::dataflow::{InputHandle, ProbeHandle};
+use timely::progress::Stamp;
+use timely::{CommunicationConfig, WorkerConfig};
+
+use crate::config::Settings;
+
+/// A timestamp: the epoch and then the tick. Timely takes no tuple at the root of a dataflow.
+type Moment = u128;
+
+fn moment(epoch: u64, tick: u64) -> Moment {
+    Moment::from(epoch) << 64 | Moment::from(tick)
+}
+
+/// One worker's ends of the channels to the others.
+pub(super) struct Link(Allocator);
+
+/// Runs `work` on a thread for each worker. Dropping the result waits for them.
+pub(super) fn spawn_workers(
+    settings: &Settings,
+    work: impl Fn(usize, Link) + Send + Sync + 'static,
+) -> Result<WorkerGuards<()>> {
+    let config = if settings.serialize_exchanges {
+        CommunicationConfig::ProcessBinary(settings.workers)
+    } else {
+        CommunicationConfig::Process(settings.workers)
+    };
+    timely::communication::initialize(config, move |allocator| {
+        work(allocator.index(), Link(allocator))
+    })
+    .map_err(|error| Error::new(ErrorKind::Io, format!("cannot start the workers: {error}")))
+}
+
+/// A chunk on its way to an input of a step on some worker.
+#[derive(Clone, Default)]
+pub(super) struct Parcel {
+    pub tick: u64,
+    pub worker: usize,
+    pub step: usize,
+    pub port: usize,
+    pub load: Load,
+}
+
+/// The sender encodes a chunk that leaves the process, because there an error can still be reported.
+#[derive(Clone, Default)]
+pub(super) enum Load {
+    #[default]
+    Empty,
+    Typed(Chunk),
+    Encoded(Vec<u8>),
+}
+
+impl Parcel {
+    fn encoded(&self) -> &[u8] {
+        match &self.load {
+            Load::Encoded(bytes) => bytes,
+            Load::Empty => &[],
+            Load::Typed(_) => unreachable!("a chunk is encoded before it leaves its process"),
+        }
+    }
+}
+
+impl Accountable for Parcel {
+    fn record_count(&self) -> i64 {
+        i64::from(!matches!(self.load, Load::Empty))
+    }
+}
+
+const HEADER_WORDS: usize = 5;
+
+impl ContainerBytes for Parcel {
+    fn from_bytes(bytes: timely::bytes::arc::Bytes) -> Self {
+        let (words, _) = bytes.as_chunks::<8>();
+        let [tick, worker, step, port, len] =
+            std::array::from_fn(|at| u64::from_le_bytes(words[at]));
+        let load = Load::Encoded(bytes[8 * HEADER_WORDS..][..len as usize].to_vec());
+        Self { tick, worker: worker as usize, step: step as usize, port: port as usize, load }
+    }
+
+    fn length_in_bytes(&self) -> usize {
+        8 * HEADER_WORDS + self.encoded().len().next_multiple_of(8)
+    }
+
+    fn into_bytes<W: Write>(&self, writer: &mut W) {
+        let body = self.encoded();
+        let header: [u64; HEADER_WORDS] =
+            [self.tick, self.worker as u64, self.step as u64, self.port as u64, body.len() as u64];
+        let padding = &[0; 8][..body.len().next_multiple_of(8) - body.len()];
+        for part in [header.map(u64::to_le_bytes).as_flattened(), body, padding] {
+            writer.write_all(part).expect("timely reserves the length that it was told");
+        }
+    }
+}
+
+struct ByWorker;
+
+impl Distributor<Parcel> for ByWorker {
+    fn partition<T: Clone, P: Push<Message<T, Parcel>>>(
+        &mut self,
+        parcel: &mut Parcel,
+        stamp: &Stamp<T>,
+        pushers: &mut [P],
+    ) {
+        let pusher = &mut pushers[parcel.worker];
+        Message::push_at(parcel, stamp.clone(), pusher);
+    }
+
+    fn flush<T: Clone, P: Push<Message<T, Parcel>>>(&mut self, _: &Stamp<T>, _: &mut [P]) {}
+}
+
+struct Level {
+    input: InputHandle<Moment, CapacityContainerBuilder<Parcel>>,
+    probe: ProbeHandle<Moment>,
+}
+
+pub(super) struct Exchange {
+    /// From level 1 on.
+    levels: Vec<Level>,
+    arrived: Rc<RefCell<VecDeque<Parcel>>>,
+    worker: timely::worker::Worker,
+}
+
+impl Exchange {
+    pub fn new(link: Link, exchanges: usize) -> Self {
+        let config = WorkerConfig::default();
+        let mut worker = timely::worker::Worker::new(config, link.0, Some(Instant::now()));
+        let arrived = Rc::new(RefCell::new(VecDeque::new()));
+        let level = |scope: timely::dataflow::Scope<'_, Moment>| {
+            let ((input, parcels), arrived) = (scope.new_input::<Parcel>(), arrived.clone());
+            let received = parcels.unary::<CapacityContainerBuilder<Vec<()>>, _, _, _>(
+                DistributorPact(|_| ByWorker),
+                "receive",
+                |_, _| {
+                    move |input, _| {
+                        input.for_each(|_, parcel| {
+                            arrived.borrow_mut().push_back(std::mem::take(parcel))
+                        });
+                    }
+                },
+            );
+            Level { input, probe: received.probe().0 }
+        };
+        let levels = match exchanges {
+            0 => Vec::new(),
+            _ => worker.dataflow(|scope| (0..exchanges).map(|_| level(scope)).collect()),
+        };
+        Self { levels, arrived, worker }
+    }
+
+    /// Sends a parcel at the level's current time, which is never after the parcel's own tick.
+    pub fn send(&mut self, level: usize, mut parcel: Parcel) {
+        self.levels[level - 1].input.send_batch(&mut parcel);
+    }
+
+    /// This worker will send `level` nothing more for the tick.
+    pub fn advance(&mut self, level: usize, epoch: u64, tick: u64) {
+        self.levels[level - 1].input.advance_to(moment(epoch, tick + 1));
+    }
+
+    /// Whether everything that any worker sent `level` for the tick has arrived.
+    pub fn is_complete(&self, level: usize, epoch: u64, tick: u64) -> bool {
+        // An input stays in the epoch of the tick that it was last advanced past.
+        !self.levels[level - 1].probe.less_than(&moment(epoch, tick + 1))
+    }
+
+    pub fn next_arrival(&mut self) -> Option<Parcel> {
+        self.arrived.borrow_mut().pop_front()
+    }
+
+    /// Lets timely work, after sleeping for up to `idle` if it has nothing to do. An unpark wakes it.
+    pub fn step(&mut self, idle: Duration) {
+        if !self.levels.is_empty() {
+            self.worker.step_or_park(Some(idle));
+        } else if !idle.is_zero() {
+            std::thread::park_timeout(idle);
+        }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        self.worker.installed_dataflows().into_iter().for_each(|id| self.worker.drop_dataflow(id));
+        // Dropping an input would close it, and tell the others that every tick is complete.
+        // Without its dataflow that news goes nowhere.
+        self.levels.clear();
+    }
+}

@@ -1,0 +1,305 @@
+//! One worker's operators and writers, and the way of a chunk through them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use penstock_core::chunk::{self, Chunk};
+use penstock_core::codec::{hash_key, worker_of};
+use penstock_core::connector::{AnyWriter, BadRow, Rejected};
+use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
+use penstock_core::operator::{CLOCK_TABLE, Operator, Setup, StepContext, Target};
+use penstock_core::plan::Body;
+use penstock_core::state::sections;
+
+use super::exchange::{Exchange, Load, Parcel};
+use super::messages::earlier;
+use super::{Job, OnBadRow, Report, Staged, Tick, TickEnd};
+
+/// A tick that this worker has not reported yet.
+pub(super) struct OpenTick {
+    pub tick: Arc<Tick>,
+    pub end: Option<TickEnd>,
+    pub report: Report,
+    dead_letters: Vec<BadRow>,
+}
+
+impl OpenTick {
+    pub fn new(tick: Arc<Tick>, job: &Job) -> Self {
+        Self { tick, end: None, report: Report::new(&job.plan), dead_letters: Vec::new() }
+    }
+}
+
+pub(super) struct Graph {
+    pub index: usize,
+    pub job: Arc<Job>,
+    pub exchange: Exchange,
+    /// By level, the first tick that it has not closed.
+    pub cursors: Vec<u64>,
+    /// By level, chunks that wait for it to reach their tick.
+    pub waiting: Vec<VecDeque<Parcel>>,
+    operators: Vec<Option<Box<dyn Operator>>>,
+    writers: Vec<Option<Box<dyn AnyWriter>>>,
+}
+
+impl Graph {
+    pub fn new(index: usize, job: Arc<Job>, exchange: Exchange, levels: usize) -> Self {
+        let operator = |(at, step): (usize, &penstock_core::plan::Step)| {
+            let Body::Operator(make) = &step.node.body else { return None };
+            let table = job.tables.get(&at).cloned();
+            Some(make(&Setup {
+                worker: index,
+                workers: job.settings.workers,
+                mode: step.mode,
+                table,
+            }))
+        };
+        Self {
+            operators: job.plan.steps.iter().enumerate().map(operator).collect(),
+            writers: job.sinks.iter().map(|_| None).collect(),
+            cursors: vec![0; levels],
+            waiting: vec![VecDeque::new(); levels],
+            index,
+            job,
+            exchange,
+        }
+    }
+
+    /// Loads the entries of this worker's key groups.
+    pub fn restore(&mut self, state: &[u8]) -> Result<Report> {
+        let (sections, mut report) = (sections(state)?, Report::new(&self.job.plan));
+        let mine = |key: &[u8]| worker_of(hash_key(key), self.job.settings.workers) == self.index;
+        for (step, operator) in self.job.plan.steps.iter().zip(&mut self.operators) {
+            for (name, table) in operator.iter_mut().flat_map(|operator| operator.tables()) {
+                let name = format!("{}/{name}", step.name);
+                for section in sections.iter().filter(|section| section.table == name) {
+                    section
+                        .for_each(|entry| if mine(entry.key) { table.load(entry) } else { Ok(()) })
+                        .context(|| {
+                            format!("the saved state of step `{}` does not fit it", step.name)
+                        })?;
+                }
+            }
+        }
+        (0..self.operators.len()).for_each(|step| self.survey(step, &mut report));
+        Ok(report)
+    }
+
+    fn survey(&mut self, step: usize, report: &mut Report) {
+        for (name, table) in self.operators[step].iter_mut().flat_map(|operator| operator.tables())
+        {
+            if name == CLOCK_TABLE {
+                report.next_clock_timer = earlier(report.next_clock_timer, table.next_due());
+            } else {
+                report.state[step] = (table.rows(), table.next_due());
+            }
+        }
+    }
+
+    /// Gives a step's input a chunk, or holds the chunk if the step's level is at an earlier tick.
+    pub fn deliver(
+        &mut self,
+        step: usize,
+        port: usize,
+        chunk: Chunk,
+        open: &mut OpenTick,
+    ) -> Result<()> {
+        let (level, tick) = (self.job.plan.steps[step].level, open.tick.number);
+        if self.cursors[level] != tick {
+            let load = Load::Typed(chunk);
+            self.waiting[level].push_back(Parcel { tick, worker: self.index, step, port, load });
+            return Ok(());
+        }
+        open.report.counts[step].input += chunk.len() as u64;
+        match self.operators[step] {
+            Some(_) => self.run(step, open, |operator, cx| operator.push(port, chunk, cx)),
+            None => self.pass_on(step, chunk, open),
+        }
+    }
+
+    fn run(
+        &mut self,
+        step: usize,
+        open: &mut OpenTick,
+        call: impl FnOnce(&mut dyn Operator, &mut StepContext) -> Result<()>,
+    ) -> Result<()> {
+        let Some(operator) = &mut self.operators[step] else { return Ok(()) };
+        let (settings, planned) = (&self.job.settings, &self.job.plan.steps[step]);
+        let guard = settings.future_guard.filter(|_| planned.watermark().is_some());
+        let mut cx = StepContext {
+            epoch: open.tick.epoch.number,
+            watermark: open.tick.watermarks[step],
+            previous: open.tick.previous[step],
+            horizon: guard.map_or(i64::MAX, |guard| (settings.clock.now() + guard).as_micros()),
+            ..StepContext::default()
+        };
+        catch_panic(|| call(&mut **operator, &mut cx))
+            .context(|| format!("step `{}`", planned.name))?;
+        open.report.counts[step] += cx.counts;
+        for (split, time) in cx.times {
+            let mut times = open.report.times.iter_mut().rev().take(8);
+            match times.find(|seen| (seen.0, seen.1) == (step, split)) {
+                Some(seen) => seen.2 = seen.2.max(time),
+                None => open.report.times.push((step, split, time)),
+            }
+        }
+        self.reject(step, cx.rejected, open)?;
+        cx.emitted.into_iter().try_for_each(|(target, chunk)| match target {
+            Target::Local => self.pass_on(step, chunk, open),
+            Target::Late => self.write_all(step, true, chunk, open),
+            Target::Worker(worker) => self.send(step, worker, chunk, open),
+        })
+    }
+
+    /// Gives a step's output to every step and sink that takes it. Only the last one takes no copy.
+    pub fn pass_on(&mut self, step: usize, chunk: Chunk, open: &mut OpenTick) -> Result<()> {
+        open.report.counts[step].output += chunk.len() as u64;
+        let job = self.job.clone();
+        let Some((&(last, port), others)) = job.plan.steps[step].consumers.split_last() else {
+            return self.write_all(step, false, chunk, open);
+        };
+        if job.plan.sinks.iter().any(|sink| sink.step == Some(step) && !sink.late) {
+            self.write_all(step, false, chunk.clone(), open)?;
+        }
+        others
+            .iter()
+            .try_for_each(|&(next, port)| self.deliver(next, port, chunk.clone(), open))?;
+        self.deliver(last, port, chunk, open)
+    }
+
+    fn send(
+        &mut self,
+        step: usize,
+        worker: usize,
+        chunk: Chunk,
+        open: &mut OpenTick,
+    ) -> Result<()> {
+        let job = self.job.clone();
+        for (&(step, port), chunk) in with_copies(&job.plan.steps[step].consumers, chunk) {
+            let next = &job.plan.steps[step];
+            let load = if job.settings.serialize_exchanges {
+                let mut bytes = Vec::new();
+                (next.node.wires[port].encode)(&chunk, &mut bytes)
+                    .context(|| format!("step `{}`", next.name))?;
+                Load::Encoded(bytes)
+            } else if worker == self.index {
+                self.deliver(step, port, chunk, open)?;
+                continue;
+            } else {
+                Load::Typed(chunk)
+            };
+            self.exchange
+                .send(next.level, Parcel { tick: open.tick.number, worker, step, port, load });
+        }
+        Ok(())
+    }
+
+    fn write_all(
+        &mut self,
+        step: usize,
+        late: bool,
+        chunk: Chunk,
+        open: &mut OpenTick,
+    ) -> Result<()> {
+        let sinks = self.job.plan.sinks.iter().enumerate();
+        let sinks = sinks.filter(|(_, sink)| sink.step == Some(step) && sink.late == late);
+        let sinks: Vec<_> = sinks.map(|(at, _)| at).collect();
+        with_copies(&sinks, chunk).try_for_each(|(&sink, chunk)| self.write(sink, chunk, open))
+    }
+
+    fn write(&mut self, sink: usize, chunk: Chunk, open: &mut OpenTick) -> Result<()> {
+        open.report.written[sink] += chunk.len() as u64;
+        let Some(binding) = &self.job.sinks[sink] else {
+            open.report.staged.push(Staged::Collected(chunk));
+            return Ok(());
+        };
+        catch_panic(|| match &mut self.writers[sink] {
+            Some(writer) => writer.write(chunk),
+            none => none
+                .insert(binding.sink.writer(&binding.cx, open.tick.epoch, self.index)?)
+                .write(chunk),
+        })
+        .context(|| binding.label())
+    }
+
+    /// Applies the bad-row policy.
+    pub fn reject(
+        &mut self,
+        step: usize,
+        rejected: Vec<Rejected>,
+        open: &mut OpenTick,
+    ) -> Result<()> {
+        let steps = &self.job.plan.steps;
+        open.report.counts[step].rejected += rejected.len() as u64;
+        for row in rejected {
+            if matches!(self.job.on_bad_row, OnBadRow::Skip) && open.report.bad_row.is_some() {
+                break;
+            }
+            let place = row.origin.place().and_then(|(id, position)| {
+                let read = open.tick.read(id)?;
+                let Body::Source(source, _) = &steps[read.step].node.body else { return None };
+                Some(source.locate(&read.split, position))
+            });
+            let place = place.unwrap_or_else(|| "a row that an earlier step made".to_owned());
+            let row = row.located(place, &steps[step].name);
+            open.report.bad_row.get_or_insert_with(|| row.clone());
+            match self.job.on_bad_row {
+                OnBadRow::Fail if steps[step].inputs.is_empty() => {
+                    return Err(Error::new(ErrorKind::Data, row));
+                }
+                OnBadRow::Fail => {
+                    return Err(Error::new(ErrorKind::Data, format!("step `{}`: {row}", row.step)));
+                }
+                OnBadRow::Skip => {}
+                OnBadRow::Keep(_) => open.dead_letters.push(row),
+            }
+        }
+        Ok(())
+    }
+
+    /// Closes a tick in each step of a level, upstream first, and moves the level on.
+    pub fn close(&mut self, level: usize, end: TickEnd, open: &mut OpenTick) -> Result<()> {
+        let (job, last) = (self.job.clone(), level + 1 == self.cursors.len());
+        for (at, step) in job.plan.steps.iter().enumerate().filter(|(_, step)| step.level == level)
+        {
+            self.run(at, open, |operator, cx| operator.close(&end.closing, cx))?;
+            for (name, table) in
+                self.operators[at].iter_mut().flat_map(|operator| operator.tables())
+            {
+                if end.seals {
+                    let mut delta = Vec::new();
+                    catch_panic(|| table.save(&format!("{}/{name}", step.name), &mut delta))
+                        .context(|| format!("cannot save the state of step `{}`", step.name))?;
+                    open.report.deltas.push(delta);
+                }
+            }
+            self.survey(at, &mut open.report);
+        }
+        if let (OnBadRow::Keep(sink), true) =
+            (job.on_bad_row, last && !open.dead_letters.is_empty())
+        {
+            self.write(sink, chunk::unstamped(std::mem::take(&mut open.dead_letters)), open)?;
+        }
+        for (at, sink) in job.plan.sinks.iter().enumerate().filter(|_| end.seals) {
+            let here = sink.step.map_or(last, |step| job.plan.steps[step].level == level);
+            match (self.writers[at].take_if(|_| here), &job.sinks[at]) {
+                // It is finished here so that its rows leave before those of the next epoch.
+                (Some(writer), Some(binding)) if binding.immediate => {
+                    catch_panic(|| writer.finish()).context(|| binding.label())?;
+                }
+                (writer, _) => {
+                    open.report.staged.extend(writer.map(|writer| Staged::Writer(at, writer)))
+                }
+            }
+        }
+        self.cursors[level] += 1;
+        if !last {
+            self.exchange.advance(level + 1, open.tick.epoch.number, open.tick.number);
+        }
+        Ok(())
+    }
+}
+
+/// Pairs each taker with a copy of the chunk, and the last with the chunk itself.
+fn with_copies<T>(takers: &[T], chunk: Chunk) -> impl Iterator<Item = (&T, Chunk)> {
+    takers.iter().zip(std::iter::repeat_n(chunk, takers.len()))
+}

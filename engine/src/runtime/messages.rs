@@ -1,0 +1,180 @@
+//! What a query's thread and its workers say to each other.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use penstock_core::chunk::Chunk;
+use penstock_core::connector::{
+    AnyStagedSink, AnyWriter, BadRow, Description, Epoch, Offset, SinkContext, Split,
+};
+use penstock_core::error::Error;
+use penstock_core::operator::{Closing, Counts};
+use penstock_core::plan::Plan;
+
+use crate::config::Settings;
+
+/// A worker's credit: about how much input it reads in one tick.
+pub(crate) const TICK_BYTES: u64 = 1 << 20;
+
+/// What the workers of a run share.
+pub(crate) struct Job {
+    pub plan: Plan,
+    pub settings: Settings,
+    /// By sink of the plan. The rows of a sink that has none are put in the reports.
+    pub sinks: Vec<Option<SinkBinding>>,
+    /// The loaded table of each step that looks rows up.
+    pub tables: HashMap<usize, Arc<dyn Any + Send + Sync>>,
+    pub on_bad_row: OnBadRow,
+}
+
+/// The merged state of the newest commit.
+pub(crate) type Restored = Arc<Vec<u8>>;
+
+pub(crate) struct SinkBinding {
+    pub sink: Arc<dyn AnyStagedSink>,
+    pub cx: SinkContext,
+    pub description: Description,
+    pub immediate: bool,
+    pub guarantee: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum OnBadRow {
+    Fail,
+    Skip,
+    /// Write it to the sink of this index.
+    Keep(usize),
+}
+
+#[derive(Clone)]
+pub(crate) enum Command {
+    Open(Arc<Tick>),
+    /// Ends the open tick, once its splits have been read.
+    Close(TickEnd),
+    Stop,
+}
+
+pub(crate) struct Tick {
+    pub number: u64,
+    pub epoch: Epoch,
+    /// By step.
+    pub watermarks: Vec<i64>,
+    /// By step.
+    pub previous: Vec<i64>,
+    /// What all workers read, so that any of them can name any row's origin.
+    pub reads: Vec<Assignment>,
+}
+
+impl Tick {
+    pub fn read(&self, id: u32) -> Option<&Assignment> {
+        self.reads.iter().find(|read| read.id == id)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct TickEnd {
+    pub closing: Closing,
+    /// The epoch ends with this tick.
+    pub seals: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Assignment {
+    /// Grows through the splits of one partition and epoch.
+    pub id: u32,
+    pub step: usize,
+    pub split: Arc<Split>,
+    pub worker: usize,
+    /// Whether to open the split, or to go on with it unless it has ended.
+    pub fresh: bool,
+    /// It never ends, and is read for as long as the tick is open.
+    pub endless: bool,
+}
+
+pub(crate) enum Event {
+    Ready(Report),
+    /// An endless split has given the first rows of this tick.
+    Busy(u64),
+    Report(u64, Report),
+    Failed(Error),
+}
+
+/// One worker's rows of one sink and epoch.
+pub(crate) enum Staged {
+    /// Still to be made durable, which the worker need not wait for.
+    Writer(usize, Box<dyn AnyWriter>),
+    Collected(Chunk),
+}
+
+/// What happened in a tick, on one worker or on all.
+#[derive(Default)]
+pub(crate) struct Report {
+    /// By step.
+    pub counts: Vec<Counts>,
+    /// By sink.
+    pub written: Vec<u64>,
+    /// By step: the rows in state, and a time before which none is due by the watermark.
+    pub state: Vec<(u64, Option<i64>)>,
+    pub next_clock_timer: Option<i64>,
+    /// A watermark step, a split, and a time of that split's.
+    pub times: Vec<(usize, Option<u32>, i64)>,
+    pub finished: Vec<u32>,
+    /// Endless splits that had more to give.
+    pub behind: Vec<u32>,
+    /// The first of the bad rows that were skipped or kept.
+    pub bad_row: Option<BadRow>,
+    /// The rest is filled by a tick that seals its epoch.
+    pub deltas: Vec<Vec<u8>>,
+    pub staged: Vec<Staged>,
+    pub positions: Vec<(u32, Offset)>,
+}
+
+pub(crate) fn earlier(a: Option<i64>, b: Option<i64>) -> Option<i64> {
+    a.into_iter().chain(b).min()
+}
+
+impl Report {
+    pub fn new(plan: &Plan) -> Self {
+        Self {
+            counts: vec![Counts::default(); plan.steps.len()],
+            written: vec![0; plan.sinks.len()],
+            state: vec![(0, None); plan.steps.len()],
+            ..Self::default()
+        }
+    }
+
+    /// Adds another worker's report of the same tick.
+    pub fn add(&mut self, mut other: Self) {
+        self.counts.iter_mut().zip(other.counts).for_each(|(sum, counts)| *sum += counts);
+        self.written.iter_mut().zip(other.written).for_each(|(sum, rows)| *sum += rows);
+        for (sum, (keys, due)) in self.state.iter_mut().zip(other.state) {
+            *sum = (sum.0 + keys, earlier(sum.1, due));
+        }
+        self.next_clock_timer = earlier(self.next_clock_timer, other.next_clock_timer);
+        self.bad_row = self.bad_row.take().or(other.bad_row);
+        self.times.append(&mut other.times);
+        self.finished.append(&mut other.finished);
+        self.behind.append(&mut other.behind);
+        self.deltas.append(&mut other.deltas);
+        self.staged.append(&mut other.staged);
+        self.positions.append(&mut other.positions);
+    }
+
+    /// Adds the report of a later tick, whose view of the state replaces this one's.
+    pub fn extend(&mut self, mut later: Self) {
+        self.state.fill((0, None));
+        self.next_clock_timer = None;
+        later.times.clear();
+        later.finished.clear();
+        later.behind.clear();
+        self.add(later);
+    }
+}
+
+impl SinkBinding {
+    /// Names the sink in errors.
+    pub fn label(&self) -> String {
+        format!("sink `{}`, {}", self.cx.name, self.description)
+    }
+}

@@ -1,0 +1,123 @@
+//! A worker's loop. It finishes old ticks before it reads for new ones, and sleeps when it can do neither.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use penstock_core::error::{Context, Result};
+
+use super::exchange::{Exchange, Link, Load};
+use super::graph::{Graph, OpenTick};
+use super::readers::{Outcome, Readers};
+use super::{Command, Event, Job, Restored};
+use crate::io::thread_waker;
+
+pub(super) fn run(
+    index: usize,
+    job: Arc<Job>,
+    link: Link,
+    state: Restored,
+    inbox: &mpsc::Receiver<Command>,
+    events: &dyn Fn(Event),
+) -> Result<()> {
+    let exchanges = job.plan.steps.iter().map(|step| step.level).max().unwrap_or(0);
+    let mut graph = Graph::new(index, job, Exchange::new(link, exchanges), exchanges + 1);
+    let ready = graph.restore(&state)?;
+    drop(state);
+    events(Event::Ready(ready));
+    let readers = Readers::new(exchanges > 0, thread_waker());
+    let mut worker = Worker { graph, readers, ticks: VecDeque::new(), announced: None, events };
+    loop {
+        for command in inbox.try_iter() {
+            match command {
+                Command::Open(tick) => {
+                    worker.ticks.push_back(OpenTick::new(tick, &worker.graph.job))
+                }
+                Command::Close(end) => {
+                    worker.ticks.back_mut().expect("a tick is open").end = Some(end)
+                }
+                Command::Stop => return Ok(()),
+            }
+        }
+        let closed = worker.receive()?;
+        let idle = worker.read()?;
+        worker.graph.exchange.step(if closed { Duration::ZERO } else { idle });
+    }
+}
+
+struct Worker<'a> {
+    graph: Graph,
+    readers: Readers,
+    ticks: VecDeque<OpenTick>,
+    /// The last tick that was announced as busy.
+    announced: Option<u64>,
+    events: &'a dyn Fn(Event),
+}
+
+impl Worker<'_> {
+    /// The place in `ticks` of the tick that a level is at, if that has been opened.
+    fn place(&self, level: usize) -> Option<usize> {
+        self.ticks.iter().position(|open| open.tick.number == self.graph.cursors[level])
+    }
+
+    /// Runs what has arrived for the levels after the first, and says whether anything was done.
+    fn receive(&mut self) -> Result<bool> {
+        let (job, mut worked) = (self.graph.job.clone(), false);
+        while let Some(parcel) = self.graph.exchange.next_arrival() {
+            self.graph.waiting[job.plan.steps[parcel.step].level].push_back(parcel);
+        }
+        for level in 1..self.graph.cursors.len() {
+            let Some(at) = self.place(level) else { continue };
+            let (graph, open) = (&mut self.graph, &mut self.ticks[at]);
+            for parcel in std::mem::take(&mut graph.waiting[level]) {
+                if parcel.tick != open.tick.number {
+                    graph.waiting[level].push_back(parcel);
+                    continue;
+                }
+                let step = &job.plan.steps[parcel.step];
+                let chunk = match parcel.load {
+                    Load::Typed(chunk) => chunk,
+                    Load::Encoded(bytes) => {
+                        (step.node.wires[parcel.port].decode)(&bytes).context(|| {
+                            format!("step `{}` cannot read a row that it was sent", step.name)
+                        })?
+                    }
+                    Load::Empty => continue,
+                };
+                graph.deliver(parcel.step, parcel.port, chunk, open)?;
+                worked = true;
+            }
+            if graph.exchange.is_complete(level, open.tick.epoch.number, open.tick.number) {
+                self.close(level, at)?;
+                worked = true;
+            }
+        }
+        Ok(worked)
+    }
+
+    /// Reads a chunk or closes the first level, and gives how long there will be nothing to do.
+    fn read(&mut self) -> Result<Duration> {
+        let Some(at) = self.place(0) else { return Ok(Duration::from_secs(60)) };
+        let open = &mut self.ticks[at];
+        match self.readers.read(&mut self.graph, open)? {
+            Outcome::Idle(wait) => return Ok(wait),
+            Outcome::Rows { endless } => {
+                let tick = open.tick.number;
+                if endless && self.announced.replace(tick) != Some(tick) {
+                    (self.events)(Event::Busy(tick));
+                }
+            }
+            Outcome::Done => self.close(0, at)?,
+        }
+        Ok(Duration::ZERO)
+    }
+
+    fn close(&mut self, level: usize, at: usize) -> Result<()> {
+        let open = &mut self.ticks[at];
+        self.graph.close(level, open.end.expect("the first level closed it"), open)?;
+        if let Some(open) = self.ticks.pop_front_if(|_| level + 1 == self.graph.cursors.len()) {
+            (self.events)(Event::Report(open.tick.number, open.report));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,255 @@
+//! The entry point.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use penstock_core::chunk::in_order;
+use penstock_core::dataset::{Dataset, from_source, node_of};
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::record::{Data, Record};
+use penstock_core::row::Row;
+use penstock_core::rules::CanCollect;
+use penstock_core::shape::{Static, Stream};
+use penstock_core::time::Timestamp;
+
+use crate::clock::Clock;
+use crate::config::{NoDataBatches, Settings};
+use crate::connectors::{MemorySink, MemoryStream, Registry, SinkProvider, SourceProvider};
+use crate::execution::collect;
+use crate::manager::StreamingQueryManager;
+use crate::reader::DataStreamReader;
+
+/// Makes datasets, and owns the queries that are started on them. Its clones are the same session,
+/// and dropping the last of them stops its queries.
+#[derive(Clone)]
+pub struct Session(Arc<Owner>);
+
+struct Owner(Arc<Shared>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.manager.close();
+    }
+}
+
+/// What a session's datasets hold of it, which does not keep its queries running.
+pub(crate) struct Shared {
+    pub settings: Mutex<Settings>,
+    pub registry: Mutex<Registry>,
+    pub tables: Mutex<HashMap<String, MemorySink<Row>>>,
+    pub manager: StreamingQueryManager,
+}
+
+impl Shared {
+    pub fn of<T, S>(dataset: &Dataset<T, S>) -> Arc<Self> {
+        node_of(dataset).session().clone().downcast().expect("sources are made by a session")
+    }
+}
+
+impl Session {
+    /// A session with the default settings. See [`SessionBuilder`].
+    pub fn new() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// Starts a session with settings of your own.
+    pub fn builder() -> SessionBuilder {
+        SessionBuilder { settings: Settings::default(), workers: None }
+    }
+
+    fn with(settings: Settings, registry: Registry) -> Self {
+        let (settings, registry, tables) = (settings.into(), registry.into(), Mutex::default());
+        Self(Arc::new(Owner(Arc::new(Shared {
+            settings,
+            registry,
+            tables,
+            manager: StreamingQueryManager::new(),
+        }))))
+    }
+
+    fn shared(&self) -> &Arc<Shared> {
+        &self.0.0
+    }
+
+    /// A session with a copy of this one's settings and formats, and with no queries, listeners or tables.
+    pub fn new_session(&self) -> Self {
+        Self::with(self.shared().settings.lock().clone(), self.shared().registry.lock().clone())
+    }
+
+    /// Changes the settings. A query keeps those that it started with.
+    pub fn configure(&self, change: impl FnOnce(SessionBuilder) -> SessionBuilder) -> Result<()> {
+        let settings = self.shared().settings.lock().clone();
+        let changed =
+            change(SessionBuilder { workers: Some(settings.workers), settings }).checked()?;
+        *self.shared().settings.lock() = changed;
+        Ok(())
+    }
+
+    /// Reads a source as a stream.
+    pub fn read_stream(&self) -> DataStreamReader<Stream> {
+        DataStreamReader::new(self.shared().clone())
+    }
+
+    /// Reads a source as a table: the rows that it has when a query that uses it starts.
+    pub fn read(&self) -> DataStreamReader<Static> {
+        DataStreamReader::new(self.shared().clone())
+    }
+
+    /// A table of the given rows.
+    pub fn table_of<T: Data>(&self, rows: impl IntoIterator<Item = T>) -> Dataset<T, Static> {
+        let source = MemoryStream::new();
+        source.add(rows);
+        from_source(Arc::new(source), self.shared().clone())
+    }
+
+    /// What the query of this name has written to `format("memory")` so far.
+    pub fn table<T: Record>(&self, query_name: &str) -> Result<Dataset<T, Static>> {
+        let rows =
+            self.shared().tables.lock().get(query_name).map(MemorySink::rows).ok_or_else(|| {
+                let message =
+                    format!("no query called `{query_name}` has written to `format(\"memory\")`");
+                Error::new(ErrorKind::Query, message)
+            })?;
+        Ok(self.table_of(rows.iter().map(Row::to_record).collect::<Result<Vec<T>>>()?))
+    }
+
+    /// The session's queries.
+    pub fn streams(&self) -> &StreamingQueryManager {
+        &self.shared().manager
+    }
+
+    /// Lets `read_stream().format(name)` find `provider`. It replaces any other of that name.
+    pub fn register_source(&self, name: &str, provider: impl SourceProvider) {
+        self.shared().registry.lock().add_source(name, Arc::new(provider));
+    }
+
+    /// Lets `write_stream().format(name)` find `provider`. It replaces any other of that name.
+    pub fn register_sink(&self, name: &str, provider: impl SinkProvider) {
+        self.shared().registry.lock().add_sink(name, Arc::new(provider));
+    }
+}
+
+impl std::fmt::Debug for Session {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Session").field("streams", self.streams()).finish_non_exhaustive()
+    }
+}
+
+/// The settings of a [`Session`].
+///
+/// ```
+/// let session = penstock::Session::builder().workers(4).future_guard(None).build()?;
+/// # Ok::<(), penstock::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct SessionBuilder {
+    settings: Settings,
+    workers: Option<usize>,
+}
+
+impl SessionBuilder {
+    /// The number of worker threads of each query. The default is `PENSTOCK_WORKERS` from the
+    /// environment, or else the number of cores.
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers: Some(workers), ..self }
+    }
+
+    /// The clock of triggers, timers and idle watermarks.
+    pub fn clock(mut self, clock: impl Clock) -> Self {
+        self.settings.clock = Arc::new(clock);
+        self
+    }
+
+    /// How much of a source's backlog one batch takes, unless the source has a limit of its own.
+    /// The default is 64 MiB. A batch always takes whole files.
+    pub fn max_batch_bytes(mut self, bytes: u64) -> Self {
+        self.settings.max_batch_bytes = bytes;
+        self
+    }
+
+    /// Where watermarks start. The default is before every time; Spark's is [`Timestamp::EPOCH`].
+    pub fn initial_watermark(mut self, time: Timestamp) -> Self {
+        self.settings.initial_watermark = time;
+        self
+    }
+
+    /// When a watermark that a batch has moved takes effect.
+    pub fn no_data_batches(mut self, when: NoDataBatches) -> Self {
+        self.settings.no_data_batches = when;
+        self
+    }
+
+    /// A row dated more than this far ahead of the clock is processed, counted and warned about,
+    /// but does not move the watermark. The default is 5 minutes; `None` turns the guard off.
+    pub fn future_guard(mut self, ahead: Option<Duration>) -> Self {
+        self.settings.future_guard = ahead;
+        self
+    }
+
+    /// Encodes every row that passes between steps on different workers, as if they were on
+    /// different machines. It is slower, and shows whether your types survive serde.
+    pub fn serialize_exchanges(mut self, serialize: bool) -> Self {
+        self.settings.serialize_exchanges = serialize;
+        self
+    }
+
+    /// A default for an option of `format`, which a reader's or writer's own `option` overrides.
+    pub fn format_option(mut self, format: &str, name: &str, value: impl ToString) -> Self {
+        self.settings
+            .formats
+            .entry(format.to_lowercase())
+            .or_default()
+            .set(name, value.to_string());
+        self
+    }
+
+    /// Makes the session.
+    pub fn build(self) -> Result<Session> {
+        Ok(Session::with(self.checked()?, Registry::default()))
+    }
+
+    fn checked(self) -> Result<Settings> {
+        let wrong = |what: String| {
+            Error::new(ErrorKind::Query, format!("{what}: it must be from 1 to 4096"))
+        };
+        let in_range = |workers: &usize| (1..=penstock_core::codec::KEY_GROUPS).contains(workers);
+        let from_environment = std::env::var_os("PENSTOCK_WORKERS").filter(|text| !text.is_empty());
+        let workers = match (self.workers, from_environment) {
+            (Some(given), _) => Some(given)
+                .filter(in_range)
+                .ok_or_else(|| wrong(format!("the worker count is {given}")))?,
+            (None, Some(text)) => (text.to_string_lossy().trim().parse().ok().filter(in_range))
+                .ok_or_else(|| wrong(format!("PENSTOCK_WORKERS is {text:?}")))?,
+            (None, None) => self.settings.workers,
+        };
+        Ok(Settings { workers, ..self.settings })
+    }
+}
+
+impl std::fmt::Debug for SessionBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SessionBuilder").field("workers", &self.workers).finish_non_exhaustive()
+    }
+}
+
+/// Gives a table [`collect`](Collect::collect).
+pub trait Collect<T, S>: crate::sealed::Sealed {
+    /// Runs the plan as one batch, and gives its rows: in the order of an `order by` if there is
+    /// one, and otherwise in an order that does not depend on the number of workers.
+    /// A bad row is an error.
+    fn collect(self) -> Result<Vec<T>>
+    where
+        S: CanCollect;
+}
+
+impl<T, S> crate::sealed::Sealed for Dataset<T, S> {}
+
+impl<T: Data, S> Collect<T, S> for Dataset<T, S> {
+    fn collect(self) -> Result<Vec<T>> {
+        let settings = Shared::of(&self).settings.lock().clone();
+        collect(node_of(&self), &settings).map(in_order)
+    }
+}

@@ -1,0 +1,271 @@
+//! From a dataset to a running query.
+
+mod start;
+
+use std::marker::PhantomData;
+use std::panic::Location;
+use std::path::Path;
+use std::sync::Arc;
+
+use penstock_core::connector::{BadRow, Sink};
+use penstock_core::dataset::{Dataset, node_of};
+use penstock_core::error::Result;
+use penstock_core::plan::Output;
+use penstock_core::record::{Data, Record};
+use penstock_core::row::Row;
+use penstock_core::rules::{
+    CanStream, DefaultMode, Emits, Feeds, HasBoundedState, Runs, RunsUnder, Starts, TriggerKind,
+    WritesTo, mode_refusal,
+};
+use penstock_core::shape::{AnyMode, AnyTrigger, BothOutputs, MicroBatch, Shape};
+use start::{Draft, Target};
+
+use crate::connectors::Registry;
+use crate::io::block_on;
+use crate::query::StreamingQuery;
+use crate::sealed::Sealed;
+use crate::session::Shared;
+use crate::storage::{LocalStore, Store};
+use crate::trigger::Trigger;
+
+/// Gives a stream [`write_stream`](WriteStream::write_stream).
+pub trait WriteStream<T, S>: Sealed {
+    /// Starts to describe the query that writes this stream.
+    fn write_stream(self) -> DataStreamWriter<T, S>
+    where
+        S: CanStream;
+}
+
+impl<T: Data, S: Shape> WriteStream<T, S> for Dataset<T, S> {
+    fn write_stream(self) -> DataStreamWriter<T, S> {
+        let draft = Draft::new(Shared::of(&self), node_of(&self).clone(), mode_refusal::<S>);
+        DataStreamWriter { dataset: self, draft, types: PhantomData }
+    }
+}
+
+/// Describes a query: its sink, output mode, trigger and checkpoint. The calls can come in any order.
+///
+/// Its type holds what has been chosen so far, so that a combination that cannot work does not
+/// compile: the rows `T` and their shape `S`, the mode `M`, the trigger's kind `K`, the `Sink`, and
+/// the facts of `All` outputs together.
+///
+/// ```
+/// use penstock::prelude::*;
+///
+/// let session = Session::new()?;
+/// let (words, counts) = (MemoryStream::new(), MemorySink::new());
+/// words.add(["a", "b", "a"].map(String::from));
+/// let words = session.read_stream().source(words).load()?;
+///
+/// stream_query! { from word in words; group by word; aggregate n = count(); select (word, n); }
+///     .write_stream()
+///     .output_mode(Complete)
+///     .sink(counts.clone())
+///     .trigger(Trigger::available_now())
+///     .start()?
+///     .await_termination()?;
+/// assert!(counts.rows().contains(&("a".to_owned(), 2)));
+/// # Ok::<(), penstock::Error>(())
+/// ```
+#[must_use = "a writer does nothing until `start` is called"]
+pub struct DataStreamWriter<T, S, M = DefaultMode, K = MicroBatch, Sink = NoSink, All = S> {
+    dataset: Dataset<T, S>,
+    draft: Box<Draft>,
+    types: PhantomData<fn(M, K, Sink, All)>,
+}
+
+/// The sink of a writer that has been given none.
+#[derive(Debug)]
+pub enum NoSink {}
+
+/// The sink of a writer, which takes these output modes and triggers.
+#[derive(Debug)]
+pub struct SinkFor<Modes, Triggers>(PhantomData<(Modes, Triggers)>);
+
+/// A sink has been chosen.
+#[diagnostic::on_unimplemented(
+    message = "this query has no sink",
+    label = "nothing says where its rows go",
+    note = "call `.sink(..)` or `.format(..)` before `start`, or add `into <sink>;` to the query"
+)]
+pub trait HasSink: Sealed {}
+
+impl<Modes, Triggers> Sealed for SinkFor<Modes, Triggers> {}
+impl Sealed for NoSink {}
+#[diagnostic::do_not_recommend]
+impl<Modes, Triggers> HasSink for SinkFor<Modes, Triggers> {}
+
+/// The sink takes the mode `M` under the trigger kind `K`.
+pub trait Takes<M, K>: Sealed {}
+
+impl<M: WritesTo<Modes> + RunsUnder<K>, K: Feeds<Triggers>, Modes, Triggers> Takes<M, K>
+    for SinkFor<Modes, Triggers>
+{
+}
+impl<M, K> Takes<M, K> for NoSink where for<'a> NoSink: HasSink {}
+
+impl<T, S, M, K, Sink, All> DataStreamWriter<T, S, M, K, Sink, All> {
+    fn with<M2, K2, Sink2, All2>(
+        mut self,
+        change: impl FnOnce(&mut Draft),
+    ) -> DataStreamWriter<T, S, M2, K2, Sink2, All2> {
+        change(&mut self.draft);
+        DataStreamWriter { dataset: self.dataset, draft: self.draft, types: PhantomData }
+    }
+}
+
+impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, All> {
+    /// Which rows each batch writes: `Append`, the default, `Update` or `Complete`. An
+    /// `OutputMode` value, such as one parsed from a string, is checked at `start`.
+    pub fn output_mode<M2: Emits<S>>(self, mode: M2) -> DataStreamWriter<T, S, M2, K, To, All> {
+        self.with(|draft| draft.outputs[0].mode = mode.into())
+    }
+
+    /// When the query reads.
+    pub fn trigger<K2: Runs<All>>(
+        self,
+        trigger: Trigger<K2>,
+    ) -> DataStreamWriter<T, S, M, K2, To, All> {
+        self.with(|draft| (draft.execution, draft.schedule) = (K2::EXECUTION, trigger.schedule))
+    }
+
+    /// Writes to a typed sink.
+    pub fn sink<P: Sink<T>>(
+        self,
+        sink: P,
+    ) -> DataStreamWriter<T, S, M, K, SinkFor<P::Modes, P::Triggers>, All> {
+        self.with(|draft| draft.outputs[0].target = Target::Typed(Arc::new(Output::new(sink))))
+    }
+
+    /// Writes to the format of this name: `console`, `csv`, `json`, `memory`, `noop`, or one that
+    /// has been registered. Whether it takes the mode and the trigger is checked at `start`.
+    pub fn format(
+        self,
+        name: &str,
+    ) -> DataStreamWriter<T, S, M, K, SinkFor<AnyMode, AnyTrigger>, All>
+    where
+        T: Record,
+    {
+        let as_rows = node_of(&self.dataset.clone().try_map(|row| Row::from_record(&row))).clone();
+        self.with(|draft| {
+            draft.outputs[0].target = Target::Named(name.to_owned(), Registry::sink::<T>, as_rows)
+        })
+    }
+
+    /// Sets an option of the format, over the session's. `queryName` and `checkpointLocation` work as in Spark.
+    pub fn option(self, name: &str, value: impl ToString) -> Self {
+        self.with(|draft| draft.options.set(name, value.to_string()))
+    }
+
+    /// Has a file format write a folder for each value of these columns. A typed
+    /// [`Files`](crate::connectors::Files) sink has its own `partition_by`.
+    pub fn partition_by(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.with(|draft| draft.partition_by = columns.into_iter().map(Into::into).collect())
+    }
+
+    /// Names the query, its thread and its table in `format("memory")`. No two active queries of
+    /// a session have the same name.
+    pub fn query_name(self, name: impl Into<String>) -> Self {
+        self.with(|draft| draft.name = Some(name.into()))
+    }
+
+    /// The folder of the query's checkpoint. A query that finds one there carries on from it.
+    pub fn checkpoint_location(self, folder: impl AsRef<Path>) -> Self {
+        let folder = folder.as_ref();
+        match folder.to_str().filter(|folder| folder.contains("://")) {
+            Some(url) => self.with(|draft| {
+                draft.fault = Some(format!("a checkpoint location is a folder, and {url} is a URL"))
+            }),
+            None => self.checkpoint_store(LocalStore::new(folder)),
+        }
+    }
+
+    /// Keeps the checkpoint in a store of your own.
+    pub fn checkpoint_store(self, store: impl Store) -> Self {
+        self.with(|draft| draft.store = Some(Arc::new(store)))
+    }
+
+    /// Adds an output, under the same trigger and in the same commits. Steps that it shares with
+    /// the other outputs run once.
+    pub fn also<U: Data, S2: Shape + CanStream, M2, P: Sink<U>>(
+        self,
+        dataset: Dataset<U, S2>,
+        mode: M2,
+        sink: P,
+    ) -> DataStreamWriter<T, S, M, K, To, BothOutputs<All, S2>>
+    where
+        M2: Emits<S2>,
+        K: Runs<S2>,
+        SinkFor<P::Modes, P::Triggers>: Takes<M2, K>,
+    {
+        let (node, target) =
+            (node_of(&dataset).clone(), Target::Typed(Arc::new(Output::new(sink))));
+        self.with(|draft| {
+            draft.outputs.push(start::Written {
+                node,
+                mode: mode.into(),
+                refusal: mode_refusal::<S2>,
+                target,
+            })
+        })
+    }
+
+    /// Skips and counts the rows that do not parse or on which a `?` fails. By default such a row
+    /// fails the query, and nothing of its batch is committed.
+    pub fn skip_bad_rows(self) -> Self {
+        self.with(|draft| draft.skip_bad_rows = true)
+    }
+
+    /// Writes those rows to `sink`, in the same commits as the results.
+    pub fn dead_letters(self, sink: impl Sink<BadRow>) -> Self {
+        self.with(|draft| draft.dead_letters = Some(Arc::new(Output::new(sink))))
+    }
+
+    /// Refuses a query whose state can grow for ever. Without this, `start` only warns.
+    pub fn require_bounded_state(self) -> Self
+    where
+        All::State: HasBoundedState,
+    {
+        self.with(|draft| draft.require_bounded_state = true)
+    }
+
+    /// Agrees to lose the saved state and offsets that no step of this query has the name of.
+    pub fn drop_unclaimed_state(self) -> Self {
+        self.with(|draft| draft.drop_unclaimed_state = true)
+    }
+
+    /// Agrees to go on after a drain, although a window that it closed may then be emitted again.
+    pub fn resume_after_drain(self) -> Self {
+        self.with(|draft| draft.resume_after_drain = true)
+    }
+
+    /// Recovers from the checkpoint and starts the query on a thread of its own. It returns once
+    /// the listeners have been told.
+    #[track_caller]
+    pub fn start(self) -> Result<StreamingQuery>
+    where
+        M: Starts<S>,
+        K: TriggerKind,
+        To: Takes<M::Mode, K>,
+    {
+        block_on(self.draft.start(Location::caller())?)
+    }
+
+    /// See [`Self::start`]. The query starts whether or not the future is awaited.
+    #[track_caller]
+    pub fn start_async(self) -> impl Future<Output = Result<StreamingQuery>> + Send
+    where
+        M: Starts<S>,
+        K: TriggerKind,
+        To: Takes<M::Mode, K>,
+    {
+        let started = self.draft.start(Location::caller());
+        async { started?.await }
+    }
+}
+
+impl<T, S, M, K, To, All> std::fmt::Debug for DataStreamWriter<T, S, M, K, To, All> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("DataStreamWriter").field("name", &self.draft.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,168 @@
+//! What a writer has been told, without its types, and the checks that only run-time values allow.
+
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::plan::{Node, Output, Plan};
+use penstock_core::shape::{Execution, OutputMode};
+
+use crate::config::Options;
+use crate::connectors::{NamedSink, Registry, SinkRequest};
+use crate::execution::QuerySpec;
+use crate::query::StreamingQuery;
+use crate::session::Shared;
+use crate::storage::{LocalStore, Store};
+use crate::trigger::Schedule;
+
+type ModeRefusal = fn(OutputMode) -> Option<&'static str>;
+
+pub(super) enum Target {
+    Unset,
+    Typed(Arc<Output>),
+    /// A format's name, how to find it, and the dataset as `Row`s.
+    Named(String, fn(&Registry, &str, SinkRequest<'_>) -> Result<NamedSink>, Arc<Node>),
+}
+
+pub(super) struct Written {
+    pub node: Arc<Node>,
+    pub mode: OutputMode,
+    pub refusal: ModeRefusal,
+    pub target: Target,
+}
+
+pub(super) struct Draft {
+    session: Arc<Shared>,
+    pub outputs: Vec<Written>,
+    pub execution: Execution,
+    pub schedule: Schedule,
+    pub name: Option<String>,
+    pub options: Options,
+    pub partition_by: Vec<String>,
+    pub store: Option<Arc<dyn Store>>,
+    pub dead_letters: Option<Arc<Output>>,
+    pub fault: Option<String>,
+    pub skip_bad_rows: bool,
+    pub require_bounded_state: bool,
+    pub drop_unclaimed_state: bool,
+    pub resume_after_drain: bool,
+}
+
+fn refuse(reason: Option<impl std::fmt::Display>) -> Result<()> {
+    reason.map_or(Ok(()), |reason| Err(Error::new(ErrorKind::Query, reason)))
+}
+
+impl Draft {
+    pub fn new(session: Arc<Shared>, node: Arc<Node>, refusal: ModeRefusal) -> Box<Self> {
+        Box::new(Self {
+            session,
+            outputs: vec![Written {
+                node,
+                mode: OutputMode::Append,
+                refusal,
+                target: Target::Unset,
+            }],
+            execution: Execution::MicroBatch,
+            schedule: Schedule::Every(Duration::ZERO),
+            name: None,
+            options: Options::default(),
+            partition_by: Vec::new(),
+            store: None,
+            dead_letters: None,
+            fault: None,
+            skip_bad_rows: false,
+            require_bounded_state: false,
+            drop_unclaimed_state: false,
+            resume_after_drain: false,
+        })
+    }
+
+    pub fn start(
+        mut self: Box<Self>,
+        call_site: &'static Location<'static>,
+    ) -> Result<impl Future<Output = Result<StreamingQuery>> + use<>> {
+        refuse(self.fault.take())?;
+        self.name = self.name.take().or(self.options.remove("query_name"));
+        let folder = self.options.remove("checkpoint_location");
+        self.store = self.store.take().or_else(|| Some(Arc::new(LocalStore::new(folder?))));
+        let (settings, registry) =
+            (self.session.settings.lock().clone(), self.session.registry.lock().clone());
+
+        let (mut plan, mut table) = (Plan::default(), None);
+        for (at, Written { node, mode, refusal, target }) in self.outputs.iter().enumerate() {
+            refuse(refusal(*mode))?;
+            let mut node = node;
+            let output = match target {
+                Target::Unset => unreachable!("a writer with no sink does not compile"),
+                Target::Typed(output) if at > 0 => output.clone(),
+                Target::Typed(output) => {
+                    self.options.clone().resolve(
+                        None,
+                        &[],
+                        "a typed sink, which has methods instead",
+                    )?;
+                    let misplaced =
+                        "`partition_by` is for the file formats; a typed `Files` sink has its own";
+                    refuse((!self.partition_by.is_empty()).then_some(misplaced))?;
+                    output.clone()
+                }
+                Target::Named(format, make, as_rows) => {
+                    let (options, partition_by) = (self.options.clone(), &self.partition_by[..]);
+                    let request = SinkRequest {
+                        options,
+                        partition_by,
+                        settings: &settings,
+                        query_name: self.name.as_deref(),
+                    };
+                    let named = make(&registry, format, request)?;
+                    (table, node) = (named.table, if named.takes_rows { as_rows } else { node });
+                    Arc::new(named.output)
+                }
+            };
+            plan.add_output(node, *mode, Some(output));
+        }
+        self.dead_letters.take().into_iter().for_each(|output| plan.add_dead_letters(output));
+        plan.check()?;
+        for sink in &plan.sinks {
+            refuse(
+                sink.output.as_ref().and_then(|output| (output.refusal)(sink.mode, self.execution)),
+            )?;
+        }
+        let unbounded = plan.unbounded().find(|_| self.require_bounded_state);
+        refuse(
+            unbounded.map(|step| {
+                format!("this query's state can grow for ever, in step `{}`", step.name)
+            }),
+        )?;
+
+        let Self {
+            session,
+            name,
+            execution,
+            schedule,
+            store,
+            skip_bad_rows,
+            drop_unclaimed_state,
+            resume_after_drain,
+            ..
+        } = *self;
+        let spec = QuerySpec {
+            name,
+            plan,
+            settings,
+            execution,
+            schedule,
+            store,
+            skip_bad_rows,
+            drop_unclaimed_state,
+            resume_after_drain,
+        };
+        let started = session.manager.start_query(spec, call_site)?;
+        Ok(async move {
+            let query = started.await?;
+            session.tables.lock().extend(table);
+            Ok(query)
+        })
+    }
+}

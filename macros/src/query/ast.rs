@@ -1,0 +1,112 @@
+//! A parsed query. A `window`, a `group by` and the clauses that modify a step are part of that step.
+
+use proc_macro2::{Span, TokenStream};
+use syn::{Expr, Ident, Local, Pat};
+
+pub(super) struct Query {
+    pub with: Vec<(Ident, Option<Expr>)>,
+    pub from: (Pat, Expr),
+    pub steps: Vec<Step>,
+    /// Each is a method of the writer and its argument.
+    pub tail: Vec<(Ident, TokenStream)>,
+}
+
+pub(super) struct Step {
+    /// The clause's first word.
+    pub keyword: Ident,
+    pub kind: Kind,
+    pub window: Option<Window>,
+    pub keys: Vec<(Ident, Expr)>,
+    pub name: Option<Expr>,
+    pub late: Vec<Expr>,
+    pub keep: Option<Vec<Expr>>,
+}
+
+pub(super) enum Kind {
+    Let(Box<Local>),
+    Where(Expr),
+    For(Pat, Expr),
+    /// An event time, and the watermark's delay if there is one.
+    Time(Expr, Option<TokenStream>),
+    Join(Box<Join>),
+    Union(Expr),
+    Distinct(Vec<Expr>, Memory),
+    Aggregate(Vec<Aggregate>),
+    Process(Pat, Expr),
+    Top(Box<Top>),
+    OrderBy(Vec<Order>),
+    Limit(Expr),
+    /// With a pattern, the query goes on.
+    Select(Option<Pat>, Row),
+}
+
+pub(super) struct Window {
+    /// The word `window`, which is also the name that it binds.
+    pub keyword: Ident,
+    pub windows: TokenStream,
+    /// A session's gap, which may be of the row.
+    pub gap: Option<Expr>,
+}
+
+pub(super) struct Join {
+    /// `Inner`, `Left` and so on.
+    pub kind: Ident,
+    pub pattern: Pat,
+    pub dataset: Expr,
+    /// Each left key and its right one.
+    pub on: Vec<(Expr, Expr)>,
+    pub within: Within,
+    pub condition: Option<Expr>,
+}
+
+impl Join {
+    pub fn left_optional(&self) -> bool {
+        self.kind == "Right" || self.kind == "Full"
+    }
+
+    pub fn right_optional(&self) -> bool {
+        self.kind == "Left" || self.kind == "Full"
+    }
+
+    pub fn binds_right(&self) -> bool {
+        self.kind != "Semi" && self.kind != "Anti"
+    }
+}
+
+pub(super) enum Within {
+    AnyTime,
+    Range(Span, TokenStream),
+    Window(Span),
+}
+
+/// For how long a `distinct` remembers.
+pub(super) enum Memory {
+    Always,
+    Watermark,
+    For(TokenStream),
+}
+
+pub(super) struct Aggregate {
+    pub name: Ident,
+    /// The aggregator, as an expression.
+    pub aggregator: TokenStream,
+    pub arguments: Vec<Expr>,
+    pub condition: Option<Expr>,
+}
+
+pub(super) struct Order {
+    pub by: Expr,
+    pub descending: bool,
+}
+
+pub(super) struct Top {
+    pub count: Expr,
+    pub by: Vec<Order>,
+    pub ties: bool,
+    pub per: Vec<Expr>,
+}
+
+pub(super) enum Row {
+    Value(Expr),
+    Record(Vec<(Ident, Expr)>),
+}

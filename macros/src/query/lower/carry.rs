@@ -1,0 +1,102 @@
+//! Takes names across a step: packs what is needed of them into an owned value, and unpacks it.
+//!
+//! A name of which only some fields are needed becomes a struct with just those fields, so later
+//! expressions read as they were written, and state stores each value under its name.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+use syn::{Expr, Ident};
+
+use super::{Lowering, local};
+use crate::query::uses::{Name, Use, Uses};
+
+pub(super) struct Carried {
+    pub value: TokenStream,
+    pub pattern: TokenStream,
+    /// What the pattern binds.
+    pub names: Vec<Name>,
+}
+
+impl Lowering<'_> {
+    /// Declares a struct that is generic in each field. A record is for users to see.
+    fn declare(&mut self, fields: &[&Ident], record: bool) -> Ident {
+        let (name, penstock) = (
+            format_ident!(
+                "{}{}",
+                if record { "QueryRow" } else { "QueryFields" },
+                self.items.len()
+            ),
+            self.penstock,
+        );
+        let types: Vec<_> = (0..fields.len()).map(|at| format_ident!("T{at}")).collect();
+        let record = record.then(
+            || quote!(#[derive(Debug, PartialEq, #penstock::Record)] #[record(crate = #penstock)]),
+        );
+        self.items.push(quote! {
+            #[derive(Clone, __serde::Serialize, __serde::Deserialize)]
+            #[serde(crate = "__serde")]
+            #record
+            struct #name<#(#types),*> { #(#fields: #types),* }
+        });
+        name
+    }
+
+    /// The value itself, or a copy of what it refers to.
+    pub(super) fn owned(&self, value: &impl quote::ToTokens) -> TokenStream {
+        let penstock = self.penstock;
+        quote!(#penstock::__private::Carry(#value).carry())
+    }
+
+    /// `select { .. }`.
+    pub(super) fn record(&mut self, fields: &[(Ident, Expr)]) -> TokenStream {
+        let names: Vec<_> = fields.iter().map(|(name, _)| name).collect();
+        let values: Vec<_> = fields.iter().map(|(_, value)| self.owned(value)).collect();
+        let record = self.declare(&names, true);
+        quote!(#record { #(#names: #values),* })
+    }
+
+    /// A copy of what is `used` of `place`.
+    fn copy(&mut self, place: TokenStream, used: &Use, record: bool) -> TokenStream {
+        if used.whole {
+            return quote!(#place.to_owned());
+        }
+        let fields: Vec<_> = used.fields.iter().map(|field| &field.ident).collect();
+        let values: Vec<_> = used
+            .fields
+            .iter()
+            .zip(&fields)
+            .map(|(used, field)| self.copy(quote!(#place.#field), used, record))
+            .collect();
+        let name = self.declare(&fields, record);
+        quote!(#name { #(#fields: #values),* })
+    }
+
+    /// Packs what is `used` of `names`. One name is packed as itself.
+    pub(super) fn carry(&mut self, names: &[Name], used: &Uses, record: bool) -> Carried {
+        let names: Vec<_> =
+            names.iter().filter(|name| used.get(&name.ident).is_some()).cloned().collect();
+        let idents: Vec<_> = names.iter().map(|name| &name.ident).collect();
+        let packed: Vec<_> = (0..names.len()).map(|at| local(&format!("packed{at}"))).collect();
+        // A name may borrow from an earlier one, so copies come first, and moves go last to first.
+        let (mut copies, mut moves) = (Vec::new(), Vec::new());
+        for (ident, packed) in idents.iter().zip(&packed) {
+            let used = used.get(ident).expect("only used names are left");
+            if used.whole && !self.rows.outside_loop.contains(ident) {
+                let value = self.owned(ident);
+                moves.insert(0, quote!(let #packed = #value;));
+            } else {
+                let value = self.copy(quote!(#ident), used, record);
+                copies.push(quote!(let #packed = #value;));
+            }
+        }
+        let (value, pattern) = match (&idents[..], &packed[..]) {
+            ([], _) => (quote!(()), quote!(())),
+            ([ident], [packed]) => (quote!(#packed), quote!(#ident)),
+            _ => {
+                let name = self.declare(&idents, record);
+                (quote!(#name { #(#idents: #packed),* }), quote!(#name { #(#idents),* }))
+            }
+        };
+        Carried { value: quote!({ #(#copies)* #(#moves)* #value }), pattern, names }
+    }
+}

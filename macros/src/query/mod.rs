@@ -1,0 +1,29 @@
+//! `stream_query!`: parse the clauses, work out what each step must carry, and lower to method calls.
+
+mod ast;
+mod durations;
+mod lower;
+mod parse;
+mod scope;
+mod steps;
+mod uses;
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+
+pub(crate) fn expand(input: TokenStream) -> TokenStream {
+    let mut tokens = input.into_iter();
+    let penstock: TokenStream = tokens.by_ref().take(1).collect();
+    let lowered = parse::query(tokens.skip(1).collect(), &penstock).and_then(|query| {
+        let carried = scope::analyze(&query)?;
+        Ok(lower::query(&query, &carried, &penstock))
+    });
+    // Each error is an expression, so the query has no type and causes no further errors.
+    lowered.unwrap_or_else(|errors| {
+        let errors = errors.into_iter().map(|error| {
+            let message = error.to_string();
+            quote_spanned!(error.span()=> ::core::compile_error!(#message))
+        });
+        quote!({ #(#errors);* })
+    })
+}

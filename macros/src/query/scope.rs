@@ -1,0 +1,244 @@
+//! Which names are in scope at each step, and which of their fields anything after it needs.
+
+use syn::spanned::Spanned;
+use syn::{Error, Expr, Ident, Result};
+
+use super::ast::{Kind, Query, Row, Step};
+use super::steps::conjuncts;
+use super::uses::{Name, Uses, bound_by, path_of};
+
+/// What the lowering needs to know of one step.
+pub(super) struct Scope {
+    pub before: Vec<Name>,
+    pub after: Vec<Name>,
+    /// The names that earlier steps have dropped.
+    pub dropped: Vec<Ident>,
+    /// What later steps use of `after`.
+    pub live: Uses,
+    /// What the step stores or passes on, of `before` and of a join's right side.
+    pub carried: Uses,
+}
+
+fn with(names: &[Name], new: Vec<Name>) -> Vec<Name> {
+    let kept = names.iter().filter(|name| new.iter().all(|new| new.ident != name.ident));
+    kept.cloned().chain(new.iter().cloned()).collect()
+}
+
+/// The names that a stateless step binds.
+pub(super) fn binds(kind: &Kind) -> Vec<Name> {
+    match kind {
+        Kind::Let(local) => bound_by(&local.pat),
+        Kind::For(pattern, _) => bound_by(pattern),
+        Kind::Where(test) => {
+            let bound = |part: &Expr| {
+                if let Expr::Let(test) = part { bound_by(&test.pat) } else { Vec::new() }
+            };
+            conjuncts(test).into_iter().map(bound).fold(Vec::new(), |all, new| with(&all, new))
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The expressions that a step evaluates for each row.
+fn row_exprs(step: &Step) -> Vec<&Expr> {
+    let mut exprs: Vec<&Expr> = match &step.kind {
+        Kind::Let(local) => local
+            .init
+            .iter()
+            .flat_map(|init| [Some(&*init.expr), init.diverge.as_ref().map(|d| &*d.1)])
+            .flatten()
+            .collect(),
+        Kind::Where(expr)
+        | Kind::For(_, expr)
+        | Kind::Time(expr, _)
+        | Kind::Select(_, Row::Value(expr)) => vec![expr],
+        Kind::Select(_, Row::Record(fields)) => fields.iter().map(|(_, value)| value).collect(),
+        Kind::Join(join) => {
+            join.on.iter().flat_map(|(left, right)| [left, right]).chain(&join.condition).collect()
+        }
+        Kind::Distinct(by, _) => by.iter().collect(),
+        Kind::Aggregate(all) => {
+            all.iter().flat_map(|each| each.arguments.iter().chain(&each.condition)).collect()
+        }
+        Kind::Top(top) => top.by.iter().map(|order| &order.by).chain(&top.per).collect(),
+        Kind::OrderBy(orders) => orders.iter().map(|order| &order.by).collect(),
+        Kind::Union(_) | Kind::Process(..) | Kind::Limit(_) => Vec::new(),
+    };
+    exprs.extend(step.keys.iter().map(|(_, key)| key));
+    exprs.extend(step.window.iter().flat_map(|window| &window.gap));
+    exprs.extend(step.keep.iter().flatten());
+    exprs
+}
+
+fn right_names(step: &Step) -> Vec<Name> {
+    if let Kind::Join(join) = &step.kind { bound_by(&join.pattern) } else { Vec::new() }
+}
+
+fn names_after(step: &Step, before: &[Name]) -> Vec<Name> {
+    let window = step.window.iter().map(|window| Name::new(&window.keyword)).collect();
+    let kept = |mut names: Vec<Name>| {
+        names.retain(|name| {
+            step.keep.as_ref().is_none_or(|keep| Uses::of_all(keep).get(&name.ident).is_some())
+        });
+        names
+    };
+    match &step.kind {
+        Kind::Let(_) | Kind::Where(_) | Kind::For(..) => with(before, binds(&step.kind)),
+        Kind::Aggregate(all) => {
+            let names =
+                step.keys.iter().map(|(name, _)| name).chain(all.iter().map(|each| &each.name));
+            with(&Vec::from_iter(window), names.map(Name::new).collect())
+        }
+        Kind::Process(pattern, _) | Kind::Select(Some(pattern), _) => bound_by(pattern),
+        Kind::Select(None, _) => Vec::new(),
+        Kind::Join(join) if join.binds_right() => {
+            with(&kept(with(before, right_names(step))), window)
+        }
+        _ => with(&kept(before.to_vec()), window),
+    }
+}
+
+fn check(
+    step: &Step,
+    before: &[Name],
+    dropped: &[(Ident, &Step)],
+    closed_window: bool,
+) -> Result<()> {
+    let right = right_names(step);
+    for used in Uses::of_all(row_exprs(step))
+        .among(&with(before, right.clone()), false)
+        .iter()
+        .filter(|used| !used.guessed)
+    {
+        if let Some((name, by)) = dropped.iter().rfind(|(name, _)| *name == used.ident) {
+            let advice = match by.kind {
+                Kind::Aggregate(_) => {
+                    "only its keys, its aggregates and `window` are; group by it, or aggregate it, as with `first(..)`"
+                }
+                Kind::Process(..) => "only what the processor emits is",
+                Kind::Select(..) => "only what it selects is",
+                Kind::Join(_) if by.keep.is_none() => {
+                    "a semi or anti join keeps only its left side"
+                }
+                _ => "only what its `keep` lists is",
+            };
+            let step = if matches!(by.kind, Kind::Join(_)) {
+                "join".to_owned()
+            } else {
+                by.keyword.to_string()
+            };
+            return Err(Error::new(
+                used.ident.span(),
+                format!("`{name}` is not in scope after `{step}`: {advice}"),
+            ));
+        }
+    }
+    let in_scope =
+        |path: Vec<&Ident>| before.iter().chain(&right).any(|name| name.ident == *path[0]);
+    if let Some(path) = step.keep.iter().flatten().find(|path| !path_of(path).is_some_and(in_scope))
+    {
+        return Err(Error::new(
+            path.span(),
+            "`keep` takes names in scope and their fields, such as `keep a, b.c`",
+        ));
+    }
+    let wrong = |message| Err(Error::new(step.keyword.span(), message));
+    match &step.kind {
+        Kind::Union(_) if before.len() != 1 => wrong(
+            "`union` needs one row, and several names are in scope: put `select <name> = <row>;` before it",
+        ),
+        Kind::Top(_) if step.window.is_none() && !closed_window => wrong(
+            "`top` ranks the rows of each window: put a `window` clause, or an aggregate over windows, before it",
+        ),
+        Kind::Aggregate(all) => {
+            let names: Vec<_> = step
+                .keys
+                .iter()
+                .map(|(name, _)| name)
+                .chain(all.iter().map(|each| &each.name))
+                .collect();
+            let again = names.iter().enumerate().find(|(at, name)| names[..*at].contains(name));
+            again.map_or(Ok(()), |(_, name)| {
+                Err(Error::new(name.span(), format!("two keys or aggregates are called `{name}`")))
+            })
+        }
+        _ => match right.iter().find(|name| before.iter().any(|left| left.ident == name.ident)) {
+            Some(Name { ident, .. }) => Err(Error::new(
+                ident.span(),
+                format!("`{ident}` is already a name of the left side: choose another"),
+            )),
+            None => Ok(()),
+        },
+    }
+}
+
+/// What a step must take with it, given what is `live` after it.
+fn carried(step: &Step, before: &[Name], live: &Uses) -> Uses {
+    let right = right_names(step);
+    let rebound: Vec<_> = step.window.iter().map(|window| Name::new(&window.keyword)).collect();
+    let mut carried = match (&step.keep, &step.kind) {
+        (Some(keep), _) => Uses::of_all(keep),
+        (_, Kind::Union(_) | Kind::Process(..)) => Uses::whole(before),
+        (_, Kind::Aggregate(_) | Kind::Select(..)) => Uses::default(),
+        _ => live.among(&rebound, false).among(&binds(&step.kind), false),
+    };
+    if step.keep.is_none() {
+        // A late row goes to its sink whole.
+        [before, &right]
+            .iter()
+            .zip(&step.late)
+            .for_each(|(side, _)| carried.add(&Uses::whole(*side)));
+    }
+    if let Kind::Join(join) = &step.kind {
+        // An `Option` has no fields to pick.
+        for (side, optional) in [(before, join.left_optional()), (&right, join.right_optional())] {
+            carried.add(&Uses::whole(
+                side.iter().filter(|name| optional && live.get(&name.ident).is_some()),
+            ));
+        }
+        carried.add(&Uses::of_all(&join.condition));
+    }
+    carried
+}
+
+/// A scope for each step.
+pub(super) fn analyze(query: &Query) -> Result<Vec<Scope>> {
+    let (mut scopes, mut names, mut dropped) = (Vec::new(), bound_by(&query.from.0), Vec::new());
+    // The rows are those of closed windows, and `window` is the window of each.
+    let mut closed_window = false;
+    for step in &query.steps {
+        check(step, &names, &dropped, closed_window)?;
+        let after = names_after(step, &names);
+        let is_in = |names: &[Name], ident: &Ident| names.iter().any(|name| name.ident == *ident);
+        closed_window = match step.kind {
+            Kind::Aggregate(_) => step.window.is_some(),
+            Kind::Top(_) => true,
+            Kind::Let(_) | Kind::Where(_) | Kind::For(..) => {
+                closed_window && binds(&step.kind).iter().all(|name| name.ident != "window")
+            }
+            _ => false,
+        } && after.iter().any(|name| name.ident == "window");
+        let shadowed = dropped.iter().map(|(name, _): &(Ident, _)| name.clone()).collect();
+        dropped
+            .extend(names.iter().cloned().chain(right_names(step)).map(|name| (name.ident, step)));
+        dropped.retain(|(name, _)| !is_in(&after, name));
+        let (before, live, carried) =
+            (std::mem::replace(&mut names, after.clone()), Uses::default(), Uses::default());
+        scopes.push(Scope { before, after, dropped: shadowed, live, carried });
+    }
+    let mut live = Uses::whole(&names);
+    for (step, scope) in query.steps.iter().zip(&mut scopes).rev() {
+        scope.carried = carried(step, &scope.before, &live);
+        let mut needed = scope.carried.clone();
+        needed.add(&Uses::of_all(row_exprs(step)));
+        match &step.kind {
+            Kind::Distinct(by, _) if by.is_empty() => needed.add(&Uses::whole(&scope.before)),
+            Kind::Top(_) if step.window.is_none() => {
+                needed.add(&Uses::whole(scope.before.iter().filter(|name| name.ident == "window")))
+            }
+            _ => {}
+        }
+        scope.live = std::mem::replace(&mut live, needed.among(&scope.before, true));
+    }
+    Ok(scopes)
+}

@@ -1,0 +1,293 @@
+//! The syntax of each clause that is a step.
+
+use proc_macro2::{Delimiter, Group, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::parse::{ParseStream, Parser};
+use syn::spanned::Spanned;
+use syn::{BinOp, Error, Expr, Ident, Lit, Member, Pat, Result, Stmt, Token};
+
+use super::ast::{Aggregate, Join, Kind, Memory, Order, Row, Top, Within};
+use super::durations::{self, Duration};
+use super::parse::{eat, expect, list, rest};
+use super::uses::{Uses, bound_by};
+
+/// What follows `keyword`, or `None` if that starts no step.
+pub(super) fn kind(
+    keyword: &Ident,
+    input: ParseStream<'_>,
+    penstock: &TokenStream,
+) -> Option<Result<Kind>> {
+    Some(match &*keyword.to_string() {
+        "let" => local(keyword, input),
+        "where" => rest(input).map(Kind::Where),
+        "for" => binding(input, "write `for <name> in <items>`")
+            .map(|(pattern, items)| Kind::For(pattern, items)),
+        "watermark" => watermark(input, penstock),
+        "event_time" => rest(input).map(|time| Kind::Time(time, None)),
+        "join" | "left" | "right" | "full" | "semi" | "anti" => join(keyword, input, penstock),
+        "union" => input.parse().map(Kind::Union),
+        "distinct" => distinct(input),
+        "aggregate" => list(input, |input| aggregate(input, penstock)).map(Kind::Aggregate),
+        "process" => process(input),
+        "top" => top(input),
+        "order" => expect(input, "by", "write `order by <value>`")
+            .and_then(|_| list(input, order))
+            .map(Kind::OrderBy),
+        "limit" => input.parse().map(Kind::Limit),
+        "select" => select(input),
+        _ => return None,
+    })
+}
+
+/// `PATTERN in EXPR`.
+pub(super) fn binding(input: ParseStream<'_>, how: &str) -> Result<(Pat, Expr)> {
+    let pattern = Pat::parse_single(input)?;
+    expect(input, "in", how)?;
+    Ok((pattern, input.parse()?))
+}
+
+/// The name that a value has when it is given none: its own, or that of its last field.
+fn implied_name(value: &Expr) -> Option<Ident> {
+    match value {
+        Expr::Path(path) => path.path.get_ident().cloned(),
+        Expr::Field(syn::ExprField { member: Member::Named(name), .. }) => Some(name.clone()),
+        _ => None,
+    }
+}
+
+/// `name = EXPR`, or a name or field alone.
+pub(super) fn key(input: ParseStream<'_>) -> Result<(Ident, Expr)> {
+    let (name, value) = match input.parse()? {
+        Expr::Assign(assign) => (syn::parse2(assign.left.to_token_stream()).ok(), *assign.right),
+        value => (implied_name(&value), value),
+    };
+    Ok((
+        name.ok_or_else(|| {
+            Error::new(value.span(), "this key needs a name: write `<name> = <key>`")
+        })?,
+        value,
+    ))
+}
+
+fn local(keyword: &Ident, input: ParseStream<'_>) -> Result<Kind> {
+    let rest: TokenStream = input.parse()?;
+    match syn::parse2(quote!(#keyword #rest;))? {
+        Stmt::Local(local) if local.init.is_some() => Ok(Kind::Let(Box::new(local))),
+        _ => Err(Error::new(keyword.span(), "write `let <name> = <value>`")),
+    }
+}
+
+fn watermark(input: ParseStream<'_>, penstock: &TokenStream) -> Result<Kind> {
+    let how = "write `watermark <time> delay <duration> [idle after <duration>]`";
+    let time = input.parse()?;
+    expect(input, "delay", how)?;
+    let mut delay = Duration::parse(input)?.tokens;
+    if eat(input, "idle").is_some() {
+        expect(input, "after", how)?;
+        let silence = Duration::parse(input)?.tokens;
+        delay = quote!(#penstock::Delay::new(#delay).idle_after(#silence));
+    }
+    Ok(Kind::Time(time, Some(delay)))
+}
+
+/// The parts of `a && b && c`.
+pub(super) fn conjuncts(expr: &Expr) -> Vec<&Expr> {
+    match expr {
+        Expr::Binary(both) if matches!(both.op, BinOp::And(_)) => {
+            [conjuncts(&both.left), conjuncts(&both.right)].concat()
+        }
+        other => vec![other],
+    }
+}
+
+fn condition(input: ParseStream<'_>) -> Result<Option<Expr>> {
+    eat(input, "if").map(|_| input.parse()).transpose()
+}
+
+fn join(keyword: &Ident, input: ParseStream<'_>, penstock: &TokenStream) -> Result<Kind> {
+    let how = "write `join <name> in <dataset> on <key> == <key>`";
+    let mut kind = "Inner".to_owned();
+    if keyword != "join" {
+        eat(input, "outer");
+        expect(input, "join", how)?;
+        kind = keyword.to_string();
+        kind[..1].make_ascii_uppercase();
+    }
+    let (pattern, dataset) = binding(input, how)?;
+    expect(input, "on", how)?;
+    let right = bound_by(&pattern);
+    let of_right = |side: &Expr| right.iter().any(|name| Uses::of(side).get(&name.ident).is_some());
+    let pair = |equality: &Expr| match equality {
+        Expr::Binary(sides)
+            if matches!(sides.op, BinOp::Eq(_))
+                && of_right(&sides.left) != of_right(&sides.right) =>
+        {
+            let (a, b) = ((*sides.left).clone(), (*sides.right).clone());
+            Ok(if of_right(&a) { (b, a) } else { (a, b) })
+        }
+        other => Err(Error::new(
+            other.span(),
+            "`on` takes `<left key> == <right key>`, joined by `&&`: put any other condition in an `if` at the end of the join",
+        )),
+    };
+    let on = conjuncts(&input.parse()?).into_iter().map(pair).collect::<Result<_>>()?;
+    let within = match eat(input, "within") {
+        None => Within::AnyTime,
+        Some(word) if eat(input, "window").is_some() => Within::Window(word.span()),
+        Some(word) => Within::Range(word.span(), durations::range(&input.parse()?, penstock)?),
+    };
+    let kind = Ident::new(&kind, keyword.span());
+    Ok(Kind::Join(Box::new(Join {
+        kind,
+        pattern,
+        dataset,
+        on,
+        within,
+        condition: condition(input)?,
+    })))
+}
+
+fn distinct(input: ParseStream<'_>) -> Result<Kind> {
+    let by = eat(input, "by").map(|_| list(input, |input| input.parse())).transpose()?;
+    let memory = match eat(input, "within") {
+        None => Memory::Always,
+        Some(_) if eat(input, "watermark").is_some() => Memory::Watermark,
+        Some(_) => Memory::For(Duration::parse(input)?.tokens),
+    };
+    Ok(Kind::Distinct(by.unwrap_or_default(), memory))
+}
+
+const AGGREGATORS: [&str; 16] = [
+    "count",
+    "sum",
+    "avg",
+    "min",
+    "max",
+    "min_by",
+    "max_by",
+    "first",
+    "last",
+    "collect",
+    "variance",
+    "stddev",
+    "count_distinct",
+    "approx_count_distinct",
+    "percentile",
+    "approx_percentile",
+];
+
+/// `name = f(ARGS)` uses the aggregator `f()`, and `name = f(PARAMETERS)(ARGS)` uses `f(PARAMETERS)`.
+fn aggregate(input: ParseStream<'_>, penstock: &TokenStream) -> Result<Aggregate> {
+    let how = |span| {
+        Error::new(
+            span,
+            "write `aggregate <name> = <aggregator>(<value>)`, such as `total = sum(x)`, and compute with it in a later `let`",
+        )
+    };
+    let name: Ident = input.parse()?;
+    input.parse::<Token![=]>().map_err(|_| how(name.span()))?;
+    let call = match input.parse()? {
+        Expr::Call(call) => call,
+        other => return Err(how(other.span())),
+    };
+    let (function, parameters) = match &*call.func {
+        Expr::Call(inner) => (&inner.func, inner.args.clone()),
+        _ => (&call.func, Default::default()),
+    };
+    let word = function.to_token_stream().to_string();
+    let built_in = AGGREGATORS.contains(&&*word);
+    if built_in {
+        check_built_in(&word, &parameters.iter().collect::<Vec<_>>(), call.args.len())
+            .map_err(|message| Error::new(function.span(), message))?;
+    }
+    let module =
+        built_in.then(|| quote_spanned!(function.span()=> #penstock::aggregate::functions::));
+    let aggregator = quote_spanned!(function.span()=> #module #function(#parameters));
+    Ok(Aggregate {
+        name,
+        aggregator,
+        arguments: call.args.into_iter().collect(),
+        condition: condition(input)?,
+    })
+}
+
+fn check_built_in(
+    word: &str,
+    parameters: &[&Expr],
+    arguments: usize,
+) -> std::result::Result<(), String> {
+    let in_range = |fraction: &Expr| match fraction {
+        Expr::Lit(syn::ExprLit { lit: Lit::Float(float), .. }) => {
+            float.base10_parse().is_ok_and(|x: f64| x <= 1.0)
+        }
+        fraction => !matches!(fraction, Expr::Lit(_)),
+    };
+    let (fits, form) = match word {
+        "count" => (parameters.is_empty() && arguments <= 1, "()` or `count(<value>)"),
+        "min_by" | "max_by" => (parameters.is_empty() && arguments == 2, "(<value>, <measure>)"),
+        "percentile" | "approx_percentile" => (
+            matches!(parameters, [fraction] if in_range(fraction)) && arguments == 1,
+            "(<fraction from 0.0 to 1.0>)(<value>)",
+        ),
+        _ => (parameters.is_empty() && arguments == 1, "(<value>)"),
+    };
+    if fits { Ok(()) } else { Err(format!("write `{word}{form}`")) }
+}
+
+fn process(input: ParseStream<'_>) -> Result<Kind> {
+    let pattern = Pat::parse_single(input)?;
+    input
+        .parse::<Token![=]>()
+        .map_err(|_| Error::new(pattern.span(), "write `process <name> = <processor>`"))?;
+    Ok(Kind::Process(pattern, input.parse()?))
+}
+
+fn order(input: ParseStream<'_>) -> Result<Order> {
+    let by = input.parse()?;
+    Ok(Order { by, descending: eat(input, "asc").is_none() && eat(input, "desc").is_some() })
+}
+
+fn top(input: ParseStream<'_>) -> Result<Kind> {
+    let how = "write `top <count> by <value> [desc] [with ties] [per <key>]`";
+    let count = input.parse()?;
+    expect(input, "by", how)?;
+    let by = list(input, order)?;
+    let ties = eat(input, "with").map(|_| expect(input, "ties", how)).transpose()?.is_some();
+    let per = eat(input, "per").map(|_| list(input, |input| input.parse())).transpose()?;
+    Ok(Kind::Top(Box::new(Top { count, by, ties, per: per.unwrap_or_default() })))
+}
+
+fn select(input: ParseStream<'_>) -> Result<Kind> {
+    let ahead = input.fork();
+    let named =
+        Pat::parse_single(&ahead).is_ok() && ahead.peek(Token![=]) && !ahead.peek(Token![==]);
+    let pattern = named
+        .then(|| {
+            Pat::parse_single(input).and_then(|pattern| input.parse::<Token![=]>().map(|_| pattern))
+        })
+        .transpose()?;
+    let field = |input: ParseStream<'_>| {
+        if input.peek2(Token![:]) && !input.peek2(Token![::]) {
+            let (name, _) = (input.parse()?, input.parse::<Token![:]>()?);
+            return Ok((name, input.parse()?));
+        }
+        let value = input.parse()?;
+        Ok((
+            implied_name(&value).ok_or_else(|| {
+                Error::new(value.span(), "this column needs a name: write `<name>: <value>`")
+            })?,
+            value,
+        ))
+    };
+    let row = match input.fork().parse::<Group>() {
+        Ok(group) if group.delimiter() == Delimiter::Brace => Row::Record(
+            (|input: ParseStream<'_>| list(input, field))
+                .parse2(input.parse::<Group>()?.stream())?,
+        ),
+        _ => Row::Value(rest(input)?),
+    };
+    if input.peek(Token![,]) {
+        return Err(input.error("`select` makes one value: write `select { a, b }` for a record, or `select (a, b)` for a tuple"));
+    }
+    Ok(Kind::Select(pattern, row))
+}

@@ -1,0 +1,215 @@
+//! What serde's attributes and our own say about a type. Serde reports the mistakes in its own.
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::ext::IdentExt;
+use syn::meta::ParseNestedMeta;
+use syn::{Attribute, Data, DeriveInput, Error, Ident, LitStr, Member, Token, Type};
+
+pub(super) struct Container<'a> {
+    pub penstock: TokenStream,
+    /// Serde writes the whole as it writes this type.
+    pub with: Option<Type>,
+    pub transparent: bool,
+    /// The enum is tagged in some other way than the default, or not at all.
+    pub retagged: bool,
+    pub body: Body<'a>,
+}
+
+pub(super) enum Body<'a> {
+    Struct(Vec<Field<'a>>),
+    Enum(Vec<Variant<'a>>),
+}
+
+pub(super) struct Variant<'a> {
+    pub ident: &'a Ident,
+    pub name: String,
+    pub skipped: bool,
+    pub fields: Vec<Field<'a>>,
+}
+
+pub(super) struct Field<'a> {
+    pub member: Member,
+    pub name: String,
+    pub ty: &'a Type,
+    pub with: Option<Type>,
+    /// A function of the user's serializes it.
+    pub custom: bool,
+    pub skipped: bool,
+    pub flattened: bool,
+}
+
+/// The serde attributes of one item, each with its text if it has one.
+struct Serde(Vec<(String, Option<String>)>);
+
+impl Serde {
+    fn read(attributes: &[Attribute]) -> Self {
+        let mut found = Vec::new();
+        for attribute in attributes.iter().filter(|attribute| attribute.path().is_ident("serde")) {
+            let _ = attribute.parse_nested_meta(|meta| {
+                found.push((
+                    meta.path.get_ident().map(Ident::to_string).unwrap_or_default(),
+                    text_of(&meta)?,
+                ));
+                Ok(())
+            });
+        }
+        Self(found)
+    }
+
+    fn has(&self, names: &[&str]) -> bool {
+        self.0.iter().any(|(name, _)| names.contains(&&**name))
+    }
+
+    fn text(&self, wanted: &str) -> Option<&str> {
+        self.0.iter().find(|(name, _)| name == wanted)?.1.as_deref()
+    }
+}
+
+/// Of `rename(serialize = .., deserialize = ..)`, the name that is written.
+fn text_of(meta: &ParseNestedMeta<'_>) -> syn::Result<Option<String>> {
+    let mut text = None;
+    if meta.input.peek(Token![=]) {
+        text = Some(meta.value()?.parse::<LitStr>()?.value());
+    } else if meta.input.peek(syn::token::Paren) {
+        meta.parse_nested_meta(|inner| {
+            let value = text_of(&inner)?;
+            text = if inner.path.is_ident("serialize") { value } else { text.take() };
+            Ok(())
+        })?;
+    }
+    Ok(text)
+}
+
+#[derive(Default)]
+struct Own {
+    penstock: Option<TokenStream>,
+    with: Option<Type>,
+}
+
+impl Own {
+    fn read(attributes: &[Attribute], on_type: bool, errors: &mut Vec<Error>) -> Self {
+        let mut own = Self::default();
+        for attribute in attributes.iter().filter(|attribute| attribute.path().is_ident("record")) {
+            let parsed = attribute.parse_nested_meta(|meta| {
+                if meta.path.is_ident("with") {
+                    own.with = Some(meta.value()?.parse()?);
+                } else if on_type && meta.path.is_ident("crate") {
+                    let value = meta.value()?;
+                    let path: syn::Path = if value.peek(LitStr) { value.parse::<LitStr>()?.parse()? } else { value.parse()? };
+                    own.penstock = Some(quote!(#path));
+                } else {
+                    return Err(meta.error("`record` takes `with = Type`, and on the type `crate = path`; renames are serde's"));
+                }
+                Ok(())
+            });
+            errors.extend(parsed.err());
+        }
+        own
+    }
+}
+
+/// Applies `rename_all` to a field's `snake_case` name, or to a variant's `PascalCase` one.
+fn renamed(ident: &Ident, rule: Option<&str>, variant: bool) -> String {
+    let name = ident.unraw().to_string();
+    let capitalized = |word: &str| {
+        let mut letters = word.chars();
+        letters
+            .next()
+            .map(|first| first.to_ascii_uppercase())
+            .into_iter()
+            .chain(letters)
+            .collect::<String>()
+    };
+    let (snake, pascal) = if variant {
+        let split = |(at, c): (usize, char)| {
+            (at > 0 && c.is_uppercase()).then_some('_').into_iter().chain([c.to_ascii_lowercase()])
+        };
+        (name.char_indices().flat_map(split).collect(), name.clone())
+    } else {
+        (name.clone(), name.split('_').map(capitalized).collect())
+    };
+    match rule.unwrap_or_default() {
+        "lowercase" if variant => name.to_ascii_lowercase(),
+        "UPPERCASE" => name.to_ascii_uppercase(),
+        "PascalCase" => pascal,
+        "camelCase" => pascal
+            .char_indices()
+            .map(|(at, c)| if at == 0 { c.to_ascii_lowercase() } else { c })
+            .collect(),
+        "snake_case" => snake,
+        "SCREAMING_SNAKE_CASE" => snake.to_ascii_uppercase(),
+        "kebab-case" => snake.replace('_', "-"),
+        "SCREAMING-KEBAB-CASE" => snake.to_ascii_uppercase().replace('_', "-"),
+        _ => name,
+    }
+}
+
+fn fields<'a>(
+    fields: &'a syn::Fields,
+    rule: Option<&str>,
+    errors: &mut Vec<Error>,
+) -> Vec<Field<'a>> {
+    let field = |(field, member): (&'a syn::Field, Member)| {
+        let serde = Serde::read(&field.attrs);
+        let by_rule =
+            || field.ident.as_ref().map(|ident| renamed(ident, rule, false)).unwrap_or_default();
+        Field {
+            member,
+            name: serde.text("rename").map_or_else(by_rule, str::to_owned),
+            ty: &field.ty,
+            with: Own::read(&field.attrs, false, errors).with,
+            custom: serde.has(&["with", "serialize_with"]),
+            skipped: serde.has(&["skip"]),
+            flattened: serde.has(&["flatten"]),
+        }
+    };
+    fields.iter().zip(fields.members()).map(field).collect()
+}
+
+impl<'a> Container<'a> {
+    pub fn read(input: &'a DeriveInput, errors: &mut Vec<Error>) -> Self {
+        let (serde, own) = (Serde::read(&input.attrs), Own::read(&input.attrs, true, errors));
+        if let Some(lifetime) = input.generics.lifetimes().next() {
+            errors.push(Error::new_spanned(
+                lifetime,
+                "a record outlives its input, so it cannot borrow: use `String` or `Text`",
+            ));
+        }
+        let variant = |variant: &'a syn::Variant, errors: &mut Vec<Error>| {
+            let own = Serde::read(&variant.attrs);
+            Variant {
+                ident: &variant.ident,
+                name: own.text("rename").map_or_else(
+                    || renamed(&variant.ident, serde.text("rename_all"), true),
+                    str::to_owned,
+                ),
+                skipped: own.has(&["skip"]),
+                fields: fields(
+                    &variant.fields,
+                    own.text("rename_all").or(serde.text("rename_all_fields")),
+                    errors,
+                ),
+            }
+        };
+        let body = match &input.data {
+            Data::Struct(data) => {
+                Body::Struct(fields(&data.fields, serde.text("rename_all"), errors))
+            }
+            Data::Enum(data) => {
+                Body::Enum(data.variants.iter().map(|each| variant(each, errors)).collect())
+            }
+            Data::Union(data) => {
+                errors.push(Error::new_spanned(data.union_token, "a union cannot be a record"));
+                Body::Enum(Vec::new())
+            }
+        };
+        Self {
+            penstock: own.penstock.unwrap_or_else(|| quote!(::penstock)),
+            with: own.with.or_else(|| syn::parse_str(serde.text("into")?).ok()),
+            transparent: serde.has(&["transparent"]),
+            retagged: serde.has(&["tag", "untagged"]),
+            body,
+        }
+    }
+}

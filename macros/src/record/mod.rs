@@ -1,0 +1,50 @@
+//! `#[derive(Record)]`: read the attributes, then write the schema and the key.
+
+mod attributes;
+mod key;
+mod schema;
+
+use attributes::Container;
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::DeriveInput;
+
+pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
+    let mut errors = Vec::new();
+    let container = Container::read(input, &mut errors);
+    let (name, penstock) = (&input.ident, &container.penstock);
+    let (generics, arguments, _) = input.generics.split_for_impl();
+    let own = input.generics.where_clause.iter().flat_map(|clause| &clause.predicates);
+    let own = quote!(#(#own,)*);
+    let parameters: Vec<_> =
+        input.generics.type_params().map(|parameter| &parameter.ident).collect();
+    let is_data = (!parameters.is_empty()).then(|| quote!(Self: #penstock::Data,));
+    // A broken derive still gives the type its traits, so that its one error is the only one.
+    let schema =
+        if errors.is_empty() { schema::of(&container) } else { quote!(#penstock::Schema::Any) };
+    let key = key::impls(&container, input, &own);
+    let errors = errors.iter().map(syn::Error::to_compile_error);
+    let impls = quote! {
+        #[automatically_derived]
+        impl #generics #penstock::Record for #name #arguments where #own #is_data #(#parameters: #penstock::Record,)* {
+            fn schema() -> #penstock::Schema {
+                #penstock::__private::guarded::<Self>(|| #schema)
+            }
+        }
+
+        #[automatically_derived]
+        impl #generics #penstock::aggregate::Argument for #name #arguments where #own for<'__a> Self: ::core::clone::Clone {
+            type Value = Self;
+            type Presence = #penstock::aggregate::Always;
+
+            #[inline]
+            fn value(&self) -> ::core::option::Option<Self> {
+                ::core::option::Option::Some(::core::clone::Clone::clone(self))
+            }
+        }
+
+        #key
+    };
+    let impls = input.generics.lifetimes().next().is_none().then_some(impls);
+    quote!(#(#errors)* #impls)
+}

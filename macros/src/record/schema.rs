@@ -1,0 +1,57 @@
+//! The expression that builds a type's `Schema`.
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::{Member, Type};
+
+use super::attributes::{Body, Container, Field};
+
+pub(super) fn of(container: &Container<'_>) -> TokenStream {
+    let penstock = &container.penstock;
+    match (&container.with, &container.body) {
+        (Some(with), _) => of_type(with, penstock),
+        _ if container.retagged => quote!(#penstock::Schema::Any),
+        (_, Body::Struct(fields)) => of_fields(fields, container.transparent, penstock),
+        (_, Body::Enum(variants)) => {
+            let variants = variants.iter().filter(|variant| !variant.skipped).map(|variant| {
+                let (name, schema) = (&variant.name, of_fields(&variant.fields, false, penstock));
+                quote!(#penstock::Field::new(#name, #schema))
+            });
+            quote!(#penstock::Schema::Enum(::std::vec![#(#variants),*]))
+        }
+    }
+}
+
+fn of_type(ty: &Type, penstock: &TokenStream) -> TokenStream {
+    quote!(<#ty as #penstock::Record>::schema())
+}
+
+fn of_field(field: &Field<'_>, penstock: &TokenStream) -> TokenStream {
+    match &field.with {
+        None if field.custom => quote!(#penstock::Schema::Any),
+        with => of_type(with.as_ref().unwrap_or(field.ty), penstock),
+    }
+}
+
+fn of_fields(all: &[Field<'_>], transparent: bool, penstock: &TokenStream) -> TokenStream {
+    let fields: Vec<_> = all.iter().filter(|field| !field.skipped).collect();
+    let schemas = fields.iter().map(|field| of_field(field, penstock));
+    match (all.first().map(|field| &field.member), &fields[..]) {
+        (None, _) => quote!(#penstock::Schema::Unit),
+        (_, [only, ..]) if transparent => of_field(only, penstock),
+        (Some(Member::Unnamed(_)), [only]) if all.len() == 1 => of_field(only, penstock),
+        (Some(Member::Unnamed(_)), _) => {
+            quote!(#penstock::Schema::Tuple(::std::vec![#(#schemas),*]))
+        }
+        (Some(Member::Named(_)), _) => {
+            let columns =
+                fields.iter().zip(schemas).map(|(Field { name, flattened, .. }, schema)| {
+                    match flattened {
+                        true => quote!(#penstock::__private::flattened(#schema)),
+                        false => quote!(::std::vec![#penstock::Field::new(#name, #schema)]),
+                    }
+                });
+            quote!(#penstock::Schema::Struct(<[::std::vec::Vec<#penstock::Field>]>::concat(&[#(#columns),*])))
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! What the conformance programs and the test suite share.
+
+pub mod legality;
+pub mod replay;
+
+use std::process::ExitCode;
+
+/// Ends a program with its error, if it has one.
+pub fn exit(outcome: Result<(), penstock::BoxError>) -> ExitCode {
+    outcome
+        .inspect_err(|error| eprintln!("error: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
