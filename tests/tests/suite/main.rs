@@ -1,4 +1,7 @@
 //! The integration tests, in one binary so that they link once.
 
+mod compile_errors;
 mod conformance;
+mod lifecycle;
+mod operators;
 mod support;

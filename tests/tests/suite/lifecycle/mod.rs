@@ -1,0 +1,1 @@
+//! Triggers, readers, writers and the life of a query.

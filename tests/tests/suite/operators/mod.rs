@@ -1,0 +1,1 @@
+//! Operators, time and files.
