@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::{
-    BatchSink, Description, Epoch, ImmediateSink, Offset, Planner, Read, Reader, Rejected,
-    RowBuffer, SinkContext, Source, SourceContext, Split, StagedSink, Writer,
+    BatchSink, Description, Epoch, ImmediateSink, Offset, Planner, Read, ReadContext, Reader,
+    Rejected, RowBuffer, SinkContext, Source, SourceContext, Split, StagedSink, Writer,
 };
 use crate::chunk::{CHUNK_ROWS, Chunk, encode_values};
 use crate::codec;
@@ -21,7 +21,7 @@ pub trait AnySource: Send + Sync {
     /// See [`Source::planner`].
     fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>>;
     /// See [`Source::open`].
-    fn open(&self, split: &Split) -> Result<Box<dyn AnyReader>>;
+    fn open(&self, split: &Split, fields: Option<Vec<&str>>) -> Result<Box<dyn AnyReader>>;
     /// See [`Source::locate`].
     fn locate(&self, split: &Split, position: u64) -> String;
 }
@@ -58,8 +58,11 @@ impl<T: Data> AnySource for Erased<Arc<dyn Source<T>>, T> {
         self.0.planner(cx)
     }
 
-    fn open(&self, split: &Split) -> Result<Box<dyn AnyReader>> {
-        Ok(Box::new(ErasedReader { reader: self.0.open(split)?, expected: 0 }))
+    fn open(&self, split: &Split, fields: Option<Vec<&str>>) -> Result<Box<dyn AnyReader>> {
+        Ok(Box::new(ErasedReader {
+            reader: self.0.open(split, &ReadContext(fields))?,
+            expected: 0,
+        }))
     }
 
     fn locate(&self, split: &Split, position: u64) -> String {

@@ -13,7 +13,9 @@ pub use erased::{
 pub use reader::{BadRow, Read, Reader, Rejected, RowBuffer};
 pub use simple::{Simple, SimpleSource};
 pub use sink::{BatchSink, Delivery, Epoch, ImmediateSink, Sink, SinkContext, StagedSink, Writer};
-pub use source::{Backlog, Batch, Ledger, Offset, Planner, Source, SourceContext, Split};
+pub use source::{
+    Backlog, Batch, Ledger, Offset, Planner, ReadContext, Source, SourceContext, Split,
+};
 
 /// Constructors that the engine needs and connectors do not.
 pub mod engine {

@@ -94,7 +94,7 @@ impl<S: SimpleSource> Source<S::Row> for Simple<S> {
         Ok(Box::new(SimplePlanner { source: (self.bind)(cx)?, offset, frozen: None }))
     }
 
-    fn open(&self, split: &Split) -> Result<Box<dyn Reader<S::Row>>> {
+    fn open(&self, split: &Split, _: &super::ReadContext<'_>) -> Result<Box<dyn Reader<S::Row>>> {
         let foreign = || Error::new(ErrorKind::User, "this split is not of this source");
         Ok(Box::new(InlineRows((0..).zip(split.take_rows().ok_or_else(foreign)?))))
     }

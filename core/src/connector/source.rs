@@ -29,7 +29,7 @@ pub trait Source<T>: Send + Sync + 'static {
     fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>>;
 
     /// Opens a split that the planner made.
-    fn open(&self, split: &Split) -> Result<Box<dyn Reader<T>>>;
+    fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn Reader<T>>>;
 
     /// Names the row at `position` of `split` for a person, as in `in/a.csv, line 3`.
     fn locate(&self, split: &Split, position: u64) -> String {
@@ -119,6 +119,17 @@ impl SourceContext {
     /// The time by the session's clock.
     pub fn now(&self) -> Timestamp {
         (self.now)()
+    }
+}
+
+/// What a source is told when it opens a split.
+#[derive(Debug)]
+pub struct ReadContext<'a>(pub(super) Option<Vec<&'a str>>);
+
+impl ReadContext<'_> {
+    /// Whether the query may read the row type's field of this Rust name. A reader need not fill others.
+    pub fn uses(&self, field: &str) -> bool {
+        self.0.as_ref().is_none_or(|fields| fields.contains(&field))
     }
 }
 

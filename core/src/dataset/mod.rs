@@ -74,7 +74,7 @@ impl<T, S> Dataset<T, S> {
     /// Names the last step. State and offsets are stored by name, so naming sources and stateful
     /// steps lets you add, remove and reorder others without losing them.
     pub fn name(self, name: impl Into<String>) -> Self {
-        Self::of(Node { name: Some(name.into()), ..Arc::unwrap_or_clone(self.node) })
+        Self::of(Node { name: Some(name.into()), helper: false, ..Arc::unwrap_or_clone(self.node) })
     }
 
     /// Forgets facts, so that two branches of an `if`, or two rounds of a loop, have one type.
@@ -83,6 +83,13 @@ impl<T, S> Dataset<T, S> {
         S: Implies<To>,
     {
         Dataset { node: self.node, types: PhantomData }
+    }
+
+    /// Promises that later steps read only these fields of each row. A source that this directly
+    /// follows may then leave other text fields empty, which saves copying them.
+    pub fn using_only(self, fields: &[&str]) -> Self {
+        let fields = Some(fields.iter().map(|field| (*field).to_owned()).collect());
+        Self::of(Node { helper: true, fields, ..Node::new("fields", vec![self.node], Body::Pass) })
     }
 
     /// The plan as text: a line for each step, with its stable name and what feeds it.

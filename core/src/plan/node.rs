@@ -44,6 +44,8 @@ pub struct Node {
     pub timed: bool,
     /// Why it cannot run, where only a run-time value shows that.
     pub fault: Option<String>,
+    /// The only fields that the steps after it read.
+    pub fields: Option<Vec<String>>,
     /// Where its late rows go.
     pub late: Option<Arc<Output>>,
     /// The table that it looks rows up in.
@@ -125,6 +127,7 @@ impl Node {
             by_mode: inputs.iter().any(|input| input.by_mode),
             timed: !inputs.is_empty() && inputs.iter().all(|input| input.timed),
             fault: None,
+            fields: None,
             late: None,
             table: None,
             inputs,

@@ -170,6 +170,18 @@ impl Plan {
         self.steps.iter().map(|step| inputs[step.owner]).collect()
     }
 
+    /// The fields of a step's rows that the query reads, if it is known to read no others.
+    pub fn used_fields(&self, step: usize) -> Option<Vec<&str>> {
+        if self.sinks.iter().any(|sink| sink.step == Some(step)) {
+            return None;
+        }
+        let hints = self.steps[step]
+            .consumers
+            .iter()
+            .map(|&(next, _)| self.steps[next].node.fields.as_ref());
+        Some(hints.collect::<Option<Vec<_>>>()?.into_iter().flatten().map(String::as_str).collect())
+    }
+
     /// The sources whose rows can reach `step`.
     pub fn sources_of(&self, step: usize) -> Vec<usize> {
         let mut reaches = vec![false; step + 1];

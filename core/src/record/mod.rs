@@ -32,6 +32,13 @@ impl<T: Clone + Send + Sync + Serialize + DeserializeOwned + 'static> Data for T
 pub trait Record: Data {
     /// The shape in which serde writes this type.
     fn schema() -> Schema;
+
+    /// The Rust name and the column of each field that takes any string and keeps it as it is, so
+    /// that a source may leave it empty if nothing reads it.
+    #[doc(hidden)]
+    fn plain_text_fields() -> Vec<(&'static str, &'static str)> {
+        Vec::new()
+    }
 }
 
 macro_rules! scalars {

@@ -5,7 +5,7 @@
 macro_rules! delegate_source {
     ([$($generics:tt)*] $type:ty, $row:ty, $field:tt) => {
         const _: () = {
-            use penstock_core::connector::{Description, Planner, Reader, Source, SourceContext, Split};
+            use penstock_core::connector::{Description, Planner, ReadContext, Reader, Source, SourceContext, Split};
             use penstock_core::error::Result;
 
             impl<$($generics)*> Source<$row> for $type {
@@ -17,8 +17,8 @@ macro_rules! delegate_source {
                     self.$field.planner(cx)
                 }
 
-                fn open(&self, split: &Split) -> Result<Box<dyn Reader<$row>>> {
-                    self.$field.open(split)
+                fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn Reader<$row>>> {
+                    self.$field.open(split, cx)
                 }
 
                 fn locate(&self, split: &Split, position: u64) -> String {
@@ -46,6 +46,7 @@ mod console;
 mod files;
 mod foreach;
 mod forward;
+mod json;
 mod memory;
 mod rate;
 mod registry;

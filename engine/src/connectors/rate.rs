@@ -109,7 +109,11 @@ impl Source<RateRow> for Rate {
         Ok(Box::new(RatePlanner { rate: *self, position, cx: cx.clone(), frozen: None }))
     }
 
-    fn open(&self, split: &Split) -> Result<Box<dyn Reader<RateRow>>> {
+    fn open(
+        &self,
+        split: &Split,
+        _: &penstock_core::connector::ReadContext<'_>,
+    ) -> Result<Box<dyn Reader<RateRow>>> {
         let range: Range = split.spec()?;
         Ok(Box::new(RateReader { rate: *self, range, next: range.from }))
     }

@@ -121,7 +121,7 @@ impl OpenSplit {
         let pulled = catch_panic(|| {
             let reader = match &mut self.reader {
                 Some(reader) => reader,
-                none => none.insert(source.open(split)?),
+                none => none.insert(source.open(split, graph.job.plan.used_fields(step))?),
             };
             reader.pull(id, waker, graph.job.settings.clock.now())
         })

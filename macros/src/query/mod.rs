@@ -15,8 +15,8 @@ pub(crate) fn expand(input: TokenStream) -> TokenStream {
     let mut tokens = input.into_iter();
     let penstock: TokenStream = tokens.by_ref().take(1).collect();
     let lowered = parse::query(tokens.skip(1).collect(), &penstock).and_then(|query| {
-        let carried = scope::analyze(&query)?;
-        Ok(lower::query(&query, &carried, &penstock))
+        let (used, scopes) = scope::analyze(&query)?;
+        Ok(lower::query(&query, &used, &scopes, &penstock))
     });
     // Each error is an expression, so the query has no type and causes no further errors.
     lowered.unwrap_or_else(|errors| {

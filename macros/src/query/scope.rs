@@ -201,8 +201,8 @@ fn carried(step: &Step, before: &[Name], live: &Uses) -> Uses {
     carried
 }
 
-/// A scope for each step.
-pub(super) fn analyze(query: &Query) -> Result<Vec<Scope>> {
+/// What the query uses of its `from` names, and a scope for each step.
+pub(super) fn analyze(query: &Query) -> Result<(Uses, Vec<Scope>)> {
     let (mut scopes, mut names, mut dropped) = (Vec::new(), bound_by(&query.from.0), Vec::new());
     // The rows are those of closed windows, and `window` is the window of each.
     let mut closed_window = false;
@@ -240,5 +240,5 @@ pub(super) fn analyze(query: &Query) -> Result<Vec<Scope>> {
         }
         scope.live = std::mem::replace(&mut live, needed.among(&scope.before, true));
     }
-    Ok(scopes)
+    Ok((live, scopes))
 }

@@ -13,6 +13,8 @@ pub(super) struct Container<'a> {
     pub transparent: bool,
     /// The enum is tagged in some other way than the default, or not at all.
     pub retagged: bool,
+    /// Serde reads another type, and converts it.
+    pub converted: bool,
     pub body: Body<'a>,
 }
 
@@ -37,6 +39,8 @@ pub(super) struct Field<'a> {
     pub custom: bool,
     pub skipped: bool,
     pub flattened: bool,
+    /// Serde reads it as its type says.
+    pub plain: bool,
 }
 
 /// The serde attributes of one item, each with its text if it has one.
@@ -162,6 +166,13 @@ fn fields<'a>(
             custom: serde.has(&["with", "serialize_with"]),
             skipped: serde.has(&["skip"]),
             flattened: serde.has(&["flatten"]),
+            plain: !serde.has(&[
+                "with",
+                "deserialize_with",
+                "flatten",
+                "skip",
+                "skip_deserializing",
+            ]),
         }
     };
     fields.iter().zip(fields.members()).map(field).collect()
@@ -209,6 +220,7 @@ impl<'a> Container<'a> {
             with: own.with.or_else(|| syn::parse_str(serde.text("into")?).ok()),
             transparent: serde.has(&["transparent"]),
             retagged: serde.has(&["tag", "untagged"]),
+            converted: serde.has(&["from", "try_from"]),
             body,
         }
     }

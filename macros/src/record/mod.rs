@@ -22,6 +22,7 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
     // A broken derive still gives the type its traits, so that its one error is the only one.
     let schema =
         if errors.is_empty() { schema::of(&container) } else { quote!(#penstock::Schema::Any) };
+    let plain_text = schema::plain_text_fields(&container);
     let key = key::impls(&container, input, &own);
     let errors = errors.iter().map(syn::Error::to_compile_error);
     let impls = quote! {
@@ -30,6 +31,8 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
             fn schema() -> #penstock::Schema {
                 #penstock::__private::guarded::<Self>(|| #schema)
             }
+
+            #plain_text
         }
 
         #[automatically_derived]

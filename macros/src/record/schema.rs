@@ -55,3 +55,21 @@ fn of_fields(all: &[Field<'_>], transparent: bool, penstock: &TokenStream) -> To
         }
     }
 }
+
+/// The method that lists the fields which a source may leave empty.
+pub(super) fn plain_text_fields(container: &Container<'_>) -> Option<TokenStream> {
+    let (Body::Struct(fields), false) = (&container.body, container.converted) else { return None };
+    let penstock = &container.penstock;
+    let fields = fields.iter().filter(|field| field.plain).filter_map(|Field { member, name, ty, .. }| {
+        let Member::Named(field) = member else { return None };
+        let field = syn::ext::IdentExt::unraw(field).to_string();
+        Some(quote!(if #penstock::__private::is_plain_text::<#ty>() { __fields.push((#field, #name)); }))
+    });
+    Some(quote! {
+        fn plain_text_fields() -> ::std::vec::Vec<(&'static str, &'static str)> {
+            let mut __fields = ::std::vec::Vec::new();
+            #(#fields)*
+            __fields
+        }
+    })
+}

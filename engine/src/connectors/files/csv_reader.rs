@@ -96,7 +96,10 @@ impl CsvReader {
                 [] => {}
                 [at] => (columns[at], found) = (field.clone(), true),
                 _ => {
-                    return Err(format!("the header has more than one column for `{}`", field.name));
+                    return Err(format!(
+                        "the header has more than one column for `{}`",
+                        field.name
+                    ));
                 }
             }
         }

@@ -4,94 +4,140 @@ use std::io::Read as _;
 
 use penstock_core::connector::{Read, Reader, RowBuffer};
 use penstock_core::error::Result;
+use penstock_core::record::Record;
 use serde::de::DeserializeOwned;
 
 use super::input::{MAX_ROW_BYTES, Piece, row_too_long};
+use crate::connectors::json::LineDecoder;
 
-const BLOCK_BYTES: usize = 128 << 10;
+const BLOCK_BYTES: usize = 64 << 10;
+
+/// Whole lines, checked for UTF-8 once for all of them.
+enum Block {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl Block {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Text(text) => text.as_bytes(),
+            Self::Bytes(bytes) => bytes,
+        }
+    }
+}
 
 pub(super) struct JsonReader {
     piece: Piece,
     input: Box<dyn std::io::Read + Send>,
-    buffer: Vec<u8>,
-    /// `buffer[next..whole]` holds whole lines that have not been parsed.
-    next: usize,
-    whole: usize,
-    /// The offset of the buffer in the file.
+    decoder: Option<LineDecoder>,
+    block: Block,
+    /// The start of the line after the block.
+    partial: Vec<u8>,
+    /// The offset of the block in the file, and of the next line in the block.
     offset: u64,
+    next: usize,
     line: u64,
-    /// The first line belongs to the range before.
-    skip_line: bool,
 }
 
 impl JsonReader {
-    pub fn open(piece: Piece) -> Result<Self> {
+    pub fn open(piece: Piece, decoder: Option<LineDecoder>) -> Result<Self> {
         let start = piece.range.map_or(0, |(start, _)| start);
         let offset = start.saturating_sub(1);
-        let (input, buffer) = (piece.open(offset)?, Vec::with_capacity(BLOCK_BYTES + 4096));
-        Ok(Self { piece, input, buffer, next: 0, whole: 0, offset, line: 0, skip_line: start > 0 })
+        let (input, block) =
+            (piece.open(offset)?, Block::Bytes(Vec::with_capacity(BLOCK_BYTES + 4096)));
+        let mut reader =
+            Self { piece, input, decoder, block, partial: Vec::new(), offset, next: 0, line: 0 };
+        reader.refill()?;
+        let bytes = reader.block.bytes();
+        reader.next = match start {
+            0 if bytes.starts_with("\u{feff}".as_bytes()) => 3,
+            0 => 0,
+            // The first line is the end of one that belongs to the range before.
+            _ => memchr::memchr(b'\n', bytes).map_or(0, |end| end + 1),
+        };
+        Ok(reader)
     }
 
-    /// Reads on until the buffer has a whole line, and says whether it does.
-    fn refill(&mut self) -> std::io::Result<bool> {
-        self.buffer.drain(..self.next);
-        self.offset += self.next as u64;
-        (self.next, self.whole) = (0, 0);
-        while self.whole == 0 {
-            let before = self.buffer.len();
-            if before > MAX_ROW_BYTES {
-                return Err(row_too_long());
+    /// Reads the next block, and says whether there is one.
+    fn refill(&mut self) -> Result<bool> {
+        let mut buffer = match std::mem::replace(&mut self.block, Block::Bytes(Vec::new())) {
+            Block::Text(text) => text.into_bytes(),
+            Block::Bytes(bytes) => bytes,
+        };
+        (self.offset, self.next) = (self.offset + buffer.len() as u64, 0);
+        // The old bytes stay as room to read into, which saves clearing it.
+        let mut len = self.partial.len();
+        buffer.resize(buffer.len().max(len), 0);
+        buffer[..len].copy_from_slice(&self.partial);
+        let whole = loop {
+            if len > MAX_ROW_BYTES {
+                return Err(self.piece.failed(row_too_long()));
             }
             let left = self
                 .piece
                 .range
-                .map_or(u64::MAX, |(_, end)| end.saturating_sub(self.offset + before as u64));
-            let wanted = left.saturating_add(4096).min(BLOCK_BYTES as u64);
-            if (&mut self.input).take(wanted).read_to_end(&mut self.buffer)? == 0 {
-                if before == 0 {
-                    return Ok(false);
-                }
-                self.buffer.push(b'\n');
+                .map_or(u64::MAX, |(_, end)| end.saturating_sub(self.offset + len as u64));
+            buffer.resize(len + left.saturating_add(1024).min(BLOCK_BYTES as u64) as usize, 0);
+            let read = match self.input.read(&mut buffer[len..]) {
+                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => continue,
+                read => read.map_err(|error| self.piece.failed(error))?,
+            };
+            if read == 0 {
+                buffer[len] = b'\n';
+                len += usize::from(len > 0);
+                break len;
             }
-            self.whole =
-                memchr::memrchr(b'\n', &self.buffer[before..]).map_or(0, |at| before + at + 1);
-        }
-        if self.offset == 0 && self.buffer.starts_with("\u{feff}".as_bytes()) {
-            self.next = 3;
-        }
-        Ok(true)
+            len += read;
+            if let Some(end) = memchr::memrchr(b'\n', &buffer[len - read..len]) {
+                break len - read + end + 1;
+            }
+        };
+        buffer[whole..len].clone_into(&mut self.partial);
+        buffer.truncate(whole);
+        self.block = String::from_utf8(buffer)
+            .map_or_else(|error| Block::Bytes(error.into_bytes()), Block::Text);
+        Ok(whole > 0)
     }
 }
 
-impl<T: DeserializeOwned> Reader<T> for JsonReader {
+impl<T: Record> Reader<T> for JsonReader {
     fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
         let (start, end) = self.piece.range.unwrap_or((0, u64::MAX));
         while !out.is_full() {
-            if self.offset + self.next as u64 >= end
-                || self.next == self.whole
-                    && !self.refill().map_err(|error| self.piece.failed(error))?
-            {
+            let offset = self.offset + self.next as u64;
+            if offset >= end || self.next == self.block.bytes().len() && !self.refill()? {
                 return Ok(Read::Done);
             }
-            let (rest, offset) =
-                (&self.buffer[self.next..self.whole], self.offset + self.next as u64);
-            let line =
-                &rest[..memchr::memchr(b'\n', rest).expect("the buffer ends in a whole line")];
-            self.next += line.len() + 1;
             self.line += 1;
-            if std::mem::take(&mut self.skip_line) || line.trim_ascii().is_empty() {
-                continue;
-            }
             let position = if self.piece.range.is_some() { offset - start } else { self.line };
-            match serde_json::from_slice(line) {
-                Ok(row) => out.push(position, line.len() + 1, row),
-                Err(error) => {
-                    out.reject(position, line.trim_ascii_end(), explain::<T>(line, error))
-                }
+            if let (Block::Text(text), Some(decoder)) = (&self.block, &mut self.decoder)
+                && let Some((row, len)) = decoder.decode(&text[self.next..])
+            {
+                out.push(position, len, row);
+                self.next += len;
+            } else {
+                self.next += by_serde_json(&self.block.bytes()[self.next..], position, out);
             }
         }
         Ok(Read::More)
     }
+}
+
+/// Reads the first line of `lines`, and gives its length.
+#[inline(never)]
+fn by_serde_json<T: DeserializeOwned>(
+    lines: &[u8],
+    position: u64,
+    out: &mut RowBuffer<'_, T>,
+) -> usize {
+    let line = &lines[..memchr::memchr(b'\n', lines).expect("a block ends with a whole line")];
+    match serde_json::from_slice(line) {
+        Ok(row) => out.push(position, line.len() + 1, row),
+        Err(_) if line.trim_ascii().is_empty() => {}
+        Err(error) => out.reject(position, line.trim_ascii_end(), explain::<T>(line, error)),
+    }
+    line.len() + 1
 }
 
 /// Parses a bad line again, to name the field.

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use penstock_core::connector::{
-    Backlog, Batch, Description, Ledger, Offset, Planner, Reader, Source, SourceContext, Split,
+    Backlog, Batch, Description, Ledger, Offset, Planner, ReadContext, Reader, Source,
+    SourceContext, Split,
 };
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::Record;
@@ -15,6 +16,7 @@ use super::input::{Piece, is_gzip};
 use super::json_reader::JsonReader;
 use super::listing::Listing;
 use super::{Files, Format};
+use crate::connectors::json::LineDecoder;
 
 /// A plain JSON Lines file is cut into ranges of about this size, which workers read side by side.
 const RANGE_BYTES: u64 = 1 << 20;
@@ -43,7 +45,7 @@ impl<T: Record> Source<T> for Files {
         }))
     }
 
-    fn open(&self, split: &Split) -> Result<Box<dyn Reader<T>>> {
+    fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn Reader<T>>> {
         let piece = split.spec()?;
         Ok(match self.format {
             Format::Csv => Box::new(CsvReader::open(
@@ -51,7 +53,9 @@ impl<T: Record> Source<T> for Files {
                 piece,
                 self.schema.clone().unwrap_or_else(T::schema),
             )?),
-            Format::Json => Box::new(JsonReader::open(piece)?),
+            Format::Json => {
+                Box::new(JsonReader::open(piece, LineDecoder::new::<T>(|field| cx.uses(field)))?)
+            }
         })
     }
 

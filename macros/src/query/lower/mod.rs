@@ -251,7 +251,12 @@ impl Lowering<'_> {
     }
 }
 
-pub(super) fn query(query: &Query, scopes: &[Scope], penstock: &TokenStream) -> TokenStream {
+pub(super) fn query(
+    query: &Query,
+    used: &Uses,
+    scopes: &[Scope],
+    penstock: &TokenStream,
+) -> TokenStream {
     let ((pattern, source), dataset) = (&query.from, local("dataset"));
     let values = query
         .with
@@ -265,6 +270,14 @@ pub(super) fn query(query: &Query, scopes: &[Scope], penstock: &TokenStream) -> 
         rows: Segment::matching(dataset.clone(), pattern),
         dropped: Vec::new(),
     };
+    if let Pat::Ident(syn::PatIdent { ident, subpat: None, .. }) = pattern
+        && used.get(ident).is_none_or(|row| !row.whole)
+        && !query.steps.is_empty()
+    {
+        let fields = used.get(ident).into_iter().flat_map(|row| row.fields.iter());
+        let fields = fields.map(|field| syn::ext::IdentExt::unraw(&field.ident).to_string());
+        lowering.chain(quote!(.using_only(&[#(#fields),*])));
+    }
     query.steps.iter().zip(scopes).for_each(|(step, scope)| lowering.step(step, scope));
     if !matches!(query.steps.last(), Some(Step { kind: Kind::Select(None, _), .. })) {
         let names = scopes.last().map_or_else(|| bound_by(pattern), |scope| scope.after.clone());

@@ -1,0 +1,204 @@
+//! Whatever the fast path accepts, serde_json accepts as the same value.
+//! `PENSTOCK_FUZZ_LINES` makes this a longer run.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+
+use super::LineDecoder;
+use crate::{Record, Text, Timestamp};
+
+macro_rules! records {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
+        #[record(crate = crate)]
+        $item
+    )*};
+}
+
+records! {
+    struct Plain { a: i64, b: String, c: Option<u8>, d: Text, e: Timestamp }
+
+    #[serde(deny_unknown_fields)]
+    struct Nested { a: f64, b: Kind, c: Vec<Option<i32>>, d: BTreeMap<String, bool>, e: Option<Wrapped> }
+
+    struct Attributed {
+        #[serde(alias = "x")]
+        a: u64,
+        #[serde(rename = "c", default)]
+        b: Option<String>,
+        #[serde(skip)]
+        skipped: u8,
+        #[serde(deserialize_with = "doubled")]
+        d: i128,
+    }
+
+    struct Defaulted { a: Option<f32>, #[serde(default)] b: String, #[serde(skip)] skipped: u8, c: Option<char> }
+
+    enum Kind { View, Other(i8) }
+
+    struct Wrapped(u16);
+}
+
+fn doubled<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<i128, D::Error> {
+    i64::deserialize(deserializer).map(|n| i128::from(n) * 2)
+}
+
+const INTEGERS: &[&str] = &[
+    "0",
+    "7",
+    "-7",
+    "255",
+    "12345678",
+    "99999999",
+    "123456789012345",
+    "1234567890123456",
+    "-9223372036854775808",
+];
+const ODD_NUMBERS: &[&str] = &[
+    "-0",
+    "01",
+    "-",
+    "1.0",
+    "1e3",
+    "1E+2",
+    "0.1",
+    "1.",
+    "256",
+    "18446744073709551615",
+    "18446744073709551616",
+    "1e999",
+    "+1",
+];
+const STRINGS: &[&str] = &[
+    r#""""#,
+    r#""x""#,
+    r#""View""#,
+    r#""é日本 !#]""#,
+    r#""2013-01-01T10:00:00Z""#,
+    r#""a \" \\ \n \u00e9 \ud83d\ude00""#,
+    r#""0123456789012345678901234567890123456789ab""#,
+];
+const OTHERS: &[&str] = &[
+    "null",
+    "true",
+    "false",
+    "nul",
+    "[]",
+    "[1,null]",
+    "[1,]",
+    "{}",
+    r#"{"k":true}"#,
+    r#"{"Other":-3}"#,
+    r#""\ud83d""#,
+    r#""\x""#,
+    "\"\t\"",
+    "",
+];
+
+/// A line that starts from `likely` values for the keys `a` to `e`, and is often bent or broken.
+fn line(random: &mut Rng, likely: &[&[&str]]) -> String {
+    let pick = |random: &mut Rng, from: &[&str]| from[random.usize(..from.len())].to_owned();
+    let mut fields: Vec<_> = ["a", "b", "c", "d", "e"]
+        .iter()
+        .zip(likely)
+        .map(|(key, values)| (*key, pick(random, values)))
+        .collect();
+    let any = [INTEGERS, ODD_NUMBERS, STRINGS, OTHERS].concat();
+    for _ in 0..random.u8(..3) {
+        let at = random.usize(..fields.len());
+        match random.u8(..6) {
+            0 => random.shuffle(&mut fields),
+            1 => fields.insert(
+                at,
+                (["x", "a", "\\u0061", "extra"][random.usize(..4)], pick(random, &any)),
+            ),
+            2 => drop(fields.remove(at)),
+            3 => fields[at].1 = (random.i64(..) >> random.u32(..64)).to_string(),
+            _ => fields[at].1 = pick(random, &any),
+        }
+    }
+    let space = ["", "", "", " ", "\t\r"][random.usize(..5)];
+    let fields: Vec<_> = fields
+        .iter()
+        .map(|(key, value)| format!("{space}\"{key}\"{space}:{space}{value}{space}"))
+        .collect();
+    let mut chars: Vec<_> = format!("{{{}}}{space}", fields.join(",")).chars().collect();
+    while random.u8(..4) == 0 && !chars.is_empty() {
+        let (at, odd) = (
+            random.usize(..chars.len()),
+            random.choice("\"\\,:{}[] 09-.e\0\u{1f}\u{7f}é".chars().collect::<Vec<_>>()).unwrap(),
+        );
+        match random.u8(..3) {
+            0 => drop(chars.remove(at)),
+            1 => chars.insert(at, odd),
+            _ => chars[at] = odd,
+        }
+    }
+    chars.into_iter().collect()
+}
+
+fn agrees<T: Record + Debug>(likely: &[&[&str]]) {
+    let lines = std::env::var("PENSTOCK_FUZZ_LINES").map_or(20_000, |lines| lines.parse().unwrap());
+    let (mut decoder, mut valid, mut accepted) =
+        (LineDecoder::new::<T>(|_| true).unwrap(), 0_u64, 0);
+    for seed in 0..lines {
+        let line = line(&mut Rng::with_seed(seed), likely);
+        let expected = serde_json::from_str::<T>(&line).ok();
+        valid += u64::from(expected.is_some());
+        decoder.by_name_for = (seed % 2) as u32;
+        if let Some(ours) =
+            decoder.decode::<T>(&format!("{line}\n{}", ["", "\"}\n"][seed as usize / 2 % 2]))
+        {
+            assert_eq!(
+                format!("{:?}", Some(ours)),
+                format!("{:?}", expected.map(|row| (row, line.len() + 1))),
+                "seed {seed}: {line}"
+            );
+            accepted += 1;
+        }
+    }
+    assert!(
+        valid > lines / 10 && accepted > valid * 8 / 10,
+        "{accepted} of {valid} valid lines took the fast path"
+    );
+}
+
+#[test]
+fn plain_records_agree_with_serde_json() {
+    agrees::<Plain>(&[
+        INTEGERS,
+        STRINGS,
+        &["null", "0", "255"],
+        STRINGS,
+        &["1357034400000", "-1", STRINGS[4]],
+    ]);
+}
+
+#[test]
+fn nested_records_agree_with_serde_json() {
+    agrees::<Nested>(&[
+        &["0.1", "-0", "1e3", "7"],
+        &[STRINGS[2], OTHERS[9]],
+        &OTHERS[4..6],
+        &OTHERS[7..9],
+        &["null", "7"],
+    ]);
+}
+
+#[test]
+fn records_with_serde_attributes_agree_with_serde_json() {
+    agrees::<Attributed>(&[INTEGERS, INTEGERS, STRINGS, INTEGERS]);
+    agrees::<Defaulted>(&[ODD_NUMBERS, STRINGS, &["null", STRINGS[1]]]);
+}
+
+#[test]
+fn unused_text_is_left_empty_and_is_still_checked() {
+    let mut decoder = LineDecoder::new::<Plain>(|field| field == "d").unwrap();
+    let (row, _) =
+        decoder.decode::<Plain>("{\"a\":1,\"b\":\"b\",\"c\":2,\"d\":\"d\",\"e\":3}\n").unwrap();
+    assert_eq!((row.a, &*row.b, &*row.d), (1, "", "d"));
+    assert!(decoder.decode::<Plain>("{\"a\":1,\"b\":5,\"c\":2,\"d\":\"d\",\"e\":3}\n").is_none());
+}
