@@ -2,8 +2,147 @@
 
 use std::any::TypeId;
 
+use crate::aggregate::{Arg, Argument, Number};
+use crate::codec::Key;
 use crate::error::{BoxError, Error, ErrorKind};
-use crate::record::Text;
+use crate::record::{Data, Text};
+use crate::rules::Decoy;
+
+/// Nothing implements it.
+pub trait Never {}
+
+/// Declares a trait that holds where a bound does, for a function that gives its argument back.
+///
+/// The macro calls that function at the user's own expression. With two impls to choose from,
+/// rustc cannot tell the type of a refused value, and so has nothing to say of later steps.
+macro_rules! check {
+    ($(#[$words:meta])+ $check:ident: $bound:path) => {
+        $(#[$words])+
+        pub trait $check<Which> {
+            /// `V`.
+            type Same<V>;
+
+            /// The value.
+            fn same<V>(value: V) -> Self::Same<V>;
+        }
+
+        check!(@impl $check<()>: $bound);
+        check!(@impl $check<Decoy>: Never);
+    };
+    (@impl $check:path: $bound:path) => {
+        #[diagnostic::do_not_recommend]
+        impl<T: $bound + ?Sized> $check for T {
+            type Same<V> = V;
+
+            #[inline]
+            fn same<V>(value: V) -> V {
+                value
+            }
+        }
+    };
+}
+
+check! {
+    /// It is a [`Key`].
+    #[diagnostic::on_unimplemented(
+        message = "`{Self}` cannot be a key",
+        label = "rows cannot be grouped, joined or deduplicated by this",
+        note = "a float is not a key, because rounding splits values that look equal: use an integer, such as `(x * 100.0).round() as i64`",
+        note = "your own type needs `#[derive(Record)]` and fields that are all keys; wrap another crate's in `AsKey(..)`"
+    )]
+    IsKey: Key
+}
+
+check! {
+    /// It is an [`Argument`].
+    #[diagnostic::on_unimplemented(
+        message = "`{Self}` cannot be aggregated",
+        label = "an aggregator cannot take this",
+        note = "for your own type add `#[derive(Record)]`; wrap another crate's in `AsKey(..)`"
+    )]
+    IsArgument: Argument
+}
+
+check! {
+    /// It is a [`Number`].
+    #[diagnostic::on_unimplemented(
+        message = "`{Self}` is not a number",
+        label = "this aggregator takes integers of up to 64 bits, and floats",
+        note = "convert it, as with `text.parse::<i64>()?`, or use `count`, `min`, `max` or `collect`"
+    )]
+    IsNumber: Number
+}
+
+check! {
+    /// Its values can be compared.
+    #[diagnostic::on_unimplemented(
+        message = "`{Self}` has no order",
+        label = "rows cannot be ranked by this",
+        note = "rank by one of its fields, as in `max_by(row, row.score)`, or derive `PartialOrd`"
+    )]
+    IsOrdered: PartialOrd
+}
+
+check! {
+    /// It is [`Data`].
+    #[diagnostic::on_unimplemented(
+        message = "`{Self}` cannot be a row or part of one",
+        label = "a row is copied, sent to other workers and stored",
+        note = "it must own its data, and have `#[derive(Clone, Serialize, Deserialize)]`"
+    )]
+    IsRow: Data
+}
+
+/// Checks one part of a key.
+#[inline]
+pub fn key<T: IsKey<Which> + ?Sized, Which>(key: &T) -> T::Same<&T> {
+    T::same(key)
+}
+
+/// Checks the argument of an aggregator.
+#[inline]
+pub fn argument<T: IsArgument<Which> + ?Sized, Which>(argument: &T) -> T::Same<&T> {
+    T::same(argument)
+}
+
+/// Checks the argument of a numeric aggregator.
+#[inline]
+pub fn number<T: IsNumber<Which>, Which, P>(number: Arg<T, P>) -> T::Same<Arg<T, P>> {
+    T::same(number)
+}
+
+/// Checks the argument of an aggregator that compares.
+#[inline]
+pub fn ordered<T: IsOrdered<Which>, Which, P>(measure: Arg<T, P>) -> T::Same<Arg<T, P>> {
+    T::same(measure)
+}
+
+/// Checks what rows are sorted by.
+#[inline]
+pub fn sort_key<T: IsOrdered<Which>, Which>(key: T) -> T::Same<T> {
+    T::same(key)
+}
+
+/// Checks a row, or a value that crosses a step.
+#[inline]
+pub fn row<T: IsRow<Which>, Which>(row: T) -> T::Same<T> {
+    T::same(row)
+}
+
+/// Checks a type that derives `Record`.
+pub fn row_type<T: IsRow<Which>, Which>() {}
+
+/// A method call needs its receiver's type. Where an earlier error has left that unknown, rustc
+/// gives up on the value in silence, whereas [`Carry`] would have it guess at a reference.
+pub trait Typed: Sized {
+    /// The value itself.
+    #[inline]
+    fn __typed(self) -> Self {
+        self
+    }
+}
+
+impl<T> Typed for T {}
 
 /// Makes a name's value owned, so that it can cross a step: `Carry(x).carry()` copies what a
 /// reference points to, by the inherent method, and moves anything else, by the trait's.

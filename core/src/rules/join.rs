@@ -1,5 +1,7 @@
 //! Which joins are possible.
 
+use super::Decoy;
+use crate::codec::OwnedKey;
 use crate::sealed::Sealed;
 use crate::shape::{
     Anti, AnyTime, Full, InRange, InWindow, Inner, JoinKind, Left, Right, Semi, Static, Stream,
@@ -10,8 +12,14 @@ use crate::shape::{
 pub trait Joins<L, R, B>: Sealed {}
 
 impl<K: JoinKind, B> Joins<Static, Static, B> for K {}
-impl<K: LooksUpRight + TableBound<B>, T, S, O, B> Joins<Stream<T, S, O>, Static, B> for K {}
-impl<K: LooksUpLeft + TableBound<B>, T, S, O, B> Joins<Static, Stream<T, S, O>, B> for K {}
+impl<K: JoinKind, T, S, O, B: TableBound> Joins<Stream<T, S, O>, Static, B> for K where
+    (K, Static): LooksUpRight
+{
+}
+impl<K: JoinKind, T, S, O, B: TableBound> Joins<Static, Stream<T, S, O>, B> for K where
+    (Static, K): LooksUpLeft
+{
+}
 impl<K: JoinsStreams<B, T, T2>, T, S, O, T2, S2, O2, B>
     Joins<Stream<T, S, O>, Stream<T2, S2, O2>, B> for K
 {
@@ -20,10 +28,10 @@ impl<K: JoinsStreams<B, T, T2>, T, S, O, T2, S2, O2, B>
 /// The kind keeps no unmatched rows of a table on its right.
 #[diagnostic::on_unimplemented(
     message = "a join with a stream cannot keep the unmatched rows of a table",
-    label = "a match for a table's row may always still come",
+    label = "a match for any row of the table may still come",
     note = "use `join`, `left join`, `semi join` or `anti join`"
 )]
-pub trait LooksUpRight: Sealed {}
+pub trait LooksUpRight {}
 
 /// The kind keeps no rows of a table on its left but those in pairs.
 #[diagnostic::on_unimplemented(
@@ -31,7 +39,7 @@ pub trait LooksUpRight: Sealed {}
     label = "the table is on the side that this join preserves",
     note = "start the query `from` the stream and join the table to it, or use `join` or `right join`"
 )]
-pub trait LooksUpLeft: Sealed {}
+pub trait LooksUpLeft {}
 
 /// The bound makes sense with a table.
 #[diagnostic::on_unimplemented(
@@ -39,10 +47,7 @@ pub trait LooksUpLeft: Sealed {}
     label = "a table's rows are there at all times",
     note = "compare times in the join's `if` instead"
 )]
-pub trait TableBound<B>: Sealed {}
-
-#[diagnostic::do_not_recommend]
-impl<K: JoinKind> TableBound<AnyTime> for K {}
+pub trait TableBound: Sealed {}
 
 /// Two streams with the time facts `L` and `R` can be joined so.
 pub trait JoinsStreams<B, L, R>: Sealed {}
@@ -74,8 +79,9 @@ macro_rules! meet {
     ($rule:ident: $($type:ty),+) => {$(#[diagnostic::do_not_recommend] impl $rule for $type {})+};
 }
 
-meet!(LooksUpRight: Inner, Left, Semi, Anti);
-meet!(LooksUpLeft: Inner, Right);
+meet!(TableBound: AnyTime);
+meet!(LooksUpRight: (Inner, Static), (Left, Static), (Semi, Static), (Anti, Static));
+meet!(LooksUpLeft: (Static, Inner), (Static, Right));
 meet!(BothTimed: (Timed, Timed), (Timed, Watermarked), (Watermarked, Timed), (Watermarked, Watermarked));
 meet!(BothWatermarked: (Watermarked, Watermarked));
 
@@ -102,4 +108,6 @@ preserving!(Left, Right, Full, Semi, Anti);
 pub trait SameKey<R> {}
 
 #[diagnostic::do_not_recommend]
-impl<K> SameKey<K> for K {}
+impl<K: OwnedKey> SameKey<K> for K {}
+#[diagnostic::do_not_recommend]
+impl<K: OwnedKey> SameKey<Decoy> for K {}

@@ -3,35 +3,35 @@
 use crate::sealed::Sealed;
 use crate::shape::{
     Allowed, Append, Chained, Complete, Limited, Merged, Mode, NoAggregate, NoWatermark, NoWindow,
-    Origin, OuterJoin, OutputFact, OutputMode, Ranked, Sessions, Shape, Sorted, StreamJoin, Update,
-    Verdict, Weakened,
+    OuterJoin, OutputMode, Ranked, Sessions, Shape, Sorted, StreamJoin, Update, Verdict, Weakened,
 };
 
 /// The output mode can write a stream of shape `S`.
-pub trait Emits<S>: Mode {}
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an output mode",
+    label = "expected `Append`, `Update` or `Complete`",
+    note = "for a mode that is chosen at run time, pass `text.parse::<penstock::OutputMode>()?`"
+)]
+pub trait Emits<S>: Mode<Checked = Self> {}
 
-/// The verdict `V` lets this mode through.
-pub trait Passes<V>: Sealed {}
+impl<M: Mode<Checked = M>, S: Shape> Emits<S> for M where M::Verdict<S>: Passes {}
 
-type AppendOf<S> = <<S as Shape>::Output as OutputFact>::Append;
-type UpdateOf<S> = <<S as Shape>::Output as OutputFact>::Update;
-type CompleteOf<S> = <<<S as Shape>::Output as OutputFact>::From as Origin>::IfAggregated<
-    <<S as Shape>::Output as OutputFact>::Complete,
-    <<<S as Shape>::Output as OutputFact>::Complete as Verdict>::And<NoAggregate>,
->;
+/// The verdict lets its mode through.
+#[diagnostic::on_unimplemented(
+    message = "this output mode may not fit the stream, whose shape or mode is generic here",
+    label = "some streams cannot be written in this mode",
+    note = "leave the check to the caller with a bound such as `where Append: penstock::rules::Emits<S>`"
+)]
+pub trait Passes: Sealed {}
 
-impl<S: Shape> Emits<S> for Append where Self: Passes<AppendOf<S>> {}
-impl<S: Shape> Emits<S> for Update where Self: Passes<UpdateOf<S>> {}
-impl<S: Shape> Emits<S> for Complete where Self: Passes<CompleteOf<S>> {}
-impl<S: Shape> Emits<S> for OutputMode {}
-
-impl<M: Mode> Passes<Allowed> for M {}
+#[diagnostic::do_not_recommend]
+impl Passes for Allowed {}
 
 macro_rules! verdicts {
     ($($verdict:ident => $name:ident, $words:ident, $message:literal, $label:literal, $note:literal;)*) => {
         $(
             refusal!($name, $words, $message, $label, $note);
-            impl<M: $name> Passes<$verdict> for M {}
+            impl Passes for $verdict where for<'a> $verdict: $name {}
         )*
 
         fn words<V: Verdict>() -> Option<&'static str> {
@@ -107,8 +107,8 @@ verdicts! {
 /// Why `mode` cannot write a stream of shape `S`, in the compiler's words.
 pub fn mode_refusal<S: Shape>(mode: OutputMode) -> Option<&'static str> {
     match mode {
-        OutputMode::Append => words::<AppendOf<S>>(),
-        OutputMode::Update => words::<UpdateOf<S>>(),
-        OutputMode::Complete => words::<CompleteOf<S>>(),
+        OutputMode::Append => words::<<Append as Mode>::Verdict<S>>(),
+        OutputMode::Update => words::<<Update as Mode>::Verdict<S>>(),
+        OutputMode::Complete => words::<<Complete as Mode>::Verdict<S>>(),
     }
 }

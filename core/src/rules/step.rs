@@ -1,5 +1,6 @@
 //! Which steps a stream allows.
 
+use super::Decoy;
 use crate::sealed::Sealed;
 use crate::shape::{
     Aggregated, Allowed, Bounded, Chained, Finite, Limited, Merged, NoWatermark, NoWindow,
@@ -77,6 +78,8 @@ pub trait CanUnion<R>: Sealed {}
 impl<T, S, O, T2, S2, O2> CanUnion<Stream<T2, S2, O2>> for Stream<T, S, O> {}
 #[diagnostic::do_not_recommend]
 impl CanUnion<Static> for Static {}
+#[diagnostic::do_not_recommend]
+impl<S: Sealed> CanUnion<Decoy> for S {}
 
 /// Everything that `To` promises holds for this shape or fact too.
 #[diagnostic::on_unimplemented(
@@ -86,17 +89,20 @@ impl CanUnion<Static> for Static {}
 )]
 pub trait Implies<To>: Sealed {}
 
+#[diagnostic::do_not_recommend]
 impl<T: Implies<T2>, S: Implies<S2>, O: Implies<O2>, T2, S2, O2> Implies<Stream<T2, S2, O2>>
     for Stream<T, S, O>
 {
 }
 
-// Complete mode needs an aggregate, so a `Raw` stream may pass for aggregated only without it.
+#[diagnostic::do_not_recommend]
 impl<F, A: Implies<A2>, U: Implies<U2>, C: Implies<C2>, A2, U2, C2> Implies<Outlets<F, A2, U2, C2>>
     for Outlets<F, A, U, C>
 {
 }
 
+// Complete mode needs an aggregate, so a `Raw` stream may pass for aggregated only without it.
+#[diagnostic::do_not_recommend]
 impl<A: Implies<A2>, U: Implies<U2>, C, A2, U2> Implies<Outlets<Aggregated, A2, U2, Weakened>>
     for Outlets<Raw, A, U, C>
 {

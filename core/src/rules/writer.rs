@@ -14,27 +14,39 @@ use crate::shape::{
 pub trait TriggerKind: Sealed + 'static {
     #[doc(hidden)]
     const EXECUTION: Execution;
+    /// The state of `S`, if this kind minds state.
+    #[doc(hidden)]
+    type State<S: Shape>;
+    /// Whether `S` has a `limit`, if this kind minds one.
+    #[doc(hidden)]
+    type Limit<S: Shape>;
 }
 
 impl TriggerKind for MicroBatch {
     const EXECUTION: Execution = Execution::MicroBatch;
+    type State<S: Shape> = Stateless;
+    type Limit<S: Shape> = Allowed;
 }
 
 impl TriggerKind for Continuous {
     const EXECUTION: Execution = Execution::Continuous;
+    type State<S: Shape> = S::State;
+    type Limit<S: Shape> = Allowed;
 }
 
 impl TriggerKind for RealTime {
     const EXECUTION: Execution = Execution::RealTime;
+    type State<S: Shape> = Stateless;
+    type Limit<S: Shape> = <<S::Output as OutputFact>::Update as Verdict>::LimitOr<Allowed>;
 }
 
 /// The trigger kind can run a stream of shape `S`.
 pub trait Runs<S>: TriggerKind {}
 
-impl<S> Runs<S> for MicroBatch {}
-impl<S: Shape> Runs<S> for Continuous where S::State: KeepsNoState {}
-impl<S: Shape> Runs<S> for RealTime where
-    <<S::Output as OutputFact>::Update as Verdict>::LimitOr<Allowed>: HasNoLimit
+impl<K: TriggerKind, S: Shape> Runs<S> for K
+where
+    K::State<S>: KeepsNoState,
+    K::Limit<S>: HasNoLimit,
 {
 }
 
@@ -78,22 +90,29 @@ markers! {
     DefaultMode;
 }
 
-/// A writer's mode, given or not, fits the shape `S`. A given mode was checked when it was given.
-pub trait Starts<S>: Sealed {
+/// A [`Mode`], or [`DefaultMode`].
+pub trait WriterMode: Sealed {
     #[doc(hidden)]
     type Mode;
+    /// The mode that is still to be checked. A given mode was checked when it was given.
+    #[doc(hidden)]
+    type Unchecked;
 }
 
-impl<S> Starts<S> for DefaultMode
-where
-    Append: Emits<S>,
-{
+impl WriterMode for DefaultMode {
     type Mode = Append;
+    type Unchecked = Append;
 }
 
-impl<S, M: Mode> Starts<S> for M {
+impl<M: Mode> WriterMode for M {
     type Mode = M;
+    type Unchecked = OutputMode;
 }
+
+/// A writer's mode, given or not, fits the shape `S`.
+pub trait Starts<S>: WriterMode {}
+
+impl<M: WriterMode<Unchecked: Emits<S>>, S> Starts<S> for M {}
 
 refusal!(
     CompleteNeedsBatches,

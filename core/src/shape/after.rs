@@ -50,13 +50,14 @@ pub type AfterAggregate<S, Time, State, A, U> =
 pub type AfterTop<S> =
     With<S, Watermarked, Plus<S, Bounded>, Restrict<Settled<OutputOf<S>>, Allowed, Ranked, Ranked>>;
 
-/// `S` after an `order by`.
+/// `S` after an `order by`. Only aggregated rows can be sorted, so it counts as aggregated.
 pub type AfterSort<S> = With<
     S,
     TimeOf<S>,
     StateOf<S>,
-    Restrict<
+    Narrow<
         OutputOf<S>,
+        Aggregated,
         IfAggregated<OutputOf<S>, Sorted>,
         IfAggregated<OutputOf<S>, Sorted>,
         Allowed,

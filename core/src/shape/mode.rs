@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::{Allowed, NoAggregate, Origin, OutputFact, Shape, Verdict};
 use crate::error::{Error, ErrorKind};
 use crate::sealed::Sealed;
 
@@ -42,19 +43,46 @@ impl FromStr for OutputMode {
 }
 
 /// [`Append`], [`Update`], [`Complete`], or an [`OutputMode`] value.
-pub trait Mode: Sealed + Copy + Into<OutputMode> + 'static {}
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an output mode",
+    label = "expected `Append`, `Update` or `Complete`",
+    note = "for a mode that is chosen at run time, pass `text.parse::<penstock::OutputMode>()?`"
+)]
+pub trait Mode: Sealed + Copy + Into<OutputMode> + 'static {
+    /// Whether it can write a stream of shape `S`.
+    #[doc(hidden)]
+    type Verdict<S: Shape>: Verdict;
+    /// `Self`. A writer's type holds this, so that what is no mode is refused only once.
+    #[doc(hidden)]
+    type Checked;
+}
 
 impl Sealed for OutputMode {}
-impl Mode for OutputMode {}
+
+#[diagnostic::do_not_recommend]
+impl Mode for OutputMode {
+    type Verdict<S: Shape> = Allowed;
+    type Checked = Self;
+}
+
+type CompleteOf<O> = <<O as OutputFact>::From as Origin>::IfAggregated<
+    <O as OutputFact>::Complete,
+    <<O as OutputFact>::Complete as Verdict>::And<NoAggregate>,
+>;
 
 macro_rules! modes {
-    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident: $verdict:ty;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
         pub struct $name;
 
         impl Sealed for $name {}
-        impl Mode for $name {}
+
+        #[diagnostic::do_not_recommend]
+        impl Mode for $name {
+            type Verdict<S: Shape> = $verdict;
+            type Checked = Self;
+        }
 
         impl From<$name> for OutputMode {
             fn from(_: $name) -> Self {
@@ -66,11 +94,11 @@ macro_rules! modes {
 
 modes! {
     /// The output mode that writes each row once, when it is final.
-    Append;
+    Append: <S::Output as OutputFact>::Append;
     /// The output mode that writes every group that received a row in the batch.
-    Update;
+    Update: <S::Output as OutputFact>::Update;
     /// The output mode that writes the whole result after every batch.
-    Complete;
+    Complete: CompleteOf<S::Output>;
 }
 
 /// Which execution a trigger asks for.

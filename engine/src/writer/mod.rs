@@ -82,27 +82,46 @@ pub enum NoSink {}
 #[derive(Debug)]
 pub struct SinkFor<Modes, Triggers>(PhantomData<(Modes, Triggers)>);
 
-/// A sink has been chosen.
+impl<Modes, Triggers> Sealed for SinkFor<Modes, Triggers> {}
+impl Sealed for NoSink {}
+
+/// A [`SinkFor`], or [`NoSink`].
+pub trait SinkChoice: Sealed {
+    type Modes;
+    type Triggers;
+}
+
+impl<Modes, Triggers> SinkChoice for SinkFor<Modes, Triggers> {
+    type Modes = Modes;
+    type Triggers = Triggers;
+}
+
+impl SinkChoice for NoSink {
+    type Modes = AnyMode;
+    type Triggers = AnyTrigger;
+}
+
+/// A sink has been chosen. It is on a tuple, or rustc would print the words of [`Takes`].
 #[diagnostic::on_unimplemented(
     message = "this query has no sink",
     label = "nothing says where its rows go",
     note = "call `.sink(..)` or `.format(..)` before `start`, or add `into <sink>;` to the query"
 )]
-pub trait HasSink: Sealed {}
+pub trait HasSink {}
 
-impl<Modes, Triggers> Sealed for SinkFor<Modes, Triggers> {}
-impl Sealed for NoSink {}
 #[diagnostic::do_not_recommend]
-impl<Modes, Triggers> HasSink for SinkFor<Modes, Triggers> {}
+impl<Modes, Triggers> HasSink for (SinkFor<Modes, Triggers>,) {}
 
 /// The sink takes the mode `M` under the trigger kind `K`.
 pub trait Takes<M, K>: Sealed {}
 
-impl<M: WritesTo<Modes> + RunsUnder<K>, K: Feeds<Triggers>, Modes, Triggers> Takes<M, K>
-    for SinkFor<Modes, Triggers>
+impl<To: SinkChoice, M, K> Takes<M, K> for To
+where
+    (To,): HasSink,
+    M: WritesTo<To::Modes> + RunsUnder<K>,
+    K: Feeds<To::Triggers>,
 {
 }
-impl<M, K> Takes<M, K> for NoSink where for<'a> NoSink: HasSink {}
 
 impl<T, S, M, K, Sink, All> DataStreamWriter<T, S, M, K, Sink, All> {
     fn with<M2, K2, Sink2, All2>(
@@ -117,7 +136,10 @@ impl<T, S, M, K, Sink, All> DataStreamWriter<T, S, M, K, Sink, All> {
 impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, All> {
     /// Which rows each batch writes: `Append`, the default, `Update` or `Complete`. An
     /// `OutputMode` value, such as one parsed from a string, is checked at `start`.
-    pub fn output_mode<M2: Emits<S>>(self, mode: M2) -> DataStreamWriter<T, S, M2, K, To, All> {
+    pub fn output_mode<M2: Emits<S>>(
+        self,
+        mode: M2,
+    ) -> DataStreamWriter<T, S, M2::Checked, K, To, All> {
         self.with(|draft| draft.outputs[0].mode = mode.into())
     }
 

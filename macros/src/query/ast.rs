@@ -53,6 +53,8 @@ pub(super) struct Join {
     pub kind: Ident,
     pub pattern: Pat,
     pub dataset: Expr,
+    /// The first and the last token after `on`.
+    pub on_ends: (Span, Span),
     /// Each left key and its right one.
     pub on: Vec<(Expr, Expr)>,
     pub within: Within,
@@ -90,6 +92,8 @@ pub(super) struct Aggregate {
     pub name: Ident,
     /// The aggregator, as an expression.
     pub aggregator: TokenStream,
+    /// The library's check on the last argument of a built-in one.
+    pub check: Option<&'static str>,
     pub arguments: Vec<Expr>,
     pub condition: Option<Expr>,
 }

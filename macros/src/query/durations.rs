@@ -2,11 +2,13 @@
 
 use proc_macro2::{Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
+use syn::parse::discouraged::Speculative;
 use syn::parse::{ParseStream, Parser};
 use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, Lit, Result, Token, UnOp};
 
 use super::ast::Window;
+use super::library;
 use super::parse::{eat, expect};
 
 const UNITS: [(&str, u64); 6] = [
@@ -125,11 +127,7 @@ pub(super) fn range(expr: &Expr, penstock: &TokenStream) -> Result<TokenStream> 
 }
 
 /// What follows the word `window`. Anything but a kind that is known by name is a Rust expression.
-pub(super) fn window(
-    keyword: Ident,
-    input: ParseStream<'_>,
-    penstock: &TokenStream,
-) -> Result<Window> {
+pub(super) fn window(keyword: Ident, input: ParseStream<'_>) -> Result<Window> {
     let fork = input.fork();
     let (kind, arguments) = match (fork.parse::<Ident>(), fork.parse::<Group>()) {
         (Ok(kind), Ok(arguments))
@@ -137,9 +135,19 @@ pub(super) fn window(
         {
             (kind, arguments)
         }
-        _ => return Ok(Window { keyword, windows: rewrite(input.parse()?)?, gap: None }),
+        _ => {
+            let windows = rewrite(input.parse::<Expr>()?.to_token_stream())?;
+            return Ok(Window { keyword, windows, gap: None });
+        }
     };
-    let methods = rewrite(input.parse::<TokenStream>()?.into_iter().skip(2).collect())?;
+    input.advance_to(&fork);
+    let mut methods = TokenStream::new();
+    while input.peek(Token![.]) {
+        let (dot, name, arguments): (Token![.], Ident, Group) =
+            (input.parse()?, input.parse()?, input.parse()?);
+        methods.extend(rewrite(quote!(#dot #name #arguments))?);
+    }
+    let penstock = library(kind.span());
     let (mut gap, module) = (None, quote_spanned!(kind.span()=> #penstock::window));
     let parser = |input: ParseStream<'_>| {
         let windows = if kind == "calendar" {

@@ -2,13 +2,13 @@
 //! own, so that one build reports every clause's mistake.
 
 use proc_macro2::{Span, TokenStream, TokenTree};
-use quote::{ToTokens, quote};
+use quote::{ToTokens, quote_spanned};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Expr, Ident, Pat, Result, Token};
 
 use super::ast::{Kind, Query, Step, Window, Within};
-use super::{durations, steps};
+use super::{durations, library, steps};
 
 const CLAUSES: [&str; 29] = [
     "with",
@@ -103,6 +103,11 @@ pub(super) fn rest(input: ParseStream<'_>) -> Result<Expr> {
     }
 }
 
+/// The error for what is left over, at `span`, after a whole clause.
+pub(super) fn unended(keyword: &Ident, span: Span) -> Error {
+    Error::new(span, format!("the `{keyword}` clause should end before this: is a `;` missing?"))
+}
+
 fn unknown(keyword: &Ident) -> Error {
     let word = keyword.to_string().to_lowercase();
     let clauses = CLAUSES.into_iter().chain(["checkpoint"]);
@@ -142,7 +147,7 @@ fn clause(input: ParseStream<'_>, penstock: &TokenStream) -> Result<(Ident, Clau
         "with" => Clause::With(list(input, named)?),
         "from" => steps::binding(input, "write `from <name> in <dataset>`")
             .map(|(pattern, dataset)| Clause::From(pattern, dataset))?,
-        "window" => Clause::Window(durations::window(keyword.clone(), input, penstock)?),
+        "window" => Clause::Window(durations::window(keyword.clone(), input)?),
         "group" => {
             expect(input, "by", "write `group by <name> = <key>`")?;
             Clause::GroupBy(list(input, steps::key)?)
@@ -156,16 +161,12 @@ fn clause(input: ParseStream<'_>, penstock: &TokenStream) -> Result<(Ident, Clau
             if input.peek(syn::LitStr) { "format" } else { "sink" },
             input.parse::<Expr>()?.to_token_stream(),
         ),
-        "mode" => Clause::Tail(
-            "output_mode",
-            qualified(input, &["Append", "Update", "Complete"], quote!(#penstock))?,
-        ),
+        "mode" => {
+            Clause::Tail("output_mode", qualified(input, &["Append", "Update", "Complete"], None)?)
+        }
         "trigger" => {
             let known = ["processing_time", "once", "available_now", "continuous", "real_time"];
-            Clause::Tail(
-                "trigger",
-                durations::rewrite(qualified(input, &known, quote!(#penstock::Trigger))?)?,
-            )
+            Clause::Tail("trigger", durations::rewrite(qualified(input, &known, Some("Trigger"))?)?)
         }
         "checkpoint" => {
             Clause::Tail("checkpoint_location", input.parse::<Expr>()?.to_token_stream())
@@ -175,24 +176,29 @@ fn clause(input: ParseStream<'_>, penstock: &TokenStream) -> Result<(Ident, Clau
         }
     };
     if !input.is_empty() {
-        return Err(
-            input.error(format!("the `{keyword}` clause should end here: is a `;` missing?"))
-        );
+        let span = input.span();
+        let operator =
+            [("and", "&&"), ("or", "||")].into_iter().find(|(word, _)| eat(input, word).is_some());
+        return Err(match operator {
+            Some((word, sign)) => {
+                Error::new(span, format!("expressions are Rust: write `{sign}` for `{word}`"))
+            }
+            None => unended(&keyword, span),
+        });
     }
     Ok((keyword, clause))
 }
 
-/// An expression, which needs no import if it starts with one of `known`.
-fn qualified(input: ParseStream<'_>, known: &[&str], module: TokenStream) -> Result<TokenStream> {
+/// An expression, which needs no import if it starts with one of `known`: items of the library, or
+/// of its type `owner`.
+fn qualified(input: ParseStream<'_>, known: &[&str], owner: Option<&str>) -> Result<TokenStream> {
     let first =
         input.fork().parse::<Ident>().ok().filter(|first| known.iter().any(|known| first == known));
     let expr: Expr = input.parse()?;
     let Some(first) = first else { return Ok(expr.to_token_stream()) };
-    let located = quote!(#module::).into_iter().map(|mut token| {
-        token.set_span(token.span().located_at(first.span()));
-        token
-    });
-    Ok(located.chain(expr.to_token_stream()).collect())
+    let (span, penstock) = (first.span(), library(first.span()));
+    let owner = owner.map(|owner| Ident::new(owner, span)).into_iter();
+    Ok(quote_spanned!(span=> #penstock:: #(#owner::)* #expr))
 }
 
 pub(super) fn query(tokens: TokenStream, penstock: &TokenStream) -> Result<Query> {

@@ -8,8 +8,9 @@ use syn::{BinOp, Error, Expr, Ident, Lit, Member, Pat, Result, Stmt, Token};
 
 use super::ast::{Aggregate, Join, Kind, Memory, Order, Row, Top, Within};
 use super::durations::{self, Duration};
-use super::parse::{eat, expect, list, rest};
+use super::parse::{eat, expect, list, rest, unended};
 use super::uses::{Uses, bound_by};
+use super::{ends, library};
 
 /// What follows `keyword`, or `None` if that starts no step.
 pub(super) fn kind(
@@ -27,7 +28,7 @@ pub(super) fn kind(
         "join" | "left" | "right" | "full" | "semi" | "anti" => join(keyword, input, penstock),
         "union" => input.parse().map(Kind::Union),
         "distinct" => distinct(input),
-        "aggregate" => list(input, |input| aggregate(input, penstock)).map(Kind::Aggregate),
+        "aggregate" => list(input, aggregate).map(Kind::Aggregate),
         "process" => process(input),
         "top" => top(input),
         "order" => expect(input, "by", "write `order by <value>`")
@@ -71,7 +72,11 @@ pub(super) fn key(input: ParseStream<'_>) -> Result<(Ident, Expr)> {
 
 fn local(keyword: &Ident, input: ParseStream<'_>) -> Result<Kind> {
     let rest: TokenStream = input.parse()?;
-    match syn::parse2(quote!(#keyword #rest;))? {
+    let reworded = |error: Error| match &*error.to_string() {
+        "expected `;`" => unended(keyword, error.span()),
+        _ => error,
+    };
+    match syn::parse2(quote!(#keyword #rest;)).map_err(reworded)? {
         Stmt::Local(local) if local.init.is_some() => Ok(Kind::Let(Box::new(local))),
         _ => Err(Error::new(keyword.span(), "write `let <name> = <value>`")),
     }
@@ -130,7 +135,8 @@ fn join(keyword: &Ident, input: ParseStream<'_>, penstock: &TokenStream) -> Resu
             "`on` takes `<left key> == <right key>`, joined by `&&`: put any other condition in an `if` at the end of the join",
         )),
     };
-    let on = conjuncts(&input.parse()?).into_iter().map(pair).collect::<Result<_>>()?;
+    let keys = input.parse()?;
+    let on = conjuncts(&keys).into_iter().map(pair).collect::<Result<_>>()?;
     let within = match eat(input, "within") {
         None => Within::AnyTime,
         Some(word) if eat(input, "window").is_some() => Within::Window(word.span()),
@@ -141,6 +147,7 @@ fn join(keyword: &Ident, input: ParseStream<'_>, penstock: &TokenStream) -> Resu
         kind,
         pattern,
         dataset,
+        on_ends: ends(&keys),
         on,
         within,
         condition: condition(input)?,
@@ -177,7 +184,7 @@ const AGGREGATORS: [&str; 16] = [
 ];
 
 /// `name = f(ARGS)` uses the aggregator `f()`, and `name = f(PARAMETERS)(ARGS)` uses `f(PARAMETERS)`.
-fn aggregate(input: ParseStream<'_>, penstock: &TokenStream) -> Result<Aggregate> {
+fn aggregate(input: ParseStream<'_>) -> Result<Aggregate> {
     let how = |span| {
         Error::new(
             span,
@@ -186,6 +193,14 @@ fn aggregate(input: ParseStream<'_>, penstock: &TokenStream) -> Result<Aggregate
     };
     let name: Ident = input.parse()?;
     input.parse::<Token![=]>().map_err(|_| how(name.span()))?;
+    if let Ok((function, arguments)) = input.fork().call(named_group)
+        && arguments.stream().to_string() == "*"
+    {
+        return Err(Error::new(
+            arguments.span(),
+            format!("`{function}` takes no `*`: `count()` counts rows"),
+        ));
+    }
     let call = match input.parse()? {
         Expr::Call(call) => call,
         other => return Err(how(other.span())),
@@ -200,15 +215,27 @@ fn aggregate(input: ParseStream<'_>, penstock: &TokenStream) -> Result<Aggregate
         check_built_in(&word, &parameters.iter().collect::<Vec<_>>(), call.args.len())
             .map_err(|message| Error::new(function.span(), message))?;
     }
+    let penstock = library(function.span());
     let module =
         built_in.then(|| quote_spanned!(function.span()=> #penstock::aggregate::functions::));
     let aggregator = quote_spanned!(function.span()=> #module #function(#parameters));
     Ok(Aggregate {
         name,
         aggregator,
+        check: match &*word {
+            "sum" | "avg" | "variance" | "stddev" | "percentile" | "approx_percentile" => {
+                Some("number")
+            }
+            "min" | "max" | "min_by" | "max_by" => Some("ordered"),
+            _ => None,
+        },
         arguments: call.args.into_iter().collect(),
         condition: condition(input)?,
     })
+}
+
+fn named_group(input: ParseStream<'_>) -> Result<(Ident, Group)> {
+    Ok((input.parse()?, input.parse()?))
 }
 
 fn check_built_in(

@@ -96,6 +96,7 @@ pub(super) fn impls(
     let (generics, arguments, _) = input.generics.split_for_impl();
     quote! {
         #[automatically_derived]
+        #[diagnostic::do_not_recommend]
         impl #generics #penstock::Key for #name #arguments where #own_bounds #bounds Self: 'static {
             type Owned = Self;
             type Joined = Self;
@@ -107,6 +108,7 @@ pub(super) fn impls(
         }
 
         #[automatically_derived]
+        #[diagnostic::do_not_recommend]
         impl #generics #penstock::OwnedKey for #name #arguments where #own_bounds #bounds Self: 'static {
             fn decode(__input: &mut #penstock::__private::Cursor<'_>) -> #penstock::Result<Self> {
                 ::core::result::Result::Ok(#decode)

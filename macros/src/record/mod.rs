@@ -18,7 +18,14 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
     let own = quote!(#(#own,)*);
     let parameters: Vec<_> =
         input.generics.type_params().map(|parameter| &parameter.ident).collect();
-    let is_data = (!parameters.is_empty()).then(|| quote!(Self: #penstock::Data,));
+    // Without serde's derives, `for<'a>` keeps the impl quiet, and this check gives the one error.
+    let is_row = input
+        .generics
+        .params
+        .is_empty()
+        .then(|| quote!(const _: fn() = || { #penstock::__private::row_type::<#name, _>() };));
+    // An error about a generic record should name the parameter that is at fault.
+    let quiet = parameters.is_empty().then(|| quote!(#[diagnostic::do_not_recommend]));
     // A broken derive still gives the type its traits, so that its one error is the only one.
     let schema =
         if errors.is_empty() { schema::of(&container) } else { quote!(#penstock::Schema::Any) };
@@ -27,7 +34,8 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
     let errors = errors.iter().map(syn::Error::to_compile_error);
     let impls = quote! {
         #[automatically_derived]
-        impl #generics #penstock::Record for #name #arguments where #own #is_data #(#parameters: #penstock::Record,)* {
+        #quiet
+        impl #generics #penstock::Record for #name #arguments where #own for<'__a> Self: #penstock::Data, #(#parameters: #penstock::Record,)* {
             fn schema() -> #penstock::Schema {
                 #penstock::__private::guarded::<Self>(|| #schema)
             }
@@ -36,6 +44,7 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
         }
 
         #[automatically_derived]
+        #[diagnostic::do_not_recommend]
         impl #generics #penstock::aggregate::Argument for #name #arguments where #own for<'__a> Self: ::core::clone::Clone {
             type Value = Self;
             type Presence = #penstock::aggregate::Always;
@@ -47,6 +56,7 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
         }
 
         #key
+        #is_row
     };
     let impls = input.generics.lifetimes().next().is_none().then_some(impls);
     quote!(#(#errors)* #impls)

@@ -7,8 +7,8 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::{Expr, Ident};
 
-use super::{Lowering, local};
-use crate::query::uses::{Name, Use, Uses};
+use super::{Lowering, checked, local};
+use crate::query::uses::{Name, Use, Uses, path_of};
 
 pub(super) struct Carried {
     pub value: TokenStream,
@@ -44,13 +44,21 @@ impl Lowering<'_> {
     /// The value itself, or a copy of what it refers to.
     pub(super) fn owned(&self, value: &impl quote::ToTokens) -> TokenStream {
         let penstock = self.penstock;
-        quote!(#penstock::__private::Carry(#value).carry())
+        quote!(#penstock::__private::Carry((#value).__typed()).carry())
+    }
+
+    /// What `select` makes of `value`. A name or a field from outside a `for` is copied.
+    pub(super) fn selected(&self, value: &Expr) -> TokenStream {
+        match path_of(value) {
+            Some(path) if self.rows.outside_loop.contains(path[0]) => quote!(#value.to_owned()),
+            _ => self.owned(value),
+        }
     }
 
     /// `select { .. }`.
     pub(super) fn record(&mut self, fields: &[(Ident, Expr)]) -> TokenStream {
         let names: Vec<_> = fields.iter().map(|(name, _)| name).collect();
-        let values: Vec<_> = fields.iter().map(|(_, value)| self.owned(value)).collect();
+        let values: Vec<_> = fields.iter().map(|(_, value)| self.selected(value)).collect();
         let record = self.declare(&names, true);
         quote!(#record { #(#names: #values),* })
     }
@@ -58,7 +66,7 @@ impl Lowering<'_> {
     /// A copy of what is `used` of `place`.
     fn copy(&mut self, place: TokenStream, used: &Use, record: bool) -> TokenStream {
         if used.whole {
-            return quote!(#place.to_owned());
+            return checked("row", quote!(#place.to_owned()), &used.ident);
         }
         let fields: Vec<_> = used.fields.iter().map(|field| &field.ident).collect();
         let values: Vec<_> = used
@@ -82,7 +90,7 @@ impl Lowering<'_> {
         for (ident, packed) in idents.iter().zip(&packed) {
             let used = used.get(ident).expect("only used names are left");
             if used.whole && !self.rows.outside_loop.contains(ident) {
-                let value = self.owned(ident);
+                let value = checked("row", self.owned(ident), ident);
                 moves.insert(0, quote!(let #packed = #value;));
             } else {
                 let value = self.copy(quote!(#ident), used, record);
@@ -90,7 +98,7 @@ impl Lowering<'_> {
             }
         }
         let (value, pattern) = match (&idents[..], &packed[..]) {
-            ([], _) => (quote!(()), quote!(())),
+            ([], _) => return Carried { value: quote!(()), pattern: quote!(()), names },
             ([ident], [packed]) => (quote!(#packed), quote!(#ident)),
             _ => {
                 let name = self.declare(&idents, record);

@@ -1,13 +1,14 @@
 //! The steps that key their rows.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Expr, Ident, Index, Pat};
 
 use super::carry::Carried;
-use super::{Fused, Lowering, Segment, local, method};
+use super::{Fused, Lowering, Segment, checked, local, spanning};
 use crate::query::ast::{Aggregate, Join, Memory, Step, Top, Within};
+use crate::query::library;
 use crate::query::scope::Scope;
 use crate::query::uses::{Name, Uses, bound_by};
 
@@ -31,6 +32,19 @@ fn borrowed(value: &Expr) -> TokenStream {
     }
 }
 
+/// One part of a key.
+fn key(value: &Expr) -> TokenStream {
+    checked("key", borrowed(value), value)
+}
+
+/// A name in scope, as a part of the key of the clause at `keyword`.
+fn named_key(Name { ident, .. }: &Name, keyword: &Ident) -> TokenStream {
+    checked("key", quote!(&#ident), keyword)
+}
+
+/// A call that a rule can refuse: the user's word for it, the method and its arguments.
+type Call = (Span, &'static str, TokenStream);
+
 impl Lowering<'_> {
     /// The call that applies the waiting clauses and keys their rows. The key is encoded first, so
     /// that the value can then move what the key borrowed.
@@ -52,25 +66,29 @@ impl Lowering<'_> {
     }
 
     /// The call for the step's `window`. A session's gap that is of the row goes into `values`.
-    fn window(step: &Step, scope: &Scope, values: &mut Vec<TokenStream>) -> Option<TokenStream> {
+    fn window(step: &Step, scope: &Scope, values: &mut Vec<TokenStream>) -> Option<Call> {
         let window = step.window.as_ref()?;
         let (span, windows) = (window.keyword.span(), &window.windows);
         let of_row = |gap: &&Expr| Uses::of(gap).among(&scope.before, true).iter().next().is_some();
         let Some(gap) = window.gap.as_ref().filter(of_row) else {
-            return Some(quote_spanned!(span=> .window(#windows)));
+            return Some((span, "window", windows.clone()));
         };
-        let (value, part, call) =
-            (local("value"), Index::from(values.len()), method("session_by", span));
+        let (value, part) = (local("value"), Index::from(values.len()));
         values.push(quote!(#gap));
-        Some(quote!(.#call(|#value| #value.#part)))
+        Some((span, "session_by", quote!(|#value| #value.#part)))
     }
 
-    fn argument(&self, Aggregate { arguments, condition, .. }: &Aggregate) -> TokenStream {
+    fn argument(&self, aggregate: &Aggregate) -> TokenStream {
+        let Aggregate { arguments, condition, check, .. } = aggregate;
         let penstock = self.penstock;
-        let parts = arguments
-            .iter()
-            .map(borrowed)
-            .map(|argument| quote!(#penstock::aggregate::Arg::of(#argument)));
+        let parts = (1..).zip(arguments).map(|(count, written)| {
+            let argument = checked("argument", borrowed(written), written);
+            let argument = quote!(#penstock::aggregate::Arg::of(#argument));
+            match check {
+                Some(check) if count == arguments.len() => checked(check, argument, written),
+                _ => argument,
+            }
+        });
         let argument = parts
             .reduce(|all, next| quote!(#all.zip(#next)))
             .unwrap_or(quote!(#penstock::aggregate::Arg::of(&())));
@@ -88,28 +106,31 @@ impl Lowering<'_> {
             values.push(self.carry(&scope.before, &scope.carried, true).value);
         }
         let keyed =
-            self.keyed(step.keys.iter().map(|(_, key)| borrowed(key)), &quote!((#(#values,)*)));
+            self.keyed(step.keys.iter().map(|(_, value)| key(value)), &quote!((#(#values,)*)));
         let value = local("value");
-        let columns = all.iter().enumerate().map(|(at, Aggregate { name, aggregator, .. })| {
+        self.chain(quote!(#keyed #late));
+        match window {
+            Some((word, name, arguments)) => self.call(word, name, arguments),
+            None if step.keys.is_empty() => self.chain(quote!(.overall())),
+            None => {}
+        }
+        for (at, Aggregate { name, aggregator, .. }) in all.iter().enumerate() {
             let (label, part) = (name.to_string(), Index::from(at));
-            quote!(.agg(#label, #aggregator, |#value| ::core::clone::Clone::clone(&#value.#part)))
-        });
+            let argument = quote!(|#value| ::core::clone::Clone::clone(&#value.#part));
+            self.call(name.span(), "agg", quote!(#label, #aggregator, #argument));
+        }
         let (keys, results) = (
             tuple(step.keys.iter().map(|(name, _)| quote!(#name))),
             all.iter().map(|each| &each.name),
         );
-        let (grouping, groups) = match (&step.window, step.keys.is_empty()) {
-            (Some(crate::query::ast::Window { keyword, .. }), _) => {
-                (window, quote!(#keys, #keyword,))
-            }
-            (None, false) => (None, quote!(#keys,)),
-            (None, true) => (Some(quote!(.overall())), quote!()),
+        let groups = match &step.window {
+            Some(crate::query::ast::Window { keyword, .. }) => quote!(#keys, #keyword,),
+            None if step.keys.is_empty() => quote!(),
+            None => quote!(#keys,),
         };
         self.rows.outside_loop.clear();
         let Carried { value: row, pattern, names } = self.carry(&scope.after, &scope.live, false);
-        self.chain(
-            quote!(#keyed #late #grouping #(#columns)* .select(|#groups (#(#results,)*)| #row)),
-        );
+        self.call(step.keyword.span(), "select", quote!(|#groups (#(#results,)*)| #row));
         self.restart(pattern, &names);
     }
 
@@ -118,22 +139,18 @@ impl Lowering<'_> {
             self.carry(&scope.before, &scope.carried, !step.late.is_empty());
         let span = step.keyword.span();
         let keyed = match by {
-            [] => self.keyed(
-                scope
-                    .before
-                    .iter()
-                    .map(|Name { ident, .. }| quote_spanned!(ident.span()=> &#ident)),
-                &value,
-            ),
-            by => self.keyed(by.iter().map(borrowed), &value),
-        };
-        let call = match memory {
-            Memory::Always => quote_spanned!(span=> .distinct()),
-            Memory::Watermark => quote_spanned!(span=> .distinct_within_watermark()),
-            Memory::For(duration) => quote_spanned!(span=> .distinct_within(#duration)),
+            [] => {
+                self.keyed(scope.before.iter().map(|name| named_key(name, &step.keyword)), &value)
+            }
+            by => self.keyed(by.iter().map(key), &value),
         };
         let late = Self::late(step.late.first(), None);
-        self.chain(quote!(#keyed #late #call));
+        self.chain(quote!(#keyed #late));
+        match memory {
+            Memory::Always => self.call(span, "distinct", quote!()),
+            Memory::Watermark => self.call(span, "distinct_within_watermark", quote!()),
+            Memory::For(duration) => self.call(span, "distinct_within", duration.clone()),
+        }
         self.restart(pattern, &names);
     }
 
@@ -146,11 +163,11 @@ impl Lowering<'_> {
             None => tuple(scope.before.iter().map(|Name { ident, .. }| quote!(#ident.to_owned()))),
         };
         let (keyed, late) = (
-            self.keyed(step.keys.iter().map(|(_, key)| borrowed(key)), &value),
+            self.keyed(step.keys.iter().map(|(_, value)| key(value)), &value),
             Self::late(step.late.first(), None),
         );
-        let call = quote_spanned!(step.keyword.span()=> .process(#processor));
-        self.chain(quote!(#keyed #late #call));
+        self.chain(quote!(#keyed #late));
+        self.call(step.keyword.span(), "process", quote!(#processor));
         self.rows = Segment::matching(self.rows.dataset.clone(), pattern);
     }
 
@@ -165,12 +182,15 @@ impl Lowering<'_> {
         values.push(value);
         // An aggregate's rows all carry their window's last instant, which closes with the window.
         let earlier = scope.before.iter().filter(|name| window.is_none() && name.ident == "window");
-        let key = earlier.map(|Name { ident, .. }| quote!(&#ident)).chain(per.iter().map(borrowed));
+        let key = earlier.map(|Name { ident, .. }| quote!(&#ident)).chain(per.iter().map(key));
         let keyed = self.keyed(key, &quote!((#(#values,)*)));
-        let window = window.unwrap_or_else(|| quote_spanned!(span=> .window(#penstock::window::tumbling(#penstock::time::micros(1)))));
-        let call = method(if *ties { "top_with_ties" } else { "top" }, span);
+        self.chain(quote!(#keyed #late));
+        let instant = quote!(#penstock::window::tumbling(#penstock::time::micros(1)));
+        let (word, name, arguments) = window.unwrap_or((span, "window", instant));
+        self.call(word, name, arguments);
         let clone = quote!(::core::clone::Clone::clone);
-        self.chain(quote!(#keyed #late #window .#call(#count, |#row| (#clone(&#row.0), #clone(&#row.#part)))));
+        let rank = quote!(|#row| (#clone(&#row.0), #clone(&#row.#part)));
+        self.call(span, if *ties { "top_with_ties" } else { "top" }, quote!(#count, #rank));
         self.restart_in_window(step, pattern, names);
     }
 
@@ -187,11 +207,11 @@ impl Lowering<'_> {
         &mut self,
         names: &[Name],
         scope: &Scope,
-        key: impl Iterator<Item = &'e Expr>,
+        parts: impl Iterator<Item = &'e Expr>,
         late: Option<&Expr>,
     ) -> Carried {
         let carried = self.carry(names, &scope.carried, late.is_some());
-        let (keyed, late) = (self.keyed(key.map(borrowed), &carried.value), Self::late(late, None));
+        let (keyed, late) = (self.keyed(parts.map(key), &carried.value), Self::late(late, None));
         self.chain(quote!(#keyed #late));
         carried
     }
@@ -233,24 +253,25 @@ impl Lowering<'_> {
             );
             quote!(.try_when(#test))
         });
-        let (select, pair) = (method("select", span), quote!(|#l, #r| ((), (#l, #r))));
-        let (within, select) =
-            match (&join.within, step.window.as_ref().map(|window| &window.windows)) {
-                (Within::AnyTime, _) => (None, quote!(.#select(#pair))),
-                (Within::Range(span, range), _) => {
-                    (Some(quote_spanned!(*span=> .within(#range))), quote!(.#select(#pair)))
-                }
-                (Within::Window(at), windows) => {
-                    let select = method("select_with_window", span);
-                    (
-                        Some(quote_spanned!(*at=> .within_window(#windows))),
-                        quote!(.#select(|#w, #l, #r| (#w, (#l, #r)))),
-                    )
-                }
-            };
-        let kind = &join.kind;
-        let call = quote_spanned!(span=> .join(#penstock::join::#kind, #other));
-        self.chain(quote!(#call #within #condition #select));
+        let (kind, library) = (&join.kind, library(span));
+        let other = spanning(quote!(#other), join.on_ends);
+        self.call(span, "join", quote_spanned!(span=> #library::join::#kind, #other));
+        match (&join.within, &step.window) {
+            (Within::Range(word, range), _) => self.call(*word, "within", range.clone()),
+            (Within::Window(word), Some(window)) => {
+                self.call(*word, "within_window", window.windows.clone());
+            }
+            _ => {}
+        }
+        if let Some(condition) = condition {
+            self.chain(condition);
+        }
+        match join.within {
+            Within::Window(_) => {
+                self.call(span, "select_with_window", quote!(|#w, #l, #r| (#w, (#l, #r))));
+            }
+            _ => self.call(span, "select", quote!(|#l, #r| ((), (#l, #r)))),
+        }
 
         let (mut patterns, mut names, mut unwrapping) = (Vec::new(), Vec::new(), Vec::new());
         let sides = [

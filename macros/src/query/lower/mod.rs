@@ -8,12 +8,14 @@ mod keyed;
 
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
 use syn::{Expr, Ident, Pat};
 
 use super::ast::{Kind, Order, Query, Row, Step};
 use super::scope::{Scope, binds};
 use super::steps::conjuncts;
 use super::uses::{Name, Uses, bound_by};
+use super::{ends, library};
 
 /// A local of the generated code, which no user's expression can see.
 fn local(name: &str) -> Ident {
@@ -23,6 +25,22 @@ fn local(name: &str) -> Ident {
 /// A method, at the user's word that asks for it, so that a refusal underlines that word.
 fn method(name: &str, span: Span) -> Ident {
     Ident::new(name, span)
+}
+
+/// Passes `value` through one of the library's checks, whose refusal underlines `written`.
+fn checked(check: &str, value: TokenStream, written: &impl ToTokens) -> TokenStream {
+    let (first, last) = ends(written);
+    let (penstock, check) = (library(first), Ident::new(check, last));
+    let module = quote_spanned!(first=> #penstock::__private);
+    let argument = spanning(value, (first, last));
+    quote_spanned!(last=> #module::#check(#argument))
+}
+
+/// `value`, as an expression that reaches from `first` to `last` of the user's tokens.
+fn spanning(value: TokenStream, (first, last): (Span, Span)) -> TokenStream {
+    let (head, argument) =
+        (quote_spanned!(first=> ::core::convert::identity), quote_spanned!(last=> (#value)));
+    quote!(#head #argument)
 }
 
 /// A waiting clause.
@@ -123,6 +141,15 @@ impl Lowering<'_> {
         self.statements.extend(quote!(let #dataset = #dataset #calls;));
     }
 
+    /// Appends a call that a rule can refuse. rustc underlines the receiver of such a call, so the
+    /// receiver is a name at the user's `word`.
+    fn call(&mut self, word: Span, name: &str, arguments: TokenStream) {
+        let (dataset, name) = (&self.rows.dataset, method(name, word));
+        let receiver = Ident::new("__rows", word);
+        let call = quote_spanned!(word=> #receiver.#name(#arguments));
+        self.statements.extend(quote!(let #receiver = #dataset; let #dataset = #call;));
+    }
+
     /// Applies the waiting clauses, and makes `value` the row.
     fn map(&mut self, value: TokenStream) {
         let (out, row) = (local("out"), local("value"));
@@ -163,8 +190,10 @@ impl Lowering<'_> {
     }
 
     fn time(&mut self, step: &Step, scope: &Scope, time: &Expr, delay: &Option<TokenStream>) {
-        let (penstock, row, stamp) = (self.penstock, local("row"), local("time"));
-        let typed = quote!({ let #stamp: #penstock::Timestamp = #time; #stamp });
+        let (span, row, stamp) = (step.keyword.span(), local("row"), local("time"));
+        let penstock = library(span);
+        let timestamp = quote_spanned!(span=> #penstock::Timestamp);
+        let typed = quote!({ let #stamp: #timestamp = #time; #stamp });
         let fallible = mentions(time.to_token_stream(), &|token| token.to_string() == "?");
         let read = if self.rows.fused.is_empty() && !fallible {
             let view = Self::view(&self.rows.pattern, &self.rows.bound, &row, &Uses::of(time));
@@ -172,17 +201,16 @@ impl Lowering<'_> {
         } else {
             self.beside(typed, scope)
         };
-        let call =
-            method(if delay.is_some() { "watermark" } else { "event_time" }, step.keyword.span());
-        self.chain(quote!(.#call(#read, #delay)));
+        let name = if delay.is_some() { "watermark" } else { "event_time" };
+        self.call(span, name, quote!(#read, #delay));
     }
 
     fn rank(&self, orders: &[Order]) -> TokenStream {
         let penstock = self.penstock;
         let parts = orders.iter().map(|Order { by, descending }| {
-            let direction =
-                method(if *descending { "desc" } else { "asc" }, syn::spanned::Spanned::span(by));
-            quote!(#penstock::aggregate::#direction((#by).to_owned()))
+            let direction = method(if *descending { "desc" } else { "asc" }, by.span());
+            let by = checked("sort_key", quote!((#by).to_owned()), by);
+            quote!(#penstock::aggregate::#direction(#by))
         });
         quote!((#(#parts,)*))
     }
@@ -217,20 +245,19 @@ impl Lowering<'_> {
             Kind::Time(time, delay) => self.time(step, scope, time, delay),
             Kind::Union(other) => {
                 self.materialize(&scope.before, &scope.carried, false);
-                self.chain(quote_spanned!(span=> .union(#other)));
+                self.call(span, "union", quote!(#other));
             }
             Kind::OrderBy(orders) => {
-                let (rank, call) =
-                    (self.beside(self.rank(orders), scope), method("order_by", span));
-                self.chain(quote!(.#call(#rank)));
+                let rank = self.beside(self.rank(orders), scope);
+                self.call(span, "order_by", rank);
             }
             Kind::Limit(rows) => {
                 self.materialize(&scope.before, &scope.carried, false);
-                self.chain(quote_spanned!(span=> .limit(#rows)));
+                self.call(span, "limit", quote!(#rows));
             }
             Kind::Select(pattern, row) => {
                 let value = match row {
-                    Row::Value(value) => self.owned(value),
+                    Row::Value(value) => checked("row", self.selected(value), value),
                     Row::Record(fields) => self.record(fields),
                 };
                 self.map(value);
@@ -283,23 +310,30 @@ pub(super) fn query(
         let names = scopes.last().map_or_else(|| bound_by(pattern), |scope| scope.after.clone());
         lowering.materialize(&names, &Uses::whole(&names), true);
     }
-    let mut result = quote!(#dataset);
     if let Some((first, _)) = query.tail.first() {
-        let (write, (methods, arguments)): (_, (Vec<_>, Vec<_>)) =
-            (method("write_stream", first.span()), query.tail.iter().cloned().unzip());
-        result = quote!(#result.#write() #(.#methods(#arguments))*);
+        lowering.call(first.span(), "write_stream", quote!());
+    }
+    for (method, argument) in &query.tail {
+        lowering.call(method.span(), &method.to_string(), argument.clone());
     }
     let Lowering { items, statements, .. } = lowering;
     // Names are bound again after each step, used or not.
-    quote!({
-        #[allow(unused_variables, unused_mut, unused_imports)]
+    let alias = library(Span::call_site());
+    let block = quote!({
+        #[allow(unused_variables, unused_mut, unused_imports, unused_qualifications)]
         let #dataset = {
-            use #penstock::__private::{CarryOwned as _, serde as __serde};
+            use #penstock::__private::{CarryOwned as _, Typed as _, serde as __serde};
             use #penstock::WriteStream as _;
+            use #penstock as #alias;
             #(#items)*
             #statements
-            #result
+            #dataset
         };
         #dataset
-    })
+    });
+    // What `start` refuses is in the tail, so that is what it should underline.
+    match query.tail.first().zip(query.tail.last()) {
+        Some(((first, _), (_, last))) => spanning(block, (first.span(), ends(last).1)),
+        None => block,
+    }
 }
