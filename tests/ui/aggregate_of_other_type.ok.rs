@@ -1,0 +1,7 @@
+fn query(clicks: Dataset<Click>) {
+    let _ = stream_query! {
+        from c in clicks;
+        let address = std::path::PathBuf::from(c.url);
+        aggregate least = min(AsKey(address));
+    };
+}

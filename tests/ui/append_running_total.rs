@@ -1,0 +1,15 @@
+mod fixtures;
+use fixtures::*;
+
+fn query(clicks: Marked<Click>) -> Started {
+    stream_query! {
+        from c in clicks;
+        group by c.url;
+        aggregate n = count();
+        into Console::new();
+        mode Append;
+    }
+    .start()
+}
+
+fn main() {}

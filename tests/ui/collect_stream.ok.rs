@@ -1,0 +1,3 @@
+fn query(clicks: Table<Click>) -> penstock::Result<Vec<Click>> {
+    clicks.collect()
+}

@@ -1,0 +1,14 @@
+mod fixtures;
+use fixtures::*;
+
+#[derive(Clone, Serialize, Deserialize, Record)]
+struct Upload {
+    #[record(rename = "file")]
+    path: String,
+}
+
+fn query(uploads: Dataset<Upload>) -> Started {
+    uploads.write_stream().sink(Files::csv("out")).start()
+}
+
+fn main() {}

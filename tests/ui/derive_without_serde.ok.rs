@@ -1,0 +1,4 @@
+#[derive(Clone, Serialize, Deserialize, Record)]
+struct Upload {
+    path: String,
+}

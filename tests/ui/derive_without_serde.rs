@@ -1,0 +1,9 @@
+mod fixtures;
+use fixtures::*;
+
+#[derive(Clone, Record)]
+struct Upload {
+    path: String,
+}
+
+fn main() {}

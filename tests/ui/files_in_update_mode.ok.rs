@@ -1,0 +1,11 @@
+fn query(clicks: Marked<Click>) -> Started {
+    stream_query! {
+        from c in clicks;
+        window tumbling(1min);
+        group by c.url;
+        aggregate n = count();
+        into Files::csv("out");
+        mode Append;
+    }
+    .start()
+}

@@ -1,0 +1,13 @@
+#[derive(Clone, Serialize, Deserialize, Record)]
+struct Place {
+    latitude: i64,
+}
+
+fn query(places: Dataset<Place>) -> Started {
+    stream_query! {
+        from place in places;
+        distinct by place;
+        into Console::new();
+    }
+    .start()
+}

@@ -1,0 +1,6 @@
+fn query(clicks: Dataset<Click>) {
+    let _ = stream_query! {
+        from c in clicks;
+        aggregate mean = avg(c.bytes);
+    };
+}

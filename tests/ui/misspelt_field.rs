@@ -1,0 +1,12 @@
+mod fixtures;
+use fixtures::*;
+
+fn query(clicks: Dataset<Click>) {
+    let _ = stream_query! {
+        from c in clicks;
+        distinct by c.user;
+        select c.ulr;
+    };
+}
+
+fn main() {}

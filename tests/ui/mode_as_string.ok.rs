@@ -1,0 +1,3 @@
+fn query(clicks: Dataset<Click>) -> Started {
+    clicks.write_stream().output_mode(Append).sink(Console::new()).start()
+}

@@ -1,0 +1,13 @@
+mod fixtures;
+use fixtures::*;
+
+fn query(clicks: Dataset<Click>) {
+    let _ = stream_query! {
+        from c in clicks;
+        group by c.url;
+        aggregate n = count();
+        select (c.url, n);
+    };
+}
+
+fn main() {}

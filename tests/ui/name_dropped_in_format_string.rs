@@ -1,0 +1,14 @@
+mod fixtures;
+use fixtures::*;
+
+fn query(clicks: Dataset<Click>) {
+    let _ = stream_query! {
+        from c in clicks;
+        let user = c.user;
+        group by c.url;
+        aggregate n = count();
+        select format!("{user} saw {url} {n} times");
+    };
+}
+
+fn main() {}

@@ -1,0 +1,13 @@
+mod fixtures;
+use fixtures::*;
+
+fn query(clicks: Marked<Click>, orders: Marked<Order>) -> Started {
+    stream_query! {
+        from c in clicks;
+        left join o in orders on c.user == o.user;
+        into Console::new();
+    }
+    .start()
+}
+
+fn main() {}

@@ -1,0 +1,11 @@
+fn query(clicks: Dataset<Click>) -> Started {
+    stream_query! {
+        from c in clicks;
+        group by c.url;
+        aggregate n = count();
+        into Console::new();
+        mode Update;
+        trigger real_time(1s);
+    }
+    .start()
+}

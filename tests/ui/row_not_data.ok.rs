@@ -1,0 +1,11 @@
+#[derive(Clone, Serialize, Deserialize)]
+struct Visit {
+    url: String,
+}
+
+fn query(clicks: Dataset<Click>) {
+    let _ = stream_query! {
+        from c in clicks;
+        select Visit { url: c.url };
+    };
+}

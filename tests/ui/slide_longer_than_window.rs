@@ -1,0 +1,13 @@
+mod fixtures;
+use fixtures::*;
+
+fn query(clicks: Marked<Click>) {
+    let _ = stream_query! {
+        from c in clicks;
+        window sliding(1min, every 5min);
+        group by c.url;
+        aggregate n = count();
+    };
+}
+
+fn main() {}

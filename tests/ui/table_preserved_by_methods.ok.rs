@@ -1,0 +1,9 @@
+fn query(clicks: Dataset<Click>, users: Table<User>) -> Started {
+    clicks
+        .group_by(|c| c.user.clone())
+        .join(penstock::join::Left, users.group_by(|u| u.name.clone()))
+        .select(|click, user| (click, user))
+        .write_stream()
+        .sink(Console::new())
+        .start()
+}

@@ -1,0 +1,8 @@
+fn query(clicks: Dataset<Click>, users: Table<User>) -> Started {
+    stream_query! {
+        from u in users;
+        right join c in clicks on u.name == c.user;
+        into Console::new();
+    }
+    .start()
+}

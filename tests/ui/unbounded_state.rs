@@ -1,0 +1,12 @@
+mod fixtures;
+use fixtures::*;
+
+fn query(clicks: Marked<Click>) -> Started {
+    let first = stream_query! {
+        from c in clicks;
+        distinct by c.user;
+    };
+    first.write_stream().require_bounded_state().sink(Console::new()).start()
+}
+
+fn main() {}

@@ -1,0 +1,8 @@
+fn query(clicks: Dataset<Click>, more: Dataset<Click>) -> Started {
+    stream_query! {
+        from c in clicks;
+        union more;
+        into Console::new();
+    }
+    .start()
+}

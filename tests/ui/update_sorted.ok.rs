@@ -1,0 +1,11 @@
+fn query(clicks: Dataset<Click>) -> Started {
+    stream_query! {
+        from c in clicks;
+        group by c.url;
+        aggregate n = count();
+        order by n desc;
+        into Console::new();
+        mode Complete;
+    }
+    .start()
+}

@@ -1,0 +1,16 @@
+mod fixtures;
+use fixtures::*;
+
+fn query(clicks: Dataset<Click>) -> Started {
+    stream_query! {
+        from c in clicks;
+        group by c.url;
+        aggregate n = count();
+        order by n desc;
+        into Console::new();
+        mode Update;
+    }
+    .start()
+}
+
+fn main() {}

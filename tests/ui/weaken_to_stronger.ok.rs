@@ -1,0 +1,3 @@
+fn query(clicks: Dataset<Click, Stream<Timed>>) -> Dataset<Click, Stream<Untimed>> {
+    clicks.weaken()
+}
