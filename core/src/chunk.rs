@@ -138,6 +138,15 @@ impl<'a> KeyRef<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, hash: hash_key(bytes) }
     }
+
+    /// Whether it has these bytes. The commonest key, one integer, needs no call of `memcmp`.
+    #[inline]
+    pub fn is(self, other: &[u8]) -> bool {
+        match (<[u8; 8]>::try_from(self.bytes), <[u8; 8]>::try_from(other)) {
+            (Ok(own), Ok(other)) => own == other,
+            _ => self.bytes == other,
+        }
+    }
 }
 
 /// Where a row's key lies in its chunk.
@@ -192,11 +201,18 @@ impl<V> Default for KeyedRows<V> {
 }
 
 impl<V> KeyedRows<V> {
+    pub fn hashes(&self) -> impl Iterator<Item = u64> {
+        self.rows.iter().map(|(key, ..)| key.hash)
+    }
+
     #[inline]
     pub fn push(&mut self, key: Option<KeyRef<'_>>, stamp: Stamp, value: V) {
         let span = key.map_or(KeySpan::NONE, |key| {
             let start = self.keys.len();
-            self.keys.extend_from_slice(key.bytes);
+            match <[u8; 8]>::try_from(key.bytes) {
+                Ok(word) => self.keys.extend_from_slice(&word),
+                Err(_) => self.keys.extend_from_slice(key.bytes),
+            }
             KeySpan::at(key.hash, start, self.keys.len())
         });
         self.rows.push((span, stamp, value));

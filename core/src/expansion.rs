@@ -169,6 +169,30 @@ impl<T> CarryOwned<T> for Carry<T> {
     }
 }
 
+/// Binds a name of a borrowed row: `View(x).view()` is a copy if that is free, and else the reference.
+pub struct View<'a, T>(pub &'a T);
+
+impl<T: Copy> View<'_, T> {
+    /// A copy.
+    #[inline]
+    pub fn view(self) -> T {
+        *self.0
+    }
+}
+
+/// See [`View`].
+pub trait ViewBorrowed<'a, T> {
+    /// The reference.
+    fn view(self) -> &'a T;
+}
+
+impl<'a, T> ViewBorrowed<'a, T> for View<'a, T> {
+    #[inline]
+    fn view(self) -> &'a T {
+        self.0
+    }
+}
+
 /// Shadows a name that a step has dropped, so that it cannot be taken for an outer variable.
 pub struct NotInScopeAfterThisStep;
 

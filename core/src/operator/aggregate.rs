@@ -184,7 +184,9 @@ where
     U: Clone + Send + 'static,
 {
     fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
-        let KeyedRows { keys, rows } = chunk.take::<KeyedRows<Pane<C::State>>>();
+        let chunk = chunk.take::<KeyedRows<Pane<C::State>>>();
+        self.groups.warm(chunk.hashes());
+        let KeyedRows { keys, rows } = chunk;
         rows.into_iter().try_for_each(|(key, _, pane)| self.add(key.of(&keys), pane, cx.previous))
     }
 

@@ -67,7 +67,7 @@ impl<V, G, C: Columns<V, G>> Combine<V, G, C> {
             let (other_key, _, Pane(other_span, _)) = &rows[at as usize];
             other == hash
                 && (sessions || other_span.0 == span.0)
-                && other_key.of(keys).bytes == key.bytes
+                && key.is(other_key.of(keys).bytes)
         });
         let next = rows.len() as u32;
         let touches = |Pane((start, end), _): &Pane<_>| span.0 <= *end && *start <= span.1;

@@ -25,7 +25,9 @@ impl<V: Clone + Send + 'static> Operator for Dedup<V> {
     }
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
-        for KeyedRows { keys, rows } in self.waiting.take() {
+        for chunk in self.waiting.take() {
+            self.seen.warm(chunk.hashes());
+            let KeyedRows { keys, rows } = chunk;
             let mut out = Vec::with_capacity(rows.len());
             for (span, stamp, value) in rows {
                 let key = span.of(&keys);
@@ -42,7 +44,7 @@ impl<V: Clone + Send + 'static> Operator for Dedup<V> {
             cx.emit_rows(out);
         }
         if closing.ends_batch {
-            self.seen.take_due(cx.watermark).into_iter().for_each(|id| self.seen.remove(id));
+            self.seen.remove_due(cx.watermark);
         }
         Ok(())
     }

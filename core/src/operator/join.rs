@@ -235,11 +235,15 @@ where
 {
     fn push(&mut self, port: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         if port == 0 {
-            let KeyedRows { keys, rows } = chunk.take::<KeyedRows<L>>();
+            let chunk = chunk.take::<KeyedRows<L>>();
+            self.rows.warm(chunk.hashes());
+            let KeyedRows { keys, rows } = chunk;
             rows.into_iter()
                 .try_for_each(|(key, stamp, row)| self.left(key.get(&keys), stamp, row, cx))
         } else {
-            let KeyedRows { keys, rows } = chunk.take::<KeyedRows<R>>();
+            let chunk = chunk.take::<KeyedRows<R>>();
+            self.rows.warm(chunk.hashes());
+            let KeyedRows { keys, rows } = chunk;
             rows.into_iter()
                 .try_for_each(|(key, stamp, row)| self.right(key.get(&keys), stamp, row, cx))
         }

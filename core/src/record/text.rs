@@ -39,14 +39,18 @@ impl Text {
 }
 
 impl Default for Text {
+    #[inline]
     fn default() -> Self {
         Self(Repr::Inline(ArrayString::new()))
     }
 }
 
 impl From<&str> for Text {
-    #[inline]
+    #[inline(always)]
     fn from(text: &str) -> Self {
+        if text.is_empty() {
+            return Self::default();
+        }
         Self(ArrayString::from(text).map_or_else(|_| Repr::Shared(text.into()), Repr::Inline))
     }
 }
@@ -137,7 +141,7 @@ impl Serialize for Text {
 }
 
 impl<'de> Deserialize<'de> for Text {
-    #[inline]
+    #[inline(always)]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Visitor;
         impl de::Visitor<'_> for Visitor {
@@ -147,7 +151,7 @@ impl<'de> Deserialize<'de> for Text {
                 f.write_str("a string")
             }
 
-            #[inline]
+            #[inline(always)]
             fn visit_str<E>(self, text: &str) -> Result<Text, E> {
                 Ok(text.into())
             }

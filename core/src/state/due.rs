@@ -4,17 +4,30 @@ use std::collections::BTreeMap;
 
 use super::Id;
 
-/// Entries are filed in buckets of about 65 ms. Removal is lazy: a bucket may list entries that
-/// have gone or moved, and the map checks each against the bucket it was last filed in.
+/// The place of an entry that is not in the index.
+pub(super) const UNFILED: i64 = i64::MAX;
+/// The place of an entry that has not been put in a bucket yet.
+pub(super) const FRESH: i64 = i64::MIN;
+
+/// Entries are filed in buckets of about 65 ms, but only once they have outlived one look for due
+/// entries, as most never do. Removal is lazy: a list may name entries that have gone or moved, and
+/// the map checks each against the place where it was last filed.
 #[derive(Debug, Default)]
 pub(super) struct DueIndex {
-    buckets: BTreeMap<i64, Bucket>,
+    fresh: List,
+    buckets: BTreeMap<i64, List>,
 }
 
 #[derive(Debug)]
-struct Bucket {
+struct List {
     earliest: i64,
     ids: Vec<Id>,
+}
+
+impl Default for List {
+    fn default() -> Self {
+        Self { earliest: i64::MAX, ids: Vec::new() }
+    }
 }
 
 #[inline]
@@ -23,24 +36,29 @@ pub(super) fn bucket_of(due: i64) -> i64 {
 }
 
 impl DueIndex {
-    /// Notes that something is due at `due`, and lists `id` there if it is not listed yet.
+    /// Notes that something at `place` is due at `due`, and lists `id` there if it is not listed yet.
     #[inline]
-    pub fn file(&mut self, due: i64, id: Option<Id>) {
-        let new = || Bucket { earliest: due, ids: Vec::new() };
-        let bucket = self.buckets.entry(bucket_of(due)).or_insert_with(new);
-        bucket.earliest = bucket.earliest.min(due);
-        bucket.ids.extend(id);
+    pub fn file(&mut self, place: i64, due: i64, id: Option<Id>) {
+        let list =
+            if place == FRESH { &mut self.fresh } else { self.buckets.entry(place).or_default() };
+        list.earliest = list.earliest.min(due);
+        list.ids.extend(id);
     }
 
     /// No entry is due before this.
     pub fn earliest(&self) -> Option<i64> {
-        self.buckets.first_key_value().map(|(_, bucket)| bucket.earliest)
+        let first = self.buckets.values().next().map_or(i64::MAX, |list| list.earliest);
+        Some(first.min(self.fresh.earliest)).filter(|earliest| *earliest != i64::MAX)
     }
 
-    /// Removes the first bucket if it may hold an entry due by `through`.
+    /// Removes a list that may hold an entry due by `through`, and gives its place.
     pub fn pop(&mut self, through: i64) -> Option<(i64, Vec<Id>)> {
-        let first = self.buckets.first_entry().filter(|first| first.get().earliest <= through)?;
-        let (bucket, Bucket { ids, .. }) = first.remove_entry();
-        Some((bucket, ids))
+        if let Some(first) =
+            self.buckets.first_entry().filter(|first| first.get().earliest <= through)
+        {
+            let (place, list) = first.remove_entry();
+            return Some((place, list.ids));
+        }
+        (self.fresh.earliest <= through).then(|| (FRESH, std::mem::take(&mut self.fresh).ids))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use super::due::{DueIndex, bucket_of};
+use super::due::{DueIndex, FRESH, UNFILED, bucket_of};
 use super::{Entry, SectionWriter};
 use crate::chunk::KeyRef;
 use crate::codec;
@@ -15,8 +15,6 @@ use crate::record::Data;
 
 /// The due time of an entry that never is.
 pub const NEVER: i64 = i64::MAX;
-
-const UNFILED: i64 = i64::MAX;
 
 /// A table as the engine sees it.
 pub trait Table {
@@ -62,7 +60,7 @@ struct Slot<V> {
     key: SmallVec<[u8; 40]>,
     hash: u64,
     due: i64,
-    /// The bucket that lists this entry, which is never after the bucket of `due`.
+    /// Where the due index lists this entry, which is never after the bucket of `due`.
     filed: i64,
     /// Some version of this key is in a saved delta.
     saved: bool,
@@ -73,8 +71,20 @@ struct Slot<V> {
     value: Option<V>,
 }
 
+/// The hash that the index uses, which has a tag's bits at both ends.
+#[inline]
+fn spread(tag: u32) -> u64 {
+    u64::from(tag) << 32 | u64::from(tag)
+}
+
+#[inline]
+fn index(index: &mut HashTable<(u32, Id)>, hash: u64, id: Id) {
+    index.insert_unique(spread(hash as u32), (hash as u32, id), |(tag, _)| spread(*tag));
+}
+
 pub(crate) struct StateMap<V> {
-    index: HashTable<Id>,
+    /// Each entry's id, with enough of its hash that growing the index reads no slot.
+    index: HashTable<(u32, Id)>,
     slots: Vec<Slot<V>>,
     free: Vec<Id>,
     changed: Vec<Id>,
@@ -112,7 +122,27 @@ impl<V> StateMap<V> {
 
     #[inline]
     pub fn find(&self, key: KeyRef<'_>) -> Option<Id> {
-        self.index.find(key.hash, |&id| *self.slots[id as usize].key == *key.bytes).copied()
+        let tag = key.hash as u32;
+        let same = |&(other, id): &(u32, Id)| other == tag && key.is(&self.slots[id as usize].key);
+        self.index.find(spread(tag), same).map(|(_, id)| *id)
+    }
+
+    /// Brings the entries of these keys into the cache. The loads of this loop overlap, as those of
+    /// a loop that does real work for each key do not.
+    #[inline]
+    pub fn warm(&self, hashes: impl Iterator<Item = u64>) {
+        const CACHED_KEYS: usize = 4096;
+        if self.index.len() < CACHED_KEYS {
+            return;
+        }
+        let candidate =
+            |hash: u64| self.index.find(spread(hash as u32), |_| true).map(|(_, id)| *id);
+        let ids: Vec<_> = hashes.filter_map(candidate).collect();
+        let touch = |id: Id| {
+            let slot = &self.slots[id as usize];
+            slot.key.len() + usize::from(slot.changed) + usize::from(slot.value.is_some())
+        };
+        std::hint::black_box(ids.into_iter().map(touch).sum::<usize>());
     }
 
     /// Adds a key that is not in the table.
@@ -143,7 +173,7 @@ impl<V> StateMap<V> {
             self.slots.push(slot);
             Id::try_from(self.slots.len() - 1).expect("a worker holds under 2^32 keys of a step")
         };
-        self.index.insert_unique(key.hash, id, |&id| self.slots[id as usize].hash);
+        index(&mut self.index, key.hash, id);
         id
     }
 
@@ -193,18 +223,39 @@ impl<V> StateMap<V> {
         let (bucket, sooner) = (bucket_of(due), due < slot.due);
         slot.due = due;
         if due != NEVER && bucket < slot.filed {
-            slot.filed = bucket;
-            self.due.file(due, Some(id));
-        } else if sooner && bucket == slot.filed {
-            self.due.file(due, None);
+            slot.filed = FRESH;
+            self.due.file(FRESH, due, Some(id));
+        } else if sooner && (slot.filed == FRESH || slot.filed == bucket) {
+            self.due.file(slot.filed, due, None);
         }
     }
 
     pub fn remove(&mut self, id: Id) -> V {
-        let slot = &mut self.slots[id as usize];
-        if let Ok(entry) = self.index.find_entry(slot.hash, |&other| other == id) {
+        let hash = spread(self.slots[id as usize].hash as u32);
+        if let Ok(entry) = self.index.find_entry(hash, |(_, other)| *other == id) {
             entry.remove();
         }
+        self.vacate(id)
+    }
+
+    /// Removes every entry that is due by `through`.
+    pub fn remove_due(&mut self, through: i64) {
+        let due = self.take_due(through);
+        if due.len() * 4 <= self.slots.len() {
+            return due.into_iter().for_each(|id| _ = self.remove(id));
+        }
+        // Indexing the rest again is quicker than finding each of so many. Slots are reused from
+        // the end of the free list, and so in the order in which they lie in memory.
+        due.into_iter().rev().for_each(|id| _ = self.vacate(id));
+        self.index.clear();
+        for (id, slot) in (0..).zip(&self.slots).filter(|(_, slot)| slot.value.is_some()) {
+            index(&mut self.index, slot.hash, id);
+        }
+    }
+
+    #[inline]
+    fn vacate(&mut self, id: Id) -> V {
+        let slot = &mut self.slots[id as usize];
         if slot.saved && (slot.changed || self.mark == i64::MIN || slot.due > self.mark) {
             self.removed.push(std::mem::take(&mut slot.key));
         } else {
@@ -234,7 +285,13 @@ impl<V> StateMap<V> {
                 }
             }
         }
-        later.into_iter().for_each(|id| self.file(id, self.due(id)));
+        for id in later {
+            let slot = &mut self.slots[id as usize];
+            if slot.due != NEVER {
+                slot.filed = bucket_of(slot.due);
+                self.due.file(slot.filed, slot.due, Some(id));
+            }
+        }
         due
     }
 
@@ -290,67 +347,5 @@ impl<V> Table for StateMap<V> {
 
     fn next_due(&self) -> Option<i64> {
         self.due.earliest()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeMap;
-
-    use super::*;
-    use crate::state::{merge, sections};
-
-    type Model = BTreeMap<u8, (i64, u32)>;
-
-    fn restored(deltas: &[Vec<u8>]) -> Model {
-        let parts: Vec<_> = deltas.iter().map(|delta| vec![&delta[..]]).collect();
-        let (merged, mut map) = (merge(&parts, true).unwrap(), StateMap::<u32>::default());
-        for section in sections(&merged).unwrap() {
-            section.for_each(|entry| map.load(entry)).unwrap();
-        }
-        map.ids().map(|id| (map.get(id).0.bytes[0], (map.due(id), *map.get(id).1))).collect()
-    }
-
-    #[test]
-    fn saved_and_compacted_deltas_restore_what_a_plain_map_holds() {
-        for seed in 0..200 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let (mut map, mut model) = (StateMap::<u32>::default(), Model::new());
-            let (mut deltas, mut now) = (Vec::new(), 0);
-            for step in 0..400 {
-                let key = [random.u8(..20)];
-                match random.u8(..10) {
-                    0..5 => {
-                        let id = map.find_or_insert(KeyRef::new(&key), || 0);
-                        let due = if step % 7 == 0 { NEVER } else { now + random.i64(1..300_000) };
-                        *map.edit(id).1 = step;
-                        map.set_due(id, due);
-                        model.insert(key[0], (due, step));
-                    }
-                    5 => {
-                        let removed = map.find(KeyRef::new(&key)).map(|id| map.remove(id));
-                        assert_eq!(removed, model.remove(&key[0]).map(|(_, value)| value));
-                    }
-                    6 | 7 => {
-                        now += random.i64(0..50_000);
-                        map.take_due(now).into_iter().for_each(|id| _ = map.remove(id));
-                        model.retain(|_, (due, _)| *due > now);
-                        assert_eq!(map.ids().count(), model.len(), "seed {seed}");
-                    }
-                    8 => {
-                        deltas.push(Vec::new());
-                        map.save("t", deltas.last_mut().unwrap()).unwrap();
-                        assert_eq!(restored(&deltas), model, "seed {seed}");
-                        assert_eq!(map.rows(), model.len() as u64, "seed {seed}");
-                    }
-                    _ => {
-                        let from = random.usize(..=deltas.len());
-                        let parts: Vec<_> = deltas[from..].iter().map(|d| vec![&d[..]]).collect();
-                        let merged = merge(&parts, from == 0).unwrap();
-                        deltas.splice(from.., [merged]);
-                    }
-                }
-            }
-        }
     }
 }

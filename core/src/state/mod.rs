@@ -3,6 +3,8 @@
 mod delta;
 mod due;
 mod map;
+#[cfg(test)]
+mod tests;
 
 pub use delta::{Entry, Section, SectionWriter, merge, sections};
 pub(crate) use map::{BySerde, Codec, Id, StateMap};

@@ -25,7 +25,7 @@ use crate::io::block_on;
 use crate::query::StreamingQuery;
 use crate::sealed::Sealed;
 use crate::session::Shared;
-use crate::storage::{LocalStore, Store};
+use crate::storage::Store;
 use crate::trigger::Trigger;
 
 /// Gives a stream [`write_stream`](WriteStream::write_stream).
@@ -193,13 +193,7 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
 
     /// The folder of the query's checkpoint. A query that finds one there carries on from it.
     pub fn checkpoint_location(self, folder: impl AsRef<Path>) -> Self {
-        let folder = folder.as_ref();
-        match folder.to_str().filter(|folder| folder.contains("://")) {
-            Some(url) => self.with(|draft| {
-                draft.fault = Some(format!("a checkpoint location is a folder, and {url} is a URL"))
-            }),
-            None => self.checkpoint_store(LocalStore::new(folder)),
-        }
+        self.with(|draft| draft.locate(folder.as_ref()))
     }
 
     /// Keeps the checkpoint in a store of your own.

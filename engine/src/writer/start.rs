@@ -78,14 +78,25 @@ impl Draft {
         })
     }
 
+    pub fn locate(&mut self, folder: &std::path::Path) {
+        match folder.to_str().filter(|folder| folder.contains("://")) {
+            Some(url) => {
+                self.fault = Some(format!("a checkpoint location is a folder, and {url} is a URL"))
+            }
+            None => self.store = Some(Arc::new(LocalStore::new(folder))),
+        }
+    }
+
     pub fn start(
         mut self: Box<Self>,
         call_site: &'static Location<'static>,
     ) -> Result<impl Future<Output = Result<StreamingQuery>> + use<>> {
-        refuse(self.fault.take())?;
         self.name = self.name.take().or(self.options.remove("query_name"));
         let folder = self.options.remove("checkpoint_location");
-        self.store = self.store.take().or_else(|| Some(Arc::new(LocalStore::new(folder?))));
+        if let (None, Some(folder)) = (&self.store, folder) {
+            self.locate(folder.as_ref());
+        }
+        refuse(self.fault.take())?;
         let (settings, registry) =
             (self.session.settings.lock().clone(), self.session.registry.lock().clone());
 
@@ -159,10 +170,7 @@ impl Draft {
             resume_after_drain,
         };
         let started = session.manager.start_query(spec, call_site)?;
-        Ok(async move {
-            let query = started.await?;
-            session.tables.lock().extend(table);
-            Ok(query)
-        })
+        session.tables.lock().extend(table);
+        Ok(started)
     }
 }

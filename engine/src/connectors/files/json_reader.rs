@@ -112,9 +112,9 @@ impl<T: Record> Reader<T> for JsonReader {
             self.line += 1;
             let position = if self.piece.range.is_some() { offset - start } else { self.line };
             if let (Block::Text(text), Some(decoder)) = (&self.block, &mut self.decoder)
-                && let Some((row, len)) = decoder.decode(&text[self.next..])
+                && let Some(len) =
+                    decoder.decode(&text[self.next..], |row, len| out.push(position, len, row))
             {
-                out.push(position, len, row);
                 self.next += len;
             } else {
                 self.next += by_serde_json(&self.block.bytes()[self.next..], position, out);

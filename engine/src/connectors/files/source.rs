@@ -41,6 +41,7 @@ impl<T: Record> Source<T> for Files {
             read: cx.start()?.unwrap_or_default(),
             unread: VecDeque::new(),
             frozen: false,
+            listed: false,
             listing_took: Duration::ZERO,
         }))
     }
@@ -79,13 +80,26 @@ struct FilePlanner {
     read: FilesRead,
     unread: VecDeque<(String, u64)>,
     frozen: bool,
+    listed: bool,
     listing_took: Duration,
 }
 
 impl FilePlanner {
     fn list(&mut self, ledger: &Ledger) -> Result<()> {
         let start = Instant::now();
-        self.unread = self.listing.list(&|name| !ledger.contains(name))?.into();
+        // The sizes of the files that have been read are looked at once a run.
+        let first = !std::mem::replace(&mut self.listed, true);
+        self.unread.clear();
+        for (name, bytes) in self.listing.list(&|name| first || !ledger.contains(name))? {
+            match ledger.get::<u64>(&name)? {
+                None => self.unread.push_back((name, bytes)),
+                Some(read) if read != bytes => tracing::warn!(
+                    "{} had {read} bytes when it was read and has {bytes} now, but is not read again",
+                    self.listing.root.join(name).display()
+                ),
+                Some(_) => {}
+            }
+        }
         self.listing_took = start.elapsed();
         Ok(())
     }

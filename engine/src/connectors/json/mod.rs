@@ -19,7 +19,6 @@ use penstock_core::record::{Record, Schema};
 use scan::Scanner;
 use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, DeserializeSeed, Visitor};
-use value::Value;
 
 #[derive(Debug)]
 struct Declined;
@@ -65,18 +64,22 @@ impl LineDecoder {
         Some(Self { columns, same_fields: needs_escapes.then_some(false), unused, by_name_for: 0 })
     }
 
-    /// The record on the line at the start of `text`, and the length of that line with its `\n`.
+    /// Gives `take` the record on the line at the start of `text` and the length of that line with
+    /// its `\n`, and returns that length. A record is large, and this way it is moved only once.
     #[inline]
-    pub fn decode<T: Record>(&mut self, text: &str) -> Option<(T, usize)> {
+    pub fn decode<T: Record>(&mut self, text: &str, take: impl FnOnce(T, usize)) -> Option<usize> {
         if self.by_name_for == 0 {
             let mut scanner = Scanner::new(text);
-            if let Ok(row) = T::deserialize(InOrder { scanner: &mut scanner, decoder: self }) {
-                return scanner.end_of_line().ok().map(|len| (row, len));
+            if let Ok(row) = T::deserialize(InOrder { scanner: &mut scanner, decoder: self })
+                && let Ok(len) = scanner.end_of_record()
+            {
+                take(row, len);
+                return Some(len);
             }
             self.by_name_for = 16;
         }
         self.by_name_for -= 1;
-        by_name(text)
+        by_name(text, take)
     }
 
     #[cold]
@@ -86,10 +89,10 @@ impl LineDecoder {
 }
 
 #[inline(never)]
-fn by_name<T: Record>(text: &str) -> Option<(T, usize)> {
+fn by_name<T: Record>(text: &str, take: impl FnOnce(T, usize)) -> Option<usize> {
     let mut scanner = Scanner::new(text);
     let row = T::deserialize(ByName { scanner: &mut scanner, first: true }).ok()?;
-    Some((row, scanner.end_of_line().ok()?))
+    scanner.end_of_record().ok().inspect(|len| take(row, *len))
 }
 
 /// Implements a deserializer that reads structs alone.
@@ -127,8 +130,16 @@ impl<'de> de::Deserializer<'de> for InOrder<'_, 'de> {
         if !decoder.same_fields.unwrap_or_else(|| decoder.compare_fields(fields)) {
             return Err(Declined);
         }
-        let row = visitor.visit_seq(Fields { scanner, fields, next: 0, unused: decoder.unused })?;
-        scanner.expect(b'}').map(|()| row)
+        // A scanner of its own can stay in registers.
+        let mut own = scanner.clone();
+        let row = visitor.visit_seq(Fields {
+            scanner: &mut own,
+            fields,
+            next: 0,
+            unused: decoder.unused,
+        });
+        *scanner = own;
+        row
     }
 }
 
@@ -139,22 +150,28 @@ struct Fields<'a, 'de> {
     unused: u64,
 }
 
+impl<'de> Fields<'_, 'de> {
+    #[inline(always)]
+    fn next_value(&mut self) -> Attempt<value::Value<'de>> {
+        let at = self.next;
+        self.next += 1;
+        self.scanner
+            .key(if at == 0 { b'{' } else { b',' }, self.fields.get(at).ok_or(Declined)?)?;
+        self.scanner.value(at < 64 && self.unused >> at & 1 == 1)
+    }
+}
+
 impl<'de> de::SeqAccess<'de> for Fields<'_, 'de> {
     type Error = Declined;
 
     #[inline(always)]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Attempt<Option<S::Value>> {
-        let at = self.next;
-        self.next += 1;
-        self.scanner
-            .key(if at == 0 { b'{' } else { b',' }, self.fields.get(at).ok_or(Declined)?)?;
-        let unused = at < 64 && self.unused >> at & 1 == 1;
-        seed.deserialize(Value { scanner: self.scanner, unused }).map(Some)
+        seed.deserialize(self.next_value()?).map(Some)
     }
 
     #[inline(always)]
     fn next_element<T: de::Deserialize<'de>>(&mut self) -> Attempt<Option<T>> {
-        self.next_element_seed(std::marker::PhantomData)
+        T::deserialize(self.next_value()?).map(Some)
     }
 }
 
@@ -173,8 +190,7 @@ impl<'de> de::Deserializer<'de> for ByName<'_, 'de> {
         visitor: V,
     ) -> Attempt<V::Value> {
         self.scanner.expect(b'{')?;
-        let row = visitor.visit_map(&mut self)?;
-        self.scanner.expect(b'}').map(|()| row)
+        visitor.visit_map(&mut self)
     }
 }
 
@@ -196,6 +212,6 @@ impl<'de> de::MapAccess<'de> for ByName<'_, 'de> {
 
     #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Attempt<S::Value> {
-        seed.deserialize(Value { scanner: self.scanner, unused: false })
+        seed.deserialize(self.scanner.value(false)?)
     }
 }

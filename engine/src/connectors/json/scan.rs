@@ -2,6 +2,7 @@
 
 use serde::de::IgnoredAny;
 
+use super::value::{Token, Value};
 use super::{Attempt, Declined};
 
 const ONES: u64 = u64::from_le_bytes([1; 8]);
@@ -21,6 +22,7 @@ fn eight_digits(digits: u64) -> u64 {
     quads.wrapping_mul(10_000 << 32 | 1) >> 32
 }
 
+#[derive(Clone)]
 pub(super) struct Scanner<'de> {
     text: &'de str,
     at: usize,
@@ -69,7 +71,8 @@ impl<'de> Scanner<'de> {
     }
 
     #[inline(always)]
-    pub fn end_of_line(&mut self) -> Attempt<usize> {
+    pub fn end_of_record(&mut self) -> Attempt<usize> {
+        self.expect(b'}')?;
         self.expect(b'\n').map(|()| self.at)
     }
 
@@ -81,7 +84,7 @@ impl<'de> Scanner<'de> {
             Some([a, b'"', key @ .., b'"', b':']) if *a == before && key == name.as_bytes() => {
                 self.at += len
             }
-            _ => self.at = Self { ..*self }.spaced_key(before, name).ok_or(Declined)?,
+            _ => self.at = self.clone().spaced_key(before, name).ok_or(Declined)?,
         }
         Ok(())
     }
@@ -91,15 +94,6 @@ impl<'de> Scanner<'de> {
         self.expect(before).ok()?;
         self.plain_string().filter(|key| *key == name)?;
         self.expect(b':').ok().map(|()| self.at)
-    }
-
-    /// Takes `word` if it is next.
-    #[inline(always)]
-    pub fn literal(&mut self, word: &str) -> bool {
-        let found = self.peek() == word.as_bytes()[0]
-            && self.text.as_bytes()[self.at..].starts_with(word.as_bytes());
-        self.at += if found { word.len() } else { 0 };
-        found
     }
 
     /// Takes the next value if it is a string with no escapes.
@@ -134,44 +128,51 @@ impl<'de> Scanner<'de> {
         (eight_digits(values.checked_shl(64 - 8 * count as u32).unwrap_or(0)), count)
     }
 
-    /// Takes the next value if it is an integer of under 16 digits, other than `-0`.
+    /// Takes the next value if it is a whole number of under 16 digits, with no sign.
     #[inline(always)]
-    pub fn integer(&mut self) -> Option<i64> {
+    fn integer(&mut self) -> Option<u64> {
         const POWERS: [u64; 8] = [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000];
-        let negative = self.peek() == b'-';
-        let start = self.at + usize::from(negative);
-        let (mut value, mut count) = self.digits(start);
+        let (mut value, mut count) = self.digits(self.at);
         if count == 8 {
-            let (low, more) = self.digits(start + 8);
+            let (low, more) = self.digits(self.at + 8);
             (value, count) = (value * POWERS.get(more)? + low, 8 + more);
         }
-        let odd_zero = self.byte(start) == b'0' && (count > 1 || negative);
-        if count == 0 || odd_zero || matches!(self.byte(start + count), b'.' | b'e' | b'E') {
+        let padded = self.byte(self.at) == b'0' && count > 1;
+        if padded || !matches!(self.byte(self.at + count), b',' | b'}') {
             return None;
         }
-        self.at = start + count;
-        Some(if negative { -(value as i64) } else { value as i64 })
+        self.at += count;
+        Some(value)
     }
 
-    /// Takes the next value, of whatever sort, and gives its text.
+    /// Takes the next value. Text that is `unused` is checked, and given as empty.
     #[inline(always)]
-    pub fn any_value(&mut self) -> Attempt<&'de str> {
-        #[inline(never)]
-        fn first_value(rest: &str) -> Option<&str> {
-            let bytes = rest.as_bytes();
-            if !matches!(bytes.first()?, b'"' | b'[' | b'{') {
-                return rest.get(..bytes.iter().position(|byte| b",}\n".contains(byte))?);
-            }
-            let line = rest.get(..memchr::memchr(b'\n', bytes)?)?;
-            let mut values = serde_json::Deserializer::from_str(line).into_iter::<IgnoredAny>();
-            values.next()?.ok()?;
-            // serde_json limits nesting, and would count one level less here than on the whole line.
-            line.get(..values.byte_offset())
-                .filter(|value| memchr::memchr2_iter(b'[', b'{', value.as_bytes()).count() < 120)
+    pub fn value(&mut self, unused: bool) -> Attempt<Value<'de>> {
+        let (first, start, bytes) = (self.peek(), self.at, self.text.as_bytes());
+        let token = match first {
+            b'0'..=b'9' => self.integer().map(Token::Integer),
+            _ => self.plain_string().map(|text| Token::Text(if unused { "" } else { text })),
+        };
+        if token.is_none() {
+            self.at += bytes.get(start..).and_then(value_length).ok_or(Declined)?;
         }
-        self.peek();
-        let value = self.text.get(self.at..).and_then(first_value).ok_or(Declined)?;
-        self.at += value.len();
-        Ok(value)
+        Ok(Value {
+            token: token.unwrap_or(Token::Other),
+            json: bytes.get(start..self.at).unwrap_or_default(),
+        })
     }
+}
+
+/// The length of the value at the start of `rest`, if there is one.
+#[inline(never)]
+fn value_length(rest: &[u8]) -> Option<usize> {
+    if !matches!(rest.first()?, b'"' | b'[' | b'{') {
+        return rest.iter().position(|byte| b",} \t\r\n".contains(byte));
+    }
+    let line = &rest[..memchr::memchr(b'\n', rest)?];
+    let mut values = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>();
+    values.next()?.ok()?;
+    // serde_json limits nesting, and would count one level less here than on the whole line.
+    Some(values.byte_offset())
+        .filter(|&len| memchr::memchr2_iter(b'[', b'{', &line[..len]).count() < 120)
 }

@@ -140,6 +140,12 @@ fn line(random: &mut Rng, likely: &[&[&str]]) -> String {
     chars.into_iter().collect()
 }
 
+fn decode<T: Record>(decoder: &mut LineDecoder, text: &str) -> Option<(T, usize)> {
+    let mut decoded = None;
+    decoder.decode(text, |row, len| decoded = Some((row, len)));
+    decoded
+}
+
 fn agrees<T: Record + Debug>(likely: &[&[&str]]) {
     let lines = std::env::var("PENSTOCK_FUZZ_LINES").map_or(20_000, |lines| lines.parse().unwrap());
     let (mut decoder, mut valid, mut accepted) =
@@ -150,7 +156,7 @@ fn agrees<T: Record + Debug>(likely: &[&[&str]]) {
         valid += u64::from(expected.is_some());
         decoder.by_name_for = (seed % 2) as u32;
         if let Some(ours) =
-            decoder.decode::<T>(&format!("{line}\n{}", ["", "\"}\n"][seed as usize / 2 % 2]))
+            decode::<T>(&mut decoder, &format!("{line}\n{}", ["", "\"}\n"][seed as usize / 2 % 2]))
         {
             assert_eq!(
                 format!("{:?}", Some(ours)),
@@ -198,7 +204,10 @@ fn records_with_serde_attributes_agree_with_serde_json() {
 fn unused_text_is_left_empty_and_is_still_checked() {
     let mut decoder = LineDecoder::new::<Plain>(|field| field == "d").unwrap();
     let (row, _) =
-        decoder.decode::<Plain>("{\"a\":1,\"b\":\"b\",\"c\":2,\"d\":\"d\",\"e\":3}\n").unwrap();
+        decode::<Plain>(&mut decoder, "{\"a\":1,\"b\":\"b\",\"c\":2,\"d\":\"d\",\"e\":3}\n")
+            .unwrap();
     assert_eq!((row.a, &*row.b, &*row.d), (1, "", "d"));
-    assert!(decoder.decode::<Plain>("{\"a\":1,\"b\":5,\"c\":2,\"d\":\"d\",\"e\":3}\n").is_none());
+    assert!(
+        decode::<Plain>(&mut decoder, "{\"a\":1,\"b\":5,\"c\":2,\"d\":\"d\",\"e\":3}\n").is_none()
+    );
 }

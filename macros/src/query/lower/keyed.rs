@@ -244,7 +244,7 @@ impl Lowering<'_> {
         let condition = join.condition.as_ref().map(|condition| {
             let view = |side: &Carried, row| {
                 let bound: Vec<_> = side.names.iter().map(|name| name.ident.clone()).collect();
-                Self::view(&side.pattern, &bound, row, &Uses::of(condition))
+                self.view(&side.pattern, &bound, row, &Uses::of(condition))
             };
             let (left, right) = (view(&left, &l), view(&right, &r));
             let test = self.closure(

@@ -184,9 +184,21 @@ impl Lowering<'_> {
     }
 
     /// Binds the names of `pattern` to a borrowed `row`: as references, or as copies where `uses` needs values.
-    fn view(pattern: &TokenStream, bound: &[Ident], row: &Ident, uses: &Uses) -> TokenStream {
-        let copied = bound.iter().filter(|name| uses.get(name).is_some_and(|used| used.by_value));
-        quote!(let #pattern = #row; #(let #copied = ::core::clone::Clone::clone(#copied);)*)
+    fn view(
+        &self,
+        pattern: &TokenStream,
+        bound: &[Ident],
+        row: &Ident,
+        uses: &Uses,
+    ) -> TokenStream {
+        let penstock = self.penstock;
+        let values = bound.iter().filter_map(|name| {
+            Some(match uses.get(name).filter(|used| used.whole)?.by_value {
+                true => quote!(let #name = ::core::clone::Clone::clone(#name);),
+                false => quote!(let #name = #penstock::__private::View(#name).view();),
+            })
+        });
+        quote!(let #pattern = #row; #(#values)*)
     }
 
     fn time(&mut self, step: &Step, scope: &Scope, time: &Expr, delay: &Option<TokenStream>) {
@@ -196,7 +208,7 @@ impl Lowering<'_> {
         let typed = quote!({ let #stamp: #timestamp = #time; #stamp });
         let fallible = mentions(time.to_token_stream(), &|token| token.to_string() == "?");
         let read = if self.rows.fused.is_empty() && !fallible {
-            let view = Self::view(&self.rows.pattern, &self.rows.bound, &row, &Uses::of(time));
+            let view = self.view(&self.rows.pattern, &self.rows.bound, &row, &Uses::of(time));
             self.closure(quote!(#row), quote!(#view #typed))
         } else {
             self.beside(typed, scope)
@@ -322,7 +334,7 @@ pub(super) fn query(
     let block = quote!({
         #[allow(unused_variables, unused_mut, unused_imports, unused_qualifications)]
         let #dataset = {
-            use #penstock::__private::{CarryOwned as _, Typed as _, serde as __serde};
+            use #penstock::__private::{CarryOwned as _, Typed as _, ViewBorrowed as _, serde as __serde};
             use #penstock::WriteStream as _;
             use #penstock as #alias;
             #(#items)*

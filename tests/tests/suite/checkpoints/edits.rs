@@ -1,0 +1,101 @@
+//! Which edits of a query resume from its checkpoint, and which are refused before any write.
+
+use penstock::prelude::*;
+use penstock::rules::CanStream;
+use penstock::shape::Shape;
+use penstock::storage::MemoryStore;
+use penstock::{Data, OutputMode};
+
+type Sale = (String, i64);
+
+struct Job {
+    session: Session,
+    store: MemoryStore,
+    input: MemoryStream<Sale>,
+}
+
+impl Job {
+    /// A job that has committed the least and the sum of two sales.
+    fn started() -> Self {
+        let job = Self {
+            session: Session::new().unwrap(),
+            store: MemoryStore::new(),
+            input: MemoryStream::new(),
+        };
+        job.input.add([("a".to_owned(), 5), ("a".to_owned(), 3)]);
+        let first = stream_query! { from (shop, n) in job.sales(); group by shop; aggregate low = min(n), total = sum(n); select (low, total); };
+        assert_eq!(job.run(first, false).unwrap(), [(3, 8)]);
+        job.input.add([("a".to_owned(), 4)]);
+        job
+    }
+
+    fn sales(&self) -> Dataset<Sale> {
+        self.session.read_stream().source(self.input.clone()).load().unwrap()
+    }
+
+    fn run<T: Data, S: Shape + CanStream>(
+        &self,
+        rows: Dataset<T, S>,
+        drop_unclaimed: bool,
+    ) -> penstock::Result<Vec<T>> {
+        let sink = MemorySink::new();
+        let writer = rows
+            .write_stream()
+            .output_mode(OutputMode::Update)
+            .sink(sink.clone())
+            .checkpoint_store(self.store.clone());
+        let writer = if drop_unclaimed { writer.drop_unclaimed_state() } else { writer };
+        writer.trigger(Trigger::available_now()).start()?.await_termination().map(|()| sink.rows())
+    }
+
+    fn refuses<T: Data, S: Shape + CanStream>(&self, rows: Dataset<T, S>, difference: &str) {
+        let before = format!("{:?}", self.store);
+        let error = self.run(rows, false).err().expect("the edit is refused").to_string();
+        assert!(error.contains(difference), "{error}");
+        assert_eq!(format!("{:?}", self.store), before);
+    }
+}
+
+#[test]
+fn stateless_edits_and_added_or_reordered_aggregates_resume() {
+    let job = Job::started();
+    job.session.configure(|settings| settings.workers(5)).unwrap();
+    let edited = stream_query! {
+        from (shop, n) in job.sales().filter(|sale| sale.1 > 0);
+        group by shop;
+        aggregate since = count(), total = sum(n), high = max(Some(n)), low = min(n);
+        select (since, total, high, low);
+    };
+    assert_eq!(job.run(edited, false).unwrap(), [(1, 12, Some(4), 3)]);
+}
+
+#[test]
+fn a_changed_meaning_is_refused_with_the_difference() {
+    let job = Job::started();
+    let swapped =
+        stream_query! { from (shop, n) in job.sales(); group by shop; aggregate low = max(n); };
+    job.refuses(swapped, "step `aggregate-0`: aggregate low was min, and is now max");
+    let rekeyed = stream_query! { from (_, n) in job.sales(); group by n; aggregate low = min(n); };
+    job.refuses(rekeyed, "key was string, and is now i64");
+    let windowed = stream_query! {
+        from (shop, n) in job.sales();
+        event_time Timestamp::from_secs(n);
+        window tumbling(1min);
+        group by shop;
+        aggregate low = min(n);
+    };
+    job.refuses(windowed, "window was none, and is now tumbling(1min)");
+    let valueless =
+        stream_query! { from (shop, n) in job.sales(); group by shop; aggregate high = max(n); };
+    job.refuses(valueless, "aggregate `high` has no value for the groups already in state");
+}
+
+#[test]
+fn unclaimed_state_is_dropped_only_by_agreement_and_for_good() {
+    let job = Job::started();
+    job.refuses(job.sales(), "no step claims the state of `aggregate-0`");
+    assert_eq!(job.run(job.sales(), true).unwrap(), [("a".to_owned(), 4)]);
+    job.input.add([("a".to_owned(), 9)]);
+    let again = stream_query! { from (shop, n) in job.sales(); group by shop; aggregate total = sum(n); select total; };
+    assert_eq!(job.run(again, false).unwrap(), [9]);
+}

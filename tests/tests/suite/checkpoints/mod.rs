@@ -1,0 +1,6 @@
+//! The commit protocol under faults, damaged checkpoints, and edited queries.
+
+mod damage;
+mod edits;
+mod faults;
+mod sweep;

@@ -1,0 +1,139 @@
+//! Seeded schedules of failures, unknown outcomes, crashes and zombie runs, on the real engine.
+//! `PENSTOCK_SWEEP_SCHEDULES` makes it a longer run.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
+
+use fastrand::Rng;
+use penstock::prelude::*;
+use penstock::storage::{MemoryStore, Store};
+
+use super::faults::{Fault, Faults, Faulty, Folder, Shared, Table};
+
+/// What outlives the runs. Each row gets a random tag, so output of two attempts cannot agree.
+#[derive(Clone, Default)]
+struct World {
+    store: MemoryStore,
+    ids: MemoryStream<u32>,
+    tagged: Shared<Folder<(u32, u32)>>,
+    totals: Shared<Table<(i64, i64, u64)>>,
+}
+
+impl World {
+    fn run(
+        &self,
+        faults: &Arc<Faults>,
+        workers: usize,
+        real_time: bool,
+        drain: bool,
+    ) -> penstock::Result<()> {
+        let session = Session::builder().workers(workers).build()?;
+        let tagged = stream_query! {
+            from id in session.read_stream().source(self.ids.clone()).load::<u32>()?;
+            watermark Timestamp::from_secs(id.into()) delay 5s;
+            distinct by id within watermark;
+            select (id, fastrand::u32(..));
+        };
+        let totals = stream_query! {
+            from (_, tag) in tagged.clone();
+            window tumbling(10s);
+            aggregate rows = count(), tags = sum(tag);
+            select (window.start.as_secs(), rows, tags);
+        };
+        let writer = tagged.write_stream().sink(Faulty(self.tagged.clone(), faults.clone()));
+        let writer = writer.also(totals, Append, Faulty(self.totals.clone(), faults.clone()));
+        let writer = writer
+            .checkpoint_store(Faulty(self.store.clone(), faults.clone()))
+            .resume_after_drain();
+        let query = if real_time {
+            writer.trigger(Trigger::real_time(millis(2))).start()
+        } else {
+            writer.start()
+        }?;
+        query.process_all_available()?;
+        if drain { query.drain() } else { query.stop() }
+    }
+}
+
+/// A run that stands still in the middle of an operation.
+struct Zombie(mpsc::Sender<()>, JoinHandle<()>);
+
+fn wake(zombies: &Mutex<Vec<Zombie>>) {
+    let all = std::mem::take(&mut *zombies.lock().unwrap());
+    for Zombie(release, thread) in all {
+        drop(release);
+        thread.join().unwrap();
+    }
+}
+
+/// Runs one schedule, and gives how many of its runs failed.
+fn schedule(seed: u64) -> u64 {
+    let (mut random, world, zombies) =
+        (Rng::with_seed(seed), World::default(), Arc::new(Mutex::new(Vec::new())));
+    let (mut next, mut failures) = (0_u32, 0);
+    for _ in 0..5 {
+        let new = next..next + random.u32(1..12);
+        world.ids.add((next.saturating_sub(2)..new.end).chain(new.clone().rev().take(2)));
+        next = new.end;
+        let (at, workers, real_time) = (random.u64(..50), random.usize(1..4), random.bool());
+        let fault = match random.u8(..4) {
+            0 => {
+                let ((stuck, is_stuck), (release, released)) =
+                    (mpsc::channel(), mpsc::channel::<()>());
+                let released = Mutex::new(released);
+                let stand_still = move || {
+                    let _ = (stuck.send(()), released.lock().unwrap().recv());
+                };
+                let (world, faults) =
+                    (world.clone(), Faults::new(at, Fault::Call(Box::new(stand_still))));
+                let thread =
+                    std::thread::spawn(move || drop(world.run(&faults, workers, real_time, false)));
+                // A run that never gets that far drops the sender.
+                let _ = is_stuck.recv();
+                zombies.lock().unwrap().push(Zombie(release, thread));
+                continue;
+            }
+            1 => {
+                let zombies = zombies.clone();
+                Fault::Call(Box::new(move || wake(&zombies)))
+            }
+            _ => Fault::Fail { happens: random.bool(), crash: random.bool() },
+        };
+        failures +=
+            u64::from(world.run(&Faults::new(at, fault), workers, real_time, false).is_err());
+    }
+    wake(&zombies);
+    world
+        .run(&Faults::none(), 2, false, true)
+        .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+
+    let (mut tagged, mut totals) = (world.tagged.lock().unwrap(), world.totals.lock().unwrap());
+    tagged.rows.sort_unstable();
+    assert_eq!(
+        tagged.rows.iter().map(|row| row.0).collect::<Vec<_>>(),
+        Vec::from_iter(0..next),
+        "seed {seed}"
+    );
+    let mut expected = BTreeMap::new();
+    for (id, tag) in &tagged.rows {
+        let total = expected.entry(id / 10).or_insert((i64::from(id / 10 * 10), 0, 0));
+        *total = (total.0, total.1 + 1, total.2 + u64::from(*tag));
+    }
+    totals.rows.sort_unstable();
+    assert_eq!(totals.rows, Vec::from_iter(expected.into_values()), "seed {seed}");
+    let left = (
+        tagged.staged.len(),
+        world.store.list("outbox").unwrap(),
+        world.store.list("commits").unwrap().len(),
+    );
+    assert_eq!(left, (0, Vec::new(), 1), "seed {seed}: files are stranded");
+    failures
+}
+
+#[test]
+fn no_schedule_of_faults_loses_or_repeats_a_row() {
+    let schedules = std::env::var("PENSTOCK_SWEEP_SCHEDULES").map_or(200, |n| n.parse().unwrap());
+    let failures: u64 = (0..schedules).map(schedule).sum();
+    assert!(failures > schedules, "only {failures} runs failed, so most faults were never reached");
+}
