@@ -158,6 +158,10 @@ impl Plan {
         let (mut inputs, mut outputs) = (Vec::new(), Vec::<i64>::new());
         for step in &self.steps {
             let input = step.inputs.iter().map(|&index| outputs[index]).min().unwrap_or(i64::MIN);
+            // An earlier step may still make a row dated at the watermark, and that row would
+            // extend a session that ends there.
+            let waits = step.level > 1 && step.has_sessions() && input != i64::MAX;
+            let input = input.saturating_sub(i64::from(waits));
             inputs.push(input);
             outputs.push(match step.node.time {
                 TimeEffect::Lag(_) if input == i64::MAX => input,
@@ -201,6 +205,11 @@ impl Step {
     pub fn keeps_closed_windows(&self) -> bool {
         let window = self.node.meaning.as_ref().and_then(|meaning| meaning.get("window"));
         self.mode == OutputMode::Complete && window.is_some_and(|window| window != "none")
+    }
+
+    fn has_sessions(&self) -> bool {
+        let window = self.node.meaning.as_ref().and_then(|meaning| meaning.get("window"));
+        window.is_some_and(|window| window.starts_with("session("))
     }
 
     /// The watermark that it declares.

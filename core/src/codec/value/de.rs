@@ -132,6 +132,8 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
             tag::VARIANT => self.nested(|this| {
                 visitor.visit_enum(MapAccessDeserializer::new(Variant(this, false)))
             }),
+            // A `Row` holds a variant with a body as a map of one entry.
+            tag::MAP => self.ended(|this| visitor.visit_enum(MapAccessDeserializer::new(this))),
             tag => visitor.visit_enum(BorrowedStrDeserializer::new(self.text(tag)?)),
         }
     }
