@@ -69,3 +69,6 @@ mod writer;
 mod exports;
 
 pub use exports::*;
+
+#[cfg(doctest)]
+mod manual;

@@ -1,0 +1,33 @@
+//! Makes each Rust block of the README and the manual a doctest.
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/tutorial.md")]
+struct Tutorial;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/time.md")]
+struct Time;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/state.md")]
+struct State;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/connectors.md")]
+struct Connectors;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/running.md")]
+struct Running;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/spark.md")]
+struct Spark;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/architecture.md")]
+struct Architecture;
