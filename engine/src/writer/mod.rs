@@ -152,6 +152,7 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
     }
 
     /// Writes to a typed sink.
+    #[allow(clippy::type_complexity)]
     pub fn sink<P: Sink<T>>(
         self,
         sink: P,

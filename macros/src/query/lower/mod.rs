@@ -164,8 +164,7 @@ impl Lowering<'_> {
 
     /// Makes what is `used` of `names` the row, unless it is already.
     fn materialize(&mut self, names: &[Name], used: &Uses, as_record: bool) {
-        let as_it_is =
-            matches!(names, [only] if self.rows.pattern.to_string() == only.ident.to_string());
+        let as_it_is = matches!(names, [only] if only.ident == self.rows.pattern.to_string());
         if !(as_it_is && self.rows.fused.is_empty()) {
             let carried = self.carry(names, used, as_record);
             self.map(carried.value);
