@@ -3,6 +3,9 @@
 //! Closing a tick and opening the next are one message to the workers, so readers never pause.
 //! In a stateless query ticks only cut epochs. With keyed state each tick is a tiny batch, which is
 //! closed a millisecond after it opened, or as soon after that as it has any rows.
+//!
+//! Only a slow sink pauses the readers. An immediate one does so by holding up its worker. A staged
+//! one holds up the commit, and the next epoch, once it is overdue and large, waits with no tick open.
 
 use std::time::{Duration, Instant};
 
@@ -18,10 +21,18 @@ use crate::trigger::{Schedule, next_multiple};
 
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
 
+/// However short the interval, an idle query looks for new partitions no more often than this.
+const SHORTEST_IDLE_EPOCH: Duration = Duration::from_millis(100);
+
+/// How many rows an overdue epoch may stage while the one before it is still being published.
+const MAX_OVERDUE_ROWS: u64 = 64 * 1024;
+
 pub(super) struct ContinuousExecution<'a> {
     run: &'a mut Run,
     interval: Duration,
     keyed: bool,
+    /// The sinks that are given their rows after the commit.
+    staged: Vec<usize>,
     opened: Instant,
     /// The open tick has rows.
     busy: bool,
@@ -44,7 +55,9 @@ pub(super) struct ContinuousExecution<'a> {
 impl<'a> ContinuousExecution<'a> {
     pub fn new(run: &'a mut Run, interval: Duration) -> Self {
         let (interval, now) = (interval.max(SHORTEST_TICK), run.now());
+        let sinks = run.parts.job.sinks.iter().flatten().enumerate();
         Self {
+            staged: sinks.filter(|(_, sink)| !sink.immediate).map(|(at, _)| at).collect(),
             keyed: run.parts.job.plan.steps.iter().any(|step| step.level > 0),
             run,
             interval,
@@ -84,8 +97,9 @@ impl<'a> ContinuousExecution<'a> {
         if control.is_stopping() {
             return Ok(());
         }
-        // What endless splits have not read yet stays unread: they have no end to read up to.
+        // Endless splits have no end to read up to, so a drain takes what is left in batches.
         self.run.parts.ticks.set_endless(Vec::new());
+        self.run.parts.sources.0.iter_mut().for_each(|source| source.endless = None);
         MicroBatchExecution(self.run).run_activated_stream(Schedule::AvailableNow { drain: true })
     }
 
@@ -104,6 +118,12 @@ impl<'a> ContinuousExecution<'a> {
                 (self.request, self.poll_due) = (Some((request, next_tick)), Some(Instant::now()));
                 self.found_nothing = false;
             }
+            if self.is_free()
+                && self.is_outrunning_sinks()
+                && self.staged_rows() >= MAX_OVERDUE_ROWS
+            {
+                self.pause_for_commit()?;
+            }
             let epoch_over = self.run.now() >= self.epoch_due;
             let about_to_seal = epoch_over && self.dirty && !self.run.is_committing();
             let planned = if self.is_free() && !about_to_seal { self.poll()? } else { Vec::new() };
@@ -117,16 +137,20 @@ impl<'a> ContinuousExecution<'a> {
                 self.epoch_due = next_multiple(self.run.now(), self.interval);
                 seals = self.dirty;
                 if !seals {
+                    self.timing = Timing::start(self.run.now());
                     self.run.caught_up(
                         self.request.take_if(|_| caught_up).map(|(request, _)| request),
                     )?;
                 }
             }
-            let wait =
-                if seals { self.cut_when_able(true).map(|()| None)? } else { self.cut_if_due() };
+            if seals {
+                self.close_when_able(true)?;
+                self.open();
+            }
+            let wait = self.cut_if_due();
             self.run.parts.ticks.send();
             if !control.alarm.has_rung() {
-                self.wait(wait)?;
+                self.wait(wait, epoch_over && !seals)?;
             }
         }
     }
@@ -134,6 +158,25 @@ impl<'a> ContinuousExecution<'a> {
     /// Whether the sources' offsets say exactly what the ticks opened so far read, and may move.
     fn is_free(&self) -> bool {
         self.sealing.is_none() && !self.run.parts.ticks.has_input()
+    }
+
+    /// Whether the epoch is overdue, and stages rows while the one before it is being published.
+    fn is_outrunning_sinks(&self) -> bool {
+        !self.staged.is_empty() && self.run.is_committing() && self.run.now() >= self.epoch_due
+    }
+
+    fn staged_rows(&self) -> u64 {
+        self.staged.iter().map(|&sink| self.run.totals.written[sink]).sum()
+    }
+
+    fn pause_for_commit(&mut self) -> Result<()> {
+        self.close_when_able(false)?;
+        self.run.parts.ticks.send();
+        while self.run.is_committing() {
+            self.wait_for(None, None)?;
+        }
+        self.open();
+        Ok(())
     }
 
     fn is_caught_up(&self) -> bool {
@@ -171,7 +214,9 @@ impl<'a> ContinuousExecution<'a> {
             let due = ticks.is_settled() && self.run.has_due_work();
             let probing = ticks.is_settled() && self.request.is_some() && !self.is_caught_up();
             if !dealt && !ticks.has_input() {
-                if !(due || probing || self.busy && self.keyed) {
+                // Only a tick's report says how many rows have been staged.
+                let wanted = self.busy && (self.keyed || self.is_outrunning_sinks());
+                if !(due || probing || wanted) {
                     return None;
                 }
                 if let Some(wait) = SHORTEST_TICK.checked_sub(self.opened.elapsed()) {
@@ -185,15 +230,12 @@ impl<'a> ContinuousExecution<'a> {
         None
     }
 
-    fn cut_when_able(&mut self, reopen: bool) -> Result<()> {
+    fn close_when_able(&mut self, seals: bool) -> Result<()> {
         while !self.run.parts.ticks.has_credit() {
             self.run.parts.ticks.send();
             self.wait_for(None, None)?;
         }
-        self.close(true);
-        if reopen {
-            self.open();
-        }
+        self.close(seals);
         Ok(())
     }
 
@@ -224,7 +266,7 @@ impl<'a> ContinuousExecution<'a> {
                 self.wait_for(wait, None)?;
             }
         }
-        self.cut_when_able(false)?;
+        self.close_when_able(true)?;
         self.run.parts.ticks.send();
         while self.sealing.is_some() {
             self.wait_for(None, None)?;
@@ -232,11 +274,17 @@ impl<'a> ContinuousExecution<'a> {
         Ok(())
     }
 
-    fn wait(&mut self, tick_due: Option<Duration>) -> Result<()> {
+    fn wait(&mut self, tick_due: Option<Duration>, epoch_over: bool) -> Result<()> {
         let free = self.is_free();
         let poll_due = self.poll_due.filter(|_| free && !self.is_reading());
         let poll_due = poll_due.map(|due| due.saturating_duration_since(Instant::now()));
-        let epoch_due = Some(self.epoch_due).filter(|_| free && !self.run.is_committing());
+        let epoch_due = match self.dirty {
+            true => self.epoch_due,
+            false => self.epoch_due.max(self.run.now() + SHORTEST_IDLE_EPOCH),
+        };
+        // An epoch that is overdue and cannot be sealed waits for a message, and not for the clock.
+        let epoch_due =
+            Some(epoch_due).filter(|_| !epoch_over || free && !self.run.is_committing());
         let alarm = self
             .run
             .next_alarm()
