@@ -49,12 +49,13 @@ impl StreamExecution {
         let run = move || {
             let _logging = tracing::dispatcher::set_default(&subscriber);
             let outcome = catch_panic(|| self.run_stream(&listeners));
+            // Whoever sees the query inactive may start another with its name and checkpoint.
+            released();
             control.set_status(|status| {
                 (status.state, status.is_trigger_active) = (QueryState::Terminated, false);
                 status.message =
                     if outcome.is_ok() { "Stopped" } else { "Terminated with an error" };
             });
-            released();
             if control.observed.read(|seen| seen.started) {
                 listeners
                     .post(&QueryEvent::Terminated(control.info().clone(), outcome.clone().err()));

@@ -43,7 +43,10 @@ impl MicroBatchExecution<'_> {
         let interrupted = || control.is_stopping() || control.is_draining();
         loop {
             control.alarm.take();
-            if interrupted() {
+            if control.is_stopping() {
+                return Ok(());
+            }
+            if control.is_draining() {
                 return self.run_available();
             }
             let (request, started) = (control.open_request(), self.0.now());
