@@ -1,1 +1,16 @@
-//! Triggers, readers, writers and the life of a query.
+//! A query's life, from the reader to the last event, under each execution.
+
+mod asynchronous;
+mod backpressure;
+mod continuous;
+mod equivalence;
+mod formats;
+mod logging;
+mod manager;
+mod query;
+mod real_time;
+mod rig;
+mod sinks;
+mod sources;
+mod topic;
+mod triggers;
