@@ -34,6 +34,8 @@ pub(super) struct ContinuousExecution<'a> {
     /// The sinks that are given their rows after the commit.
     staged: Vec<usize>,
     opened: Instant,
+    /// When the last tick was closed, by the session's clock.
+    closed_at: Timestamp,
     /// The open tick has rows.
     busy: bool,
     /// The epoch has something to commit.
@@ -62,6 +64,7 @@ impl<'a> ContinuousExecution<'a> {
             run,
             interval,
             opened: Instant::now(),
+            closed_at: Timestamp::MIN,
             busy: false,
             dirty: false,
             timing: Timing::start(now),
@@ -126,8 +129,9 @@ impl<'a> ContinuousExecution<'a> {
             }
             let epoch_over = self.run.now() >= self.epoch_due;
             let about_to_seal = epoch_over && self.dirty && !self.run.is_committing();
-            let planned = if self.is_free() && !about_to_seal { self.poll()? } else { Vec::new() };
-            self.run.observe_silence(&planned);
+            if self.is_free() && !about_to_seal {
+                self.poll()?;
+            }
             let caught_up = self.is_caught_up();
             let mut seals = false;
             if self.is_free() && (epoch_over || caught_up) && !self.run.is_committing() {
@@ -184,6 +188,14 @@ impl<'a> ContinuousExecution<'a> {
         quiet && self.found_nothing && !(self.busy && self.keyed) && !self.run.has_due_work()
     }
 
+    /// Only a tick without rows shows that the readers have nothing, and are not merely held up.
+    /// `process_all_available` waits for one, and idle watermarks move by them.
+    fn wants_probe(&self) -> bool {
+        let has_passed = |period| self.closed_at.as_micros() + period <= self.run.now().as_micros();
+        self.request.is_some() && !self.is_caught_up()
+            || self.run.parts.marks.idle_period().is_some_and(has_passed)
+    }
+
     fn is_reading(&self) -> bool {
         let parts = &self.run.parts;
         parts.sources.0.iter().any(|source| parts.ticks.is_reading(source.step))
@@ -191,9 +203,9 @@ impl<'a> ContinuousExecution<'a> {
 
     /// Takes a batch from each source that gives batches, once the last has been read: a watermark
     /// moves only between them.
-    fn poll(&mut self) -> Result<Vec<usize>> {
+    fn poll(&mut self) -> Result<()> {
         if self.is_reading() || self.poll_due.is_none_or(|due| due > Instant::now()) {
-            return Ok(Vec::new());
+            return Ok(());
         }
         let parts = &mut self.run.parts;
         let planned = parts.sources.plan(&mut parts.ticks)?;
@@ -202,7 +214,7 @@ impl<'a> ContinuousExecution<'a> {
         self.poll_due = after.map(|after| Instant::now() + after);
         self.found_nothing = planned.is_empty();
         self.dirty |= !planned.is_empty();
-        Ok(planned)
+        Ok(())
     }
 
     /// Cuts the open tick if there is a reason to, or gives how soon there will be one.
@@ -212,7 +224,7 @@ impl<'a> ContinuousExecution<'a> {
             let dealt =
                 ticks.open_tick().is_some_and(|tick| tick.reads.iter().any(|read| !read.endless));
             let due = ticks.is_settled() && self.run.has_due_work();
-            let probing = ticks.is_settled() && self.request.is_some() && !self.is_caught_up();
+            let probing = ticks.is_settled() && self.wants_probe();
             if !dealt && !ticks.has_input() {
                 // Only a tick's report says how many rows have been staged.
                 let wanted = self.busy && (self.keyed || self.is_outrunning_sinks());
@@ -247,6 +259,7 @@ impl<'a> ContinuousExecution<'a> {
     }
 
     fn close(&mut self, seals: bool) {
+        self.closed_at = self.run.now();
         self.run.parts.ticks.close(self.run.tick_end(false, seals));
         if seals {
             let timing = std::mem::replace(&mut self.timing, Timing::start(self.run.now()));
@@ -302,10 +315,11 @@ impl<'a> ContinuousExecution<'a> {
                 self.busy |= open;
                 self.dirty |= open;
             }
-            Heard::Tick(TickSummary { number, sealed, active }) => {
+            Heard::Tick(TickSummary { number, sealed, closed_at, active }) => {
                 self.quiet = (!active).then_some(number);
                 self.dirty |= active && self.sealing.is_none();
                 self.run.advance_watermarks();
+                self.run.observe_silence(&[], closed_at);
                 if let Some((epoch, watermarks, timing)) = self.sealing.take_if(|_| sealed) {
                     self.run.commit(epoch, watermarks, false, timing)?;
                 }

@@ -4,12 +4,16 @@ use std::time::{Duration, Instant};
 
 use penstock_core::error::Result;
 use penstock_core::shape::OutputMode;
+use penstock_core::time::Timestamp;
 
 use super::progress::Timing;
 use super::run::Run;
 use crate::config::NoDataBatches;
 use crate::runtime::TickEnd;
 use crate::trigger::{Schedule, next_multiple};
+
+/// With a shorter interval than this, an idle query skips triggers until a source wakes it.
+const DOZE: Duration = Duration::from_millis(20);
 
 pub(super) struct MicroBatchExecution<'a>(pub &'a mut Run);
 
@@ -70,14 +74,24 @@ impl MicroBatchExecution<'_> {
             }
             control.set_status(|status| status.message = "Waiting for next trigger");
             let next = next_multiple(started, interval);
+            let dozes = !ran && interval < DOZE;
+            let mut until = if dozes { next.max(self.doze_until(started)) } else { next };
             loop {
-                control.alarm.take();
-                if interrupted() || self.0.now() >= next {
+                if control.alarm.take() {
+                    until = next;
+                }
+                if interrupted() || self.0.now() >= until {
                     break;
                 }
-                self.0.wait(None, Some(next))?;
+                self.0.wait(None, Some(until))?;
             }
         }
+    }
+
+    /// When a query that found nothing at `looked` must look again, if nothing wakes it.
+    fn doze_until(&self, looked: Timestamp) -> Timestamp {
+        let until = looked + self.0.parts.sources.poll_after().map_or(DOZE, |poll| poll.min(DOZE));
+        self.0.next_alarm().map_or(until, |alarm| alarm.min(until))
     }
 
     /// Runs a batch if there is anything to do, and says whether there was.
@@ -88,7 +102,7 @@ impl MicroBatchExecution<'_> {
     }
 
     fn run_planned(&mut self, planned: &[usize], timing: Timing) -> Result<bool> {
-        self.0.observe_silence(planned);
+        self.0.observe_silence(planned, self.0.now());
         let (has_input, due) = (!planned.is_empty(), self.0.has_due_work());
         self.0.parts.control.set_status(|status| {
             (status.is_data_available, status.is_trigger_active) = (has_input, has_input || due);

@@ -57,6 +57,7 @@ pub(super) enum Heard {
 pub(super) struct TickSummary {
     pub number: u64,
     pub sealed: bool,
+    pub closed_at: Timestamp,
     /// Whether it read or wrote anything, or left a reader with more to give.
     pub active: bool,
 }
@@ -136,9 +137,14 @@ impl Run {
             sources.of_step(read.step).reached(read.split.partition(), &position)?;
         }
         let moved = report.counts.iter().any(|counts| counts.input + counts.output > 0);
-        let sealed = end.is_some_and(|end| end.seals);
-        let summary =
-            TickSummary { number: tick.number, sealed, active: moved || !report.behind.is_empty() };
+        let end = end.expect("a tick is closed before it is reported");
+        let (sealed, closed_at) = (end.seals, Timestamp::from_micros(end.closing.now));
+        let summary = TickSummary {
+            number: tick.number,
+            sealed,
+            closed_at,
+            active: moved || !report.behind.is_empty(),
+        };
         self.totals.extend(flight.report);
         Ok(summary)
     }
@@ -150,10 +156,9 @@ impl Run {
         self.show_watermark();
     }
 
-    /// Moves the watermarks by the silence of the sources that have nothing to read.
-    pub fn observe_silence(&mut self, planned: &[usize]) {
+    /// Moves the watermarks by the silence, up to `until`, of the sources that have nothing to read.
+    pub fn observe_silence(&mut self, planned: &[usize], until: Timestamp) {
         if self.parts.marks.idle_period().is_some() {
-            let now = self.now().as_micros();
             let Parts { marks, sources, ticks, .. } = &mut self.parts;
             let behind = |step| {
                 sources
@@ -161,7 +166,7 @@ impl Run {
                     .iter()
                     .any(|source| source.step == step && source.backlog != Backlog::None)
             };
-            marks.idle(now, |step| {
+            marks.idle(until.as_micros(), |step| {
                 planned.contains(&step) || ticks.is_reading(step) || behind(step)
             });
             self.show_watermark();

@@ -121,6 +121,30 @@ fn silence_moves_an_idle_watermark() {
     }
 }
 
+#[test]
+fn time_spent_behind_a_slow_sink_is_not_silence() {
+    let (clock, topic) = (ManualClock::new(at(1000)), Topic::<u64>::new(1));
+    let session = Session::builder().workers(1).clock(clock.clone()).build().unwrap();
+    let (output, released) = (Seen::new(), Seen::new());
+    let slow = foreach({
+        let (output, released) = (output.clone(), released.clone());
+        move |row: (i64, i64)| {
+            output.push(row);
+            released.wait_for(1);
+            Ok(())
+        }
+    });
+    let writer = tens!(read(&session, topic.clone()), 0s idle after 2s).sink(slow);
+    let query = writer.trigger(Trigger::real_time(NEVER)).start().unwrap();
+    topic.add(0, [1, 12]);
+    output.wait_for(1);
+    topic.add(0, [13]);
+    clock.advance(mins(1));
+    released.push(());
+    query.process_all_available().unwrap();
+    assert_eq!((output.all(), query.status().watermark), (vec![(0, 1)], Some(at(13))));
+}
+
 /// Emits a key, and the clock's time, as many seconds after its row as the key says.
 struct Remind;
 

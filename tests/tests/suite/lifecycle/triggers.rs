@@ -67,6 +67,19 @@ fn with_no_interval_a_batch_does_not_wait_for_the_clock() {
 }
 
 #[test]
+fn an_idle_query_skips_very_short_intervals_until_it_has_input() {
+    let ((session, clock, deadlines), output) = (session_at(1000), Seen::new());
+    let (input, rows) = numbers(&session);
+    let writer = rows.write_stream().sink(output.sink());
+    writer.trigger(Trigger::processing_time(millis(1))).start().unwrap();
+    assert_eq!(deadlines.wait_for(1)[0], 1020);
+    input.add([1]);
+    deadlines.wait_until(|all| all.last() == Some(&1001));
+    clock.advance(millis(1));
+    assert_eq!(output.wait_for(1), [1]);
+}
+
+#[test]
 fn stop_interrupts_the_wait_for_the_next_trigger() {
     let (session, output) = (session(1), MemorySink::new());
     let (input, rows) = numbers(&session);
