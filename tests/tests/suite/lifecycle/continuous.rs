@@ -1,9 +1,10 @@
 //! Stateless queries under `Trigger::continuous`.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, RwLock};
 
 use penstock::ErrorKind;
+use penstock::connectors::Rate;
 use penstock::monitor::{QueryEvent, QueryState};
 use penstock::prelude::*;
 use penstock::storage::MemoryStore;
@@ -149,6 +150,28 @@ fn after_a_kill_immediate_sinks_repeat_rows_and_staged_sinks_do_not() {
         assert_eq!(immediate.all(), [1, 2, 3, 3]);
         assert_eq!(staged.rows(), [1, 2, 3]);
     }
+}
+
+#[test]
+fn epochs_cut_through_a_steady_flow_lose_and_repeat_nothing_across_kills() {
+    const PARTITIONS: i64 = 3;
+    let (store, output) = (MemoryStore::new(), MemorySink::new());
+    for run in 0..8 {
+        let session = session(1 + run as usize % 3);
+        let rate = Rate::per_second(50_000).partitions(PARTITIONS as u64);
+        let writer = read(&session, rate).map(|row| row.value).write_stream().sink(output.clone());
+        let left = AtomicI64::new(60 + run);
+        let store = Hooked::dying(&store, run % 2 == 0, move || left.fetch_sub(1, SeqCst) == 0);
+        let query = writer.checkpoint_store(store).trigger(Trigger::continuous(millis(1))).start();
+        assert_fails(query.unwrap().await_termination(), ErrorKind::Io, "killed");
+    }
+    let mut next = Vec::from_iter(0..PARTITIONS);
+    for value in output.rows() {
+        let expected = &mut next[(value % PARTITIONS) as usize];
+        assert_eq!(value, *expected);
+        *expected += PARTITIONS;
+    }
+    assert!(next.iter().all(|next| *next > 100), "{next:?}");
 }
 
 #[test]
