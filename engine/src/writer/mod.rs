@@ -25,7 +25,7 @@ use crate::io::block_on;
 use crate::query::StreamingQuery;
 use crate::sealed::Sealed;
 use crate::session::Shared;
-use crate::storage::{LocalStore, Store};
+use crate::storage::Store;
 use crate::trigger::Trigger;
 
 /// Gives a stream [`write_stream`](WriteStream::write_stream).
@@ -82,27 +82,46 @@ pub enum NoSink {}
 #[derive(Debug)]
 pub struct SinkFor<Modes, Triggers>(PhantomData<(Modes, Triggers)>);
 
-/// A sink has been chosen.
+impl<Modes, Triggers> Sealed for SinkFor<Modes, Triggers> {}
+impl Sealed for NoSink {}
+
+/// A [`SinkFor`], or [`NoSink`].
+pub trait SinkChoice: Sealed {
+    type Modes;
+    type Triggers;
+}
+
+impl<Modes, Triggers> SinkChoice for SinkFor<Modes, Triggers> {
+    type Modes = Modes;
+    type Triggers = Triggers;
+}
+
+impl SinkChoice for NoSink {
+    type Modes = AnyMode;
+    type Triggers = AnyTrigger;
+}
+
+/// A sink has been chosen. It is on a tuple, or rustc would print the words of [`Takes`].
 #[diagnostic::on_unimplemented(
     message = "this query has no sink",
     label = "nothing says where its rows go",
     note = "call `.sink(..)` or `.format(..)` before `start`, or add `into <sink>;` to the query"
 )]
-pub trait HasSink: Sealed {}
+pub trait HasSink {}
 
-impl<Modes, Triggers> Sealed for SinkFor<Modes, Triggers> {}
-impl Sealed for NoSink {}
 #[diagnostic::do_not_recommend]
-impl<Modes, Triggers> HasSink for SinkFor<Modes, Triggers> {}
+impl<Modes, Triggers> HasSink for (SinkFor<Modes, Triggers>,) {}
 
 /// The sink takes the mode `M` under the trigger kind `K`.
 pub trait Takes<M, K>: Sealed {}
 
-impl<M: WritesTo<Modes> + RunsUnder<K>, K: Feeds<Triggers>, Modes, Triggers> Takes<M, K>
-    for SinkFor<Modes, Triggers>
+impl<To: SinkChoice, M, K> Takes<M, K> for To
+where
+    (To,): HasSink,
+    M: WritesTo<To::Modes> + RunsUnder<K>,
+    K: Feeds<To::Triggers>,
 {
 }
-impl<M, K> Takes<M, K> for NoSink where for<'a> NoSink: HasSink {}
 
 impl<T, S, M, K, Sink, All> DataStreamWriter<T, S, M, K, Sink, All> {
     fn with<M2, K2, Sink2, All2>(
@@ -117,7 +136,10 @@ impl<T, S, M, K, Sink, All> DataStreamWriter<T, S, M, K, Sink, All> {
 impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, All> {
     /// Which rows each batch writes: `Append`, the default, `Update` or `Complete`. An
     /// `OutputMode` value, such as one parsed from a string, is checked at `start`.
-    pub fn output_mode<M2: Emits<S>>(self, mode: M2) -> DataStreamWriter<T, S, M2, K, To, All> {
+    pub fn output_mode<M2: Emits<S>>(
+        self,
+        mode: M2,
+    ) -> DataStreamWriter<T, S, M2::Checked, K, To, All> {
         self.with(|draft| draft.outputs[0].mode = mode.into())
     }
 
@@ -171,13 +193,7 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
 
     /// The folder of the query's checkpoint. A query that finds one there carries on from it.
     pub fn checkpoint_location(self, folder: impl AsRef<Path>) -> Self {
-        let folder = folder.as_ref();
-        match folder.to_str().filter(|folder| folder.contains("://")) {
-            Some(url) => self.with(|draft| {
-                draft.fault = Some(format!("a checkpoint location is a folder, and {url} is a URL"))
-            }),
-            None => self.checkpoint_store(LocalStore::new(folder)),
-        }
+        self.with(|draft| draft.locate(folder.as_ref()))
     }
 
     /// Keeps the checkpoint in a store of your own.
