@@ -15,6 +15,7 @@ use crate::runtime;
 const RECENT: usize = 100;
 
 /// Everything that a query's thread waits for comes as one of these.
+#[expect(clippy::large_enum_variant, reason = "most messages are reports, the large variant")]
 pub(super) enum Message {
     Worker(runtime::Event),
     Committed(Result<()>),
