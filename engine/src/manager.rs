@@ -109,8 +109,9 @@ impl StreamingQueryManager {
         &self,
         spec: QuerySpec,
         call_site: &'static Location<'static>,
+        recovered: Box<dyn FnOnce() + Send>,
     ) -> Result<impl Future<Output = Result<StreamingQuery>> + use<>> {
-        let execution = StreamExecution::new(spec, call_site);
+        let execution = StreamExecution::new(spec, call_site, recovered);
         let (control, state) = (execution.control.clone(), self.state.clone());
         state.update(|state| state.register(&control))?;
         let unregister = {

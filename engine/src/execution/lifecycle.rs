@@ -21,10 +21,16 @@ pub(crate) struct StreamExecution {
     spec: QuerySpec,
     inbox: mpsc::Receiver<Message>,
     call_site: &'static Location<'static>,
+    /// Runs once nothing can refuse the start any more, before the listeners are told.
+    recovered: Box<dyn FnOnce() + Send>,
 }
 
 impl StreamExecution {
-    pub fn new(spec: QuerySpec, call_site: &'static Location<'static>) -> Self {
+    pub fn new(
+        spec: QuerySpec,
+        call_site: &'static Location<'static>,
+        recovered: Box<dyn FnOnce() + Send>,
+    ) -> Self {
         let (alarm, inbox) = Alarm::new();
         let location = spec.store.as_ref().map(|store| store.location());
         Self {
@@ -32,6 +38,7 @@ impl StreamExecution {
             spec,
             inbox,
             call_site,
+            recovered,
         }
     }
 
@@ -67,11 +74,12 @@ impl StreamExecution {
     }
 
     fn run_stream(self, listeners: &Arc<Listeners>) -> Result<()> {
-        let Self { control, spec, inbox, call_site } = self;
+        let Self { control, spec, inbox, call_site, recovered } = self;
         control.set_status(|status| status.message = "Initializing sources");
         let (place, execution, schedule) =
             (Place::of(spec.store.clone())?, spec.execution, spec.schedule);
         let mut run = prepare(spec, &place, &control, inbox, listeners.clone())?;
+        recovered();
         let (info, checkpoint) = (control.info(), place.store.location());
         let query = info.name.as_deref().unwrap_or(&info.id);
         tracing::info!(

@@ -169,8 +169,7 @@ impl Draft {
             drop_unclaimed_state,
             resume_after_drain,
         };
-        let started = session.manager.start_query(spec, call_site)?;
-        session.tables.lock().extend(table);
-        Ok(started)
+        let manager = session.manager.clone();
+        manager.start_query(spec, call_site, Box::new(move || session.tables.lock().extend(table)))
     }
 }
