@@ -160,12 +160,14 @@ impl<N: Into<Text>> FromIterator<(N, Value)> for Row {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl Record for Row {
     fn schema() -> Schema {
         Schema::Any
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl Record for Value {
     fn schema() -> Schema {
         Schema::Any

@@ -31,3 +31,7 @@ struct Spark;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/architecture.md")]
 struct Architecture;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rules.md")]
+struct Rules;

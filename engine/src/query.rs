@@ -67,7 +67,7 @@ impl StreamingQuery {
 
     /// Why it failed, if it has.
     pub fn exception(&self) -> Option<Error> {
-        self.0.observed.read(|seen| seen.outcome.clone()?.err())
+        self.0.observed.read(|seen| seen.failure.clone())
     }
 
     /// The progress of the last committed batch.
@@ -99,6 +99,7 @@ impl StreamingQuery {
 
     /// Waits until the query ends, and gives its error if it failed.
     pub fn await_termination(&self) -> Result<()> {
+        refuse_from_inside()?;
         block_on(self.await_termination_async())
     }
 
@@ -117,12 +118,7 @@ impl StreamingQuery {
     /// Waits until the query has committed and published all its input, and finds no more. Under
     /// input that never pauses it never returns, so it is for tests and for one-off jobs.
     pub fn process_all_available(&self) -> Result<()> {
-        if on_engine_thread() {
-            return Err(Error::new(
-                ErrorKind::Query,
-                "a listener or sink cannot wait for a query to catch up",
-            ));
-        }
+        refuse_from_inside()?;
         block_on(self.process_all_available_async())
     }
 
@@ -137,7 +133,7 @@ impl StreamingQuery {
     /// Gives the query's error if it has failed.
     pub fn stop(&self) -> Result<()> {
         self.0.request_stop();
-        self.await_from_outside()
+        if on_engine_thread() { Ok(()) } else { self.await_termination() }
     }
 
     /// See [`Self::stop`].
@@ -148,20 +144,34 @@ impl StreamingQuery {
 
     /// Reads the input that there is, closes every window, fires every event-time timer, and ends
     /// the query. It will not start again from its checkpoint without `resume_after_drain()`.
+    /// It is an error if the query ends in another way first.
     pub fn drain(&self) -> Result<()> {
         self.0.request_drain();
-        self.await_from_outside()
+        if on_engine_thread() { Ok(()) } else { block_on(self.drain_async()) }
     }
 
     /// See [`Self::drain`].
     pub async fn drain_async(&self) -> Result<()> {
         self.0.request_drain();
-        self.0.ended().await
+        self.0.ended().await?;
+        let undrained = || {
+            Error::new(
+                ErrorKind::Stopped,
+                "the query ended before it could be drained, with its windows open",
+            )
+        };
+        self.0.observed.read(|seen| seen.drained).then_some(()).ok_or_else(undrained)
     }
+}
 
-    fn await_from_outside(&self) -> Result<()> {
-        if on_engine_thread() { Ok(()) } else { self.await_termination() }
+fn refuse_from_inside() -> Result<()> {
+    if on_engine_thread() {
+        return Err(Error::new(
+            ErrorKind::Query,
+            "a listener or sink cannot wait for a query, which may be waiting for it",
+        ));
     }
+    Ok(())
 }
 
 impl std::fmt::Debug for StreamingQuery {

@@ -10,6 +10,8 @@ use penstock_core::time::{Timestamp, to_micros};
 #[derive(Debug)]
 pub struct Trigger<Kind = MicroBatch> {
     pub(crate) schedule: Schedule,
+    /// It was asked to drain at an end that it does not have.
+    pub(crate) endless_drain: bool,
     kind: PhantomData<fn() -> Kind>,
 }
 
@@ -22,7 +24,7 @@ pub(crate) enum Schedule {
 
 impl<Kind> Trigger<Kind> {
     fn of(schedule: Schedule) -> Self {
-        Self { schedule, kind: PhantomData }
+        Self { schedule, endless_drain: false, kind: PhantomData }
     }
 }
 
@@ -51,13 +53,13 @@ impl Trigger {
     }
 
     /// Closes every window when [`Trigger::once`] or [`Trigger::available_now`] ends the query.
-    /// A processing-time trigger never does.
+    /// A processing-time trigger never does, and `start` refuses it: call `drain()` on the query.
     #[must_use]
     pub fn then_drain(self) -> Self {
         Self::of(match self.schedule {
             Schedule::Once { .. } => Schedule::Once { drain: true },
             Schedule::AvailableNow { .. } => Schedule::AvailableNow { drain: true },
-            every => every,
+            Schedule::Every(_) => return Self { endless_drain: true, ..self },
         })
     }
 

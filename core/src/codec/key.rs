@@ -89,6 +89,7 @@ impl KeyWriter {
 /// Implements both traits for a type that is its own owned form.
 macro_rules! owned {
     ($type:ty as $joined:ty, $schema:expr, |$this:ident, $out:ident| $encode:expr, |$input:ident| $decode:expr) => {
+        #[diagnostic::do_not_recommend]
         impl Key for $type {
             type Owned = Self;
             type Joined = $joined;
@@ -158,6 +159,7 @@ owned!(Timestamp as Self, Schema::Timestamp, |time, out| time.as_micros().encode
     i64::decode(input).map(Self::from_micros)
 });
 
+#[diagnostic::do_not_recommend]
 impl Key for str {
     type Owned = String;
     type Joined = String;

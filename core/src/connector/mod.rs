@@ -31,12 +31,20 @@ pub struct Description {
     pub kind: String,
     /// What it reads or writes, such as a path. This may change between runs.
     pub detail: String,
+    /// Whether a source can give the rows after a committed offset again.
+    pub replayable: bool,
 }
 
 impl Description {
     /// A description of the given kind and detail.
     pub fn new(kind: impl Into<String>, detail: impl Into<String>) -> Self {
-        Self { kind: kind.into(), detail: detail.into() }
+        Self { kind: kind.into(), detail: detail.into(), replayable: true }
+    }
+
+    /// Says that the source cannot be read again, so that a failure loses its uncommitted rows.
+    #[must_use]
+    pub fn unreplayable(self) -> Self {
+        Self { replayable: false, ..self }
     }
 }
 

@@ -110,6 +110,7 @@ impl Rejected {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl Record for BadRow {
     fn schema() -> Schema {
         let required = ["origin", "step", "error"].map(|name| (name, Schema::String));

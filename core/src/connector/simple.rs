@@ -114,15 +114,16 @@ struct SimplePlanner<S: SimpleSource> {
 impl<S: SimpleSource> Planner for SimplePlanner<S> {
     fn plan(&mut self, _: &mut Ledger) -> Result<Option<Batch>> {
         const SPLIT_ROWS: usize = 16 * 1024;
+        // A source may give up rows when it is asked, so it is asked only when they can be run.
+        if self.frozen.as_ref() == Some(&self.offset) && self.source.has_more() {
+            self.frozen = Some(self.source.latest_offset()?);
+        }
         let end = self.frozen.clone().map_or_else(|| self.source.latest_offset(), Ok)?;
         let Some(end) = end.filter(|end| Some(end) != self.offset.as_ref()) else {
             return Ok(None);
         };
         let mut rows = self.source.get_batch(self.offset.as_ref(), &end)?.into_iter();
         self.offset = Some(end);
-        if self.frozen.is_some() && self.source.has_more() {
-            self.frozen = Some(self.source.latest_offset()?);
-        }
         let firsts = (0..rows.len() as u64).step_by(SPLIT_ROWS);
         let splits = firsts.map(|n| Split::of_rows(rows.by_ref().take(SPLIT_ROWS).collect(), n));
         Ok(Some(Batch::new(splits.collect::<Result<_>>()?, Backlog::None)))

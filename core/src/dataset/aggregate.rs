@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::keyed::{key_aspect, needs_time};
+use super::keyed::{key_aspect, needs_time, never_late};
 use super::{Dataset, Keyed};
 use crate::aggregate::{
     Aggregator, Always, Argument, Column, Columns, Maybe, Named, Presence, Rank, Top,
@@ -203,7 +203,7 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, G: Grouping, C: Columns<V
         let unbounded = !(whole || windowed && forgets);
         let wires = vec![Wire::keyed::<Pane<C::State>>()];
         let node = Node { wires, fault, unbounded, ..node.meaning(aspects) };
-        if windowed { needs_time(node) } else { node }
+        if windowed { needs_time(node) } else { never_late(node) }
     }
 }
 

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::keyed::needs_time;
+use super::keyed::{needs_time, never_late};
 use super::{Dataset, Keyed};
 use crate::chunk::Wire;
 use crate::codec::{Key, OwnedKey};
@@ -232,6 +232,10 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
         let node = node.meaning(aspects.map(|(aspect, value)| (aspect.to_owned(), value)).into());
         let node =
             Node { wires: vec![Wire::keyed::<L>(), Wire::keyed::<R>()], time, fault, ..node };
-        if matches!(bound, Bound::None) { Node { timed, ..node } } else { needs_time(node) }
+        if matches!(bound, Bound::None) {
+            never_late(Node { timed, ..node })
+        } else {
+            needs_time(node)
+        }
     }
 }

@@ -129,6 +129,13 @@ pub(super) fn key_aspect<K: OwnedKey>() -> (String, String) {
     ("key".to_owned(), K::key_schema().to_string())
 }
 
+/// For a step that finds no row late, so that a sink for late rows would stay empty unnoticed.
+pub(super) fn never_late(node: Node) -> Node {
+    let advice = "it refuses no row as late: remove its `late into`";
+    let misplaced = node.inputs.iter().any(|input| input.late.is_some()).then(|| advice.to_owned());
+    Node { fault: node.fault.or(misplaced), ..node }
+}
+
 /// The compiler checks this for streams. A table's type does not say whether it has event time.
 pub(super) fn needs_time(node: Node) -> Node {
     let advice = "its rows have no event time: add `event_time <time>;` or a `watermark` before it";
@@ -189,7 +196,7 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
         let process = Arc::new(process);
         let node = Node::running("process", vec![input], move |_| RunProcess::new(process.clone()));
         let node = node.meaning(vec![key_aspect::<K>()]);
-        let node = if P::Timers::EVENT { needs_time(node) } else { node };
+        let node = if P::Timers::EVENT { needs_time(node) } else { never_late(node) };
         let unbounded = !P::Timers::CLOCK;
         Dataset::of(Node { wires: vec![Wire::keyed::<V>()], ordered: true, unbounded, ..node })
     }

@@ -11,6 +11,7 @@ use crate::shape::{Execution, OutputMode};
 /// What a stateful step's state means, by aspect. A checkpoint opens only if these still agree.
 pub type Meaning = BTreeMap<String, String>;
 
+type MakeOperator = Arc<dyn Fn(&Setup) -> Box<dyn Operator> + Send + Sync>;
 type Shared = Arc<dyn Any + Send + Sync>;
 
 /// One step of a logical plan. It is immutable, and bound to no run.
@@ -60,7 +61,7 @@ pub enum Body {
     /// It passes on the rows of all its inputs.
     Pass,
     /// It runs an operator on each worker.
-    Operator(Arc<dyn Fn(&Setup) -> Box<dyn Operator> + Send + Sync>),
+    Operator(MakeOperator),
 }
 
 /// The table side of a join with a stream.

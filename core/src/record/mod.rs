@@ -43,6 +43,7 @@ pub trait Record: Data {
 
 macro_rules! scalars {
     ($($type:ty => $schema:ident),* $(,)?) => {$(
+        #[diagnostic::do_not_recommend]
         impl Record for $type {
             fn schema() -> Schema {
                 Schema::$schema

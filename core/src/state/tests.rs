@@ -1,4 +1,3 @@
-
 use std::collections::BTreeMap;
 
 use super::{NEVER, StateMap, Table};

@@ -31,12 +31,14 @@ impl Window {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl Record for Window {
     fn schema() -> Schema {
         Schema::record([("start", Schema::Timestamp), ("end", Schema::Timestamp)])
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl Key for Window {
     type Owned = Self;
     type Joined = Self;

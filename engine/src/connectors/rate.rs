@@ -24,6 +24,7 @@ pub struct RateRow {
     pub value: i64,
 }
 
+#[diagnostic::do_not_recommend]
 impl Record for RateRow {
     fn schema() -> Schema {
         Schema::record([("timestamp", Schema::Timestamp), ("value", Schema::I64)])

@@ -22,7 +22,7 @@ impl Socket {
     /// Connects to `address`, such as `127.0.0.1:9999`, when the query starts.
     pub fn new(address: impl Into<String>) -> Self {
         let address = address.into();
-        Self(Simple::new(Description::new("socket", address.clone()), move |cx| {
+        Self(Simple::new(Description::new("socket", address.clone()).unreplayable(), move |cx| {
             Polled::new(
                 connect(&address).context(|| format!("cannot connect to {address}"))?,
                 None,

@@ -102,7 +102,7 @@ impl<T: Data> SimpleSource for Polled<T> {
 ///
 /// It cannot be read again, so the rows of a batch that does not commit are lost; a
 /// [`channel`](super::channel) says which rows did. It is polled inside the tokio runtime that it
-/// was made in, if there is one.
+/// was made in, if there is one. `available_now`, `once` and `collect` read it until it is first pending.
 pub struct FromStream<T>(Simple<Polled<T>>);
 
 impl<T: Data> FromStream<T> {
@@ -111,7 +111,8 @@ impl<T: Data> FromStream<T> {
         Self::of("stream", Box::pin(rows.map(|row| Ok((row, None)))))
     }
 
-    /// The source of a stream of results. An error fails the query, after the rows before it.
+    /// The source of a stream of results. An error fails the query, after the rows before it have
+    /// been committed, unless the trigger is `once`.
     pub fn results<E: Into<BoxError>>(
         rows: impl Stream<Item = Result<T, E>> + Send + 'static,
     ) -> Self {
@@ -123,7 +124,7 @@ impl<T: Data> FromStream<T> {
 
     pub(super) fn of(kind: &str, items: Items<T>) -> Self {
         let (items, runtime) = (Mutex::new(Some(items)), Handle::try_current().ok());
-        Self(Simple::new(Description::new(kind, ""), move |cx| {
+        Self(Simple::new(Description::new(kind, "").unreplayable(), move |cx| {
             let taken = || {
                 Error::new(
                     ErrorKind::Query,

@@ -70,6 +70,9 @@ pub(crate) struct Observed {
     /// The newest `process_all_available` request that has been met.
     pub answered: u64,
     pub started: bool,
+    pub drained: bool,
+    /// Set together with the status.
+    pub failure: Option<penstock_core::error::Error>,
     /// Set last of all, once the query has let go of everything.
     pub outcome: Option<Result<()>>,
 }

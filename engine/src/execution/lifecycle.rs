@@ -58,7 +58,9 @@ impl StreamExecution {
             let outcome = catch_panic(|| self.run_stream(&listeners));
             // Whoever sees the query inactive may start another with its name and checkpoint.
             released();
-            control.set_status(|status| {
+            control.observed.update(|seen| {
+                seen.failure = outcome.clone().err();
+                let status = &mut seen.status;
                 (status.state, status.is_trigger_active) = (QueryState::Terminated, false);
                 status.message =
                     if outcome.is_ok() { "Stopped" } else { "Terminated with an error" };

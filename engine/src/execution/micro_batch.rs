@@ -32,6 +32,8 @@ impl MicroBatchExecution<'_> {
         };
         if (drain || control.is_draining()) && !control.is_stopping() {
             self.run_batch(false, true, Timing::start(self.0.now()))?;
+            self.0.flush()?;
+            control.observed.update(|seen| seen.drained = true);
         }
         Ok(())
     }

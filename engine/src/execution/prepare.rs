@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use penstock_core::connector::AnyDelivery;
 use penstock_core::connector::engine::{epoch, sink_context};
 use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
-use penstock_core::plan::{Plan, SinkStep};
+use penstock_core::plan::{Body, Plan, SinkStep};
 use penstock_core::shape::Execution;
 use penstock_core::state::{SectionWriter, sections};
 use tempfile::TempDir;
@@ -110,6 +110,14 @@ fn explain(job: &Job) -> String {
             "{} = sink({rows}) {description}; {} mode; {guarantee}\n",
             planned.name, planned.mode
         );
+    }
+    for step in &job.plan.steps {
+        if matches!(&step.node.body, Body::Source(source, _) if !source.describe().replayable) {
+            text += &format!(
+                "{} cannot be read again: a failure loses its uncommitted rows\n",
+                step.name
+            );
+        }
     }
     text
 }

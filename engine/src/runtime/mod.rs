@@ -47,6 +47,9 @@ impl Runtime {
             receivers.into_iter().map(|inbox| Mutex::new(Some((inbox, state.clone())))).collect();
         let threads = exchange::spawn_workers(&job.settings.clone(), move |index, link| {
             mark_engine_thread();
+            // By default Linux wakes a sleeper up to 50 µs late, which would be most of a row's latency.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1_000));
             let (inbox, state) = shares[index].lock().take().expect("each worker starts once");
             // A panic that left the thread would hang the other workers.
             if let Err(error) =

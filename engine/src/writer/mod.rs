@@ -148,7 +148,8 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
         self,
         trigger: Trigger<K2>,
     ) -> DataStreamWriter<T, S, M, K2, To, All> {
-        self.with(|draft| (draft.execution, draft.schedule) = (K2::EXECUTION, trigger.schedule))
+        self.with(|draft| { (draft.execution, draft.schedule) = (K2::EXECUTION, trigger.schedule);
+ if trigger.endless_drain { draft.fault = Some("`then_drain` needs `once` or `available_now`: call `drain()` on the query instead".to_owned()); } })
     }
 
     /// Writes to a typed sink.

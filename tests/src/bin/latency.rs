@@ -26,9 +26,10 @@ fn measure(mode: &str, warm_up: u64, seconds: u64) -> Result<(), BoxError> {
             delays.push(now.since(row.timestamp));
         }
         // The second more lets the slowest of the measured rows arrive.
-        Ok(if row.value >= total + RATE as i64 {
-            finish.send(()).unwrap_or(())
-        })
+        if row.value >= total + RATE as i64 {
+            finish.send(()).ok();
+        }
+        Ok(())
     });
 
     let (session, checkpoint) = (Session::new()?, tempfile::tempdir()?);

@@ -7,6 +7,7 @@ mod equivalence;
 mod formats;
 mod logging;
 mod manager;
+mod misuse;
 mod query;
 mod real_time;
 mod rig;
