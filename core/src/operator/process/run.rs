@@ -98,7 +98,7 @@ impl<P: Process> RunProcess<P> {
                 } else if at_start.is_some() {
                     timers.clear();
                 }
-                break;
+                return Ok(());
             };
             timers.remove(&time);
             from = time.saturating_add(1);
@@ -107,8 +107,6 @@ impl<P: Process> RunProcess<P> {
             let timer = Timer { time: Timestamp::from_micros(time), by_clock };
             self.call(id, stamp, |process, cx| process.on_timer(timer, cx))?;
         }
-        self.settle(id);
-        Ok(())
     }
 }
 
@@ -125,7 +123,8 @@ impl<P: Process> Operator for RunProcess<P> {
                 let id = self.keys.find_or_insert(span.of(&keys), Kept::default);
                 let (_, kept) = self.keys.edit(id);
                 if kept.clock.1.is_some_and(|expiry| expiry <= closing.now) {
-                    *kept = Kept::default();
+                    // The row is for the key's next life, so the last one must end first.
+                    self.fire(id, true, closing.now, cx.previous)?;
                 }
                 let last = self.touched.entry(id).or_insert(stamp);
                 *last = Stamp { time: last.time.max(stamp.time), ..stamp };
@@ -142,10 +141,14 @@ impl<P: Process> Operator for RunProcess<P> {
         }
         for id in self.keys.take_due(cx.watermark) {
             self.fire(id, false, cx.watermark - 1, cx.previous)?;
+            self.settle(id);
         }
         for entry in self.clock.take_due(closing.now) {
             match self.keys.find(self.clock.get(entry).0) {
-                Some(id) => self.fire(id, true, closing.now, cx.previous)?,
+                Some(id) => {
+                    self.fire(id, true, closing.now, cx.previous)?;
+                    self.settle(id);
+                }
                 None => self.clock.remove(entry),
             }
         }
