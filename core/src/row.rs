@@ -241,6 +241,15 @@ impl<'de> de::Visitor<'de> for Visitor {
         visit_str(&str) => Text;
     }
 
+    fn visit_u128<E: de::Error>(self, value: u128) -> Result<Value, E> {
+        let too_large = |_| E::custom(format_args!("{value} is too large for an untyped row"));
+        value.try_into().map(Value::Int).map_err(too_large)
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Value, E> {
+        Ok(Value::List(bytes.iter().map(|byte| Value::Int((*byte).into())).collect()))
+    }
+
     fn visit_none<E>(self) -> Result<Value, E> {
         Ok(Value::Null)
     }
