@@ -62,7 +62,7 @@ impl Cells {
         if self.next == self.cells.len() {
             if !self.open {
                 return Err(Failure::custom(format_args!(
-                    "`{name}` is not one of the table's columns"
+                    "`{name}` is not one of the table's columns: rows whose fields vary need JSON"
                 )));
             }
             self.cells.push(Cell { name: name.to_owned(), text: String::new(), present: false });
