@@ -72,6 +72,22 @@ pub(crate) fn block_timeout<T>(future: impl Future<Output = T>, timeout: Duratio
     block_while(future, || timeout.checked_sub(start.elapsed()))
 }
 
+/// Runs `future` on the process's runtime for network clients, and waits for it. Tasks that it
+/// spawns live on.
+#[cfg(feature = "network")]
+pub(crate) fn on_network<T>(future: impl Future<Output = T>) -> Result<T> {
+    use penstock_core::error::Error;
+    use tokio::runtime::{Builder, Runtime};
+
+    static RUNTIME: std::sync::LazyLock<Result<Runtime>> = std::sync::LazyLock::new(|| {
+        let mut builder = Builder::new_multi_thread();
+        let built = builder.worker_threads(2).thread_name("penstock-io").enable_all().build();
+        built.context(|| "cannot start the network threads")
+    });
+    let _entered = RUNTIME.as_ref().map_err(Error::clone)?.enter();
+    Ok(block_on(future))
+}
+
 /// A value whose changes can be awaited.
 #[derive(Default)]
 pub(crate) struct Watch<T> {

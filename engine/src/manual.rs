@@ -35,3 +35,15 @@ struct Architecture;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rules.md")]
 struct Rules;
+
+#[cfg(all(doctest, feature = "kafka"))]
+#[doc = include_str!("../../docs/kafka.md")]
+struct Kafka;
+
+#[cfg(all(doctest, feature = "postgres"))]
+#[doc = include_str!("../../docs/postgres.md")]
+struct Postgres;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/files.md")]
+struct Files;

@@ -208,7 +208,7 @@ impl SessionBuilder {
 
     /// Makes the session.
     pub fn build(self) -> Result<Session> {
-        Ok(Session::with(self.checked()?, Registry::default()))
+        Ok(Session::with(self.checked()?, Registry::new()))
     }
 
     fn checked(self) -> Result<Settings> {

@@ -60,6 +60,12 @@ pub trait Planner: Send {
         Some(Duration::from_millis(100))
     }
 
+    /// How much input lies beyond [`Planner::offset`], as far as the source last saw, in a unit of
+    /// its own such as records or bytes. It is asked after each batch, and must not wait.
+    fn lag(&self) -> Option<u64> {
+        None
+    }
+
     /// Declares continuous reading: one endless split for each partition, from the current offset.
     /// It is asked again after each epoch, to notice new partitions. A source that gives `None`
     /// is read batch by batch under every trigger.

@@ -47,7 +47,11 @@ mod files;
 mod foreach;
 mod forward;
 mod json;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 mod memory;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 mod rate;
 mod registry;
 mod socket;

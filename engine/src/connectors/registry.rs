@@ -107,6 +107,19 @@ fn converted<U: Record, T: Record, S: Shape>(
 }
 
 impl Registry {
+    /// Knows the formats of the features that are on.
+    pub fn new() -> Self {
+        const FEATURES: &[fn(&mut Registry)] = &[
+            #[cfg(feature = "kafka")]
+            super::kafka::register,
+            #[cfg(feature = "postgres")]
+            super::postgres::register,
+        ];
+        let mut registry = Self::default();
+        FEATURES.iter().for_each(|register| register(&mut registry));
+        registry
+    }
+
     pub fn add_source(&mut self, name: &str, provider: Arc<dyn SourceProvider>) {
         self.sources.insert(name.to_lowercase(), provider);
     }

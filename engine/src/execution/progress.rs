@@ -8,7 +8,7 @@ use penstock_core::operator::Counts;
 use penstock_core::plan::{Body, Plan};
 use penstock_core::time::Timestamp;
 
-use super::sources::Offsets;
+use super::sources::{Offsets, Sources};
 use crate::monitor::{
     EventTimeProgress, Progress, QueryInfo, SinkProgress, SourceProgress, StateProgress,
     StepProgress,
@@ -58,6 +58,7 @@ impl Reporter {
         epoch: Epoch,
         watermark: Option<Timestamp>,
         totals: &Report,
+        sources: &Sources,
         offsets: &Offsets,
     ) -> Progress {
         let (plan, QueryInfo { id, run_id, name }) = (&self.job.plan, self.info.clone());
@@ -82,6 +83,7 @@ impl Reporter {
                     start_offset: self.offsets[&name].clone(),
                     end_offset: offsets[&name].clone(),
                     num_input_rows: input,
+                    lag: sources.lag(at),
                 });
             } else if step.node.meaning.is_some() {
                 progress.state_operators.push(StateProgress {

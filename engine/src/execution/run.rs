@@ -237,7 +237,8 @@ impl Run {
         let offsets = sources.offsets()?;
         totals.deltas.push(sources.save()?);
         timing.ran = Instant::now();
-        let progress = self.reporter.progress(epoch, shown(&watermarks), &totals, &offsets);
+        let progress =
+            self.reporter.progress(epoch, shown(&watermarks), &totals, sources, &offsets);
         self.committing = Some(Some((progress, offsets.clone(), timing)));
         let Report { deltas, staged, .. } = totals;
         committer.request(Some(Sealed {

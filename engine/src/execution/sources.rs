@@ -139,6 +139,10 @@ impl Sources {
         Ok(false)
     }
 
+    pub fn lag(&self, step: usize) -> Option<u64> {
+        self.0.iter().find(|source| source.step == step)?.planner.lag()
+    }
+
     pub fn poll_after(&self) -> Option<Duration> {
         let polled = self.0.iter().filter(|source| source.endless.is_none());
         polled.filter_map(|source| source.planner.poll_after()).min()

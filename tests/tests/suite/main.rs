@@ -4,6 +4,7 @@ mod benchmarks;
 mod checkpoints;
 mod compile_errors;
 mod conformance;
+mod files;
 mod lifecycle;
 mod operators;
 mod support;

@@ -1,0 +1,5 @@
+//! Kafka.
+
+use super::Registry;
+
+pub(super) fn register(_: &mut Registry) {}

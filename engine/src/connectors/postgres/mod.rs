@@ -1,0 +1,5 @@
+//! Postgres.
+
+use super::Registry;
+
+pub(super) fn register(_: &mut Registry) {}

@@ -1,0 +1,128 @@
+#!/usr/bin/env bash
+# Starts Kafka, Postgres and S3 servers on loopback, runs the tests that need them, and stops them.
+#
+#   tests/services.sh [FILTER...]             all three
+#   SERVICES=postgres tests/services.sh       some of them
+#
+# It installs what it lacks, with pip, micromamba and apt-get. The tests call it with
+# `--stop SERVER` and `--start SERVER` to make an outage.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/penstock-services
+
+free_port() {
+    python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])'
+}
+
+await_port() {
+    for _ in $(seq 600); do
+        (exec 3<>"/dev/tcp/127.0.0.1/$1") 2>/dev/null && return
+        sleep 0.1
+    done
+    echo "nothing listens on port $1" >&2
+    tail "$PENSTOCK_TEST_DIR"/*.log >&2
+    return 1
+}
+
+# An interrupt lets both brokers save what they hold.
+interrupt() {
+    local file=$PENSTOCK_TEST_DIR/$1.pid pid
+    [ -f "$file" ] || return 0
+    pid=$(cat "$file")
+    rm "$file"
+    kill -INT "$pid" 2>/dev/null || return 0
+    while grep -qsv ') Z ' "/proc/$pid/stat"; do sleep 0.05; done
+}
+
+# Job control keeps the shell from making a background process ignore interrupts.
+launch() {
+    set -m
+    "${@:2}" >>"$PENSTOCK_TEST_DIR/$1.log" 2>&1 </dev/null &
+    echo $! >"$PENSTOCK_TEST_DIR/$1.pid"
+    set +m
+}
+
+setup_kafka() {
+    if [ ! -x "$tools/kafka/noida_db/noida-db" ]; then
+        python3 -m pip install --quiet --upgrade --target "$tools/kafka" noida-db==0.2.3
+        chmod +x "$tools/kafka/noida_db/noida-db"
+    fi
+    PENSTOCK_TEST_KAFKA=127.0.0.1:$(free_port)
+    export PENSTOCK_TEST_KAFKA
+}
+
+start_kafka() {
+    local port=${PENSTOCK_TEST_KAFKA##*:}
+    launch kafka "$tools/kafka/noida_db/noida-db" start --only kafka --host 127.0.0.1 \
+        --kafka-port "$port" --data-dir "$PENSTOCK_TEST_DIR/kafka"
+    await_port "$port"
+}
+
+stop_kafka() { interrupt kafka; }
+
+setup_s3() {
+    [ -x "$tools/s3/bin/minio" ] ||
+        micromamba create -q -y -p "$tools/s3" -c conda-forge minio-server=2025.01.20.14.49.07
+    mkdir -p "$PENSTOCK_TEST_DIR/s3/test"
+    PENSTOCK_TEST_S3=http://127.0.0.1:$(free_port)
+    export PENSTOCK_TEST_S3
+}
+
+start_s3() {
+    MINIO_ROOT_USER=testkey MINIO_ROOT_PASSWORD=testsecret \
+        MINIO_UPDATE=off MINIO_CALLHOME_ENABLE=off MINIO_BROWSER=off \
+        launch s3 "$tools/s3/bin/minio" server "$PENSTOCK_TEST_DIR/s3" --quiet \
+        --address "${PENSTOCK_TEST_S3#http://}" --certs-dir "$PENSTOCK_TEST_DIR/certs"
+    curl -sf --noproxy '*' --retry 60 --retry-delay 1 --retry-all-errors \
+        "$PENSTOCK_TEST_S3/minio/health/cluster"
+}
+
+stop_s3() { interrupt s3; }
+
+# Postgres refuses to run as root.
+as_postgres() {
+    if [ "$(id -u)" = 0 ]; then (cd / && runuser -u postgres -- "$@"); else "$@"; fi
+}
+
+pg() { as_postgres "$(pg_config --bindir)/$1" -D "$PENSTOCK_TEST_DIR/pg/data" "${@:2}" >/dev/null; }
+
+setup_postgres() {
+    [ -x "$(pg_config --bindir 2>/dev/null)/initdb" ] ||
+        { apt-get update && apt-get install -y postgresql libpq-dev; }
+    local home=$PENSTOCK_TEST_DIR/pg
+    mkdir -m 777 "$home"
+    pg initdb -A trust -U postgres -E UTF8 --no-sync
+    as_postgres openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=127.0.0.1 \
+        -addext subjectAltName=IP:127.0.0.1 -keyout "$home/key.pem" -out "$home/cert.pem" 2>/dev/null
+    PENSTOCK_TEST_POSTGRES=postgres://postgres@127.0.0.1:$(free_port)/postgres
+    export PENSTOCK_TEST_POSTGRES PENSTOCK_TEST_POSTGRES_CERT=$home/cert.pem
+}
+
+start_postgres() {
+    local home=$PENSTOCK_TEST_DIR/pg port=${PENSTOCK_TEST_POSTGRES##*:}
+    pg pg_ctl start -w -l "$home/log" -o "-c listen_addresses=127.0.0.1 -p ${port%/*} -k $home \
+        -c ssl=on -c ssl_cert_file=$home/cert.pem -c ssl_key_file=$home/key.pem"
+}
+
+stop_postgres() {
+    [ ! -f "$PENSTOCK_TEST_DIR/pg/data/postmaster.pid" ] || pg pg_ctl stop -w -m fast
+}
+
+case ${1:-} in --start | --stop)
+    "${1#--}_$2"
+    exit
+    ;;
+esac
+
+services=${SERVICES:-kafka postgres s3}
+cargo test --locked --package penstock-tests --features "$services" --test services --no-run
+
+PENSTOCK_TEST_DIR=$(mktemp -d)
+export PENSTOCK_TEST_DIR
+chmod 755 "$PENSTOCK_TEST_DIR"
+trap 'for server in $services; do "stop_$server"; done; rm -rf "$PENSTOCK_TEST_DIR"' EXIT
+for server in $services; do
+    "setup_$server"
+    "start_$server"
+done
+cargo test --locked --package penstock-tests --features "$services" --test services -- --test-threads 1 "$@"

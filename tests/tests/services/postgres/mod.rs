@@ -1,0 +1,1 @@
+//! The Postgres sink and tables.
