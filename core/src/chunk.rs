@@ -128,12 +128,15 @@ pub fn in_order<T: 'static>(chunks: Vec<Chunk>) -> Vec<T> {
 
 /// An encoded key and its hash.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct KeyRef<'a> {
+pub struct KeyRef<'a> {
+    /// The key.
     pub bytes: &'a [u8],
+    /// Its [`hash_key`].
     pub hash: u64,
 }
 
 impl<'a> KeyRef<'a> {
+    /// Hashes a key.
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, hash: hash_key(bytes) }

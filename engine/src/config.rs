@@ -1,6 +1,7 @@
 //! A session's settings, and the options of formats.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +17,8 @@ pub(crate) struct Settings {
     pub workers: usize,
     pub clock: Arc<dyn Clock>,
     pub max_batch_bytes: u64,
+    pub state_memory: u64,
+    pub spill_folder: PathBuf,
     pub initial_watermark: Timestamp,
     pub no_data_batches: NoDataBatches,
     pub future_guard: Option<Duration>,
@@ -29,6 +32,8 @@ impl Default for Settings {
             workers: std::thread::available_parallelism().map_or(1, usize::from),
             clock: Arc::new(SystemClock),
             max_batch_bytes: 64 << 20,
+            state_memory: 1 << 30,
+            spill_folder: std::env::temp_dir(),
             initial_watermark: Timestamp::MIN,
             no_data_batches: NoDataBatches::WhenIdle,
             future_guard: Some(mins(5)),

@@ -46,6 +46,8 @@ pub mod storage;
 
 mod checkpoint;
 
+mod spill;
+
 pub mod monitor;
 
 mod runtime;

@@ -170,6 +170,20 @@ impl SessionBuilder {
         self
     }
 
+    /// How much memory the state of each query may take before it spills to disk. The default is
+    /// 1 GiB. What one batch changes comes on top, and stays in memory until the batch ends.
+    pub fn state_memory(mut self, bytes: u64) -> Self {
+        self.settings.state_memory = bytes;
+        self
+    }
+
+    /// Where state spills to. The default is the system's temporary folder, which is of no use if
+    /// that is itself in memory. Nothing stays there after a run, however it ends.
+    pub fn spill_folder(mut self, folder: impl Into<std::path::PathBuf>) -> Self {
+        self.settings.spill_folder = folder.into();
+        self
+    }
+
     /// Where watermarks start. The default is before every time; Spark's is [`Timestamp::EPOCH`].
     pub fn initial_watermark(mut self, time: Timestamp) -> Self {
         self.settings.initial_watermark = time;

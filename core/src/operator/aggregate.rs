@@ -65,6 +65,8 @@ pub(crate) struct Aggregate<V, G, C: Columns<V, G>, F, U> {
     mode: OutputMode,
     groups: StateMap<Group<C::State>>,
     touched: Vec<Id>,
+    /// In complete mode, how far the spilled groups have been emitted, while some are left.
+    scanned: Option<usize>,
     /// This worker owns the one group of an aggregate with no key and no window.
     owns_whole: bool,
     output: PhantomData<fn() -> U>,
@@ -77,6 +79,7 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F, U> Aggregate<V, G, C, F, U> {
             results: Results { columns, layout, rows, types: PhantomData },
             mode: setup.mode,
             touched: Vec::new(),
+            scanned: None,
             owns_whole: whole && worker_of(KeyRef::new(&[]).hash, setup.workers) == setup.worker,
             output: PhantomData,
         }
@@ -116,6 +119,31 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F, U> Aggregate<V, G, C, F, U> {
             let due = self.results.next_end(group[0].0.0, previous);
             self.groups.set_due(id, due.unwrap_or(NEVER));
         }
+        Ok(())
+    }
+
+    /// Emits and forgets the windows of these groups that the watermark has closed.
+    fn close_windows(&mut self, due: Vec<Id>, cx: &mut StepContext) -> Result<()>
+    where
+        F: Fn(&[u8], Span, C::Output, &mut dyn FnMut(U)) -> Result<()>,
+        U: Clone + Send + 'static,
+    {
+        let (results, watermark, mut out) = (&self.results, cx.watermark, Vec::new());
+        for id in due {
+            if self.mode == OutputMode::Append {
+                results.emit(self.groups.get(id), false, (cx.previous, watermark), &mut out, cx)?;
+            }
+            let open = |(pane, _): &(Pane<_>, _)| results.next_end(pane.0, watermark);
+            let (_, group) = self.groups.get(id);
+            match group.iter().enumerate().find_map(|(at, pane)| Some((at, open(pane)?))) {
+                Some((first_open, due)) => {
+                    self.groups.edit(id).1.drain(..first_open);
+                    self.groups.set_due(id, due);
+                }
+                None => drop(self.groups.remove(id)),
+            }
+        }
+        cx.emit_rows(out);
         Ok(())
     }
 }
@@ -185,7 +213,7 @@ where
 {
     fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         let chunk = chunk.take::<KeyedRows<Pane<C::State>>>();
-        self.groups.warm(chunk.hashes());
+        self.groups.fetch(&chunk)?;
         let KeyedRows { keys, rows } = chunk;
         rows.into_iter().try_for_each(|(key, _, pane)| self.add(key.of(&keys), pane, cx.previous))
     }
@@ -195,6 +223,7 @@ where
             return Ok(());
         }
         if self.owns_whole && (closing.had_input || self.mode == OutputMode::Complete) {
+            self.groups.fetch_keys([KeyRef::new(&[])])?;
             self.add(KeyRef::new(&[]), Pane((0, 0), C::State::default()), cx.previous)?;
         }
         let (results, mut out) = (&self.results, Vec::new());
@@ -202,28 +231,28 @@ where
             for id in self.groups.ids() {
                 results.emit(self.groups.get(id), false, (i64::MIN, i64::MAX), &mut out, cx)?;
             }
+            self.scanned = Some(0);
         }
         for id in self.touched.drain(..) {
             results.emit(self.groups.get(id), true, (cx.previous, i64::MAX), &mut out, cx)?;
             self.groups.edit(id).1.iter_mut().for_each(|(_, touched)| *touched = false);
         }
-        let watermark = cx.watermark;
-        for id in self.groups.take_due(watermark) {
-            if self.mode == OutputMode::Append {
-                results.emit(self.groups.get(id), false, (cx.previous, watermark), &mut out, cx)?;
-            }
-            let open = |(pane, _): &(Pane<_>, _)| results.next_end(pane.0, watermark);
-            let (_, group) = self.groups.get(id);
-            match group.iter().enumerate().find_map(|(at, pane)| Some((at, open(pane)?))) {
-                Some((first_open, due)) => {
-                    self.groups.edit(id).1.drain(..first_open);
-                    self.groups.set_due(id, due);
-                }
-                None => drop(self.groups.remove(id)),
-            }
-        }
         cx.emit_rows(out);
-        Ok(())
+        let due = self.groups.take_due(cx.watermark);
+        self.close_windows(due, cx)
+    }
+
+    fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
+        if let Some(from) = self.scanned {
+            let mut out = Vec::new();
+            self.scanned = self.groups.scan_spilled(from, |key, group| {
+                self.results.emit((key, group), false, (i64::MIN, i64::MAX), &mut out, cx)
+            })?;
+            cx.emit_rows(out);
+            return Ok(true);
+        }
+        let Some(due) = self.groups.take_spilled_due(cx.watermark)? else { return Ok(false) };
+        self.close_windows(due, cx).map(|()| true)
     }
 
     fn tables(&mut self) -> Vec<(&'static str, &mut dyn Table)> {

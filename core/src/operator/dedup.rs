@@ -26,7 +26,7 @@ impl<V: Clone + Send + 'static> Operator for Dedup<V> {
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
         for chunk in self.waiting.take() {
-            self.seen.warm(chunk.hashes());
+            self.seen.fetch(&chunk)?;
             let KeyedRows { keys, rows } = chunk;
             let mut out = Vec::with_capacity(rows.len());
             for (span, stamp, value) in rows {
@@ -44,7 +44,7 @@ impl<V: Clone + Send + 'static> Operator for Dedup<V> {
             cx.emit_rows(out);
         }
         if closing.ends_batch {
-            self.seen.remove_due(cx.watermark);
+            self.seen.remove_due(cx.watermark)?;
         }
         Ok(())
     }

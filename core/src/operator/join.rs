@@ -236,13 +236,13 @@ where
     fn push(&mut self, port: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         if port == 0 {
             let chunk = chunk.take::<KeyedRows<L>>();
-            self.rows.warm(chunk.hashes());
+            self.rows.fetch(&chunk)?;
             let KeyedRows { keys, rows } = chunk;
             rows.into_iter()
                 .try_for_each(|(key, stamp, row)| self.left(key.get(&keys), stamp, row, cx))
         } else {
             let chunk = chunk.take::<KeyedRows<R>>();
-            self.rows.warm(chunk.hashes());
+            self.rows.fetch(&chunk)?;
             let KeyedRows { keys, rows } = chunk;
             rows.into_iter()
                 .try_for_each(|(key, stamp, row)| self.right(key.get(&keys), stamp, row, cx))
@@ -255,6 +255,13 @@ where
         }
         cx.emit_rows(std::mem::take(&mut self.out));
         Ok(())
+    }
+
+    fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
+        let Some(due) = self.rows.take_spilled_due(cx.watermark)? else { return Ok(false) };
+        due.into_iter().try_for_each(|id| self.evict(id, cx))?;
+        cx.emit_rows(std::mem::take(&mut self.out));
+        Ok(true)
     }
 
     fn tables(&mut self) -> Vec<(&'static str, &mut dyn Table)> {

@@ -45,6 +45,13 @@ pub trait Operator {
         Ok(())
     }
 
+    /// Goes on with a close that ends a batch, where spilled state is gone through bit by bit. It
+    /// is called until it says that it had nothing to do, with its chunks passed on in between.
+    fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
+        let _ = cx;
+        Ok(false)
+    }
+
     /// The state, by table. Only the entries of a table called [`CLOCK_TABLE`] are due by the
     /// clock; all others are due by the watermark.
     fn tables(&mut self) -> Vec<(&'static str, &mut dyn Table)> {

@@ -61,6 +61,7 @@ impl<T: Clone + Send + 'static> Operator for Limit<T> {
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
         let key = KeyRef::new(&[]);
+        self.passed.fetch_keys([key])?;
         for KeyedRows { mut rows, .. } in self.waiting.take() {
             let id = self.passed.find_or_insert(key, || 0);
             let room = self.limit.saturating_sub(*self.passed.get(id).1);

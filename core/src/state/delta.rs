@@ -4,8 +4,6 @@
 //! mark, and entries. An entry is a key, the time at which it is due, and a value or a tombstone.
 //! The mark removes every entry of *earlier* deltas that was due by then, so expiry writes nothing.
 
-use std::collections::{BTreeMap, HashSet};
-
 use crate::codec::{Cursor, put_bytes, put_signed};
 use crate::error::Result;
 
@@ -18,29 +16,33 @@ pub struct SectionWriter<'a> {
 impl<'a> SectionWriter<'a> {
     /// Starts a section of `table`.
     pub fn new(out: &'a mut Vec<u8>, table: &str, mark: i64) -> Self {
-        put_bytes(out, table.as_bytes());
-        put_signed(out, mark);
-        out.extend_from_slice(&[0; 8]);
-        Self { body: out.len(), out }
+        Self { body: begin_section(out, table, mark), out }
     }
 
     /// Appends an entry.
     #[inline]
-    pub fn push(&mut self, Entry { key, due, value }: Entry<'_>) {
-        put_bytes(self.out, key);
-        self.out.push(value.is_some().into());
-        if let Some(value) = value {
-            self.out.extend_from_slice(&due.to_le_bytes());
-            put_bytes(self.out, value);
-        }
+    pub fn push(&mut self, entry: Entry<'_>) {
+        entry.write(self.out);
     }
 }
 
 impl Drop for SectionWriter<'_> {
     fn drop(&mut self) {
-        let len = (self.out.len() - self.body) as u64;
-        self.out[self.body - 8..self.body].copy_from_slice(&len.to_le_bytes());
+        end_section(self.out, self.body);
     }
+}
+
+/// Writes a section's head, and gives where its body starts.
+pub(super) fn begin_section(out: &mut Vec<u8>, table: &str, mark: i64) -> usize {
+    put_bytes(out, table.as_bytes());
+    put_signed(out, mark);
+    out.extend_from_slice(&[0; 8]);
+    out.len()
+}
+
+pub(super) fn end_section(out: &mut [u8], body: usize) {
+    let len = (out.len() - body) as u64;
+    out[body - 8..body].copy_from_slice(&len.to_le_bytes());
 }
 
 /// A change to one key.
@@ -54,26 +56,51 @@ pub struct Entry<'a> {
     pub value: Option<&'a [u8]>,
 }
 
+impl<'a> Entry<'a> {
+    /// Appends the entry.
+    #[inline]
+    pub fn write(self, out: &mut Vec<u8>) {
+        put_bytes(out, self.key);
+        out.push(self.value.is_some().into());
+        if let Some(value) = self.value {
+            out.extend_from_slice(&self.due.to_le_bytes());
+            put_bytes(out, value);
+        }
+    }
+
+    /// Reads the next entry.
+    #[inline]
+    pub fn read(input: &mut Cursor<'a>) -> Result<Self> {
+        let mut entry = Self { key: input.bytes()?, due: 0, value: None };
+        if input.byte()? != 0 {
+            entry.due = i64::from_le_bytes(input.array()?);
+            entry.value = Some(input.bytes()?);
+        }
+        Ok(entry)
+    }
+}
+
 /// Changes to one table.
 #[derive(Clone, Debug)]
 pub struct Section<'a> {
     /// The table's name.
     pub table: &'a str,
-    mark: i64,
-    body: &'a [u8],
+    pub(super) mark: i64,
+    pub(super) body: &'a [u8],
 }
 
 impl<'a> Section<'a> {
+    pub(super) fn read(input: &mut Cursor<'a>) -> Result<Self> {
+        let (table, mark) = (input.str()?, input.signed()?);
+        let len = usize::try_from(u64::from_le_bytes(input.array()?)).unwrap_or(usize::MAX);
+        Ok(Self { table, mark, body: input.take(len)? })
+    }
+
     /// Calls `each` with every entry.
     pub fn for_each(&self, mut each: impl FnMut(Entry<'a>) -> Result<()>) -> Result<()> {
         let mut input = Cursor::new(self.body);
         while !input.rest().is_empty() {
-            let mut entry = Entry { key: input.bytes()?, due: 0, value: None };
-            if input.byte()? != 0 {
-                entry.due = i64::from_le_bytes(input.array()?);
-                entry.value = Some(input.bytes()?);
-            }
-            each(entry)?;
+            each(Entry::read(&mut input)?)?;
         }
         Ok(())
     }
@@ -81,47 +108,9 @@ impl<'a> Section<'a> {
 
 /// The sections of a delta.
 pub fn sections(delta: &[u8]) -> Result<Vec<Section<'_>>> {
-    let mut input = Cursor::new(delta);
-    let mut sections = Vec::new();
+    let (mut input, mut sections) = (Cursor::new(delta), Vec::new());
     while !input.rest().is_empty() {
-        let (table, mark) = (input.str()?, input.signed()?);
-        let len = usize::try_from(u64::from_le_bytes(input.array()?)).unwrap_or(usize::MAX);
-        sections.push(Section { table, mark, body: input.take(len)? });
+        sections.push(Section::read(&mut input)?);
     }
     Ok(sections)
-}
-
-/// One delta with the effect of the given ones, which come oldest first, each as the parts that
-/// were written together. With `from_nothing`, no earlier delta exists, so tombstones are dropped.
-pub fn merge(deltas: &[Vec<&[u8]>], from_nothing: bool) -> Result<Vec<u8>> {
-    let mut tables = BTreeMap::<&str, Vec<(usize, Section<'_>)>>::new();
-    for (age, parts) in deltas.iter().rev().enumerate() {
-        for part in parts {
-            for section in sections(part)? {
-                tables.entry(section.table).or_default().push((age, section));
-            }
-        }
-    }
-    let mut out = Vec::new();
-    for (table, sections) in tables {
-        let newest_mark = sections.iter().map(|(_, section)| section.mark).max();
-        let mut writer = SectionWriter::new(&mut out, table, newest_mark.unwrap_or(i64::MIN));
-        let mut seen = HashSet::new();
-        let mut later_mark = i64::MIN;
-        for together in sections.chunk_by(|a, b| a.0 == b.0) {
-            for (_, section) in together {
-                section.for_each(|mut entry| {
-                    if later_mark != i64::MIN && entry.due <= later_mark {
-                        entry.value = None;
-                    }
-                    if seen.insert(entry.key) && (entry.value.is_some() || !from_nothing) {
-                        writer.push(entry);
-                    }
-                    Ok(())
-                })?;
-            }
-            later_mark = together.iter().fold(later_mark, |mark, (_, s)| mark.max(s.mark));
-        }
-    }
-    Ok(out)
 }

@@ -1,5 +1,8 @@
 //! A table from encoded keys to live values, which knows what changed since it was last saved and
 //! what is due by a given time. Saving costs what changed; expiring costs what expires.
+//!
+//! Once it has spilled, an entry is either here or in the cold store. So a key must be fetched before
+//! it is looked for, and no [`Id`] may be held over the end of an epoch.
 
 use std::sync::Arc;
 
@@ -7,68 +10,29 @@ use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 use super::due::{DueIndex, FRESH, UNFILED, bucket_of};
-use super::{Entry, SectionWriter};
-use crate::chunk::KeyRef;
-use crate::codec;
+use super::{BySerde, Codec, Cold, NEVER};
+use crate::chunk::{KeyRef, KeyedRows};
 use crate::error::Result;
 use crate::record::Data;
-
-/// The due time of an entry that never is.
-pub const NEVER: i64 = i64::MAX;
-
-/// A table as the engine sees it.
-pub trait Table {
-    /// Appends the changes since the last call, if there are any, as a section called `name`.
-    fn save(&mut self, name: &str, out: &mut Vec<u8>) -> Result<()>;
-    /// Adds a saved entry.
-    fn load(&mut self, entry: Entry<'_>) -> Result<()>;
-    /// How many groups, panes or stored rows it held when it was last saved.
-    fn rows(&self) -> u64;
-    /// No entry is due before this.
-    fn next_due(&self) -> Option<i64>;
-}
-
-/// How a table's values are saved.
-pub(crate) trait Codec<V>: Send + Sync {
-    fn encode(&self, value: &V, out: &mut Vec<u8>) -> Result<()>;
-    fn decode(&self, bytes: &[u8]) -> Result<V>;
-    /// How many rows of state a value counts as.
-    fn rows(&self, value: &V) -> usize;
-}
-
-/// The codec of a serde type, with the function that counts its rows.
-pub(crate) struct BySerde<V>(pub fn(&V) -> usize);
-
-impl<V: Data> Codec<V> for BySerde<V> {
-    fn rows(&self, value: &V) -> usize {
-        self.0(value)
-    }
-
-    fn encode(&self, value: &V, out: &mut Vec<u8>) -> Result<()> {
-        codec::encode(value, out)
-    }
-
-    fn decode(&self, bytes: &[u8]) -> Result<V> {
-        codec::decode(bytes)
-    }
-}
 
 /// An entry's place in its table, valid until the entry is removed.
 pub(crate) type Id = u32;
 
-struct Slot<V> {
-    key: SmallVec<[u8; 40]>,
-    hash: u64,
-    due: i64,
+pub(super) struct Slot<V> {
+    pub key: SmallVec<[u8; 40]>,
+    pub hash: u64,
+    pub due: i64,
     /// Where the due index lists this entry, which is never after the bucket of `due`.
-    filed: i64,
+    pub filed: i64,
     /// Some version of this key is in a saved delta.
-    saved: bool,
+    pub saved: bool,
     /// The slot is on the `changed` list. The flag outlives the entry, as its place on the list does.
-    changed: bool,
+    pub changed: bool,
     /// What it adds to the table's `rows`.
-    rows: u32,
-    value: Option<V>,
+    pub rows: u32,
+    /// What it adds to the table's `heap`.
+    pub heap: u32,
+    pub value: Option<V>,
 }
 
 /// The hash that the index uses, which has a tag's bits at both ends.
@@ -84,18 +48,21 @@ fn index(index: &mut HashTable<(u32, Id)>, hash: u64, id: Id) {
 
 pub(crate) struct StateMap<V> {
     /// Each entry's id, with enough of its hash that growing the index reads no slot.
-    index: HashTable<(u32, Id)>,
-    slots: Vec<Slot<V>>,
-    free: Vec<Id>,
-    changed: Vec<Id>,
-    removed: Vec<SmallVec<[u8; 40]>>,
-    due: DueIndex,
+    pub(super) index: HashTable<(u32, Id)>,
+    pub(super) slots: Vec<Slot<V>>,
+    pub(super) free: Vec<Id>,
+    pub(super) changed: Vec<Id>,
+    pub(super) removed: Vec<SmallVec<[u8; 40]>>,
+    pub(super) due: DueIndex,
     /// The greatest time that entries have been taken through since the last save.
-    mark: i64,
+    pub(super) mark: i64,
     /// Whether a saved entry has been dropped on the strength of `mark` alone.
-    mark_matters: bool,
-    rows: u64,
-    codec: Arc<dyn Codec<V>>,
+    pub(super) mark_matters: bool,
+    pub(super) rows: u64,
+    /// About how much memory the entries have outside their slots.
+    pub(super) heap: u64,
+    pub(super) cold: Option<Box<dyn Cold>>,
+    pub(super) codec: Arc<dyn Codec<V>>,
 }
 
 impl<V: Data> Default for StateMap<V> {
@@ -116,6 +83,8 @@ impl<V> StateMap<V> {
             mark: i64::MIN,
             mark_matters: false,
             rows: 0,
+            heap: 0,
+            cold: None,
             codec,
         }
     }
@@ -127,10 +96,29 @@ impl<V> StateMap<V> {
         self.index.find(spread(tag), same).map(|(_, id)| *id)
     }
 
-    /// Brings the entries of these keys into the cache. The loads of this loop overlap, as those of
-    /// a loop that does real work for each key do not.
+    /// Brings the entries of a chunk's keys into memory, and into the cache.
     #[inline]
-    pub fn warm(&self, hashes: impl Iterator<Item = u64>) {
+    pub fn fetch<T>(&mut self, chunk: &KeyedRows<T>) -> Result<()> {
+        self.warm(chunk.hashes());
+        self.fetch_keys(chunk.rows.iter().filter_map(|(span, ..)| span.get(&chunk.keys)))
+    }
+
+    /// Brings the entries of these keys into memory.
+    #[inline]
+    pub fn fetch_keys<'a>(&mut self, keys: impl IntoIterator<Item = KeyRef<'a>>) -> Result<()> {
+        if self.cold.is_none() {
+            return Ok(());
+        }
+        let absent: Vec<_> = keys.into_iter().filter(|key| self.find(*key).is_none()).collect();
+        for id in self.recall(|cold, take| cold.take(&absent, take))? {
+            self.file(id, self.due(id));
+        }
+        Ok(())
+    }
+
+    /// The loads of this loop overlap, as those of a loop that does real work for each key do not.
+    #[inline]
+    fn warm(&self, hashes: impl Iterator<Item = u64>) {
         const CACHED_KEYS: usize = 4096;
         if self.index.len() < CACHED_KEYS {
             return;
@@ -154,7 +142,7 @@ impl<V> StateMap<V> {
     }
 
     #[inline]
-    fn place(&mut self, key: KeyRef<'_>, value: V) -> Id {
+    pub(super) fn place(&mut self, key: KeyRef<'_>, value: V) -> Id {
         let mut slot = Slot {
             key: SmallVec::from_slice(key.bytes),
             hash: key.hash,
@@ -163,6 +151,7 @@ impl<V> StateMap<V> {
             saved: false,
             changed: false,
             rows: 0,
+            heap: 0,
             value: Some(value),
         };
         let id = if let Some(id) = self.free.pop() {
@@ -218,7 +207,7 @@ impl<V> StateMap<V> {
 
     /// An entry whose time moves on stays where it is filed, and is moved when that bucket comes up.
     #[inline]
-    fn file(&mut self, id: Id, due: i64) {
+    pub(super) fn file(&mut self, id: Id, due: i64) {
         let slot = &mut self.slots[id as usize];
         let (bucket, sooner) = (bucket_of(due), due < slot.due);
         slot.due = due;
@@ -239,8 +228,16 @@ impl<V> StateMap<V> {
     }
 
     /// Removes every entry that is due by `through`.
-    pub fn remove_due(&mut self, through: i64) {
+    pub fn remove_due(&mut self, through: i64) -> Result<()> {
         let due = self.take_due(through);
+        self.remove_all(due);
+        while let Some(due) = self.take_spilled_due(through)? {
+            due.into_iter().for_each(|id| _ = self.remove(id));
+        }
+        Ok(())
+    }
+
+    fn remove_all(&mut self, due: Vec<Id>) {
         if due.len() * 4 <= self.slots.len() {
             return due.into_iter().for_each(|id| _ = self.remove(id));
         }
@@ -263,11 +260,13 @@ impl<V> StateMap<V> {
         }
         slot.filed = UNFILED;
         self.rows -= u64::from(slot.rows);
+        self.heap -= u64::from(slot.heap);
         self.free.push(id);
         slot.value.take().expect("the id is of a live entry")
     }
 
-    /// The entries due by `through`. The caller must remove each or give it a new due time.
+    /// The entries in memory that are due by `through`. The caller must remove each or give it a
+    /// new due time, and then do the same with those of [`StateMap::take_spilled_due`].
     pub fn take_due(&mut self, through: i64) -> Vec<Id> {
         let (mut due, mut later) = (Vec::new(), Vec::new());
         if through == i64::MIN {
@@ -295,57 +294,16 @@ impl<V> StateMap<V> {
         due
     }
 
+    /// Some more of the spilled entries that are due by `through`, until there are none.
+    pub fn take_spilled_due(&mut self, through: i64) -> Result<Option<Vec<Id>>> {
+        let (due, through) =
+            (self.cold.as_ref().and_then(|cold| cold.next_due()), through.min(NEVER - 1));
+        let any = through != i64::MIN && due.is_some_and(|due| due <= through);
+        any.then(|| self.recall(|cold, take| cold.take_due(through, take))).transpose()
+    }
+
+    /// The entries in memory.
     pub fn ids(&self) -> impl Iterator<Item = Id> + '_ {
         (0..).zip(&self.slots).filter_map(|(id, slot)| slot.value.is_some().then_some(id))
-    }
-}
-
-impl<V> Table for StateMap<V> {
-    fn save(&mut self, name: &str, out: &mut Vec<u8>) -> Result<()> {
-        let mark = std::mem::replace(&mut self.mark, i64::MIN);
-        let mark = if std::mem::take(&mut self.mark_matters) { mark } else { i64::MIN };
-        if self.changed.is_empty() && self.removed.is_empty() && mark == i64::MIN {
-            return Ok(());
-        }
-        let mut section = SectionWriter::new(out, name, mark);
-        let mut bytes = Vec::new();
-        // Values come before tombstones: of two entries for a key in one delta, the first counts.
-        for id in self.changed.drain(..) {
-            let slot = &mut self.slots[id as usize];
-            slot.changed = false;
-            if let Some(value) = &slot.value {
-                bytes.clear();
-                self.codec.encode(value, &mut bytes)?;
-                section.push(Entry { key: &slot.key, due: slot.due, value: Some(&bytes) });
-                let rows = self.codec.rows(value) as u32;
-                self.rows = self.rows + u64::from(rows) - u64::from(slot.rows);
-                (slot.saved, slot.rows) = (true, rows);
-            }
-        }
-        self.removed
-            .drain(..)
-            .for_each(|key| section.push(Entry { key: &key, due: 0, value: None }));
-        Ok(())
-    }
-
-    fn load(&mut self, entry: Entry<'_>) -> Result<()> {
-        if let Some(bytes) = entry.value {
-            let value = self.codec.decode(bytes)?;
-            let rows = self.codec.rows(&value) as u32;
-            let id = self.place(KeyRef::new(entry.key), value);
-            let slot = &mut self.slots[id as usize];
-            (slot.saved, slot.rows) = (true, rows);
-            self.rows += u64::from(rows);
-            self.file(id, entry.due);
-        }
-        Ok(())
-    }
-
-    fn rows(&self) -> u64 {
-        self.rows
-    }
-
-    fn next_due(&self) -> Option<i64> {
-        self.due.earliest()
     }
 }

@@ -2,10 +2,17 @@
 
 mod delta;
 mod due;
+mod layer;
 mod map;
+mod merge;
+mod saving;
+mod table;
 #[cfg(test)]
 mod tests;
 
-pub use delta::{Entry, Section, SectionWriter, merge, sections};
-pub(crate) use map::{BySerde, Codec, Id, StateMap};
-pub use map::{NEVER, Table};
+pub use delta::{Entry, Section, SectionWriter, sections};
+pub use layer::{LayerWriter, rank};
+pub(crate) use map::{Id, StateMap};
+pub use merge::{Merge, Pieces};
+pub(crate) use table::{BySerde, Codec};
+pub use table::{Cold, NEVER, Table, Take};

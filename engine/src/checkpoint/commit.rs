@@ -6,6 +6,8 @@ use penstock_core::connector::Offset;
 use penstock_core::plan::Meaning;
 use serde::{Deserialize, Serialize};
 
+use super::Layer;
+
 /// Everything that a restart needs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Commit {
@@ -20,7 +22,7 @@ pub(crate) struct Commit {
     pub offsets: BTreeMap<String, Offset>,
     pub watermarks: SavedWatermarks,
     /// Oldest first.
-    pub state: Vec<StateFile>,
+    pub state: Vec<Layer>,
     /// What each sink has to publish. It is empty in an epoch that is no batch.
     pub sinks: BTreeMap<String, SavedSink>,
 }
@@ -41,12 +43,6 @@ pub(crate) struct SavedMark {
     pub value: i64,
     /// The greatest time, by source and partition. Rows that steps made count under empty names.
     pub greatest: BTreeMap<String, BTreeMap<String, i64>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct StateFile {
-    pub path: String,
-    pub bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,60 +1,77 @@
-//! Merges state files on a thread of its own, so that a commit never waits for it.
+//! Merges layers on threads of their own, so that a commit does not wait for it.
 //!
-//! The newest files are merged with each older one that is not much larger than they are together.
-//! So the list stays short, and a large old file is rewritten only once as much again has changed.
+//! The newest layers are merged with each older one that is not much larger than they are together.
+//! So the list stays short, and a large old layer is rewritten only once as much again has changed.
+//! While a long merge runs, the layers that come after it are merged by a second.
 
+use std::ops::Range;
+use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use penstock_core::error::{Result, catch_panic};
 
-use super::{Commit, Log, StateFile};
+use super::{Commit, Layer, merged};
 use crate::io::spawn;
+use crate::storage::Store;
 
-/// No merge starts while there are fewer files.
-const MIN_FILES: usize = 8;
+/// No merge starts for fewer layers.
+const MIN_LAYERS: usize = 8;
 
-/// A commit waits for a running merge once there are this many.
-const MAX_FILES: usize = 64;
+/// Once there are this many, the disk is not keeping up, and a commit waits for a merge.
+const MAX_LAYERS: usize = 32;
 
-#[derive(Default)]
-pub(crate) struct Compactor {
-    /// The range of the commit's files that is being merged.
-    running: Option<(std::ops::Range<usize>, JoinHandle<Result<StateFile>>)>,
+const MAX_MERGES: usize = 2;
+
+struct Running {
+    /// The places in the commit's list of the layers that it merges.
+    places: Range<usize>,
+    thread: JoinHandle<Result<Layer>>,
 }
 
-fn first_to_merge(files: &[StateFile]) -> usize {
-    let mut first = files.len() - 2;
-    let mut newer = files[first].bytes + files[first + 1].bytes;
-    // Small files cost their number, not their size.
-    while first > 0 && files[first - 1].bytes <= (2 * newer).max(64 << 10) {
+/// The running merges, those of older layers first.
+#[derive(Default)]
+pub(crate) struct Compactor(Vec<Running>);
+
+fn first_to_merge(layers: &[Layer]) -> usize {
+    let mut first = layers.len() - 2;
+    let mut newer = layers[first].bytes + layers[first + 1].bytes;
+    // Small layers cost their number, not their size.
+    while first > 0 && layers[first - 1].bytes <= (2 * newer).max(64 << 10) {
         first -= 1;
-        newer += files[first].bytes;
+        newer += layers[first].bytes;
     }
     first
 }
 
 impl Compactor {
-    /// Starts a merge of some of the files of `confirmed`, if one is due.
-    pub fn start(&mut self, log: &Log, confirmed: &Commit) -> Result<()> {
-        if self.running.is_some() || confirmed.state.len() < MIN_FILES {
+    /// Starts a merge of some of the layers of `confirmed`, if one is due.
+    pub fn start(&mut self, store: &Arc<dyn Store>, confirmed: &Commit) -> Result<()> {
+        let free = self.0.last().map_or(0, |merge| merge.places.end);
+        if self.0.len() == MAX_MERGES || confirmed.state.len() < free + MIN_LAYERS {
             return Ok(());
         }
-        let range = first_to_merge(&confirmed.state)..confirmed.state.len();
-        let (files, from_nothing) = (confirmed.state[range.clone()].to_vec(), range.start == 0);
-        let (log, epoch, run_id) = (log.clone(), confirmed.epoch, confirmed.run_id.clone());
-        let merge = move || {
-            log.put_state(epoch, &run_id, "merged", &[&log.merged_state(&files, from_nothing)?])
-        };
-        self.running = Some((range, spawn("compaction".to_owned(), || catch_panic(merge))?));
+        let places = free + first_to_merge(&confirmed.state[free..])..confirmed.state.len();
+        let (layers, from_nothing) = (confirmed.state[places.clone()].to_vec(), places.start == 0);
+        let store = store.clone();
+        let target = Layer::named(confirmed.epoch, &confirmed.run_id, "merged");
+        let merge =
+            move || target.of_merge(&*store, merged(&store, &layers, from_nothing)?, |_| true);
+        let thread = spawn("compaction".to_owned(), || catch_panic(merge))?;
+        self.0.push(Running { places, thread });
         Ok(())
     }
 
-    /// Puts a finished merge in the place of the files that it was made of.
-    pub fn adopt(&mut self, files: &mut Vec<StateFile>, wait: bool) -> Result<()> {
-        let wait = wait || files.len() >= MAX_FILES;
-        if let Some((range, merge)) = self.running.take_if(|(_, merge)| wait || merge.is_finished())
-        {
-            files.splice(range, [merge.join().expect("the merge catches its panics")?]);
+    /// Puts each finished merge in the place of the layers that it was made of.
+    pub fn adopt(&mut self, layers: &mut Vec<Layer>, wait: bool) -> Result<()> {
+        for at in (0..self.0.len()).rev() {
+            if wait || layers.len() >= MAX_LAYERS || self.0[at].thread.is_finished() {
+                let Running { places, thread } = self.0.remove(at);
+                let fewer = places.len() - 1;
+                layers.splice(places, [thread.join().expect("the merge catches its panics")?]);
+                for Running { places, .. } in &mut self.0[at..] {
+                    *places = places.start - fewer..places.end - fewer;
+                }
+            }
         }
         Ok(())
     }
@@ -63,8 +80,6 @@ impl Compactor {
 /// No write may outlive the run's lock.
 impl Drop for Compactor {
     fn drop(&mut self) {
-        if let Some((_, merge)) = self.running.take() {
-            let _ = merge.join();
-        }
+        self.0.drain(..).for_each(|merge| drop(merge.thread.join()));
     }
 }

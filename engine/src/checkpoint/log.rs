@@ -1,12 +1,12 @@
-//! The numbered commits, and the state files that they refer to.
+//! The numbered commits, and the clean-up of what they no longer refer to.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use penstock_core::error::{Error, ErrorKind, Result};
-use penstock_core::state::merge;
 
 use super::frame::{self, corrupt};
-use super::{Commit, StateFile};
+use super::{Commit, Layer};
 use crate::storage::Store;
 
 const METADATA: &str = "metadata";
@@ -83,31 +83,11 @@ impl Log {
         frame::put(&*self.store, METADATA, &[body.as_bytes()])
     }
 
-    /// Writes one delta, of parts that were saved together. `label` tells a run's files of one epoch apart.
-    pub fn put_state(
-        &self,
-        epoch: u64,
-        run_id: &str,
-        label: &str,
-        parts: &[&[u8]],
-    ) -> Result<StateFile> {
-        let path = frame::staged_name("state", epoch, run_id, label);
-        frame::put(&*self.store, &path, parts)?;
-        Ok(StateFile { path, bytes: parts.iter().map(|part| part.len() as u64).sum() })
-    }
-
-    /// The one delta that has the effect of `files`.
-    pub fn merged_state(&self, files: &[StateFile], from_nothing: bool) -> Result<Vec<u8>> {
-        let bodies = files.iter().map(|file| frame::require(&*self.store, &file.path));
-        let bodies = bodies.collect::<Result<Vec<_>>>()?;
-        merge(&bodies.iter().map(|body| vec![&body[..]]).collect::<Vec<_>>(), from_nothing)
-    }
-
     /// Deletes what `before` needed and its confirmed successor `now` does not.
     pub fn retire(&self, before: &Commit, now: &Commit) -> Result<()> {
         self.store.delete(&commit_path(before.epoch))?;
-        let mut unused = before.state.iter().filter(|file| !now.state.contains(file));
-        unused.try_for_each(|file| self.store.delete(&file.path))
+        let unused = before.state.iter().filter(|layer| !now.state.contains(layer));
+        unused.flat_map(Layer::paths).try_for_each(|path| self.store.delete(&path))
     }
 
     /// Deletes what earlier runs left behind, once `confirmed` is committed and all before it is
@@ -116,7 +96,8 @@ impl Log {
         let store = &*self.store;
         let commits = self.epochs()?.into_iter().filter(|epoch| *epoch < confirmed.epoch);
         let mut state = frame::staged_through(store, "state", confirmed.epoch)?;
-        state.retain(|path| confirmed.state.iter().all(|file| file.path != *path));
+        let used: HashSet<_> = confirmed.state.iter().flat_map(Layer::paths).collect();
+        state.retain(|path| !used.contains(path));
         let outbox = frame::staged_through(store, "outbox", confirmed.epoch)?;
         commits.map(commit_path).chain(state).chain(outbox).try_for_each(|path| store.delete(&path))
     }

@@ -5,11 +5,13 @@ mod commit;
 mod compaction;
 mod edits;
 mod frame;
+mod layers;
 mod log;
 mod outbox;
 
-pub(crate) use commit::{Commit, SavedMark, SavedSink, SavedWatermarks, StateFile};
+pub(crate) use commit::{Commit, SavedMark, SavedSink, SavedWatermarks};
 pub(crate) use compaction::Compactor;
 pub(crate) use edits::{compare, saved_steps};
+pub(crate) use layers::{Layer, merged, step_of};
 pub(crate) use log::Log;
 pub(crate) use outbox::Outbox;

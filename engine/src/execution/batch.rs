@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use penstock_core::chunk::Chunk;
 use penstock_core::connector::engine::epoch;
@@ -10,39 +10,13 @@ use penstock_core::error::{Context, Result};
 use penstock_core::operator::Closing;
 use penstock_core::plan::{Node, Plan};
 use penstock_core::shape::OutputMode;
+use penstock_core::state::Merge;
 
-use super::control::{Alarm, Message};
+use super::control::{Alarm, next_event};
+use super::restore::start_workers;
 use super::sources::Sources;
-use super::ticks::Ticks;
 use crate::config::Settings;
-use crate::runtime::{Event, Job, OnBadRow, Report, Restored, Runtime, Staged, TickEnd};
-
-fn next_event(inbox: &mpsc::Receiver<Message>) -> Result<Event> {
-    loop {
-        match inbox.recv().expect("the alarm keeps the mailbox open") {
-            Message::Worker(Event::Failed(error)) => return Err(error),
-            Message::Worker(event) => return Ok(event),
-            _ => {}
-        }
-    }
-}
-
-/// Starts a job's workers, and waits until they have loaded their state, which the report describes.
-pub(super) fn start_workers(
-    job: &Arc<Job>,
-    state: Restored,
-    alarm: &Alarm,
-    inbox: &mpsc::Receiver<Message>,
-) -> Result<(Ticks, Report)> {
-    let runtime = Runtime::start(job.clone(), state, alarm.worker_events())?;
-    let mut restored = Report::new(&job.plan);
-    for _ in 0..job.settings.workers {
-        if let Event::Ready(report) = next_event(inbox)? {
-            restored.add(report);
-        }
-    }
-    Ok((Ticks::new(runtime, job.clone()), restored))
-}
+use crate::runtime::{Event, Job, OnBadRow, Staged, TickEnd};
 
 /// Loads the table of each step that looks rows up.
 pub(super) fn load_tables(
@@ -71,7 +45,7 @@ pub(crate) fn collect(node: &Arc<Node>, settings: &Settings) -> Result<Vec<Chunk
     let (alarm, inbox) = Alarm::new();
     let mut sources =
         Sources::bind(&job.plan, &job.settings, &Default::default(), &[], &alarm.waker())?;
-    let (mut ticks, _) = start_workers(&job, Restored::default(), &alarm, &inbox)?;
+    let mut ticks = start_workers(&job, Merge::new(Vec::new(), true)?, &alarm, &inbox)?.ticks;
     sources.plan_all(&mut ticks)?;
     // Nothing is late, and at the end everything is due.
     let marks = (vec![i64::MAX; steps], vec![i64::MIN; steps]);

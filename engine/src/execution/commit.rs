@@ -12,7 +12,7 @@ use penstock_core::shape::OutputMode;
 
 use super::control::Message;
 use super::sources::Offsets;
-use crate::checkpoint::{Commit, Compactor, Log, SavedSink, SavedWatermarks};
+use crate::checkpoint::{Commit, Compactor, Layer, Log, SavedSink, SavedWatermarks};
 use crate::io::spawn;
 use crate::runtime::{Job, SinkBinding, Staged};
 
@@ -94,12 +94,12 @@ impl Protocol {
         }
         self.compactor.adopt(&mut commit.state, false)?;
         if deltas.iter().any(|delta| !delta.is_empty()) {
-            let parts: Vec<_> = deltas.iter().map(Vec::as_slice).collect();
-            commit.state.push(self.log.put_state(commit.epoch, &commit.run_id, "delta", &parts)?);
+            let layer = Layer::named(commit.epoch, &commit.run_id, "delta");
+            commit.state.push(layer.of_deltas(&*self.log.store, &deltas)?);
         }
         drop(deltas);
         self.advance(commit)?;
-        self.compactor.start(&self.log, &self.last)
+        self.compactor.start(&self.log.store, &self.last)
     }
 
     fn advance(&mut self, commit: Commit) -> Result<()> {

@@ -22,6 +22,17 @@ pub(super) enum Message {
     Wake,
 }
 
+/// Waits for a worker's next event, where nothing else matters.
+pub(super) fn next_event(inbox: &mpsc::Receiver<Message>) -> Result<runtime::Event> {
+    loop {
+        match inbox.recv().expect("the alarm keeps the mailbox open") {
+            Message::Worker(runtime::Event::Failed(error)) => return Err(error),
+            Message::Worker(event) => return Ok(event),
+            _ => {}
+        }
+    }
+}
+
 /// Wakes a query's thread, with at most one message however often it is called.
 pub(super) struct Alarm {
     pub mailbox: mpsc::Sender<Message>,

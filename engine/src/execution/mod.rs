@@ -8,6 +8,7 @@ mod lifecycle;
 mod micro_batch;
 mod prepare;
 mod progress;
+mod restore;
 mod run;
 mod sources;
 mod ticks;

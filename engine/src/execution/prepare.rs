@@ -8,16 +8,16 @@ use penstock_core::connector::engine::{epoch, sink_context};
 use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
 use penstock_core::plan::{Body, Plan, SinkStep};
 use penstock_core::shape::Execution;
-use penstock_core::state::{SectionWriter, sections};
 use tempfile::TempDir;
 
-use super::batch::{load_tables, start_workers};
+use super::batch::load_tables;
 use super::commit::{Committer, check_sinks_remain, each_sink, publish};
 use super::control::{Control, Message};
+use super::restore::{Restored, start_workers};
 use super::run::Run;
 use super::sources::Sources;
 use super::watermarks::Watermarks;
-use crate::checkpoint::{Commit, Log, Outbox, compare, saved_steps};
+use crate::checkpoint::{Commit, Layer, Log, Outbox, compare, merged, saved_steps, step_of};
 use crate::config::Settings;
 use crate::monitor::{Listeners, QueryInfo};
 use crate::runtime::{Job, OnBadRow, SinkBinding};
@@ -122,21 +122,6 @@ fn explain(job: &Job) -> String {
     text
 }
 
-/// The sections of `state` that belong to a step of `commit`.
-fn claimed(state: &[u8], commit: &Commit) -> Result<Vec<u8>> {
-    let mut kept = Vec::new();
-    for section in sections(state)? {
-        if section.table.split_once('/').is_some_and(|(step, _)| commit.steps.contains_key(step)) {
-            let mut writer = SectionWriter::new(&mut kept, section.table, i64::MIN);
-            section.for_each(|entry| {
-                writer.push(entry);
-                Ok(())
-            })?;
-        }
-    }
-    Ok(kept)
-}
-
 pub(super) fn prepare(
     spec: QuerySpec,
     place: &Place,
@@ -152,7 +137,6 @@ pub(super) fn prepare(
     let mut fence = newest.as_ref().map_or_else(fresh, Commit::empty_successor);
     let before = std::mem::replace(&mut fence.steps, saved_steps(&plan));
     compare(&before, &fence.steps, spec.drop_unclaimed_state)?;
-    let state = Arc::new(log.merged_state(&fence.state, true)?);
 
     let info = QueryInfo { id: fence.query_id.clone(), run_id: run_id.clone(), name };
     let binder = SinkBinder {
@@ -174,9 +158,10 @@ pub(super) fn prepare(
     newest.iter().try_for_each(|commit| check_sinks_remain(&job, commit))?;
     each_sink(&job, |binding| binding.sink.check(&binding.cx))?;
     let label = info.name.as_deref().unwrap_or("query");
-    let (ticks, restored) = start_workers(&job, state.clone(), &control.alarm, &inbox)?;
+    let state = merged(&log.store, &fence.state, true)?;
+    let Restored { ticks, report, ledgers } = start_workers(&job, state, &control.alarm, &inbox)?;
     let mut sources =
-        Sources::bind(&job.plan, &job.settings, &fence.offsets, &state, &control.alarm.waker())?;
+        Sources::bind(&job.plan, &job.settings, &fence.offsets, &ledgers, &control.alarm.waker())?;
 
     // A sink is claimed in the name of the query's id, so on a fresh checkpoint that comes first.
     let open_sinks = || each_sink(&job, |binding| binding.sink.open(&binding.cx));
@@ -191,8 +176,10 @@ pub(super) fn prepare(
         }
     }
     if before.keys().any(|step| !fence.steps.contains_key(step)) {
-        fence.state =
-            vec![log.put_state(fence.epoch, &run_id, "claimed", &[&claimed(&state, &fence)?])?];
+        let all = merged(&log.store, &fence.state, true)?;
+        let claimed = |table: &str| fence.steps.contains_key(step_of(table));
+        let layer = Layer::named(fence.epoch, &run_id, "claimed");
+        fence.state = vec![layer.of_merge(&*log.store, all, claimed)?];
     }
     fence = Commit { run_id, drained: false, offsets: sources.offsets()?, ..fence };
     log.commit(&fence)?;
@@ -210,5 +197,5 @@ pub(super) fn prepare(
     control.identity.get_or_init(|| (info, explain(&job)));
     let parts =
         super::run::Parts { ticks, committer, sources, marks, job, control: control.clone(), lock };
-    Ok(Run::new(parts, inbox, listeners, next, offsets, restored))
+    Ok(Run::new(parts, inbox, listeners, next, offsets, report))
 }

@@ -88,7 +88,9 @@ impl Reporter {
             } else if step.node.meaning.is_some() {
                 progress.state_operators.push(StateProgress {
                     operator_name: name.clone(),
-                    num_rows_total: totals.state[at].0,
+                    num_rows_total: totals.state[at].rows,
+                    memory_used_bytes: totals.state[at].memory,
+                    spilled_bytes: totals.state[at].spilled,
                     num_rows_dropped_by_watermark: late,
                 });
             }

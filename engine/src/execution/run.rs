@@ -195,9 +195,9 @@ impl Run {
         let steps =
             job.plan.steps.iter().zip(job.plan.watermarks(&marks.next)).zip(&self.totals.state);
         steps.filter(|((step, _), _)| !step.node.wires.is_empty()).any(
-            |((step, watermark), (_, due))| {
+            |((step, watermark), size)| {
                 let evicts = watermark != i64::MIN && step.mode != OutputMode::Complete;
-                evicts && marks.moved_by_rows || due.is_some_and(|due| due <= watermark)
+                evicts && marks.moved_by_rows || size.due.is_some_and(|due| due <= watermark)
             },
         )
     }

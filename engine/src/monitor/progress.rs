@@ -69,6 +69,10 @@ pub struct StateProgress {
     pub operator_name: String,
     /// The groups, window slices, sessions, keys or join rows that it holds.
     pub num_rows_total: u64,
+    /// An estimate of the memory that they take, which is what counts against the budget.
+    pub memory_used_bytes: u64,
+    /// The size of the files that hold those which have spilled.
+    pub spilled_bytes: u64,
     /// The rows that it refused as late.
     pub num_rows_dropped_by_watermark: u64,
 }

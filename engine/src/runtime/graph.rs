@@ -4,15 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use penstock_core::chunk::{self, Chunk};
-use penstock_core::codec::{hash_key, worker_of};
 use penstock_core::connector::{AnyWriter, BadRow, Rejected};
 use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
-use penstock_core::operator::{CLOCK_TABLE, Operator, Setup, StepContext, Target};
+use penstock_core::operator::{Operator, Setup, StepContext, Target};
 use penstock_core::plan::Body;
-use penstock_core::state::sections;
 
 use super::exchange::{Exchange, Load, Parcel};
-use super::messages::earlier;
 use super::{Job, OnBadRow, Report, Staged, Tick, TickEnd};
 
 /// A tick that this worker has not reported yet.
@@ -37,7 +34,7 @@ pub(super) struct Graph {
     pub cursors: Vec<u64>,
     /// By level, chunks that wait for it to reach their tick.
     pub waiting: Vec<VecDeque<Parcel>>,
-    operators: Vec<Option<Box<dyn Operator>>>,
+    pub operators: Vec<Option<Box<dyn Operator>>>,
     writers: Vec<Option<Box<dyn AnyWriter>>>,
 }
 
@@ -61,37 +58,6 @@ impl Graph {
             index,
             job,
             exchange,
-        }
-    }
-
-    /// Loads the entries of this worker's key groups.
-    pub fn restore(&mut self, state: &[u8]) -> Result<Report> {
-        let (sections, mut report) = (sections(state)?, Report::new(&self.job.plan));
-        let mine = |key: &[u8]| worker_of(hash_key(key), self.job.settings.workers) == self.index;
-        for (step, operator) in self.job.plan.steps.iter().zip(&mut self.operators) {
-            for (name, table) in operator.iter_mut().flat_map(|operator| operator.tables()) {
-                let name = format!("{}/{name}", step.name);
-                for section in sections.iter().filter(|section| section.table == name) {
-                    section
-                        .for_each(|entry| if mine(entry.key) { table.load(entry) } else { Ok(()) })
-                        .context(|| {
-                            format!("the saved state of step `{}` does not fit it", step.name)
-                        })?;
-                }
-            }
-        }
-        (0..self.operators.len()).for_each(|step| self.survey(step, &mut report));
-        Ok(report)
-    }
-
-    fn survey(&mut self, step: usize, report: &mut Report) {
-        for (name, table) in self.operators[step].iter_mut().flat_map(|operator| operator.tables())
-        {
-            if name == CLOCK_TABLE {
-                report.next_clock_timer = earlier(report.next_clock_timer, table.next_due());
-            } else {
-                report.state[step] = (table.rows(), table.next_due());
-            }
         }
     }
 
@@ -262,15 +228,14 @@ impl Graph {
         for (at, step) in job.plan.steps.iter().enumerate().filter(|(_, step)| step.level == level)
         {
             self.run(at, open, |operator, cx| operator.close(&end.closing, cx))?;
-            for (name, table) in
-                self.operators[at].iter_mut().flat_map(|operator| operator.tables())
-            {
-                if end.seals {
-                    let mut delta = Vec::new();
-                    catch_panic(|| table.save(&format!("{}/{name}", step.name), &mut delta))
-                        .context(|| format!("cannot save the state of step `{}`", step.name))?;
-                    open.report.deltas.push(delta);
-                }
+            let mut more = end.closing.ends_batch && step.node.meaning.is_some();
+            while std::mem::take(&mut more) {
+                self.run(at, open, |operator, cx| {
+                    operator.close_further(cx).map(|did| more = did)
+                })?;
+            }
+            if end.seals && step.node.meaning.is_some() {
+                self.save(at, &mut open.report)?;
             }
             self.survey(at, &mut open.report);
         }

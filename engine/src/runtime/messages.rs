@@ -28,9 +28,6 @@ pub(crate) struct Job {
     pub on_bad_row: OnBadRow,
 }
 
-/// The merged state of the newest commit.
-pub(crate) type Restored = Arc<Vec<u8>>;
-
 pub(crate) struct SinkBinding {
     pub sink: Arc<dyn AnyStagedSink>,
     pub cx: SinkContext,
@@ -49,6 +46,10 @@ pub(crate) enum OnBadRow {
 
 #[derive(Clone)]
 pub(crate) enum Command {
+    /// Before any tick: a delta of the worker's saved state. It is answered with [`Event::Loaded`].
+    Load(Arc<Vec<u8>>),
+    /// There is no more to load. It is answered with [`Event::Ready`].
+    Survey,
     Open(Arc<Tick>),
     /// Ends the open tick, once its splits have been read.
     Close(TickEnd),
@@ -93,6 +94,7 @@ pub(crate) struct Assignment {
 }
 
 pub(crate) enum Event {
+    Loaded,
     Ready(Report),
     /// An endless split has given the first rows of this tick.
     Busy(u64),
@@ -107,6 +109,17 @@ pub(crate) enum Staged {
     Collected(Chunk),
 }
 
+/// What a step holds.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct StateSize {
+    pub rows: u64,
+    /// Bytes in memory, and on disk.
+    pub memory: u64,
+    pub spilled: u64,
+    /// Nothing is due by the watermark before this.
+    pub due: Option<i64>,
+}
+
 /// What happened in a tick, on one worker or on all.
 #[derive(Default)]
 pub(crate) struct Report {
@@ -114,8 +127,8 @@ pub(crate) struct Report {
     pub counts: Vec<Counts>,
     /// By sink.
     pub written: Vec<u64>,
-    /// By step: the rows in state, and a time before which none is due by the watermark.
-    pub state: Vec<(u64, Option<i64>)>,
+    /// By step.
+    pub state: Vec<StateSize>,
     pub next_clock_timer: Option<i64>,
     /// A watermark step, a split, and a time of that split's.
     pub times: Vec<(usize, Option<u32>, i64)>,
@@ -139,7 +152,7 @@ impl Report {
         Self {
             counts: vec![Counts::default(); plan.steps.len()],
             written: vec![0; plan.sinks.len()],
-            state: vec![(0, None); plan.steps.len()],
+            state: vec![StateSize::default(); plan.steps.len()],
             ..Self::default()
         }
     }
@@ -148,8 +161,9 @@ impl Report {
     pub fn add(&mut self, mut other: Self) {
         self.counts.iter_mut().zip(other.counts).for_each(|(sum, counts)| *sum += counts);
         self.written.iter_mut().zip(other.written).for_each(|(sum, rows)| *sum += rows);
-        for (sum, (keys, due)) in self.state.iter_mut().zip(other.state) {
-            *sum = (sum.0 + keys, earlier(sum.1, due));
+        for (sum, size) in self.state.iter_mut().zip(other.state) {
+            (sum.rows, sum.due) = (sum.rows + size.rows, earlier(sum.due, size.due));
+            (sum.memory, sum.spilled) = (sum.memory + size.memory, sum.spilled + size.spilled);
         }
         self.next_clock_timer = earlier(self.next_clock_timer, other.next_clock_timer);
         self.bad_row = self.bad_row.take().or(other.bad_row);
@@ -163,7 +177,7 @@ impl Report {
 
     /// Adds the report of a later tick, whose view of the state replaces this one's.
     pub fn extend(&mut self, mut later: Self) {
-        self.state.fill((0, None));
+        self.state.fill(StateSize::default());
         self.next_clock_timer = None;
         later.times.clear();
         later.finished.clear();

@@ -13,12 +13,13 @@ mod exchange;
 mod graph;
 mod messages;
 mod readers;
+mod tables;
 mod worker;
 
 use std::sync::{Arc, mpsc};
 
 pub(crate) use messages::{
-    Assignment, Command, Event, Job, OnBadRow, Report, Restored, SinkBinding, Staged, TICK_BYTES,
+    Assignment, Command, Event, Job, OnBadRow, Report, SinkBinding, Staged, StateSize, TICK_BYTES,
     Tick, TickEnd,
 };
 use penstock_core::error::{Result, catch_panic};
@@ -35,25 +36,19 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
-    /// Starts the workers. Each loads its share of `state`, and then reports [`Event::Ready`].
-    pub fn start(
-        job: Arc<Job>,
-        state: Restored,
-        events: impl Fn(Event) + Send + Sync + 'static,
-    ) -> Result<Self> {
+    pub fn start(job: Arc<Job>, events: impl Fn(Event) + Send + Sync + 'static) -> Result<Self> {
         let (inboxes, receivers): (Vec<_>, Vec<_>) =
             (0..job.settings.workers).map(|_| mpsc::channel()).unzip();
-        let shares: Vec<_> =
-            receivers.into_iter().map(|inbox| Mutex::new(Some((inbox, state.clone())))).collect();
+        let shares: Vec<_> = receivers.into_iter().map(|inbox| Mutex::new(Some(inbox))).collect();
         let threads = exchange::spawn_workers(&job.settings.clone(), move |index, link| {
             mark_engine_thread();
             // By default Linux wakes a sleeper up to 50 µs late, which would be most of a row's latency.
             #[cfg(target_os = "linux")]
             let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1_000));
-            let (inbox, state) = shares[index].lock().take().expect("each worker starts once");
+            let inbox = shares[index].lock().take().expect("each worker starts once");
             // A panic that left the thread would hang the other workers.
             if let Err(error) =
-                catch_panic(|| worker::run(index, job.clone(), link, state, &inbox, &events))
+                catch_panic(|| worker::run(index, job.clone(), link, &inbox, &events))
             {
                 events(Event::Failed(error));
             }
@@ -63,11 +58,13 @@ impl Runtime {
 
     /// Sends every worker the commands, and wakes it.
     pub fn send(&self, commands: &[Command]) {
-        for (inbox, thread) in self.inboxes.iter().zip(self.threads.guards()) {
-            // A worker that is gone has reported why.
-            commands.iter().for_each(|command| drop(inbox.send(command.clone())));
-            thread.thread().unpark();
-        }
+        (0..self.inboxes.len()).for_each(|worker| self.send_to(worker, commands));
+    }
+
+    pub fn send_to(&self, worker: usize, commands: &[Command]) {
+        // A worker that is gone has reported why.
+        commands.iter().for_each(|command| drop(self.inboxes[worker].send(command.clone())));
+        self.threads.guards()[worker].thread().unpark();
     }
 }
 

@@ -9,27 +9,31 @@ use penstock_core::error::{Context, Result};
 use super::exchange::{Exchange, Link, Load};
 use super::graph::{Graph, OpenTick};
 use super::readers::{Outcome, Readers};
-use super::{Command, Event, Job, Restored};
+use super::{Command, Event, Job, Report};
 use crate::io::thread_waker;
 
 pub(super) fn run(
     index: usize,
     job: Arc<Job>,
     link: Link,
-    state: Restored,
     inbox: &mpsc::Receiver<Command>,
     events: &dyn Fn(Event),
 ) -> Result<()> {
     let exchanges = job.plan.steps.iter().map(|step| step.level).max().unwrap_or(0);
-    let mut graph = Graph::new(index, job, Exchange::new(link, exchanges), exchanges + 1);
-    let ready = graph.restore(&state)?;
-    drop(state);
-    events(Event::Ready(ready));
+    let graph = Graph::new(index, job, Exchange::new(link, exchanges), exchanges + 1);
     let readers = Readers::new(exchanges > 0, thread_waker());
     let mut worker = Worker { graph, readers, ticks: VecDeque::new(), announced: None, events };
     loop {
         for command in inbox.try_iter() {
             match command {
+                Command::Load(delta) => {
+                    worker.graph.load(&delta).map(|()| events(Event::Loaded))?
+                }
+                Command::Survey => {
+                    let mut report = Report::new(&worker.graph.job.plan);
+                    (0..report.state.len()).for_each(|step| worker.graph.survey(step, &mut report));
+                    events(Event::Ready(report));
+                }
                 Command::Open(tick) => {
                     worker.ticks.push_back(OpenTick::new(tick, &worker.graph.job))
                 }

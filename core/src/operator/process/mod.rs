@@ -52,6 +52,7 @@ use crate::time::Timestamp;
 ///     watermark at delay 5s;
 ///     group by sensor;
 ///     process alert = Silence;
+///     keep at;
 /// };
 /// assert_eq!(alerts.collect()?, ["a at 90"]);
 /// # Ok::<(), penstock::Error>(())

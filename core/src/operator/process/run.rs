@@ -25,12 +25,14 @@ pub(crate) struct RunProcess<P: Process> {
     out: Rows<P::Out>,
     /// The watermark and the clock's time of the tick that is closing.
     times: (i64, i64),
+    /// The clock's timers of this batch are still to fire. They come after all of the watermark's.
+    clock_waits: bool,
 }
 
 impl<P: Process> RunProcess<P> {
     pub fn new(process: Arc<P>) -> Self {
         let (waiting, keys, clock, touched, out, times) = Default::default();
-        Self { process, waiting, keys, clock, touched, out, times }
+        Self { process, waiting, keys, clock, touched, out, times, clock_waits: false }
     }
 
     fn call(
@@ -71,6 +73,31 @@ impl<P: Process> RunProcess<P> {
         } else {
             self.keys.set_due(id, due);
         }
+    }
+
+    fn fire_by_watermark(&mut self, due: Vec<Id>, cx: &mut StepContext) -> Result<()> {
+        self.clock.fetch_keys(due.iter().map(|id| self.keys.get(*id).0))?;
+        for id in due {
+            self.fire(id, false, cx.watermark - 1, cx.previous)?;
+            self.settle(id);
+        }
+        cx.emit_rows(std::mem::take(&mut self.out));
+        Ok(())
+    }
+
+    fn fire_by_clock(&mut self, due: Vec<Id>, cx: &mut StepContext) -> Result<()> {
+        self.keys.fetch_keys(due.iter().map(|entry| self.clock.get(*entry).0))?;
+        for entry in due {
+            match self.keys.find(self.clock.get(entry).0) {
+                Some(id) => {
+                    self.fire(id, true, self.times.1, cx.previous)?;
+                    self.settle(id);
+                }
+                None => self.clock.remove(entry),
+            }
+        }
+        cx.emit_rows(std::mem::take(&mut self.out));
+        Ok(())
     }
 
     /// Fires a key's timers up to `through`, in order, unless its expiry comes first.
@@ -118,7 +145,10 @@ impl<P: Process> Operator for RunProcess<P> {
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
         self.times = (cx.watermark, closing.now);
-        for KeyedRows { keys, rows } in self.waiting.take() {
+        for chunk in self.waiting.take() {
+            self.keys.fetch(&chunk)?;
+            self.clock.fetch(&chunk)?;
+            let KeyedRows { keys, rows } = chunk;
             for (span, stamp, row) in rows {
                 let id = self.keys.find_or_insert(span.of(&keys), Kept::default);
                 let (_, kept) = self.keys.edit(id);
@@ -139,21 +169,21 @@ impl<P: Process> Operator for RunProcess<P> {
             self.call(id, stamp, P::after_rows)?;
             self.settle(id);
         }
-        for id in self.keys.take_due(cx.watermark) {
-            self.fire(id, false, cx.watermark - 1, cx.previous)?;
-            self.settle(id);
+        let due = self.keys.take_due(cx.watermark);
+        self.clock_waits = true;
+        self.fire_by_watermark(due, cx)
+    }
+
+    fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
+        let (watermark, now) = self.times;
+        if let Some(due) = self.keys.take_spilled_due(watermark)? {
+            return self.fire_by_watermark(due, cx).map(|()| true);
         }
-        for entry in self.clock.take_due(closing.now) {
-            match self.keys.find(self.clock.get(entry).0) {
-                Some(id) => {
-                    self.fire(id, true, closing.now, cx.previous)?;
-                    self.settle(id);
-                }
-                None => self.clock.remove(entry),
-            }
-        }
-        cx.emit_rows(std::mem::take(&mut self.out));
-        Ok(())
+        let due = match std::mem::take(&mut self.clock_waits) {
+            true => Some(self.clock.take_due(now)),
+            false => self.clock.take_spilled_due(now)?,
+        };
+        due.map_or(Ok(false), |due| self.fire_by_clock(due, cx).map(|()| true))
     }
 
     fn tables(&mut self) -> Vec<(&'static str, &mut dyn Table)> {

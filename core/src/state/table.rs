@@ -1,0 +1,75 @@
+//! What a table and the engine ask of each other.
+
+use super::Entry;
+use crate::chunk::KeyRef;
+use crate::codec;
+use crate::error::Result;
+use crate::record::Data;
+
+/// The due time of an entry that never is.
+pub const NEVER: i64 = i64::MAX;
+
+/// A table as the engine sees it.
+pub trait Table {
+    /// Appends the changes since the last call, if there are any, as a section called `name`.
+    fn save(&mut self, name: &str, out: &mut Vec<u8>) -> Result<()>;
+    /// Adds a saved entry, which has a value.
+    fn load(&mut self, entry: Entry<'_>) -> Result<()>;
+    /// How many groups, panes or stored rows it held when it was last saved.
+    fn rows(&self) -> u64;
+    /// No entry is due before this.
+    fn next_due(&self) -> Option<i64>;
+    /// About how many bytes of memory its entries took when it was last saved.
+    fn memory(&self) -> u64;
+    /// Where its other entries are, once it has spilled.
+    fn cold(&self) -> Option<&dyn Cold>;
+    /// Moves every entry out of memory, to the store that `open` gave the first time. The table
+    /// must have no unsaved changes.
+    fn spill(&mut self, open: &dyn Fn() -> Box<dyn Cold>) -> Result<()>;
+}
+
+/// Takes an entry that has a value.
+pub type Take<'a> = &'a mut dyn FnMut(Entry<'_>) -> Result<()>;
+
+/// The entries of a table that are not in memory. They are all saved, so it need not be durable.
+pub trait Cold: Send {
+    /// Adds the `count` entries that `fill` gives, by [`rank`](super::rank). It has none of their keys.
+    fn store(&mut self, count: usize, fill: &mut dyn FnMut(Take<'_>) -> Result<()>) -> Result<()>;
+    /// Hands over, and forgets, the entries that it has of these keys.
+    fn take(&mut self, keys: &[KeyRef<'_>], take: Take<'_>) -> Result<()>;
+    /// Hands over, and forgets, a few thousand of the entries that are due by `through`.
+    fn take_due(&mut self, through: i64, take: Take<'_>) -> Result<()>;
+    /// Shows a few thousand entries, and gives where to go on from. The first call is from 0.
+    fn scan(&self, from: usize, show: Take<'_>) -> Result<Option<usize>>;
+    /// When the next entry is due.
+    fn next_due(&self) -> Option<i64>;
+    /// The bytes of memory that it takes to find entries.
+    fn memory(&self) -> u64;
+    /// The bytes that it has on disk.
+    fn disk(&self) -> u64;
+}
+
+/// How a table's values are saved.
+pub(crate) trait Codec<V>: Send + Sync {
+    fn encode(&self, value: &V, out: &mut Vec<u8>) -> Result<()>;
+    fn decode(&self, bytes: &[u8]) -> Result<V>;
+    /// How many rows of state a value counts as.
+    fn rows(&self, value: &V) -> usize;
+}
+
+/// The codec of a serde type, with the function that counts its rows.
+pub(crate) struct BySerde<V>(pub fn(&V) -> usize);
+
+impl<V: Data> Codec<V> for BySerde<V> {
+    fn rows(&self, value: &V) -> usize {
+        self.0(value)
+    }
+
+    fn encode(&self, value: &V, out: &mut Vec<u8>) -> Result<()> {
+        codec::encode(value, out)
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<V> {
+        codec::decode(bytes)
+    }
+}
