@@ -68,6 +68,8 @@ mod session;
 
 mod writer;
 
+pub mod inspect;
+
 mod exports;
 
 pub use exports::*;

@@ -73,6 +73,10 @@ impl Session {
         &self.0.0
     }
 
+    pub(crate) fn settings(&self) -> Settings {
+        self.shared().settings.lock().clone()
+    }
+
     /// A session with a copy of this one's settings and formats, and with no queries, listeners or tables.
     pub fn new_session(&self) -> Self {
         Self::with(self.shared().settings.lock().clone(), self.shared().registry.lock().clone())

@@ -190,12 +190,8 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
             "a join with a table refuses no row as late: remove its `late into`".to_owned()
         });
         let matcher = Arc::new(Matcher { keeps, condition: self.condition, row });
-        let node = Node::running("lookup", vec![self.left.unrouted(true)], move |setup| {
-            let table = setup.table.clone().and_then(|table| table.downcast().ok());
-            Lookup {
-                matcher: matcher.clone(),
-                table: table.expect("tables are loaded before a run"),
-            }
+        let node = Node::running("lookup", vec![self.left.unrouted(true)], move |_| {
+            Lookup(matcher.clone())
         });
         let build = |chunks| Arc::new(LookupTable::<R>::new(chunks)) as _;
         let table = Some(TableInput { rows: self.right.unrouted(true), build });

@@ -9,6 +9,7 @@ mod time;
 use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use aggregate::{Aggregation, ByKey, BySession, ByWindow, Grouping, Overall, Windowed};
 pub use join::Joined;
@@ -19,11 +20,11 @@ use crate::connector::{Erased, Source};
 use crate::plan::{Body, Node, Plan};
 use crate::record::Data;
 use crate::rules::Implies;
-use crate::shape::{OutputMode, Shape, Stream};
+use crate::shape::{OutputMode, Shape, Static, Stream};
 
 /// Rows of type `T`, and the plan that makes them. Nothing runs until it is written or collected.
 ///
-/// The shape `S` is a [`Stream`] or, for a table, [`Static`](crate::shape::Static). A clone shares
+/// The shape `S` is a [`Stream`] or, for a table, [`Static`]. A clone shares
 /// the plan: used twice in one query, its rows are read and computed once.
 ///
 /// ```
@@ -97,6 +98,14 @@ impl<T, S> Dataset<T, S> {
         let mut plan = Plan::default();
         plan.add_output(&self.node, OutputMode::Append, None);
         plan.explain()
+    }
+}
+
+impl<T> Dataset<T, Static> {
+    /// Has a query that joins this table read it again, at most this often. An epoch sees one
+    /// version. If a disk or a server fails, the query warns and keeps the version that it has.
+    pub fn refresh_every(self, interval: Duration) -> Self {
+        Self::of(Node { refresh: Some(interval), ..Arc::unwrap_or_clone(self.node) })
     }
 }
 

@@ -42,14 +42,22 @@ impl<V, G, C: Columns<V, G>> Codec<Group<C::State>> for ByName<V, G, C> {
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<Group<C::State>> {
-        let (mut input, mut group) = (Cursor::new(bytes), Group::new());
-        while !input.rest().is_empty() {
-            let start = input.signed()?;
-            let span = (start, start.saturating_add(input.signed()?));
-            group.push((Pane(span, self.0.load(&split_saved(input.bytes()?)?)?), false));
-        }
-        Ok(group)
+        saved_panes(bytes, |span, columns| Ok((Pane(span, self.0.load(columns)?), false)))
     }
+}
+
+/// What `pane` makes of each pane of a saved group, given its aggregates' names and states.
+pub(super) fn saved_panes<T, All: Default + Extend<T>>(
+    bytes: &[u8],
+    pane: impl Fn(Span, &[(&str, &[u8])]) -> Result<T>,
+) -> Result<All> {
+    let (mut input, mut all) = (Cursor::new(bytes), All::default());
+    while !input.rest().is_empty() {
+        let start = input.signed()?;
+        let span = (start, start.saturating_add(input.signed()?));
+        all.extend([pane(span, &split_saved(input.bytes()?)?)?]);
+    }
+    Ok(all)
 }
 
 /// Makes the output rows of one key and window.

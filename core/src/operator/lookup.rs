@@ -38,10 +38,7 @@ impl<R: 'static> LookupTable<R> {
 }
 
 /// The stream is on the left.
-pub(crate) struct Lookup<L, R, F> {
-    pub matcher: Arc<Matcher<L, R, F>>,
-    pub table: Arc<LookupTable<R>>,
-}
+pub(crate) struct Lookup<L, R, F>(pub Arc<Matcher<L, R, F>>);
 
 impl<L: Clone + 'static, R: Clone + 'static, U: Clone + Send + 'static, F> Operator
     for Lookup<L, R, F>
@@ -50,12 +47,14 @@ where
 {
     fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         let KeyedRows { keys, rows } = chunk.take::<KeyedRows<L>>();
-        let (matcher, mut out) = (&*self.matcher, Vec::with_capacity(rows.len()));
+        let table = cx.table.take().expect("tables are loaded before a run");
+        let table: &LookupTable<R> = table.downcast_ref().expect("the step has built its table");
+        let (matcher, mut out) = (&*self.0, Vec::with_capacity(rows.len()));
         let joined = |left, right: Option<&R>| (matcher.row)((0, 0), Some(left), right.cloned());
         for (span, stamp, left) in rows {
             // A match is emitted one step late, so that the last one can take the row itself.
             let mut last = None;
-            for right in self.table.get(span.get(&keys)) {
+            for right in table.get(span.get(&keys)) {
                 if matcher.accepts(&left, right, stamp.origin, cx) {
                     match last.replace(right) {
                         _ if !matcher.keeps.pairs => break,

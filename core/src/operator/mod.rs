@@ -12,6 +12,7 @@ mod lookup;
 mod order;
 pub mod process;
 mod route;
+pub mod saved;
 mod stateless;
 mod watermark;
 
@@ -67,8 +68,6 @@ pub struct Setup {
     pub workers: usize,
     /// The mode of the output that the step leads to. A batch over tables runs in complete mode.
     pub mode: OutputMode,
-    /// For a join with a table, the loaded table.
-    pub table: Option<std::sync::Arc<dyn std::any::Any + Send + Sync>>,
 }
 
 /// See [`Operator::tables`].
@@ -138,6 +137,8 @@ pub struct StepContext {
     pub previous: i64,
     /// Rows dated after this do not move the watermark.
     pub horizon: i64,
+    /// For a join with a table, this epoch's version of it.
+    pub table: Option<std::sync::Arc<dyn std::any::Any + Send + Sync>>,
     /// Chunks to pass on.
     pub emitted: Vec<(Target, Chunk)>,
     /// Rows on which a `?` failed.

@@ -1,18 +1,19 @@
 use std::any::Any;
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use crate::chunk::{Chunk, Wire};
 use crate::connector::{AnyDelivery, AnySource, Description};
 use crate::error::Result;
 use crate::operator::{Operator, Setup};
 use crate::shape::{Execution, OutputMode};
-
-/// What a stateful step's state means, by aspect. A checkpoint opens only if these still agree.
-pub type Meaning = BTreeMap<String, String>;
+use crate::state::Meaning;
 
 type MakeOperator = Arc<dyn Fn(&Setup) -> Box<dyn Operator> + Send + Sync>;
 type Shared = Arc<dyn Any + Send + Sync>;
+
+/// A table that rows are looked up in.
+pub type Loaded = Arc<dyn Any + Send + Sync>;
 
 /// One step of a logical plan. It is immutable, and bound to no run.
 #[derive(Clone)]
@@ -51,6 +52,8 @@ pub struct Node {
     pub late: Option<Arc<Output>>,
     /// The table that it looks rows up in.
     pub table: Option<TableInput>,
+    /// For a table's rows, how often a stream that joins them reads them again.
+    pub refresh: Option<Duration>,
 }
 
 /// What a [`Node`] does.
@@ -69,8 +72,8 @@ pub enum Body {
 pub struct TableInput {
     /// Gives the keyed rows.
     pub rows: Arc<Node>,
-    /// Builds [`Setup::table`] of them.
-    pub build: fn(Vec<Chunk>) -> Shared,
+    /// Builds the table of them.
+    pub build: fn(Vec<Chunk>) -> Loaded,
 }
 
 /// What a step does to the watermark.
@@ -131,6 +134,7 @@ impl Node {
             fields: None,
             late: None,
             table: None,
+            refresh: inputs.iter().filter_map(|input| input.refresh).min(),
             inputs,
         }
     }

@@ -16,3 +16,6 @@ pub(crate) use map::{Id, StateMap};
 pub use merge::{Merge, Pieces};
 pub(crate) use table::{BySerde, Codec};
 pub use table::{Cold, NEVER, Table, Take};
+
+/// What a stateful step's state means, by aspect. A checkpoint opens only if these still agree.
+pub type Meaning = std::collections::BTreeMap<String, String>;

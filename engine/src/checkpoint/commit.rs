@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use penstock_core::connector::Offset;
-use penstock_core::plan::Meaning;
+use penstock_core::state::Meaning;
 use serde::{Deserialize, Serialize};
 
 use super::Layer;

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use penstock_core::error::{Error, ErrorKind, Result};
-use penstock_core::plan::{Meaning, Plan, Step};
+use penstock_core::plan::{Plan, Step};
+use penstock_core::state::Meaning;
 
 type Steps = BTreeMap<String, Meaning>;
 

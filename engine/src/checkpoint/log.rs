@@ -61,6 +61,30 @@ impl Log {
         }
     }
 
+    /// Calls `read` with the newest commit, for a reader that has no lock. It tries again if a
+    /// running query may have deleted what it needed.
+    pub fn read<T>(&self, mut read: impl FnMut(&Commit) -> Result<T>) -> Result<T> {
+        const TRIES: usize = 20;
+        let mut attempt = || {
+            let none = || format!("there is no checkpoint at {}", self.store.location());
+            let newest = self.newest()?.ok_or_else(|| Error::new(ErrorKind::Query, none()))?;
+            match read(&newest) {
+                Err(error) if error.kind() == ErrorKind::Corrupt => {
+                    self.confirm_newest(newest.epoch).and(Err(error))
+                }
+                outcome => outcome,
+            }
+        };
+        let overtaken =
+            |outcome: &Result<T>| outcome.as_ref().is_err_and(|e| e.kind() == ErrorKind::Fenced);
+        (0..TRIES).map(|_| attempt()).find(|outcome| !overtaken(outcome)).unwrap_or_else(|| {
+            let location = self.store.location();
+            let message =
+                format!("{location} changes too fast to be read: stop its query, or copy it");
+            Err(Error::new(ErrorKind::Io, message))
+        })
+    }
+
     /// The commit point. After an error the commit may exist or not, and nothing may be deleted.
     pub fn commit(&self, commit: &Commit) -> Result<()> {
         let body =

@@ -1,12 +1,10 @@
 //! Runs a plan over tables: one batch, on the same workers and operators, with no checkpoint.
 
-use std::any::Any;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use penstock_core::chunk::Chunk;
 use penstock_core::connector::engine::epoch;
-use penstock_core::error::{Context, Result};
+use penstock_core::error::Result;
 use penstock_core::operator::Closing;
 use penstock_core::plan::{Node, Plan};
 use penstock_core::shape::OutputMode;
@@ -18,30 +16,14 @@ use super::sources::Sources;
 use crate::config::Settings;
 use crate::runtime::{Event, Job, OnBadRow, Staged, TickEnd};
 
-/// Loads the table of each step that looks rows up.
-pub(super) fn load_tables(
-    plan: &Plan,
-    settings: &Settings,
-) -> Result<HashMap<usize, Arc<dyn Any + Send + Sync>>> {
-    let mut tables = HashMap::new();
-    for (at, step) in plan.steps.iter().enumerate() {
-        if let Some(table) = &step.node.table {
-            let rows = collect(&table.rows, settings)
-                .context(|| format!("the table of step `{}`", step.name))?;
-            tables.insert(at, (table.build)(rows));
-        }
-    }
-    Ok(tables)
-}
-
 /// The output of `node`, whose sources are all tables.
 pub(crate) fn collect(node: &Arc<Node>, settings: &Settings) -> Result<Vec<Chunk>> {
     let mut plan = Plan::default();
     plan.add_output(node, OutputMode::Complete, None);
     plan.check()?;
     let (steps, sinks) = (plan.steps.len(), plan.sinks.iter().map(|_| None).collect());
-    let (tables, settings) = (HashMap::new(), settings.clone());
-    let job = Arc::new(Job { plan, settings, sinks, tables, on_bad_row: OnBadRow::Fail });
+    let settings = settings.clone();
+    let job = Arc::new(Job { plan, settings, sinks, on_bad_row: OnBadRow::Fail });
     let (alarm, inbox) = Alarm::new();
     let mut sources =
         Sources::bind(&job.plan, &job.settings, &Default::default(), &[], &alarm.waker())?;

@@ -139,7 +139,7 @@ impl<'a> ContinuousExecution<'a> {
                     return Ok(true);
                 }
                 self.epoch_due = next_multiple(self.run.now(), self.interval);
-                seals = self.dirty;
+                seals = self.run.refresh_tables(false)? || self.dirty;
                 if !seals {
                     self.timing = Timing::start(self.run.now());
                     self.run.caught_up(

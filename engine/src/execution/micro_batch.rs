@@ -121,6 +121,7 @@ impl MicroBatchExecution<'_> {
     }
 
     fn run_batch(&mut self, has_input: bool, drain: bool, timing: Timing) -> Result<()> {
+        self.0.refresh_tables(true)?;
         let job = self.0.parts.job.clone();
         // Complete mode would write its whole result twice.
         let follow_up = has_input

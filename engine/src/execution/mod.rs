@@ -11,10 +11,11 @@ mod progress;
 mod restore;
 mod run;
 mod sources;
+mod tables;
 mod ticks;
 mod watermarks;
 
 pub(crate) use batch::collect;
 pub(crate) use control::Control;
 pub(crate) use lifecycle::StreamExecution;
-pub(crate) use prepare::QuerySpec;
+pub(crate) use prepare::{QuerySpec, check_resumable};

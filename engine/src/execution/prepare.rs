@@ -1,6 +1,7 @@
 //! From a query's description to a run: read the checkpoint, make every check, and only then
 //! publish what the last run left and commit the empty epoch that fences it.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 
 use penstock_core::connector::AnyDelivery;
@@ -10,12 +11,12 @@ use penstock_core::plan::{Body, Plan, SinkStep};
 use penstock_core::shape::Execution;
 use tempfile::TempDir;
 
-use super::batch::load_tables;
 use super::commit::{Committer, check_sinks_remain, each_sink, publish};
-use super::control::{Control, Message};
+use super::control::{Alarm, Control, Message};
 use super::restore::{Restored, start_workers};
 use super::run::Run;
 use super::sources::Sources;
+use super::tables::Tables;
 use super::watermarks::Watermarks;
 use crate::checkpoint::{Commit, Layer, Log, Outbox, compare, merged, saved_steps, step_of};
 use crate::config::Settings;
@@ -61,12 +62,24 @@ fn refused(message: impl std::fmt::Display) -> Error {
 /// What a run's sinks are bound with.
 struct SinkBinder<'a> {
     place: &'a Place,
-    control: &'a Control,
+    stopping: &'a Arc<AtomicBool>,
     info: &'a QueryInfo,
     committed: Option<u64>,
 }
 
 impl SinkBinder<'_> {
+    fn job(&self, plan: Plan, settings: Settings, skip_bad_rows: bool) -> Result<Arc<Job>> {
+        let bind =
+            |sink: &SinkStep| self.bind(sink).map(Some).context(|| format!("sink `{}`", sink.name));
+        let sinks = plan.sinks.iter().map(bind).collect::<Result<_>>()?;
+        let on_bad_row = match plan.sinks.iter().position(|sink| sink.step.is_none()) {
+            Some(sink) => OnBadRow::Keep(sink),
+            None if skip_bad_rows => OnBadRow::Skip,
+            None => OnBadRow::Fail,
+        };
+        Ok(Arc::new(Job { plan, settings, sinks, on_bad_row }))
+    }
+
     fn bind(&self, planned: &SinkStep) -> Result<SinkBinding> {
         let output = planned.output.as_ref().and_then(|output| output.delivery.lock().ok()?.take());
         let used = || {
@@ -91,7 +104,7 @@ impl SinkBinder<'_> {
             }
         };
         let QueryInfo { id, run_id, .. } = self.info.clone();
-        let (name, stopping) = (planned.name.clone(), self.control.stopping.clone());
+        let (name, stopping) = (planned.name.clone(), self.stopping.clone());
         let cx = sink_context(id, run_id, name, planned.mode, self.committed, stopping);
         Ok(SinkBinding { sink, cx, description, immediate, guarantee })
     }
@@ -122,6 +135,40 @@ fn explain(job: &Job) -> String {
     text
 }
 
+/// Refuses an edit that would misread the state, and gives the commit that the run would start with.
+fn successor(newest: Option<&Commit>, plan: &Plan, drop_unclaimed: bool) -> Result<Commit> {
+    let fresh = || Commit { query_id: uuid::Uuid::new_v4().to_string(), ..Commit::default() };
+    let (commit, steps) = (newest.map_or_else(fresh, Commit::empty_successor), saved_steps(plan));
+    compare(&commit.steps, &steps, drop_unclaimed)?;
+    Ok(Commit { steps, ..commit })
+}
+
+fn check_drain(commit: &Commit, resume_after_drain: bool) -> Result<()> {
+    if commit.drained && !resume_after_drain {
+        return Err(refused(
+            "this query was drained, which closed all its windows; more rows would emit some of them \
+             again: call `resume_after_drain()` to accept that, or use a new checkpoint location",
+        ));
+    }
+    Ok(())
+}
+
+/// Makes those checks of [`prepare`] that need only the checkpoint.
+pub(crate) fn check_resumable(spec: QuerySpec) -> Result<()> {
+    let (place, plan) = (Place::of(spec.store)?, spec.plan);
+    let (stopping, info) =
+        (Arc::default(), QueryInfo { id: String::new(), run_id: String::new(), name: None });
+    let binder = SinkBinder { place: &place, stopping: &stopping, info: &info, committed: None };
+    let job = binder.job(plan, spec.settings, spec.skip_bad_rows)?;
+    Log { store: place.store.clone() }.read(|newest| {
+        successor(Some(newest), &job.plan, spec.drop_unclaimed_state)?;
+        check_sinks_remain(&job, newest)?;
+        let (alarm, inbox) = Alarm::new();
+        start_workers(&job, merged(&place.store, &newest.state, true)?, &alarm, &inbox)?;
+        check_drain(newest, spec.resume_after_drain)
+    })
+}
+
 pub(super) fn prepare(
     spec: QuerySpec,
     place: &Place,
@@ -133,33 +180,20 @@ pub(super) fn prepare(
     let (log, run_id) = (Log { store: place.store.clone() }, uuid::Uuid::new_v4().to_string());
     let lock = log.store.lock(&format!("process {}, run {run_id}", std::process::id()))?;
     let newest = log.newest()?;
-    let fresh = || Commit { query_id: uuid::Uuid::new_v4().to_string(), ..Commit::default() };
-    let mut fence = newest.as_ref().map_or_else(fresh, Commit::empty_successor);
-    let before = std::mem::replace(&mut fence.steps, saved_steps(&plan));
-    compare(&before, &fence.steps, spec.drop_unclaimed_state)?;
+    let mut fence = successor(newest.as_ref(), &plan, spec.drop_unclaimed_state)?;
 
     let info = QueryInfo { id: fence.query_id.clone(), run_id: run_id.clone(), name };
-    let binder = SinkBinder {
-        place,
-        control,
-        info: &info,
-        committed: newest.as_ref().map(|commit| commit.epoch),
-    };
-    let bind =
-        |sink: &SinkStep| binder.bind(sink).map(Some).context(|| format!("sink `{}`", sink.name));
-    let sinks = plan.sinks.iter().map(bind).collect::<Result<_>>()?;
-    let on_bad_row = match plan.sinks.iter().position(|sink| sink.step.is_none()) {
-        Some(sink) => OnBadRow::Keep(sink),
-        None if spec.skip_bad_rows => OnBadRow::Skip,
-        None => OnBadRow::Fail,
-    };
-    let job =
-        Arc::new(Job { tables: load_tables(&plan, &settings)?, plan, settings, sinks, on_bad_row });
+    let committed = newest.as_ref().map(|commit| commit.epoch);
+    let binder = SinkBinder { place, stopping: &control.stopping, info: &info, committed };
+    let job = binder.job(plan, settings, spec.skip_bad_rows)?;
+    let tables = Tables::load(&job)?;
     newest.iter().try_for_each(|commit| check_sinks_remain(&job, commit))?;
     each_sink(&job, |binding| binding.sink.check(&binding.cx))?;
     let label = info.name.as_deref().unwrap_or("query");
     let state = merged(&log.store, &fence.state, true)?;
-    let Restored { ticks, report, ledgers } = start_workers(&job, state, &control.alarm, &inbox)?;
+    let Restored { mut ticks, report, ledgers } =
+        start_workers(&job, state, &control.alarm, &inbox)?;
+    ticks.tables = tables.current.clone();
     let mut sources =
         Sources::bind(&job.plan, &job.settings, &fence.offsets, &ledgers, &control.alarm.waker())?;
 
@@ -168,14 +202,10 @@ pub(super) fn prepare(
     if let Some(commit) = &newest {
         open_sinks()?;
         publish(&job, commit, true)?;
-        if commit.drained && !spec.resume_after_drain {
-            return Err(refused(
-                "this query was drained, which closed all its windows; more rows would emit some of them \
-                 again: call `resume_after_drain()` to accept that, or use a new checkpoint location",
-            ));
-        }
+        check_drain(commit, spec.resume_after_drain)?;
     }
-    if before.keys().any(|step| !fence.steps.contains_key(step)) {
+    let mut before = newest.iter().flat_map(|commit| commit.steps.keys());
+    if before.any(|step| !fence.steps.contains_key(step)) {
         let all = merged(&log.store, &fence.state, true)?;
         let claimed = |table: &str| fence.steps.contains_key(step_of(table));
         let layer = Layer::named(fence.epoch, &run_id, "claimed");
@@ -195,7 +225,15 @@ pub(super) fn prepare(
     let committer =
         Committer::start(label, job.clone(), log, fence, control.alarm.mailbox.clone())?;
     control.identity.get_or_init(|| (info, explain(&job)));
-    let parts =
-        super::run::Parts { ticks, committer, sources, marks, job, control: control.clone(), lock };
+    let parts = super::run::Parts {
+        ticks,
+        committer,
+        sources,
+        marks,
+        tables,
+        job,
+        control: control.clone(),
+        lock,
+    };
     Ok(Run::new(parts, inbox, listeners, next, offsets, report))
 }

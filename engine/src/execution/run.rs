@@ -15,6 +15,7 @@ use super::commit::{Committer, Sealed};
 use super::control::{Control, Message};
 use super::progress::{Reporter, Timing};
 use super::sources::{Offsets, Sources};
+use super::tables::Tables;
 use super::ticks::{Flight, Ticks};
 use super::watermarks::Watermarks;
 use crate::config::NoDataBatches;
@@ -27,6 +28,7 @@ pub(super) struct Parts {
     pub committer: Committer,
     pub sources: Sources,
     pub marks: Watermarks,
+    pub tables: Tables,
     pub job: Arc<Job>,
     pub control: Arc<Control>,
     #[expect(dead_code, reason = "it is held until it is dropped")]
@@ -206,6 +208,14 @@ impl Run {
     pub fn next_alarm(&self) -> Option<Timestamp> {
         let silence = self.parts.marks.idle_period().map(|period| self.now().as_micros() + period);
         silence.into_iter().chain(self.totals.next_clock_timer).min().map(Timestamp::from_micros)
+    }
+
+    /// Gives the ticks that are opened from now on any newer version of a table, and says whether
+    /// there is one. They must be of a new epoch.
+    pub fn refresh_tables(&mut self, wait: bool) -> Result<bool> {
+        let changed = self.parts.tables.refresh(wait)?;
+        self.parts.ticks.tables = self.parts.tables.current.clone();
+        Ok(changed)
     }
 
     /// Ends the epoch of the ticks opened so far.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use penstock_core::connector::{Epoch, Split};
 
-use crate::runtime::{Assignment, Command, Job, Report, Runtime, TICK_BYTES, Tick, TickEnd};
+use crate::runtime::{
+    Assignment, Command, Job, Report, Runtime, TICK_BYTES, Tick, TickEnd, Versions,
+};
 
 /// With two ticks unreported, a worker reads for one while it waits for the others' share of the other.
 const MAX_UNREPORTED: usize = 2;
@@ -85,13 +87,15 @@ pub(super) struct Ticks {
     flights: VecDeque<Flight>,
     next: u64,
     unsent: Vec<Command>,
+    /// What the ticks that are opened from now on look rows up in.
+    pub tables: Versions,
 }
 
 impl Ticks {
     pub fn new(runtime: Runtime, job: Arc<Job>) -> Self {
         let ordered = job.plan.steps.iter().any(|step| step.node.ordered);
-        let (dealer, flights, next, unsent) = Default::default();
-        Self { runtime, job, ordered, dealer, flights, next, unsent }
+        let (dealer, flights, next, unsent, tables) = Default::default();
+        Self { runtime, job, ordered, dealer, flights, next, unsent, tables }
     }
 
     pub fn enqueue(&mut self, step: usize, splits: Vec<Split>) {
@@ -147,7 +151,14 @@ impl Ticks {
     pub fn open(&mut self, epoch: Epoch, (watermarks, previous): StepMarks) {
         let (workers, number) = (self.job.settings.workers, self.next);
         let reads = self.dealer.deal(workers, self.ordered);
-        let tick = Arc::new(Tick { number, epoch, watermarks, previous, reads });
+        let tick = Arc::new(Tick {
+            number,
+            epoch,
+            watermarks,
+            previous,
+            tables: self.tables.clone(),
+            reads,
+        });
         self.next += 1;
         self.unsent.push(Command::Open(tick.clone()));
         self.flights.push_back(Flight {

@@ -40,18 +40,12 @@ pub(super) struct Graph {
 
 impl Graph {
     pub fn new(index: usize, job: Arc<Job>, exchange: Exchange, levels: usize) -> Self {
-        let operator = |(at, step): (usize, &penstock_core::plan::Step)| {
+        let operator = |step: &penstock_core::plan::Step| {
             let Body::Operator(make) = &step.node.body else { return None };
-            let table = job.tables.get(&at).cloned();
-            Some(make(&Setup {
-                worker: index,
-                workers: job.settings.workers,
-                mode: step.mode,
-                table,
-            }))
+            Some(make(&Setup { worker: index, workers: job.settings.workers, mode: step.mode }))
         };
         Self {
-            operators: job.plan.steps.iter().enumerate().map(operator).collect(),
+            operators: job.plan.steps.iter().map(operator).collect(),
             writers: job.sinks.iter().map(|_| None).collect(),
             cursors: vec![0; levels],
             waiting: vec![VecDeque::new(); levels],
@@ -95,6 +89,7 @@ impl Graph {
             epoch: open.tick.epoch.number,
             watermark: open.tick.watermarks[step],
             previous: open.tick.previous[step],
+            table: open.tick.tables.get(step).cloned().flatten(),
             horizon: guard.map_or(i64::MAX, |guard| (settings.clock.now() + guard).as_micros()),
             ..StepContext::default()
         };

@@ -1,7 +1,5 @@
 //! What a query's thread and its workers say to each other.
 
-use std::any::Any;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use penstock_core::chunk::Chunk;
@@ -10,7 +8,7 @@ use penstock_core::connector::{
 };
 use penstock_core::error::Error;
 use penstock_core::operator::{Closing, Counts};
-use penstock_core::plan::Plan;
+use penstock_core::plan::{Loaded, Plan};
 
 use crate::config::Settings;
 
@@ -23,10 +21,11 @@ pub(crate) struct Job {
     pub settings: Settings,
     /// By sink of the plan. The rows of a sink that has none are put in the reports.
     pub sinks: Vec<Option<SinkBinding>>,
-    /// The loaded table of each step that looks rows up.
-    pub tables: HashMap<usize, Arc<dyn Any + Send + Sync>>,
     pub on_bad_row: OnBadRow,
 }
+
+/// By step, the table that it looks rows up in.
+pub(crate) type Versions = Arc<[Option<Loaded>]>;
 
 pub(crate) struct SinkBinding {
     pub sink: Arc<dyn AnyStagedSink>,
@@ -63,6 +62,7 @@ pub(crate) struct Tick {
     pub watermarks: Vec<i64>,
     /// By step.
     pub previous: Vec<i64>,
+    pub tables: Versions,
     /// What all workers read, so that any of them can name any row's origin.
     pub reads: Vec<Assignment>,
 }

@@ -20,7 +20,7 @@ use std::sync::{Arc, mpsc};
 
 pub(crate) use messages::{
     Assignment, Command, Event, Job, OnBadRow, Report, SinkBinding, Staged, StateSize, TICK_BYTES,
-    Tick, TickEnd,
+    Tick, TickEnd, Versions,
 };
 use penstock_core::error::{Result, catch_panic};
 

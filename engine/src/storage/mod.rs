@@ -4,11 +4,26 @@ mod local;
 mod memory;
 
 use std::any::Any;
+use std::path::Path;
+use std::sync::Arc;
 
 pub use local::LocalStore;
 pub(crate) use local::{create_dir_durably, sync_dir};
 pub use memory::MemoryStore;
-use penstock_core::error::Result;
+use penstock_core::error::{Error, ErrorKind, Result};
+
+use crate::config::Settings;
+
+/// The store that a checkpoint's location names.
+pub(crate) fn at(location: &Path, _: &Settings) -> Result<Arc<dyn Store>> {
+    match location.to_str().filter(|location| location.contains("://")) {
+        Some(url) => {
+            let message = format!("a checkpoint location is a folder, and {url} is a URL");
+            Err(Error::new(ErrorKind::Query, message))
+        }
+        None => Ok(Arc::new(LocalStore::new(location))),
+    }
+}
 
 /// Files that are written once, whole, and never changed. Paths look like `commits/7`.
 ///

@@ -148,8 +148,12 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
         self,
         trigger: Trigger<K2>,
     ) -> DataStreamWriter<T, S, M, K2, To, All> {
-        self.with(|draft| { (draft.execution, draft.schedule) = (K2::EXECUTION, trigger.schedule);
- if trigger.endless_drain { draft.fault = Some("`then_drain` needs `once` or `available_now`: call `drain()` on the query instead".to_owned()); } })
+        const ENDLESS: &str =
+            "`then_drain` needs `once` or `available_now`: call `drain()` on the query instead";
+        self.with(|draft| {
+            (draft.execution, draft.schedule) = (K2::EXECUTION, trigger.schedule);
+            draft.fault = trigger.endless_drain.then(|| ENDLESS.to_owned());
+        })
     }
 
     /// Writes to a typed sink.
@@ -200,7 +204,7 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
 
     /// Keeps the checkpoint in a store of your own.
     pub fn checkpoint_store(self, store: impl Store) -> Self {
-        self.with(|draft| draft.store = Some(Arc::new(store)))
+        self.with(|draft| draft.store = Some(Ok(Arc::new(store))))
     }
 
     /// Adds an output, under the same trigger and in the same commits. Steps that it shares with
@@ -255,6 +259,37 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
     /// Agrees to go on after a drain, although a window that it closed may then be emitted again.
     pub fn resume_after_drain(self) -> Self {
         self.with(|draft| draft.resume_after_drain = true)
+    }
+
+    /// Says whether this query could carry on from the checkpoint at `location`, in the words that
+    /// `start` would use. It loads all the state, but writes nothing and opens no source or sink,
+    /// so it can run in a CI job while the old query still runs. A missing checkpoint is an error.
+    ///
+    /// ```
+    /// use penstock::prelude::*;
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// let session = Session::new()?;
+    /// let numbers = session.read_stream().source(MemoryStream::<i64>::new()).load::<i64>()?;
+    /// let old = stream_query! {
+    ///     from n in numbers.clone(); aggregate best = min(n); into Console::new(); mode Update;
+    /// };
+    /// old.checkpoint_location(&folder).start()?.stop()?;
+    ///
+    /// let new = stream_query! {
+    ///     from n in numbers; aggregate best = max(n); into Console::new(); mode Update;
+    /// };
+    /// let refusal = new.check_resumable(&folder).unwrap_err().to_string();
+    /// assert!(refusal.contains("aggregate best was min, and is now max"));
+    /// # Ok::<(), BoxError>(())
+    /// ```
+    pub fn check_resumable(self, location: impl AsRef<Path>) -> Result<()>
+    where
+        M: Starts<S>,
+        K: TriggerKind,
+        To: Takes<M::Mode, K>,
+    {
+        self.checkpoint_location(location).draft.check_resumable()
     }
 
     /// Recovers from the checkpoint and starts the query on a thread of its own. It returns once

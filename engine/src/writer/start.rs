@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::plan::{Node, Output, Plan};
+use penstock_core::row::Row;
 use penstock_core::shape::{Execution, OutputMode};
 
 use crate::config::Options;
-use crate::connectors::{NamedSink, Registry, SinkRequest};
-use crate::execution::QuerySpec;
+use crate::connectors::{MemorySink, NamedSink, Registry, SinkRequest};
+use crate::execution::{QuerySpec, check_resumable};
 use crate::query::StreamingQuery;
 use crate::session::Shared;
-use crate::storage::{LocalStore, Store};
+use crate::storage::{self, Store};
 use crate::trigger::Schedule;
 
 type ModeRefusal = fn(OutputMode) -> Option<&'static str>;
@@ -40,7 +41,7 @@ pub(super) struct Draft {
     pub name: Option<String>,
     pub options: Options,
     pub partition_by: Vec<String>,
-    pub store: Option<Arc<dyn Store>>,
+    pub store: Option<Result<Arc<dyn Store>>>,
     pub dead_letters: Option<Arc<Output>>,
     pub fault: Option<String>,
     pub skip_bad_rows: bool,
@@ -79,18 +80,26 @@ impl Draft {
     }
 
     pub fn locate(&mut self, folder: &std::path::Path) {
-        match folder.to_str().filter(|folder| folder.contains("://")) {
-            Some(url) => {
-                self.fault = Some(format!("a checkpoint location is a folder, and {url} is a URL"))
-            }
-            None => self.store = Some(Arc::new(LocalStore::new(folder))),
-        }
+        let settings = self.session.settings.lock().clone();
+        self.store = Some(storage::at(folder, &settings));
     }
 
     pub fn start(
-        mut self: Box<Self>,
+        self: Box<Self>,
         call_site: &'static Location<'static>,
     ) -> Result<impl Future<Output = Result<StreamingQuery>> + use<>> {
+        let session = self.session.clone();
+        let (spec, table) = self.checked()?;
+        let manager = session.manager.clone();
+        manager.start_query(spec, call_site, Box::new(move || session.tables.lock().extend(table)))
+    }
+
+    pub fn check_resumable(self: Box<Self>) -> Result<()> {
+        check_resumable(self.checked()?.0)
+    }
+
+    /// The query, and the session's table that it fills.
+    fn checked(mut self: Box<Self>) -> Result<(QuerySpec, Option<(String, MemorySink<Row>)>)> {
         self.name = self.name.take().or(self.options.remove("query_name"));
         let folder = self.options.remove("checkpoint_location");
         if let (None, Some(folder)) = (&self.store, folder) {
@@ -147,29 +156,17 @@ impl Draft {
             }),
         )?;
 
-        let Self {
-            session,
-            name,
-            execution,
-            schedule,
-            store,
-            skip_bad_rows,
-            drop_unclaimed_state,
-            resume_after_drain,
-            ..
-        } = *self;
         let spec = QuerySpec {
-            name,
+            name: self.name,
             plan,
             settings,
-            execution,
-            schedule,
-            store,
-            skip_bad_rows,
-            drop_unclaimed_state,
-            resume_after_drain,
+            execution: self.execution,
+            schedule: self.schedule,
+            store: self.store.transpose()?,
+            skip_bad_rows: self.skip_bad_rows,
+            drop_unclaimed_state: self.drop_unclaimed_state,
+            resume_after_drain: self.resume_after_drain,
         };
-        let manager = session.manager.clone();
-        manager.start_query(spec, call_site, Box::new(move || session.tables.lock().extend(table)))
+        Ok((spec, table))
     }
 }

@@ -144,6 +144,14 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
     }
 }
 
+impl<'de> de::IntoDeserializer<'de, Failure> for &mut Decoder<'_, 'de> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
 impl<'de> de::SeqAccess<'de> for Decoder<'_, 'de> {
     type Error = Failure;
 

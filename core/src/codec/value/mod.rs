@@ -67,6 +67,14 @@ pub fn decode_from<T: DeserializeOwned>(input: &mut Cursor<'_>) -> Result<T> {
     T::deserialize(&mut de::Decoder::new(input)).map_err(|failure| failure.0)
 }
 
+/// Reads a struct of the given fields, each a value of its own.
+pub(crate) fn decode_fields<T: DeserializeOwned>(fields: &[(&str, &[u8])]) -> Result<T> {
+    let mut inputs: Vec<_> = fields.iter().map(|(_, bytes)| Cursor::new(bytes)).collect();
+    let mut values: Vec<_> = inputs.iter_mut().map(de::Decoder::new).collect();
+    let named = fields.iter().map(|(name, _)| *name).zip(&mut values);
+    T::deserialize(serde::de::value::MapDeserializer::new(named)).map_err(|failure| failure.0)
+}
+
 /// Keeps serde's error traits off the public error type.
 #[derive(Debug)]
 struct Failure(Error);

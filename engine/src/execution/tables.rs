@@ -1,0 +1,72 @@
+//! The tables that a query looks rows up in, and their refreshing.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use penstock_core::error::{Context, ErrorKind, Result, catch_panic};
+use penstock_core::plan::Loaded;
+use penstock_core::time::Timestamp;
+
+use super::batch::collect;
+use crate::io::spawn;
+use crate::runtime::{Job, Versions};
+
+struct Refresh {
+    step: usize,
+    due: Timestamp,
+    loading: Option<JoinHandle<Result<Loaded>>>,
+}
+
+pub(super) struct Tables {
+    job: Arc<Job>,
+    pub current: Versions,
+    refreshes: Vec<Refresh>,
+}
+
+fn load(job: &Job, step: usize) -> Result<Loaded> {
+    let step = &job.plan.steps[step];
+    let table = step.node.table.as_ref().expect("the step looks rows up");
+    let rows = collect(&table.rows, &job.settings);
+    rows.map(table.build).context(|| format!("the table of step `{}`", step.name))
+}
+
+impl Tables {
+    pub fn load(job: &Arc<Job>) -> Result<Self> {
+        let (now, mut refreshes) = (job.settings.clock.now(), Vec::new());
+        let mut current = vec![None; job.plan.steps.len()];
+        for (step, planned) in job.plan.steps.iter().enumerate() {
+            let Some(table) = &planned.node.table else { continue };
+            current[step] = Some(load(job, step)?);
+            let due = table.rows.refresh.map(|every| now + every);
+            refreshes.extend(due.map(|due| Refresh { step, due, loading: None }));
+        }
+        Ok(Self { job: job.clone(), current: current.into(), refreshes })
+    }
+
+    /// Starts to read the tables that are due, and takes those that have been read. Says whether
+    /// there is a new version.
+    pub fn refresh(&mut self, wait: bool) -> Result<bool> {
+        let mut changed = false;
+        for Refresh { step, due, loading } in &mut self.refreshes {
+            let (job, step, now) = (self.job.clone(), *step, self.job.settings.clock.now());
+            if loading.is_none() && *due <= now {
+                let table = job.plan.steps[step].node.table.as_ref();
+                *due = now + table.and_then(|table| table.rows.refresh).unwrap_or_default();
+                *loading = Some(spawn("refresh".into(), move || catch_panic(|| load(&job, step)))?);
+            }
+            let Some(thread) = loading.take_if(|thread| wait || thread.is_finished()) else {
+                continue;
+            };
+            match thread.join().expect("the thread catches its panics") {
+                Err(error) if error.kind() == ErrorKind::Io => {
+                    tracing::warn!("{error}; the last version stays in use until the next refresh");
+                }
+                loaded => {
+                    Arc::make_mut(&mut self.current)[step] = Some(loaded?);
+                    changed = true;
+                }
+            }
+        }
+        Ok(changed)
+    }
+}

@@ -1,0 +1,216 @@
+//! Reading a checkpoint without running its query.
+
+mod state;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use penstock_core::codec::OwnedKey;
+use penstock_core::connector::Offset;
+use penstock_core::dataset::Dataset;
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::operator::saved;
+use penstock_core::record::Data;
+use penstock_core::shape::Static;
+use penstock_core::time::Timestamp;
+use penstock_core::window::Window;
+use serde::Serialize;
+use state::{Rows, SavedState};
+
+use crate::checkpoint::{Commit, Log, merged, step_of};
+use crate::session::Session;
+use crate::storage::{self, Store};
+
+/// A checkpoint as of its newest commit, which is the only one that is kept.
+///
+/// It writes nothing and takes no lock, so the query may be running. That query may delete files
+/// of this commit, though. Reading them is then an error, and you open the checkpoint again.
+///
+/// ```
+/// use penstock::inspect::Checkpoint;
+/// use penstock::prelude::*;
+///
+/// # let folder = tempfile::tempdir()?;
+/// let (session, words) = (Session::new()?, MemoryStream::new());
+/// words.add(["a", "a"].map(String::from));
+/// let query = stream_query! {
+///     from word in session.read_stream().source(words).load::<String>()?;
+///     group by word;
+///     aggregate n = count();
+///     name "counts";
+///     into Console::new(); mode Update; trigger available_now(); checkpoint &folder;
+/// };
+/// query.start()?.await_termination()?;
+///
+/// #[derive(Clone, Serialize, Deserialize)]
+/// struct Counts { n: i64 }
+///
+/// let checkpoint = Checkpoint::open(&session, &folder)?;
+/// assert_eq!(checkpoint.commit().batches, 1);
+/// let counts = checkpoint.aggregate_state::<String, Counts>("counts")?;
+/// assert_eq!(counts.map(|(word, _, counts)| (word, counts.n)).collect()?, [("a".to_owned(), 2)]);
+/// # Ok::<(), BoxError>(())
+/// ```
+#[derive(Clone)]
+pub struct Checkpoint {
+    session: Session,
+    store: Arc<dyn Store>,
+    commit: Commit,
+}
+
+/// What a commit records.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct CommitInfo {
+    /// The query's id.
+    pub query_id: String,
+    /// The run that wrote it.
+    pub run_id: String,
+    /// Its number.
+    pub epoch: u64,
+    /// How many batches have been committed in all.
+    pub batches: u64,
+    /// How far each source has been read, by name.
+    pub offsets: BTreeMap<String, Offset>,
+    /// The watermark that the next batch will run with.
+    pub watermark: Option<Timestamp>,
+    /// Whether the query was drained.
+    pub drained: bool,
+    /// The number of its state files.
+    pub state_files: u64,
+    /// Their size, with the entries that have been replaced and not yet merged away.
+    pub state_bytes: u64,
+}
+
+/// A source or a stateful step in a checkpoint.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct StepInfo {
+    /// Its stable name.
+    pub name: String,
+    /// What an edited query is compared with: the kind of `step`, its `key`, its `window` and so on.
+    pub meaning: BTreeMap<String, String>,
+    /// How many entries it has.
+    pub entries: u64,
+    /// The size of their keys and values.
+    pub bytes: u64,
+}
+
+impl Checkpoint {
+    /// Opens what was given to `checkpoint_location`.
+    pub fn open(session: &Session, location: impl AsRef<Path>) -> Result<Self> {
+        let store = storage::at(location.as_ref(), &session.settings())?;
+        Self::of(session, store)
+    }
+
+    /// Opens what was given to `checkpoint_store`.
+    pub fn in_store(session: &Session, store: impl Store) -> Result<Self> {
+        Self::of(session, Arc::new(store))
+    }
+
+    fn of(session: &Session, store: Arc<dyn Store>) -> Result<Self> {
+        let commit = Log { store: store.clone() }.read(|newest| Ok(newest.clone()))?;
+        Ok(Self { session: session.clone(), store, commit })
+    }
+
+    /// The commit.
+    pub fn commit(&self) -> CommitInfo {
+        let Commit {
+            query_id, run_id, epoch, batches, offsets, drained, state, watermarks, ..
+        } = self.commit.clone();
+        let watermark = watermarks.next.first().filter(|time| **time != i64::MIN);
+        CommitInfo {
+            query_id,
+            run_id,
+            epoch,
+            batches,
+            offsets,
+            watermark: watermark.copied().map(Timestamp::from_micros),
+            drained,
+            state_files: state.iter().map(|layer| layer.files).sum(),
+            state_bytes: state.iter().map(|layer| layer.bytes).sum(),
+        }
+    }
+
+    /// The sources and stateful steps, by name. This reads all the state, and checks every checksum.
+    pub fn steps(&self) -> Result<Vec<StepInfo>> {
+        let empty = |(name, meaning)| StepInfo { name, meaning, entries: 0, bytes: 0 };
+        let mut steps: Vec<_> = self.commit.steps.clone().into_iter().map(empty).collect();
+        let mut state = merged(&self.store, &self.commit.state, true)?;
+        while let Some((table, _)) = state.next_table()? {
+            let Some(step) = steps.iter_mut().find(|step| step.name == step_of(&table)) else {
+                continue;
+            };
+            while let Some(entry) = state.next_entry()? {
+                step.entries += 1;
+                step.bytes += (entry.key.len() + entry.value.map_or(0, <[u8]>::len)) as u64;
+            }
+        }
+        Ok(steps)
+    }
+
+    /// The keys that a `distinct` remembers.
+    pub fn distinct_keys<K: OwnedKey + Data>(&self, step: &str) -> Result<Dataset<K, Static>> {
+        self.state::<K, _>(step, ("distinct", "seen"), saved::seen)
+    }
+
+    /// The value of each key of a `process` that has one. `S` is its `State`.
+    pub fn process_state<K: OwnedKey + Data, S: Data>(
+        &self,
+        step: &str,
+    ) -> Result<Dataset<(K, S), Static>> {
+        self.state::<K, _>(step, ("process", "keys"), saved::kept)
+    }
+
+    /// Each key of an `aggregate`, with each of its open windows. For sliding windows these are
+    /// the slices that the windows share.
+    ///
+    /// `A` is a struct with a field for each aggregate that you want, of the aggregator's `State`:
+    /// a number for `count` and `sum`, an `Option` for `min` and `max`, a sum and a count for `avg`.
+    /// An aggregate that has had no value is missing, so make its field an `Option`.
+    #[expect(clippy::type_complexity, reason = "an alias would hide the row from the reader")]
+    pub fn aggregate_state<K: OwnedKey + Data, A: Data>(
+        &self,
+        step: &str,
+    ) -> Result<Dataset<(K, Option<Window>, A), Static>> {
+        self.state::<K, _>(step, ("aggregate", "groups"), saved::panes)
+    }
+
+    /// The rows that a join of two streams stores: the key, the row's event time, and the row as
+    /// the left or the right one. `L` and `R` have the fields that the query uses after the join.
+    pub fn join_rows<K: OwnedKey + Data, L: Data, R: Data>(
+        &self,
+        step: &str,
+    ) -> Result<Dataset<saved::JoinRow<K, L, R>, Static>> {
+        self.state::<K, _>(step, ("join", "rows"), saved::join_rows)
+    }
+
+    fn state<K: OwnedKey, T: Data>(
+        &self,
+        step: &str,
+        (kind, table): (&str, &str),
+        rows: Rows<T>,
+    ) -> Result<Dataset<T, Static>> {
+        let refused = |what: String| Err(Error::new(ErrorKind::Query, what));
+        let Some(meaning) = self.commit.steps.get(step).cloned() else {
+            let known = Vec::from_iter(self.commit.steps.keys().map(String::as_str)).join(", ");
+            return refused(format!("the checkpoint has no step `{step}`; its steps are: {known}"));
+        };
+        for (aspect, asked) in [("step", kind), ("key", &K::key_schema().to_string())] {
+            if let Some(saved) = meaning.get(aspect).filter(|saved| *saved != asked) {
+                let what = if aspect == "key" { "key" } else { "kind" };
+                return refused(format!("the {what} of step `{step}` is {saved}, and not {asked}"));
+            }
+        }
+        let (store, layers) = (self.store.clone(), self.commit.state.clone());
+        let source = SavedState { store, layers, table: format!("{step}/{table}"), meaning, rows };
+        self.session.read().source(source).load()
+    }
+}
+
+impl std::fmt::Debug for Checkpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Checkpoint").field(&self.store.location()).field(&self.commit()).finish()
+    }
+}
