@@ -9,6 +9,15 @@ use crate::record::Data;
 /// About how many rows travel together.
 pub const CHUNK_ROWS: usize = 1024;
 
+/// Fewer of the wide rows travel together, so that a chunk stays in the cache from step to step.
+pub(crate) const fn rows_per_chunk<T>() -> usize {
+    match (48 << 10) / size_of::<(Stamp, T)>() {
+        0..64 => 64,
+        rows @ 64..CHUNK_ROWS => rows,
+        _ => CHUNK_ROWS,
+    }
+}
+
 /// Where a row came from: a split of its tick and a position in it, or a step that made it.
 /// It names the row in errors, and orders the rows of a source partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -164,11 +173,10 @@ impl KeySpan {
     /// A join key with a `None` in it, which equals nothing.
     pub const NONE: Self = Self { hash: 0, start: u32::MAX, end: u32::MAX };
 
-    /// The key that `writer` has written since `start`.
+    /// The key that `writer` has written since `start`, still to be [hashed](KeyedRows::hashed).
     #[inline]
     pub fn written(writer: &KeyWriter, start: usize) -> Self {
-        let hash = hash_key(&writer.bytes[start..]);
-        Self::at(hash, start, writer.bytes.len())
+        Self::at(0, start, writer.bytes.len())
     }
 
     #[inline]
@@ -204,11 +212,15 @@ impl<V> Default for KeyedRows<V> {
 }
 
 impl<V> KeyedRows<V> {
-    pub fn hashes(&self) -> impl Iterator<Item = u64> {
-        self.rows.iter().map(|(key, ..)| key.hash)
+    /// Hashes the keys. Done for each key as it is written, that would wait for the write.
+    pub fn hashed(keys: Vec<u8>, mut rows: Vec<(KeySpan, Stamp, V)>) -> Self {
+        for (span, ..) in &mut rows {
+            span.hash = span.get(&keys).map_or(0, |key| hash_key(key.bytes));
+        }
+        Self { keys, rows }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: Option<KeyRef<'_>>, stamp: Stamp, value: V) {
         let span = key.map_or(KeySpan::NONE, |key| {
             let start = self.keys.len();

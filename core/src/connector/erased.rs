@@ -8,7 +8,7 @@ use super::{
     BatchSink, Description, Epoch, ImmediateSink, Offset, Planner, Read, ReadContext, Reader,
     Rejected, RowBuffer, SinkContext, Source, SourceContext, Split, StagedSink, Writer,
 };
-use crate::chunk::{CHUNK_ROWS, Chunk, encode_values};
+use crate::chunk::{Chunk, encode_values, rows_per_chunk};
 use crate::codec;
 use crate::error::Result;
 use crate::record::Data;
@@ -81,7 +81,7 @@ impl<T: Data> AnyReader for ErasedReader<T> {
         let rows = Vec::with_capacity(self.expected);
         let mut out = RowBuffer { split, rows, rejected: Vec::new(), bytes: 0, waker, now };
         let next = self.reader.read(&mut out)?;
-        self.expected = out.rows.len().min(CHUNK_ROWS);
+        self.expected = out.rows.len().min(rows_per_chunk::<T>());
         Ok(Pulled { chunk: Chunk::of(out.rows), rejected: out.rejected, bytes: out.bytes, next })
     }
 

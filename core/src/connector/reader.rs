@@ -4,7 +4,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Offset;
-use crate::chunk::{CHUNK_ROWS, Origin, Rows, Stamp};
+use crate::chunk::{Origin, Rows, Stamp, rows_per_chunk};
 use crate::error::Result;
 use crate::record::{Record, Schema};
 use crate::time::Timestamp;
@@ -64,7 +64,7 @@ impl<T> RowBuffer<'_, T> {
     /// Whether the reader should return.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.rows.len() + self.rejected.len() >= CHUNK_ROWS || self.bytes >= 1 << 20
+        self.rows.len() + self.rejected.len() >= rows_per_chunk::<T>() || self.bytes >= 1 << 20
     }
 
     /// The time by the session's clock.

@@ -287,6 +287,6 @@ impl Ledger {
 
     /// Every key, in no order.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.0.ids().filter_map(|id| std::str::from_utf8(self.0.get(id).0.bytes).ok())
+        self.0.ids().filter_map(|id| std::str::from_utf8(self.0.key(id)).ok())
     }
 }

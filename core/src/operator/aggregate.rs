@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::{Closing, Operator, Pane, Setup, StepContext};
 use crate::aggregate::{Columns, split_saved};
 use crate::chunk::{Chunk, KeyRef, KeyedRows, Origin, Rows, Stamp};
-use crate::codec::{Cursor, put_bytes, put_signed, worker_of};
+use crate::codec::{Cursor, hash_key, put_bytes, put_signed, worker_of};
 use crate::error::Result;
 use crate::shape::OutputMode;
 use crate::state::{Codec, Id, NEVER, StateMap, Table};
@@ -103,11 +103,15 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F, U> Aggregate<V, G, C, F, U> {
         }
         let Pane(mut span, mut state) = pane;
         let sessions = matches!(layout, Layout::Sessions);
-        let at = group.partition_point(
-            |(Pane(other, _), _)| {
-                if sessions { other.1 < span.0 } else { other.0 < span.0 }
-            },
-        );
+        let is_before = |(Pane(other, _), _): &(Pane<_>, _)| {
+            if sessions { other.1 < span.0 } else { other.0 < span.0 }
+        };
+        // Rows come roughly in order, so their place is mostly at the end.
+        let at = match &group[..] {
+            [.., last] if is_before(last) => group.len(),
+            [.., earlier, _] if !is_before(earlier) => group.partition_point(is_before),
+            _ => group.len().saturating_sub(1),
+        };
         let joins =
             |other: Span, span: Span| if sessions { other.0 <= span.1 } else { other == span };
         if group.get(at).is_some_and(|(Pane(other, _), _)| joins(*other, span)) {
@@ -173,7 +177,7 @@ impl<V, G, C: Columns<V, G>, F> Results<V, G, C, F> {
     /// Emits each window that ends in `(after, through]` and holds a wanted pane.
     fn emit<U: Clone + Send + 'static>(
         &self,
-        (key, group): (KeyRef<'_>, &Group<C::State>),
+        (key, group): (&[u8], &Group<C::State>),
         only_touched: bool,
         (mut after, through): (i64, i64),
         out: &mut Rows<U>,
@@ -196,8 +200,8 @@ impl<V, G, C: Columns<V, G>, F> Results<V, G, C, F> {
                 let last = group.partition_point(|(pane, _)| pane.0.1 <= window.1);
                 let output = self.finish(&group[first..last])?;
                 let time = if windowed { window.1 - 1 } else { cx.previous };
-                let stamp = Stamp { time, origin: Origin::made(key.hash) };
-                (self.rows)(key.bytes, window, output, &mut |row| cx.emit_row(out, stamp, row))?;
+                let stamp = Stamp { time, origin: Origin::made(hash_key(key)) };
+                (self.rows)(key, window, output, &mut |row| cx.emit_row(out, stamp, row))?;
             }
         }
         Ok(())
@@ -222,8 +226,11 @@ where
     fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         let chunk = chunk.take::<KeyedRows<Pane<C::State>>>();
         self.groups.fetch(&chunk)?;
-        let KeyedRows { keys, rows } = chunk;
-        rows.into_iter().try_for_each(|(key, _, pane)| self.add(key.of(&keys), pane, cx.previous))
+        let mut rows = chunk.rows.into_iter();
+        while let Some((key, _, pane)) = self.groups.next_row(&mut rows) {
+            self.add(key.of(&chunk.keys), pane, cx.previous)?;
+        }
+        Ok(())
     }
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {

@@ -10,12 +10,15 @@ use serde::{Deserialize, Serialize};
 use super::route::{Outbound, emit_late};
 use super::{Closing, LateRows, Operator, StepContext};
 use crate::aggregate::{Arrival, Columns};
-use crate::chunk::{Chunk, KeyRef, KeyedRows, Stamp};
+use crate::chunk::{CHUNK_ROWS, Chunk, KeyRef, KeyedRows, Stamp};
 use crate::error::Result;
 use crate::window::{Gap, Layout, Slicer, check_time};
 
 /// Partials are sent on once there are this many, which keeps the table in the cache.
 const MAX_PARTIALS: usize = 16 * 1024;
+
+/// After a table in which few rows met, this many times as many rows are sent on one by one.
+const PAUSE: usize = 15;
 
 /// The state of one key over one slice or session, or over all time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +39,10 @@ pub(crate) struct Combine<V, G, C: Columns<V, G>> {
     late: Option<LateRows<V>>,
     index: HashTable<(u64, u32)>,
     partials: KeyedRows<Pane<C::State>>,
+    /// How many rows the partials hold.
+    folded: usize,
+    /// How many more rows to send on without looking for a partial.
+    pause: usize,
     groups: PhantomData<fn(G)>,
 }
 
@@ -52,8 +59,8 @@ impl<V, G, C: Columns<V, G>> Combine<V, G, C> {
             (Layout::Grid(grid), None) => Cut::Slices(Slicer::new(grid)),
             _ => Cut::AllTime,
         };
-        let (index, partials) = Default::default();
-        Self { columns, cut, keeps_windows, workers, late, index, partials, groups: PhantomData }
+        let (index, partials, folded, pause, groups) = Default::default();
+        Self { columns, cut, keeps_windows, workers, late, index, partials, folded, pause, groups }
     }
 
     /// The partial state that a row of `key` in `span` belongs to.
@@ -92,6 +99,10 @@ impl<V, G, C: Columns<V, G>> Combine<V, G, C> {
         if rows.is_empty() {
             return;
         }
+        let folded = std::mem::take(&mut self.folded);
+        if rows.len() >= CHUNK_ROWS && 4 * rows.len() > 3 * folded {
+            self.pause = PAUSE * folded;
+        }
         let mut out = Outbound::new(self.workers, rows.len(), keys.len());
         rows.drain(..).for_each(|(span, stamp, pane)| out.push(span.get(keys), stamp, pane));
         out.send(cx);
@@ -104,6 +115,9 @@ impl<V: 'static, G, C: Columns<V, G>> Operator for Combine<V, G, C> {
     fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         let KeyedRows { keys, rows } = chunk.take::<KeyedRows<V>>();
         let (columns, mut late) = (self.columns.clone(), Vec::new());
+        let mut direct =
+            (self.pause > 0).then(|| Outbound::new(self.workers, rows.len(), keys.len()));
+        self.pause = self.pause.saturating_sub(rows.len());
         for (key, stamp, value) in rows {
             let (span, closes) = match &mut self.cut {
                 Cut::AllTime => ((0, 0), None),
@@ -123,11 +137,17 @@ impl<V: 'static, G, C: Columns<V, G>> Operator for Combine<V, G, C> {
             };
             if closes.is_some_and(|end| end <= cx.previous) {
                 late.push((stamp, value));
+            } else if let Some(direct) = &mut direct {
+                let mut state = C::State::default();
+                columns.add(&mut state, &value, Arrival::new(cx.epoch, stamp))?;
+                direct.push(key.get(&keys), stamp, Pane(span, state));
             } else {
+                self.folded += 1;
                 let state = self.partial(key.of(&keys), stamp, span);
                 columns.add(state, &value, Arrival::new(cx.epoch, stamp))?;
             }
         }
+        direct.into_iter().for_each(|direct| direct.send(cx));
         emit_late(late, self.late.as_ref(), cx);
         if self.partials.rows.len() >= MAX_PARTIALS {
             self.flush(cx);

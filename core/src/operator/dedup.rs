@@ -1,6 +1,6 @@
 use super::route::InOrder;
 use super::{Closing, Operator, StepContext};
-use crate::chunk::{Chunk, KeyedRows};
+use crate::chunk::Chunk;
 use crate::error::Result;
 use crate::state::{NEVER, StateMap, Table};
 
@@ -27,10 +27,10 @@ impl<V: Clone + Send + 'static> Operator for Dedup<V> {
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
         for chunk in self.waiting.take() {
             self.seen.fetch(&chunk)?;
-            let KeyedRows { keys, rows } = chunk;
+            let mut rows = chunk.rows.into_iter();
             let mut out = Vec::with_capacity(rows.len());
-            for (span, stamp, value) in rows {
-                let key = span.of(&keys);
+            while let Some((span, stamp, value)) = self.seen.next_row(&mut rows) {
+                let key = span.of(&chunk.keys);
                 if self.seen.find(key).is_some() {
                     cx.counts.duplicate += 1;
                     continue;

@@ -113,12 +113,28 @@ where
         Self { matcher, bound, rows: StateMap::with_codec(Arc::new(codec)), out: Vec::new() }
     }
 
+    fn each_row<T>(
+        &mut self,
+        chunk: KeyedRows<T>,
+        cx: &mut StepContext,
+        take: impl Fn(&mut Self, Option<KeyRef<'_>>, Stamp, T, &mut StepContext) -> Result<()>,
+    ) -> Result<()> {
+        self.rows.fetch(&chunk)?;
+        let mut rows = chunk.rows.into_iter();
+        while let Some((key, stamp, row)) = self.rows.next_row(&mut rows) {
+            take(self, key.get(&chunk.keys), stamp, row, cx)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
     fn due_by(&mut self, id: Id, due: i64) {
         if due < self.rows.due(id) {
             self.rows.set_due(id, due);
         }
     }
 
+    #[inline]
     fn left(
         &mut self,
         key: Option<KeyRef<'_>>,
@@ -158,6 +174,7 @@ where
         Ok(())
     }
 
+    #[inline]
     fn right(
         &mut self,
         key: Option<KeyRef<'_>>,
@@ -199,6 +216,7 @@ where
         let (matcher, bound, out) = (&*self.matcher, self.bound, &mut self.out);
         let watermark = cx.watermark;
         let (key, (lefts, rights)) = self.rows.get(id);
+        let key = KeyRef::new(key);
         let (_, window) = bound.open(Some(key))?;
         let stamp = |time| Stamp { time, origin: Origin::made(key.hash) };
         let mut next = NEVER;
@@ -234,18 +252,9 @@ where
     F: Fn(Span, Option<L>, Option<R>) -> U,
 {
     fn push(&mut self, port: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
-        if port == 0 {
-            let chunk = chunk.take::<KeyedRows<L>>();
-            self.rows.fetch(&chunk)?;
-            let KeyedRows { keys, rows } = chunk;
-            rows.into_iter()
-                .try_for_each(|(key, stamp, row)| self.left(key.get(&keys), stamp, row, cx))
-        } else {
-            let chunk = chunk.take::<KeyedRows<R>>();
-            self.rows.fetch(&chunk)?;
-            let KeyedRows { keys, rows } = chunk;
-            rows.into_iter()
-                .try_for_each(|(key, stamp, row)| self.right(key.get(&keys), stamp, row, cx))
+        match port {
+            0 => self.each_row(chunk.take(), cx, Self::left),
+            _ => self.each_row(chunk.take(), cx, Self::right),
         }
     }
 

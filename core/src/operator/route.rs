@@ -31,7 +31,7 @@ impl<V: Clone + Send + 'static> Outbound<V> {
         Self((0..workers).map(new).collect())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: Option<KeyRef<'_>>, stamp: Stamp, value: V) {
         let worker = key.map_or(0, |key| worker_of(key.hash, self.0.len()));
         self.0[worker].push(key, stamp, value);

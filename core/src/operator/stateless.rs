@@ -133,7 +133,7 @@ where
             settle((self.find)(row, &mut out), &mut out.rows, before, stamp, cx);
         }
         out.keys.error.map_or(Ok(()), Err)?;
-        cx.emit(Target::Local, Chunk::keyed(KeyedRows { keys: out.keys.bytes, rows: out.rows }));
+        cx.emit(Target::Local, Chunk::keyed(KeyedRows::hashed(out.keys.bytes, out.rows)));
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! What a row is.
 
+mod packed;
 mod schema;
 mod text;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use packed::Packed;
 pub use schema::{Field, Schema, flattened, guarded};
 pub use text::Text;
 

@@ -3,12 +3,13 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
-use std::sync::Arc;
 
-use arrayvec::ArrayString;
+use arcstr::ArcStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// An immutable string that costs no allocation up to 40 bytes, which holds a UUID.
+use super::Packed;
+
+/// An immutable string that costs no allocation up to 39 bytes, which holds a UUID.
 /// Longer ones share one allocation between their clones.
 ///
 /// Use it for `String` in the fields of a busy stream. It derefs to `str`, and is the same to
@@ -18,40 +19,40 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 /// let kind = penstock::Text::from("view");
 /// assert!(kind == "view" && kind.starts_with('v'));
 /// ```
-#[derive(Clone)]
-pub struct Text(Repr);
-
-#[derive(Clone)]
-enum Repr {
-    Inline(ArrayString<40>),
-    Shared(Arc<str>),
+#[derive(Clone, Default)]
+pub struct Text {
+    /// The bytes of a whole `str`. It is empty if the text is long.
+    short: Packed,
+    long: Option<ArcStr>,
 }
 
 impl Text {
     /// The text as a string slice.
     #[inline]
+    #[expect(
+        unsafe_code,
+        reason = "checking the text at each use costs a query a tenth of its speed"
+    )]
     pub fn as_str(&self) -> &str {
-        match &self.0 {
-            Repr::Inline(text) => text,
-            Repr::Shared(text) => text,
+        match &self.long {
+            Some(text) => text,
+            // SAFETY: `short` is only ever empty, or made of all the bytes of a `str` in `from`.
+            None => unsafe { str::from_utf8_unchecked(self.short.bytes().unwrap_or_default()) },
         }
-    }
-}
-
-impl Default for Text {
-    #[inline]
-    fn default() -> Self {
-        Self(Repr::Inline(ArrayString::new()))
     }
 }
 
 impl From<&str> for Text {
     #[inline(always)]
     fn from(text: &str) -> Self {
-        if text.is_empty() {
-            return Self::default();
+        #[inline(never)]
+        fn shared(text: &str) -> ArcStr {
+            text.into()
         }
-        Self(ArrayString::from(text).map_or_else(|_| Repr::Shared(text.into()), Repr::Inline))
+        match Packed::new(text.as_bytes()) {
+            Some(short) => Self { short, long: None },
+            None => Self { short: Packed::default(), long: Some(shared(text)) },
+        }
     }
 }
 
@@ -144,7 +145,7 @@ impl<'de> Deserialize<'de> for Text {
     #[inline(always)]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Visitor;
-        impl de::Visitor<'_> for Visitor {
+        impl<'de> de::Visitor<'de> for Visitor {
             type Value = Text;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -153,6 +154,11 @@ impl<'de> Deserialize<'de> for Text {
 
             #[inline(always)]
             fn visit_str<E>(self, text: &str) -> Result<Text, E> {
+                Ok(text.into())
+            }
+
+            #[inline(always)]
+            fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Text, E> {
                 Ok(text.into())
             }
         }

@@ -24,6 +24,11 @@ impl<'a> SectionWriter<'a> {
     pub fn push(&mut self, entry: Entry<'_>) {
         entry.write(self.out);
     }
+
+    /// Moves entries that have been written already.
+    pub(super) fn append(&mut self, entries: &mut Vec<u8>) {
+        self.out.append(entries);
+    }
 }
 
 impl Drop for SectionWriter<'_> {

@@ -5,22 +5,24 @@
 //! it is looked for, and no [`Id`] may be held over the end of an epoch.
 
 use std::sync::Arc;
+use std::vec::IntoIter;
 
 use hashbrown::HashTable;
-use smallvec::SmallVec;
 
 use super::due::{DueIndex, FRESH, UNFILED, bucket_of};
-use super::{BySerde, Codec, Cold, NEVER};
-use crate::chunk::{KeyRef, KeyedRows};
+use super::keys::Keys;
+use super::{BySerde, Codec, Cold, Entry, NEVER};
+use crate::chunk::{KeyRef, KeySpan, KeyedRows, Stamp};
 use crate::error::Result;
-use crate::record::Data;
+use crate::record::{Data, Packed};
 
 /// An entry's place in its table, valid until the entry is removed.
 pub(crate) type Id = u32;
 
 pub(super) struct Slot<V> {
-    pub key: SmallVec<[u8; 40]>,
-    pub hash: u64,
+    pub key: Packed,
+    /// The low half of the key's hash.
+    pub tag: u32,
     pub due: i64,
     /// Where the due index lists this entry, which is never after the bucket of `due`.
     pub filed: i64,
@@ -35,6 +37,12 @@ pub(super) struct Slot<V> {
     pub value: Option<V>,
 }
 
+/// A table with fewer keys than this is in the cache anyway.
+const CACHED_KEYS: usize = 2048;
+
+/// How many rows' entries are brought into the cache at a time.
+const AHEAD: usize = 32;
+
 /// The hash that the index uses, which has a tag's bits at both ends.
 #[inline]
 fn spread(tag: u32) -> u64 {
@@ -42,8 +50,8 @@ fn spread(tag: u32) -> u64 {
 }
 
 #[inline]
-fn index(index: &mut HashTable<(u32, Id)>, hash: u64, id: Id) {
-    index.insert_unique(spread(hash as u32), (hash as u32, id), |(tag, _)| spread(*tag));
+fn index(index: &mut HashTable<(u32, Id)>, tag: u32, id: Id) {
+    index.insert_unique(spread(tag), (tag, id), |(tag, _)| spread(*tag));
 }
 
 pub(crate) struct StateMap<V> {
@@ -52,7 +60,9 @@ pub(crate) struct StateMap<V> {
     pub(super) slots: Vec<Slot<V>>,
     pub(super) free: Vec<Id>,
     pub(super) changed: Vec<Id>,
-    pub(super) removed: Vec<SmallVec<[u8; 40]>>,
+    /// The tombstones of the next delta.
+    pub(super) removed: Vec<u8>,
+    pub(super) keys: Keys,
     pub(super) due: DueIndex,
     /// The greatest time that entries have been taken through since the last save.
     pub(super) mark: i64,
@@ -79,6 +89,7 @@ impl<V> StateMap<V> {
             free: Vec::new(),
             changed: Vec::new(),
             removed: Vec::new(),
+            keys: Keys::default(),
             due: DueIndex::default(),
             mark: i64::MIN,
             mark_matters: false,
@@ -92,14 +103,13 @@ impl<V> StateMap<V> {
     #[inline]
     pub fn find(&self, key: KeyRef<'_>) -> Option<Id> {
         let tag = key.hash as u32;
-        let same = |&(other, id): &(u32, Id)| other == tag && key.is(&self.slots[id as usize].key);
+        let same = |&(other, id): &(u32, Id)| other == tag && key.is(self.key(id));
         self.index.find(spread(tag), same).map(|(_, id)| *id)
     }
 
-    /// Brings the entries of a chunk's keys into memory, and into the cache.
+    /// Brings the entries of a chunk's keys into memory.
     #[inline]
     pub fn fetch<T>(&mut self, chunk: &KeyedRows<T>) -> Result<()> {
-        self.warm(chunk.hashes());
         self.fetch_keys(chunk.rows.iter().filter_map(|(span, ..)| span.get(&chunk.keys)))
     }
 
@@ -116,21 +126,32 @@ impl<V> StateMap<V> {
         Ok(())
     }
 
-    /// The loads of this loop overlap, as those of a loop that does real work for each key do not.
+    /// The next of a chunk's rows. Now and then it brings the entries of the rows to come into the cache.
     #[inline]
-    fn warm(&self, hashes: impl Iterator<Item = u64>) {
-        const CACHED_KEYS: usize = 4096;
-        if self.index.len() < CACHED_KEYS {
-            return;
+    pub fn next_row<T>(
+        &self,
+        rows: &mut IntoIter<(KeySpan, Stamp, T)>,
+    ) -> Option<(KeySpan, Stamp, T)> {
+        if rows.len().is_multiple_of(AHEAD) && self.index.len() >= CACHED_KEYS {
+            self.warm(&mut rows.as_slice().iter().map(|(key, ..)| key.hash as u32));
         }
-        let candidate =
-            |hash: u64| self.index.find(spread(hash as u32), |_| true).map(|(_, id)| *id);
-        let ids: Vec<_> = hashes.filter_map(candidate).collect();
-        let touch = |id: Id| {
-            let slot = &self.slots[id as usize];
-            slot.key.len() + usize::from(slot.changed) + usize::from(slot.value.is_some())
+        rows.next()
+    }
+
+    /// The loads of these loops overlap, as those of a loop that does real work for each key do not.
+    #[inline(never)]
+    fn warm(&self, tags: &mut impl Iterator<Item = u32>) {
+        let mut ids = [0; AHEAD];
+        for (id, tag) in ids.iter_mut().zip(tags) {
+            *id = self.index.find(spread(tag), |_| true).map_or(0, |(_, id)| *id);
+        }
+        let touch = |id: &Id| {
+            let slot = &self.slots[*id as usize];
+            slot.key.bytes().map_or(0, <[u8]>::len)
+                ^ slot.due as usize
+                ^ usize::from(slot.value.is_some())
         };
-        std::hint::black_box(ids.into_iter().map(touch).sum::<usize>());
+        std::hint::black_box(ids.iter().map(touch).fold(0, |all, one| all ^ one));
     }
 
     /// Adds a key that is not in the table.
@@ -144,8 +165,8 @@ impl<V> StateMap<V> {
     #[inline]
     pub(super) fn place(&mut self, key: KeyRef<'_>, value: V) -> Id {
         let mut slot = Slot {
-            key: SmallVec::from_slice(key.bytes),
-            hash: key.hash,
+            key: self.keys.add(key.bytes),
+            tag: key.hash as u32,
             due: NEVER,
             filed: UNFILED,
             saved: false,
@@ -162,7 +183,7 @@ impl<V> StateMap<V> {
             self.slots.push(slot);
             Id::try_from(self.slots.len() - 1).expect("a worker holds under 2^32 keys of a step")
         };
-        index(&mut self.index, key.hash, id);
+        index(&mut self.index, key.hash as u32, id);
         id
     }
 
@@ -179,19 +200,21 @@ impl<V> StateMap<V> {
     }
 
     #[inline]
-    pub fn get(&self, id: Id) -> (KeyRef<'_>, &V) {
-        let slot = &self.slots[id as usize];
-        let value = slot.value.as_ref().expect("the id is of a live entry");
-        (KeyRef { bytes: &slot.key, hash: slot.hash }, value)
+    pub fn key(&self, id: Id) -> &[u8] {
+        self.keys.get(&self.slots[id as usize].key)
+    }
+
+    #[inline]
+    pub fn get(&self, id: Id) -> (&[u8], &V) {
+        (self.key(id), self.slots[id as usize].value.as_ref().expect("the id is of a live entry"))
     }
 
     /// The entry, which will be saved.
-    #[inline]
-    pub fn edit(&mut self, id: Id) -> (KeyRef<'_>, &mut V) {
+    #[inline(always)]
+    pub fn edit(&mut self, id: Id) -> (&[u8], &mut V) {
         self.touch(id);
         let slot = &mut self.slots[id as usize];
-        let value = slot.value.as_mut().expect("the id is of a live entry");
-        (KeyRef { bytes: &slot.key, hash: slot.hash }, value)
+        (self.keys.get(&slot.key), slot.value.as_mut().expect("the id is of a live entry"))
     }
 
     #[inline]
@@ -220,7 +243,7 @@ impl<V> StateMap<V> {
     }
 
     pub fn remove(&mut self, id: Id) -> V {
-        let hash = spread(self.slots[id as usize].hash as u32);
+        let hash = spread(self.slots[id as usize].tag);
         if let Ok(entry) = self.index.find_entry(hash, |(_, other)| *other == id) {
             entry.remove();
         }
@@ -246,7 +269,7 @@ impl<V> StateMap<V> {
         due.into_iter().rev().for_each(|id| _ = self.vacate(id));
         self.index.clear();
         for (id, slot) in (0..).zip(&self.slots).filter(|(_, slot)| slot.value.is_some()) {
-            index(&mut self.index, slot.hash, id);
+            index(&mut self.index, slot.tag, id);
         }
     }
 
@@ -254,10 +277,11 @@ impl<V> StateMap<V> {
     fn vacate(&mut self, id: Id) -> V {
         let slot = &mut self.slots[id as usize];
         if slot.saved && (slot.changed || self.mark == i64::MIN || slot.due > self.mark) {
-            self.removed.push(std::mem::take(&mut slot.key));
+            Entry { key: self.keys.get(&slot.key), due: 0, value: None }.write(&mut self.removed);
         } else {
             self.mark_matters |= slot.saved;
         }
+        self.keys.remove(&slot.key);
         slot.filed = UNFILED;
         self.rows -= u64::from(slot.rows);
         self.heap -= u64::from(slot.heap);

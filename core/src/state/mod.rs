@@ -2,6 +2,7 @@
 
 mod delta;
 mod due;
+mod keys;
 mod layer;
 mod map;
 mod merge;

@@ -3,6 +3,7 @@
 use super::map::Slot;
 use super::{Cold, Entry, Id, SectionWriter, StateMap, Table, Take, rank};
 use crate::chunk::KeyRef;
+use crate::codec::hash_key;
 use crate::error::Result;
 
 impl<V> Slot<V> {
@@ -11,9 +12,8 @@ impl<V> Slot<V> {
         // No type says what it has allocated. Full-width numbers, pointers and spare capacity make
         // that about three times its encoding.
         let value = if std::mem::needs_drop::<V>() { 3 * encoded } else { 0 };
-        let key = if self.key.spilled() { self.key.len() } else { 0 };
         let clamped = |n: usize| u32::try_from(n).unwrap_or(u32::MAX);
-        (self.saved, self.rows, self.heap) = (true, clamped(rows), clamped(key + value));
+        (self.saved, self.rows, self.heap) = (true, clamped(rows), clamped(value));
     }
 }
 
@@ -47,11 +47,11 @@ impl<V> StateMap<V> {
     pub fn scan_spilled(
         &self,
         from: usize,
-        mut show: impl FnMut(KeyRef<'_>, &V) -> Result<()>,
+        mut show: impl FnMut(&[u8], &V) -> Result<()>,
     ) -> Result<Option<usize>> {
         let Some(cold) = &self.cold else { return Ok(None) };
         cold.scan(from, &mut |Entry { key, value, .. }| {
-            show(KeyRef::new(key), &self.codec.decode(value.unwrap_or_default())?)
+            show(key, &self.codec.decode(value.unwrap_or_default())?)
         })
     }
 
@@ -60,14 +60,14 @@ impl<V> StateMap<V> {
         for some in order.chunks(64) {
             // The slots lie anywhere. Loaded together, their cache misses overlap.
             let slots = || some.iter().map(|(_, id)| &self.slots[*id as usize]);
-            std::hint::black_box(
-                slots().fold(0, |all, slot| all ^ slot.key.len() ^ slot.due as usize),
-            );
+            std::hint::black_box(slots().fold(0, |all, slot| {
+                all ^ slot.key.bytes().map_or(0, <[u8]>::len) ^ slot.due as usize
+            }));
             for Slot { key, due, value, .. } in slots() {
                 bytes.clear();
                 self.codec
                     .encode(value.as_ref().expect("the id is of a live entry"), &mut bytes)?;
-                take(Entry { key, due: *due, value: Some(&bytes) })?;
+                take(Entry { key: self.keys.get(key), due: *due, value: Some(&bytes) })?;
             }
         }
         Ok(())
@@ -90,16 +90,18 @@ impl<V> Table for StateMap<V> {
             if let Some(value) = &slot.value {
                 bytes.clear();
                 self.codec.encode(value, &mut bytes)?;
-                section.push(Entry { key: &slot.key, due: slot.due, value: Some(&bytes) });
+                section.push(Entry {
+                    key: self.keys.get(&slot.key),
+                    due: slot.due,
+                    value: Some(&bytes),
+                });
                 let (rows, heap) = (slot.rows, slot.heap);
                 slot.weigh(bytes.len(), self.codec.rows(value));
                 self.rows = self.rows + u64::from(slot.rows) - u64::from(rows);
                 self.heap = self.heap + u64::from(slot.heap) - u64::from(heap);
             }
         }
-        self.removed
-            .drain(..)
-            .for_each(|key| section.push(Entry { key: &key, due: 0, value: None }));
+        section.append(&mut self.removed);
         Ok(())
     }
 
@@ -121,7 +123,7 @@ impl<V> Table for StateMap<V> {
     fn memory(&self) -> u64 {
         // The index is about half full, and the due index lists an id.
         let entry = size_of::<Slot<V>>() + 2 * size_of::<(u32, Id)>() + size_of::<Id>();
-        (self.index.len() * entry) as u64 + self.heap
+        (self.index.len() * entry + self.keys.bytes) as u64 + self.heap
     }
 
     fn cold(&self) -> Option<&dyn Cold> {
@@ -130,7 +132,7 @@ impl<V> Table for StateMap<V> {
 
     fn spill(&mut self, open: &dyn Fn() -> Box<dyn Cold>) -> Result<()> {
         assert!(self.changed.is_empty(), "a table spills only what it has saved");
-        let ranked = |id| (rank(self.get(id).0.hash), id);
+        let ranked = |id| (rank(hash_key(self.key(id))), id);
         let mut order: Vec<_> = self.ids().map(ranked).collect();
         order.sort_unstable_by_key(|(rank, _)| *rank);
         let mut cold = self.cold.take().unwrap_or_else(open);
@@ -140,6 +142,7 @@ impl<V> Table for StateMap<V> {
         self.index.clear();
         self.slots.clear();
         self.free.clear();
+        self.keys = Default::default();
         Ok(())
     }
 }

@@ -36,7 +36,7 @@ fn restored(layers: &[Layer]) -> Result<Model> {
             map.load(entry)?;
         }
     }
-    let key = |id| map.get(id).0.bytes.first().copied().unwrap_or(0);
+    let key = |id| map.key(id).first().copied().unwrap_or(0);
     Ok(map.ids().map(|id| (key(id), (map.due(id), *map.get(id).1))).collect())
 }
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::context::{Kept, Schedule};
 use super::{Context, Process, Timer};
-use crate::chunk::{Chunk, KeyedRows, Origin, Rows, Stamp};
+use crate::chunk::{Chunk, KeyRef, Origin, Rows, Stamp};
+use crate::codec::hash_key;
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::operator::route::InOrder;
 use crate::operator::{CLOCK_TABLE, Closing, Operator, StepContext};
@@ -43,22 +44,15 @@ impl<P: Process> RunProcess<P> {
     ) -> Result<()> {
         let ((key, kept), (watermark, now)) = (self.keys.edit(id), self.times);
         let out = RefCell::new(&mut self.out);
-        let mut cx = Context {
-            key_bytes: key.bytes,
-            key: OnceCell::new(),
-            kept,
-            stamp,
-            watermark,
-            now,
-            out,
-        };
+        let mut cx =
+            Context { key_bytes: key, key: OnceCell::new(), kept, stamp, watermark, now, out };
         call(&self.process, &mut cx).map_err(|error| Error::wrap(ErrorKind::User, error))
     }
 
     /// Files the key under its next timers, or drops it if nothing is kept for it.
     fn settle(&mut self, id: Id) {
         let (key, kept) = self.keys.edit(id);
-        let empty = kept.tidy();
+        let (key, empty) = (KeyRef::new(key), kept.tidy());
         match (kept.clock.next().filter(|_| !empty), self.clock.find(key)) {
             (Some(due), found) => {
                 let entry = found.unwrap_or_else(|| self.clock.insert(key, ()));
@@ -76,7 +70,7 @@ impl<P: Process> RunProcess<P> {
     }
 
     fn fire_by_watermark(&mut self, due: Vec<Id>, cx: &mut StepContext) -> Result<()> {
-        self.clock.fetch_keys(due.iter().map(|id| self.keys.get(*id).0))?;
+        self.clock.fetch_keys(due.iter().map(|id| KeyRef::new(self.keys.key(*id))))?;
         for id in due {
             self.fire(id, false, cx.watermark - 1, cx.previous)?;
             self.settle(id);
@@ -86,9 +80,9 @@ impl<P: Process> RunProcess<P> {
     }
 
     fn fire_by_clock(&mut self, due: Vec<Id>, cx: &mut StepContext) -> Result<()> {
-        self.keys.fetch_keys(due.iter().map(|entry| self.clock.get(*entry).0))?;
+        self.keys.fetch_keys(due.iter().map(|entry| KeyRef::new(self.clock.key(*entry))))?;
         for entry in due {
-            match self.keys.find(self.clock.get(entry).0) {
+            match self.keys.find(KeyRef::new(self.clock.key(entry))) {
                 Some(id) => {
                     self.fire(id, true, self.times.1, cx.previous)?;
                     self.settle(id);
@@ -109,7 +103,7 @@ impl<P: Process> RunProcess<P> {
             if by_clock { &mut kept.clock } else { &mut kept.event }
         }
         let (key, kept) = self.keys.edit(id);
-        let origin = Origin::made(key.hash);
+        let origin = Origin::made(hash_key(key));
         let at_start = (through >= NEVER - 1).then(|| schedule(kept, by_clock).0.clone());
         let mut from = i64::MIN;
         loop {
@@ -148,9 +142,9 @@ impl<P: Process> Operator for RunProcess<P> {
         for chunk in self.waiting.take() {
             self.keys.fetch(&chunk)?;
             self.clock.fetch(&chunk)?;
-            let KeyedRows { keys, rows } = chunk;
-            for (span, stamp, row) in rows {
-                let id = self.keys.find_or_insert(span.of(&keys), Kept::default);
+            let mut rows = chunk.rows.into_iter();
+            while let Some((span, stamp, row)) = self.keys.next_row(&mut rows) {
+                let id = self.keys.find_or_insert(span.of(&chunk.keys), Kept::default);
                 let (_, kept) = self.keys.edit(id);
                 if kept.clock.1.is_some_and(|expiry| expiry <= closing.now) {
                     // The row is for the key's next life, so the last one must end first.

@@ -278,9 +278,8 @@ impl<T: Record> Writer<T> for FileWriter {
                     &mut part.unwritten,
                 );
             } else {
-                serde_json::to_writer(&mut part.unwritten, row)
+                crate::connectors::json::write_line(row, &mut part.unwritten)
                     .map_err(|error| Error::wrap(ErrorKind::Data, error))?;
-                part.unwritten.push(b'\n');
             }
         }
         let held: usize = self.parts.values().map(|part| part.unwritten.len()).sum();

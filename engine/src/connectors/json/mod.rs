@@ -12,6 +12,7 @@ mod scan;
 #[cfg(test)]
 mod tests;
 mod value;
+mod write;
 
 use std::fmt;
 
@@ -19,6 +20,7 @@ use penstock_core::record::{Record, Schema};
 use scan::Scanner;
 use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, DeserializeSeed, Visitor};
+pub(super) use write::write_line;
 
 #[derive(Debug)]
 struct Declined;

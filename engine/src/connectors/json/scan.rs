@@ -1,4 +1,6 @@
-//! The tokens of one line of JSON, read eight bytes at a time. No token reaches past the line's end.
+//! The tokens of one line of JSON, read several bytes at a time. No token reaches past the line's end.
+
+use std::ops::Range;
 
 use serde::de::IgnoredAny;
 
@@ -12,6 +14,17 @@ const HIGH: u64 = ONES * 0x80;
 #[inline(always)]
 const fn bytes_below(word: u64, limit: u8) -> u64 {
     word.wrapping_sub(ONES * limit as u64) & !word & HIGH
+}
+
+/// A bit for each byte that is a quote, a backslash or a control character.
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+#[inline(always)]
+fn specials(block: &[u8; 16]) -> i32 {
+    use safe_arch::{cmp_eq_mask_i8_m128i as equal, min_u8_m128i as least, move_mask_i8_m128i};
+    let all = |byte: u8| safe_arch::set_splat_i8_m128i(byte as i8);
+    let bytes = safe_arch::load_unaligned_m128i(block);
+    let flipped = bytes ^ all(2);
+    move_mask_i8_m128i(equal(least(flipped, all(b' ')), flipped) | equal(bytes, all(b'\\')))
 }
 
 /// The number that eight digits make, each a byte from 0 to 9, the first the lowest.
@@ -96,27 +109,47 @@ impl<'de> Scanner<'de> {
         self.expect(b':').ok().map(|()| self.at)
     }
 
-    /// Takes the next value if it is a string with no escapes.
+    /// Where the first quote, backslash or control character from `at` on is.
     #[inline(always)]
-    pub fn plain_string(&mut self) -> Option<&'de str> {
+    fn find_special(&self, mut at: usize) -> usize {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        while let Some(block) = self.text.as_bytes().get(at..).and_then(<[u8]>::first_chunk) {
+            match specials(block) {
+                0 => at += block.len(),
+                found => return at + found.trailing_zeros() as usize,
+            }
+        }
+        loop {
+            let word = self.word(at);
+            // Flipping the second bit moves the quote next to the control characters.
+            let found = bytes_below(word ^ (ONES * 2), b' ' + 1)
+                | bytes_below(word ^ (ONES * b'\\' as u64), 1);
+            if found != 0 {
+                return at + found.trailing_zeros() as usize / 8;
+            }
+            at += 8;
+        }
+    }
+
+    /// Takes the next value if it is a string with no escapes, and gives where its text is.
+    #[inline(always)]
+    fn plain_span(&mut self) -> Option<Range<usize>> {
         if self.peek() != b'"' {
             return None;
         }
-        let (start, mut end) = (self.at + 1, self.at + 1);
-        loop {
-            let word = self.word(end);
-            // Flipping the second bit moves the quote next to the control characters.
-            let special = bytes_below(word ^ (ONES * 2), b' ' + 1)
-                | bytes_below(word ^ (ONES * b'\\' as u64), 1);
-            if special != 0 {
-                end += special.trailing_zeros() as usize / 8;
-                break;
-            }
-            end += 8;
-        }
-        let text = self.text.get(start..end).filter(|_| self.byte(end) == b'"')?;
-        self.at = end + 1;
-        Some(text)
+        let (start, end) = (self.at + 1, self.find_special(self.at + 1));
+        (self.byte(end) == b'"').then(|| self.at = end + 1).map(|()| start..end)
+    }
+
+    #[inline(always)]
+    fn slice(&self, span: Range<usize>) -> Option<&'de str> {
+        Some(self.text.split_at_checked(span.end)?.0.split_at_checked(span.start)?.1)
+    }
+
+    /// Takes the next value if it is a string with no escapes.
+    #[inline(always)]
+    pub fn plain_string(&mut self) -> Option<&'de str> {
+        self.plain_span().and_then(|span| self.slice(span))
     }
 
     /// The value of the digits in the word at `at`, and how many they are.
@@ -151,7 +184,11 @@ impl<'de> Scanner<'de> {
         let (first, start, bytes) = (self.peek(), self.at, self.text.as_bytes());
         let token = match first {
             b'0'..=b'9' => self.integer().map(Token::Integer),
-            _ => self.plain_string().map(|text| Token::Text(if unused { "" } else { text })),
+            _ => match self.plain_span() {
+                Some(_) if unused => Some(Token::Text("")),
+                Some(span) => Some(Token::Text(self.slice(span).ok_or(Declined)?)),
+                None => None,
+            },
         };
         if token.is_none() {
             self.at += bytes.get(start..).and_then(value_length).ok_or(Declined)?;

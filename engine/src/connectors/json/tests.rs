@@ -1,4 +1,5 @@
-//! Whatever the fast path accepts, serde_json accepts as the same value.
+//! Whatever the fast path accepts, serde_json accepts as the same value, and what it writes,
+//! serde_json writes alike.
 //! `PENSTOCK_FUZZ_LINES` makes this a longer run.
 
 use std::collections::BTreeMap;
@@ -7,7 +8,7 @@ use std::fmt::Debug;
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
-use super::LineDecoder;
+use super::{LineDecoder, write_line};
 use crate::{Record, Text, Timestamp};
 
 macro_rules! records {
@@ -146,6 +147,30 @@ fn decode<T: Record>(decoder: &mut LineDecoder, text: &str) -> Option<(T, usize)
     decoded
 }
 
+fn is_written_alike(row: &impl Serialize) {
+    let mut ours = b"before".to_vec();
+    let ours = write_line(row, &mut ours).map(|()| String::from_utf8(ours).unwrap());
+    assert_eq!(ours.ok(), serde_json::to_string(row).ok().map(|line| format!("before{line}\n")));
+}
+
+#[test]
+fn odd_shapes_are_written_as_serde_json_writes_them() {
+    #[derive(Serialize)]
+    struct Quoted<T> {
+        #[serde(rename = "a \"b\"", skip_serializing_if = "Option::is_none")]
+        a: Option<T>,
+    }
+    #[derive(Serialize)]
+    struct Outer<T> {
+        inner: T,
+    }
+    is_written_alike(&Quoted { a: Some(1) });
+    is_written_alike(&Outer { inner: Quoted::<u8> { a: None } });
+    is_written_alike(&Outer { inner: Outer { inner: (f64::NAN, "\u{7f}\u{1f}", u128::MAX) } });
+    is_written_alike(&Outer { inner: BTreeMap::from([((1, 2), 3)]) });
+    is_written_alike(&"tab\t");
+}
+
 fn agrees<T: Record + Debug>(likely: &[&[&str]]) {
     let lines = std::env::var("PENSTOCK_FUZZ_LINES").map_or(20_000, |lines| lines.parse().unwrap());
     let (mut decoder, mut valid, mut accepted) =
@@ -153,6 +178,7 @@ fn agrees<T: Record + Debug>(likely: &[&[&str]]) {
     for seed in 0..lines {
         let line = line(&mut Rng::with_seed(seed), likely);
         let expected = serde_json::from_str::<T>(&line).ok();
+        expected.iter().for_each(is_written_alike);
         valid += u64::from(expected.is_some());
         decoder.by_name_for = (seed % 2) as u32;
         if let Some(ours) =
