@@ -4,6 +4,8 @@
 //! separately for each depth, because a watermark that lies after another cannot move until that
 //! one has let rows through.
 
+use std::collections::{BTreeSet, HashMap};
+
 use penstock_core::connector::Backlog;
 use penstock_core::plan::{Plan, WatermarkSpec};
 
@@ -13,6 +15,7 @@ use crate::checkpoint::{SavedMark, SavedWatermarks};
 
 struct Mark {
     step: usize,
+    /// It is saved under the names of its sources, so that it follows them when they are reordered.
     name: String,
     depth: usize,
     spec: WatermarkSpec,
@@ -55,15 +58,23 @@ pub(super) struct Watermarks {
 
 impl Watermarks {
     pub fn new(plan: &Plan, saved: &SavedWatermarks, initial: i64) -> Self {
+        let mut alike = HashMap::<String, usize>::new();
         let mark = |(step, planned): (usize, &penstock_core::plan::Step)| {
+            let (spec, sources) = (planned.watermark()?, plan.sources_of(step));
+            let names: BTreeSet<_> = sources.iter().map(|&at| &*plan.steps[at].name).collect();
+            let name = Vec::from_iter(names).join("+");
+            let name = format!(
+                "{name}#{}",
+                alike.entry(name.clone()).and_modify(|n| *n += 1).or_default()
+            );
             let fresh = || SavedMark { value: initial, greatest: Default::default() };
             Some(Mark {
                 step,
-                spec: planned.watermark()?,
-                name: planned.name.clone(),
+                spec,
+                seen: saved.steps.get(&name).cloned().unwrap_or_else(fresh),
+                name,
                 depth: planned.depth,
-                sources: plan.sources_of(step),
-                seen: saved.steps.get(&planned.name).cloned().unwrap_or_else(fresh),
+                sources,
                 silence: None,
                 idle: false,
             })

@@ -85,7 +85,7 @@ impl Draft {
     }
 
     pub fn start(
-        self: Box<Self>,
+        self,
         call_site: &'static Location<'static>,
     ) -> Result<impl Future<Output = Result<StreamingQuery>> + use<>> {
         let session = self.session.clone();
@@ -94,12 +94,12 @@ impl Draft {
         manager.start_query(spec, call_site, Box::new(move || session.tables.lock().extend(table)))
     }
 
-    pub fn check_resumable(self: Box<Self>) -> Result<()> {
+    pub fn check_resumable(self) -> Result<()> {
         check_resumable(self.checked()?.0)
     }
 
     /// The query, and the session's table that it fills.
-    fn checked(mut self: Box<Self>) -> Result<(QuerySpec, Option<(String, MemorySink<Row>)>)> {
+    fn checked(mut self) -> Result<(QuerySpec, Option<(String, MemorySink<Row>)>)> {
         self.name = self.name.take().or(self.options.remove("query_name"));
         let folder = self.options.remove("checkpoint_location");
         if let (None, Some(folder)) = (&self.store, folder) {

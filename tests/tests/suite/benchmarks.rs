@@ -102,3 +102,15 @@ fn latency_reports_each_mode() {
         );
     }
 }
+
+#[test]
+fn the_state_benchmarks_run() {
+    for (arguments, figure) in
+        [(["spill", "20000"], "/speed_ratio"), (["age", "200"], "/bytes/ratio")]
+    {
+        let output = Command::new(env!("CARGO_BIN_EXE_state")).args(arguments).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let line: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert!(line.pointer(figure).and_then(Value::as_f64) > Some(0.0), "{line}");
+    }
+}

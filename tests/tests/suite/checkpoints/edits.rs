@@ -99,3 +99,79 @@ fn unclaimed_state_is_dropped_only_by_agreement_and_for_good() {
     let again = stream_query! { from (shop, n) in job.sales(); group by shop; aggregate total = sum(n); select total; };
     assert_eq!(job.run(again, false).unwrap(), [9]);
 }
+
+#[test]
+fn named_sources_can_be_reordered_and_keep_their_own_watermarks() {
+    let (inputs, sink, store) =
+        ([MemoryStream::new(), MemoryStream::new()], MemorySink::new(), MemoryStore::new());
+    let session = Session::new().unwrap();
+    let start = |order: [usize; 2]| {
+        let [first, second] = order.map(|at| {
+            let rows = session.read_stream().source(inputs[at].clone()).load::<i64>().unwrap();
+            rows.name(["slow", "fast"][at]).watermark(|n| Timestamp::from_secs(*n), secs(0))
+        });
+        let writer = first.union(second).distinct().write_stream().sink(sink.clone());
+        writer.checkpoint_store(store.clone()).start().unwrap()
+    };
+    for (order, batches) in [([0, 1], [(0, 10), (1, 100)]), ([1, 0], [(1, 101), (0, 11)])] {
+        let query = start(order);
+        for (input, time) in batches {
+            inputs[input].add([time]);
+            query.process_all_available().unwrap();
+        }
+        query.stop().unwrap();
+    }
+    assert_eq!(sink.rows(), [10, 100, 101, 11]);
+}
+
+#[test]
+fn an_added_output_gets_the_rows_from_then_on() {
+    let (job, totals, copies) = (Job::started(), MemorySink::new(), MemorySink::new());
+    let sales = job.sales();
+    let writer = stream_query! {
+        from (shop, n) in sales.clone(); group by shop; aggregate total = sum(n); select total;
+        into totals.clone(); mode Update; trigger available_now();
+    };
+    let writer = writer.also(sales, Append, copies.clone()).checkpoint_store(job.store.clone());
+    writer.start().unwrap().await_termination().unwrap();
+    assert_eq!((totals.rows(), copies.rows()), (vec![12], vec![("a".to_owned(), 4)]));
+}
+
+/// Emits the state that it finds, and then stores one of its own.
+struct Replace<S>(S);
+
+impl<S: Data + Default> Process for Replace<S> {
+    type Key = ();
+    type In = Sale;
+    type State = S;
+    type Out = S;
+    type Timers = NoTimers;
+
+    fn on_row(&self, _: Sale, cx: &mut Context<Self>) -> Result<(), BoxError> {
+        let found = std::mem::replace(cx.state(), self.0.clone());
+        cx.emit(found);
+        Ok(())
+    }
+}
+
+#[test]
+fn a_state_struct_may_gain_an_optional_field_but_no_other() {
+    macro_rules! states {
+        ($($item:item)*) => {$(#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)] $item)*};
+    }
+    states! {
+        struct Before { a: i64, b: i64 }
+        struct Optional { note: Option<String>, b: i64, a: i64 }
+        struct Required { a: i64, b: i64, c: i64 }
+    }
+    let job = Job::started();
+    let keyed = || job.sales().group_by(|_| ());
+    job.run(keyed().process(Replace(Before { a: 1, b: 2 })), true).unwrap();
+    job.input.add([("a".to_owned(), 0)]);
+    job.refuses(
+        keyed().process(Replace(Required::default())),
+        "`process-0` does not fit it: missing field `c`",
+    );
+    let found = job.run(keyed().process(Replace(Optional::default())), false).unwrap();
+    assert_eq!(found, [Optional { note: None, b: 2, a: 1 }]);
+}

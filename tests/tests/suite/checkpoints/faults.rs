@@ -1,7 +1,8 @@
 //! A store and two sinks that fail, or stand still, at a chosen one of their operations.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::io::ErrorKind::StorageFull;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use penstock::connector::{
@@ -14,6 +15,10 @@ use penstock::{Data, Error, ErrorKind, Result};
 pub enum Fault {
     /// The operation fails, having happened or not. After a crash, so does every later one.
     Fail { happens: bool, crash: bool },
+    /// The next write stores half of what it is given, and the run crashes.
+    Torn,
+    /// From here on every write fails, while reads, renames and deletions work.
+    FullDisk,
     /// The run does this first, and then goes on.
     Call(Box<dyn Fn() + Send + Sync>),
 }
@@ -22,16 +27,29 @@ pub enum Fault {
 pub struct Faults {
     operations: AtomicU64,
     at: u64,
+    crashed: AtomicBool,
     fault: Fault,
 }
 
 impl Faults {
     pub fn new(at: u64, fault: Fault) -> Arc<Self> {
-        Arc::new(Self { operations: AtomicU64::new(0), at, fault })
+        Arc::new(Self { operations: AtomicU64::new(0), at, crashed: false.into(), fault })
     }
 
     pub fn none() -> Arc<Self> {
         Self::new(u64::MAX, Fault::Call(Box::new(|| ())))
+    }
+
+    /// Runs an operation that takes room. It is told how many halves of its data to store.
+    fn writing<T>(&self, operation: impl Fn(usize) -> Result<T>) -> Result<T> {
+        let reached = self.operations.load(SeqCst) >= self.at;
+        match self.fault {
+            Fault::FullDisk if reached => Err(std::io::Error::from(StorageFull).into()),
+            Fault::Torn if reached && !self.crashed.swap(true, SeqCst) => {
+                operation(1).and(Err(Error::new(ErrorKind::Io, "torn")))
+            }
+            _ => self.around(|| operation(2)),
+        }
     }
 
     fn around<T>(&self, operation: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -39,6 +57,8 @@ impl Faults {
             (self.operations.fetch_add(1, SeqCst), Error::new(ErrorKind::Io, "injected"));
         match &self.fault {
             Fault::Fail { crash: true, .. } if number > self.at => Err(injected),
+            Fault::Torn if self.crashed.load(SeqCst) => Err(injected),
+            Fault::Torn | Fault::FullDisk => operation(),
             _ if number != self.at => operation(),
             Fault::Fail { happens: true, .. } => operation().and(Err(injected)),
             Fault::Fail { .. } => Err(injected),
@@ -59,7 +79,13 @@ impl Store for Faulty<MemoryStore> {
     }
 
     fn put_if_absent(&self, path: &str, parts: &[&[u8]]) -> Result<bool> {
-        self.1.around(|| self.0.put_if_absent(path, parts))
+        self.1.writing(|halves| {
+            let bytes = parts.concat();
+            // A store must not show half a commit. Any other file must be harmless even so.
+            let hidden = halves == 1 && !path.starts_with("state/") && !path.starts_with("outbox/");
+            let path = if hidden { "unfinished" } else { path };
+            self.0.put_if_absent(path, &[&bytes[..bytes.len() * halves / 2]])
+        })
     }
 
     fn get(&self, path: &str) -> Result<Option<Vec<u8>>> {
@@ -136,14 +162,15 @@ impl<T: Data> StagedSink<T> for Faulty<Shared<Folder<T>>> {
 impl<T: Data> Writer<T> for Faulty<(Shared<Folder<T>>, (u64, String))> {
     fn write(&mut self, rows: Vec<T>) -> Result<()> {
         let (folder, name) = &self.0;
-        self.1.around(|| {
-            folder.lock().unwrap().staged.entry(name.clone()).or_default().extend(rows);
+        self.1.writing(|halves| {
+            let rows = &rows[..rows.len() * halves / 2];
+            folder.lock().unwrap().staged.entry(name.clone()).or_default().extend_from_slice(rows);
             Ok(())
         })
     }
 
     fn finish(self: Box<Self>) -> Result<Vec<String>> {
-        self.1.around(|| Ok(vec![self.0.1.1.clone()]))
+        self.1.writing(|_| Ok(vec![self.0.1.1.clone()]))
     }
 }
 
@@ -172,11 +199,12 @@ impl<T: Data> BatchSink<T> for Faulty<Shared<Table<T>>> {
         rows: &mut dyn Iterator<Item = Result<T>>,
     ) -> Result<()> {
         let rows = rows.collect::<Result<Vec<_>>>()?;
-        self.1.around(|| {
+        self.1.writing(|halves| {
             let mut table = self.0.lock().unwrap();
-            if table.marker < Some(epoch.number) {
+            // A transaction that is cut off is rolled back.
+            if halves == 2 && table.marker < Some(epoch.number) {
                 table.marker = Some(epoch.number);
-                table.rows.extend(rows);
+                table.rows.extend_from_slice(&rows);
             }
             Ok(())
         })

@@ -1,6 +1,9 @@
-//! The commit protocol under faults, damaged checkpoints, and edited queries.
+//! The commit protocol under faults, damage, edits, old formats, spilling, and reading a checkpoint.
 
 mod damage;
 mod edits;
 mod faults;
+mod golden;
+mod reading;
+mod spill;
 mod sweep;

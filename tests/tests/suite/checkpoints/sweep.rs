@@ -1,11 +1,12 @@
-//! Seeded schedules of failures, unknown outcomes, crashes and zombie runs, on the real engine.
-//! `PENSTOCK_SWEEP_SCHEDULES` makes it a longer run.
+//! Seeded schedules of failures, unknown outcomes, crashes, torn writes, full disks and zombie
+//! runs, on the real engine. `PENSTOCK_SWEEP_SCHEDULES` makes it a longer run.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 
 use fastrand::Rng;
+use penstock::inspect::Checkpoint;
 use penstock::prelude::*;
 use penstock::storage::{MemoryStore, Store};
 
@@ -28,7 +29,10 @@ impl World {
         real_time: bool,
         drain: bool,
     ) -> penstock::Result<()> {
-        let session = Session::builder().workers(workers).build()?;
+        let session = Session::builder()
+            .workers(workers)
+            .state_memory(workers as u64 % 2 * 1_000_000)
+            .build()?;
         let tagged = stream_query! {
             from id in session.read_stream().source(self.ids.clone()).load::<u32>()?;
             watermark Timestamp::from_secs(id.into()) delay 5s;
@@ -72,13 +76,13 @@ fn schedule(seed: u64) -> u64 {
     let (mut random, world, zombies) =
         (Rng::with_seed(seed), World::default(), Arc::new(Mutex::new(Vec::new())));
     let (mut next, mut failures) = (0_u32, 0);
-    for _ in 0..5 {
+    for _ in 0..7 {
         let new = next..next + random.u32(1..12);
         world.ids.add((next.saturating_sub(2)..new.end).chain(new.clone().rev().take(2)));
         next = new.end;
-        let (at, workers, real_time) = (random.u64(..50), random.usize(1..4), random.bool());
-        let fault = match random.u8(..4) {
-            0 => {
+        let (at, workers, real_time) = (random.u64(..60), random.usize(1..4), random.bool());
+        let fault = match random.u8(..7) {
+            0 | 1 => {
                 let ((stuck, is_stuck), (release, released)) =
                     (mpsc::channel(), mpsc::channel::<()>());
                 let released = Mutex::new(released);
@@ -94,10 +98,12 @@ fn schedule(seed: u64) -> u64 {
                 zombies.lock().unwrap().push(Zombie(release, thread));
                 continue;
             }
-            1 => {
+            2 => {
                 let zombies = zombies.clone();
                 Fault::Call(Box::new(move || wake(&zombies)))
             }
+            3 => Fault::Torn,
+            4 => Fault::FullDisk,
             _ => Fault::Fail { happens: random.bool(), crash: random.bool() },
         };
         failures +=
@@ -128,6 +134,10 @@ fn schedule(seed: u64) -> u64 {
         world.store.list("commits").unwrap().len(),
     );
     assert_eq!(left, (0, Vec::new(), 1), "seed {seed}: files are stranded");
+    let commit =
+        Checkpoint::in_store(&Session::new().unwrap(), world.store.clone()).unwrap().commit();
+    let state_files = world.store.list("state").unwrap().len() as u64;
+    assert_eq!(state_files, commit.state_files, "seed {seed}: state is stranded");
     failures
 }
 

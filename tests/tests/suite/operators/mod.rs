@@ -14,5 +14,6 @@ mod keyed;
 mod late_rows;
 mod outputs;
 mod records;
+mod refresh;
 mod timers;
 mod watermarks;

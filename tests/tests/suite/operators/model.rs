@@ -1,7 +1,8 @@
 //! Runs a query on seeded random input, and compares its answer with a naive batch model's.
 //!
-//! The batches, the worker count, the encoding of exchanges and the restarts are random too. A
-//! failing test prints its seed. `PENSTOCK_SEED` repeats that one, and `PENSTOCK_SEEDS` runs more.
+//! The batches, the worker count, the encoding of exchanges, the memory for state and the restarts
+//! are random too. A failing test prints its seed.
+//! `PENSTOCK_SEED` repeats that one, and `PENSTOCK_SEEDS` runs more.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -81,6 +82,7 @@ impl Case {
         let when = [NoDataBatches::Always, NoDataBatches::WhenIdle, NoDataBatches::Never];
         let builder = Session::builder().workers(self.rng.usize(1..=4));
         let builder = builder.no_data_batches(when[self.rng.usize(..3)]);
+        let builder = builder.state_memory([0, 2000, 1 << 30][self.rng.usize(..3)]);
         builder.serialize_exchanges(self.rng.bool()).build().unwrap()
     }
 

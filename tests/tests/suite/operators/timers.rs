@@ -87,7 +87,10 @@ struct Running {
 
 impl Running {
     fn new() -> Self {
-        Self::start(Rig::new(), MemorySink::new())
+        // All state spills after each batch, so a timer must be found on disk.
+        let rig = Rig::new();
+        rig.session.configure(|settings| settings.state_memory(0)).unwrap();
+        Self::start(rig, MemorySink::new())
     }
 
     fn start(rig: Rig<(i64, Ask)>, sink: MemorySink<String>) -> Self {

@@ -1,0 +1,234 @@
+//! Checkpoints that a release has written must resume in every later one.
+//!
+//! `data/checkpoints/format-N` has a checkpoint for each query here, taken halfway through its
+//! input, and the rows that were then still to come. Neither may ever be changed. The ignored test
+//! writes those that a new query or a new format lacks.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use penstock::prelude::*;
+use penstock::{OutputMode, StreamingQuery};
+use serde_json::{Value, json};
+
+use crate::support::data;
+
+const FORMATS: [&str; 1] = ["format-1"];
+const QUERIES: [&str; 12] = [
+    "totals",
+    "sliding",
+    "sessions",
+    "calendar",
+    "top",
+    "distinct",
+    "distinct_within",
+    "join_range",
+    "join_window",
+    "process",
+    "limit",
+    "files",
+];
+
+/// Keeps each kind of state and timer.
+pub struct Tally;
+
+impl Process for Tally {
+    type Key = String;
+    type In = (String, i64);
+    type State = i64;
+    type Out = String;
+    type Timers = EventTimers;
+
+    fn on_row(&self, (_, n): (String, i64), cx: &mut Context<Self>) -> Result<(), BoxError> {
+        *cx.state() += n;
+        cx.list("all").push(&n)?;
+        cx.map::<i64, i64>("last").insert(&(n % 4), &n)?;
+        cx.set_timer(Timestamp::from_secs(n + 7));
+        cx.expire_at(Timestamp::from_secs(n + 1000));
+        Ok(())
+    }
+
+    fn on_timer(&self, timer: Timer, cx: &mut Context<Self>) -> Result<(), BoxError> {
+        let (sum, all) = (*cx.state(), cx.list::<i64>("all").items()?);
+        let last = cx.map::<i64, i64>("last").entries()?;
+        cx.emit(format!("{} {sum} {all:?} {last:?}", timer.time.as_secs()));
+        Ok(())
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize, Record)]
+enum Kind {
+    Even,
+    Odd(u8),
+}
+
+struct Job {
+    folder: tempfile::TempDir,
+    input: MemoryStream<(String, i64)>,
+    sink: MemorySink<Value>,
+}
+
+impl Job {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("in")).unwrap();
+        Self { folder, input: MemoryStream::new(), sink: MemorySink::new() }
+    }
+
+    fn checkpoint(&self) -> PathBuf {
+        self.folder.path().join("checkpoint")
+    }
+
+    fn add(&self, batch: i64) {
+        let rows =
+            (batch * 6..batch * 6 + 6).map(|n| (["a", "b", "é"][n as usize % 3].to_owned(), n));
+        let lines: String = rows.clone().map(|row| format!("{}\n", json!(row))).collect();
+        fs::write(self.folder.path().join(format!("in/{batch}.json")), lines).unwrap();
+        self.input.add(rows);
+    }
+
+    fn start(&self, session: &Session, name: &str) -> StreamingQuery {
+        let rows = session.read_stream().source(self.input.clone()).load().unwrap();
+        let rows = rows.watermark(|row: &(String, i64)| Timestamp::from_secs(row.1), secs(5));
+        macro_rules! start {
+            ($mode:ident, $rows:expr) => {{
+                let writer =
+                    $rows.map(|row| json!(row)).write_stream().output_mode(OutputMode::$mode);
+                writer
+                    .sink(self.sink.clone())
+                    .checkpoint_location(self.checkpoint())
+                    .start()
+                    .unwrap()
+            }};
+        }
+        match name {
+            "totals" => start!(
+                Update,
+                stream_query! {
+                    from (key, n) in rows;
+                    group by key, kind = if n % 2 == 0 { Kind::Even } else { Kind::Odd(1) }, none = None::<bool>;
+                    aggregate a = count(), b = sum(n), c = avg(n), d = min(n), e = max(n as f64), f = min_by(n, -n),
+                        g = max_by(n, -n), h = first(n), i = last(n), j = collect(n), k = count_distinct(n / 12),
+                        l = approx_count_distinct(n), m = percentile(0.5)(n), o = approx_percentile(1.0)(n),
+                        p = variance(n), q = stddev(n), r = min(Timestamp::from_secs(n));
+                    select (key, kind, (a, b, c, d, e, f, g, h, i, j), (k, l, m, o, r), [p, q].map(|x| x.map(f64::round)));
+                }
+            ),
+            "sliding" => start!(
+                Append,
+                stream_query! {
+                    from (key, n) in rows; window sliding(12s, every 4s); group by key; aggregate s = sum(n);
+                }
+            ),
+            "sessions" => start!(
+                Append,
+                stream_query! {
+                    from (key, n) in rows; window session(4s); group by key; aggregate s = sum(n);
+                }
+            ),
+            "calendar" => start!(
+                Append,
+                stream_query! {
+                    from (_, n) in rows; window calendar(Day, "UTC"); aggregate s = sum(n);
+                }
+            ),
+            "top" => start!(
+                Append,
+                stream_query! {
+                    from (key, n) in rows; window tumbling(40s); top 2 by n per key;
+                }
+            ),
+            "distinct" => {
+                start!(Append, stream_query! { from (_, n) in rows; distinct by n % 50; })
+            }
+            "distinct_within" => start!(
+                Append,
+                stream_query! {
+                    from (_, n) in rows; distinct by n % 20 within 30s;
+                }
+            ),
+            "join_range" => start!(
+                Append,
+                stream_query! {
+                    from (key, n) in rows.clone();
+                    full join (other, m) in rows.filter(|row| row.1 % 5 == 0) on key == other within 1s..=9s;
+                    select (n, m);
+                }
+            ),
+            "join_window" => start!(
+                Append,
+                stream_query! {
+                    from (key, n) in rows.clone();
+                    window tumbling(10s);
+                    join (other, m) in rows on key == other within window;
+                    select (n, m);
+                }
+            ),
+            "process" => start!(Append, rows.group_by(|row| row.0.clone()).process(Tally)),
+            "limit" => start!(Append, rows.limit(50)),
+            "files" => {
+                let files =
+                    session.read_stream().source(Files::json(self.folder.path().join("in")));
+                start!(Append, files.load::<(String, i64)>().unwrap())
+            }
+            _ => unreachable!("{name} is no query"),
+        }
+    }
+
+    /// The rows that the second half of the input gives.
+    fn finish(&self, name: &str) -> Vec<String> {
+        let session = Session::builder().workers(3).build().unwrap();
+        self.add(7);
+        self.add(8);
+        self.start(&session, name).drain().unwrap();
+        let mut rows: Vec<_> = self.sink.take().iter().map(Value::to_string).collect();
+        rows.sort();
+        rows
+    }
+}
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy(&entry.path(), &target);
+        } else if entry.file_name() != "lock" {
+            fs::write(target, fs::read(entry.path()).unwrap()).unwrap();
+        }
+    }
+}
+
+#[test]
+fn every_golden_checkpoint_resumes() {
+    for (format, name) in FORMATS.iter().flat_map(|format| QUERIES.map(|name| (format, name))) {
+        let (golden, job) = (data("checkpoints").join(format).join(name), Job::new());
+        copy(&golden.join("checkpoint"), &job.checkpoint());
+        (0..7).for_each(|batch| job.add(batch));
+        let expected = fs::read_to_string(golden.join("rest.jsonl")).unwrap();
+        assert_eq!(job.finish(name), Vec::from_iter(expected.lines()), "{format}/{name}");
+    }
+}
+
+#[test]
+#[ignore = "it writes to the repository"]
+fn write_missing_golden_checkpoints() {
+    for name in QUERIES {
+        let golden = data("checkpoints").join(FORMATS[FORMATS.len() - 1]).join(name);
+        if golden.exists() {
+            continue;
+        }
+        let (job, session) = (Job::new(), Session::builder().workers(2).build().unwrap());
+        let query = job.start(&session, name);
+        for batch in 0..7 {
+            job.add(batch);
+            query.process_all_available().unwrap();
+        }
+        query.stop().unwrap();
+        job.sink.take();
+        copy(&job.checkpoint(), &golden.join("checkpoint"));
+        let rest = job.finish(name);
+        assert!(name == "files" || rest != Job::new().finish(name), "{name} needs no state");
+        fs::write(golden.join("rest.jsonl"), rest.join("\n") + "\n").unwrap();
+    }
+}
