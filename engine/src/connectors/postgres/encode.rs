@@ -1,0 +1,204 @@
+//! Turns rows into a text for each column.
+
+use std::ops::Range;
+
+use penstock_core::record::{Record, Schema};
+use serde::Serialize;
+use serde::ser::{self, Error as _, Impossible};
+
+use super::literal::{self, Failure, refuse};
+use super::table::Column;
+use super::types::Kind;
+
+/// The rows of an epoch without their type, so that only the encoding is compiled for each one.
+pub(super) trait Rows {
+    fn count(&self) -> usize;
+
+    /// Adds the row at `at` to `grid`, or says why it cannot be written.
+    fn encode(&self, at: usize, grid: &mut Grid<'_>) -> Result<(), String>;
+
+    fn json(&self, at: usize) -> String;
+}
+
+pub(super) struct Typed<T> {
+    rows: Vec<T>,
+    /// A row is one value, whatever serde writes for it.
+    single: bool,
+}
+
+impl<T: Record> Typed<T> {
+    pub fn new(rows: Vec<T>) -> Self {
+        let single = !matches!(T::schema(), Schema::Struct(_) | Schema::Tuple(_) | Schema::Any);
+        Self { rows, single }
+    }
+}
+
+impl<T: Record> Rows for Typed<T> {
+    fn count(&self) -> usize {
+        self.rows.len()
+    }
+
+    fn encode(&self, at: usize, grid: &mut Grid<'_>) -> Result<(), String> {
+        let (row, start) = (&self.rows[at], grid.cells.len());
+        grid.cells.resize(start + grid.columns.len(), None);
+        grid.next = 0;
+        match if self.single { grid.put(row) } else { row.serialize(&mut *grid) } {
+            Ok(()) => {
+                grid.origins.push(at);
+                Ok(())
+            }
+            Err(error) => {
+                grid.cells.truncate(start);
+                Err(error.to_string())
+            }
+        }
+    }
+
+    fn json(&self, at: usize) -> String {
+        let json = serde_json::to_string(&self.rows[at]);
+        json.unwrap_or_else(|error| {
+            serde_json::json!({ "not JSON": error.to_string() }).to_string()
+        })
+    }
+}
+
+/// Encoded rows. A column that a row leaves out is NULL.
+pub(super) struct Grid<'a> {
+    columns: &'a [Column],
+    text: String,
+    cells: Vec<Option<Range<usize>>>,
+    /// The place of each row in its epoch.
+    pub origins: Vec<usize>,
+    /// Whether any row has had a field for each column.
+    pub named: Vec<bool>,
+    next: usize,
+}
+
+impl<'a> Grid<'a> {
+    pub fn new(columns: &'a [Column]) -> Self {
+        let (text, cells, origins) = Default::default();
+        Self { columns, text, cells, origins, named: vec![false; columns.len()], next: 0 }
+    }
+
+    pub fn clear(&mut self) {
+        self.text.clear();
+        self.cells.clear();
+        self.origins.clear();
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
+    pub fn cell(&self, row: usize, column: usize) -> Option<&str> {
+        self.cells[row * self.columns.len() + column].clone().map(|range| &self.text[range])
+    }
+
+    fn seek(&mut self, name: &str) -> Result<(), Failure> {
+        if self.columns.get(self.next).is_none_or(|column| column.name != name) {
+            let found = self.columns.iter().position(|column| column.name == name);
+            self.next = found.ok_or_else(|| {
+                Failure::custom(format_args!("`{name}` is not one of the columns that are written"))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn put<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Failure> {
+        let column = self.columns.get(self.next);
+        let column = column.ok_or_else(|| Failure::custom("it has more fields than columns"))?;
+        let start = self.text.len();
+        let present = literal::write(value, &column.kind, &mut self.text)
+            .map_err(|error| Failure::custom(format_args!("column `{}`: {error}", column.name)))?;
+        let cell = self.cells.len() - self.columns.len() + self.next;
+        self.cells[cell] = present.then_some(start..self.text.len());
+        self.named[self.next] = true;
+        self.next += 1;
+        Ok(())
+    }
+}
+
+impl ser::Serializer for &mut Grid<'_> {
+    type Ok = ();
+    type Error = Failure;
+    type SerializeSeq = Impossible<(), Failure>;
+    type SerializeTuple = Self;
+    type SerializeTupleStruct = Self;
+    type SerializeTupleVariant = Self::SerializeSeq;
+    type SerializeMap = Self;
+    type SerializeStruct = Self;
+    type SerializeStructVariant = Self::SerializeSeq;
+
+    refuse! {
+        "it has no named fields";
+        serialize_bool(bool) -> (); serialize_char(char) -> (); serialize_str(&str) -> ();
+        serialize_i8(i8) -> (); serialize_i16(i16) -> (); serialize_i32(i32) -> (); serialize_i64(i64) -> ();
+        serialize_u8(u8) -> (); serialize_u16(u16) -> (); serialize_u32(u32) -> (); serialize_u64(u64) -> ();
+        serialize_f32(f32) -> (); serialize_f64(f64) -> (); serialize_bytes(&[u8]) -> ();
+        serialize_none() -> (); serialize_unit() -> (); serialize_unit_struct(&'static str) -> ();
+        serialize_unit_variant(&'static str, u32, &'static str) -> ();
+        serialize_newtype_variant<T>(&'static str, u32, &'static str, &T) -> ();
+        serialize_seq(Option<usize>) -> Self::SerializeSeq;
+        serialize_tuple_variant(&'static str, u32, &'static str, usize) -> Self::SerializeSeq;
+        serialize_struct_variant(&'static str, u32, &'static str, usize) -> Self::SerializeSeq;
+    }
+
+    fn serialize_some<T: Serialize + ?Sized>(self, row: &T) -> Result<(), Failure> {
+        row.serialize(self)
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        row: &T,
+    ) -> Result<(), Failure> {
+        row.serialize(self)
+    }
+
+    fn serialize_tuple(self, _: usize) -> Result<Self, Failure> {
+        Ok(self)
+    }
+
+    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<Self, Failure> {
+        Ok(self)
+    }
+
+    fn serialize_map(self, _: Option<usize>) -> Result<Self, Failure> {
+        Ok(self)
+    }
+
+    fn serialize_struct(self, _: &'static str, _: usize) -> Result<Self, Failure> {
+        Ok(self)
+    }
+}
+
+macro_rules! fields {
+    ($trait:ident, $method:ident($($name:ident)?) $($more:tt)*) => {
+        impl ser::$trait for &mut Grid<'_> {
+            type Ok = ();
+            type Error = Failure;
+
+            fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? value: &T) -> Result<(), Failure> {
+                $(self.seek($name)?;)?
+                self.put(value)
+            }
+
+            $($more)*
+
+            fn end(self) -> Result<(), Failure> {
+                Ok(())
+            }
+        }
+    };
+}
+
+fields!(SerializeTuple, serialize_element());
+fields!(SerializeTupleStruct, serialize_field());
+fields!(SerializeStruct, serialize_field(name));
+fields!(SerializeMap, serialize_value()
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Failure> {
+        let mut name = String::new();
+        literal::write(key, &Kind::Text, &mut name)?;
+        self.seek(&name)
+    }
+);

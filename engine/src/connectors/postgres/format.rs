@@ -1,0 +1,91 @@
+//! `format("postgres")`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use penstock_core::connector::Source;
+use penstock_core::error::Result;
+use penstock_core::record::Schema;
+use penstock_core::row::Row;
+use penstock_core::rules::SinkModes;
+
+use super::fault::refused;
+use super::{Postgres, TableSink};
+use crate::config::Options;
+use crate::connectors::{DynSink, Registry, SinkProvider, SourceProvider};
+
+pub(in crate::connectors) fn register(registry: &mut Registry) {
+    registry.add_source("postgres", Arc::new(Format));
+    registry.add_sink("postgres", Arc::new(Format));
+}
+
+struct Format;
+
+fn server(options: &Options) -> Result<Postgres> {
+    let mut server = Postgres::new(&options.require::<String>("url")?)?;
+    if let Some(password) = options.get::<String>("password")? {
+        server = server.password(password);
+    }
+    if let Some(secs) = options.get("patience_secs")? {
+        server = server.patience(Duration::from_secs(secs));
+    }
+    Ok(server)
+}
+
+impl SourceProvider for Format {
+    fn options(&self) -> &[&str] {
+        &["url", "password", "patience_secs", "table", "query"]
+    }
+
+    fn source(&self, options: &Options, schema: &Schema) -> Result<Arc<dyn Source<Row>>> {
+        let server = server(options)?;
+        let source = match (options.get::<String>("table")?, options.get::<String>("query")?) {
+            (Some(table), None) => server.table(table),
+            (None, Some(sql)) => server.query(sql),
+            _ => return Err(refused("the source `postgres` needs either `table` or `query`")),
+        };
+        Ok(Arc::new(source.with_schema(schema.clone())))
+    }
+}
+
+impl SinkProvider for Format {
+    fn options(&self) -> &[&str] {
+        &[
+            "url",
+            "password",
+            "patience_secs",
+            "table",
+            "key",
+            "create_table",
+            "shared",
+            "quarantine",
+        ]
+    }
+
+    fn sink(&self, options: &Options, schema: &Schema) -> Result<DynSink> {
+        let (server, table) = (server(options)?, options.require::<String>("table")?);
+        match options.get::<String>("key")? {
+            Some(key) => {
+                erased(server.upsert(table, key.split(',').map(str::trim)), options, schema)
+            }
+            None => erased(server.append(table), options, schema),
+        }
+    }
+}
+
+fn erased<Modes: SinkModes>(
+    mut sink: TableSink<Modes>,
+    options: &Options,
+    schema: &Schema,
+) -> Result<DynSink> {
+    if options.get("create_table")?.unwrap_or(false) {
+        sink = sink.create_table();
+    }
+    if options.get("shared")?.unwrap_or(false) {
+        sink = sink.shared();
+    }
+    if let Some(table) = options.get::<String>("quarantine")? {
+        sink = sink.quarantine(table);
+    }
+    Ok(DynSink::new(sink.with_schema(schema.clone())))
+}

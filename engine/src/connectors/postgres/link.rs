@@ -1,0 +1,165 @@
+//! One connection, with blocking calls that can be given up.
+
+use std::cell::Cell;
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::SinkExt;
+use penstock_core::connector::SinkContext;
+use penstock_core::error::{Error, ErrorKind};
+use penstock_core::time::{millis, secs};
+use tokio::task::JoinHandle;
+use tokio_postgres::config::{Host, SslMode as Negotiation};
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Row, SimpleQueryMessage, SimpleQueryRow, Statement};
+
+use super::fault::{Attempt, Fault};
+use super::{Postgres, SslMode};
+use crate::io::on_network;
+
+/// A query that is stopping still publishes its last batch, unless a statement takes this long.
+const STOPPING_GRACE: Duration = Duration::from_secs(5);
+
+pub(super) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
+
+pub(super) struct Link {
+    client: Client,
+    driver: JoinHandle<()>,
+    /// How long one statement may take.
+    limit: Duration,
+    sink: Option<SinkContext>,
+    abandoned: Cell<bool>,
+}
+
+pub(super) fn stopped() -> Error {
+    Error::new(ErrorKind::Stopped, "the query stopped while it waited for Postgres")
+}
+
+/// Waits for `call` until `limit` has passed or the sink's query has been stopping for too long.
+fn watch<T>(
+    call: impl Future<Output = T>,
+    limit: Duration,
+    sink: Option<&SinkContext>,
+) -> Attempt<T> {
+    let started = Instant::now();
+    on_network(async {
+        let mut call = pin!(call);
+        loop {
+            if let Ok(answer) = tokio::time::timeout(millis(100), &mut call).await {
+                return Ok(answer);
+            }
+            if started.elapsed() > STOPPING_GRACE && sink.is_some_and(SinkContext::is_stopping) {
+                return Err(stopped().into());
+            }
+            if started.elapsed() > limit {
+                return Err(Fault::Passing(format!("the server gave no answer in {limit:?}")));
+            }
+        }
+    })?
+}
+
+impl Link {
+    /// A sink's statements are of a bounded size, and so have a time limit. A user's query has none.
+    pub fn open(server: &Postgres, sink: Option<&SinkContext>) -> Attempt<Self> {
+        let connected = Self::connect(server, sink);
+        connected
+            .map_err(|fault| fault.context(format_args!("cannot connect to {}", server.place())))
+    }
+
+    fn connect(server: &Postgres, sink: Option<&SinkContext>) -> Attempt<Self> {
+        let hosts = server.config.get_hosts();
+        // As in libpq, a Unix socket needs no TLS in any mode.
+        let over_tcp = hosts.iter().any(|host| matches!(host, Host::Tcp(_)))
+            || !server.config.get_hostaddrs().is_empty();
+        let mode = if over_tcp { server.tls.mode()? } else { SslMode::Disable };
+        let tls = server.tls.connector(mode)?;
+        let connect = async |negotiation| {
+            let mut config = server.config.clone();
+            config.ssl_mode(negotiation).connect(tls.clone()).await
+        };
+        let negotiate = async {
+            let (client, connection) = match mode {
+                SslMode::Disable => connect(Negotiation::Disable).await?,
+                SslMode::Prefer => match connect(Negotiation::Prefer).await {
+                    Err(error) if may_be_due_to_tls(&error) => {
+                        connect(Negotiation::Disable).await.map_err(|_| error)?
+                    }
+                    connected => connected?,
+                },
+                _ => connect(Negotiation::Require).await?,
+            };
+            // A failure of the connection reaches the caller through the client.
+            let driver = tokio::spawn(async { drop(connection.await) });
+            Ok::<_, tokio_postgres::Error>((client, driver))
+        };
+        // The client's own timeout is for each host's socket, and leaves out the handshake.
+        let each = server.config.get_connect_timeout().copied().unwrap_or(Duration::MAX);
+        let (client, driver) =
+            watch(negotiate, each.saturating_mul(hosts.len() as u32 + 1), sink)??;
+        let limit = sink.map_or(Duration::MAX, |_| server.patience.max(secs(60)));
+        Ok(Self { client, driver, limit, sink: sink.cloned(), abandoned: Cell::new(false) })
+    }
+
+    fn wait<T>(&self, call: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Attempt<T> {
+        let answer = watch(call, self.limit, self.sink.as_ref());
+        Ok(answer.inspect_err(|_| self.abandoned.set(true))??)
+    }
+
+    /// Runs statements that take no values.
+    pub fn run(&self, sql: &str) -> Attempt<()> {
+        self.wait(self.client.batch_execute(sql))
+    }
+
+    /// Runs one statement, and gives the number of rows that it changed.
+    pub fn execute(&self, sql: &str, values: &[Parameter<'_>]) -> Attempt<u64> {
+        self.wait(self.client.execute_typed(sql, values))
+    }
+
+    /// Has the server check a statement's names, types and privileges, without running it.
+    pub fn check(&self, sql: &str, values: &[Parameter<'_>]) -> Attempt<()> {
+        self.query(&format!("EXPLAIN {sql}"), values).map(drop)
+    }
+
+    pub fn query(&self, sql: &str, values: &[Parameter<'_>]) -> Attempt<Vec<Row>> {
+        self.wait(self.client.query_typed(sql, values))
+    }
+
+    /// The rows of a statement, with each value in its text form.
+    pub fn query_texts(&self, sql: &str) -> Attempt<Vec<SimpleQueryRow>> {
+        let rows = self.wait(self.client.simple_query(sql))?.into_iter();
+        let row = |message| match message {
+            SimpleQueryMessage::Row(row) => Some(row),
+            _ => None,
+        };
+        Ok(rows.filter_map(row).collect())
+    }
+
+    /// Finds the columns of a statement without running it.
+    pub fn describe(&self, sql: &str) -> Attempt<Statement> {
+        self.wait(self.client.prepare(sql))
+    }
+
+    pub fn copy(&self, sql: &str, data: Bytes) -> Attempt<()> {
+        self.wait(async {
+            let mut sink = pin!(self.client.copy_in::<_, Bytes>(sql).await?);
+            sink.send(data).await?;
+            sink.finish().await.map(drop)
+        })
+    }
+}
+
+/// The handshake failed, or `pg_hba.conf` has no line for an encrypted connection.
+fn may_be_due_to_tls(error: &tokio_postgres::Error) -> bool {
+    std::error::Error::source(error).is_some_and(|cause| cause.is::<native_tls::Error>())
+        || error.code().is_some_and(|code| code.code() == "28000")
+}
+
+impl Drop for Link {
+    /// The connection ends by itself once it has every answer, which an abandoned call may never get.
+    fn drop(&mut self) {
+        if self.abandoned.get() {
+            self.driver.abort();
+        }
+    }
+}

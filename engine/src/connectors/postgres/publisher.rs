@@ -1,0 +1,242 @@
+//! Publishes each epoch in one transaction, and tries again on a new connection until it knows that
+//! the transaction has committed. An attempt whose outcome is unknown is settled by the next, which
+//! waits for its lock on the marker and then reads the marker.
+
+use std::borrow::Cow;
+use std::time::Instant;
+
+use penstock_core::connector::{BatchSink, Epoch, SinkContext};
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::record::{Field, Record};
+use penstock_core::time::millis;
+
+use super::Postgres;
+use super::encode::{Grid, Rows, Typed};
+use super::fault::{Attempt, Backoff, Fault, refused};
+use super::link::{Link, stopped};
+use super::marker::Marker;
+use super::name::TableName;
+use super::quarantine::Quarantine;
+use super::table::{self, Column};
+use super::write::Writer;
+
+/// The size of one statement, which bounds its time and what a rejected row makes us send again.
+const STATEMENT_ROWS: usize = 32 * 1024;
+const STATEMENT_BYTES: usize = 8 << 20;
+
+/// Each setting ends with the transaction, since a pooler may hand the connection on.
+/// - Under a stricter isolation, the marker that another attempt has moved could not be read.
+/// - A deferred constraint would fail the commit, and not the statement that holds the row.
+/// - A run that hangs must not keep the marker locked, nor wait for a lock in silence.
+/// - The staged rows are deleted after the commit, which must therefore be on disk.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE; \
+     SET LOCAL idle_in_transaction_session_timeout = '60s'; SET LOCAL lock_timeout = '20s'; \
+     SELECT set_config('synchronous_commit', 'on', true) \
+     WHERE current_setting('synchronous_commit') = 'off'";
+
+pub(super) struct Settings {
+    pub server: Postgres,
+    pub table: TableName,
+    /// `None` where each row names its own columns.
+    pub fields: Option<Vec<Field>>,
+    pub key: Option<Vec<String>>,
+    pub create: bool,
+    pub shared: bool,
+    pub quarantine: Option<TableName>,
+}
+
+/// What the checks at the start have found.
+struct Target {
+    table: TableName,
+    columns: Vec<Column>,
+    marker: Marker,
+    quarantine: Option<Quarantine>,
+}
+
+pub(super) struct Publisher {
+    settings: Settings,
+    link: Option<Link>,
+    target: Option<Target>,
+}
+
+impl Publisher {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, link: None, target: None }
+    }
+
+    fn start(&mut self, cx: &SinkContext) -> Result<Option<u64>> {
+        let Self { settings, link, target } = self;
+        // A wrong address should not take the whole patience to show.
+        *link = Some(Link::open(&settings.server, Some(cx))?);
+        let found = transact(link, &settings.server, cx, |link| Target::open(link, cx, settings))?;
+        Ok(target.insert(found).marker.published)
+    }
+
+    fn publish_rows(&mut self, cx: &SinkContext, epoch: Epoch, rows: &dyn Rows) -> Result<()> {
+        if rows.count() == 0 {
+            return Ok(());
+        }
+        let Self { settings, link, target } = self;
+        let target = target.as_mut().expect("a sink is opened before it publishes");
+        let quarantined = transact(link, &settings.server, cx, |link| {
+            match target.marker.advance(link, cx, epoch.number)? {
+                true => target.write(link, cx, epoch, rows, settings),
+                false => Ok(0),
+            }
+        })?;
+        target.marker.published = Some(epoch.number);
+        if let Some(quarantine) = target.quarantine.as_ref().filter(|_| quarantined > 0) {
+            let (table, kept, batch) = (&target.table, &quarantine.table, epoch.batch_id);
+            tracing::warn!(
+                "{table} rejected {quarantined} rows of batch {batch}; they are in {kept}"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl<T: Record> BatchSink<T> for Publisher {
+    fn keeps_marker(&self) -> bool {
+        true
+    }
+
+    fn open(&mut self, cx: &SinkContext) -> Result<Option<u64>> {
+        self.start(cx)
+    }
+
+    fn publish(
+        &mut self,
+        cx: &SinkContext,
+        epoch: Epoch,
+        rows: &mut dyn Iterator<Item = Result<T>>,
+    ) -> Result<()> {
+        // The rows can be read only once, and a second attempt needs them again.
+        self.publish_rows(cx, epoch, &Typed::new(rows.collect::<Result<Vec<T>>>()?))
+    }
+}
+
+/// Commits `work`, on as many connections as it takes. After any failure the connection is
+/// dropped, which rolls its transaction back.
+fn transact<R>(
+    kept: &mut Option<Link>,
+    server: &Postgres,
+    cx: &SinkContext,
+    work: impl Fn(&Link) -> Attempt<R>,
+) -> Result<R> {
+    let mut backoff = Backoff::new(server.patience);
+    loop {
+        let link = kept.take().map_or_else(|| Link::open(server, Some(cx)), Ok);
+        let attempt = link.and_then(|link| {
+            link.run(BEGIN)?;
+            let done = work(&link)?;
+            link.run("COMMIT")?;
+            *kept = Some(link);
+            Ok(done)
+        });
+        let pause = match attempt {
+            Err(Fault::Passing(cause)) => backoff.pause(&cause)?,
+            settled => return Ok(settled?),
+        };
+        let paused = Instant::now();
+        while paused.elapsed() < pause {
+            if cx.is_stopping() {
+                return Err(stopped());
+            }
+            std::thread::sleep(millis(20));
+        }
+    }
+}
+
+impl Target {
+    fn open(link: &Link, cx: &SinkContext, settings: &Settings) -> Attempt<Self> {
+        let (name, fields, key) =
+            (&settings.table, settings.fields.as_deref(), settings.key.as_deref());
+        let missing = |advice| refused(format!("there is no table {name}: {advice}")).into();
+        let table = match (table::find(link, name)?, fields) {
+            (Some(table), _) => table,
+            (None, Some(fields)) if settings.create => {
+                table::ensure(link, name, &table::definition(fields, key)?)?
+            }
+            (None, Some(_)) => return Err(missing("create it, or call `create_table()`")),
+            (None, None) => {
+                return Err(missing("create it, since these rows have no fixed columns"));
+            }
+        };
+        let columns = table::check(link, &table, fields, key)?;
+        Writer::new(&table, &columns, key).check(link)?;
+        let marker = Marker::open(link, cx, &table, settings.shared)?;
+        let quarantine = settings.quarantine.as_ref();
+        let quarantine =
+            quarantine.map(|name| Quarantine::open(link, cx, name, &table)).transpose()?;
+        Ok(Self { table, columns, marker, quarantine })
+    }
+
+    /// Rows that name their own columns leave the table's others to their defaults.
+    fn columns_of(&self, rows: &dyn Rows, settings: &Settings) -> Cow<'_, [Column]> {
+        if settings.fields.is_some() {
+            return Cow::Borrowed(&self.columns);
+        }
+        let mut grid = Grid::new(&self.columns);
+        for at in 0..rows.count() {
+            // A row that fails here fails again when it is written, and is rejected then.
+            let _ = rows.encode(at, &mut grid);
+            grid.clear();
+        }
+        if !grid.named.contains(&true) {
+            return Cow::Borrowed(&self.columns);
+        }
+        let key = settings.key.as_deref().unwrap_or_default();
+        let columns = self.columns.iter().zip(grid.named);
+        let used = columns.filter(|(column, named)| *named || key.contains(&column.name));
+        used.map(|(column, _)| column.clone()).collect()
+    }
+
+    /// Writes the rows, and gives the number that went to the quarantine.
+    fn write(
+        &self,
+        link: &Link,
+        cx: &SinkContext,
+        epoch: Epoch,
+        rows: &dyn Rows,
+        settings: &Settings,
+    ) -> Attempt<usize> {
+        let columns = self.columns_of(rows, settings);
+        let writer = Writer::new(&self.table, &columns, settings.key.as_deref());
+        let (mut grid, mut next, mut quarantined) = (Grid::new(&columns), 0, 0);
+        while next < rows.count() {
+            let mut rejected = Vec::new();
+            let mut reject = |at: usize, cause: String| {
+                if self.quarantine.is_none() {
+                    return Err(self.rejection(epoch, at, &cause, &rows.json(at)).into());
+                }
+                rejected.push((cause, rows.json(at)));
+                Ok(())
+            };
+            let end = rows.count().min(next + STATEMENT_ROWS);
+            while next < end && grid.bytes() < STATEMENT_BYTES {
+                rows.encode(next, &mut grid).or_else(|cause| reject(next, cause))?;
+                next += 1;
+            }
+            writer.write(link, &grid, &mut reject)?;
+            grid.clear();
+            if let Some(quarantine) = self.quarantine.as_ref().filter(|_| !rejected.is_empty()) {
+                quarantine.keep(link, cx, epoch, &rejected)?;
+                quarantined += rejected.len();
+            }
+        }
+        Ok(quarantined)
+    }
+
+    fn rejection(&self, epoch: Epoch, at: usize, cause: &str, json: &str) -> Error {
+        let shown = &json[..json.floor_char_boundary(300)];
+        let message = format!(
+            "{} rejects row {} of batch {}: {cause}; the row {}: {shown}. The batch is kept in the \
+             checkpoint: change the table, or call `quarantine(..)`, and start the query again",
+            self.table,
+            at + 1,
+            epoch.batch_id,
+            if shown.len() < json.len() { "starts" } else { "is" },
+        );
+        Error::new(ErrorKind::Data, message)
+    }
+}

@@ -1,0 +1,70 @@
+//! The table that keeps the rows which the target has rejected.
+
+use penstock_core::connector::{Epoch, SinkContext};
+use tokio_postgres::types::Type;
+
+use super::fault::Attempt;
+use super::link::{Link, Parameter};
+use super::name::TableName;
+use super::table;
+
+/// `json`, because `jsonb` would reject a row for the same NUL character as the target did.
+const COLUMNS: &str = "query_id text NOT NULL, sink text NOT NULL, batch_id bigint NOT NULL, \
+     target text NOT NULL, error text NOT NULL, data json NOT NULL, \
+     rejected_at timestamptz NOT NULL DEFAULT now()";
+
+pub(super) struct Quarantine {
+    pub table: TableName,
+    target: String,
+}
+
+impl Quarantine {
+    pub fn open(
+        link: &Link,
+        cx: &SinkContext,
+        name: &TableName,
+        target: &TableName,
+    ) -> Attempt<Self> {
+        let table = table::ensure(link, name, COLUMNS)?;
+        let quarantine = Self { table, target: target.to_string() };
+        quarantine.insert(cx, 0, &[], |sql, values| link.check(sql, values))?;
+        Ok(quarantine)
+    }
+
+    /// Takes the cause and the JSON of each row.
+    pub fn keep(
+        &self,
+        link: &Link,
+        cx: &SinkContext,
+        epoch: Epoch,
+        rows: &[(String, String)],
+    ) -> Attempt<()> {
+        self.insert(cx, epoch.batch_id, rows, |sql, values| link.execute(sql, values).map(drop))
+    }
+
+    fn insert(
+        &self,
+        cx: &SinkContext,
+        batch_id: u64,
+        rows: &[(String, String)],
+        run: impl FnOnce(&str, &[Parameter<'_>]) -> Attempt<()>,
+    ) -> Attempt<()> {
+        let sql = format!(
+            "INSERT INTO {} (query_id, sink, batch_id, target, error, data) \
+             SELECT $1, $2, $3, $4, error, data::json FROM unnest($5, $6) AS given (error, data)",
+            self.table
+        );
+        let (errors, data): (Vec<_>, Vec<_>) =
+            rows.iter().map(|(error, data)| (error.replace('\0', "\\0"), data.as_str())).unzip();
+        let values: [Parameter<'_>; 6] = [
+            (&cx.query_id, Type::TEXT),
+            (&cx.name, Type::TEXT),
+            (&batch_id.cast_signed(), Type::INT8),
+            (&self.target, Type::TEXT),
+            (&errors, Type::TEXT_ARRAY),
+            (&data, Type::TEXT_ARRAY),
+        ];
+        run(&sql, &values)
+            .map_err(|fault| fault.context(format_args!("the quarantine {}", self.table)))
+    }
+}

@@ -1,0 +1,91 @@
+//! One pass over a table or a query. It goes through one cursor, and so sees one snapshot.
+
+use penstock_core::error::Result;
+use penstock_core::record::{Field, Schema};
+use tokio_postgres::types::Type;
+use tokio_postgres::{Column, SimpleQueryRow};
+
+use super::Postgres;
+use super::fault::{Attempt, refused};
+use super::link::Link;
+use super::name::quoted_list;
+use super::types::{Direction, Kind};
+
+/// Fixes the text forms of values, whatever the server's defaults, and plans for reading every row.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL DateStyle = ISO; \
+     SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL cursor_tuple_fraction = 1";
+
+pub(super) struct Scan {
+    link: Link,
+    /// The field and the conversion of each value of a row.
+    pub fields: Vec<(String, Kind)>,
+}
+
+impl Scan {
+    /// Selects the columns of `select` that `schema` has, with `''` for those that are `unused`.
+    pub fn open(
+        server: &Postgres,
+        select: &str,
+        schema: &Schema,
+        unused: &[&str],
+    ) -> Attempt<Self> {
+        let link = Link::open(server, None)?;
+        link.run(BEGIN)?;
+        let described = link.describe(select)?;
+        let columns = described.columns();
+        if columns.is_empty() {
+            return Err(refused("it gives no columns").into());
+        }
+        let wanted = match schema {
+            Schema::Any => columns.iter().map(|at| Field::new(at.name(), Schema::Any)).collect(),
+            schema => schema.columns(),
+        };
+        let by_place = !matches!(schema, Schema::Struct(_) | Schema::Any)
+            && wanted.len() == columns.len()
+            && !wanted.iter().all(|field| columns.iter().any(|at| at.name() == field.name));
+        let (mut fields, mut values) = (Vec::new(), Vec::new());
+        for (place, Field { name, schema, .. }) in wanted.into_iter().enumerate() {
+            let at = if by_place { place } else { position(columns, &name)? };
+            let (column, own) = (&columns[at], Kind::of(columns[at].type_()));
+            let mismatch = || refused(own.mismatch(column.type_().name(), column.name(), &schema));
+            let kind = own.for_field(&schema, Direction::Read).ok_or_else(mismatch)?;
+            values.push(match column.type_() {
+                _ if unused.contains(&&*name) => "''".to_owned(),
+                // Postgres ignores the padding when it compares, and a join here would not.
+                padded if *padded == Type::BPCHAR => format!("c{at}::text"),
+                _ => format!("c{at}"),
+            });
+            fields.push((name, kind));
+        }
+        let aliases: Vec<_> = (0..columns.len()).map(|at| format!("c{at}")).collect();
+        // The line break ends a comment at the end of the query.
+        let declare = format!(
+            "DECLARE penstock_rows NO SCROLL CURSOR FOR SELECT {} FROM ({select}\n) AS given ({})",
+            values.join(", "),
+            aliases.join(", ")
+        );
+        link.execute(&declare, &[])?;
+        Ok(Self { link, fields })
+    }
+
+    /// The next rows, or none at the end.
+    pub fn fetch(&self) -> Attempt<Vec<SimpleQueryRow>> {
+        let rows = self.link.query_texts("FETCH 4096 FROM penstock_rows")?;
+        if rows.is_empty() {
+            self.link.run("COMMIT")?;
+        }
+        Ok(rows)
+    }
+}
+
+fn position(columns: &[Column], name: &str) -> Result<usize> {
+    let mut named = (0..columns.len()).filter(|at| columns[*at].name() == name);
+    match (named.next(), named.next()) {
+        (Some(at), None) => Ok(at),
+        (Some(_), Some(_)) => Err(refused(format!("two columns are called `{name}`"))),
+        (None, _) => {
+            let names = quoted_list(columns.iter().map(Column::name));
+            Err(refused(format!("there is no column `{name}` among {names}")))
+        }
+    }
+}

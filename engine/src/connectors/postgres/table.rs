@@ -1,0 +1,203 @@
+//! The table that a sink writes: finding it, creating it, and checking that the rows fit.
+
+use penstock_core::error::Result;
+use penstock_core::record::{Field, Schema};
+use tokio_postgres::types::Type;
+
+use super::fault::{Attempt, refused};
+use super::link::Link;
+use super::name::{self, TableName, quoted, quoted_list};
+use super::types::{Direction, Kind, column_type, may_be_null};
+
+/// A column that rows are written to.
+#[derive(Clone)]
+pub(super) struct Column {
+    pub name: String,
+    pub kind: Kind,
+    /// Its type without a length, since a cast to `varchar(3)` would cut text short in silence.
+    pub cast: String,
+}
+
+struct Found {
+    column: Column,
+    declared: String,
+    not_null: bool,
+    has_default: bool,
+    generated: bool,
+    may_insert: bool,
+}
+
+/// The table's name with its schema, if it exists.
+pub(super) fn find(link: &Link, name: &TableName) -> Attempt<Option<TableName>> {
+    let rows = link.query(
+        "SELECT n.nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
+         WHERE c.oid = to_regclass($1)",
+        &[(&name.to_string(), Type::TEXT)],
+    )?;
+    Ok(rows.first().map(|row| TableName { schema: row.get(0), table: name.table.clone() }))
+}
+
+/// Creates a table unless it exists. `IF NOT EXISTS` alone would need the right to create tables
+/// even then, and fails when two sessions race.
+pub(super) fn ensure(link: &Link, name: &TableName, columns: &str) -> Attempt<TableName> {
+    if let Some(found) = find(link, name)? {
+        return Ok(found);
+    }
+    let create = format!(
+        "SELECT pg_advisory_xact_lock(hashtext('penstock'), 0); \
+         CREATE TABLE IF NOT EXISTS {name} ({columns})"
+    );
+    link.run(&create).map_err(|fault| fault.context(format_args!("cannot create {name}")))?;
+    Ok(find(link, name)?.ok_or_else(|| refused(format!("{name} is not on the search path")))?)
+}
+
+/// The columns and the key of a new table for rows with these fields.
+pub(super) fn definition(fields: &[Field], key: Option<&[String]>) -> Result<String> {
+    let mut parts = Vec::new();
+    for Field { name, schema, .. } in fields {
+        name::check(name)?;
+        let constraint = if may_be_null(schema) { "" } else { " NOT NULL" };
+        parts.push(format!("{} {}{constraint}", quoted(name), column_type(schema)));
+    }
+    if let Some(key) = key {
+        let nullable = |field: &Field| key.contains(&field.name) && may_be_null(&field.schema);
+        let constraint =
+            if fields.iter().any(nullable) { "UNIQUE NULLS NOT DISTINCT" } else { "PRIMARY KEY" };
+        parts.push(format!("{constraint} ({})", quoted_list(key)));
+    }
+    Ok(parts.join(", "))
+}
+
+/// Checks that rows with `fields` can be written to the table, and gives their columns. Where the
+/// fields are unknown, that is every column that can be written.
+pub(super) fn check(
+    link: &Link,
+    table: &TableName,
+    fields: Option<&[Field]>,
+    key: Option<&[String]>,
+) -> Attempt<Vec<Column>> {
+    check_relation(link, table, key.is_none())?;
+    let found = read_columns(link, table)?;
+    let (mut columns, mut problems) = (Vec::new(), Vec::new());
+    let writable = found.iter().filter(|found| !found.generated && found.may_insert);
+    let untyped: Vec<_> =
+        writable.map(|found| Field::new(&found.column.name, Schema::Any)).collect();
+    let written = fields.unwrap_or(&untyped);
+    for field in written {
+        match column_of(field, &found) {
+            Ok(column) => columns.push(column),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    let is_written = |name: &str| written.iter().any(|field| field.name == name);
+    for Found { column: Column { name, .. }, not_null, has_default, .. } in &found {
+        if *not_null && !has_default && !is_written(name) {
+            problems
+                .push(format!("the column `{name}` is NOT NULL, and has no default and no field"));
+        }
+    }
+    for name in key.unwrap_or_default().iter().filter(|name| !is_written(name)) {
+        problems.push(format!("the key `{name}` is not a column that can be written"));
+    }
+    if !problems.is_empty() {
+        return Err(refused(format!("the rows do not fit {table}: {}", problems.join("; "))).into());
+    }
+    if let Some(key) = key {
+        let takes_null = |name| found.iter().any(|at| at.column.name == name && !at.not_null);
+        let mut keys = written.iter().filter(|field| key.contains(&field.name));
+        let nullable = keys.find(|field| may_be_null(&field.schema) && takes_null(&*field.name));
+        check_index(link, table, key, nullable.map(|field| &*field.name))?;
+    }
+    Ok(columns)
+}
+
+fn column_of(Field { name, schema, .. }: &Field, all: &[Found]) -> Result<Column, String> {
+    let Some(found) = all.iter().find(|found| found.column.name == *name) else {
+        let names = quoted_list(all.iter().map(|found| &found.column.name));
+        return Err(format!("there is no column `{name}` among {names}"));
+    };
+    if found.generated {
+        return Err(format!("the column `{name}` is generated, so the rows must leave it out"));
+    }
+    if !found.may_insert {
+        return Err(format!("this user has no INSERT privilege on the column `{name}`"));
+    }
+    match found.column.kind.for_field(schema, Direction::Write) {
+        Some(kind) => Ok(Column { kind, ..found.column.clone() }),
+        None => Err(found.column.kind.mismatch(&found.declared, name, schema)),
+    }
+}
+
+fn check_relation(link: &Link, table: &TableName, copies: bool) -> Attempt<()> {
+    let rows = link.query(
+        "SELECT relkind IN ('r', 'p'), relpersistence = 'p', row_security_active(oid) \
+         FROM pg_class WHERE oid = $1::regclass",
+        &[(&table.to_string(), Type::TEXT)],
+    )?;
+    let problem = match rows.first().map(|row| (row.get(0), row.get(1), row.get(2))) {
+        None | Some((false, _, _)) => "is not an ordinary or a partitioned table",
+        Some((_, false, _)) => "is unlogged, so a crash would empty it and keep its marker",
+        Some((_, _, true)) if copies => "has row-level security, which COPY refuses: use `upsert`",
+        _ => return Ok(()),
+    };
+    Err(refused(format!("{table} {problem}")).into())
+}
+
+fn read_columns(link: &Link, table: &TableName) -> Attempt<Vec<Found>> {
+    // A statement's description has the base type of a domain, and the labels of an enum.
+    let described = link.describe(&format!("SELECT * FROM {table}"))?;
+    let attributes = link.query(
+        "SELECT format_type(atttypid, atttypmod), attnotnull, \
+                atthasdef OR attidentity <> '' OR t.typdefault IS NOT NULL, \
+                attgenerated <> '' OR attidentity = 'a', \
+                has_column_privilege(attrelid, attnum, 'INSERT') \
+         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid \
+         WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
+        &[(&table.to_string(), Type::TEXT)],
+    )?;
+    let found = described.columns().iter().zip(attributes).map(|(column, row)| {
+        let base = column.type_();
+        let cast = format!("{}.{}", quoted(base.schema()), quoted(base.name()));
+        Found {
+            column: Column { name: column.name().to_owned(), kind: Kind::of(base), cast },
+            declared: row.get(0),
+            not_null: row.get(1),
+            has_default: row.get(2),
+            generated: row.get(3),
+            may_insert: row.get(4),
+        }
+    });
+    Ok(found.collect())
+}
+
+/// `nullable` is a key column in which a row can put a NULL.
+fn check_index(
+    link: &Link,
+    table: &TableName,
+    key: &[String],
+    nullable: Option<&str>,
+) -> Attempt<()> {
+    // `indnullsnotdistinct` is read through JSON because servers before version 15 lack it.
+    let indexes = link.query(
+        "SELECT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid \
+                      AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])), \
+                coalesce((to_jsonb(i) ->> 'indnullsnotdistinct')::boolean, false) \
+         FROM pg_index i WHERE indrelid = $1::regclass AND indisunique AND indisvalid \
+         AND indimmediate AND indpred IS NULL AND indexprs IS NULL",
+        &[(&table.to_string(), Type::TEXT)],
+    )?;
+    let is_key =
+        |names: Vec<String>| names.len() == key.len() && key.iter().all(|k| names.contains(k));
+    let on_key = indexes.iter().filter(|index| is_key(index.get(0)));
+    let create = format!("CREATE UNIQUE INDEX ON {table} ({})", quoted_list(key));
+    let problem = match (on_key.map(|index| index.get::<_, bool>(1)).max(), nullable) {
+        (None, None) => format!("{table} has no unique index on exactly the key: run `{create}`"),
+        (None | Some(false), Some(column)) => format!(
+            "the key `{column}` can be NULL, and {table} has no unique index under which NULLs are \
+             equal, so such a row would be added anew each time: make the column NOT NULL, or run \
+             `{create} NULLS NOT DISTINCT`"
+        ),
+        _ => return Ok(()),
+    };
+    Err(refused(problem).into())
+}

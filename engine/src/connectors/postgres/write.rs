@@ -1,0 +1,127 @@
+//! Sends rows within an open transaction, and finds those that the server rejects.
+//!
+//! An error does not always say which row caused it. So a statement that fails is rolled back and
+//! tried as two halves, in order, until the row at fault stands alone.
+
+use std::ops::Range;
+
+use tokio_postgres::types::Type;
+
+use super::encode::Grid;
+use super::fault::{Attempt, Fault};
+use super::link::{Link, Parameter};
+use super::name::{TableName, quoted, quoted_list};
+use super::table::Column;
+
+/// The statement that writes some columns of a table.
+pub(super) struct Writer {
+    sql: String,
+    width: usize,
+    copies: bool,
+}
+
+impl Writer {
+    pub fn new(table: &TableName, columns: &[Column], key: Option<&[String]>) -> Self {
+        let names = quoted_list(columns.iter().map(|column| &column.name));
+        let sql = match key {
+            None => format!("COPY {table} ({names}) FROM STDIN"),
+            Some(key) => {
+                format!("INSERT INTO {table} AS target ({names}) {}", upsert(columns, key))
+            }
+        };
+        Self { sql, width: columns.len(), copies: key.is_none() }
+    }
+
+    /// Has the server check an upsert's privileges and conflict target.
+    pub fn check(&self, link: &Link) -> Attempt<()> {
+        if self.copies {
+            return Ok(());
+        }
+        link.check(&self.sql, &arrays(&vec![Vec::new(); self.width]))
+    }
+
+    /// Writes the rows of `grid`, and hands `reject` the origin of each that fails, with the cause.
+    pub fn write(
+        &self,
+        link: &Link,
+        grid: &Grid<'_>,
+        reject: &mut dyn FnMut(usize, String) -> Attempt<()>,
+    ) -> Attempt<()> {
+        let mut pending = Vec::from_iter(Some(0..grid.origins.len()).filter(|all| !all.is_empty()));
+        while let Some(rows) = pending.pop() {
+            link.run("SAVEPOINT attempt")?;
+            match self.send(link, grid, rows.clone()) {
+                Ok(()) => link.run("RELEASE attempt")?,
+                Err(Fault::Rejected(cause)) => {
+                    link.run("ROLLBACK TO attempt; RELEASE attempt")?;
+                    if rows.len() == 1 {
+                        reject(grid.origins[rows.start], cause)?;
+                    } else {
+                        let middle = rows.start.midpoint(rows.end);
+                        pending.extend([middle..rows.end, rows.start..middle]);
+                    }
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(())
+    }
+
+    fn send(&self, link: &Link, grid: &Grid<'_>, rows: Range<usize>) -> Attempt<()> {
+        if !self.copies {
+            let column = |at| rows.clone().map(|row| grid.cell(row, at)).collect();
+            let columns: Vec<_> = (0..self.width).map(column).collect();
+            return link.execute(&self.sql, &arrays(&columns)).map(drop);
+        }
+        let mut data = Vec::new();
+        for row in rows {
+            for at in 0..self.width {
+                put_copy_cell(grid.cell(row, at), &mut data);
+                data.push(if at + 1 == self.width { b'\n' } else { b'\t' });
+            }
+        }
+        link.copy(&self.sql, data.into())
+    }
+}
+
+fn arrays<'a>(columns: &'a [Vec<Option<&str>>]) -> Vec<Parameter<'a>> {
+    columns.iter().map(|column| (column as _, Type::TEXT_ARRAY)).collect()
+}
+
+fn put_copy_cell(cell: Option<&str>, out: &mut Vec<u8>) {
+    let Some(text) = cell else { return out.extend(b"\\N") };
+    for byte in text.bytes() {
+        match byte {
+            b'\\' => out.extend(b"\\\\"),
+            b'\t' => out.extend(b"\\t"),
+            b'\n' => out.extend(b"\\n"),
+            b'\r' => out.extend(b"\\r"),
+            byte => out.push(byte),
+        }
+    }
+}
+
+/// Each column is bound as one array, which needs no temporary table. One statement cannot update
+/// a row twice, so the server keeps the last row of each key, by its own idea of equality. Keys
+/// that become equal only once they are stored, as by rounding, fail, and the halving parts them.
+fn upsert(columns: &[Column], key: &[String]) -> String {
+    let list = |item: &dyn Fn(usize, &Column) -> Option<String>| {
+        let items = columns.iter().zip(1..).filter_map(|(column, n)| item(n, column));
+        items.collect::<Vec<_>>().join(", ")
+    };
+    let parameters = list(&|n, _| Some(format!("${n}")));
+    let aliases = list(&|n, _| Some(format!("c{n}")));
+    let casts = list(&|n, column| Some(format!("c{n}::{} AS c{n}", column.cast)));
+    let keys = list(&|n, column| key.contains(&column.name).then(|| format!("c{n}")));
+    let updates = list(&|_, Column { name, .. }| {
+        (!key.contains(name)).then(|| format!("{0} = excluded.{0}", quoted(name)))
+    });
+    let action =
+        if updates.is_empty() { "NOTHING".into() } else { format!("UPDATE SET {updates}") };
+    format!(
+        "SELECT DISTINCT ON ({keys}) {aliases} \
+         FROM (SELECT {casts}, n FROM unnest({parameters}) WITH ORDINALITY AS given ({aliases}, n)) AS typed \
+         ORDER BY {keys}, n DESC ON CONFLICT ({}) DO {action}",
+        quoted_list(key)
+    )
+}
