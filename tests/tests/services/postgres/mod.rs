@@ -1,1 +1,14 @@
-//! The Postgres sink and tables.
+//! The Postgres sink and tables. `psql` is the independent client that checks them.
+
+mod checks;
+mod connections;
+pub mod database;
+mod formats;
+mod ownership;
+mod recovery;
+mod rejections;
+mod relay;
+mod rig;
+mod tables;
+mod values;
+mod writes;
