@@ -6,6 +6,7 @@ use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Vi
 use serde::forward_to_deserialize_any;
 use serde_json::Error;
 
+use super::time;
 use super::types::Kind;
 
 /// How a row type takes its columns.
@@ -73,11 +74,7 @@ fn unexpected(expected: &str, text: &str) -> Error {
 }
 
 fn timestamp(text: &str) -> Result<Timestamp, Error> {
-    match text {
-        "infinity" => Ok(Timestamp::MAX),
-        "-infinity" => Ok(Timestamp::MIN),
-        _ => text.parse().map_err(|_| unexpected("a time in the years 1 to 9999", text)),
-    }
+    time::parse(text).ok_or_else(|| unexpected("a time that a `Timestamp` can hold", text))
 }
 
 fn integer<'de, V: Visitor<'de>>(text: &str, visitor: V) -> Result<V::Value, Error> {

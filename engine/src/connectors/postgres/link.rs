@@ -11,6 +11,7 @@ use penstock_core::error::{Error, ErrorKind};
 use penstock_core::time::{millis, secs};
 use tokio::task::JoinHandle;
 use tokio_postgres::config::{Host, SslMode as Negotiation};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row, SimpleQueryMessage, SimpleQueryRow, Statement};
 
@@ -83,7 +84,8 @@ impl Link {
                 SslMode::Disable => connect(Negotiation::Disable).await?,
                 SslMode::Prefer => match connect(Negotiation::Prefer).await {
                     Err(error) if may_be_due_to_tls(&error) => {
-                        connect(Negotiation::Disable).await.map_err(|_| error)?
+                        let telling = |plain| if has_no_rule(&plain) { error } else { plain };
+                        connect(Negotiation::Disable).await.map_err(telling)?
                     }
                     connected => connected?,
                 },
@@ -152,7 +154,11 @@ impl Link {
 /// The handshake failed, or `pg_hba.conf` has no line for an encrypted connection.
 fn may_be_due_to_tls(error: &tokio_postgres::Error) -> bool {
     std::error::Error::source(error).is_some_and(|cause| cause.is::<native_tls::Error>())
-        || error.code().is_some_and(|code| code.code() == "28000")
+        || has_no_rule(error)
+}
+
+fn has_no_rule(error: &tokio_postgres::Error) -> bool {
+    error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
 }
 
 impl Drop for Link {

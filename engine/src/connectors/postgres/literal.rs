@@ -6,6 +6,7 @@ use penstock_core::time::Timestamp;
 use serde::Serialize;
 use serde::ser::{self, Error as _, Impossible};
 
+use super::time;
 use super::types::Kind;
 
 pub(super) type Failure = serde_json::Error;
@@ -46,16 +47,12 @@ impl Literal<'_> {
         Ok(true)
     }
 
-    /// Takes what a `Timestamp` displays as, which for a year beyond the calendar is in `us`.
+    /// The server reads what a `Timestamp` displays as, except before the year 1 or after 9999.
     fn timestamp(self, text: &str) -> Result<bool, Failure> {
-        if !(text.starts_with('-') || text.starts_with("0000") || text.ends_with("us")) {
-            return self.put(text);
-        }
-        match text.parse::<Timestamp>() {
-            Ok(Timestamp::MAX) => self.put("infinity"),
-            Ok(Timestamp::MIN) => self.put("-infinity"),
-            Ok(_) => Err(Failure::custom(format_args!("{text} is outside the years 1 to 9999"))),
-            Err(_) => self.put(text),
+        let far = text.starts_with('-') || text.starts_with("0000") || text.ends_with("us");
+        match far.then(|| text.parse::<Timestamp>()) {
+            Some(Ok(far)) => self.put(&time::format(far)),
+            _ => self.put(text),
         }
     }
 }

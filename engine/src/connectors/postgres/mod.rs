@@ -34,6 +34,7 @@ mod server;
 mod sink;
 mod source;
 mod table;
+mod time;
 mod tls;
 mod types;
 mod url;

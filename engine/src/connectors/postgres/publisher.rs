@@ -78,7 +78,11 @@ impl Publisher {
         }
         let Self { settings, link, target } = self;
         let target = target.as_mut().expect("a sink is opened before it publishes");
+        let mut is_retry = false;
         let quarantined = transact(link, &settings.server, cx, |link| {
+            if std::mem::replace(&mut is_retry, true) {
+                target.columns = target.current_columns(link, settings)?;
+            }
             match target.marker.advance(link, cx, epoch.number)? {
                 true => target.write(link, cx, epoch, rows, settings),
                 false => Ok(0),
@@ -121,7 +125,7 @@ fn transact<R>(
     kept: &mut Option<Link>,
     server: &Postgres,
     cx: &SinkContext,
-    work: impl Fn(&Link) -> Attempt<R>,
+    mut work: impl FnMut(&Link) -> Attempt<R>,
 ) -> Result<R> {
     let mut backoff = Backoff::new(server.patience);
     loop {
@@ -171,6 +175,10 @@ impl Target {
         Ok(Self { table, columns, marker, quarantine })
     }
 
+    fn current_columns(&self, link: &Link, settings: &Settings) -> Attempt<Vec<Column>> {
+        table::check(link, &self.table, settings.fields.as_deref(), settings.key.as_deref())
+    }
+
     /// Rows that name their own columns leave the table's others to their defaults.
     fn columns_of(&self, rows: &dyn Rows, settings: &Settings) -> Cow<'_, [Column]> {
         if settings.fields.is_some() {
@@ -203,9 +211,16 @@ impl Target {
         let columns = self.columns_of(rows, settings);
         let writer = Writer::new(&self.table, &columns, settings.key.as_deref());
         let (mut grid, mut next, mut quarantined) = (Grid::new(&columns), 0, 0);
+        let mut unchecked = true;
         while next < rows.count() {
             let mut rejected = Vec::new();
             let mut reject = |at: usize, cause: String| {
+                // The row may fit a column that has been widened since it was last looked at.
+                if std::mem::take(&mut unchecked)
+                    && self.current_columns(link, settings)? != self.columns
+                {
+                    return Err(Fault::Passing(format!("{} has been altered", self.table)));
+                }
                 if self.quarantine.is_none() {
                     return Err(self.rejection(epoch, at, &cause, &rows.json(at)).into());
                 }

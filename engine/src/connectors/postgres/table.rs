@@ -10,7 +10,7 @@ use super::name::{self, TableName, quoted, quoted_list};
 use super::types::{Direction, Kind, column_type, may_be_null};
 
 /// A column that rows are written to.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Column {
     pub name: String,
     pub kind: Kind,

@@ -50,8 +50,8 @@ fn each_kind_of_rejection_is_quarantined_once_with_its_cause() {
         (row(3, Some("long")), "too long"),
         (row(4, None), "not-null"),
         (
-            (5, ok(), Timestamp::from_micros(i64::MAX - 1), 1, Default::default()),
-            "outside the years",
+            (5, ok(), Timestamp::from_micros(i64::MIN / 10), 1, Default::default()),
+            "timestamp out of range",
         ),
         ((6, ok(), Timestamp::EPOCH, 2, Default::default()), "foreign key"),
         ((7, ok(), Timestamp::EPOCH, 1, ("\0".into(),)), "Unicode escape"),
@@ -104,4 +104,16 @@ fn a_fault_of_the_table_is_not_blamed_on_its_rows() {
         &["\"name\"", "does not exist"],
     );
     assert_eq!(db.sql("SELECT count(*) FROM rejects"), "0");
+}
+
+#[test]
+fn a_column_that_is_widened_while_the_query_runs_takes_what_it_rejected() {
+    let (db, rig) =
+        (Database::new("CREATE TABLE items (id int PRIMARY KEY, name text)"), Rig::new());
+    let query = rig.start(db.postgres().upsert("items", ["id"]).quarantine("rejects")).unwrap();
+    rig.feed(&query, items([1, 5_000_000_000])).unwrap();
+    db.sql("ALTER TABLE items ALTER id TYPE bigint");
+    rig.feed(&query, items([2, 6_000_000_000])).unwrap();
+    assert_eq!(db.sql(IDS), "1,2,6000000000");
+    assert_eq!(db.sql("SELECT data ->> 'id' FROM rejects"), "5000000000");
 }

@@ -113,7 +113,11 @@ fn mistakes_are_named_with_their_place() {
         Data,
         &["`id`: expected a whole number, found \"1.5\""],
     );
-    fails(read::<u8>(db.postgres().query("SELECT 300 AS n")), Data, &["row 1", "`300`, expected u8"]);
+    fails(
+        read::<u8>(db.postgres().query("SELECT 300 AS n")),
+        Data,
+        &["row 1", "`300`, expected u8"],
+    );
     fails(
         read::<Vec<i32>>(db.postgres().query("SELECT '{{1},{2}}'::int[]")),
         Data,

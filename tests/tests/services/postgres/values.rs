@@ -194,3 +194,19 @@ fn columns_follow_serde() {
     Rig::new().write(db.postgres().append("single").create_table(), [vec![1, 2]]).unwrap();
     assert_eq!(db.sql("SELECT value FROM single"), "{1,2}");
 }
+
+#[test]
+fn times_at_the_ends_of_the_calendar_go_both_ways() {
+    let db = Database::new(
+        "CREATE TABLE given (value timestamptz); INSERT INTO given VALUES \
+         ('0044-03-15 12:00Z BC'), ('0001-02-29 00:00Z BC'), ('0001-01-01 00:00Z'), \
+         ('9999-12-31 23:59:59.999999Z'), ('12000-02-29 00:00Z')",
+    );
+    db.sql(&format!("ALTER DATABASE {} SET TimeZone = 'America/New_York'", db.name));
+    let sql = "SELECT value, extract(epoch FROM value) * 1000000 FROM given";
+    let rows = read::<(Timestamp, i64)>(db.postgres().query(sql)).unwrap();
+    assert!(rows.iter().all(|(time, micros)| time.as_micros() == *micros), "{rows:?}");
+    let times = rows.into_iter().map(|(time, _)| time);
+    Rig::new().write(db.postgres().append("written").create_table(), times).unwrap();
+    assert_eq!(db.sql("TABLE written"), db.sql("TABLE given"));
+}
