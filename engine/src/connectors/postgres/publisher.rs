@@ -64,12 +64,24 @@ impl Publisher {
         Self { settings, link: None, target: None }
     }
 
+    /// It tries once, since a wrong address should not take the whole patience to show.
     fn start(&mut self, cx: &SinkContext) -> Result<Option<u64>> {
-        let Self { settings, link, target } = self;
-        // A wrong address should not take the whole patience to show.
-        *link = Some(Link::open(&settings.server, Some(cx))?);
-        let found = transact(link, &settings.server, cx, |link| Target::open(link, cx, settings))?;
-        Ok(target.insert(found).marker.published)
+        let link = Link::open(&self.settings.server, Some(cx))?;
+        link.run(BEGIN)?;
+        if !link
+            .query("SELECT WHERE current_setting('transaction_read_only')::boolean", &[])?
+            .is_empty()
+        {
+            let place = self.settings.server.place();
+            return Err(Error::new(
+                ErrorKind::Io,
+                format!("{place} is read-only, as a standby is"),
+            ));
+        }
+        let target = Target::open(&link, cx, &self.settings)?;
+        link.run("COMMIT")?;
+        self.link = Some(link);
+        Ok(self.target.insert(target).marker.published)
     }
 
     fn publish_rows(&mut self, cx: &SinkContext, epoch: Epoch, rows: &dyn Rows) -> Result<()> {

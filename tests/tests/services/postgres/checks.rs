@@ -106,3 +106,11 @@ fn privileges_are_checked_and_the_documented_ones_are_enough() {
     db.sql("ALTER TABLE items ENABLE ROW LEVEL SECURITY");
     fails(rig.start(server.append("items")), Query, &["row-level security"]);
 }
+
+#[test]
+fn a_server_that_takes_no_writes_is_an_error_at_once() {
+    let db = Database::new(ITEMS);
+    db.sql(&format!("ALTER DATABASE {} SET default_transaction_read_only = on", db.name));
+    let started = Rig::<Item>::new().start(db.postgres().append("items"));
+    fails(started, penstock::ErrorKind::Io, &["is read-only"]);
+}
