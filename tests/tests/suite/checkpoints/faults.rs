@@ -1,4 +1,4 @@
-//! A store and two sinks that fail, or stand still, at a chosen one of their operations.
+//! A store and sinks that fail, or stand still, at a chosen one of their operations.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind::StorageFull;
@@ -112,6 +112,8 @@ pub struct Folder<T> {
 #[derive(Default)]
 pub struct Table<T> {
     marker: Option<u64>,
+    /// It keeps no marker after all, and so may be given a batch twice.
+    pub forgetful: bool,
     pub rows: Vec<T>,
 }
 
@@ -185,7 +187,7 @@ impl<T: Data> Sink<T> for Faulty<Shared<Table<T>>> {
 
 impl<T: Data> BatchSink<T> for Faulty<Shared<Table<T>>> {
     fn keeps_marker(&self) -> bool {
-        true
+        !self.0.lock().unwrap().forgetful
     }
 
     fn open(&mut self, _: &SinkContext) -> Result<Option<u64>> {
@@ -203,7 +205,7 @@ impl<T: Data> BatchSink<T> for Faulty<Shared<Table<T>>> {
             let mut table = self.0.lock().unwrap();
             // A transaction that is cut off is rolled back.
             if halves == 2 && table.marker < Some(epoch.number) {
-                table.marker = Some(epoch.number);
+                table.marker = Some(epoch.number).filter(|_| !table.forgetful);
                 table.rows.extend_from_slice(&rows);
             }
             Ok(())

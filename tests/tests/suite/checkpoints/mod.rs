@@ -4,6 +4,7 @@ mod damage;
 mod edits;
 mod faults;
 mod golden;
+mod leftovers;
 mod reading;
 mod spill;
 mod sweep;

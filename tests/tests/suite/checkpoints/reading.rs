@@ -156,10 +156,7 @@ fn check_resumable_answers_as_start_does_and_leaves_the_query_running() {
     let valueless = check(&|| edited!(high = max).check_resumable(&folder));
     assert!(valueless.as_ref().unwrap().contains("`high` has no value"));
     assert_eq!(check(&|| edited!(low = min).check_resumable(&folder)), None);
-    assert_eq!(
-        check(&|| edited!(low = max).checkpoint_location(&folder).start()?.stop()),
-        swapped
-    );
+    assert_eq!(check(&|| edited!(low = max).checkpoint_location(&folder).start()?.stop()), swapped);
     assert_eq!(
         check(&|| edited!(high = max).checkpoint_location(&folder).start()?.stop()),
         valueless

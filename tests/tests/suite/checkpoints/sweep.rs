@@ -1,7 +1,7 @@
 //! Seeded schedules of failures, unknown outcomes, crashes, torn writes, full disks and zombie
 //! runs, on the real engine. `PENSTOCK_SWEEP_SCHEDULES` makes it a longer run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 
@@ -18,6 +18,7 @@ struct World {
     store: MemoryStore,
     ids: MemoryStream<u32>,
     tagged: Shared<Folder<(u32, u32)>>,
+    copies: Shared<Table<(u32, u32)>>,
     totals: Shared<Table<(i64, i64, u64)>>,
 }
 
@@ -45,8 +46,10 @@ impl World {
             aggregate rows = count(), tags = sum(tag);
             select (window.start.as_secs(), rows, tags);
         };
-        let writer = tagged.write_stream().sink(Faulty(self.tagged.clone(), faults.clone()));
+        let writer =
+            tagged.clone().write_stream().sink(Faulty(self.tagged.clone(), faults.clone()));
         let writer = writer.also(totals, Append, Faulty(self.totals.clone(), faults.clone()));
+        let writer = writer.also(tagged, Append, Faulty(self.copies.clone(), faults.clone()));
         let writer = writer
             .checkpoint_store(Faulty(self.store.clone(), faults.clone()))
             .resume_after_drain();
@@ -75,12 +78,13 @@ fn wake(zombies: &Mutex<Vec<Zombie>>) {
 fn schedule(seed: u64) -> u64 {
     let (mut random, world, zombies) =
         (Rng::with_seed(seed), World::default(), Arc::new(Mutex::new(Vec::new())));
+    world.copies.lock().unwrap().forgetful = true;
     let (mut next, mut failures) = (0_u32, 0);
     for _ in 0..7 {
         let new = next..next + random.u32(1..12);
         world.ids.add((next.saturating_sub(2)..new.end).chain(new.clone().rev().take(2)));
         next = new.end;
-        let (at, workers, real_time) = (random.u64(..60), random.usize(1..4), random.bool());
+        let (at, workers, real_time) = (random.u64(..75), random.usize(1..4), random.bool());
         let fault = match random.u8(..7) {
             0 | 1 => {
                 let ((stuck, is_stuck), (release, released)) =
@@ -121,6 +125,8 @@ fn schedule(seed: u64) -> u64 {
         Vec::from_iter(0..next),
         "seed {seed}"
     );
+    let copies = BTreeSet::from_iter(world.copies.lock().unwrap().rows.clone());
+    assert_eq!(Vec::from_iter(copies), tagged.rows, "seed {seed}");
     let mut expected = BTreeMap::new();
     for (id, tag) in &tagged.rows {
         let total = expected.entry(id / 10).or_insert((i64::from(id / 10 * 10), 0, 0));

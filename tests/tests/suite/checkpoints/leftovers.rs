@@ -1,0 +1,66 @@
+//! What a failed run has staged for a later epoch is not taken for the next run's.
+
+use std::sync::{Mutex, mpsc};
+
+use penstock::prelude::*;
+use penstock::storage::{MemoryStore, Store};
+use penstock::{Error, ErrorKind, Result};
+
+/// Holds up the commit of the first batch until the second has a file in the outbox, and then fails it.
+struct Overtaken {
+    files: MemoryStore,
+    second_batch: Box<dyn Fn() + Send + Sync>,
+    staged: (mpsc::Sender<()>, Mutex<mpsc::Receiver<()>>),
+}
+
+impl Store for Overtaken {
+    fn location(&self) -> String {
+        self.files.location()
+    }
+
+    fn put_if_absent(&self, path: &str, parts: &[&[u8]]) -> Result<bool> {
+        if path == "commits/1" {
+            (self.second_batch)();
+            self.staged.1.lock().unwrap().recv().unwrap();
+            return Err(Error::new(ErrorKind::Io, "injected"));
+        }
+        let written = self.files.put_if_absent(path, parts);
+        if path.starts_with("outbox/2-") {
+            self.staged.0.send(()).unwrap();
+        }
+        written
+    }
+
+    fn get(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        self.files.get(path)
+    }
+
+    fn list(&self, folder: &str) -> Result<Vec<String>> {
+        self.files.list(folder)
+    }
+
+    fn delete(&self, path: &str) -> Result<()> {
+        self.files.delete(path)
+    }
+}
+
+#[test]
+fn a_new_run_stages_an_epoch_under_names_of_its_own() {
+    let (input, sink, files) = (MemoryStream::new(), MemorySink::new(), MemoryStore::new());
+    let session = Session::builder().workers(1).build().unwrap();
+    let writer = || {
+        let lengths = session.read_stream().source(input.clone()).load::<usize>().unwrap();
+        lengths.map(|len| "x".repeat(len)).write_stream().sink(sink.clone())
+    };
+    // This much is written to the outbox at once, and not only when its epoch commits.
+    const LARGE: usize = 5 << 20;
+    let (more, (staged, is_staged)) = (input.clone(), mpsc::channel());
+    let second_batch = Box::new(move || more.add([LARGE]));
+    let store =
+        Overtaken { files: files.clone(), second_batch, staged: (staged, is_staged.into()) };
+    input.add([1]);
+    writer().checkpoint_store(store).start().unwrap().await_termination().unwrap_err();
+
+    writer().checkpoint_store(files).start().unwrap().drain().unwrap();
+    assert_eq!(sink.rows().iter().map(String::len).collect::<Vec<_>>(), [1, LARGE]);
+}
