@@ -131,6 +131,13 @@ impl FromStr for Timestamp {
     type Err = ParseTimestampError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let time = Self::from_common(text).or_else(|| Self::from_rare(text.trim()));
+        time.ok_or_else(|| ParseTimestampError(text.to_owned()))
+    }
+}
+
+impl Timestamp {
+    fn from_common(text: &str) -> Option<Self> {
         let with_offset = || text.parse::<jiff::Timestamp>().ok();
         // A bracketed zone without an offset would be dropped by the civil parser, not applied.
         let in_utc = || {
@@ -141,7 +148,49 @@ impl FromStr for Timestamp {
             Some(time) => i64::try_from(time.as_nanosecond().div_euclid(1_000)).ok(),
             None => text.strip_suffix("us").and_then(|micros| micros.parse().ok()),
         };
-        micros.map(Self).ok_or_else(|| ParseTimestampError(text.to_owned()))
+        micros.map(Self)
+    }
+
+    /// Week and ordinal dates, `24:00`, `2013/01/31`, a space before the offset, and `UTC` for `Z`.
+    #[cold]
+    fn from_rare(text: &str) -> Option<Self> {
+        let (date, time) = text.split_once(['T', 't', ' ']).unwrap_or((text, "00:00"));
+        let (date, time) = (rare_date(date)?, time.trim_start());
+        let (clock, offset) = match time.split_once(' ') {
+            None => (time, ""),
+            Some((clock, "UTC" | "GMT")) if !clock.contains(['+', '-']) => (clock, "Z"),
+            Some((clock, offset)) if offset.starts_with(['+', '-', 'Z']) => (clock, offset),
+            Some(_) => return None,
+        };
+        let Some(rest) = clock.strip_prefix("24") else {
+            return Self::from_common(&format!("{date}T{clock}{offset}"));
+        };
+        let is_midnight = rest.split(['+', '-', 'Z']).next()?.chars().all(|c| "0:.,".contains(c));
+        let date = date.tomorrow().ok().filter(|_| is_midnight)?;
+        Self::from_common(&format!("{date}T00{rest}{offset}"))
+    }
+}
+
+/// A date that starts with a year of four digits, and so cannot be misread.
+fn rare_date(text: &str) -> Option<jiff::civil::Date> {
+    use jiff::civil::{Date, ISOWeekDate, Weekday};
+    fn number<T: FromStr>(text: &str) -> Option<T> {
+        text.parse().ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_digit()))
+    }
+    let (year, rest) = text.split_at_checked(4)?;
+    let year = number(year)?;
+    if let Some(week) = rest.strip_prefix("-W").or_else(|| rest.strip_prefix('W')) {
+        let (week, day) = week.split_at_checked(2)?;
+        let day = Weekday::from_monday_one_offset(number(day.strip_prefix('-').unwrap_or(day))?);
+        return Some(ISOWeekDate::new(year, number(week)?, day.ok()?).ok()?.date());
+    }
+    let separator = rest.chars().next().filter(|c| "-/".contains(*c))?;
+    match rest[1..].split_once(separator) {
+        Some((month, day)) => Date::new(year, number(month)?, number(day)?).ok(),
+        None if separator == '-' && rest.len() == 4 => {
+            Date::new(year, 1, 1).ok()?.with().day_of_year(number(&rest[1..])?).build().ok()
+        }
+        None => None,
     }
 }
 
@@ -212,7 +261,21 @@ mod tests {
     #[test]
     fn spellings_of_one_instant_agree() {
         let expected = Timestamp::from_secs(1_357_034_400);
-        for text in ["2013-01-01T10:00:00Z", "2013-01-01 10:00:00", "2013-01-01T05:00-05:00"] {
+        for text in [
+            "2013-01-01T10:00:00Z",
+            "2013-01-01 10:00:00",
+            "2013-01-01T05:00-05:00",
+            "20130101T100000Z",
+            "2013-01-01t10:00:00,000z",
+            "2013-01-01 11:00:00 +0100",
+            "2013-01-01 10:00:00 UTC",
+            "2013-W01-2T10:00Z",
+            "2013W012T10",
+            "2013-001T10:00",
+            "2012-12-31T24:00-10:00",
+            "2013/1/1 10:00",
+            " 2013-01-01T10:00Z ",
+        ] {
             assert_eq!(text.parse(), Ok(expected), "{text}");
         }
         assert_eq!(serde_json::from_str::<Timestamp>("1357034400000").unwrap(), expected);
@@ -220,7 +283,16 @@ mod tests {
 
     #[test]
     fn ambiguous_text_is_refused() {
-        for text in ["01/02/2013", "", "2013-01-01T10:00:00[America/New_York]", "2013-13-01"] {
+        for text in [
+            "01/02/2013",
+            "",
+            "2013-01-01T10:00:00[America/New_York]",
+            "2013-13-01",
+            "2013-01",
+            "2013-01-01 10:00 PM",
+            "2013-01-01 10:00 EST",
+            "2013-01-01T24:30",
+        ] {
             assert!(text.parse::<Timestamp>().is_err(), "{text}");
         }
     }
