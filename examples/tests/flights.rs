@@ -161,6 +161,54 @@ fn a_bad_cell_is_named_and_the_job_carries_on_once_it_is_fixed() {
     assert_eq!(job.written(), after_february());
 }
 
+/// The ways in which people save or type `clean`, each with its name.
+fn messy_forms(clean: &str) -> Vec<(&'static str, Vec<u8>)> {
+    let each_line = |change: &dyn Fn(&str) -> String| -> String {
+        clean.lines().map(|line| change(line) + "\n").collect()
+    };
+    let (header, rows) = clean.split_once('\n').unwrap();
+    let texts = [
+        ("a BOM", format!("\u{feff}{clean}")),
+        ("CRLF", clean.replace('\n', "\r\n")),
+        ("CR", clean.replace('\n', "\r")),
+        ("semicolons", clean.replace(',', ";")),
+        ("tabs", clean.replace(',', "\t")),
+        ("a sep= line", format!("sep=;\n{}", clean.replace(',', ";"))),
+        ("a title", format!("Flights from New York, by origin\n\n{clean}")),
+        ("blank and empty rows", clean.replace("0Z\n", "0Z\n\n,,,,,,,,,,,,,,,,,,\n")),
+        ("another header", format!("{}\n{rows}", header.to_uppercase().replace('_', " "))),
+        ("another order", each_line(&|line| line.rsplit(',').collect::<Vec<_>>().join(","))),
+        ("extra columns with line breaks", each_line(&|line| format!("\"a\nnote\",{line},x"))),
+        ("padded cells", clean.replace(',', " , ")),
+        ("NULL", clean.replace(",NA", ",NULL")),
+        ("nothing for a missing value", clean.replace(",NA", ",")),
+        (
+            "a space in times",
+            each_line(&|line| match line.strip_suffix('Z') {
+                Some(line) => format!("{} {}", &line[..line.len() - 9], &line[line.len() - 8..]),
+                None => line.to_owned(),
+            }),
+        ),
+        ("offsets", clean.replace(":00:00Z", ":30+00:30")),
+        ("no last newline", clean.trim_end().to_owned()),
+    ];
+    let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let forms = texts.into_iter().map(|(name, text)| (name, text.into_bytes()));
+    forms.chain([("UTF-16", utf16)]).collect()
+}
+
+#[test]
+fn every_messy_form_of_a_month_gives_the_same_output() {
+    let (clean, expected) = (gunzip(&in_package("data").join(JANUARY)), after_january());
+    for (form, bytes) in messy_forms(&clean) {
+        assert!(bytes != clean.as_bytes(), "the form with {form} is the clean one");
+        let job = Job::on(&[]);
+        fs::write(job.path("in/flights-2013-01.csv"), bytes).unwrap();
+        succeed(&mut job.command(2));
+        assert!(job.written() == expected, "the output differs with {form}");
+    }
+}
+
 #[test]
 fn without_arguments_it_prints_the_worst_days() {
     let output = succeed(&mut Command::new(env!("CARGO_BIN_EXE_flights")));

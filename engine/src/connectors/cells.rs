@@ -13,7 +13,15 @@ type Failure = serde_json::Error;
 struct Cell {
     name: String,
     text: String,
-    present: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Missing,
+    Text,
+    /// A number, a truth value or JSON.
+    Other,
 }
 
 pub(super) struct Cells {
@@ -29,8 +37,11 @@ impl Cells {
     pub fn new(schema: &Schema) -> Self {
         let open = *schema == Schema::Any;
         let columns = schema.columns().into_iter().filter(|_| !open);
-        let cells =
-            columns.map(|column| Cell { name: column.name, text: String::new(), present: false });
+        let cells = columns.map(|column| Cell {
+            name: column.name,
+            text: String::new(),
+            kind: Kind::Missing,
+        });
         let single = !matches!(schema, Schema::Struct(_) | Schema::Tuple(_) | Schema::Any);
         Self { cells: cells.collect(), single, open, next: 0 }
     }
@@ -41,11 +52,19 @@ impl Cells {
 
     /// The cells of the last row, with `None` for a missing value.
     pub fn texts(&self) -> impl Iterator<Item = Option<&str>> {
-        self.cells.iter().map(|cell| cell.present.then_some(&*cell.text))
+        self.values().map(|value| value.map(|(text, _)| text))
+    }
+
+    /// The same, each with whether it is text, and not a number or a nested value.
+    pub fn values(&self) -> impl Iterator<Item = Option<(&str, bool)>> {
+        let cells = self.cells.iter();
+        cells.map(|cell| {
+            (cell.kind != Kind::Missing).then_some((&*cell.text, cell.kind == Kind::Text))
+        })
     }
 
     pub fn fill(&mut self, row: &impl Serialize) -> Result<()> {
-        self.cells.iter_mut().for_each(|cell| cell.present = false);
+        self.cells.iter_mut().for_each(|cell| cell.kind = Kind::Missing);
         self.next = 0;
         let filled = if self.single { self.put(row) } else { row.serialize(&mut *self) };
         self.open = false;
@@ -65,7 +84,11 @@ impl Cells {
                     "`{name}` is not one of the table's columns: rows whose fields vary need JSON"
                 )));
             }
-            self.cells.push(Cell { name: name.to_owned(), text: String::new(), present: false });
+            self.cells.push(Cell {
+                name: name.to_owned(),
+                text: String::new(),
+                kind: Kind::Missing,
+            });
         }
         Ok(())
     }
@@ -76,11 +99,11 @@ impl Cells {
             .get_mut(self.next)
             .ok_or_else(|| Failure::custom("it has too many fields"))?;
         cell.text.clear();
-        cell.present = match value.serialize(Scalar(&mut cell.text)) {
-            Ok(present) => present,
+        cell.kind = match value.serialize(Scalar(&mut cell.text)) {
+            Ok(kind) => kind,
             Err(fmt::Error) => {
                 cell.text = serde_json::to_string(value)?;
-                true
+                Kind::Other
             }
         };
         self.next += 1;
@@ -195,26 +218,26 @@ columns!(SerializeMap, serialize_value()
     }
 );
 
-/// Writes a plain value and says whether there is one. It fails on a nested value.
+/// Writes a plain value and says of what kind it is. It fails on a nested value.
 struct Scalar<'a>(&'a mut String);
 
 macro_rules! scalars {
     ($($method:ident($type:ty) $format:literal;)*) => {$(
-        fn $method(self, value: $type) -> Result<bool, fmt::Error> {
-            write!(self.0, $format, value).map(|()| true)
+        fn $method(self, value: $type) -> Result<Kind, fmt::Error> {
+            write!(self.0, $format, value).map(|()| Kind::Other)
         }
     )*};
     ($($method:ident($type:ty);)*) => {$(
-        fn $method(self, value: $type) -> Result<bool, fmt::Error> {
-            self.serialize_str(itoa::Buffer::new().format(value))
+        fn $method(self, value: $type) -> Result<Kind, fmt::Error> {
+            self.serialize_str(itoa::Buffer::new().format(value)).map(|_| Kind::Other)
         }
     )*};
 }
 
 impl ser::Serializer for Scalar<'_> {
-    type Ok = bool;
+    type Ok = Kind;
     type Error = fmt::Error;
-    type SerializeSeq = Impossible<bool, fmt::Error>;
+    type SerializeSeq = Impossible<Kind, fmt::Error>;
     type SerializeTuple = Self::SerializeSeq;
     type SerializeTupleStruct = Self::SerializeSeq;
     type SerializeTupleVariant = Self::SerializeSeq;
@@ -228,12 +251,12 @@ impl ser::Serializer for Scalar<'_> {
     }
 
     scalars! {
-        serialize_bool(bool) "{}"; serialize_char(char) "{}"; serialize_f32(f32) "{:?}"; serialize_f64(f64) "{:?}";
+        serialize_bool(bool) "{}"; serialize_f32(f32) "{:?}"; serialize_f64(f64) "{:?}";
     }
 
     refuse! {
         fmt::Error;
-        serialize_bytes(&[u8]) -> bool;
+        serialize_bytes(&[u8]) -> Kind;
         serialize_seq(Option<usize>) -> Self::SerializeSeq;
         serialize_tuple(usize) -> Self::SerializeSeq;
         serialize_map(Option<usize>) -> Self::SerializeSeq;
@@ -243,25 +266,29 @@ impl ser::Serializer for Scalar<'_> {
         serialize_struct_variant(&'static str, u32, &'static str, usize) -> Self::SerializeSeq;
     }
 
-    fn serialize_str(self, text: &str) -> Result<bool, fmt::Error> {
+    fn serialize_char(self, letter: char) -> Result<Kind, fmt::Error> {
+        self.collect_str(&letter)
+    }
+
+    fn serialize_str(self, text: &str) -> Result<Kind, fmt::Error> {
         self.0.push_str(text);
-        Ok(true)
+        Ok(Kind::Text)
     }
 
-    fn collect_str<T: fmt::Display + ?Sized>(self, value: &T) -> Result<bool, fmt::Error> {
-        write!(self.0, "{value}").map(|()| true)
+    fn collect_str<T: fmt::Display + ?Sized>(self, value: &T) -> Result<Kind, fmt::Error> {
+        write!(self.0, "{value}").map(|()| Kind::Text)
     }
 
-    fn serialize_none(self) -> Result<bool, fmt::Error> {
-        Ok(false)
+    fn serialize_none(self) -> Result<Kind, fmt::Error> {
+        Ok(Kind::Missing)
     }
 
-    fn serialize_unit(self) -> Result<bool, fmt::Error> {
-        Ok(false)
+    fn serialize_unit(self) -> Result<Kind, fmt::Error> {
+        Ok(Kind::Missing)
     }
 
-    fn serialize_unit_struct(self, _: &'static str) -> Result<bool, fmt::Error> {
-        Ok(false)
+    fn serialize_unit_struct(self, _: &'static str) -> Result<Kind, fmt::Error> {
+        Ok(Kind::Missing)
     }
 
     fn serialize_unit_variant(
@@ -269,11 +296,11 @@ impl ser::Serializer for Scalar<'_> {
         _: &'static str,
         _: u32,
         variant: &'static str,
-    ) -> Result<bool, fmt::Error> {
+    ) -> Result<Kind, fmt::Error> {
         self.serialize_str(variant)
     }
 
-    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<bool, fmt::Error> {
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<Kind, fmt::Error> {
         value.serialize(self)
     }
 
@@ -281,7 +308,7 @@ impl ser::Serializer for Scalar<'_> {
         self,
         _: &'static str,
         value: &T,
-    ) -> Result<bool, fmt::Error> {
+    ) -> Result<Kind, fmt::Error> {
         value.serialize(self)
     }
 
@@ -291,7 +318,7 @@ impl ser::Serializer for Scalar<'_> {
         _: u32,
         _: &'static str,
         _: &T,
-    ) -> Result<bool, fmt::Error> {
+    ) -> Result<Kind, fmt::Error> {
         Err(fmt::Error)
     }
 }

@@ -15,6 +15,7 @@ use penstock_core::record::{Data, Record, Schema};
 use penstock_core::row::Row;
 use penstock_core::shape::{AnyMode, AnyTrigger, OutputMode, Shape};
 
+use super::files::Role;
 use super::{Console, Files, MemorySink, Noop, Rate, Socket};
 use crate::config::{Options, Settings};
 
@@ -81,6 +82,7 @@ fn unknown<'a>(
     added: impl Iterator<Item = &'a String>,
 ) -> Error {
     let mut known: Vec<_> = built_in.iter().copied().chain(added.map(String::as_str)).collect();
+    known.extend(Files::formats().collect::<Vec<_>>());
     known.sort_unstable();
     known.dedup();
     let what = match format {
@@ -137,7 +139,7 @@ impl Registry {
         session: Arc<dyn Any + Send + Sync>,
     ) -> Result<Dataset<T, S>> {
         let format = format.to_lowercase();
-        let resolve = |known| {
+        let resolve = |known: &[&str]| {
             options.resolve(settings.formats.get(&format), known, &format!("the source `{format}`"))
         };
         if let Some(provider) = self.sources.get(&format) {
@@ -150,9 +152,12 @@ impl Registry {
                     "files have no schema of their own: call `schema(..)`, or load a record type",
                 ))
             }
-            "csv" | "json" => {
-                let files =
-                    Files::from_options(&format, &resolve(Files::option_names(&format, true))?)?;
+            name if Files::formats().any(|format| format == name) => {
+                let files = Files::by_name(name, Role::Source, resolve)?;
+                let schema = match schema {
+                    Schema::Any if name == "text" => Schema::record([("value", Schema::String)]),
+                    schema => schema,
+                };
                 if schema == T::schema() {
                     return Ok(from_source(Arc::new(files), session));
                 }
@@ -177,19 +182,14 @@ impl Registry {
                 };
                 Ok(converted(from_source(Arc::new(Socket::new(address)), session), schema))
             }
-            _ => Err(unknown(
-                &format,
-                "source",
-                &["csv", "json", "rate", "socket"],
-                self.sources.keys(),
-            )),
+            _ => Err(unknown(&format, "source", &["rate", "socket"], self.sources.keys())),
         }
     }
 
     pub fn sink<T: Record>(&self, format: &str, request: SinkRequest<'_>) -> Result<NamedSink> {
         let (format, SinkRequest { options, partition_by, settings, query_name }) =
             (format.to_lowercase(), request);
-        let resolve = |known| {
+        let resolve = |known: &[&str]| {
             options.resolve(settings.formats.get(&format), known, &format!("the sink `{format}`"))
         };
         let typed = |output| NamedSink { output, takes_rows: false, table: None };
@@ -198,9 +198,8 @@ impl Registry {
                 let DynSink(output) = provider.sink(&resolve(provider.options())?, &T::schema())?;
                 NamedSink { output, takes_rows: true, table: None }
             }
-            (_, "csv" | "json") => {
-                let files =
-                    Files::from_options(&format, &resolve(Files::option_names(&format, false))?)?;
+            (_, name) if Files::formats().any(|format| format == name) => {
+                let files = Files::by_name(name, Role::Sink, resolve)?;
                 return Ok(typed(Output::new::<T, _>(files.partition_by(partition_by))));
             }
             (_, "console") => {
@@ -224,7 +223,7 @@ impl Registry {
                 return Err(unknown(
                     &format,
                     "sink",
-                    &["console", "csv", "json", "memory", "noop"],
+                    &["console", "memory", "noop"],
                     self.sinks.keys(),
                 ));
             }

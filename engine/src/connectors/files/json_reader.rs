@@ -1,13 +1,14 @@
-//! Reads JSON Lines.
+//! Reads clean JSON Lines, fast.
 
 use std::io::Read as _;
 
 use penstock_core::connector::{Read, Reader, RowBuffer};
 use penstock_core::error::Result;
 use penstock_core::record::Record;
-use serde::de::DeserializeOwned;
 
 use super::input::{MAX_ROW_BYTES, Piece, row_too_long};
+use super::json_repair::repaired;
+use super::spelling::Spelling;
 use crate::connectors::json::LineDecoder;
 
 const BLOCK_BYTES: usize = 64 << 10;
@@ -126,27 +127,15 @@ impl<T: Record> Reader<T> for JsonReader {
 
 /// Reads the first line of `lines`, and gives its length.
 #[inline(never)]
-fn by_serde_json<T: DeserializeOwned>(
-    lines: &[u8],
-    position: u64,
-    out: &mut RowBuffer<'_, T>,
-) -> usize {
+fn by_serde_json<T: Record>(lines: &[u8], position: u64, out: &mut RowBuffer<'_, T>) -> usize {
     let line = &lines[..memchr::memchr(b'\n', lines).expect("a block ends with a whole line")];
     match serde_json::from_slice(line) {
         Ok(row) => out.push(position, line.len() + 1, row),
         Err(_) if line.trim_ascii().is_empty() => {}
-        Err(error) => out.reject(position, line.trim_ascii_end(), explain::<T>(line, error)),
+        Err(_) => match repaired(line.trim_ascii_end(), &T::schema(), &Spelling::default()) {
+            Ok(row) => out.push(position, line.len() + 1, row),
+            Err(error) => out.reject(position, line.trim_ascii_end(), error),
+        },
     }
     line.len() + 1
-}
-
-/// Parses a bad line again, to name the field.
-#[cold]
-fn explain<T: DeserializeOwned>(line: &[u8], error: serde_json::Error) -> String {
-    let again =
-        serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(line));
-    let field =
-        again.err().map(|error| error.path().to_string()).filter(|path| path != "." && path != "?");
-    let message = error.to_string().replace(" at line 1 column ", " at column ");
-    field.map_or(message.clone(), |field| format!("field `{field}`: {message}"))
 }

@@ -1,45 +1,47 @@
-//! Folders of CSV and JSON Lines files, to read and to write.
+//! Folders of CSV, JSON and text files, to read and to write.
+//!
+//! `source` decides what to read and `sink` when to show what is written, whatever the format.
+//! Both reach the file system through `fs` alone, and a format through `format` alone.
 
-mod csv_cell;
-mod csv_reader;
+mod csv;
+mod format;
+mod fs;
 mod input;
+mod json_layout;
 mod json_reader;
-mod listing;
+mod json_repair;
+mod json_values;
+mod options;
 mod sink;
 mod source;
+mod spelling;
+mod text;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use penstock_core::error::Result;
+use format::Format;
+pub(super) use options::Role;
+use penstock_core::connector::Description;
 use penstock_core::record::Schema;
+use spelling::Spelling;
 
-use crate::config::Options;
+/// A reader returns after this many rows even if all were blank, so that its query can be stopped.
+const ROWS_A_CALL: usize = 16 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Format {
-    Csv,
-    Json,
-}
-
-impl Format {
-    fn extension(self) -> &'static str {
-        match self {
-            Self::Csv => "csv",
-            Self::Json => "json",
-        }
-    }
-}
-
-/// CSV or JSON Lines files, as a source or a sink.
+/// CSV, JSON or text files, as a source or a sink.
 ///
 /// **As a source**, the path is a folder, one file, or a pattern such as `in/flights-*.csv`. Each
-/// file is read once, in natural order of name (`2` before `10`), and may be gzipped. A file must
-/// be complete when it appears: write it under a name that starts with `.` or `_` or ends in
-/// `.tmp`, and then rename it.
+/// file is read once, in natural order of name (`2` before `10`), and may be compressed by gzip or
+/// zstd. A file must be complete when it appears: write it under a name that starts with `.` or `_`
+/// or ends in `.tmp`, and then rename it. Where that cannot be arranged, see
+/// [`settle_time`](Self::settle_time) and [`tail`](Self::tail).
 ///
 /// **As a sink**, the path is a folder, which belongs to one query. A file appears there whole and
 /// once, after its commit.
+///
+/// A method that means nothing for the format, or for a source or a sink, is refused when the query starts.
 ///
 /// ```
 /// use penstock::prelude::*;
@@ -65,48 +67,83 @@ pub struct Files {
     format: Format,
     path: PathBuf,
     glob: Option<String>,
+    recursive: bool,
     max_files: Option<usize>,
     unordered: bool,
-    header: bool,
-    delimiter: char,
+    settle_time: Option<Duration>,
+    forget_after: Option<Duration>,
+    tail: bool,
+    archive_to: Option<PathBuf>,
+    delete_when_read: bool,
+    encoding: Option<String>,
+    header: Option<bool>,
+    delimiter: Option<char>,
+    skip_lines: Option<u64>,
+    spelling: Spelling,
     partition_by: Vec<String>,
+    roll_at_bytes: Option<u64>,
+    roll_after: Option<Duration>,
+    escape_formulas: bool,
     /// The columns, where the row type does not know them.
     schema: Option<Schema>,
     lines: Arc<input::LineCounts>,
 }
 
 impl Files {
-    /// CSV files with a header. Columns are found by name. For an `Option`, an empty cell, `NA` and
-    /// `NULL` are `None`. A nested value is a cell of JSON.
+    /// CSV files with a header. The delimiter and the header are found in each file, and columns
+    /// by name. A nested value is a cell of JSON.
     pub fn csv(path: impl Into<PathBuf>) -> Self {
         Self::new(Format::Csv, path.into())
     }
 
-    /// Files with one JSON value a line.
+    /// JSON files. A sink writes one row a line. A source also reads an array of rows, and rows
+    /// that span or share lines.
     pub fn json(path: impl Into<PathBuf>) -> Self {
         Self::new(Format::Json, path.into())
     }
 
+    /// Text files, in which each line is a row of one column, such as a `String`. A blank line is
+    /// a row too. A sink refuses a row that holds a line break.
+    pub fn text(path: impl Into<PathBuf>) -> Self {
+        Self::new(Format::Text, path.into())
+    }
+
     fn new(format: Format, path: PathBuf) -> Self {
-        let (glob, max_files, unordered, partition_by, schema, lines) = Default::default();
         Self {
             format,
             path,
-            glob,
-            max_files,
-            unordered,
-            header: true,
-            delimiter: ',',
-            partition_by,
-            schema,
-            lines,
+            glob: None,
+            recursive: false,
+            max_files: None,
+            unordered: false,
+            settle_time: None,
+            forget_after: None,
+            tail: false,
+            archive_to: None,
+            delete_when_read: false,
+            encoding: None,
+            header: None,
+            delimiter: None,
+            skip_lines: None,
+            spelling: Spelling::default(),
+            partition_by: Vec::new(),
+            roll_at_bytes: None,
+            roll_after: None,
+            escape_formulas: false,
+            schema: None,
+            lines: Arc::default(),
         }
     }
 
     /// Reads only the files of the folder that match, such as `flights-*.{csv,csv.gz}`.
-    /// A pattern with `/`, such as `**/*.json`, looks into nested folders.
+    /// A pattern with `/`, such as `day=*/*.json`, looks into nested folders.
     pub fn glob(self, pattern: impl Into<String>) -> Self {
         Self { glob: Some(pattern.into()), ..self }
+    }
+
+    /// Reads nested folders too, at any depth.
+    pub fn recursive(self) -> Self {
+        Self { recursive: true, ..self }
     }
 
     /// Reads this many files a batch, whatever their size.
@@ -119,63 +156,128 @@ impl Files {
         Self { unordered: true, ..self }
     }
 
+    /// Reads a file only once it has not changed for this long, for files that are written in place.
+    ///
+    /// With [`tail`](Self::tail) it is how long a rotated file must be still before a last line
+    /// without a line break is read, which is otherwise a minute.
+    pub fn settle_time(self, time: Duration) -> Self {
+        Self { settle_time: Some(time), ..self }
+    }
+
+    /// How long a file that has been read must be gone before the checkpoint forgets it, which is
+    /// otherwise a day. If it comes back after that, it is read again.
+    pub fn forget_after(self, time: Duration) -> Self {
+        Self { forget_after: Some(time), ..self }
+    }
+
+    /// Follows files as they grow, through rotation by renaming or by copying and truncating. A
+    /// line is read once it has its line break. The files must be UTF-8, and not compressed.
+    pub fn tail(self) -> Self {
+        Self { tail: true, ..self }
+    }
+
+    /// Moves each file into this folder once its rows are committed. Nothing there is overwritten.
+    pub fn archive_to(self, folder: impl Into<PathBuf>) -> Self {
+        Self { archive_to: Some(folder.into()), ..self }
+    }
+
+    /// Deletes each file once its rows are committed.
+    pub fn delete_when_read(self) -> Self {
+        Self { delete_when_read: true, ..self }
+    }
+
+    /// The encoding of files that have no byte-order mark, by a name that web browsers know, such
+    /// as `windows-1252` or `shift_jis`. UTF-8 and UTF-16 are recognised without it.
+    pub fn encoding(self, name: impl Into<String>) -> Self {
+        Self { encoding: Some(name.into()), ..self }
+    }
+
     /// Whether CSV files have a header. Without one, the columns are the record's fields in order.
     pub fn header(self, header: bool) -> Self {
-        Self { header, ..self }
+        Self { header: Some(header), ..self }
     }
 
-    /// The ASCII character between the cells of CSV files.
+    /// The ASCII character between the cells of CSV files. Without it a source tries `,`, `;`, tab
+    /// and `|`, and a sink writes `,`.
     pub fn delimiter(self, delimiter: char) -> Self {
-        Self { delimiter, ..self }
+        Self { delimiter: Some(delimiter), ..self }
     }
 
-    /// Writes a folder `column=value` for each value of these columns. The files keep the columns too.
+    /// Ignores this many lines at the top of each CSV file. A title above a header needs no such help.
+    pub fn skip_lines(self, lines: u64) -> Self {
+        Self { skip_lines: Some(lines), ..self }
+    }
+
+    /// The words that read as `None`, in place of `NA`, `N/A`, `n/a`, `NULL` and `null`. An empty
+    /// cell always does. A CSV sink quotes text that is one of them.
+    pub fn null_values(mut self, words: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.spelling.null_values = Some(words.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Reads this character as the decimal point. It is otherwise `.`, or `,` where `.` separates thousands.
+    pub fn decimal_separator(mut self, separator: char) -> Self {
+        self.spelling.decimal = Some(separator);
+        self
+    }
+
+    /// Reads numbers whose digits are grouped by this character. A space stands for any kind of space.
+    pub fn thousands_separator(mut self, separator: char) -> Self {
+        self.spelling.thousands = Some(separator);
+        self
+    }
+
+    /// Reads times by a strftime pattern such as `%d/%m/%Y %H:%M`, or as numbers with
+    /// `epoch_seconds`, `epoch_millis` or `epoch_micros`. ISO 8601 is still read, unless the pattern
+    /// starts with `%Y`.
+    pub fn time_format(mut self, format: impl Into<String>) -> Self {
+        self.spelling.time_format = Some(format.into());
+        self
+    }
+
+    /// Reads times that have no offset in this zone, such as `America/New_York` or `-05:00`, and
+    /// not in UTC. A time that the zone's clocks skip or repeat is a bad row.
+    pub fn time_zone(mut self, zone: impl Into<String>) -> Self {
+        self.spelling.time_zone = Some(zone.into());
+        self
+    }
+
+    /// Writes a folder `column=value` for each value of these columns. CSV and JSON files keep the columns too.
     pub fn partition_by(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { partition_by: columns.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Gathers the rows of many commits into files of up to about this size. Rows stay out of sight
+    /// until their file is full, [`roll_after`](Self::roll_after) has passed, or the query stops.
+    pub fn roll_at_bytes(self, bytes: u64) -> Self {
+        Self { roll_at_bytes: Some(bytes), ..self }
+    }
+
+    /// Gathers the rows of many commits into one file, which is shown this long after the first
+    /// of them, or when the query stops.
+    pub fn roll_after(self, age: Duration) -> Self {
+        Self { roll_after: Some(age), ..self }
+    }
+
+    /// Writes `'` before CSV text that a spreadsheet would run as a formula: what starts with `=`,
+    /// `+`, `-`, `@`, a tab or a carriage return. Numbers are left alone.
+    pub fn escape_formulas(self) -> Self {
+        Self { escape_formulas: true, ..self }
     }
 
     pub(super) fn with_schema(self, schema: Schema) -> Self {
         Self { schema: Some(schema), ..self }
     }
 
-    pub(super) fn option_names(format: &str, reading: bool) -> &'static [&'static str] {
-        const ALL: [&str; 6] =
-            ["glob", "max_files_per_trigger", "unordered", "path", "header", "delimiter"];
-        &ALL[if reading { 0 } else { 3 }..if format == "csv" { 6 } else { 4 }]
+    fn has_header(&self) -> bool {
+        self.header != Some(false)
     }
 
-    pub(super) fn from_options(format: &str, options: &Options) -> Result<Self> {
-        let files = Self::new(
-            if format == "csv" { Format::Csv } else { Format::Json },
-            options.require("path")?,
-        );
-        Ok(Self {
-            glob: options.get("glob")?,
-            max_files: options.get("max_files_per_trigger")?,
-            unordered: options.get("unordered")?.unwrap_or(files.unordered),
-            header: options.get("header")?.unwrap_or(files.header),
-            delimiter: options.get("delimiter")?.unwrap_or(files.delimiter),
-            ..files
-        })
-    }
-
-    fn description(&self) -> penstock_core::connector::Description {
+    fn description(&self) -> Description {
         let path =
             self.glob.as_ref().map_or_else(|| self.path.clone(), |glob| self.path.join(glob));
-        penstock_core::connector::Description::new(
-            "files",
-            format!("{}, {}", self.format.extension(), path.display()),
-        )
-    }
-
-    fn delimiter_byte(&self) -> Result<u8> {
-        let usable = self.delimiter.is_ascii() && !"\"\r\n".contains(self.delimiter);
-        usable.then_some(self.delimiter as u8).ok_or_else(|| {
-            let message = format!(
-                "{:?} cannot be the delimiter: it must be ASCII, and no quote or line break",
-                self.delimiter
-            );
-            penstock_core::error::Error::new(penstock_core::error::ErrorKind::Query, message)
-        })
+        // What has been read is recorded in another way, so one checkpoint cannot serve both.
+        let kind = if self.tail { "tail" } else { "files" };
+        Description::new(kind, format!("{}, {}", self.format.name(), path.display()))
     }
 }

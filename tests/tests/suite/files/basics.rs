@@ -1,63 +1,12 @@
-//! Folders of CSV and JSON Lines files, as sources and sinks.
+//! Which files are read, and where their bad rows are.
 
 use std::fs;
-use std::io::Write;
-use std::path::{Path, PathBuf};
 
-use penstock::connector::BadRow;
+use penstock::ErrorKind;
 use penstock::prelude::*;
 use penstock::storage::MemoryStore;
-use penstock::{ErrorKind, Result};
-use tempfile::TempDir;
 
-use super::rig::{Rig, assert_mentions, session, sorted};
-
-/// Writes rows with a new query.
-pub fn write<T: Record>(rows: &[T], files: Files) -> Result<()> {
-    let rig = Rig::new();
-    rig.session.configure(|settings| settings.workers(1))?;
-    rig.input.add(rows.to_vec());
-    let writer = rig.rows().write_stream().sink(files).checkpoint_store(rig.store.clone());
-    writer.trigger(Trigger::available_now()).start()?.await_termination()
-}
-
-pub fn read<T: Record>(files: Files) -> Result<Vec<T>> {
-    session().read().source(files).load()?.collect()
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Record)]
-struct Sale {
-    shop: String,
-    unit_price: Option<i64>,
-}
-
-fn sale(shop: &str, unit_price: impl Into<Option<i64>>) -> Sale {
-    Sale { shop: shop.to_owned(), unit_price: unit_price.into() }
-}
-
-fn folder_of(files: &[(&str, impl AsRef<[u8]>)]) -> TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    for (name, bytes) in files {
-        let path = folder.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, bytes).unwrap();
-    }
-    folder
-}
-
-fn gzip(text: &str) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(text.as_bytes()).unwrap();
-    encoder.finish().unwrap()
-}
-
-/// The files under `folder` that are not hidden.
-fn visible(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
-    let shown = entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
-    let files = |path: PathBuf| if path.is_dir() { visible(&path) } else { vec![path] };
-    sorted(shown.flat_map(|entry| files(entry.path())).collect())
-}
+use super::rig::*;
 
 #[test]
 fn csv_columns_are_found_by_name_in_each_file() {
@@ -75,7 +24,7 @@ fn csv_columns_are_found_by_name_in_each_file() {
 #[test]
 fn a_header_that_does_not_fit_is_an_error() {
     for (text, why) in [
-        ("shop;unit_price\na;1\n", "`delimiter`"),
+        ("shop:unit:price\na:1:1\n", "`delimiter`"),
         ("shop,shop\na,b\n", "more than one column for `shop`"),
         ("unit_price\n1\n", "missing field `shop`"),
     ] {
@@ -106,7 +55,9 @@ fn patterns_choose_files_and_unfinished_ones_are_left_alone() {
         ("c[1].json", "12"),
         ("day=1/d.json", "13"),
         ("day=1/deep/e.json", "14"),
-        (".hidden.json", "x"),
+        (".hidden.json", "15"),
+        ("~$a.json", "x"),
+        ("a.json.part", "x"),
         ("_SUCCESS", "x"),
         ("f.json.tmp", "x"),
         ("_temporary/g.json", "x"),
@@ -119,6 +70,9 @@ fn patterns_choose_files_and_unfinished_ones_are_left_alone() {
         (at("day=*/*.json"), &[13]),
         (at("").glob("{a-?,b}.json*"), &[9, 11]),
         (at("").glob("**/*.json"), &[9, 10, 12, 13, 14]),
+        (at("").recursive(), &[9, 10, 11, 12, 13, 14]),
+        (at("?.json").recursive(), &[13, 14]),
+        (at(".hidden.json"), &[15]),
     ] {
         assert_eq!(read::<u8>(files.clone()).unwrap(), expected, "{files:?}");
     }
@@ -143,28 +97,6 @@ fn each_file_is_read_once_and_so_many_a_batch() {
     fs::write(folder.path().join("1"), "1").unwrap();
     assert_eq!(run(), (vec![1], vec![1]));
     assert_eq!(run(), (vec![], vec![]));
-}
-
-/// The good rows, and the bad ones in the order of their lines.
-fn sift(files: Files) -> (Vec<Sale>, Vec<(u64, BadRow)>) {
-    let (session, good, bad) = (session(), MemorySink::new(), MemorySink::<BadRow>::new());
-    let sales = session.read_stream().source(files).load().unwrap();
-    let writer = sales.write_stream().sink(good.clone()).dead_letters(bad.clone());
-    writer.trigger(Trigger::available_now()).start().unwrap().await_termination().unwrap();
-    let line = |row: &BadRow| row.origin.rsplit_once(", line ").unwrap().1.parse().unwrap();
-    let mut bad: Vec<_> = bad.rows().into_iter().map(|row| (line(&row), row)).collect();
-    bad.sort_by_key(|(line, _)| *line);
-    (sorted(good.rows()), bad)
-}
-
-#[track_caller]
-fn assert_bad_rows(actual: &[(u64, BadRow)], file: &str, expected: &[(u64, &str, &str)]) {
-    let lines: Vec<_> = actual.iter().map(|(line, _)| *line).collect();
-    assert_eq!(lines, expected.iter().map(|row| row.0).collect::<Vec<_>>(), "{actual:#?}");
-    for ((_, row), (_, text, why)) in actual.iter().zip(expected) {
-        assert_mentions(row, &[file, why]);
-        assert_eq!(row.text.as_deref(), Some(*text));
-    }
 }
 
 #[test]
@@ -217,56 +149,90 @@ fn a_json_line_that_starts_just_where_a_file_is_cut_is_read_once() {
     assert_eq!(rows, (0..2048).collect::<Vec<_>>());
 }
 
+/// What `zstd -19` makes of a header and 50 lines of `north,1`, with its checksum.
+const ZSTD: &[u8] =
+    b"\x28\xb5\x2f\xfd\x04\x68\xf5\x00\x00\xb8\x73\x68\x6f\x70\x2c\x75\x6e\x69\x74\x5f\x70\x72\
+    \x69\x63\x65\x0a\x6e\x6f\x72\x74\x68\x2c\x31\x01\x00\x0d\xab\xb7\x09\x40\x31\xc6\x3d";
+
 #[test]
-fn written_files_are_plain() {
-    let sales = [sale("a,b", 1), sale("c", None)];
-    for (format, expected) in [
-        (Files::csv as fn(PathBuf) -> Files, "shop,unit_price\n\"a,b\",1\nc,\n"),
-        (
-            Files::json,
-            "{\"shop\":\"a,b\",\"unit_price\":1}\n{\"shop\":\"c\",\"unit_price\":null}\n",
-        ),
-    ] {
-        let folder = tempfile::tempdir().unwrap();
-        write(&sales, format(folder.path().into())).unwrap();
-        let texts =
-            visible(folder.path()).into_iter().map(|file| fs::read_to_string(file).unwrap());
-        assert_eq!(texts.collect::<Vec<_>>(), [expected]);
+fn zstd_is_found_by_content_and_checked() {
+    let skippable = b"\x50\x2a\x4d\x18\x02\0\0\0ab";
+    let frames = [skippable, ZSTD, &zstd_run(b'\n', 1), ZSTD].concat();
+    assert_eq!(sales(Files::csv, frames).unwrap(), vec![sale("north", 1); 100]);
+
+    let mut flipped = ZSTD.to_vec();
+    *flipped.last_mut().unwrap() ^= 1;
+    for (bytes, why) in [(&flipped[..], "checksum"), (&ZSTD[..ZSTD.len() - 6], "cut short")] {
+        let error = sales(Files::csv, bytes).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Data);
+        assert_mentions(error, &["sales", "zstd", why]);
     }
 }
 
 #[test]
-fn no_partition_value_leaves_its_folder() {
-    let shops = ["north", "..", "../../up", "/root", "a/b", "a%2Fb", "a\\b", "a=b", "x y\n", ""];
-    let sales = sorted(shops.map(|shop| sale(shop, None)).to_vec());
-    let folder = tempfile::tempdir().unwrap();
-    let out = folder.path().join("deep/down/out");
-    write(&sales, Files::csv(&out).partition_by(["shop", "unit_price"])).unwrap();
+fn text_is_read_line_by_line() {
+    let text = "\u{feff}one\r\n\n NA, \"two\" \rthree\nżółć";
+    let expected = ["one", "", " NA, \"two\" ", "three", "żółć"];
+    for bytes in [text.into(), gzip(text), utf16(text, u16::to_le_bytes)] {
+        assert_eq!(rows_of::<String>(Files::text, bytes).unwrap(), expected);
+    }
+    let error = rows_of::<String>(Files::text, b"a\ncaf\xe9\n").unwrap_err();
+    assert_mentions(error, &["line 2", "`encoding`"]);
+    assert_mentions(sales(Files::text, "a").unwrap_err(), &["one column", "shop, unit_price"]);
 
-    let files = visible(folder.path());
-    assert_eq!(files.len(), shops.len());
-    assert!(files.iter().all(|file| file.ancestors().nth(3) == Some(&out)), "{files:#?}");
-    assert!(out.join("shop=north/unit_price=__HIVE_DEFAULT_PARTITION__").is_dir());
-    assert_eq!(sorted(read::<Sale>(Files::csv(&out).glob("**/*.csv")).unwrap()), sales);
+    let folder = folder_of(&[("a.log", "x\ny\n")]);
+    let reader = session().read().format("text").option("path", folder.path().display());
+    let rows = reader.load::<penstock::Row>().unwrap().collect().unwrap();
+    let lines: Vec<String> = rows.iter().map(|row| row.get("value").unwrap()).collect();
+    assert_eq!(lines, ["x", "y"]);
 }
 
 #[test]
-fn partitions_that_cannot_be_written_are_errors() {
-    let folder = tempfile::tempdir().unwrap();
-    let by = |column| Files::json(folder.path()).partition_by([column]);
-    let error = write(&[sale("a", 1)], by("store")).unwrap_err();
-    assert_mentions(error, &["`store`", "shop, unit_price"]);
-    let error = write(&[sale(&"a".repeat(300), 1)], by("shop")).unwrap_err();
-    assert_mentions(error, &["`shop`", "too long"]);
-    assert_eq!(visible(folder.path()), Vec::<PathBuf>::new());
+fn a_large_text_file_is_shared_without_losing_a_line() {
+    let lines: Vec<_> = (0..6000).map(|n| format!("{n:500}")).collect();
+    let end = |n: usize| if n > 1000 && !n.is_multiple_of(3) { "\r" } else { "\r\n" };
+    let text: String = lines.iter().enumerate().map(|(n, line)| line.clone() + end(n)).collect();
+    assert!(rows_of::<String>(Files::text, text).unwrap() == lines);
 }
 
 #[test]
-fn the_output_folder_of_another_query_is_refused() {
-    let folder = tempfile::tempdir().unwrap();
-    write(&[sale("a", 1)], Files::csv(folder.path())).unwrap();
-    let error = write(&[sale("b", 2)], Files::csv(folder.path())).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Query);
-    assert_mentions(error, &["another query", "empty folder"]);
-    assert_eq!(read::<Sale>(Files::csv(folder.path())).unwrap(), [sale("a", 1)]);
+fn a_large_csv_file_is_shared_but_never_cut_inside_quotes() {
+    // Nearly every line break is inside quotes, and stray quotes spoil any count of them.
+    let inside = "x,1\n".repeat(200);
+    let (mut text, mut expected) = ("Title\nunit_price;shop\n".to_owned(), Vec::new());
+    for n in 0..4500 {
+        text += &format!("{n};5\" nail\n{n}; \"{inside}\"\"\"\n");
+        expected.extend([sale("5\" nail", n), sale(&format!("{inside}\""), n)]);
+    }
+    let folder = folder_of(&[("sales.csv", text.clone() + "many;z")]);
+    let (good, bad) = sift(Files::csv(folder.path()));
+    assert!(good == sorted(expected), "{} rows are good", good.len());
+    assert_bad_rows(&bad, "sales.csv", &[(text.lines().count() as u64 + 1, "many;z", "many")]);
+
+    let folder = folder_of(&[("sales.csv", text)]);
+    let rows = session().read().source(Files::csv(folder.path())).load::<Sale>().unwrap();
+    let threads = rows.map(|_| format!("{:?}", std::thread::current().id())).collect().unwrap();
+    assert!(threads.iter().any(|thread| *thread != threads[0]), "one worker read it all");
+}
+
+#[test]
+fn options_that_cannot_work_are_refused() {
+    let folder = folder_of(&[("a", "1")]);
+    let (csv, json) = (|| Files::csv(folder.path()), || Files::json(folder.path()));
+    for (files, why) in [
+        (json().delimiter(';'), "`delimiter` does not apply to reading json"),
+        (csv().roll_after(secs(1)), "`roll_after` does not apply to reading csv"),
+        (csv().tail().delete_when_read(), "cannot be used together"),
+        (csv().archive_to(folder.path()), "the folder that is being read"),
+        (csv().encoding("klingon"), "`encoding`"),
+        (csv().time_zone("Mars/Olympus"), "`time_zone`"),
+        (csv().time_format("dd/MM/yyyy"), "strftime"),
+        (csv().decimal_separator(',').thousands_separator(','), "must differ"),
+        (csv().delimiter('"'), "cannot be the delimiter"),
+    ] {
+        let error = read::<u8>(files).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Query, "{error}");
+        assert_mentions(error, &[why]);
+    }
+    assert_mentions(write(&[1_u8], csv().tail()).unwrap_err(), &["does not apply to writing csv"]);
 }

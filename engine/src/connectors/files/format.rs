@@ -1,0 +1,184 @@
+//! All that the source and the sink know of formats: how to cut a file, read a piece and write a row.
+
+use penstock_core::connector::{ReadContext, Reader};
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::record::{Record, Schema};
+
+use super::Files;
+use super::csv::{CsvReader, CsvWriter, Layout, whole_records};
+use super::input::{Buffer, Piece, has_lone_cr};
+use super::json_layout::JsonLayout;
+use super::json_reader::JsonReader;
+use super::json_values::ValueReader;
+use super::spelling::Spelling;
+use super::text::{self, TextReader};
+use crate::connectors::cells::Cells;
+use crate::connectors::json::LineDecoder;
+
+/// A plain file is cut into ranges of about this size, which workers read side by side.
+pub(super) const RANGE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Format {
+    Csv,
+    Json,
+    Text,
+}
+
+impl Format {
+    pub const ALL: &[Self] = &[Self::Csv, Self::Json, Self::Text];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Csv => "csv",
+            Self::Json => "json",
+            Self::Text => "text",
+        }
+    }
+
+    pub fn extension(self) -> &'static str {
+        if self == Self::Text { "txt" } else { self.name() }
+    }
+
+    /// Refuses rows that the format cannot hold.
+    pub fn check(self, schema: &Schema, partition_by: &[String]) -> Result<()> {
+        match self {
+            Self::Text if *schema != Schema::Any => text::check_columns(schema, partition_by),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(super) fn reader<T: Record>(
+    files: &Files,
+    piece: Piece,
+    schema: Schema,
+    cx: &ReadContext<'_>,
+) -> Result<Box<dyn Reader<T>>> {
+    Ok(match files.format {
+        Format::Csv => Box::new(CsvReader::open(files, piece, schema)?),
+        Format::Text => Box::new(TextReader::open(piece, schema)?),
+        Format::Json => {
+            let layout = piece.json.map_or_else(|| JsonLayout::detect(&piece, &schema), Ok)?;
+            if layout.is_clean() && files.spelling == Spelling::default() {
+                Box::new(JsonReader::open(piece, LineDecoder::new::<T>(|field| cx.uses(field)))?)
+            } else {
+                Box::new(ValueReader::open(piece, layout, schema, files.spelling.clone())?)
+            }
+        }
+    })
+}
+
+/// Ranges that workers can share, for a whole file of plain UTF-8, or `None` where no cut is known to be safe.
+pub(super) fn ranges(
+    files: &Files,
+    piece: &mut Piece,
+    schema: &Schema,
+) -> Result<Option<Vec<(u64, u64)>>> {
+    let by_lines = match files.format {
+        Format::Json => {
+            let layout = *piece.json.insert(JsonLayout::detect(piece, schema)?);
+            JsonLayout { loose_keys: false, ..layout }.is_clean()
+        }
+        _ => !has_lone_cr(&piece.head(64 << 10)?.0),
+    };
+    if !by_lines {
+        return Ok(None);
+    }
+    if files.format == Format::Csv {
+        // A cell may hold a line break, so only a pass from the start can tell where a row starts.
+        let plain = Piece { range: Some((0, piece.len)), ..piece.clone() };
+        let mut ranges = finished_rows(files, &plain, schema, 0, u64::MAX)?;
+        let end = ranges.last().map_or(0, |(_, end)| *end);
+        ranges.extend((end < piece.len).then_some((end, piece.len)));
+        return Ok(Some(ranges));
+    }
+    let size = piece.len.div_ceil(piece.len.div_ceil(RANGE_BYTES));
+    let starts = (0..piece.len).step_by(size as usize);
+    Ok(Some(starts.map(|start| (start, piece.len.min(start + size))).collect()))
+}
+
+/// Ranges of the rows of a plain file that have their line breaks, from the row at `from` until
+/// they take `budget` bytes.
+pub(super) fn finished_rows(
+    files: &Files,
+    piece: &Piece,
+    schema: &Schema,
+    from: u64,
+    budget: u64,
+) -> Result<Vec<(u64, u64)>> {
+    let (mut ranges, mut start, mut delimiter) = (Vec::new(), from, None);
+    if files.format == Format::Csv {
+        if from == 0 && !piece.head(RANGE_BYTES as usize)?.0.contains(&b'\n') {
+            return Ok(ranges);
+        }
+        let layout = Layout::detect(files, piece, schema)?;
+        (start, delimiter) = (from.max(layout.start), Some(layout.delimiter));
+    }
+    let block = piece.len.saturating_sub(start).min(RANGE_BYTES).min(budget.max(4 << 10));
+    let mut buffer =
+        Buffer::new(piece.open(start)?, start, block as usize).map_err(|e| piece.failed(e))?;
+    let whole = |text: &[u8], _| {
+        let len = match delimiter {
+            Some(delimiter) => whole_records(text, delimiter),
+            None => memchr::memrchr(b'\n', text)? + 1,
+        };
+        (len > 0).then_some((len, ()))
+    };
+    start = from;
+    while start - from < budget && buffer.take(whole).map_err(|e| piece.failed(e))?.is_some() {
+        ranges.push((start, buffer.offset()));
+        start = buffer.offset();
+    }
+    Ok(ranges)
+}
+
+/// Turns rows into the bytes of a file.
+pub(super) struct Encoder {
+    files: Files,
+    csv: CsvWriter,
+    cells: Cells,
+    header: Option<Vec<u8>>,
+}
+
+impl Encoder {
+    pub fn new(files: &Files, schema: &Schema) -> Self {
+        let (csv, cells) = (CsvWriter::new(files), Cells::new(schema));
+        Self { files: files.clone(), csv, cells, header: None }
+    }
+
+    /// Takes the next row. The cells are filled if the format or the partitions need them.
+    pub fn load(&mut self, row: &impl Record) -> Result<&Cells> {
+        if self.files.format != Format::Json || !self.files.partition_by.is_empty() {
+            self.cells.fill(row)?;
+        }
+        // The columns of an untyped row are known only now.
+        self.header.get_or_insert_with(|| {
+            let mut header = Vec::new();
+            if self.files.format == Format::Csv && self.files.has_header() {
+                self.csv.header(&self.cells, &mut header);
+            }
+            header
+        });
+        Ok(&self.cells)
+    }
+
+    /// What each file starts with. Files with the same header can be joined by leaving out all but the first.
+    pub fn header(&self) -> &[u8] {
+        self.header.as_deref().unwrap_or_default()
+    }
+
+    /// Writes the row that was last loaded.
+    pub fn write(&self, row: &impl Record, out: &mut Vec<u8>) -> Result<()> {
+        match self.files.format {
+            Format::Csv => self.csv.row(&self.cells, self.header(), out),
+            Format::Text => text::write_line(&self.cells, &self.files.partition_by, out)?,
+            Format::Json => {
+                serde_json::to_writer(&mut *out, row)
+                    .map_err(|error| Error::wrap(ErrorKind::Data, error))?;
+                out.push(b'\n');
+            }
+        }
+        Ok(())
+    }
+}

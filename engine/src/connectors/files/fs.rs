@@ -1,0 +1,193 @@
+//! Every call that the source and the sink make to the file system. Errors name their path.
+
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind as IoKind, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use penstock_core::error::{Context, Result};
+use penstock_core::time::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::storage::{create_dir_durably, sync_dir};
+
+pub(super) fn cannot(verb: &str, path: &Path) -> String {
+    format!("cannot {verb} {}", path.display())
+}
+
+fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == IoKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// What is known of a file without reading it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Stat {
+    pub len: u64,
+    pub modified: Timestamp,
+    /// It stays with a file that is renamed, but not with one that moves to another disk.
+    pub id: u64,
+}
+
+impl Stat {
+    fn of(found: &Metadata) -> Self {
+        #[cfg(unix)]
+        let inode = std::os::unix::fs::MetadataExt::ino(found);
+        #[cfg(not(unix))]
+        let inode = 0_u64;
+        // A deleted file's inode is soon given to another.
+        let born = found.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        Self {
+            len: found.len(),
+            modified: found.modified().map_or(Timestamp::EPOCH, Timestamp::from),
+            id: inode.rotate_left(32) ^ born.map_or(0, |born| born.as_nanos() as u64),
+        }
+    }
+
+    pub fn is_unchanged(&self, before: &Self) -> bool {
+        (self.len, self.modified) == (before.len, before.modified)
+    }
+}
+
+/// `None` unless the path leads to an ordinary file.
+pub(super) fn stat(path: &Path) -> Result<Option<Stat>> {
+    let found = if_found(fs::metadata(path)).context(|| cannot("read", path))?;
+    Ok(found.filter(Metadata::is_file).as_ref().map(Stat::of))
+}
+
+pub(super) fn is_folder(path: &Path) -> bool {
+    path.is_dir()
+}
+
+/// The one spelling of a path that exists.
+pub(super) fn canonical(path: &Path) -> Result<PathBuf> {
+    fs::canonicalize(path).context(|| cannot("read", path))
+}
+
+pub(super) struct Entry {
+    pub name: OsString,
+    pub is_folder: bool,
+    pub is_link: bool,
+}
+
+/// What a folder holds, in no order, or `None` if there is no such folder.
+pub(super) fn list(folder: &Path) -> Result<Option<Vec<Entry>>> {
+    let describe = |entry: io::Result<fs::DirEntry>| {
+        let entry = entry?;
+        let kind = if_found(entry.file_type())?;
+        let is_link = kind.is_some_and(|kind| kind.is_symlink());
+        let is_folder = kind.is_some_and(|kind| kind.is_dir()) || is_link && entry.path().is_dir();
+        Ok(Entry { name: entry.file_name(), is_folder, is_link })
+    };
+    if_found(fs::read_dir(folder).and_then(|entries| entries.map(describe).collect()))
+        .context(|| cannot("list", folder))
+}
+
+/// A file that is open for reading. It stays the same file if its name is given to another.
+pub(super) struct Handle {
+    file: File,
+    pub path: PathBuf,
+}
+
+impl Handle {
+    pub fn open(path: &Path) -> Result<Option<Self>> {
+        let file = if_found(File::open(path)).context(|| cannot("read", path))?;
+        Ok(file.map(|file| Self { file, path: path.to_owned() }))
+    }
+
+    pub fn require(path: &Path) -> Result<Self> {
+        let file = File::open(path).context(|| cannot("read", path))?;
+        Ok(Self { file, path: path.to_owned() })
+    }
+
+    pub fn stat(&self) -> Result<Stat> {
+        self.file.metadata().map(|found| Stat::of(&found)).context(|| cannot("read", &self.path))
+    }
+
+    /// The `len` bytes at `offset`, or fewer where the file ends.
+    pub fn read_at(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(len as usize);
+        let read = (&self.file).seek(SeekFrom::Start(offset));
+        read.and_then(|_| (&self.file).take(len).read_to_end(&mut bytes))
+            .context(|| cannot("read", &self.path))?;
+        Ok(bytes)
+    }
+
+    /// The bytes from `start` to `end`. Until they are read, the handle must be left alone.
+    pub fn stream(&self, start: u64, end: u64) -> Result<Box<dyn Read + Send>> {
+        let failed = || cannot("read", &self.path);
+        let mut file = self.file.try_clone().context(failed)?;
+        file.seek(SeekFrom::Start(start)).context(failed)?;
+        Ok(Box::new(file.take(end.saturating_sub(start))))
+    }
+}
+
+/// Adds to a file, which is made if need be. `durably` covers earlier additions too.
+pub(super) fn append(path: &Path, mut bytes: impl Read, durably: bool) -> Result<()> {
+    let mut write = || {
+        let mut file = File::options().create(true).append(true).open(path)?;
+        io::copy(&mut bytes, &mut file)?;
+        if durably { file.sync_data() } else { file.flush() }
+    };
+    write().context(|| cannot("write", path))
+}
+
+/// Moves a file within one disk, and makes the folders of `to`. A missing file has been moved already.
+pub(super) fn rename(from: &Path, to: &Path) -> Result<()> {
+    create_folder(folder_of(to))?;
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == IoKind::NotFound && !from.exists() => Ok(()),
+        renamed => renamed.context(|| cannot("write", to)),
+    }
+}
+
+/// Moves a file to any disk. A crash leaves it whole in one place or in both.
+pub(super) fn relocate(from: &Path, to: &Path) -> Result<()> {
+    let folder = folder_of(to);
+    create_folder(folder)?;
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == IoKind::CrossesDevices => {
+            let draft = folder.join(format!(".{}.tmp", uuid::Uuid::new_v4()));
+            append(&draft, Handle::require(from)?.stream(0, u64::MAX)?, true)?;
+            rename(&draft, to)?;
+            sync_folder(folder)?;
+            remove(from)
+        }
+        moved => {
+            moved.context(|| format!("{} to {}", cannot("move", from), to.display()))?;
+            sync_folder(folder)
+        }
+    }
+}
+
+/// Deletes a file, if it exists.
+pub(super) fn remove(path: &Path) -> Result<()> {
+    if_found(fs::remove_file(path)).map(drop).context(|| cannot("delete", path))
+}
+
+/// Deletes a folder if it is empty, and says whether it did.
+pub(super) fn remove_if_empty(folder: &Path) -> bool {
+    fs::remove_dir(folder).is_ok()
+}
+
+pub(super) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+pub(super) fn create_folder(folder: &Path) -> Result<()> {
+    create_dir_durably(folder).context(|| cannot("write", folder))
+}
+
+/// Makes the names in a folder survive a power cut.
+pub(super) fn sync_folder(folder: &Path) -> Result<()> {
+    sync_dir(folder).context(|| cannot("write", folder))
+}
+
+/// Waits until no one else holds the lock at `path`, and holds it until the result is dropped.
+pub(super) fn lock(path: &Path) -> Result<impl Sized + use<>> {
+    let file = File::options().create(true).append(true).open(path);
+    file.and_then(|file| file.lock().map(|()| file)).context(|| cannot("lock", path))
+}

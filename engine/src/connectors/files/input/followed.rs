@@ -1,0 +1,81 @@
+//! Knowing a file by its content, and reading one that may be rotated at any moment.
+
+use std::io::{self, Read};
+use std::path::PathBuf;
+
+use penstock_core::error::{Error, ErrorKind, Result};
+use twox_hash::XxHash3_64;
+
+use super::super::fs::{self, Handle};
+use super::Piece;
+
+const MARKED_BYTES: u64 = 1024;
+
+/// A hash of the two ends of a file's first `len` bytes, or `None` if it is shorter. It stays the
+/// same while the file grows, and in a copy. Checkpoints hold it.
+pub(in super::super) fn mark(file: &Handle, len: u64) -> Result<Option<u64>> {
+    let part = len.min(MARKED_BYTES);
+    let ends = [file.read_at(0, part)?, file.read_at(len - part, part)?].concat();
+    Ok((ends.len() as u64 == 2 * part).then(|| XxHash3_64::oneshot(&ends)))
+}
+
+/// Whether `name` is one that rotation gives to `original`: `app.log.1` or `app-2013.log` for `app.log`.
+pub(in super::super) fn is_rotation_of(name: &str, original: &str) -> bool {
+    let dot = original.rfind('.').filter(|dot| !original[*dot..].contains('/'));
+    let rest = name.strip_prefix(&original[..dot.unwrap_or(original.len())]);
+    name.len() > original.len() && rest.is_some_and(|rest| rest.starts_with(['.', '-', '_']))
+}
+
+/// Checks after each read that the file is still the planned one, and otherwise finds where that went.
+pub(super) struct Followed {
+    path: PathBuf,
+    file: Option<Handle>,
+    offset: u64,
+    len: u64,
+    mark: u64,
+}
+
+impl Followed {
+    pub fn new(piece: &Piece, mark: u64, offset: u64) -> Result<Self> {
+        let (path, file) = (piece.path.clone(), Handle::open(&piece.path)?);
+        Ok(Self { path, file, offset, len: piece.len, mark })
+    }
+
+    fn next(&mut self, len: u64) -> Result<Vec<u8>> {
+        loop {
+            if let Some(file) = &self.file {
+                let bytes = file.read_at(self.offset, len)?;
+                if bytes.len() as u64 == len && mark(file, self.len)? == Some(self.mark) {
+                    self.offset += len;
+                    return Ok(bytes);
+                }
+            }
+            self.file = Some(self.find()?);
+        }
+    }
+
+    fn find(&self) -> Result<Handle> {
+        let folder = fs::folder_of(&self.path);
+        for entry in fs::list(folder)?.into_iter().flatten() {
+            let path = folder.join(entry.name);
+            // A neighbour that cannot be read is someone else's.
+            if let Ok(Some(_)) = fs::stat(&path)
+                && let Ok(Some(file)) = Handle::open(&path)
+                && mark(&file, self.len)? == Some(self.mark)
+            {
+                return Ok(file);
+            }
+        }
+        let message = "it was emptied or deleted while it was being read: start the query again";
+        Err(Error::new(ErrorKind::Io, message))
+    }
+}
+
+impl Read for Followed {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        match self.len.saturating_sub(self.offset).min(into.len() as u64) {
+            0 => Ok(0),
+            len => self.next(len).map_err(io::Error::other)?.as_slice().read(into),
+        }
+    }
+}

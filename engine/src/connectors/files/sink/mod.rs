@@ -1,0 +1,146 @@
+//! The file sink. Rows are staged in hidden files in the folder `.penstock`, and published by renaming.
+
+mod partition;
+mod rolling;
+mod writer;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use partition::Partitions;
+use penstock_core::connector::{Delivery, Epoch, Sink, SinkContext, StagedSink, Writer};
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::record::{Record, Schema};
+use penstock_core::shape::{AnyTrigger, AppendOnly};
+use penstock_core::time::Timestamp;
+use rolling::Roller;
+use writer::FileWriter;
+
+use super::fs::{self, Handle};
+use super::{Files, Role};
+use crate::connectors::cells::Cells;
+
+const STAGING: &str = ".penstock";
+const OWNER: &str = ".owner";
+
+impl<T: Record> Sink<T> for Files {
+    type Modes = AppendOnly;
+    type Triggers = AnyTrigger;
+
+    fn delivery(self) -> Result<Delivery<T>> {
+        let schema = T::schema();
+        self.check(Role::Sink)?;
+        if schema != Schema::Any {
+            Partitions::new(&Cells::new(&schema), &self.partition_by)?;
+        }
+        self.format.check(&schema, &self.partition_by)?;
+        Ok(Delivery::staged(
+            self.description(),
+            FileSink { roller: Roller::new(&self), files: self },
+        ))
+    }
+}
+
+/// The files in `folder` and its partition folders whose names start with `prefix` and an epoch,
+/// as those epochs and their paths.
+fn epochs_in(folder: &Path, prefix: &str) -> Result<Vec<(u64, PathBuf)>> {
+    let mut found = Vec::new();
+    for entry in fs::list(folder)?.into_iter().flatten() {
+        let (name, path) = (entry.name.to_string_lossy(), folder.join(&entry.name));
+        if entry.is_folder && name.contains('=') {
+            found.append(&mut epochs_in(&path, prefix)?);
+        } else if let Some(Ok(epoch)) =
+            name.strip_prefix(prefix).and_then(|rest| rest.split('-').next()).map(str::parse)
+        {
+            found.push((epoch, path));
+        }
+    }
+    Ok(found)
+}
+
+struct FileSink {
+    files: Files,
+    roller: Roller,
+}
+
+impl FileSink {
+    fn staging(&self) -> PathBuf {
+        self.files.path.join(STAGING)
+    }
+
+    fn owner(&self) -> Result<Option<String>> {
+        let Some(file) = Handle::open(&self.staging().join(OWNER))? else { return Ok(None) };
+        Ok(Some(String::from_utf8_lossy(&file.read_at(0, 64 << 10)?).into_owned()))
+    }
+}
+
+fn identity(cx: &SinkContext) -> String {
+    format!("query {}, sink {}", cx.query_id, cx.name)
+}
+
+impl<T: Record> StagedSink<T> for FileSink {
+    fn check(&self, cx: &SinkContext) -> Result<()> {
+        let committed =
+            epochs_in(&self.files.path, "part-")?.into_iter().chain(self.roller.held()?);
+        let newest = committed.max();
+        let unused = newest.is_none() && epochs_in(&self.staging(), ".")?.is_empty();
+        let conflict = match (self.owner()?, newest) {
+            (Some(owner), _) if owner != identity(cx) && !unused => {
+                format!("the folder holds the output of another {owner}")
+            }
+            (_, Some((epoch, path))) if Some(epoch) > cx.committed => {
+                format!("{} is not of this checkpoint", path.display())
+            }
+            _ => return Ok(()),
+        };
+        let advice = "use the checkpoint that it was written from, or write to an empty folder";
+        Err(Error::new(ErrorKind::Query, format!("{conflict}: {advice}")))
+    }
+
+    fn open(&self, cx: &SinkContext) -> Result<()> {
+        if self.owner()? == Some(identity(cx)) {
+            return Ok(());
+        }
+        let staging = self.staging();
+        let draft = staging.join(format!(".0-{}{OWNER}", cx.run_id));
+        fs::create_folder(&staging)?;
+        fs::append(&draft, identity(cx).as_bytes(), true)?;
+        fs::rename(&draft, &staging.join(OWNER))?;
+        fs::sync_folder(&staging)
+    }
+
+    fn writer(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn Writer<T>>> {
+        Ok(Box::new(FileWriter::new(&self.files, &T::schema(), cx, epoch, worker)))
+    }
+
+    /// A handle is the name of a staged file, a space, and where in the folder the file goes.
+    fn publish(&self, _: &SinkContext, _: Epoch, staged: &[String]) -> Result<()> {
+        let mut folders = BTreeSet::new();
+        for (staged, target) in staged.iter().filter_map(|handle| handle.split_once(' ')) {
+            let target = self.files.path.join(target);
+            fs::rename(&self.staging().join(staged), &target)?;
+            self.roller.note(&target)?;
+            folders.insert(fs::folder_of(&target).to_owned());
+        }
+        let staging = (!folders.is_empty()).then(|| self.staging());
+        folders.iter().chain(&staging).try_for_each(|folder| fs::sync_folder(folder))
+    }
+
+    fn release(&self, _: &SinkContext, now: Timestamp) -> Result<Option<Timestamp>> {
+        self.roller.release(now)
+    }
+
+    fn clean(&self, cx: &SinkContext, through: u64) -> Result<()> {
+        // Two sinks of one query both pass the check on an empty folder, and only one can hold it.
+        if let Some(owner) = self.owner()?.filter(|owner| *owner != identity(cx)) {
+            return Err(Error::new(
+                ErrorKind::Query,
+                format!("the folder is also written by {owner}: give each sink its own"),
+            ));
+        }
+        let staged = epochs_in(&self.staging(), ".")?;
+        let mut stale = staged.iter().filter(|(epoch, _)| *epoch <= through);
+        stale.try_for_each(|(_, path)| fs::remove(path))?;
+        self.roller.recover()
+    }
+}

@@ -1,0 +1,205 @@
+//! Gathers the files of many commits into fewer and larger ones.
+//!
+//! A commit moves its staged files, as *segments*, to `.penstock/held`. A roll joins the oldest
+//! segments of a partition folder in three steps, each of them durable before the next:
+//!
+//! 1. It writes the joined file, and renames that to the name of its last segment, marked as ready.
+//! 2. It deletes the segments up to that one.
+//! 3. It renames the ready file into sight.
+//!
+//! The rename of step 1 decides: before it the rows are in the segments, and after it in the ready
+//! file. Each roll first finishes what a crash has left, and holds a lock, so that a run that has
+//! been replaced and does not know it yet cannot join the same segments.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use penstock_core::error::Result;
+use penstock_core::time::Timestamp;
+use twox_hash::XxHash3_64;
+
+use super::super::Files;
+use super::super::fs::{self, Handle};
+use super::super::source::natural;
+use super::{STAGING, epochs_in};
+
+const HELD: &str = "held";
+const READY: &str = "ready";
+
+/// Where, within the sink's folder, a file is held that starts with `header`.
+pub(super) fn segment_path(folder: &str, name: &str, header: &[u8]) -> String {
+    format!("{STAGING}/{HELD}/{folder}.{name}~{}-{:x}", header.len(), XxHash3_64::oneshot(header))
+}
+
+struct Segment {
+    path: PathBuf,
+    /// The name that it would have in sight.
+    name: String,
+    /// The length and hash of its header, or [`READY`].
+    tag: String,
+    len: u64,
+}
+
+impl Segment {
+    fn header_len(&self) -> u64 {
+        self.tag.split('-').next().and_then(|len| len.parse().ok()).unwrap_or(0)
+    }
+}
+
+/// What waits in one partition folder.
+#[derive(Default)]
+struct Waiting {
+    bytes: u64,
+    /// When its oldest segment was committed.
+    since: Option<Timestamp>,
+}
+
+pub(super) struct Roller {
+    root: PathBuf,
+    held: PathBuf,
+    max_bytes: u64,
+    max_age: Option<Duration>,
+    /// By partition folder. It only says when to look: a roll goes by what is on the disk.
+    waiting: Mutex<BTreeMap<PathBuf, Waiting>>,
+}
+
+impl Roller {
+    pub fn new(files: &Files) -> Self {
+        Self {
+            root: files.path.clone(),
+            held: files.path.join(STAGING).join(HELD),
+            max_bytes: files.roll_at_bytes.unwrap_or(u64::MAX),
+            max_age: files.roll_after,
+            waiting: Mutex::default(),
+        }
+    }
+
+    /// The epochs and paths of the files that are committed and out of sight.
+    pub fn held(&self) -> Result<Vec<(u64, PathBuf)>> {
+        epochs_in(&self.held, ".part-")
+    }
+
+    /// Takes note of a file that has been published, if it is a segment.
+    pub fn note(&self, path: &Path) -> Result<()> {
+        if let Ok(folder) = fs::folder_of(path).strip_prefix(&self.held) {
+            let len = fs::stat(path)?.map_or(0, |stat| stat.len);
+            self.waiting.lock().entry(folder.to_owned()).or_default().bytes += len;
+        }
+        Ok(())
+    }
+
+    /// Shows all that earlier runs left, since there is no telling how long it has waited.
+    pub fn recover(&self) -> Result<()> {
+        let held = self.held()?;
+        let folders =
+            held.iter().filter_map(|(_, path)| path.parent()?.strip_prefix(&self.held).ok());
+        for folder in folders.collect::<BTreeSet<_>>() {
+            self.roll(folder, true)?;
+        }
+        self.waiting.lock().clear();
+        Ok(())
+    }
+
+    /// Shows what is full or old enough at `now`, and gives when the next will be old enough.
+    pub fn release(&self, now: Timestamp) -> Result<Option<Timestamp>> {
+        let mut waiting = self.waiting.lock();
+        let due = |since: Timestamp| self.max_age.map_or(Timestamp::MAX, |age| since + age);
+        for (folder, waiting) in waiting.iter_mut() {
+            let is_due = due(*waiting.since.get_or_insert(now)) <= now;
+            if is_due || waiting.bytes >= self.max_bytes {
+                let (bytes, any_shown) = self.roll(folder, is_due)?;
+                // What a full file leaves over is of the newest commit.
+                *waiting =
+                    Waiting { bytes, since: if any_shown { Some(now) } else { waiting.since } };
+            }
+        }
+        waiting.retain(|_, waiting| waiting.bytes > 0);
+        let oldest = waiting.values().filter_map(|waiting| waiting.since).min();
+        Ok(oldest.filter(|_| self.max_age.is_some()).map(due))
+    }
+
+    /// Shows the full files of a folder, or `all`, and gives the bytes that are left and whether it showed any.
+    fn roll(&self, folder: &Path, all: bool) -> Result<(u64, bool)> {
+        let _lock = fs::lock(&self.root.join(STAGING).join(".lock"))?;
+        let (held, shown) = (self.held.join(folder), self.root.join(folder));
+        let mut segments = segments_in(&held)?;
+        if let Some(at) = segments.iter().position(|segment| segment.tag == READY) {
+            let ready = segments.remove(at);
+            let joined =
+                segments.partition_point(|other| natural(&other.name, &ready.name).is_le());
+            replace(&segments[..joined], &ready.path, &shown.join(&ready.name))?;
+            segments.drain(..joined);
+        }
+        let mut rest = &segments[..];
+        while let [first, others @ ..] = rest {
+            let (mut len, mut count) = (first.len, 1);
+            for next in others {
+                let more = next.len.saturating_sub(next.header_len());
+                if next.tag != first.tag || len + more > self.max_bytes {
+                    break;
+                }
+                (len, count) = (len + more, count + 1);
+            }
+            if count == rest.len() && len < self.max_bytes && !all {
+                return Ok((len, count < segments.len()));
+            }
+            self.join(&rest[..count], &shown)?;
+            rest = &rest[count..];
+        }
+        let mut emptied = held.ancestors().take_while(|folder| *folder != self.held);
+        while emptied.next().is_some_and(fs::remove_if_empty) {}
+        Ok((0, true))
+    }
+
+    fn join(&self, segments: &[Segment], shown: &Path) -> Result<()> {
+        let [earlier @ .., last] = segments else { return Ok(()) };
+        let target = shown.join(&last.name);
+        if earlier.is_empty() {
+            return replace(&[], &last.path, &target);
+        }
+        let draft = self.root.join(STAGING).join(".joining");
+        fs::remove(&draft)?;
+        for (at, segment) in segments.iter().enumerate() {
+            let start = if at == 0 { 0 } else { segment.header_len() };
+            let rows = Handle::require(&segment.path)?.stream(start, u64::MAX)?;
+            fs::append(&draft, rows, at == earlier.len())?;
+        }
+        let ready = last.path.with_file_name(format!(".{}~{READY}", last.name));
+        fs::rename(&draft, &ready)?;
+        fs::sync_folder(fs::folder_of(&ready))?;
+        replace(segments, &ready, &target)
+    }
+}
+
+/// Oldest first.
+fn segments_in(folder: &Path) -> Result<Vec<Segment>> {
+    let mut segments = Vec::new();
+    for entry in fs::list(folder)?.into_iter().flatten() {
+        let (path, name) = (folder.join(&entry.name), entry.name.to_string_lossy());
+        if let Some((name, tag)) = name.strip_prefix('.').and_then(|name| name.rsplit_once('~'))
+            && let Some(stat) = fs::stat(&path)?
+        {
+            segments.push(Segment {
+                path,
+                name: name.to_owned(),
+                tag: tag.to_owned(),
+                len: stat.len,
+            });
+        }
+    }
+    segments.sort_by(|a, b| natural(&a.name, &b.name));
+    Ok(segments)
+}
+
+/// Deletes `segments`, and then shows the file that has their rows.
+fn replace(segments: &[Segment], ready: &Path, target: &Path) -> Result<()> {
+    if !segments.is_empty() {
+        segments.iter().try_for_each(|segment| fs::remove(&segment.path))?;
+        fs::sync_folder(fs::folder_of(ready))?;
+    }
+    fs::rename(ready, target)?;
+    fs::sync_folder(fs::folder_of(target))?;
+    fs::sync_folder(fs::folder_of(ready))
+}

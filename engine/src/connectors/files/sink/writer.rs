@@ -1,0 +1,134 @@
+//! Stages one worker's rows of one epoch. A file is begun by a row, and so none is empty.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use penstock_core::connector::{Epoch, SinkContext, Writer};
+use penstock_core::error::Result;
+use penstock_core::record::{Record, Schema};
+
+use super::super::format::Encoder;
+use super::super::{Files, fs};
+use super::partition::Partitions;
+use super::{STAGING, rolling};
+
+/// A writer appends to its files once it holds this much for each.
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// One staged file. It is open only while it is written to, since there may be very many.
+struct Part {
+    /// Its partition folder, with the closing `/`.
+    folder: String,
+    /// Its number among this writer's files of that folder.
+    number: usize,
+    path: PathBuf,
+    written: u64,
+    unwritten: Vec<u8>,
+}
+
+impl Part {
+    fn flush(&mut self, durably: bool) -> Result<()> {
+        fs::append(&self.path, &self.unwritten[..], durably)?;
+        self.written += self.unwritten.len() as u64;
+        self.unwritten.clear();
+        Ok(())
+    }
+}
+
+pub(super) struct FileWriter {
+    files: Files,
+    encoder: Encoder,
+    /// They are found with the first row, since an untyped one brings its columns with it.
+    partitions: Option<Partitions>,
+    /// What the names of its files start with, while they are staged and after.
+    staged: String,
+    name: String,
+    parts: Vec<Part>,
+    /// The newest of `parts` for each folder.
+    open: BTreeMap<String, usize>,
+    folder: String,
+}
+
+impl FileWriter {
+    pub fn new(
+        files: &Files,
+        schema: &Schema,
+        cx: &SinkContext,
+        epoch: Epoch,
+        worker: usize,
+    ) -> Self {
+        Self {
+            files: files.clone(),
+            encoder: Encoder::new(files, schema),
+            partitions: None,
+            staged: format!(".{}-{}-{worker}", epoch.number, cx.run_id),
+            name: format!("part-{:08}-{worker:03}-{}", epoch.number, &cx.run_id[..8]),
+            parts: Vec::new(),
+            open: BTreeMap::new(),
+            folder: String::new(),
+        }
+    }
+
+    /// The part that takes the next row of `self.folder`.
+    fn part(&mut self) -> Result<usize> {
+        let mut number = 0;
+        if let Some(&at) = self.open.get(&self.folder) {
+            let part = &mut self.parts[at];
+            let len = part.written + part.unwritten.len() as u64;
+            if self.files.roll_at_bytes.is_none_or(|limit| len < limit) {
+                return Ok(at);
+            }
+            part.flush(false)?;
+            (part.unwritten, number) = (Vec::new(), part.number + 1);
+        }
+        let (at, folder) = (self.parts.len(), self.folder.clone());
+        let path = self.files.path.join(STAGING).join(format!("{}-{at}.tmp", self.staged));
+        let unwritten = self.encoder.header().to_vec();
+        self.open.insert(folder.clone(), at);
+        self.parts.push(Part { folder, number, path, written: 0, unwritten });
+        Ok(at)
+    }
+
+    fn handle(&self, Part { folder, number, path, .. }: &Part) -> String {
+        let staged = path.file_name().map_or(Path::new(""), Path::new).display();
+        let (name, extension) = (&self.name, self.files.format.extension());
+        if self.files.roll_at_bytes.is_none() && self.files.roll_after.is_none() {
+            return format!("{staged} {folder}{name}.{extension}");
+        }
+        let name = format!("{name}-{number:04}.{extension}");
+        format!("{staged} {}", rolling::segment_path(folder, &name, self.encoder.header()))
+    }
+}
+
+impl<T: Record> Writer<T> for FileWriter {
+    fn write(&mut self, rows: Vec<T>) -> Result<()> {
+        for row in &rows {
+            let cells = self.encoder.load(row)?;
+            let partitions = match &mut self.partitions {
+                Some(partitions) => partitions,
+                none => none.insert(Partitions::new(cells, &self.files.partition_by)?),
+            };
+            partitions.folder(cells, &mut self.folder)?;
+            let at = self.part()?;
+            self.encoder.write(row, &mut self.parts[at].unwritten)?;
+        }
+        let held: usize = self.open.values().map(|at| self.parts[*at].unwritten.len()).sum();
+        if held < BUFFER_BYTES * self.open.len().min(64) {
+            return Ok(());
+        }
+        for part in self.parts.iter_mut().filter(|part| !part.unwritten.is_empty()) {
+            part.flush(false)?;
+            // Otherwise many folders would each keep the room that they once needed.
+            if self.open.len() > 64 {
+                part.unwritten = Vec::new();
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<Vec<String>> {
+        self.parts.iter_mut().try_for_each(|part| part.flush(true))?;
+        fs::sync_folder(&self.files.path.join(STAGING))?;
+        Ok(self.parts.iter().map(|part| self.handle(part)).collect())
+    }
+}

@@ -1,0 +1,83 @@
+//! The file source. What it has read is in its ledger.
+
+mod listing;
+mod rotation;
+mod tail;
+mod tidy;
+mod whole;
+
+use std::time::Duration;
+
+use listing::Listing;
+pub(super) use listing::natural;
+use penstock_core::connector::{
+    Backlog, Description, Planner, ReadContext, Reader, Source, SourceContext, Split,
+};
+use penstock_core::error::Result;
+use penstock_core::record::{Record, Schema};
+use penstock_core::time::days;
+
+use super::input::Piece;
+use super::{Files, Role, format};
+
+/// A folder is one partition.
+const PARTITION: &str = "0";
+
+impl<T: Record> Source<T> for Files {
+    fn describe(&self) -> Description {
+        self.description()
+    }
+
+    fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>> {
+        let schema = self.schema.clone().unwrap_or_else(T::schema);
+        self.check(Role::Source)?;
+        self.format.check(&schema, &[])?;
+        let folder =
+            Folder { listing: Listing::new(self)?, files: self.clone(), schema, cx: cx.clone() };
+        Ok(match self.tail {
+            true => Box::new(tail::TailPlanner::new(folder)?),
+            false => Box::new(whole::FilePlanner::new(folder)?),
+        })
+    }
+
+    fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn Reader<T>>> {
+        format::reader(self, split.spec()?, self.schema.clone().unwrap_or_else(T::schema), cx)
+    }
+
+    fn locate(&self, split: &Split, position: u64) -> String {
+        split
+            .spec::<Piece>()
+            .map_or_else(|error| error.to_string(), |piece| self.lines.locate(&piece, position))
+    }
+}
+
+/// What either planner works on.
+struct Folder {
+    files: Files,
+    listing: Listing,
+    schema: Schema,
+    cx: SourceContext,
+}
+
+impl Folder {
+    fn path(&self, name: &str) -> std::path::PathBuf {
+        self.listing.root.join(name)
+    }
+
+    fn backlog(&self, has_more: bool) -> Backlog {
+        match (has_more, self.files.unordered) {
+            (false, _) => Backlog::None,
+            (true, true) => Backlog::Unordered,
+            (true, false) => Backlog::Partitions(vec![PARTITION.to_owned()]),
+        }
+    }
+
+    fn forget_after(&self) -> Duration {
+        self.files.forget_after.unwrap_or(days(1))
+    }
+}
+
+fn split_of_range(piece: &Piece, (start, end): (u64, u64)) -> Result<Split> {
+    let piece = Piece { range: Some((start, end)), ..piece.clone() };
+    Ok(Split::new(PARTITION, &piece)?.sized(end - start))
+}

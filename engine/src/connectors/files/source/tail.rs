@@ -1,0 +1,234 @@
+//! Plans the reading of files that grow. The ledger says how far each has been read, and
+//! `rotation` finds where each of them is now.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use penstock_core::connector::{Batch, Ledger, Offset, Planner, Split};
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::time::mins;
+use serde::{Deserialize, Serialize};
+
+use super::super::format;
+use super::super::fs::{self, Stat};
+use super::super::input::{Compression, Piece, mark};
+use super::listing::{natural, pause_after};
+use super::rotation::{HEAD_BYTES, Log, Survey, open_listed};
+use super::{Folder, split_of_range};
+
+#[derive(Default, Serialize, Deserialize)]
+struct BytesRead {
+    /// How many files have been begun. Each has its number for its key in the ledger.
+    files: u64,
+    bytes: u64,
+}
+
+/// What a file has beyond what has been read of it.
+struct Growth {
+    /// Its key, unless nothing of it has been read.
+    key: Option<u64>,
+    name: String,
+    stat: Stat,
+    /// No line break is to be expected after its last line.
+    finished: bool,
+}
+
+pub(super) struct TailPlanner {
+    folder: Folder,
+    read: BytesRead,
+    /// A copy of the ledger, from the first survey on.
+    logs: Option<BTreeMap<u64, Log>>,
+    grown: VecDeque<Growth>,
+    /// The bytes of unfinished lines.
+    held_bytes: u64,
+    /// The compressed files that have been reported, by id.
+    skipped: HashSet<u64>,
+    /// A later run must not have to work out a rotation again, since the files may have moved on.
+    needs_commit: bool,
+    frozen: bool,
+    survey_took: Duration,
+}
+
+impl TailPlanner {
+    pub fn new(folder: Folder) -> Result<Self> {
+        Ok(Self {
+            read: folder.cx.start()?.unwrap_or_default(),
+            folder,
+            logs: None,
+            grown: VecDeque::new(),
+            held_bytes: 0,
+            skipped: HashSet::new(),
+            needs_commit: false,
+            frozen: false,
+            survey_took: Duration::ZERO,
+        })
+    }
+
+    /// Finds what has grown, and says whether it could: a rotation under way spoils the view.
+    fn survey(&mut self, ledger: &mut Ledger) -> Result<bool> {
+        let (start, now) = (Instant::now(), self.folder.cx.now());
+        let before = match &mut self.logs {
+            Some(logs) => logs,
+            none => none.insert(load(ledger)?),
+        };
+        let Some(Survey { logs, found, new }) = Survey::take(&self.folder, before)? else {
+            return Ok(false);
+        };
+        for (key, was) in &*before {
+            match logs.get(key) {
+                None => ledger.remove(&key.to_string()),
+                Some(log) if !log.is_recorded_as(was) => ledger.insert(&key.to_string(), log)?,
+                Some(_) => continue,
+            }
+            self.needs_commit = true;
+        }
+        let settle_time = self.folder.files.settle_time.unwrap_or(mins(1));
+        let old = found.into_iter().filter(|(key, stat)| stat.len > logs[key].offset);
+        let old =
+            old.map(|(key, stat)| (Some(key), logs[&key].name.clone(), stat, logs[&key].rotated));
+        let mut grown: Vec<_> = old
+            .chain(new.into_iter().map(|file| (None, file.name, file.stat, file.rotated)))
+            .map(|(key, name, stat, rotated)| {
+                let finished = rotated && now.since(stat.modified) >= settle_time;
+                Growth { key, name, stat, finished }
+            })
+            .collect();
+        // Rotation numbers files backwards, so their names say little of their order.
+        grown.sort_by(|a, b| {
+            let order = |growth: &Growth| (growth.key.unwrap_or(u64::MAX), growth.stat.modified);
+            order(a).cmp(&order(b)).then_with(|| natural(&a.name, &b.name))
+        });
+        (*before, self.grown, self.held_bytes) = (logs, grown.into(), 0);
+        self.survey_took = start.elapsed();
+        Ok(true)
+    }
+
+    fn offset_of(&self, growth: &Growth) -> u64 {
+        let log = growth.key.zip(self.logs.as_ref()).and_then(|(key, logs)| logs.get(&key));
+        log.map_or(0, |log| log.offset)
+    }
+
+    /// Adds splits for about `budget` bytes of a file's finished rows, and gives how many they are.
+    fn take(
+        &mut self,
+        growth: Growth,
+        budget: u64,
+        ledger: &mut Ledger,
+        splits: &mut Vec<Split>,
+    ) -> Result<u64> {
+        let (from, Growth { key, ref name, stat, finished }) = (self.offset_of(&growth), growth);
+        let (files, logs) = (&self.folder.files, self.logs.get_or_insert_default());
+        let Some(file) = open_listed(&self.folder, name, &stat)? else { return Ok(0) };
+        let old = key.and_then(|key| logs.get(&key));
+        // In this order, the two marks are of one file even if it is truncated between them.
+        let Some(whole) = mark(&file, stat.len)? else { return Ok(0) };
+        let head = file.read_at(0, HEAD_BYTES)?;
+        if old.map(|log| log.goes_on_in(&file)).transpose()? == Some(false) {
+            return Ok(0);
+        }
+        let key = key.unwrap_or(self.read.files);
+        let mut piece = Piece {
+            path: file.path.clone(),
+            len: stat.len,
+            version: old.map_or(whole, |log| log.version),
+            range: Some((from, stat.len)),
+            followed: Some(whole),
+            ..Piece::default()
+        };
+        if Compression::of(&head).is_some() {
+            if self.skipped.insert(stat.id) {
+                tracing::warn!("{} is compressed, so `tail` leaves it out", file.path.display());
+            }
+            return Ok(0);
+        } else if !piece.is_plain(&head) {
+            let message = format!("{}: `tail` reads only UTF-8", fs::cannot("follow", &file.path));
+            return Err(Error::new(ErrorKind::Data, message));
+        }
+        let mut ranges =
+            match format::finished_rows(files, &piece, &self.folder.schema, from, budget) {
+                Err(_) if mark(&file, stat.len)? != Some(whole) => return Ok(0),
+                ranges => ranges?,
+            };
+        let mut end = ranges.last().map_or(from, |(_, end)| *end);
+        let cut_short = end - from >= budget;
+        if finished && !cut_short && end < stat.len {
+            ranges.push((end, stat.len));
+            end = stat.len;
+        }
+        let (reached, intact) = (mark(&file, end)?, mark(&file, stat.len)? == Some(whole));
+        if end == from || !intact {
+            self.held_bytes += stat.len - from;
+            return Ok(0);
+        }
+        (piece.len, piece.followed) = (end, reached);
+        for range in ranges {
+            splits.push(split_of_range(&piece, range)?);
+        }
+        let log = Log {
+            name: name.clone(),
+            id: stat.id,
+            version: piece.version,
+            offset: end,
+            mark: reached,
+            head: head[..head.len().min(end as usize)].to_vec(),
+            rotated: finished || old.is_some_and(|log| log.rotated),
+            missing_since: None,
+            checked: None,
+        };
+        ledger.insert(&key.to_string(), &log)?;
+        logs.insert(key, log);
+        self.read =
+            BytesRead { files: self.read.files.max(key + 1), bytes: self.read.bytes + end - from };
+        if cut_short && end < stat.len {
+            self.grown.push_front(Growth { key: Some(key), name: name.clone(), stat, finished });
+        } else {
+            self.held_bytes += stat.len - end;
+        }
+        Ok(end - from)
+    }
+}
+
+fn load(ledger: &Ledger) -> Result<BTreeMap<u64, Log>> {
+    let mut logs = BTreeMap::new();
+    for key in ledger.keys() {
+        logs.extend(key.parse().ok().zip(ledger.get(key)?));
+    }
+    Ok(logs)
+}
+
+impl Planner for TailPlanner {
+    fn plan(&mut self, ledger: &mut Ledger) -> Result<Option<Batch>> {
+        if self.grown.is_empty() && !self.frozen {
+            self.survey(ledger)?;
+        }
+        let (mut splits, mut budget) = (Vec::new(), self.folder.cx.max_batch_bytes().max(1));
+        while let Some(growth) = self.grown.pop_front_if(|_| budget > 0) {
+            budget = budget.saturating_sub(self.take(growth, budget, ledger, &mut splits)?);
+        }
+        let worthwhile = std::mem::take(&mut self.needs_commit) || !splits.is_empty();
+        Ok(worthwhile.then(|| Batch::new(splits, self.folder.backlog(!self.grown.is_empty()))))
+    }
+
+    fn offset(&self) -> Result<Offset> {
+        Offset::new(&self.read)
+    }
+
+    fn freeze(&mut self, ledger: &mut Ledger) -> Result<()> {
+        self.frozen = true;
+        for _ in 0..10 {
+            if self.survey(ledger)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn poll_after(&self) -> Option<Duration> {
+        Some(pause_after(self.survey_took))
+    }
+
+    fn lag(&self) -> Option<u64> {
+        let unread = self.grown.iter().map(|growth| growth.stat.len - self.offset_of(growth));
+        Some(self.held_bytes + unread.sum::<u64>())
+    }
+}
