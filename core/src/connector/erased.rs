@@ -115,6 +115,10 @@ pub trait AnyStagedSink: Send + Sync {
     fn writer(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn AnyWriter>>;
     /// See [`StagedSink::publish`].
     fn publish(&self, cx: &SinkContext, epoch: Epoch, staged: &[String]) -> Result<()>;
+    /// See [`StagedSink::release`].
+    fn release(&self, _: &SinkContext, _: Timestamp) -> Result<Option<Timestamp>> {
+        Ok(None)
+    }
     /// See [`StagedSink::clean`].
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()>;
 }
@@ -166,6 +170,10 @@ impl<T: Data> AnyStagedSink for Erased<Arc<dyn StagedSink<T>>, T> {
 
     fn publish(&self, cx: &SinkContext, epoch: Epoch, staged: &[String]) -> Result<()> {
         self.0.publish(cx, epoch, staged)
+    }
+
+    fn release(&self, cx: &SinkContext, now: Timestamp) -> Result<Option<Timestamp>> {
+        self.0.release(cx, now)
     }
 
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()> {

@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::record::Data;
 use crate::rules::{SinkModes, SinkTriggers};
 use crate::shape::OutputMode;
+use crate::time::Timestamp;
 
 /// Where a query's rows go.
 #[diagnostic::on_unimplemented(
@@ -149,6 +150,14 @@ pub trait StagedSink<T>: Send + Sync + 'static {
     /// Shows what the epoch's writers staged. It may be called again for the same epoch, by this
     /// run or a later one: what is no longer staged has been published.
     fn publish(&self, cx: &SinkContext, epoch: Epoch, staged: &[String]) -> Result<()>;
+
+    /// For a sink whose `publish` may keep committed rows out of sight, durably, to gather more:
+    /// shows those that are due at `now`, and gives when the next are. It is called after each
+    /// commit, at the time that it gave, and with [`Timestamp::MAX`] when the run ends cleanly.
+    fn release(&self, cx: &SinkContext, now: Timestamp) -> Result<Option<Timestamp>> {
+        let _ = (cx, now);
+        Ok(None)
+    }
 
     /// Deletes whatever failed runs left staged for epochs up to `through`.
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()>;

@@ -4,17 +4,22 @@
 
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use penstock_core::connector::Epoch;
 use penstock_core::connector::engine::epoch;
 use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
 use penstock_core::shape::OutputMode;
+use penstock_core::time::Timestamp;
 
 use super::control::Message;
 use super::sources::Offsets;
 use crate::checkpoint::{Commit, Compactor, Log, SavedSink, SavedWatermarks};
 use crate::io::spawn;
 use crate::runtime::{Job, SinkBinding, Staged};
+
+/// While a sink keeps rows for later, the session's clock is looked at this often. It may be set by hand.
+const GLANCE: Duration = Duration::from_millis(100);
 
 /// An epoch that every worker has finished.
 pub(super) struct Sealed {
@@ -73,6 +78,8 @@ struct Protocol {
     log: Log,
     last: Commit,
     compactor: Compactor,
+    /// When a sink next has rows to release.
+    due: Option<Timestamp>,
 }
 
 impl Protocol {
@@ -99,7 +106,28 @@ impl Protocol {
         }
         drop(deltas);
         self.advance(commit)?;
+        self.release(self.job.settings.clock.now())?;
         self.compactor.start(&self.log, &self.last)
+    }
+
+    fn release(&mut self, now: Timestamp) -> Result<()> {
+        self.due = None;
+        each_sink(&self.job, |binding| {
+            self.due = self.due.into_iter().chain(binding.sink.release(&binding.cx, now)?).min();
+            Ok(())
+        })
+    }
+
+    /// Waits for a request, and meanwhile has the sinks release what falls due.
+    fn next<T>(&mut self, inbox: &mpsc::Receiver<T>) -> Result<Option<T>> {
+        while let Some(due) = self.due {
+            match (inbox.recv_timeout(GLANCE), self.job.settings.clock.now()) {
+                (Err(mpsc::RecvTimeoutError::Timeout), now) if now >= due => self.release(now)?,
+                (Err(mpsc::RecvTimeoutError::Timeout), _) => {}
+                (request, _) => return Ok(request.ok()),
+            }
+        }
+        Ok(inbox.recv().ok())
     }
 
     fn advance(&mut self, commit: Commit) -> Result<()> {
@@ -112,6 +140,7 @@ impl Protocol {
 
     /// Records that nothing is left to publish, so that the next run may have other sinks.
     fn close(&mut self) -> Result<()> {
+        self.release(Timestamp::MAX)?;
         let mut commit = self.last.empty_successor();
         self.compactor.adopt(&mut commit.state, true)?;
         if self.last.sinks.is_empty() && commit.state == self.last.state {
@@ -137,10 +166,10 @@ impl Committer {
         mailbox: mpsc::Sender<Message>,
     ) -> Result<Self> {
         let (requests, inbox) = mpsc::channel();
-        let mut protocol = Protocol { job, log, last, compactor: Compactor::default() };
+        let mut protocol = Protocol { job, log, last, compactor: Compactor::default(), due: None };
         let thread = spawn(format!("{name}-commit"), move || {
-            for request in inbox {
-                let outcome = catch_panic(|| match request {
+            while let Some(request) = protocol.next(&inbox).transpose() {
+                let outcome = catch_panic(|| match request? {
                     Some(sealed) => protocol.commit(sealed),
                     None => protocol.close(),
                 });

@@ -1,4 +1,4 @@
-//! Operators, time and files.
+//! Operators and time.
 
 #[macro_use]
 mod model;
@@ -8,7 +8,6 @@ mod aggregates;
 mod aggregators;
 mod chains;
 mod clauses;
-mod files;
 mod joins;
 mod keyed;
 mod late_rows;

@@ -8,8 +8,8 @@ use penstock::prelude::*;
 use penstock::{Key, Row};
 use uuid::Uuid;
 
-use super::files::{read, write};
 use super::rig::{Rig, assert_mentions, at, session};
+use crate::files::rig::{read, write};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
 struct Scalars {
@@ -194,15 +194,9 @@ fn a_tagged_enum_is_a_json_row_or_a_csv_cell() {
 }
 
 #[test]
-fn optional_text_that_looks_missing_is_missing_in_csv_alone() {
+fn optional_text_that_looks_missing_round_trips() {
     let texts = [None, Some(""), Some(" "), Some("NA"), Some("NULL")];
-    let rows = texts.map(|text| (1_u8, text.map(String::from)));
-    assert_round_trip_as(|path| Files::json(path), &rows);
-
-    let folder = tempfile::tempdir().unwrap();
-    write(&rows, Files::csv(folder.path())).unwrap();
-    let back = read::<(u8, Option<String>)>(Files::csv(folder.path())).unwrap();
-    assert_eq!(back, vec![(1, None); 5]);
+    assert_round_trips(&texts.map(|text| (1_u8, text.map(String::from))));
 }
 
 /// Counts each key twice, with a restart in between, and gets the keys back.
