@@ -126,7 +126,7 @@ fn spill(keys: u64) -> Result<(), BoxError> {
 }
 
 fn start_counting(session: &Session, root: &Path) -> Result<StreamingQuery> {
-    let files = Files::json(root.join("in")); //DEL
+    let files = Files::json(root.join("in")).delete_when_read();
     let writer = stream_query! {
         from (id, second) in session.read_stream().source(files).load::<(u64, i64)>()?;
         watermark Timestamp::from_secs(second) delay 1min;
