@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Starts Kafka, Postgres and S3 servers on loopback, runs the tests that need them, and stops them.
 #
-#   tests/services.sh [FILTER...]             all three
+#   tests/services.sh [FILTER...]             all of them, and the Parquet tests
 #   SERVICES=postgres tests/services.sh       some of them
 #
 # It installs what it lacks, with pip, micromamba and apt-get. The tests call it with
@@ -79,6 +79,21 @@ start_s3() {
 
 stop_s3() { interrupt s3; }
 
+# Parquet has no server. Its peers are pyarrow and DuckDB.
+setup_parquet() {
+    if [ ! -f "$tools/parquet/ready" ]; then
+        python3 -m venv "$tools/parquet"
+        grep -E '^(duckdb|pyarrow)==' tests/peers/requirements.txt |
+            xargs "$tools/parquet/bin/pip" install --quiet pytz
+        touch "$tools/parquet/ready"
+    fi
+    export PENSTOCK_TEST_PYTHON=$tools/parquet/bin/python
+}
+
+start_parquet() { :; }
+
+stop_parquet() { :; }
+
 # Postgres refuses to run as root.
 as_postgres() {
     if [ "$(id -u)" = 0 ]; then (cd / && runuser -u postgres -- "$@"); else "$@"; fi
@@ -114,7 +129,7 @@ case ${1:-} in --start | --stop)
     ;;
 esac
 
-services=${SERVICES:-kafka postgres s3}
+services=${SERVICES:-kafka parquet postgres s3}
 cargo test --locked --package penstock-tests --features "$services" --test services --no-run
 
 PENSTOCK_TEST_DIR=$(mktemp -d)

@@ -47,3 +47,11 @@ struct Postgres;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/files.md")]
 struct Files;
+
+#[cfg(all(doctest, feature = "parquet"))]
+#[doc = include_str!("../../docs/parquet.md")]
+struct Parquet;
+
+#[cfg(all(doctest, feature = "s3"))]
+#[doc = include_str!("../../docs/s3.md")]
+struct S3;

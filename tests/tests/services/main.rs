@@ -3,6 +3,10 @@
 
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "parquet")]
+mod parquet;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "s3")]
+mod s3;
 mod servers;

@@ -1,0 +1,1 @@
+//! Checkpoints and files on S3.
