@@ -10,11 +10,13 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::time::{Timestamp, mins};
 
 use crate::clock::{Clock, SystemClock};
+use crate::cluster::Cluster;
 
 /// Each field is described at its method of `SessionBuilder`.
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub workers: usize,
+    pub cluster: Option<Cluster>,
     pub clock: Arc<dyn Clock>,
     pub max_batch_bytes: u64,
     pub state_memory: u64,
@@ -30,6 +32,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             workers: std::thread::available_parallelism().map_or(1, usize::from),
+            cluster: None,
             clock: Arc::new(SystemClock),
             max_batch_bytes: 64 << 20,
             state_memory: 1 << 30,
@@ -40,6 +43,13 @@ impl Default for Settings {
             serialize_exchanges: false,
             formats: BTreeMap::new(),
         }
+    }
+}
+
+impl Settings {
+    /// The workers of a query, in all processes.
+    pub fn all_workers(&self) -> usize {
+        self.workers * self.cluster.as_ref().map_or(1, |cluster| cluster.peers.len())
     }
 }
 

@@ -10,6 +10,7 @@ pub use penstock_core::time::Timestamp;
 pub use penstock_macros::Record;
 
 pub use crate::clock::Clock;
+pub use crate::cluster::Cluster;
 pub use crate::config::{NoDataBatches, Options};
 pub use crate::manager::StreamingQueryManager;
 pub use crate::query::StreamingQuery;

@@ -38,6 +38,8 @@ mod sealed {
 
 mod clock;
 
+mod cluster;
+
 mod config;
 
 mod io;

@@ -15,6 +15,7 @@ use penstock_core::shape::{Static, Stream};
 use penstock_core::time::Timestamp;
 
 use crate::clock::Clock;
+use crate::cluster::Cluster;
 use crate::config::{NoDataBatches, Settings};
 use crate::connectors::{MemorySink, MemoryStream, Registry, SinkProvider, SourceProvider};
 use crate::execution::collect;
@@ -155,10 +156,17 @@ pub struct SessionBuilder {
 }
 
 impl SessionBuilder {
-    /// The number of worker threads of each query. The default is `PENSTOCK_WORKERS` from the
+    /// The number of worker threads of each query in this process. The default is `PENSTOCK_WORKERS` from the
     /// environment, or else the number of cores.
     pub fn workers(self, workers: usize) -> Self {
         Self { workers: Some(workers), ..self }
+    }
+
+    /// Runs each query together with other processes. The default is the cluster that
+    /// `PENSTOCK_PEERS`, `PENSTOCK_PROCESS` and `PENSTOCK_SECRET` describe, or else none.
+    pub fn cluster(mut self, cluster: Cluster) -> Self {
+        self.settings.cluster = Some(cluster);
+        self
     }
 
     /// The clock of triggers, timers and idle watermarks.
@@ -243,7 +251,16 @@ impl SessionBuilder {
                 .ok_or_else(|| wrong(format!("PENSTOCK_WORKERS is {text:?}")))?,
             (None, None) => self.settings.workers,
         };
-        Ok(Settings { workers, ..self.settings })
+        let cluster = match self.settings.cluster.clone() {
+            None => Cluster::from_variables(|name| std::env::var(name).ok())?,
+            given => given,
+        };
+        cluster.iter().try_for_each(Cluster::check)?;
+        let settings = Settings { workers, cluster, ..self.settings };
+        match settings.all_workers() {
+            all if in_range(&all) => Ok(settings),
+            all => Err(wrong(format!("the cluster's worker count is {all}"))),
+        }
     }
 }
 

@@ -135,7 +135,7 @@ pub trait ImmediateSink<T>: Send + Sync + 'static {
     fn writer(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn Writer<T>>>;
 }
 
-/// See [`Delivery::staged`].
+/// See [`Delivery::staged`]. In a cluster, processes other than 0 call only [`StagedSink::writer`].
 pub trait StagedSink<T>: Send + Sync + 'static {
     /// Refuses a target that belongs to another query, or that holds an epoch after
     /// `cx.committed`. It must write nothing.

@@ -15,7 +15,8 @@ use crate::time::Timestamp;
 /// A partitioned source of rows, not yet bound to a query.
 ///
 /// Each run of a query makes one [`Planner`], which cuts the unread input into [`Split`]s, and the
-/// workers open a [`Reader`] for each split. For a source that one thread can read, a
+/// workers open a [`Reader`] for each split. In a cluster only process 0 has a planner, so a split
+/// must say all that its reader needs. For a source that one thread can read, a
 /// [`SimpleSource`](super::SimpleSource) is less work.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a source of `{T}` rows",
@@ -224,6 +225,12 @@ impl Split {
 
     pub(super) fn take_rows<T: 'static>(&self) -> Option<Vec<T>> {
         self.rows.lock().ok()?.take()?.downcast().ok().map(|rows| *rows)
+    }
+
+    /// Whether it holds its rows, and so can be read only in the process that planned it.
+    #[doc(hidden)]
+    pub fn is_local(&self) -> bool {
+        self.rows.lock().is_ok_and(|rows| rows.is_some())
     }
 
     /// The partition that it belongs to.

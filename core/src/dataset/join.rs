@@ -194,7 +194,8 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
             Lookup(matcher.clone())
         });
         let build = |chunks| Arc::new(LookupTable::<R>::new(chunks)) as _;
-        let table = Some(TableInput { rows: self.right.unrouted(true), build });
+        let table =
+            Some(TableInput { rows: self.right.unrouted(true), wire: Wire::keyed::<R>(), build });
         Node { table, fault, detail: format!("kind: {}; key: {}", keeps.name, self.key), ..node }
     }
 

@@ -72,6 +72,8 @@ pub enum Body {
 pub struct TableInput {
     /// Gives the keyed rows.
     pub rows: Arc<Node>,
+    /// Encodes them for other processes.
+    pub wire: Wire,
     /// Builds the table of them.
     pub build: fn(Vec<Chunk>) -> Loaded,
 }

@@ -87,7 +87,7 @@ impl<F: FnMut(Vec<u8>) -> Result<()>> LayerWriter<F> {
 
     #[inline]
     fn push_alike(&mut self, alike: &[(u64, &[u8])]) -> Result<()> {
-        let read = |(_, bytes): &(u64, _)| Entry::read(&mut Cursor::new(*bytes));
+        let read = |&(_, bytes): &(u64, _)| Entry::read(&mut Cursor::new(bytes));
         if let [only] = alike {
             return self.push(read(only)?);
         }

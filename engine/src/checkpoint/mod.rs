@@ -14,4 +14,4 @@ pub(crate) use compaction::Compactor;
 pub(crate) use edits::{compare, saved_steps};
 pub(crate) use layers::{Layer, merged, step_of};
 pub(crate) use log::Log;
-pub(crate) use outbox::Outbox;
+pub(crate) use outbox::{Outbox, OutboxWriter};

@@ -30,6 +30,22 @@ impl Outbox {
         Self { store, encode, sink: Mutex::new((sink, None)) }
     }
 
+    /// A chunk as it is staged.
+    pub fn piece(&self, chunk: &Chunk) -> Result<Vec<u8>> {
+        piece(self.encode, chunk)
+    }
+
+    pub fn piece_writer(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> OutboxWriter {
+        let prefix = frame::staged_name(
+            "outbox",
+            epoch.number,
+            &cx.run_id,
+            &format!("{}-{worker}", cx.name),
+        );
+        let (store, encode) = (self.store.clone(), self.encode);
+        OutboxWriter { store, encode, prefix, body: Vec::new(), paths: Vec::new() }
+    }
+
     fn pieces(&self, path: &str) -> Result<Vec<Vec<u8>>> {
         let body = frame::require(&*self.store, path)?;
         let (mut input, mut pieces) = (Cursor::new(&body), Vec::new());
@@ -61,14 +77,7 @@ impl AnyStagedSink for Outbox {
     }
 
     fn writer(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn AnyWriter>> {
-        let prefix = frame::staged_name(
-            "outbox",
-            epoch.number,
-            &cx.run_id,
-            &format!("{}-{worker}", cx.name),
-        );
-        let (store, encode) = (self.store.clone(), self.encode);
-        Ok(Box::new(OutboxWriter { store, encode, prefix, body: Vec::new(), paths: Vec::new() }))
+        Ok(Box::new(self.piece_writer(cx, epoch, worker)))
     }
 
     fn publish(&self, cx: &SinkContext, epoch: Epoch, staged: &[String]) -> Result<()> {
@@ -93,7 +102,12 @@ impl AnyStagedSink for Outbox {
     }
 }
 
-struct OutboxWriter {
+fn piece(encode: Encode, chunk: &Chunk) -> Result<Vec<u8>> {
+    let mut piece = Vec::new();
+    encode(chunk, &mut piece).map(|()| piece)
+}
+
+pub(crate) struct OutboxWriter {
     store: Arc<dyn Store>,
     encode: Encode,
     prefix: String,
@@ -102,6 +116,11 @@ struct OutboxWriter {
 }
 
 impl OutboxWriter {
+    pub fn add(&mut self, piece: &[u8]) -> Result<()> {
+        put_bytes(&mut self.body, piece);
+        if self.body.len() >= FILE_BYTES { self.flush() } else { Ok(()) }
+    }
+
     fn flush(&mut self) -> Result<()> {
         if !self.body.is_empty() {
             let path = format!("{}-{}", self.prefix, self.paths.len());
@@ -115,10 +134,7 @@ impl OutboxWriter {
 
 impl AnyWriter for OutboxWriter {
     fn write(&mut self, chunk: Chunk) -> Result<()> {
-        let mut piece = Vec::new();
-        (self.encode)(&chunk, &mut piece)?;
-        put_bytes(&mut self.body, &piece);
-        if self.body.len() >= FILE_BYTES { self.flush() } else { Ok(()) }
+        self.add(&piece(self.encode, &chunk)?)
     }
 
     fn finish(mut self: Box<Self>) -> Result<Vec<String>> {

@@ -22,12 +22,12 @@ pub(crate) fn collect(node: &Arc<Node>, settings: &Settings) -> Result<Vec<Chunk
     plan.add_output(node, OutputMode::Complete, None);
     plan.check()?;
     let (steps, sinks) = (plan.steps.len(), plan.sinks.iter().map(|_| None).collect());
-    let settings = settings.clone();
+    let (plan, settings) = (Arc::new(plan), Settings { cluster: None, ..settings.clone() });
     let job = Arc::new(Job { plan, settings, sinks, on_bad_row: OnBadRow::Fail });
     let (alarm, inbox) = Alarm::new();
     let mut sources =
         Sources::bind(&job.plan, &job.settings, &Default::default(), &[], &alarm.waker())?;
-    let mut ticks = start_workers(&job, Merge::new(Vec::new(), true)?, &alarm, &inbox)?.ticks;
+    let mut ticks = start_workers(&job, None, Merge::new(Vec::new(), true)?, &alarm, &inbox)?.ticks;
     sources.plan_all(&mut ticks)?;
     // Nothing is late, and at the end everything is due.
     let marks = (vec![i64::MAX; steps], vec![i64::MIN; steps]);

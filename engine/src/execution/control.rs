@@ -58,9 +58,9 @@ impl Alarm {
         self.clone().into()
     }
 
-    pub fn worker_events(&self) -> impl Fn(runtime::Event) + Send + Sync + use<> {
+    pub fn worker_events(&self) -> runtime::Events {
         let mailbox = self.mailbox.clone();
-        move |event| drop(mailbox.send(Message::Worker(event)))
+        Arc::new(move |event| drop(mailbox.send(Message::Worker(event))))
     }
 }
 
@@ -108,6 +108,11 @@ impl Control {
 
     pub fn info(&self) -> &QueryInfo {
         &self.identity.get().expect("the query has started").0
+    }
+
+    /// Names the query in logs and errors.
+    pub fn label(&self) -> &str {
+        self.name.as_deref().unwrap_or(&self.info().id)
     }
 
     pub fn request_stop(&self) {

@@ -1,18 +1,24 @@
 //! `StreamExecution`: a query's own thread, from recovery to the last event.
 
 use std::panic::Location;
+use std::rc::Rc;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
-use penstock_core::error::{ErrorKind, Result, catch_panic};
+use penstock_core::error::{Error, ErrorKind, Result, catch_panic};
 use penstock_core::shape::Execution;
 
 use super::continuous::ContinuousExecution;
 use super::control::{Alarm, Control, Message};
+use super::definition::{Definition, QuerySpec};
+use super::follow::follow;
 use super::micro_batch::MicroBatchExecution;
-use super::prepare::{Place, QuerySpec, prepare};
+use super::prepare::prepare;
 use super::run::Run;
+use crate::cluster::{Cluster, Network, Seat, is_peer_lost};
 use crate::io::spawn;
 use crate::monitor::{Listeners, QueryEvent, QueryState};
+use crate::runtime::Notice;
 use crate::trigger::Schedule;
 
 /// A query that has not been started.
@@ -78,39 +84,131 @@ impl StreamExecution {
     fn run_stream(self, listeners: &Arc<Listeners>) -> Result<()> {
         let Self { control, spec, inbox, call_site, recovered } = self;
         control.set_status(|status| status.message = "Initializing sources");
-        let (place, execution, schedule) =
-            (Place::of(spec.store.clone())?, spec.execution, spec.schedule);
-        let mut run = prepare(spec, &place, &control, inbox, listeners.clone())?;
+        let (query, inbox, recovered) = (Definition::of(spec)?, Rc::new(inbox), Some(recovered));
+        let mut life = Life { query, control, inbox, listeners, call_site, recovered };
+        let outcome = match life.query.spec.settings.cluster.clone() {
+            Some(cluster) => life.run_in(&cluster),
+            None => life.lead(None),
+        };
+        let (Err(error), None) = (&outcome, &life.recovered) else { return outcome };
+        let query = life.control.label();
+        let error = error.clone().context(format_args!("query `{query}` failed"));
+        tracing::error!("{error}");
+        if let Some(kept) = life.query.place.temporary.map(tempfile::TempDir::keep) {
+            tracing::warn!(query, "its temporary checkpoint is kept in {}", kept.display());
+        }
+        Err(error)
+    }
+}
+
+/// A query on its own thread. It has one run, unless it loses a peer and waits for it.
+struct Life<'a> {
+    query: Definition,
+    control: Arc<Control>,
+    inbox: Rc<mpsc::Receiver<Message>>,
+    listeners: &'a Arc<Listeners>,
+    call_site: &'static Location<'static>,
+    /// `None` once the query has started.
+    recovered: Option<Box<dyn FnOnce() + Send>>,
+}
+
+impl Life<'_> {
+    /// A run has recovered. If it is the first, the query has now started.
+    fn announce(&self, recovered: Option<Box<dyn FnOnce() + Send>>) {
+        self.control.set_status(|status| status.state = QueryState::Active);
+        let Some(recovered) = recovered else { return };
         recovered();
-        let (info, checkpoint) = (control.info(), place.store.location());
-        let query = info.name.as_deref().unwrap_or(&info.id);
+        let (info, query) = (self.control.info(), self.control.label());
+        let (call_site, checkpoint) = (self.call_site, self.query.place.store.location());
         tracing::info!(
             query,
             id = info.id,
             run_id = info.run_id,
             "started at {call_site}, with the checkpoint {checkpoint}"
         );
-        for step in run.parts.job.plan.unbounded() {
+        for step in self.query.spec.plan.unbounded() {
             tracing::warn!(query, "the state of step `{}` can grow for ever", step.name);
         }
-        control.set_status(|status| status.state = QueryState::Active);
-        listeners.post(&QueryEvent::Started(info.clone()));
-        control.observed.update(|seen| seen.started = true);
+        self.listeners.post(&QueryEvent::Started(info.clone()));
+        self.control.observed.update(|seen| seen.started = true);
+    }
 
-        let outcome = catch_panic(|| run_activated_stream(&mut run, execution, schedule));
-        let Err(error) = outcome else { return Ok(()) };
-        let stopped = error.kind() == ErrorKind::Stopped && control.is_stopping();
-        run.salvage();
-        drop(run);
-        if stopped {
+    /// A wait that a stop has cut short is no failure.
+    fn unless_stopped(&self, outcome: Result<()>) -> Result<()> {
+        let stopping = self.recovered.is_none() && self.control.is_stopping();
+        outcome.or_else(|error| match error.kind() {
+            ErrorKind::Stopped if stopping => Ok(()),
+            _ => Err(error),
+        })
+    }
+
+    /// How long to wait for the peers after `error`, if the query is to carry on.
+    fn patience_after(&self, error: &Error) -> Option<Duration> {
+        let limit = self.query.spec.settings.cluster.as_ref()?.rejoin_within;
+        limit.filter(|_| is_peer_lost(error))
+    }
+
+    /// A run in the only process, or in process 0.
+    fn lead(&mut self, network: Option<&Network>) -> Result<()> {
+        let (inbox, listeners) = (self.inbox.clone(), self.listeners.clone());
+        let mut run = prepare(&self.query, network, &self.control, inbox, listeners)?;
+        run.parts.ticks.runtime.tell(None, Notice::Started);
+        let recovered = self.recovered.take();
+        self.announce(recovered);
+        let QuerySpec { execution, schedule, .. } = self.query.spec;
+        let Err(error) = catch_panic(|| run_activated_stream(&mut run, execution, schedule)) else {
             return Ok(());
+        };
+        let goes_on = self.patience_after(&error).is_some();
+        let outcome = self.unless_stopped(Err(error));
+        if !goes_on {
+            self.control.request_stop();
         }
-        let error = error.context(format_args!("query `{query}` failed"));
-        tracing::error!("{error}");
-        if let Some(kept) = place.temporary.map(tempfile::TempDir::keep) {
-            tracing::warn!(query, "its temporary checkpoint is kept in {}", kept.display());
+        run.salvage();
+        outcome
+    }
+
+    fn follow(&mut self, network: &Network) -> Result<()> {
+        let mut recovered = self.recovered.take();
+        let started = &mut || self.announce(recovered.take());
+        let outcome = follow(&self.query, network, &self.control, &self.inbox, started);
+        self.recovered = recovered;
+        outcome
+    }
+
+    fn run_in(&mut self, cluster: &Cluster) -> Result<()> {
+        let (control, spec) = (self.control.clone(), &self.query.spec);
+        let known_as = control.name.as_ref().or(control.location.as_ref());
+        let plan = format!("{:?}\n{}", spec.execution, self.query.explain());
+        let seat = Seat::take(
+            cluster,
+            known_as.cloned().unwrap_or_default(),
+            &plan,
+            spec.settings.workers,
+        )?;
+        let mut limit = cluster.connect_timeout;
+        loop {
+            let network = match seat.connect(limit, &|| control.is_stopping()) {
+                Ok(network) => network,
+                Err(error) => return self.unless_stopped(Err(error)),
+            };
+            let outcome = catch_panic(|| match cluster.process {
+                0 => self.lead(Some(&network)),
+                _ => self.follow(&network),
+            });
+            network.part(outcome.clone().map(|()| control.observed.read(|seen| seen.drained)));
+            let Err(error) = outcome else { return Ok(()) };
+            let Some(patience) = self.patience_after(&error) else { return Err(error) };
+            tracing::warn!(
+                "{error}; waiting up to {patience:?} for the cluster to come together again"
+            );
+            control.set_status(|status| {
+                (status.state, status.message) = (QueryState::Reconfiguring, "Waiting for a peer");
+            });
+            self.inbox.try_iter().for_each(drop);
+            control.alarm.take();
+            limit = patience;
         }
-        Err(error)
     }
 }
 

@@ -68,7 +68,7 @@ impl MicroBatchExecution<'_> {
             }
             let took = self.0.now().since(started);
             if took > interval {
-                let query = control.name.as_deref().unwrap_or(&control.info().id);
+                let query = control.label();
                 tracing::warn!(
                     query,
                     "a batch is falling behind: it took {took:?}, and the trigger interval is {interval:?}"

@@ -4,6 +4,9 @@ mod batch;
 mod commit;
 mod continuous;
 mod control;
+mod definition;
+mod follow;
+mod gather;
 mod lifecycle;
 mod micro_batch;
 mod prepare;
@@ -17,5 +20,6 @@ mod watermarks;
 
 pub(crate) use batch::collect;
 pub(crate) use control::Control;
+pub(crate) use definition::QuerySpec;
 pub(crate) use lifecycle::StreamExecution;
-pub(crate) use prepare::{QuerySpec, check_resumable};
+pub(crate) use prepare::check_resumable;

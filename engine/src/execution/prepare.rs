@@ -1,138 +1,28 @@
 //! From a query's description to a run: read the checkpoint, make every check, and only then
 //! publish what the last run left and commit the empty epoch that fences it.
 
-use std::sync::atomic::AtomicBool;
+use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 
-use penstock_core::connector::AnyDelivery;
-use penstock_core::connector::engine::{epoch, sink_context};
-use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
-use penstock_core::plan::{Body, Plan, SinkStep};
-use penstock_core::shape::Execution;
-use tempfile::TempDir;
+use penstock_core::connector::engine::epoch;
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::plan::Plan;
 
 use super::commit::{Committer, check_sinks_remain, each_sink, publish};
 use super::control::{Alarm, Control, Message};
+use super::definition::{Definition, QuerySpec};
 use super::restore::{Restored, start_workers};
 use super::run::Run;
 use super::sources::Sources;
 use super::tables::Tables;
 use super::watermarks::Watermarks;
-use crate::checkpoint::{Commit, Layer, Log, Outbox, compare, merged, saved_steps, step_of};
-use crate::config::Settings;
+use crate::checkpoint::{Commit, Layer, Log, compare, merged, saved_steps, step_of};
+use crate::cluster::Network;
 use crate::monitor::{Listeners, QueryInfo};
-use crate::runtime::{Job, OnBadRow, SinkBinding};
-use crate::storage::{LocalStore, Store};
-use crate::trigger::Schedule;
-
-/// Everything that a writer says about its query.
-pub(crate) struct QuerySpec {
-    pub name: Option<String>,
-    pub plan: Plan,
-    pub settings: Settings,
-    pub execution: Execution,
-    pub schedule: Schedule,
-    pub store: Option<Arc<dyn Store>>,
-    pub skip_bad_rows: bool,
-    pub drop_unclaimed_state: bool,
-    pub resume_after_drain: bool,
-}
-
-/// Where a run's checkpoint is.
-pub(crate) struct Place {
-    pub store: Arc<dyn Store>,
-    pub temporary: Option<TempDir>,
-}
-
-impl Place {
-    pub fn of(store: Option<Arc<dyn Store>>) -> Result<Self> {
-        if let Some(store) = store {
-            return Ok(Self { store, temporary: None });
-        }
-        let folder =
-            TempDir::with_prefix("penstock-").context(|| "cannot make a temporary checkpoint")?;
-        Ok(Self { store: Arc::new(LocalStore::new(folder.path())), temporary: Some(folder) })
-    }
-}
+use crate::runtime::RunIds;
 
 fn refused(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Query, message)
-}
-
-/// What a run's sinks are bound with.
-struct SinkBinder<'a> {
-    place: &'a Place,
-    stopping: &'a Arc<AtomicBool>,
-    info: &'a QueryInfo,
-    committed: Option<u64>,
-}
-
-impl SinkBinder<'_> {
-    fn job(&self, plan: Plan, settings: Settings, skip_bad_rows: bool) -> Result<Arc<Job>> {
-        let bind =
-            |sink: &SinkStep| self.bind(sink).map(Some).context(|| format!("sink `{}`", sink.name));
-        let sinks = plan.sinks.iter().map(bind).collect::<Result<_>>()?;
-        let on_bad_row = match plan.sinks.iter().position(|sink| sink.step.is_none()) {
-            Some(sink) => OnBadRow::Keep(sink),
-            None if skip_bad_rows => OnBadRow::Skip,
-            None => OnBadRow::Fail,
-        };
-        Ok(Arc::new(Job { plan, settings, sinks, on_bad_row }))
-    }
-
-    fn bind(&self, planned: &SinkStep) -> Result<SinkBinding> {
-        let output = planned.output.as_ref().and_then(|output| output.delivery.lock().ok()?.take());
-        let used = || {
-            refused("it has been used by another query: build the dataset again with a new sink")
-        };
-        let (description, delivery, needs_checkpoint) = catch_panic(output.ok_or_else(used)?)?;
-        if needs_checkpoint && self.place.temporary.is_some() {
-            return Err(refused(format!(
-                "{description} needs a checkpoint: call `checkpoint_location(..)`"
-            )));
-        }
-        let immediate = matches!(delivery, AnyDelivery::Immediate(_));
-        let (sink, guarantee) = match delivery {
-            AnyDelivery::Staged(sink) => (sink, "exactly once"),
-            AnyDelivery::Immediate(sink) => (sink, "at least once, before the commit"),
-            AnyDelivery::Batches { encode, sink } => {
-                let guarantee = match sink.keeps_marker() {
-                    true => "exactly once",
-                    false => "at least once, with the same rows on a retry",
-                };
-                (Arc::new(Outbox::new(self.place.store.clone(), encode, sink)) as _, guarantee)
-            }
-        };
-        let QueryInfo { id, run_id, .. } = self.info.clone();
-        let (name, stopping) = (planned.name.clone(), self.stopping.clone());
-        let cx = sink_context(id, run_id, name, planned.mode, self.committed, stopping);
-        Ok(SinkBinding { sink, cx, description, immediate, guarantee })
-    }
-}
-
-fn explain(job: &Job) -> String {
-    let mut text = job.plan.explain();
-    for (planned, sink) in job.plan.sinks.iter().zip(job.sinks.iter().flatten()) {
-        let rows = match planned.step.map(|step| &job.plan.steps[step].name) {
-            Some(step) if planned.late => format!("late rows of {step}"),
-            Some(step) => step.clone(),
-            None => "bad rows".to_owned(),
-        };
-        let SinkBinding { description, guarantee, .. } = sink;
-        text += &format!(
-            "{} = sink({rows}) {description}; {} mode; {guarantee}\n",
-            planned.name, planned.mode
-        );
-    }
-    for step in &job.plan.steps {
-        if matches!(&step.node.body, Body::Source(source, _) if !source.describe().replayable) {
-            text += &format!(
-                "{} cannot be read again: a failure loses its uncommitted rows\n",
-                step.name
-            );
-        }
-    }
-    text
 }
 
 /// Refuses an edit that would misread the state, and gives the commit that the run would start with.
@@ -154,45 +44,46 @@ fn check_drain(commit: &Commit, resume_after_drain: bool) -> Result<()> {
 }
 
 /// Makes those checks of [`prepare`] that need only the checkpoint.
-pub(crate) fn check_resumable(spec: QuerySpec) -> Result<()> {
-    let (place, plan) = (Place::of(spec.store)?, spec.plan);
-    let (stopping, info) =
-        (Arc::default(), QueryInfo { id: String::new(), run_id: String::new(), name: None });
-    let binder = SinkBinder { place: &place, stopping: &stopping, info: &info, committed: None };
-    let job = binder.job(plan, spec.settings, spec.skip_bad_rows)?;
+pub(crate) fn check_resumable(mut spec: QuerySpec) -> Result<()> {
+    spec.settings.cluster = None;
+    let query @ Definition { spec, place, .. } = &Definition::of(spec)?;
+    let ids = RunIds { query_id: String::new(), run_id: String::new(), committed: None };
+    let job = query.job(&ids, &Arc::default());
     Log { store: place.store.clone() }.read(|newest| {
         successor(Some(newest), &job.plan, spec.drop_unclaimed_state)?;
         check_sinks_remain(&job, newest)?;
         let (alarm, inbox) = Alarm::new();
-        start_workers(&job, merged(&place.store, &newest.state, true)?, &alarm, &inbox)?;
+        start_workers(&job, None, merged(&place.store, &newest.state, true)?, &alarm, &inbox)?;
         check_drain(newest, spec.resume_after_drain)
     })
 }
 
 pub(super) fn prepare(
-    spec: QuerySpec,
-    place: &Place,
+    query: &Definition,
+    network: Option<&Network>,
     control: &Arc<Control>,
-    inbox: mpsc::Receiver<Message>,
+    inbox: Rc<mpsc::Receiver<Message>>,
     listeners: Arc<Listeners>,
 ) -> Result<Run> {
-    let QuerySpec { name, plan, settings, .. } = spec;
+    let Definition { spec, place, .. } = query;
     let (log, run_id) = (Log { store: place.store.clone() }, uuid::Uuid::new_v4().to_string());
     let lock = log.store.lock(&format!("process {}, run {run_id}", std::process::id()))?;
     let newest = log.newest()?;
-    let mut fence = successor(newest.as_ref(), &plan, spec.drop_unclaimed_state)?;
+    let mut fence = successor(newest.as_ref(), &spec.plan, spec.drop_unclaimed_state)?;
 
-    let info = QueryInfo { id: fence.query_id.clone(), run_id: run_id.clone(), name };
+    let info =
+        QueryInfo { id: fence.query_id.clone(), run_id: run_id.clone(), name: spec.name.clone() };
     let committed = newest.as_ref().map(|commit| commit.epoch);
-    let binder = SinkBinder { place, stopping: &control.stopping, info: &info, committed };
-    let job = binder.job(plan, settings, spec.skip_bad_rows)?;
+    let ids = RunIds { query_id: info.id.clone(), run_id: run_id.clone(), committed };
+    let job = query.job(&ids, &control.stopping);
     let tables = Tables::load(&job)?;
     newest.iter().try_for_each(|commit| check_sinks_remain(&job, commit))?;
     each_sink(&job, |binding| binding.sink.check(&binding.cx))?;
     let label = info.name.as_deref().unwrap_or("query");
+    network.iter().flat_map(|network| &network.links).flatten().for_each(|link| link.send(&ids));
     let state = merged(&log.store, &fence.state, true)?;
     let Restored { mut ticks, report, ledgers } =
-        start_workers(&job, state, &control.alarm, &inbox)?;
+        start_workers(&job, network, state, &control.alarm, &inbox)?;
     ticks.tables = tables.current.clone();
     let mut sources =
         Sources::bind(&job.plan, &job.settings, &fence.offsets, &ledgers, &control.alarm.waker())?;
@@ -224,7 +115,7 @@ pub(super) fn prepare(
     let (next, offsets) = (epoch(fence.epoch + 1, fence.batches), fence.offsets.clone());
     let committer =
         Committer::start(label, job.clone(), log, fence, control.alarm.mailbox.clone())?;
-    control.identity.get_or_init(|| (info, explain(&job)));
+    control.identity.get_or_init(|| (info, query.explain()));
     let parts = super::run::Parts {
         ticks,
         committer,

@@ -11,6 +11,7 @@ use penstock_core::state::{LayerWriter, Merge, SectionWriter};
 use super::control::{Alarm, Message, next_event};
 use super::ticks::Ticks;
 use crate::checkpoint::step_of;
+use crate::cluster::Network;
 use crate::runtime::{Command, Event, Job, Report, Runtime};
 
 const PIECE_BYTES: usize = 1 << 20;
@@ -28,14 +29,15 @@ pub(super) struct Restored {
 
 pub(super) fn start_workers(
     job: &Arc<Job>,
+    network: Option<&Network>,
     mut state: Merge,
     alarm: &Alarm,
     inbox: &mpsc::Receiver<Message>,
 ) -> Result<Restored> {
-    let runtime = Runtime::start(job.clone(), alarm.worker_events())?;
+    let mut runtime = Runtime::start(job.clone(), network, alarm.worker_events())?;
     let (worker, mut unloaded, mut ledgers) = (Cell::new(0), 0, Vec::new());
     let mut writer = LayerWriter::new(PIECE_BYTES, |piece| {
-        runtime.send_to(worker.get(), &[Command::Load(Arc::new(piece))]);
+        runtime.load(worker.get(), piece);
         match unloaded {
             MAX_UNLOADED => drop(next_event(inbox)?),
             _ => unloaded += 1,
@@ -54,7 +56,7 @@ pub(super) fn start_workers(
             Some(_) => {
                 writer.table(&table, i64::MIN);
                 while let Some(entry) = state.next_entry()? {
-                    let owner = worker_of(hash_key(entry.key), job.settings.workers);
+                    let owner = worker_of(hash_key(entry.key), job.workers());
                     if owner != worker.get() {
                         writer.cut()?;
                         worker.set(owner);
@@ -67,7 +69,7 @@ pub(super) fn start_workers(
     }
     writer.finish()?;
     runtime.send(&[Command::Survey]);
-    let (mut report, mut missing) = (Report::new(&job.plan), job.settings.workers);
+    let (mut report, mut missing) = (Report::new(&job.plan), job.workers());
     while missing > 0 {
         if let Event::Ready(own) = next_event(inbox)? {
             report.add(own);

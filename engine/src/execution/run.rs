@@ -1,6 +1,7 @@
 //! A query that has recovered, and the moves that both executions are made of.
 
 use std::any::Any;
+use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use penstock_core::time::Timestamp;
 
 use super::commit::{Committer, Sealed};
 use super::control::{Control, Message};
+use super::gather::Gatherer;
 use super::progress::{Reporter, Timing};
 use super::sources::{Offsets, Sources};
 use super::tables::Tables;
@@ -20,7 +22,7 @@ use super::ticks::{Flight, Ticks};
 use super::watermarks::Watermarks;
 use crate::config::NoDataBatches;
 use crate::monitor::{Listeners, Progress, QueryEvent};
-use crate::runtime::{Event, Job, Report, TickEnd};
+use crate::runtime::{Ask, Event, Job, Notice, Report, TickEnd};
 
 /// In the order in which they must end: the lock goes once nothing can write any more.
 pub(super) struct Parts {
@@ -37,7 +39,7 @@ pub(super) struct Parts {
 
 pub(super) struct Run {
     pub parts: Parts,
-    inbox: mpsc::Receiver<Message>,
+    inbox: Rc<mpsc::Receiver<Message>>,
     listeners: Arc<Listeners>,
     reporter: Reporter,
     /// The epoch of the ticks that are opened now.
@@ -47,6 +49,10 @@ pub(super) struct Run {
     /// What to do once the commit under way is done.
     committing: Option<Option<(Progress, Offsets, Timing)>>,
     said_idle: bool,
+    gatherer: Gatherer,
+    /// The `process_all_available` requests of other processes: the number that each has here,
+    /// the process, and the number that it has there.
+    relayed: Vec<(u64, usize, u64)>,
 }
 
 /// What [`Run::wait`] woke up for, if it matters to an execution.
@@ -67,7 +73,7 @@ pub(super) struct TickSummary {
 impl Run {
     pub fn new(
         parts: Parts,
-        inbox: mpsc::Receiver<Message>,
+        inbox: Rc<mpsc::Receiver<Message>>,
         listeners: Arc<Listeners>,
         epoch: Epoch,
         offsets: Offsets,
@@ -83,6 +89,8 @@ impl Run {
             totals: restored,
             committing: None,
             said_idle: false,
+            gatherer: Gatherer::default(),
+            relayed: Vec::new(),
         };
         run.show_watermark();
         run
@@ -114,6 +122,13 @@ impl Run {
                     return self.reported(flight).map(Heard::Tick);
                 }
             }
+            Some(Message::Worker(Event::Asked(process, ask))) => match ask {
+                Ask::Stop => control.request_stop(),
+                Ask::Drain => control.request_drain(),
+                Ask::CatchUp(theirs) => {
+                    self.relayed.push((control.request_catch_up(), process, theirs))
+                }
+            },
             Some(Message::Committed(outcome)) => self.committed(outcome)?,
             _ => {}
         }
@@ -123,6 +138,7 @@ impl Run {
     fn reported(&mut self, mut flight: Flight) -> Result<TickSummary> {
         let Parts { job, sources, marks, .. } = &mut self.parts;
         marks.observe(&job.plan, &flight);
+        self.gatherer.take(job, &mut flight)?;
         let Flight { tick, report, end, .. } = &mut flight;
         for source in sources.0.iter_mut().filter(|source| source.endless.is_some()) {
             let behind = report
@@ -293,6 +309,9 @@ impl Run {
         }
         if let Some(request) = request {
             self.parts.control.observed.update(|seen| seen.answered = request);
+            for (_, process, theirs) in self.relayed.extract_if(.., |(own, ..)| *own <= request) {
+                self.parts.ticks.runtime.tell(Some(process), Notice::Answered(theirs));
+            }
         }
         Ok(())
     }
@@ -307,7 +326,6 @@ impl Run {
 
     /// After a failure, lets a commit that is under way finish, so that it is reported and acknowledged.
     pub fn salvage(&mut self) {
-        self.parts.control.request_stop();
         while self.is_committing() {
             match self.inbox.recv() {
                 Ok(Message::Committed(outcome)) => return drop(self.committed(outcome)),

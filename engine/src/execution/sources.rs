@@ -66,7 +66,7 @@ impl Sources {
             let cx = source_context(
                 start,
                 waker.clone(),
-                settings.workers,
+                settings.all_workers(),
                 settings.max_batch_bytes,
                 now,
             );

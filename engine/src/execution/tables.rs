@@ -4,17 +4,16 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use penstock_core::error::{Context, ErrorKind, Result, catch_panic};
-use penstock_core::plan::Loaded;
 use penstock_core::time::Timestamp;
 
 use super::batch::collect;
 use crate::io::spawn;
-use crate::runtime::{Job, Versions};
+use crate::runtime::{Job, Version, Versions};
 
 struct Refresh {
     step: usize,
     due: Timestamp,
-    loading: Option<JoinHandle<Result<Loaded>>>,
+    loading: Option<JoinHandle<Result<Arc<Version>>>>,
 }
 
 pub(super) struct Tables {
@@ -23,11 +22,19 @@ pub(super) struct Tables {
     refreshes: Vec<Refresh>,
 }
 
-fn load(job: &Job, step: usize) -> Result<Loaded> {
+fn load(job: &Job, step: usize) -> Result<Arc<Version>> {
     let step = &job.plan.steps[step];
     let table = step.node.table.as_ref().expect("the step looks rows up");
-    let rows = collect(&table.rows, &job.settings);
-    rows.map(table.build).context(|| format!("the table of step `{}`", step.name))
+    let version = collect(&table.rows, &job.settings).and_then(|chunks| {
+        let mut encoded = Vec::new();
+        for chunk in chunks.iter().filter(|_| job.settings.cluster.is_some()) {
+            let mut bytes = Vec::new();
+            (table.wire.encode)(chunk, &mut bytes)?;
+            encoded.push(bytes.into());
+        }
+        Ok(Arc::new(Version { table: (table.build)(chunks), encoded }))
+    });
+    version.context(|| format!("the table of step `{}`", step.name))
 }
 
 impl Tables {

@@ -23,6 +23,7 @@ struct Dealer {
     /// Splits that go on from tick to tick: endless ones, and those of unknown size until they end.
     lasting: Vec<Assignment>,
     next_id: u32,
+    turn: usize,
 }
 
 fn same_partition(a: &Assignment, b: &Assignment) -> bool {
@@ -44,19 +45,26 @@ impl Dealer {
 
     /// Gives each worker about its credit. Where `ordered`, a partition's later splits wait for
     /// one that may outlast the tick, so that rows of a later tick are later in their partition.
-    fn deal(&mut self, workers: usize, ordered: bool) -> Vec<Assignment> {
+    /// The first `local` workers are those of this process.
+    fn deal(&mut self, workers: usize, local: usize, ordered: bool) -> Vec<Assignment> {
         let (mut reads, mut loads) = (self.lasting.clone(), vec![0; workers]);
         self.lasting.iter_mut().for_each(|read| read.fresh = false);
         reads.iter().filter(|read| !read.endless).for_each(|read| loads[read.worker] += TICK_BYTES);
         let mut held = Vec::new();
-        while let Some(worker) =
-            (0..workers).filter(|&w| loads[w] < TICK_BYTES / 2).min_by_key(|&w| loads[w])
+        let has_room = |load: &u64| *load < TICK_BYTES / 2;
+        while loads.iter().any(has_room)
+            && let Some(mut queue) = self.queues.pop_front()
         {
-            let Some(mut queue) = self.queues.pop_front() else { break };
-            if ordered && self.lasting.iter().any(|read| same_partition(read, &queue[0])) {
+            let able = if queue[0].split.is_local() { local } else { workers };
+            // Workers take turns at being first, or one would read every batch of a single file.
+            let turns = (0..able).map(|at| (at + self.turn) % able);
+            let worker = turns.filter(|&at| has_room(&loads[at])).min_by_key(|&at| loads[at]);
+            let waits = ordered && self.lasting.iter().any(|read| same_partition(read, &queue[0]));
+            let Some(worker) = worker.filter(|_| !waits) else {
                 held.push(queue);
                 continue;
-            }
+            };
+            self.turn = worker + 1;
             let read = Assignment { worker, ..queue.pop_front().expect("no queue is empty") };
             // Opening a split costs something, however small it is.
             loads[worker] += read.split.bytes().map_or(TICK_BYTES, |bytes| bytes.max(4 << 10));
@@ -80,7 +88,7 @@ pub(super) struct Flight {
 }
 
 pub(super) struct Ticks {
-    runtime: Runtime,
+    pub runtime: Runtime,
     job: Arc<Job>,
     ordered: bool,
     dealer: Dealer,
@@ -111,7 +119,7 @@ impl Ticks {
     /// Replaces the endless splits, from the next tick on. Nothing else may be left to read.
     pub fn set_endless(&mut self, splits: Vec<(usize, Split)>) {
         self.dealer = Dealer::default();
-        for (worker, (step, split)) in (0..self.job.settings.workers).cycle().zip(splits) {
+        for (worker, (step, split)) in (0..self.job.workers()).cycle().zip(splits) {
             let read = Assignment { worker, ..self.dealer.assignment(step, split, true) };
             self.dealer.lasting.push(read);
         }
@@ -149,8 +157,8 @@ impl Ticks {
     }
 
     pub fn open(&mut self, epoch: Epoch, (watermarks, previous): StepMarks) {
-        let (workers, number) = (self.job.settings.workers, self.next);
-        let reads = self.dealer.deal(workers, self.ordered);
+        let (workers, number) = (self.job.workers(), self.next);
+        let reads = self.dealer.deal(workers, self.job.settings.workers, self.ordered);
         let tick = Arc::new(Tick {
             number,
             epoch,

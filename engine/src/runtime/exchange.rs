@@ -7,11 +7,16 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io::Write;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use penstock_core::chunk::Chunk;
 use penstock_core::error::{Error, ErrorKind, Result};
-use timely::communication::{Allocator, Push, WorkerGuards};
+use timely::communication::allocator::ProcessBuilder;
+use timely::communication::allocator::zero_copy::initialize::{
+    CommsGuard, initialize_networking_from_sockets,
+};
+use timely::communication::{Allocator, AllocatorBuilder, Hooks, Push, WorkerGuards};
 use timely::container::{Accountable, CapacityContainerBuilder};
 use timely::dataflow::channels::pact::DistributorPact;
 use timely::dataflow::channels::pushers::exchange::Distributor;
@@ -21,7 +26,9 @@ use timely::dataflow::{InputHandle, ProbeHandle};
 use timely::progress::Stamp;
 use timely::{CommunicationConfig, WorkerConfig};
 
-use crate::config::Settings;
+use super::Job;
+use super::pipe::{Handler, Pipe};
+use crate::cluster::{self, Network};
 
 /// A timestamp: the epoch and then the tick. Timely takes no tuple at the root of a dataflow.
 type Moment = u128;
@@ -33,20 +40,45 @@ fn moment(epoch: u64, tick: u64) -> Moment {
 /// One worker's ends of the channels to the others.
 pub(super) struct Link(Allocator);
 
-/// Runs `work` on a thread for each worker. Dropping the result waits for them.
+/// Runs `work` on a thread for each worker of this process. Dropping the result waits for them.
+/// `handler` says who takes the messages of each peer.
 pub(super) fn spawn_workers(
-    settings: &Settings,
+    job: &Job,
+    network: Option<&Network>,
+    handler: impl Fn(usize, &Arc<cluster::Link>) -> Handler,
     work: impl Fn(usize, Link) + Send + Sync + 'static,
 ) -> Result<WorkerGuards<()>> {
-    let config = if settings.serialize_exchanges {
-        CommunicationConfig::ProcessBinary(settings.workers)
-    } else {
-        CommunicationConfig::Process(settings.workers)
+    let failed = |error| Error::new(ErrorKind::Io, format!("cannot start the workers: {error}"));
+    let threads = job.settings.workers;
+    let (builders, others) = match network {
+        Some(network) => {
+            let pipe = |(process, link): (usize, &Option<_>)| {
+                link.as_ref().map(|link| Pipe::new(Arc::clone(link), handler(process, link)))
+            };
+            let (pipes, hooks) =
+                (network.links.iter().enumerate().map(pipe).collect(), Hooks::default());
+            let local = ProcessBuilder::new_typed_vector(threads, hooks.refill.clone(), None);
+            let (builders, guard) =
+                initialize_networking_from_sockets(local, pipes, job.process(), threads, hooks)?;
+            network.keep(NetworkThreads(Some(guard)));
+            (builders.into_iter().map(AllocatorBuilder::Tcp).collect(), Box::new(()) as _)
+        }
+        None if job.settings.serialize_exchanges => {
+            CommunicationConfig::ProcessBinary(threads).try_build().map_err(failed)?
+        }
+        None => CommunicationConfig::Process(threads).try_build().map_err(failed)?,
     };
-    timely::communication::initialize(config, move |allocator| {
-        work(allocator.index(), Link(allocator))
-    })
-    .map_err(|error| Error::new(ErrorKind::Io, format!("cannot start the workers: {error}")))
+    let work = move |allocator: Allocator| work(allocator.index(), Link(allocator));
+    timely::communication::initialize_from(builders, others, work).map_err(failed)
+}
+
+/// Timely's threads for the links. They panic after a worker has, which has been reported by then.
+struct NetworkThreads(Option<CommsGuard>);
+
+impl Drop for NetworkThreads {
+    fn drop(&mut self) {
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.0 = None));
+    }
 }
 
 /// A chunk on its way to an input of a step on some worker.

@@ -42,7 +42,7 @@ impl Graph {
     pub fn new(index: usize, job: Arc<Job>, exchange: Exchange, levels: usize) -> Self {
         let operator = |step: &penstock_core::plan::Step| {
             let Body::Operator(make) = &step.node.body else { return None };
-            Some(make(&Setup { worker: index, workers: job.settings.workers, mode: step.mode }))
+            Some(make(&Setup { worker: index, workers: job.workers(), mode: step.mode }))
         };
         Self {
             operators: job.plan.steps.iter().map(operator).collect(),
@@ -89,7 +89,11 @@ impl Graph {
             epoch: open.tick.epoch.number,
             watermark: open.tick.watermarks[step],
             previous: open.tick.previous[step],
-            table: open.tick.tables.get(step).cloned().flatten(),
+            table: open
+                .tick
+                .tables
+                .get(step)
+                .and_then(|version| Some(version.as_ref()?.table.clone())),
             horizon: guard.map_or(i64::MAX, |guard| (settings.clock.now() + guard).as_micros()),
             ..StepContext::default()
         };
@@ -137,9 +141,10 @@ impl Graph {
         let job = self.job.clone();
         for (&(step, port), chunk) in with_copies(&job.plan.steps[step].consumers, chunk) {
             let next = &job.plan.steps[step];
-            let load = if job.settings.serialize_exchanges {
+            let leaves = worker / job.settings.workers != job.process();
+            let load = if leaves || job.settings.serialize_exchanges {
                 let mut bytes = Vec::new();
-                (next.node.wires[port].encode)(&chunk, &mut bytes)
+                catch_panic(|| (next.node.wires[port].encode)(&chunk, &mut bytes))
                     .context(|| format!("step `{}`", next.name))?;
                 Load::Encoded(bytes)
             } else if worker == self.index {
@@ -173,6 +178,11 @@ impl Graph {
             open.report.staged.push(Staged::Collected(chunk));
             return Ok(());
         };
+        if let Some(outbox) = binding.outbox.as_ref().filter(|_| self.job.process() > 0) {
+            let piece = catch_panic(|| outbox.piece(&chunk)).context(|| binding.label())?;
+            open.report.gathered.push((sink, piece.into()));
+            return Ok(());
+        }
         catch_panic(|| match &mut self.writers[sink] {
             Some(writer) => writer.write(chunk),
             none => none

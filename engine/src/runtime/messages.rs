@@ -9,7 +9,11 @@ use penstock_core::connector::{
 use penstock_core::error::Error;
 use penstock_core::operator::{Closing, Counts};
 use penstock_core::plan::{Loaded, Plan};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
+use super::{Ask, Notice};
+use crate::checkpoint::Outbox;
 use crate::config::Settings;
 
 /// A worker's credit: about how much input it reads in one tick.
@@ -17,22 +21,41 @@ pub(crate) const TICK_BYTES: u64 = 1 << 20;
 
 /// What the workers of a run share.
 pub(crate) struct Job {
-    pub plan: Plan,
+    pub plan: Arc<Plan>,
     pub settings: Settings,
     /// By sink of the plan. The rows of a sink that has none are put in the reports.
     pub sinks: Vec<Option<SinkBinding>>,
     pub on_bad_row: OnBadRow,
 }
 
+impl Job {
+    /// The index of this process in its cluster.
+    pub fn process(&self) -> usize {
+        self.settings.cluster.as_ref().map_or(0, |cluster| cluster.process)
+    }
+
+    /// The workers of all processes.
+    pub fn workers(&self) -> usize {
+        self.settings.all_workers()
+    }
+}
+
 /// By step, the table that it looks rows up in.
-pub(crate) type Versions = Arc<[Option<Loaded>]>;
+pub(crate) type Versions = Arc<[Option<Arc<Version>>]>;
+
+pub(crate) struct Version {
+    pub table: Loaded,
+    /// Its chunks, where other processes are to be sent them.
+    pub encoded: Vec<ByteBuf>,
+}
 
 pub(crate) struct SinkBinding {
     pub sink: Arc<dyn AnyStagedSink>,
     pub cx: SinkContext,
     pub description: Description,
+    /// The same sink, if its rows are staged in the checkpoint. Only process 0 writes there.
+    pub outbox: Option<Arc<Outbox>>,
     pub immediate: bool,
-    pub guarantee: &'static str,
 }
 
 #[derive(Clone, Copy)]
@@ -73,7 +96,7 @@ impl Tick {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct TickEnd {
     pub closing: Closing,
     /// The epoch ends with this tick.
@@ -100,6 +123,11 @@ pub(crate) enum Event {
     Busy(u64),
     Report(u64, Report),
     Failed(Error),
+    /// In process 0: what another process wants.
+    Asked(usize, Ask),
+    /// In the others: news from process 0, and the run's clean end, drained or not.
+    Told(Notice),
+    Ended(bool),
 }
 
 /// One worker's rows of one sink and epoch.
@@ -110,7 +138,7 @@ pub(crate) enum Staged {
 }
 
 /// What a step holds.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct StateSize {
     pub rows: u64,
     /// Bytes in memory, and on disk.
@@ -121,7 +149,7 @@ pub(crate) struct StateSize {
 }
 
 /// What happened in a tick, on one worker or on all.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Report {
     /// By step.
     pub counts: Vec<Counts>,
@@ -137,8 +165,12 @@ pub(crate) struct Report {
     pub behind: Vec<u32>,
     /// The first of the bad rows that were skipped or kept.
     pub bad_row: Option<BadRow>,
+    /// Encoded chunks of other processes for the outbox, each with its sink.
+    pub gathered: Vec<(usize, ByteBuf)>,
     /// The rest is filled by a tick that seals its epoch.
+    #[serde(skip)]
     pub deltas: Vec<Vec<u8>>,
+    #[serde(skip)]
     pub staged: Vec<Staged>,
     pub positions: Vec<(u32, Offset)>,
 }
@@ -170,6 +202,7 @@ impl Report {
         self.times.append(&mut other.times);
         self.finished.append(&mut other.finished);
         self.behind.append(&mut other.behind);
+        self.gathered.append(&mut other.gathered);
         self.deltas.append(&mut other.deltas);
         self.staged.append(&mut other.staged);
         self.positions.append(&mut other.positions);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use penstock_core::error::{Context, Result};
+use penstock_core::error::{Context, Result, catch_panic};
 
 use super::exchange::{Exchange, Link, Load};
 use super::graph::{Graph, OpenTick};
@@ -27,7 +27,7 @@ pub(super) fn run(
         for command in inbox.try_iter() {
             match command {
                 Command::Load(delta) => {
-                    worker.graph.load(&delta).map(|()| events(Event::Loaded))?
+                    catch_panic(|| worker.graph.load(&delta)).map(|()| events(Event::Loaded))?
                 }
                 Command::Survey => {
                     let mut report = Report::new(&worker.graph.job.plan);
@@ -82,9 +82,9 @@ impl Worker<'_> {
                 let chunk = match parcel.load {
                     Load::Typed(chunk) => chunk,
                     Load::Encoded(bytes) => {
-                        (step.node.wires[parcel.port].decode)(&bytes).context(|| {
-                            format!("step `{}` cannot read a row that it was sent", step.name)
-                        })?
+                        catch_panic(|| (step.node.wires[parcel.port].decode)(&bytes)).context(
+                            || format!("step `{}` cannot read a row that it was sent", step.name),
+                        )?
                     }
                     Load::Empty => continue,
                 };

@@ -37,7 +37,7 @@ impl Runs {
     }
 
     /// The smallest runs, if enough of them are alike, or else one that is mostly dead.
-    fn to_merge(&mut self) -> Vec<Run> {
+    fn take_mergeable(&mut self) -> Vec<Run> {
         self.runs.sort_by_key(|run| std::cmp::Reverse(run.alive()));
         let alike = |runs: &[Run]| runs[0].alive() <= 3 * runs[FAN_IN - 1].alive();
         match self.runs.windows(FAN_IN).rposition(alike) {
@@ -63,7 +63,7 @@ impl Runs {
         fill(&mut |entry| writer.push(entry))?;
         self.runs.push(writer.finish()?);
         self.runs.retain(|run| run.alive() > 0);
-        while let runs @ [_, ..] = &self.to_merge()[..] {
+        while let runs @ [_, ..] = &self.take_mergeable()[..] {
             self.runs.push(self.merge(runs)?);
         }
         Ok(())

@@ -17,6 +17,7 @@ use crate::session::Shared;
 use crate::storage::{self, Store};
 use crate::trigger::Schedule;
 
+type NamedTable = (String, MemorySink<Row>);
 type ModeRefusal = fn(OutputMode) -> Option<&'static str>;
 
 pub(super) enum Target {
@@ -99,7 +100,7 @@ impl Draft {
     }
 
     /// The query, and the session's table that it fills.
-    fn checked(mut self) -> Result<(QuerySpec, Option<(String, MemorySink<Row>)>)> {
+    fn checked(mut self) -> Result<(QuerySpec, Option<NamedTable>)> {
         self.name = self.name.take().or(self.options.remove("query_name"));
         let folder = self.options.remove("checkpoint_location");
         if let (None, Some(folder)) = (&self.store, folder) {
@@ -158,7 +159,7 @@ impl Draft {
 
         let spec = QuerySpec {
             name: self.name,
-            plan,
+            plan: Arc::new(plan),
             settings,
             execution: self.execution,
             schedule: self.schedule,

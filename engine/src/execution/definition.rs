@@ -1,0 +1,150 @@
+//! A query as it stays from run to run, and the job that each run makes of it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use penstock_core::connector::engine::sink_context;
+use penstock_core::connector::{AnyDelivery, AnyStagedSink, Description};
+use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
+use penstock_core::plan::{Body, Plan, SinkStep};
+use penstock_core::shape::Execution;
+use tempfile::TempDir;
+
+use crate::checkpoint::Outbox;
+use crate::config::Settings;
+use crate::runtime::{Job, OnBadRow, RunIds, SinkBinding};
+use crate::storage::{LocalStore, Store};
+use crate::trigger::Schedule;
+
+/// Everything that a writer says about its query.
+pub(crate) struct QuerySpec {
+    pub name: Option<String>,
+    pub plan: Arc<Plan>,
+    pub settings: Settings,
+    pub execution: Execution,
+    pub schedule: Schedule,
+    pub store: Option<Arc<dyn Store>>,
+    pub skip_bad_rows: bool,
+    pub drop_unclaimed_state: bool,
+    pub resume_after_drain: bool,
+}
+
+/// Where a run's checkpoint is.
+pub(super) struct Place {
+    pub store: Arc<dyn Store>,
+    pub temporary: Option<TempDir>,
+}
+
+impl Place {
+    fn of(store: Option<Arc<dyn Store>>) -> Result<Self> {
+        if let Some(store) = store {
+            return Ok(Self { store, temporary: None });
+        }
+        let folder =
+            TempDir::with_prefix("penstock-").context(|| "cannot make a temporary checkpoint")?;
+        Ok(Self { store: Arc::new(LocalStore::new(folder.path())), temporary: Some(folder) })
+    }
+}
+
+struct OpenedSink {
+    sink: Arc<dyn AnyStagedSink>,
+    outbox: Option<Arc<Outbox>>,
+    description: Description,
+    immediate: bool,
+    guarantee: &'static str,
+}
+
+impl OpenedSink {
+    fn take(planned: &SinkStep, place: &Place) -> Result<Self> {
+        let refused = |message: &str| Error::new(ErrorKind::Query, message);
+        let output = planned.output.as_ref().and_then(|output| output.delivery.lock().ok()?.take());
+        let used = || {
+            refused("it has been used by another query: build the dataset again with a new sink")
+        };
+        let (description, delivery, needs_checkpoint) = catch_panic(output.ok_or_else(used)?)?;
+        if needs_checkpoint && place.temporary.is_some() {
+            return Err(refused(&format!(
+                "{description} needs a checkpoint: call `checkpoint_location(..)`"
+            )));
+        }
+        let immediate = matches!(delivery, AnyDelivery::Immediate(_));
+        let (sink, outbox, guarantee) = match delivery {
+            AnyDelivery::Staged(sink) => (sink, None, "exactly once"),
+            AnyDelivery::Immediate(sink) => (sink, None, "at least once, before the commit"),
+            AnyDelivery::Batches { encode, sink } => {
+                let guarantee = match sink.keeps_marker() {
+                    true => "exactly once",
+                    false => "at least once, with the same rows on a retry",
+                };
+                let outbox = Arc::new(Outbox::new(place.store.clone(), encode, sink));
+                (outbox.clone() as _, Some(outbox), guarantee)
+            }
+        };
+        Ok(Self { sink, outbox, description, immediate, guarantee })
+    }
+}
+
+/// A query whose sinks have been taken from its plan.
+pub(super) struct Definition {
+    pub spec: QuerySpec,
+    sinks: Vec<OpenedSink>,
+    pub place: Place,
+}
+
+impl Definition {
+    pub fn of(spec: QuerySpec) -> Result<Self> {
+        let place = Place::of(spec.store.clone())?;
+        let take = |sink: &SinkStep| {
+            OpenedSink::take(sink, &place).context(|| format!("sink `{}`", sink.name))
+        };
+        Ok(Self { sinks: spec.plan.sinks.iter().map(take).collect::<Result<_>>()?, spec, place })
+    }
+
+    pub fn job(&self, ids: &RunIds, stopping: &Arc<AtomicBool>) -> Arc<Job> {
+        let QuerySpec { plan, settings, skip_bad_rows, .. } = &self.spec;
+        let bind = |(planned, opened): (&SinkStep, &OpenedSink)| {
+            let (RunIds { query_id, run_id, committed }, name) =
+                (ids.clone(), planned.name.clone());
+            Some(SinkBinding {
+                cx: sink_context(query_id, run_id, name, planned.mode, committed, stopping.clone()),
+                sink: opened.sink.clone(),
+                outbox: opened.outbox.clone(),
+                description: opened.description.clone(),
+                immediate: opened.immediate,
+            })
+        };
+        let on_bad_row = match plan.sinks.iter().position(|sink| sink.step.is_none()) {
+            Some(sink) => OnBadRow::Keep(sink),
+            None if *skip_bad_rows => OnBadRow::Skip,
+            None => OnBadRow::Fail,
+        };
+        let sinks = plan.sinks.iter().zip(&self.sinks).map(bind).collect();
+        Arc::new(Job { plan: plan.clone(), settings: settings.clone(), sinks, on_bad_row })
+    }
+
+    pub fn explain(&self) -> String {
+        let plan = &self.spec.plan;
+        let mut text = plan.explain();
+        for (planned, sink) in plan.sinks.iter().zip(&self.sinks) {
+            let rows = match planned.step.map(|step| &plan.steps[step].name) {
+                Some(step) if planned.late => format!("late rows of {step}"),
+                Some(step) => step.clone(),
+                None => "bad rows".to_owned(),
+            };
+            let OpenedSink { description, guarantee, .. } = sink;
+            text += &format!(
+                "{} = sink({rows}) {description}; {} mode; {guarantee}\n",
+                planned.name, planned.mode
+            );
+        }
+        for step in &plan.steps {
+            if matches!(&step.node.body, Body::Source(source, _) if !source.describe().replayable) {
+                text += &format!(
+                    "{} cannot be read again: a failure loses its uncommitted rows\n",
+                    step.name
+                );
+            }
+        }
+        text
+    }
+}
