@@ -1,0 +1,121 @@
+//! Reads a split, and makes rows of its records.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use penstock_core::connector::{Offset, Read, Reader, RowBuffer};
+use penstock_core::error::{Result, catch_panic};
+use penstock_core::time::Timestamp;
+
+use super::cursor::{Cursor, Pause};
+use super::feed::Feed;
+use super::offsets::Partition;
+use super::patience::Wait;
+use super::planner::Span;
+use super::{Decode, Header};
+
+/// How soon a waiting reader looks again, for the changes that wake nobody.
+const RECHECK: Option<Duration> = Some(Duration::from_millis(100));
+
+/// A record as the broker gave it.
+pub(super) struct Fetched<'a> {
+    pub partition: &'a Partition,
+    pub offset: i64,
+    pub timestamp: Timestamp,
+    key: Option<&'a [u8]>,
+    value: Option<&'a [u8]>,
+    headers: &'a dyn Fn() -> Vec<Header>,
+}
+
+impl<'a> Fetched<'a> {
+    pub fn new(
+        partition: &'a Partition,
+        record: &'a impl rdkafka::Message,
+        headers: &'a dyn Fn() -> Vec<Header>,
+    ) -> Self {
+        let timestamp = Timestamp::from_millis(record.timestamp().to_millis().unwrap_or(-1));
+        let (key, value) = (record.key(), record.payload());
+        Self { partition, offset: record.offset(), timestamp, key, value, headers }
+    }
+
+    pub fn key<T>(&self, decoder: &impl Decode<T>) -> Result<Option<T>, String> {
+        let key = self.key.map(|bytes| decoder.decode(bytes));
+        key.transpose().map_err(|error| format!("the key: {error}"))
+    }
+
+    pub fn value<T>(&self, decoder: &impl Decode<T>) -> Result<Option<T>, String> {
+        let value = self.value.map(|bytes| decoder.decode(bytes));
+        value.transpose().map_err(|error| format!("the value: {error}"))
+    }
+
+    pub fn headers(&self) -> Result<Vec<Header>, String> {
+        // rdkafka panics on such a name, and has no other way to read one.
+        catch_panic(|| Ok((self.headers)())).map_err(|_| "a header's name is not UTF-8".to_owned())
+    }
+}
+
+/// Makes a row of a record, or says why it is a bad one.
+pub(super) trait Convert<T>: Send + 'static {
+    fn convert(&self, record: &Fetched<'_>) -> Result<T, String>;
+}
+
+pub(super) struct KafkaReader<C> {
+    cursor: Arc<Cursor>,
+    feed: Arc<Feed>,
+    span: Span,
+    convert: C,
+    /// For how long a split with an end has had nothing.
+    starved: Option<Wait>,
+}
+
+impl<C> KafkaReader<C> {
+    pub fn open(feed: Arc<Feed>, span: Span, convert: C) -> Self {
+        let cursor = feed.cursor(&span.partition);
+        assert!(cursor.can_start_at(span.from), "a partition's splits do not overlap");
+        Self { cursor, feed, span, convert, starved: None }
+    }
+
+    fn after(&mut self, pause: &Pause) -> Result<Read> {
+        let Self { feed, span, cursor, starved, .. } = self;
+        Ok(match pause {
+            Pause::Full => Read::More,
+            Pause::Done => Read::Done,
+            Pause::NotItsTurn | Pause::CaughtUp => Read::Pending(RECHECK),
+            // The scout times the outages of endless splits.
+            Pause::Fetching if span.until.is_none() => Read::Behind(RECHECK),
+            Pause::Fetching => {
+                starved.get_or_insert_with(|| feed.patience.wait()).check(|| {
+                    let (partition, next) = (&span.partition, cursor.next());
+                    feed.explain(format_args!("{partition}, offset {next} has not arrived"))
+                })?;
+                Read::Behind(RECHECK)
+            }
+        })
+    }
+}
+
+impl<T, C: Convert<T>> Reader<T> for KafkaReader<C> {
+    fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
+        let (waker, mut records, mut bytes) = (out.waker().clone(), 0, 0);
+        let pause = self.cursor.read(&self.feed, &self.span, &waker, &mut |record| {
+            let position = (record.offset - self.span.from) as u64;
+            let value = record.value.unwrap_or_default();
+            let size = record.key.map_or(0, <[u8]>::len) + value.len();
+            (records, bytes) = (records + 1, bytes + size as u64);
+            match self.convert.convert(&record) {
+                Ok(row) => out.push(position, size, row),
+                Err(error) => out.reject(position, value, error),
+            }
+            !out.is_full()
+        })?;
+        if records > 0 {
+            self.feed.weigh(records, bytes);
+            self.starved = None;
+        }
+        self.after(&pause)
+    }
+
+    fn position(&self) -> Result<Offset> {
+        Offset::new(&(&self.span.partition, self.cursor.next()))
+    }
+}

@@ -1,0 +1,167 @@
+//! `format("kafka")`: Spark's columns. The type of `key` and of `value` chooses its encoding.
+
+use std::sync::Arc;
+
+use penstock_core::connector::{
+    Description, Planner, ReadContext, Reader, Source, SourceContext, Split,
+};
+use penstock_core::error::{BoxError, Result};
+use penstock_core::record::{Field, Record, Schema, Text};
+use penstock_core::row::{Row, Value};
+
+use super::reader::{Convert, Fetched};
+use super::subscription::Subscription;
+use super::{Decode, Header, Json, Message, Outgoing, Utf8, refused};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Encoding {
+    Text,
+    Bytes,
+    Json,
+}
+
+impl Encoding {
+    fn of(schema: &Schema) -> Self {
+        match schema {
+            Schema::Optional(inner) => Self::of(inner),
+            Schema::String => Self::Text,
+            Schema::List(item) if **item == Schema::U8 => Self::Bytes,
+            _ => Self::Json,
+        }
+    }
+}
+
+impl Decode<Value> for Encoding {
+    fn decode(&self, bytes: &[u8]) -> Result<Value, BoxError> {
+        match self {
+            Self::Text => Utf8.decode(bytes).map(|text: Text| Value::Text(text)),
+            Self::Bytes => Ok(byte_list(bytes)),
+            Self::Json => Json.decode(bytes),
+        }
+    }
+}
+
+fn byte_list(bytes: &[u8]) -> Value {
+    Value::List(bytes.iter().map(|byte| Value::Int((*byte).into())).collect())
+}
+
+pub(super) struct RowSource {
+    subscription: Subscription,
+    columns: Columns,
+}
+
+/// The columns to fill, and a struct of them.
+#[derive(Clone)]
+struct Columns(Arc<(Vec<Field>, Schema)>);
+
+impl RowSource {
+    pub fn new(subscription: Subscription, schema: &Schema, headers: bool) -> Result<Self> {
+        let mut known = Message::<String, String>::schema().columns();
+        let fields = if *schema == Schema::Any {
+            known.retain(|column| headers || column.name != "headers");
+            known.clone()
+        } else {
+            schema.columns()
+        };
+        if let Some(other) = fields.iter().find(|f| !known.iter().any(|known| known.name == f.name)) {
+            return Err(refused(format!(
+                "Kafka has no column `{}`: its columns are key, value, topic, partition, offset, \
+                 timestamp and headers; to read JSON values as `T`, load `Message<String, T>`",
+                other.name
+            )));
+        }
+        let columns = Columns(Arc::new((fields.clone(), Schema::Struct(fields))));
+        Ok(Self { subscription, columns })
+    }
+}
+
+impl Source<Row> for RowSource {
+    fn describe(&self) -> Description {
+        self.subscription.describe()
+    }
+
+    fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>> {
+        self.subscription.planner(cx)
+    }
+
+    fn open(&self, split: &Split, _: &ReadContext<'_>) -> Result<Box<dyn Reader<Row>>> {
+        self.subscription.open(split, self.columns.clone())
+    }
+
+    fn locate(&self, split: &Split, position: u64) -> String {
+        Subscription::locate(split, position)
+    }
+}
+
+impl Convert<Row> for Columns {
+    fn convert(&self, record: &Fetched<'_>) -> Result<Row, String> {
+        let (fields, whole) = &*self.0;
+        let column = |Field { name, schema, .. }: &Field| {
+            let value = match name.as_str() {
+                "key" => record.key(&Encoding::of(schema))?.unwrap_or_default(),
+                "value" => match record.value(&Encoding::of(schema))? {
+                    Some(value) => value,
+                    None if matches!(schema, Schema::Optional(_) | Schema::Any) => Value::Null,
+                    None => return Err("it is a tombstone, and `value` is no `Option`".to_owned()),
+                },
+                "topic" => Value::Text(record.partition.topic.clone()),
+                "partition" => Value::Int(record.partition.number.into()),
+                "offset" => Value::Int(record.offset.into()),
+                "timestamp" => Value::Timestamp(record.timestamp),
+                _ => Value::List(record.headers()?.iter().map(header_row).collect()),
+            };
+            Ok((Text::from(name.as_str()), value))
+        };
+        let row: Row = fields.iter().map(column).collect::<Result<_, String>>()?;
+        row.conform(whole).map_err(|error| error.to_string())
+    }
+}
+
+fn header_row(Header { key, value }: &Header) -> Value {
+    let value = value.as_deref().map_or(Value::Null, byte_list);
+    Value::Row([("key", Value::Text(key.as_str().into())), ("value", value)].into_iter().collect())
+}
+
+const NO_VALUE: &str = "the `kafka` format writes the columns `value`, `key`, `headers` and \
+    `partition`, and these rows have no `value`; the typed sink writes a whole row as JSON";
+
+/// Makes a record of a row's columns. Other columns are ignored, as in Spark.
+pub(super) fn row_encoder(
+    schema: &Schema,
+) -> Result<impl Fn(&Row) -> Result<Outgoing, BoxError> + Send + Sync + use<>> {
+    let columns = (*schema != Schema::Any).then(|| schema.columns());
+    let encoding = |name| {
+        let column = columns.iter().flatten().find(|column| column.name == name);
+        column.map(|column| Encoding::of(&column.schema))
+    };
+    let (key, value) = (encoding("key"), encoding("value"));
+    if columns.is_some() && value.is_none() {
+        return Err(refused(NO_VALUE));
+    }
+    Ok(move |row: &Row| {
+        let has = |name| row.value(name).is_some_and(|value| *value != Value::Null);
+        Ok(Outgoing {
+            key: row.value("key").map_or(Ok(None), |found| encoded(found, key))?,
+            value: encoded(row.value("value").ok_or(NO_VALUE)?, value)?,
+            headers: if has("headers") { row.get("headers")? } else { Vec::new() },
+            partition: if has("partition") { Some(row.get("partition")?) } else { None },
+            timestamp: None,
+        })
+    })
+}
+
+/// Where the column's type is not known, text is text and a list of bytes is bytes.
+fn encoded(value: &Value, encoding: Option<Encoding>) -> Result<Option<Vec<u8>>, BoxError> {
+    let byte = |item: &Value| match item {
+        Value::Int(n) => u8::try_from(*n).ok(),
+        _ => None,
+    };
+    let plain = match value {
+        Value::Null => return Ok(None),
+        _ if encoding == Some(Encoding::Json) => None,
+        Value::Text(text) => Some(text.as_bytes().to_vec()),
+        Value::List(items) => items.iter().map(byte).collect(),
+        _ => None,
+    };
+    Ok(Some(plain.map_or_else(|| serde_json::to_vec(value), Ok)?))
+}
