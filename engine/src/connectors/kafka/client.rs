@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::error::Result;
 use rdkafka::client::Client;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
@@ -22,7 +22,10 @@ pub(super) type Consumer = BaseConsumer<Events>;
 /// The settings that a user may not change, and why.
 const RESERVED: &[(&[&str], &str)] = &[
     (&["bootstrap.servers", "metadata.broker.list"], "give the servers to `Kafka::new`"),
-    (&["auto.offset.reset"], "choose where to start with `start`, and accept loss with `accept_gap`"),
+    (
+        &["auto.offset.reset"],
+        "choose where to start with `start`, and accept loss with `accept_gap`",
+    ),
     (&["enable.auto.commit", "auto.commit.enable"], "offsets are kept in the checkpoint"),
     (&["isolation.level"], "the source reads committed records only"),
     (&["transactional.id"], "it is made from the query's id, and `id_prefix` sets its start"),
@@ -244,7 +247,7 @@ pub(super) fn listed_partitions(events: &Events, topic: &MetadataTopic) -> Attem
             Err(Failure::Missing(format!("the topic `{name}` does not exist")))
         }
         Some(code) if is_denial(code) => {
-            Err(Failure::Lasting(Error::new(ErrorKind::Query, format!("topic `{name}`: {code}"))))
+            Err(Failure::Lasting(refused(format!("topic `{name}`: {code}"))))
         }
         Some(code) => Err(Failure::Passing(events.explain(format_args!("topic `{name}`: {code}")))),
     }

@@ -108,7 +108,9 @@ impl Cursor {
             feed.serve();
             let is_current = place.at_end && !feed.is_in_doubt();
             match span.until {
-                None if is_current && place.next >= self.end.load(Ordering::Relaxed) => Pause::CaughtUp,
+                None if is_current && place.next >= self.end.load(Ordering::Relaxed) => {
+                    Pause::CaughtUp
+                }
                 _ => Pause::Fetching,
             }
         })

@@ -116,7 +116,8 @@ impl Feed {
         for &partition in &new {
             // The queue is split off first, or early records would go to the consumer's own.
             let queue = self.consumer.split_partition_queue(&partition.topic, partition.number);
-            let queue = queue.ok_or_else(|| broken(format!("cannot make a queue for {partition}")))?;
+            let queue =
+                queue.ok_or_else(|| broken(format!("cannot make a queue for {partition}")))?;
             let cursor = Cursor::new(queue, offsets[partition], survey.ends[partition]);
             self.cursors.lock().insert(partition.clone(), Arc::new(cursor));
         }
@@ -142,7 +143,8 @@ impl Feed {
     pub fn skip_gap(&self, partition: &Partition, wanted: i64) -> Result<i64> {
         let reason = self.explain(format_args!("{partition}: cannot read offset {wanted}"));
         let edge = |edge| {
-            let edges = self.patience.retry(|timeout| self.surveyor.edges([partition], edge, timeout));
+            let edges =
+                self.patience.retry(|timeout| self.surveyor.edges([partition], edge, timeout));
             edges.map(|edges| edges[partition])
         };
         check_end(partition, wanted, edge(Offset::End)?)?;

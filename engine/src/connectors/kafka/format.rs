@@ -42,7 +42,8 @@ impl SourceProvider for Format {
     }
 
     fn source(&self, options: &Options, schema: &Schema) -> Result<Arc<dyn Source<Row>>> {
-        let topics = match (options.get::<String>("subscribe")?, options.get("subscribe_pattern")?) {
+        let topics = match (options.get::<String>("subscribe")?, options.get("subscribe_pattern")?)
+        {
             (Some(names), None) => Topics::Named(listed(&names).map(str::to_owned).collect()),
             (None, Some(pattern)) => Topics::Matching(pattern),
             _ => return Err(refused("set one of the options `subscribe` and `subscribe_pattern`")),
@@ -61,7 +62,9 @@ impl SourceProvider for Format {
         }
         for text in listed(&options.get::<String>("accept_gap")?.unwrap_or_default()) {
             subscription.gaps.0.push(gap(text).ok_or_else(|| {
-                refused(format!("the option `accept_gap` cannot be {text:?}: write `orders:0:10..25`"))
+                refused(format!(
+                    "the option `accept_gap` cannot be {text:?}: write `orders:0:10..25`"
+                ))
             })?);
         }
         let headers = options.get("include_headers")?.unwrap_or(false);
@@ -108,7 +111,9 @@ fn set_start(subscription: &mut Subscription, options: &Options) -> Result<()> {
         (None, Some(millis)) => subscription.start = Start::Time(Timestamp::from_millis(millis)),
         (None, None) => {}
         (Some(word), None) if word.eq_ignore_ascii_case("earliest") => {}
-        (Some(word), None) if word.eq_ignore_ascii_case("latest") => subscription.start = Start::Latest,
+        (Some(word), None) if word.eq_ignore_ascii_case("latest") => {
+            subscription.start = Start::Latest
+        }
         (Some(json), None) => {
             let topics: ByTopic = serde_json::from_str(json).map_err(|error| {
                 refused(format!(

@@ -93,7 +93,9 @@ impl Outgoing {
 
     /// A record whose value is this JSON.
     pub fn json(value: &impl Serialize) -> Result<Self> {
-        serde_json::to_vec(value).map(Self::new).map_err(|error| Error::wrap(ErrorKind::Data, error))
+        serde_json::to_vec(value)
+            .map(Self::new)
+            .map_err(|error| Error::wrap(ErrorKind::Data, error))
     }
 
     /// A record without a value, which deletes its key from a compacted topic.
@@ -118,7 +120,7 @@ impl Outgoing {
     }
 
     /// Sets the record's time, which is otherwise when it is sent. Kafka keeps whole milliseconds,
-    /// and it must be after the first of 1970.
+    /// and it must be after the start of 1970.
     pub fn timestamp(self, time: Timestamp) -> Self {
         Self { timestamp: Some(time), ..self }
     }

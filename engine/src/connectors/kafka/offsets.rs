@@ -66,7 +66,9 @@ impl Gaps {
             of == partition && gap.start <= wanted && first <= gap.end
         };
         if self.0.iter().any(covers) {
-            tracing::warn!("{partition}: skipping the deleted offsets {wanted}..{first}, as accepted");
+            tracing::warn!(
+                "{partition}: skipping the deleted offsets {wanted}..{first}, as accepted"
+            );
             return Ok(first);
         }
         let Partition { topic, number } = partition;

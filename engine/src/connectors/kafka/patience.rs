@@ -10,6 +10,8 @@ use super::{Kafka, refused};
 /// A wait this long is an outage: it is logged, and a query that is stopping gives up.
 const OUTAGE: Duration = Duration::from_secs(3);
 const FIRST_CONTACT: Duration = Duration::from_secs(30);
+/// How long a topic that has just been created may take to be known to every broker.
+const PROPAGATION: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// Why one try failed.
@@ -62,7 +64,8 @@ impl Patience {
         let mut wait = self.wait();
         loop {
             // A short timeout keeps `stop` quick, and a growing one lets a slow cluster answer.
-            let timeout = wait.since.elapsed().clamp(Duration::from_secs(1), Duration::from_secs(10));
+            let timeout =
+                wait.since.elapsed().clamp(Duration::from_secs(1), Duration::from_secs(10));
             match attempt(timeout) {
                 Ok(value) => return Ok(value),
                 Err(failure) => wait.pause_after(failure)?,
@@ -107,6 +110,7 @@ impl Wait {
     pub fn pause_after(&mut self, failure: Failure) -> Result<()> {
         match failure {
             Failure::Lasting(error) => return Err(error),
+            Failure::Missing(_) if self.since.elapsed() < PROPAGATION => {}
             Failure::Handshake(reason) | Failure::Missing(reason) if self.rules.starting => {
                 return Err(refused(format!("Kafka at {}: {reason}", self.rules.servers)));
             }

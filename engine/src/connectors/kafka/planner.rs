@@ -121,7 +121,8 @@ fn first_offsets(subscription: &Subscription, feed: &Feed, survey: &Survey) -> R
         Start::Time(time) => {
             // Kafka's times are whole milliseconds, and none may be before the one asked for.
             let millis = time.as_micros().saturating_add(999).div_euclid(1000);
-            let found = feed.patience.retry(|timeout| feed.surveyor.at_time(survey, millis, timeout))?;
+            let found =
+                feed.patience.retry(|timeout| feed.surveyor.at_time(survey, millis, timeout))?;
             let start = |(partition, &end): (&Partition, &i64)| {
                 (partition.clone(), found.get(partition).map_or(end, |found| end.min(*found)))
             };
@@ -131,7 +132,9 @@ fn first_offsets(subscription: &Subscription, feed: &Feed, survey: &Survey) -> R
     let given = subscription.start_offsets.iter().map(|(partition, at)| (partition, Some(*at)));
     for (partition, offset) in given.chain(subscription.start_at_end.iter().map(|p| (p, None))) {
         let end = survey.ends.get(partition).ok_or_else(|| {
-            refused(format!("there is a start offset for {partition}, which the source does not have"))
+            refused(format!(
+                "there is a start offset for {partition}, which the source does not have"
+            ))
         })?;
         if let Some(offset @ ..0) = offset {
             return Err(refused(format!("{partition} cannot start at the offset {offset}")));

@@ -102,7 +102,9 @@ impl Producer {
         let wrong = |what| Error::new(ErrorKind::Data, format!("topic `{}`: {what}", self.topic));
         // librdkafka would take these to mean "now" and "any".
         if let Some(time) = record.timestamp.filter(|time| time.as_millis() <= 0) {
-            return Err(wrong(format!("a record's time must be after the start of 1970, not {time}")));
+            return Err(wrong(format!(
+                "a record's time must be after the start of 1970, not {time}"
+            )));
         }
         if let Some(partition @ ..0) = record.partition {
             return Err(wrong(format!("there is no partition {partition}")));
@@ -157,9 +159,9 @@ impl Producer {
             Some(code @ (Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)) => {
                 (code, "; see the setting `message.max.bytes`, and the topic's `max.message.bytes`")
             }
-            Some(code @ (Code::InvalidRecord | Code::InvalidTimestamp | Code::UnknownPartition)) => {
-                (code, "")
-            }
+            Some(
+                code @ (Code::InvalidRecord | Code::InvalidTimestamp | Code::UnknownPartition),
+            ) => (code, ""),
             _ => return self.failure(error),
         };
         let message = format!("the topic `{}` does not take {record}: {code}{hint}", self.topic);

@@ -63,7 +63,8 @@ impl RowSource {
         } else {
             schema.columns()
         };
-        if let Some(other) = fields.iter().find(|f| !known.iter().any(|known| known.name == f.name)) {
+        if let Some(other) = fields.iter().find(|f| !known.iter().any(|known| known.name == f.name))
+        {
             return Err(refused(format!(
                 "Kafka has no column `{}`: its columns are key, value, topic, partition, offset, \
                  timestamp and headers; to read JSON values as `T`, load `Message<String, T>`",

@@ -67,7 +67,9 @@ impl Surveyor {
         let known = self.discovered.lock().take().filter(|(at, _)| at.elapsed() < self.interval);
         let (at, starts) = match known {
             Some(known) => known,
-            None => (Instant::now(), self.edges(&self.discover(timeout)?, Offset::Beginning, timeout)?),
+            None => {
+                (Instant::now(), self.edges(&self.discover(timeout)?, Offset::Beginning, timeout)?)
+            }
         };
         let ends = self.edges(starts.keys(), Offset::End, timeout)?;
         *self.discovered.lock() = Some((at, starts.clone()));
@@ -130,14 +132,20 @@ impl Surveyor {
             Wanted::Named(names) => {
                 for name in names {
                     let failed = |error: &_| self.failed(error);
-                    add(name, client::partitions_of(self.consumer.client(), name, timeout, failed)?);
+                    add(
+                        name,
+                        client::partitions_of(self.consumer.client(), name, timeout, failed)?,
+                    );
                 }
             }
             Wanted::Matching(pattern) => {
                 let all = self.consumer.fetch_metadata(None, timeout);
                 for topic in all.map_err(|error| self.failed(&error))?.topics() {
                     if !topic.name().starts_with("__") && pattern.is_match(topic.name()) {
-                        add(topic.name(), client::listed_partitions(self.consumer.context(), topic)?);
+                        add(
+                            topic.name(),
+                            client::listed_partitions(self.consumer.context(), topic)?,
+                        );
                     }
                 }
             }
@@ -156,5 +164,8 @@ fn whole_name(pattern: &str) -> Result<Regex> {
     let wrong = |error: &dyn std::fmt::Display| refused(format!("the topic pattern: {error}"));
     // Alone first, so that an error shows the pattern as it was written.
     syntax::parse_with(pattern, &config).map_err(|error| wrong(&error))?;
-    Regex::builder().syntax(config).build(&format!("^(?:{pattern})$")).map_err(|error| wrong(&error))
+    Regex::builder()
+        .syntax(config)
+        .build(&format!("^(?:{pattern})$"))
+        .map_err(|error| wrong(&error))
 }

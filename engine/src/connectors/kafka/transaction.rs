@@ -8,11 +8,11 @@
 //! fences it, so the marker that is read next stays true until this producer is fenced in turn.
 //! Every doubt, such as a commit without an answer, is settled by claiming and reading again.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use penstock_core::connector::SinkContext;
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::error::{Context, Error, ErrorKind, Result};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{Producer as _, PurgeConfig};
@@ -25,6 +25,7 @@ use super::{Kafka, Outgoing};
 
 /// How long a call blocks before the wait is looked at. Calling again resumes it.
 const SLICE: Duration = Duration::from_secs(1);
+const MARKER_TIMEOUT: Duration = Duration::from_secs(15);
 
 struct Marker {
     epoch: u64,
@@ -39,7 +40,7 @@ pub(super) struct Transactions {
     patience: Patience,
     /// It reads a marker only once no transaction is pending on it.
     markers: Consumer,
-    producer: Producer,
+    producer: Arc<Producer>,
     claimed: bool,
 }
 
@@ -88,16 +89,39 @@ impl Transactions {
             self.producer.send(record, &tally, &self.patience)?;
         }
         self.producer.confirm(&tally, &self.patience)?;
+        self.send_marker(epoch)?;
+        // Otherwise the commit waits for stray events, a tenth of a second at a time.
+        self.producer.serve();
+        self.resume(|| client.commit_transaction(SLICE))
+    }
 
+    /// Adds the marker to the transaction. The call cannot be made in slices, and librdkafka never
+    /// returns from it if the group's coordinator has left the cluster. So it is made on a thread
+    /// that can be left behind, with a producer that the next claim fences.
+    fn send_marker(&self, epoch: u64) -> Attempt<()> {
         let mut marker = TopicPartitionList::new();
         let mut entry = marker.add_partition(&self.topic, 0);
         entry.set_metadata(&self.cx.run_id);
         entry.set_offset(Offset::Offset(epoch as i64)).expect("an epoch's number is an offset");
         let group = self.markers.group_metadata().expect("the consumer has a group");
-        self.resume(|| client.send_offsets_to_transaction(&marker, &group, SLICE))?;
-        // Otherwise the commit waits for stray events, a tenth of a second at a time.
-        self.producer.serve();
-        self.resume(|| client.commit_transaction(SLICE))
+        let (producer, (answer, answers)) = (self.producer.clone(), mpsc::channel());
+        let send = move || {
+            let sent = producer.client.send_offsets_to_transaction(&marker, &group, MARKER_TIMEOUT);
+            drop(producer);
+            drop(answer.send(sent));
+        };
+        let thread = std::thread::Builder::new().name("kafka-marker".to_owned()).spawn(send);
+        thread.context(|| "cannot start the thread `kafka-marker`")?;
+
+        let (mut wait, silence) =
+            (self.patience.wait(), || "the marker is not confirmed".to_owned());
+        for _ in 0..=MARKER_TIMEOUT.as_secs() / SLICE.as_secs() {
+            match answers.recv_timeout(SLICE) {
+                Ok(sent) => return sent.map_err(|error| self.producer.failure(&error)),
+                Err(_) => wait.check(silence)?,
+            }
+        }
+        Err(Failure::Passing(silence()))
     }
 
     /// Fences every other producer of this id, and gives the newest epoch that has been published.
@@ -157,8 +181,11 @@ impl Transactions {
     }
 }
 
-fn producer(kafka: &Kafka, topic: &str, id: &str) -> Result<Producer> {
-    Producer::new(kafka, topic, &[], &[("transactional.id", id)])
+fn producer(kafka: &Kafka, topic: &str, id: &str) -> Result<Arc<Producer>> {
+    // Bootstrapping again after an outage would leave librdkafka with a coordinator that it has
+    // discarded, and waits for. A failed transaction is retried with a new producer in any case.
+    let defaults = [("metadata.recovery.strategy", "none")];
+    Producer::new(kafka, topic, &defaults, &[("transactional.id", id)]).map(Arc::new)
 }
 
 fn marker_reader(kafka: &Kafka, id: &str, isolation: &str) -> Result<Consumer> {

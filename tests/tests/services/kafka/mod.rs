@@ -1,1 +1,11 @@
 //! The Kafka source and sink.
+
+mod by_name;
+mod exactly_once;
+mod faults;
+pub mod kills;
+mod loss;
+pub mod rig;
+mod settings;
+mod sink;
+mod source;

@@ -1,0 +1,123 @@
+//! Kafka to Kafka through dedup and a window, across 50 SIGKILLs and a restart of the broker.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use penstock::connectors::kafka::Message;
+use penstock::prelude::*;
+
+use super::kills::{self, Victim};
+use super::rig::*;
+
+const KILLS: i64 = 50;
+const PARTITIONS: i64 = 3;
+const SALES_A_ROUND: i64 = 300;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Sale {
+    id: i64,
+    shop: String,
+    at: Timestamp,
+    cents: i64,
+}
+
+/// A window's start in seconds, a shop, and its sales and cents.
+type Total = (i64, String, i64, i64);
+
+#[derive(Serialize, Deserialize)]
+struct Job {
+    input: String,
+    output: String,
+    checkpoint: PathBuf,
+    real_time: bool,
+}
+
+fn run(job: Job) {
+    let session = session();
+    let source = kafka().subscribe([job.input]).max_offsets_per_trigger(200);
+    let sales = session.read_stream().source(source).load::<Message<String, Sale>>().unwrap();
+    let totals = stream_query! {
+        from message in sales;
+        where let Some(sale) = message.value;
+        watermark sale.at delay 5s;
+        distinct by sale.id within 2min;
+        window tumbling(2s);
+        group by shop = sale.shop;
+        aggregate sales = count(), cents = sum(sale.cents);
+        select (window.start.as_secs(), shop, sales, cents);
+    };
+    let sink = kafka().sink(job.output).key(|total: &Total| total.1.clone());
+    let writer = totals.write_stream().sink(sink).checkpoint_location(job.checkpoint);
+    let query = match job.real_time {
+        true => writer.trigger(Trigger::real_time(millis(10))).start(),
+        false => writer.start(),
+    };
+    kills::serve(&query.unwrap());
+}
+
+fn sale(id: i64) -> Sale {
+    let (shop, at) = (format!("shop-{}", id % 7), Timestamp::from_millis(id * 200));
+    Sale { id, shop, at, cents: id * id % 1009 }
+}
+
+/// A minute of sales, far more than the watermark's delay, so that a partition that is read late
+/// must hold the watermark. Every fourth is sent again, to the next partition.
+fn add_round(input: &Topic, round: i64) {
+    for partition in 0..PARTITIONS {
+        let ids = round * SALES_A_ROUND..(round + 1) * SALES_A_ROUND;
+        let is_here = |id: i64| id % PARTITIONS == partition;
+        let here = ids.filter(|&id| is_here(id) || id % 4 == 0 && is_here(id + 1));
+        input.add(partition as i32, here.map(sale));
+    }
+}
+
+fn expected(rounds: i64) -> Vec<Total> {
+    let mut totals = BTreeMap::<_, (i64, i64)>::new();
+    for Sale { shop, at, cents, .. } in (0..rounds * SALES_A_ROUND).map(sale) {
+        let total = totals.entry((at.as_secs() / 2 * 2, shop)).or_default();
+        *total = (total.0 + 1, total.1 + cents);
+    }
+    totals.into_iter().map(|((start, shop), (sales, cents))| (start, shop, sales, cents)).collect()
+}
+
+fn survives(test: &str, real_time: bool) {
+    if let Some(job) = kills::job() {
+        return run(job);
+    }
+    let (input, output) = (Topic::new("sales", PARTITIONS as i32), Topic::new("totals", 2));
+    let folder = tempfile::tempdir().unwrap();
+    let (checkpoint, names) = (folder.path().to_owned(), (input.name.clone(), output.name.clone()));
+    let job = Job { input: names.0, output: names.1, checkpoint, real_time };
+    let mut victim = Victim::new(&format!("kafka::exactly_once::{test}"), &job);
+    for round in 0..KILLS {
+        add_round(&input, round);
+        if round == KILLS / 2 {
+            let run = victim.spawn();
+            run.started();
+            run.restart_server("kafka");
+            run.committed();
+            run.kill();
+        } else {
+            victim.run_and_kill();
+        }
+    }
+    let before_the_last_run = output.committed().len();
+    victim.spawn().drain();
+
+    let (mut totals, expected) = (output.values::<Total>(), expected(KILLS));
+    totals.sort();
+    let wrong = totals.iter().zip(&expected).find(|(found, expected)| found != expected);
+    assert_eq!((totals.len(), wrong), (expected.len(), None));
+    assert!(before_the_last_run > totals.len() / 4, "the killed runs did little of the work");
+    println!("{} records were aborted", output.written().len() - totals.len());
+}
+
+#[test]
+fn in_batches() {
+    survives("in_batches", false);
+}
+
+#[test]
+fn in_real_time() {
+    survives("in_real_time", true);
+}

@@ -1,0 +1,282 @@
+//! Topics on the test broker, written and read with rdkafka alone, and queries over them.
+
+use std::time::{Duration, Instant};
+
+use futures::executor::block_on;
+use penstock::connectors::kafka::{Kafka, KafkaSource, Message, Utf8};
+use penstock::prelude::*;
+use penstock::storage::MemoryStore;
+use penstock::{Result, StreamingQuery};
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::OwnedMessage;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
+
+use crate::servers;
+
+/// Long enough for a loaded machine.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The test broker's address.
+pub fn address() -> String {
+    servers::setting("PENSTOCK_TEST_KAFKA")
+}
+
+/// The test broker.
+pub fn kafka() -> Kafka {
+    Kafka::new(address()).retry_for(PATIENCE)
+}
+
+/// The settings of a plain client of the test broker.
+pub fn config() -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", address());
+    config
+}
+
+/// A name that no other test has used, on a broker that outlives the tests too.
+pub fn unique(name: &str) -> String {
+    format!("{name}-{}", uuid::Uuid::new_v4().simple())
+}
+
+/// A time in milliseconds, recent enough for the broker's retention to keep its records.
+pub fn recently() -> i64 {
+    (Timestamp::now() - hours(1)).as_millis()
+}
+
+/// Waits for a condition.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
+        std::thread::sleep(millis(5));
+    }
+}
+
+/// Waits until the broker has all that was sent.
+pub fn flush(producer: &BaseProducer) {
+    eventually("the records are delivered", || producer.flush(millis(2)).is_ok());
+}
+
+fn admin() -> AdminClient<DefaultClientContext> {
+    config().create().unwrap()
+}
+
+/// A topic of a test's own.
+pub struct Topic {
+    pub name: String,
+    producer: BaseProducer,
+}
+
+impl Topic {
+    /// Creates a topic whose name starts with `prefix`.
+    pub fn new(prefix: &str, partitions: i32) -> Self {
+        Self::named(unique(prefix), partitions)
+    }
+
+    /// Creates the topic of this name.
+    pub fn named(name: String, partitions: i32) -> Self {
+        let topic = NewTopic::new(&name, partitions, TopicReplication::Fixed(1));
+        block_on(admin().create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        Self { name, producer: producer() }
+    }
+
+    /// Raises the number of partitions.
+    pub fn grow(&mut self, partitions: usize) {
+        let (admin, wanted) = (admin(), NewPartitions::new(&self.name, partitions));
+        block_on(admin.create_partitions([&wanted], &AdminOptions::new()))
+            .unwrap()
+            .remove(0)
+            .unwrap();
+        self.producer = producer();
+    }
+
+    /// Deletes a partition's records before `offset`, as retention does.
+    pub fn delete_before(&self, partition: i32, offset: i64) {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(&self.name, partition, Offset::Offset(offset)).unwrap();
+        let done = block_on(admin().delete_records(&list, &AdminOptions::new())).unwrap();
+        done.elements()[0].error().unwrap();
+    }
+
+    /// Deletes the topic.
+    pub fn delete(&self) {
+        let deleted = block_on(admin().delete_topics(&[&self.name], &AdminOptions::new()));
+        deleted.unwrap().remove(0).unwrap();
+    }
+
+    /// A record for a partition, to be filled in and [sent](Topic::send).
+    pub fn record(&self, partition: i32) -> BaseRecord<'_, [u8], [u8]> {
+        BaseRecord::to(&self.name).partition(partition)
+    }
+
+    /// Writes records, and waits until the broker has them.
+    pub fn send<'a>(&self, records: impl IntoIterator<Item = BaseRecord<'a, [u8], [u8]>>) {
+        for record in records {
+            self.producer.send(record).map_err(|(error, _)| error).unwrap();
+        }
+        flush(&self.producer);
+    }
+
+    /// Writes each value to a partition as JSON.
+    pub fn add<T: Serialize>(&self, partition: i32, values: impl IntoIterator<Item = T>) {
+        let values: Vec<_> = values.into_iter().map(|v| serde_json::to_vec(&v).unwrap()).collect();
+        self.send(values.iter().map(|value| self.record(partition).payload(&value[..])));
+    }
+
+    /// Writes numbers to partition 0 in a transaction, and leaves it open.
+    pub fn begin(&self, values: impl IntoIterator<Item = i64>) -> BaseProducer {
+        self.begin_as(&unique("writer"), values)
+    }
+
+    /// Like [`Topic::begin`], under this transactional id.
+    pub fn begin_as(&self, id: &str, values: impl IntoIterator<Item = i64>) -> BaseProducer {
+        let producer: BaseProducer = config().set("transactional.id", id).create().unwrap();
+        producer.init_transactions(PATIENCE).unwrap();
+        producer.begin_transaction().unwrap();
+        for value in values {
+            producer.send(self.record(0).payload(value.to_string().as_bytes())).unwrap();
+        }
+        flush(&producer);
+        producer
+    }
+
+    /// The committed records, by partition and offset.
+    pub fn committed(&self) -> Vec<OwnedMessage> {
+        self.read("read_committed")
+    }
+
+    /// All the records, those of aborted and open transactions too.
+    pub fn written(&self) -> Vec<OwnedMessage> {
+        self.read("read_uncommitted")
+    }
+
+    /// The committed records' values, read as JSON.
+    pub fn values<T: serde::de::DeserializeOwned>(&self) -> Vec<T> {
+        let parse = |record: &OwnedMessage| serde_json::from_slice(record.payload().unwrap());
+        self.committed().iter().map(|record| parse(record).unwrap()).collect()
+    }
+
+    fn read(&self, isolation: &str) -> Vec<OwnedMessage> {
+        let consumer: BaseConsumer = config()
+            .set("group.id", "reader")
+            .set("enable.auto.commit", "false")
+            .set("enable.partition.eof", "true")
+            .set("fetch.wait.max.ms", "5")
+            .set("isolation.level", isolation)
+            .create()
+            .unwrap();
+        let metadata = consumer.fetch_metadata(Some(&self.name), PATIENCE).unwrap();
+        let mut list = TopicPartitionList::new();
+        for partition in metadata.topics()[0].partitions() {
+            list.add_partition_offset(&self.name, partition.id(), Offset::Beginning).unwrap();
+        }
+        consumer.assign(&list).unwrap();
+        let (mut records, mut ended) = (Vec::new(), std::collections::BTreeSet::new());
+        while ended.len() < list.count() {
+            match consumer.poll(PATIENCE).expect("the broker answers") {
+                Err(KafkaError::PartitionEOF(partition)) => drop(ended.insert(partition)),
+                record => records.push(record.unwrap().detach()),
+            }
+        }
+        records.sort_by_key(|record| (record.partition(), record.offset()));
+        records
+    }
+
+    /// A source of this topic.
+    pub fn source(&self) -> KafkaSource {
+        kafka().subscribe([&self.name])
+    }
+
+    /// A source of this topic whose values are text.
+    pub fn text(&self) -> KafkaSource<Utf8, Utf8> {
+        self.source().value(Utf8)
+    }
+}
+
+fn producer() -> BaseProducer {
+    let mut config = config();
+    config.set("enable.idempotence", "false").set("reconnect.backoff.max.ms", "200");
+    config.create().unwrap()
+}
+
+/// A session with two workers, however many cores there are.
+pub fn session() -> Session {
+    Session::builder().workers(2).build().unwrap()
+}
+
+/// The two ways in which the source is read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reading {
+    Batches,
+    Continuous,
+}
+
+/// Both of them.
+pub const READINGS: [Reading; 2] = [Reading::Batches, Reading::Continuous];
+
+/// A query that copies numbers from Kafka to memory, and keeps its checkpoint between runs.
+pub struct Copier {
+    session: Session,
+    store: MemoryStore,
+    sink: MemorySink<i64>,
+}
+
+impl Copier {
+    pub fn new() -> Self {
+        Self { session: session(), store: MemoryStore::new(), sink: MemorySink::new() }
+    }
+
+    fn numbers(&self, source: KafkaSource) -> Dataset<i64> {
+        let messages = self.session.read_stream().source(source).load::<Message<String, i64>>();
+        messages.unwrap().map(|message| message.value.unwrap())
+    }
+
+    /// Starts a run that goes on until it is stopped.
+    pub fn start(&self, source: KafkaSource, reading: Reading) -> Result<StreamingQuery> {
+        let writer = self.numbers(source).write_stream().sink(self.sink.clone());
+        let writer = writer.checkpoint_store(self.store.clone());
+        match reading {
+            Reading::Batches => writer.start(),
+            Reading::Continuous => writer.trigger(Trigger::continuous(millis(20))).start(),
+        }
+    }
+
+    /// Runs over the input that there is.
+    pub fn run(&self, source: KafkaSource) -> Result<StreamingQuery> {
+        let writer = self.numbers(source).write_stream().sink(self.sink.clone());
+        let writer = writer.checkpoint_store(self.store.clone());
+        let query = writer.trigger(Trigger::available_now()).start()?;
+        assert!(query.await_termination_timeout(PATIENCE)?, "the query does not end");
+        Ok(query)
+    }
+
+    /// What has been copied, sorted.
+    pub fn rows(&self) -> Vec<i64> {
+        let mut rows = self.sink.rows();
+        rows.sort_unstable();
+        rows
+    }
+
+    /// Waits until `query` has copied as many numbers as `expected` has, and compares them.
+    #[track_caller]
+    pub fn expect(&self, query: &StreamingQuery, expected: impl IntoIterator<Item = i64>) {
+        let expected: Vec<_> = expected.into_iter().collect();
+        eventually("the rows arrive", || self.rows().len() >= expected.len() || !query.is_active());
+        assert_eq!(self.rows(), expected, "{:?}", query.exception());
+    }
+}
+
+/// Asserts that an error is of this kind, and says all these things.
+#[track_caller]
+pub fn assert_error<T>(result: Result<T>, kind: penstock::ErrorKind, says: &[&str]) {
+    let Err(error) = result else { panic!("there is no error that says {says:?}") };
+    for words in says {
+        assert!(error.to_string().contains(words), "{words:?} is not in: {error}");
+    }
+    assert_eq!(error.kind(), kind, "{error}");
+}

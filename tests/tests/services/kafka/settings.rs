@@ -1,0 +1,130 @@
+//! Settings that pass through, settings that are refused, and secrets.
+
+use std::fmt::{Debug, Write};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use penstock::ErrorKind;
+use penstock::connectors::kafka::{Kafka, Message};
+use penstock::prelude::*;
+use tracing::span::{Attributes, Id, Record as SpanRecord};
+use tracing::{Event, Metadata, Subscriber};
+
+use super::rig::*;
+use super::sink::Writing;
+
+const SECRET: &str = "correct-horse-battery";
+
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<String>>);
+
+impl Subscriber for Log {
+    fn enabled(&self, _: &Metadata<'_>) -> bool {
+        true
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        event.record(&mut |_: &tracing::field::Field, value: &dyn Debug| {
+            writeln!(self.0.lock().unwrap(), "{value:?}").unwrap();
+        });
+    }
+
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        Id::from_u64(1)
+    }
+
+    fn record(&self, _: &Id, _: &SpanRecord<'_>) {}
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+    fn enter(&self, _: &Id) {}
+    fn exit(&self, _: &Id) {}
+}
+
+fn contents(path: &Path) -> String {
+    match std::fs::read_dir(path) {
+        Ok(entries) => entries.map(|entry| contents(&entry.unwrap().path())).collect(),
+        Err(_) => String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned(),
+    }
+}
+
+#[test]
+fn secrets_reach_no_log_plan_progress_or_checkpoint() {
+    let (input, output) = (Topic::new("secret", 1), Topic::new("secret", 1));
+    input.add(0, [1]);
+    let kafka = kafka().set("sasl.password", SECRET).set("ssl.key.password", SECRET);
+    // librdkafka prints its settings when asked, and would not hide this one.
+    let kafka = kafka.set("debug", "all").set("client.rack", SECRET);
+    let (source, sink) = (kafka.subscribe([&input.name]), kafka.sink(&output.name));
+    let debug = format!("{kafka:?} {source:?} {sink:?}");
+
+    let (session, folder, log) = (session(), tempfile::tempdir().unwrap(), Log::default());
+    let messages = session.read_stream().source(source).load::<Message<String, i64>>().unwrap();
+    let writer = messages.map(|message| message.value).write_stream().sink(sink);
+    let writer = writer.checkpoint_location(folder.path()).trigger(Trigger::available_now());
+    let query = tracing::subscriber::with_default(log.clone(), || writer.start().unwrap());
+    query.await_termination().unwrap();
+    assert_eq!(output.values::<i64>(), [1]);
+
+    let (log, progress) =
+        (log.0.lock().unwrap().clone(), query.last_progress().unwrap().to_string());
+    assert!(log.contains("client.rack = ***"), "{log}");
+    for text in [debug, log, progress, query.explain(), contents(folder.path())] {
+        assert!(text.contains(&input.name) && !text.contains(SECRET), "{text}");
+    }
+}
+
+#[test]
+fn a_wrong_setting_is_refused_without_its_secret() {
+    let topic = Topic::new("wrong", 1);
+    let cases = [
+        (kafka().set("sasl.pasword", SECRET), "the setting `sasl.pasword`: No such"),
+        (kafka().set("sasl.jaas.config", SECRET), "the setting `sasl.jaas.config`"),
+        (kafka().set("security.protocol", "ssl").set("ssl.key.pem", SECRET), "ssl.key.pem"),
+        (kafka().set("linger.ms", "soon"), "the setting `linger.ms`"),
+        (kafka().set("isolation.level", "read_uncommitted"), "committed records only"),
+        (kafka().set("topic.auto.offset.reset", "latest"), "accept_gap"),
+        (kafka().set("transactional.id", "mine"), "id_prefix"),
+        (Kafka::new(format!("me:{SECRET}@{}", address())), "sasl.password"),
+        (Kafka::new(""), "host:port"),
+    ];
+    for (kafka, says) in cases {
+        let read = Copier::new().run(kafka.subscribe([&topic.name]));
+        let written = Writing::of([]).run(kafka.sink(&topic.name));
+        for outcome in [read, written] {
+            assert!(!format!("{outcome:?} {kafka:?}").contains(SECRET), "{outcome:?}");
+            assert_error(outcome, ErrorKind::Query, &[says]);
+        }
+    }
+}
+
+/// The test broker speaks neither, so a handshake that fails is the proof that one was tried.
+#[test]
+fn tls_and_sasl_settings_pass_through() {
+    let (topic, kafka) = (Topic::new("handshake", 1), kafka().retry_for(secs(1)));
+    let tls = kafka.clone().set("security.protocol", "SSL");
+    let sasl =
+        kafka.set("security.protocol", "SASL_PLAINTEXT").set("sasl.mechanism", "SCRAM-SHA-512");
+    let sasl = sasl.set("sasl.username", "me").set("sasl.password", SECRET);
+    for (kafka, says) in [(tls, "ssl://"), (sasl, "sasl_plaintext://")] {
+        let error = Copier::new().run(kafka.subscribe([&topic.name])).unwrap_err().to_string();
+        assert!(error.contains(says) && !error.contains(SECRET), "{error}");
+    }
+}
+
+#[test]
+fn a_wrong_topic_pattern_or_cap_is_refused_at_the_start() {
+    let (topic, absent) = (Topic::new("present", 1), unique("absent"));
+    let missing = format!("the topic `{absent}` does not exist");
+    let sources = [
+        (kafka().subscribe([&topic.name, &absent]), &*missing),
+        (kafka().subscribe(["a,b"]), "is not a topic's name"),
+        (kafka().subscribe([""; 0]), "at least one topic"),
+        (kafka().subscribe_pattern("orders-("), "unclosed group"),
+        (topic.source().max_offsets_per_trigger(0), "at least 1"),
+    ];
+    for (source, says) in sources {
+        assert_error(Copier::new().run(source), ErrorKind::Query, &[says]);
+    }
+    for sink in [kafka().sink(&absent), kafka().sink(&absent).immediate()] {
+        assert_error(Writing::of([]).start(sink), ErrorKind::Query, &[&missing]);
+    }
+}
