@@ -1,5 +1,6 @@
 //! Reads a split, and makes rows of its records.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -66,20 +67,37 @@ pub(super) struct KafkaReader<C> {
     convert: C,
     /// For how long a split with an end has had nothing.
     starved: Option<Wait>,
+    /// The offset at which an endless split has announced that it is caught up, while it still is.
+    announced: Cell<Option<i64>>,
+    /// The last answer was that there is nothing to read.
+    resting: bool,
 }
 
 impl<C> KafkaReader<C> {
     pub fn open(feed: Arc<Feed>, span: Span, convert: C) -> Self {
         let cursor = feed.cursor(&span.partition);
         assert!(cursor.can_start_at(span.from), "a partition's splits do not overlap");
-        Self { cursor, feed, span, convert, starved: None }
+        Self {
+            cursor,
+            feed,
+            span,
+            convert,
+            starved: None,
+            announced: Cell::new(None),
+            resting: false,
+        }
     }
 
     fn after(&mut self, pause: &Pause) -> Result<Read> {
-        let Self { feed, span, cursor, starved, .. } = self;
+        let Self { feed, span, cursor, starved, announced, .. } = self;
+        let caught_up = matches!(pause, Pause::CaughtUp).then(|| cursor.next());
+        let is_news = announced.replace(caught_up) != caught_up;
         Ok(match pause {
             Pause::Full => Read::More,
             Pause::Done => Read::Done,
+            // The engine looks at a quiet split only if it stirs. Catching up frees the watermark,
+            // and a marker that has been passed must be committed, or its deletion would be a loss.
+            Pause::CaughtUp if is_news => Read::More,
             Pause::NotItsTurn | Pause::CaughtUp => Read::Pending(RECHECK),
             // The scout times the outages of endless splits.
             Pause::Fetching if span.until.is_none() => Read::Behind(RECHECK),
@@ -112,10 +130,16 @@ impl<T, C: Convert<T>> Reader<T> for KafkaReader<C> {
             self.feed.weigh(records, bytes);
             self.starved = None;
         }
-        self.after(&pause)
+        let left = self.after(&pause)?;
+        self.resting = matches!(left, Read::Pending(_));
+        Ok(left)
     }
 
     fn position(&self) -> Result<Offset> {
+        if !self.resting {
+            // The epoch has ended with this split counted as behind, so the next must hear again.
+            self.announced.set(None);
+        }
         Offset::new(&(&self.span.partition, self.cursor.next()))
     }
 }

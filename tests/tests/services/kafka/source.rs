@@ -227,9 +227,11 @@ fn only_committed_records_are_read_and_markers_are_no_loss() {
         open.commit_transaction(PATIENCE).unwrap();
         copier.expect(&query, 0..4);
         eventually("the marker is passed", || end_offsets(&query).ends_with(r#"{"0":9}}"#));
+        topic.begin([-3]).abort_transaction(PATIENCE).unwrap();
+        eventually("the abort is passed", || end_offsets(&query).ends_with(r#"{"0":11}}"#));
         query.stop().unwrap();
 
-        topic.delete_before(0, 9);
+        topic.delete_before(0, 11);
         topic.add(0, [4]);
         copier.run(topic.source()).unwrap();
         assert_eq!(copier.rows(), Vec::from_iter(0..5));
@@ -265,6 +267,28 @@ fn a_partition_with_a_backlog_holds_the_watermark() {
         assert_eq!(query.last_progress().unwrap().sources[0].lag, Some(0));
         query.drain().unwrap();
         assert_eq!(sink.rows(), [1000, 1000, 1001], "{reading:?}");
+    }
+}
+
+#[test]
+fn a_partition_that_catches_up_frees_the_watermark_without_more_input() {
+    let (topic, session) = (Topic::new("quiet", 2), session());
+    topic.add(0, [1]);
+    topic.add(1, [5000]);
+    for interval in [millis(10), days(10_000)] {
+        let rows = session.read_stream().source(topic.source()).load::<Message<String, i64>>();
+        let (rows, (closed, windows)) = (rows.unwrap(), std::sync::mpsc::channel());
+        let starts = stream_query! {
+            from message in rows;
+            watermark Timestamp::from_secs(message.value.unwrap()) delay 1s;
+            window tumbling(10s);
+            aggregate n = count();
+            select (window.start.as_secs(), n);
+        };
+        let writer =
+            starts.write_stream().sink(foreach(move |row: (i64, i64)| Ok(closed.send(row)?)));
+        let _query = writer.trigger(Trigger::real_time(interval)).start().unwrap();
+        assert_eq!(windows.recv_timeout(PATIENCE), Ok((0, 1)));
     }
 }
 
