@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use penstock::connectors::kafka::Message;
 use penstock::prelude::*;
 
-use super::kills::{self, Victim};
+use super::kills::{self, Run, Victim};
 use super::rig::*;
 
 const KILLS: i64 = 50;
@@ -97,6 +97,9 @@ fn survives(test: &str, real_time: bool) {
             run.restart_server("kafka");
             run.committed();
             run.kill();
+        } else if round % 5 == 4 {
+            // A transaction is open too briefly for a random kill to be likely to meet one.
+            output.on_write(|| victim.spawn(), Run::kill);
         } else {
             victim.run_and_kill();
         }

@@ -145,6 +145,20 @@ impl Topic {
         producer
     }
 
+    /// Runs `start`, and then `act` as soon as partition 0 has a new record, committed or not.
+    pub fn on_write<T>(&self, start: impl FnOnce() -> T, act: impl FnOnce(T)) {
+        let mut config = config();
+        let watcher: BaseConsumer =
+            config.set("isolation.level", "read_uncommitted").create().unwrap();
+        let end = || watcher.fetch_watermarks(&self.name, 0, PATIENCE).unwrap().1;
+        let (before, started, since) = (end(), start(), Instant::now());
+        while end() == before {
+            assert!(since.elapsed() < PATIENCE, "nothing is written");
+            std::thread::sleep(micros(200));
+        }
+        act(started);
+    }
+
     /// The committed records, by partition and offset.
     pub fn committed(&self) -> Vec<OwnedMessage> {
         self.read("read_committed")
