@@ -31,7 +31,8 @@ interrupt() {
     pid=$(cat "$file")
     rm "$file"
     kill -INT "$pid" 2>/dev/null || return 0
-    while grep -qsv ') Z ' "/proc/$pid/stat"; do sleep 0.05; done
+    # The port is free only once the last thread has ended, which can be after the first.
+    while grep -qsv ') Z ' "/proc/$pid"/task/*/stat; do sleep 0.05; done
 }
 
 # Job control keeps the shell from making a background process ignore interrupts.

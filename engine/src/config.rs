@@ -78,7 +78,12 @@ impl Options {
         known: &[&str],
         of: &str,
     ) -> Result<Self> {
-        let is_known = |name: &str| known.iter().any(|known| folded(known) == name);
+        let is_known = |name: &str| {
+            known.iter().any(|known| match known.strip_suffix('*') {
+                Some(prefix) => name.starts_with(&folded(prefix)),
+                None => folded(known) == name,
+            })
+        };
         if let Some((_, (name, _))) = self.0.iter().find(|(name, _)| !is_known(name)) {
             let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
             let message = format!("unknown option `{name}` for {of}; its options are: {known}");
@@ -99,6 +104,15 @@ impl Options {
             value.parse().map_err(|error| Error::new(ErrorKind::Query, wrong(error)))
         };
         self.0.get(&folded(name)).map(parse).transpose()
+    }
+
+    /// The options whose names start with `prefix`, each with the rest of its name as it was given.
+    /// A provider takes such a family by listing `prefix*` among its options.
+    pub fn with_prefix<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.0.values().filter_map(move |(name, value)| {
+            let (start, rest) = name.split_at_checked(prefix.len())?;
+            start.eq_ignore_ascii_case(prefix).then_some((rest, value.as_str()))
+        })
     }
 
     /// The option `name`, parsed, or an error that asks for it.

@@ -28,6 +28,9 @@ pub enum Read {
     More,
     /// Nothing for now. Ask again when [`RowBuffer::waker`] is woken, or after this long.
     Pending(Option<Duration>),
+    /// Like [`Read::Pending`], but there is unread input that has not arrived yet. An endless split
+    /// holds the watermark back meanwhile.
+    Behind(Option<Duration>),
     /// The split has been read to its end.
     Done,
 }

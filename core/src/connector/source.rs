@@ -1,4 +1,5 @@
 use std::any::Any;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
@@ -88,6 +89,7 @@ pub struct SourceContext {
     workers: usize,
     max_batch_bytes: u64,
     now: Arc<dyn Fn() -> Timestamp + Send + Sync>,
+    stopping: Arc<AtomicBool>,
 }
 
 /// A [`SourceContext`].
@@ -97,8 +99,9 @@ pub fn source_context(
     workers: usize,
     max_batch_bytes: u64,
     now: Arc<dyn Fn() -> Timestamp + Send + Sync>,
+    stopping: Arc<AtomicBool>,
 ) -> SourceContext {
-    SourceContext { start, waker, workers, max_batch_bytes, now }
+    SourceContext { start, waker, workers, max_batch_bytes, now, stopping }
 }
 
 impl SourceContext {
@@ -125,6 +128,12 @@ impl SourceContext {
     /// The time by the session's clock.
     pub fn now(&self) -> Timestamp {
         (self.now)()
+    }
+
+    /// Whether the query has been asked to stop, or has failed. A planner or reader that is waiting
+    /// for a server may then give up with [`ErrorKind::Stopped`].
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
     }
 }
 

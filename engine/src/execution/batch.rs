@@ -69,8 +69,9 @@ pub(crate) fn collect(node: &Arc<Node>, settings: &Settings) -> Result<Vec<Chunk
     let (tables, settings) = (HashMap::new(), settings.clone());
     let job = Arc::new(Job { plan, settings, sinks, tables, on_bad_row: OnBadRow::Fail });
     let (alarm, inbox) = Alarm::new();
+    let (offsets, stopping) = Default::default();
     let mut sources =
-        Sources::bind(&job.plan, &job.settings, &Default::default(), &[], &alarm.waker())?;
+        Sources::bind(&job.plan, &job.settings, &offsets, &[], &alarm.waker(), &stopping)?;
     let (mut ticks, _) = start_workers(&job, Restored::default(), &alarm, &inbox)?;
     sources.plan_all(&mut ticks)?;
     // Nothing is late, and at the end everything is due.

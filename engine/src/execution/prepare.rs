@@ -175,8 +175,9 @@ pub(super) fn prepare(
     each_sink(&job, |binding| binding.sink.check(&binding.cx))?;
     let label = info.name.as_deref().unwrap_or("query");
     let (ticks, restored) = start_workers(&job, state.clone(), &control.alarm, &inbox)?;
+    let (waker, stopping) = (control.alarm.waker(), &control.stopping);
     let mut sources =
-        Sources::bind(&job.plan, &job.settings, &fence.offsets, &state, &control.alarm.waker())?;
+        Sources::bind(&job.plan, &job.settings, &fence.offsets, &state, &waker, stopping)?;
 
     // A sink is claimed in the name of the query's id, so on a fresh checkpoint that comes first.
     let open_sinks = || each_sink(&job, |binding| binding.sink.open(&binding.cx));

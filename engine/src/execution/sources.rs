@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -57,6 +58,7 @@ impl Sources {
         offsets: &Offsets,
         state: &[u8],
         waker: &Waker,
+        stopping: &Arc<AtomicBool>,
     ) -> Result<Self> {
         let mut all = Vec::new();
         for (step, planned) in plan.steps.iter().enumerate() {
@@ -69,6 +71,7 @@ impl Sources {
                 settings.workers,
                 settings.max_batch_bytes,
                 now,
+                stopping.clone(),
             );
             let planner =
                 catch_panic(|| source.planner(&cx)).context(|| format!("source `{name}`"))?;

@@ -129,7 +129,8 @@ impl OpenSplit {
         let rows = (pulled.chunk.len() + pulled.rejected.len()) as u64;
         // A row costs memory even where it took no input.
         *self.bytes.get_or_insert(0) += pulled.bytes.max(rows * 16);
-        self.has_more = pulled.next == Read::More || !endless && pulled.next != Read::Done;
+        self.has_more = matches!(pulled.next, Read::More | Read::Behind(_))
+            || !endless && pulled.next != Read::Done;
         if pulled.next == Read::Done && !endless {
             self.reader = None;
             open.report.finished.push(id);
@@ -140,7 +141,9 @@ impl OpenSplit {
             graph.pass_on(step, pulled.chunk, open)?;
         }
         Ok(match pulled.next {
-            Read::Pending(wait) if rows == 0 => Some(wait.unwrap_or(Duration::MAX)),
+            Read::Pending(wait) | Read::Behind(wait) if rows == 0 => {
+                Some(wait.unwrap_or(Duration::MAX))
+            }
             Read::Done if endless && rows == 0 => Some(Duration::MAX),
             _ => None,
         })
