@@ -25,8 +25,9 @@ pub(crate) fn collect(node: &Arc<Node>, settings: &Settings) -> Result<Vec<Chunk
     let (plan, settings) = (Arc::new(plan), Settings { cluster: None, ..settings.clone() });
     let job = Arc::new(Job { plan, settings, sinks, on_bad_row: OnBadRow::Fail });
     let (alarm, inbox) = Alarm::new();
+    let (offsets, stopping) = Default::default();
     let mut sources =
-        Sources::bind(&job.plan, &job.settings, &Default::default(), &[], &alarm.waker())?;
+        Sources::bind(&job.plan, &job.settings, &offsets, &[], &alarm.waker(), &stopping)?;
     let mut ticks = start_workers(&job, None, Merge::new(Vec::new(), true)?, &alarm, &inbox)?.ticks;
     sources.plan_all(&mut ticks)?;
     // Nothing is late, and at the end everything is due.

@@ -85,8 +85,9 @@ pub(super) fn prepare(
     let Restored { mut ticks, report, ledgers } =
         start_workers(&job, network, state, &control.alarm, &inbox)?;
     ticks.tables = tables.current.clone();
+    let (waker, stopping) = (control.alarm.waker(), &control.stopping);
     let mut sources =
-        Sources::bind(&job.plan, &job.settings, &fence.offsets, &ledgers, &control.alarm.waker())?;
+        Sources::bind(&job.plan, &job.settings, &fence.offsets, &ledgers, &waker, stopping)?;
 
     // A sink is claimed in the name of the query's id, so on a fresh checkpoint that comes first.
     let open_sinks = || each_sink(&job, |binding| binding.sink.open(&binding.cx));
