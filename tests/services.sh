@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Starts Kafka, Postgres and S3 servers on loopback, runs the tests that need them, and stops them.
 #
-#   tests/services.sh [FILTER...]             all of them, and the Parquet tests
+#   tests/services.sh [FILTER...]             all of them, with the tests of Parquet and of partitions
 #   SERVICES=postgres tests/services.sh       some of them
 #
 # It installs what it lacks, with pip, micromamba and apt-get. The tests call it with
@@ -95,6 +95,15 @@ start_parquet() { :; }
 
 stop_parquet() { :; }
 
+# The test makes its namespaces itself, and so must run as root.
+setup_namespaces() {
+    command -v ip >/dev/null || { apt-get update && apt-get install -y iproute2; }
+}
+
+start_namespaces() { :; }
+
+stop_namespaces() { :; }
+
 # Postgres refuses to run as root.
 as_postgres() {
     if [ "$(id -u)" = 0 ]; then (cd / && runuser -u postgres -- "$@"); else "$@"; fi
@@ -130,7 +139,7 @@ case ${1:-} in --start | --stop)
     ;;
 esac
 
-services=${SERVICES:-kafka parquet postgres s3}
+services=${SERVICES:-kafka namespaces parquet postgres s3}
 cargo test --locked --package penstock-tests --features "$services" --test services --no-run
 
 PENSTOCK_TEST_DIR=$(mktemp -d)

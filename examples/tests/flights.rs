@@ -111,6 +111,30 @@ fn carries_on_month_by_month() {
 }
 
 #[test]
+fn moves_between_one_process_and_several() {
+    let (job, first_port) = (Job::on(&[]), 15_000 + std::process::id() % 1000 * 3);
+    let run = |processes: u32| {
+        let peers: Vec<_> =
+            (0..processes).map(|at| format!("127.0.0.1:{}", first_port + at)).collect();
+        let start = |at: u32| {
+            let settings =
+                [("PEERS", peers.join(",")), ("PROCESS", at.to_string()), ("SECRET", "s".into())];
+            let settings = settings.map(|(name, value)| (format!("PENSTOCK_{name}"), value));
+            job.command(2).envs(settings).spawn().unwrap()
+        };
+        let all: Vec<_> = (0..processes).map(start).collect();
+        all.into_iter().for_each(|mut process| assert!(process.wait().unwrap().success()));
+    };
+    run(1);
+    job.deliver(JANUARY);
+    run(3);
+    assert_eq!(job.written(), after_january());
+    job.deliver(FEBRUARY);
+    run(2);
+    assert_eq!(job.written(), after_february());
+}
+
+#[test]
 fn survives_being_killed_at_random_moments() {
     let seed = std::env::var("PENSTOCK_SEED").map_or(2013, |seed| seed.parse().unwrap());
     println!("PENSTOCK_SEED={seed}");

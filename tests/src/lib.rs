@@ -1,5 +1,6 @@
-//! What the conformance programs and the test suite share.
+//! What the programs and the tests share.
 
+pub mod fleet;
 pub mod legality;
 pub mod replay;
 

@@ -1,5 +1,6 @@
 //! `bench WORKLOAD INPUT_DIR OUTPUT_DIR CHECKPOINT_DIR`: runs a workload of `tests/peers`, and
-//! carries on from the checkpoint when it is run again.
+//! carries on from the checkpoint when it is run again. A batch has four files, as Spark's has,
+//! unless `--default-batches` comes first.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -62,16 +63,25 @@ struct Payment {
     event_time: Timestamp,
 }
 
-fn stream<T: Record>(session: &Session, folder: &Path) -> penstock::Result<Dataset<T>> {
-    session.read_stream().source(Files::json(folder).max_files_per_trigger(4)).load()
+struct Input<'a> {
+    folder: &'a Path,
+    files_per_batch: Option<usize>,
 }
 
-fn run(workload: &str, input: &Path, output: &Path, checkpoint: &Path) -> Result<(), BoxError> {
+impl Input<'_> {
+    fn stream<T: Record>(&self, session: &Session, name: &str) -> penstock::Result<Dataset<T>> {
+        let files = Files::json(self.folder.join(name));
+        let files = self.files_per_batch.into_iter().fold(files, Files::max_files_per_trigger);
+        session.read_stream().source(files).load()
+    }
+}
+
+fn run(workload: &str, input: Input, output: &Path, checkpoint: &Path) -> Result<(), BoxError> {
     let session = Session::new()?;
     // The input's last row is dated 2100, to close every window.
     session
         .configure(|settings| settings.future_guard(None).no_data_batches(NoDataBatches::Always))?;
-    let bids = || stream::<Bid>(&session, &input.join("bids"));
+    let bids = || input.stream::<Bid>(&session, "bids");
     macro_rules! start {
         ($($clauses:tt)*) => {
             stream_query! { $($clauses)* into Files::json(output); trigger available_now(); checkpoint checkpoint; }.start()?
@@ -79,10 +89,10 @@ fn run(workload: &str, input: &Path, output: &Path, checkpoint: &Path) -> Result
     }
     let query = match workload {
         "ysb" => start! {
-            from e in stream::<AdEvent>(&session, &input.join("ad_events"))?;
+            from e in input.stream::<AdEvent>(&session, "ad_events")?;
             watermark e.event_time delay 4s;
             where e.event_type == "view";
-            join c in session.read().source(Files::json(input.join("campaigns"))).load::<Campaign>()? on e.ad_id == c.ad_id;
+            join c in session.read().source(Files::json(input.folder.join("campaigns"))).load::<Campaign>()? on e.ad_id == c.ad_id;
             window tumbling(10s);
             group by c.campaign_id;
             aggregate views = count();
@@ -111,7 +121,7 @@ fn run(workload: &str, input: &Path, output: &Path, checkpoint: &Path) -> Result
         },
         "join" => {
             let auctions = stream_query! {
-                from a in stream::<Auction>(&session, &input.join("auctions"))?;
+                from a in input.stream::<Auction>(&session, "auctions")?;
                 watermark a.date_time delay 4s;
                 where a.category == 10;
             };
@@ -123,7 +133,7 @@ fn run(workload: &str, input: &Path, output: &Path, checkpoint: &Path) -> Result
             }
         }
         "dedup" => start! {
-            from p in stream::<Payment>(&session, &input.join("payments"))?;
+            from p in input.stream::<Payment>(&session, "payments")?;
             watermark p.event_time delay 4s;
             distinct by p.id within watermark;
             select { p.id, p.account, p.amount, event_time: p.event_time.as_millis() };
@@ -139,10 +149,17 @@ fn run(workload: &str, input: &Path, output: &Path, checkpoint: &Path) -> Result
 }
 
 fn main() -> ExitCode {
-    penstock_tests::exit(match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
+    let mut arguments = std::env::args_os().skip(1).peekable();
+    let files_per_batch =
+        arguments.next_if(|first| first == "--default-batches").is_none().then_some(4);
+    penstock_tests::exit(match &arguments.collect::<Vec<_>>()[..] {
         [workload, input, output, checkpoint] => {
-            run(&workload.to_string_lossy(), input.as_ref(), output.as_ref(), checkpoint.as_ref())
+            let input = Input { folder: input.as_ref(), files_per_batch };
+            run(&workload.to_string_lossy(), input, output.as_ref(), checkpoint.as_ref())
         }
-        _ => Err("usage: bench WORKLOAD INPUT_DIR OUTPUT_DIR CHECKPOINT_DIR".into()),
+        _ => {
+            Err("usage: bench [--default-batches] WORKLOAD INPUT_DIR OUTPUT_DIR CHECKPOINT_DIR"
+                .into())
+        }
     })
 }

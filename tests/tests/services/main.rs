@@ -3,6 +3,8 @@
 
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "namespaces")]
+mod namespaces;
 #[cfg(feature = "parquet")]
 mod parquet;
 #[cfg(feature = "postgres")]

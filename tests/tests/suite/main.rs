@@ -2,6 +2,7 @@
 
 mod benchmarks;
 mod checkpoints;
+mod cluster;
 mod compile_errors;
 mod conformance;
 mod files;

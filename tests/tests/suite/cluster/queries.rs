@@ -1,0 +1,168 @@
+//! Queries behave in a cluster as they do in one process.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use penstock::connectors::{Rate, RateRow};
+use penstock::prelude::*;
+use penstock::storage::MemoryStore;
+use penstock_tests::fleet::eventually;
+
+use super::{assert_fails, sessions, start_all, try_start_all};
+
+fn sorted<T: Ord>(mut rows: Vec<T>) -> Vec<T> {
+    rows.sort();
+    rows
+}
+
+#[test]
+fn both_executions_gather_exact_results_in_process_0_and_obey_any_handle() {
+    for real_time in [false, true] {
+        let (folder, store) = (tempfile::tempdir().unwrap(), MemoryStore::new());
+        let sinks = [(); 3].map(|()| MemorySink::new());
+        let readers = Arc::new(Mutex::new(BTreeSet::new()));
+        for (processes, files) in [(3, 0..6), (2, 6..12)] {
+            let sessions = sessions(processes);
+            let queries = start_all(&sessions, |process, session| {
+                // Only process 0 reads the table, so all see one version.
+                let names =
+                    session.table_of((0..10_i64).map(|key| (key, format!("{key} of {process}"))));
+                let readers = readers.clone();
+                let writer = stream_query! {
+                    with readers;
+                    from n in session.read_stream().source(Files::json(folder.path())).load::<i64>()?;
+                    let _ = readers.lock().unwrap().insert(process);
+                    watermark Timestamp::from_secs(n) delay 1h;
+                    distinct by n within watermark;
+                    join (key, name) in names on n % 10 == key;
+                    window tumbling(1d);
+                    group by name;
+                    aggregate rows = count();
+                    select (name, rows);
+                    into sinks[process].clone();
+                };
+                let writer = writer.checkpoint_store(store.clone());
+                if real_time {
+                    writer.trigger(Trigger::real_time(millis(20))).start()
+                } else {
+                    writer.start()
+                }
+            });
+            for file in files {
+                let lines: String =
+                    (file * 100..file * 100 + 150).map(|n| format!("{n}\n")).collect();
+                fs::write(folder.path().join(".next"), lines).unwrap();
+                fs::rename(folder.path().join(".next"), folder.path().join(format!("{file}.json")))
+                    .unwrap();
+                queries[file as usize % processes].process_all_available().unwrap();
+            }
+            let progress = queries[0].recent_progress();
+            assert_eq!(progress.iter().map(|batch| batch.num_input_rows).sum::<u64>(), 900);
+            let remembered = progress.last().unwrap().state_operators[0].num_rows_total;
+            assert_eq!(remembered, if processes == 3 { 650 } else { 1250 });
+            assert!(queries.iter().all(|query| query.id() == queries[0].id()));
+            if processes == 3 { queries[2].stop() } else { queries[1].drain() }.unwrap();
+            queries.iter().for_each(|query| query.await_termination().unwrap());
+        }
+        assert_eq!(
+            sorted(sinks[0].rows()),
+            Vec::from_iter((0..10).map(|key| (format!("{key} of 0"), 125)))
+        );
+        assert!(sinks[1].rows().is_empty() && sinks[2].rows().is_empty());
+        assert_eq!(readers.lock().unwrap().len(), 3, "files are spread over all processes");
+    }
+}
+
+#[test]
+fn several_queries_share_an_address_and_end_apart() {
+    let (sessions, input, sinks) =
+        (sessions(2), MemoryStream::new(), [MemorySink::new(), MemorySink::new()]);
+    let [first, second] = [0, 1].map(|at| {
+        start_all(&sessions, |_, session| {
+            let rows = session.read_stream().source(input.clone()).load::<u32>()?.distinct();
+            rows.write_stream().sink(sinks[at].clone()).query_name(format!("query {at}")).start()
+        })
+    });
+    input.add((0..50).chain(0..50));
+    first[1].process_all_available().unwrap();
+    first[0].stop().unwrap();
+    input.add(0..60);
+    second[1].process_all_available().unwrap();
+    assert_eq!(sinks.map(|sink| sorted(sink.rows())), [50, 60].map(|end| Vec::from_iter(0..end)));
+}
+
+#[test]
+fn continuous_partitions_are_spread_and_lose_nothing() {
+    let (sessions, seen) = (sessions(2), Arc::new(Mutex::new(BTreeSet::new())));
+    let queries = start_all(&sessions, |process, session| {
+        let (rate, seen) = (Rate::per_second(2000).partitions(4), seen.clone());
+        let sink = foreach(move |row: RateRow| {
+            seen.lock().unwrap().insert((row.value, process));
+            Ok(())
+        });
+        let writer = session.read_stream().source(rate).load::<RateRow>()?.write_stream();
+        writer.sink(sink).trigger(Trigger::continuous(millis(20))).start()
+    });
+    let first = || Vec::from_iter(seen.lock().unwrap().iter().copied().take(400));
+    eventually("rows came from all partitions", || first().into_iter().map(|row| row.0).eq(0..400));
+    queries[1].stop().unwrap();
+    assert_eq!(first().iter().filter(|row| row.1 == 1).count(), 200);
+}
+
+#[test]
+fn a_failure_in_one_process_ends_all_and_names_it() {
+    let (sessions, input) = (sessions(3), MemoryStream::new());
+    let queries = start_all(&sessions, |process, session| {
+        let rows = session.read_stream().source(input.clone()).load::<u32>()?.distinct();
+        let checked = rows.map(move |_| assert!(process != 2, "a fault of the user's"));
+        checked.write_stream().sink(MemorySink::new()).start()
+    });
+    input.add(0..100);
+    for (process, query) in queries.iter().enumerate() {
+        let place = if process == 2 { "" } else { "process 2 (127.0.0.1:" };
+        assert_fails(query.await_termination(), &[place, "a fault of the user's"]);
+        assert_eq!(query.exception().unwrap().kind(), penstock::ErrorKind::User);
+    }
+}
+
+#[test]
+fn a_refused_start_is_refused_in_every_process() {
+    let (sessions, store) = (sessions(2), MemoryStore::new());
+    let start = |_, session: &Session| {
+        let rows = session.read_stream().source(MemoryStream::new()).load::<u32>()?;
+        rows.write_stream().format("noop").checkpoint_store(store.clone()).start()
+    };
+    start_all(&sessions, start)[0].drain().unwrap();
+    for outcome in try_start_all(&super::sessions(2), start) {
+        assert_fails(outcome, &["this query was drained"]);
+    }
+}
+
+#[test]
+fn a_slow_sink_in_one_process_holds_back_the_readers_of_all() {
+    const ROWS: u64 = 60_000;
+    let (sessions, folder) = (sessions(2), tempfile::tempdir().unwrap());
+    // A tick has about 4,000 of these rows.
+    let lines: String = (0..ROWS).map(|n| format!("{n:<1000}\n")).collect();
+    fs::write(folder.path().join("rows.json"), lines).unwrap();
+    let [read, written, lead] = [(); 3].map(|()| Arc::new(AtomicU64::new(0)));
+    let queries = start_all(&sessions, |process, session| {
+        let (counted, read, written, lead) =
+            (read.clone(), read.clone(), written.clone(), lead.clone());
+        let rows = session.read_stream().source(Files::json(folder.path())).load::<u64>()?;
+        let rows = rows.filter(move |_| counted.fetch_add(1, SeqCst) < ROWS).distinct();
+        let sink = foreach(move |n: u64| {
+            if process == 1 && n.is_multiple_of(20) {
+                std::thread::sleep(millis(1));
+            }
+            lead.fetch_max(read.load(SeqCst).saturating_sub(written.fetch_add(1, SeqCst)), SeqCst);
+            Ok(())
+        });
+        rows.write_stream().sink(sink).trigger(Trigger::available_now()).start()
+    });
+    queries.iter().for_each(|query| query.await_termination().unwrap());
+    assert_eq!(written.load(SeqCst), ROWS);
+    assert!(lead.load(SeqCst) < 10_000, "the readers led by {lead:?} rows");
+}
