@@ -74,8 +74,8 @@ pub mod builder {
 pub mod connector {
     pub use penstock_core::connector::{
         Backlog, BadRow, Batch, BatchSink, Delivery, Description, Epoch, ImmediateSink, Ledger,
-        Offset, Planner, Read, ReadContext, Reader, RowBuffer, Simple, SimpleSource, Sink,
-        SinkContext, Source, SourceContext, Split, StagedSink, Writer,
+        Offset, Placement, Planner, Read, ReadContext, Reader, RowBuffer, Simple, SimpleSource,
+        Sink, SinkContext, Source, SourceContext, Split, StagedSink, Writer,
     };
     pub use penstock_core::shape::{
         AnyMode, AnyTrigger, AppendOnly, AppendOrUpdate, MicroBatchOnly,

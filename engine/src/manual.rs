@@ -25,6 +25,10 @@ struct Connectors;
 struct Running;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/checkpoints.md")]
+struct Checkpoints;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/spark.md")]
 struct Spark;
 

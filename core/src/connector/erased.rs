@@ -21,7 +21,7 @@ pub trait AnySource: Send + Sync {
     /// See [`Source::planner`].
     fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>>;
     /// See [`Source::open`].
-    fn open(&self, split: &Split, fields: Option<Vec<&str>>) -> Result<Box<dyn AnyReader>>;
+    fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn AnyReader>>;
     /// See [`Source::locate`].
     fn locate(&self, split: &Split, position: u64) -> String;
 }
@@ -58,11 +58,8 @@ impl<T: Data> AnySource for Erased<Arc<dyn Source<T>>, T> {
         self.0.planner(cx)
     }
 
-    fn open(&self, split: &Split, fields: Option<Vec<&str>>) -> Result<Box<dyn AnyReader>> {
-        Ok(Box::new(ErasedReader {
-            reader: self.0.open(split, &ReadContext(fields))?,
-            expected: 0,
-        }))
+    fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn AnyReader>> {
+        Ok(Box::new(ErasedReader { reader: self.0.open(split, cx)?, expected: 0 }))
     }
 
     fn locate(&self, split: &Split, position: u64) -> String {

@@ -14,13 +14,13 @@ pub use reader::{BadRow, Read, Reader, Rejected, RowBuffer};
 pub use simple::{Simple, SimpleSource};
 pub use sink::{BatchSink, Delivery, Epoch, ImmediateSink, Sink, SinkContext, StagedSink, Writer};
 pub use source::{
-    Backlog, Batch, Ledger, Offset, Planner, ReadContext, Source, SourceContext, Split,
+    Backlog, Batch, Ledger, Offset, Placement, Planner, ReadContext, Source, SourceContext, Split,
 };
 
 /// Constructors that the engine needs and connectors do not.
 pub mod engine {
     pub use super::sink::{epoch, erase, sink_context};
-    pub use super::source::{ledger_table, source_context};
+    pub use super::source::{ReadersShare, ledger_table, read_context, source_context};
 }
 
 /// What a source or sink is, for plans, logs and checkpoints. It must hold no secret.

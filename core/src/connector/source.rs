@@ -17,7 +17,7 @@ use crate::time::Timestamp;
 ///
 /// Each run of a query makes one [`Planner`], which cuts the unread input into [`Split`]s, and the
 /// workers open a [`Reader`] for each split. In a cluster only process 0 has a planner, so a split
-/// must say all that its reader needs. For a source that one thread can read, a
+/// must say all that its reader needs, or be [placed](Split::placed) with the planner. For a source that one thread can read, a
 /// [`SimpleSource`](super::SimpleSource) is less work.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a source of `{T}` rows",
@@ -138,15 +138,62 @@ impl SourceContext {
     }
 }
 
+/// What the readers of one source share in one run and process.
+pub type ReadersShare = Mutex<Option<Arc<dyn Any + Send + Sync>>>;
+
 /// What a source is told when it opens a split.
 #[derive(Debug)]
-pub struct ReadContext<'a>(pub(super) Option<Vec<&'a str>>);
+pub struct ReadContext<'a> {
+    fields: Option<Vec<&'a str>>,
+    shared: &'a ReadersShare,
+    stopping: &'a Arc<AtomicBool>,
+}
+
+/// A [`ReadContext`].
+pub fn read_context<'a>(
+    fields: Option<Vec<&'a str>>,
+    shared: &'a ReadersShare,
+    stopping: &'a Arc<AtomicBool>,
+) -> ReadContext<'a> {
+    ReadContext { fields, shared, stopping }
+}
 
 impl ReadContext<'_> {
     /// Whether the query may read the row type's field of this Rust name. A reader need not fill others.
     pub fn uses(&self, field: &str) -> bool {
-        self.0.as_ref().is_none_or(|fields| fields.contains(&field))
+        self.fields.as_ref().is_none_or(|fields| fields.contains(&field))
     }
+
+    /// The one value, such as a connection, that this source's readers share in this process until
+    /// the run ends. The first to ask makes it.
+    pub fn shared<T: Any + Send + Sync>(&self, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        let mut shared = self.shared.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let value = match &*shared {
+            Some(value) => value.clone(),
+            None => shared.insert(Arc::new(make()?)).clone(),
+        };
+        value
+            .downcast()
+            .map_err(|_| Error::new(ErrorKind::User, "a source shares values of two types"))
+    }
+
+    /// A function that says whether the query has been asked to stop. See [`SourceContext::is_stopping`].
+    pub fn stopping(&self) -> impl Fn() -> bool + Send + Sync + use<> {
+        let stopping = self.stopping.clone();
+        move || stopping.load(Ordering::Relaxed)
+    }
+}
+
+/// Which process of a cluster may read a split.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Placement {
+    /// Any. This is the default.
+    Anywhere,
+    /// The one that reads all the other splits of its partition in this run.
+    WithPartition,
+    /// Process 0, which has the planner.
+    WithPlanner,
 }
 
 /// A position in a source, in a form of the source's own that serializes as JSON.
@@ -209,6 +256,7 @@ pub struct Split {
     partition: String,
     spec: Offset,
     bytes: Option<u64>,
+    placement: Placement,
     rows: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
@@ -216,7 +264,13 @@ impl Split {
     /// A split that [`Source::open`] finds by `spec`.
     pub fn new(partition: impl Into<String>, spec: &impl Serialize) -> Result<Self> {
         let spec = Offset::new(spec)?;
-        Ok(Self { partition: partition.into(), spec, bytes: None, rows: Mutex::new(None) })
+        Ok(Self {
+            partition: partition.into(),
+            spec,
+            bytes: None,
+            placement: Placement::Anywhere,
+            rows: Mutex::new(None),
+        })
     }
 
     /// Says that the split has about this many bytes, a few MiB at most. It is then read in one
@@ -229,17 +283,25 @@ impl Split {
 
     pub(super) fn of_rows<T: Send + 'static>(rows: Vec<T>, first: u64) -> Result<Self> {
         let bytes = (rows.len() * size_of::<T>().max(64)) as u64;
-        Ok(Self { rows: Mutex::new(Some(Box::new(rows))), ..Self::new("0", &first)?.sized(bytes) })
+        Ok(Self {
+            rows: Mutex::new(Some(Box::new(rows))),
+            ..Self::new("0", &first)?.sized(bytes).placed(Placement::WithPlanner)
+        })
     }
 
     pub(super) fn take_rows<T: 'static>(&self) -> Option<Vec<T>> {
         self.rows.lock().ok()?.take()?.downcast().ok().map(|rows| *rows)
     }
 
-    /// Whether it holds its rows, and so can be read only in the process that planned it.
-    #[doc(hidden)]
-    pub fn is_local(&self) -> bool {
-        self.rows.lock().is_ok_and(|rows| rows.is_some())
+    /// Says where in a cluster it can be read.
+    #[must_use]
+    pub fn placed(self, placement: Placement) -> Self {
+        Self { placement, ..self }
+    }
+
+    /// See [`Split::placed`].
+    pub fn placement(&self) -> Placement {
+        self.placement
     }
 
     /// The partition that it belongs to.

@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
@@ -12,7 +13,7 @@ use parking_lot::{Condvar, Mutex};
 use penstock_core::error::{Context, Error, ErrorKind, Result};
 
 use super::Cluster;
-use super::handshake::{Hello, PATIENCE, Timed, answer};
+use super::handshake::{Hello, PATIENCE, Timed, answer, is_closed};
 use crate::io::spawn;
 
 /// With more unfinished handshakes, the oldest is cut off, so silent callers cannot keep a peer out.
@@ -34,7 +35,7 @@ impl Lobby {
             let Some(reason) = queries.iter().find_map(|own| own.mismatch(caller)) else {
                 return true;
             };
-            let _ = Timed::new(socket).and_then(|mut peer| peer.send(reason.as_bytes()));
+            let _ = Timed::new(socket).and_then(|mut peer| peer.send_verdict(&Err(reason.clone())));
             let refusal = format!("process {} was turned away, because {reason}", caller.process);
             tracing::warn!("{refusal}");
             *last_refusal = Some(refusal);
@@ -162,24 +163,41 @@ impl Reception {
         Ok(Self { shared, query: hello.query.clone() })
     }
 
-    /// A peer that has called for this query, if one does within `limit`.
-    pub fn take(&self, limit: Duration) -> Option<(usize, TcpStream)> {
+    /// The sockets of `processes`, once all have called for this query and `attempt`; or else one
+    /// that has not called within `limit`.
+    pub fn take(
+        &self,
+        processes: Range<usize>,
+        attempt: Option<u64>,
+        limit: Duration,
+    ) -> Result<Vec<TcpStream>, usize> {
+        let place = |lobby: &Lobby, process| {
+            let wanted = (&self.query, attempt, process);
+            lobby
+                .callers
+                .iter()
+                .position(|(hello, _)| (&hello.query, hello.attempt, hello.process) == wanted)
+        };
+        let missing = |lobby: &mut Lobby| {
+            lobby.callers.retain(|(_, socket)| !is_closed(socket));
+            processes.clone().find(|process| place(lobby, *process).is_none())
+        };
         let mut lobby = self.shared.lobby.lock();
-        let place =
-            |lobby: &Lobby| lobby.callers.iter().position(|(hello, _)| hello.query == self.query);
-        self.shared.arrived.wait_while_for(&mut lobby, |lobby| place(lobby).is_none(), limit);
-        let at = place(&lobby)?;
-        let (hello, socket) = lobby.callers.remove(at);
-        drop(lobby);
-        let welcome =
-            Timed::new(&socket).and_then(|mut peer| peer.send(&[]).and_then(|()| peer.message()));
-        welcome.ok().map(|_| (hello.process, socket))
+        self.shared.arrived.wait_while_for(&mut lobby, |lobby| missing(lobby).is_some(), limit);
+        if let Some(process) = missing(&mut lobby) {
+            return Err(process);
+        }
+        let remove = |process| place(&lobby, process).map(|at| lobby.callers.remove(at).1);
+        Ok(processes.filter_map(remove).collect())
     }
 
     /// What might explain why `process` has not come.
     pub fn hint(&self, process: usize) -> Option<String> {
         let lobby = self.shared.lobby.lock();
-        let elsewhere = lobby.callers.iter().find(|(hello, _)| hello.process == process);
+        let elsewhere = lobby
+            .callers
+            .iter()
+            .find(|(hello, _)| hello.process == process && hello.query != self.query);
         let elsewhere = elsewhere.map(|(hello, _)| {
             format!("it has called for the query `{}`, and this is `{}`", hello.query, self.query)
         });

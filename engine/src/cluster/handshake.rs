@@ -3,8 +3,8 @@
 //! 1. The listener sends a greeting with a random challenge.
 //! 2. The caller sends its own, its [`Hello`], and an HMAC of all three.
 //! 3. The listener sends an HMAC of the same, under another label. A stranger gets zeros instead.
-//! 4. Once the listener's query takes or refuses the call, it sends a verdict, which is empty for a
-//!    welcome. The caller confirms a welcome, to show that it is still there.
+//! 4. Once the listener's query takes or refuses the call, it sends a [`Verdict`].
+//!    The caller confirms a welcome, to show that it is still there.
 
 use std::io::{self, ErrorKind as IoKind, Read, Write};
 use std::net::TcpStream;
@@ -30,7 +30,12 @@ pub(super) struct Hello {
     pub workers: usize,
     pub query: String,
     pub plan: u64,
+    /// What process 0 has welcomed it with, unless that is who it calls.
+    pub attempt: Option<u64>,
 }
+
+/// A welcome to the attempt of this number, or the reason for a refusal.
+pub(super) type Verdict = Result<u64, String>;
 
 impl Hello {
     /// Why `caller` cannot take part in any query of this process.
@@ -61,6 +66,13 @@ impl Hello {
             return None;
         })
     }
+}
+
+/// Whether the other side has closed a socket on which it has nothing to say yet.
+pub(super) fn is_closed(socket: &TcpStream) -> bool {
+    let peeked = socket.set_nonblocking(true).and_then(|()| socket.peek(&mut [0]));
+    let open = peeked.map_or_else(|error| error.kind() == IoKind::WouldBlock, |len| len > 0);
+    socket.set_nonblocking(false).is_err() || !open
 }
 
 fn invalid(what: &str) -> io::Error {
@@ -105,6 +117,10 @@ impl<'a> Timed<'a> {
         self.0.write_all(&[&len.to_be_bytes(), message].concat())
     }
 
+    pub fn send_verdict(&mut self, verdict: &Verdict) -> io::Result<()> {
+        self.send(&serde_json::to_vec(verdict)?)
+    }
+
     /// Exchanges greetings, and gives this side's challenge and the other's.
     fn greet(&mut self) -> io::Result<([u8; 16], [u8; 16])> {
         let own = uuid::Uuid::new_v4().into_bytes();
@@ -146,6 +162,6 @@ pub(super) fn answer(socket: &TcpStream, secret: &str) -> io::Result<Hello> {
     peer.send(&proof(secret, "listen", [own, other], &hello).finalize().into_bytes())?;
     serde_json::from_slice(&hello).or_else(|_| {
         let reason = "they run different versions of Penstock";
-        peer.send(reason.as_bytes()).and(Err(invalid(reason)))
+        peer.send_verdict(&Err(reason.to_owned())).and(Err(invalid(reason)))
     })
 }

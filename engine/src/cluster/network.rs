@@ -13,7 +13,7 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use twox_hash::XxHash3_64;
 
 use super::gate::Reception;
-use super::handshake::{self, Hello, Timed};
+use super::handshake::{self, Hello, Timed, Verdict, is_closed};
 use super::{Cluster, Farewell, Link};
 use crate::io::spawn;
 
@@ -41,24 +41,11 @@ pub(crate) struct Seat {
     reception: Reception,
 }
 
-/// A time limit, which a stop of the query cuts short.
-struct Wait<'a> {
-    started: Instant,
-    limit: Duration,
-    is_stopping: &'a dyn Fn() -> bool,
-}
-
-impl Wait<'_> {
-    fn check(&self, peer: impl FnOnce() -> (String, Option<String>)) -> Result<()> {
-        if (self.is_stopping)() {
-            return Err(Error::new(ErrorKind::Stopped, "stopped while waiting for its peers"));
-        } else if self.started.elapsed() < self.limit {
-            return Ok(());
-        }
-        let ((peer, hint), limit) = (peer(), self.limit);
-        let hint = hint.map(|hint| format!(": {hint}")).unwrap_or_default();
-        Err(Error::new(ErrorKind::Io, format!("{peer} has not joined within {limit:?}{hint}")))
-    }
+/// Why an attempt to connect has come to nothing.
+enum Setback {
+    /// The process that it waited for, and what is known of it.
+    Missing(usize, Option<String>),
+    Refused(Error),
 }
 
 impl Seat {
@@ -72,24 +59,35 @@ impl Seat {
             plan: XxHash3_64::oneshot(plan.as_bytes()),
             workers,
             query,
+            attempt: None,
         };
         Ok(Self { reception: Reception::open(cluster, &hello)?, cluster: cluster.clone(), hello })
     }
 
-    pub fn connect(&self, limit: Duration, is_stopping: &dyn Fn() -> bool) -> Result<Arc<Network>> {
-        let (cluster, wait) = (&self.cluster, Wait { started: Instant::now(), limit, is_stopping });
-        let mut sockets: Vec<_> = cluster.peers.iter().map(|_| None).collect();
-        for (process, socket) in sockets.iter_mut().enumerate().take(cluster.process) {
-            *socket = Some(self.dial(process, &wait)?);
-        }
-        while let Some(missing) =
-            (cluster.process + 1..sockets.len()).find(|&at| sockets[at].is_none())
-        {
-            wait.check(|| (cluster.name(missing), self.reception.hint(missing)))?;
-            if let Some((process, socket)) = self.reception.take(GLANCE) {
-                sockets[process] = Some(socket);
+    /// Tries until `limit` after `since`, or until the query is stopping.
+    pub fn connect(
+        &self,
+        since: Instant,
+        limit: Duration,
+        is_stopping: &dyn Fn() -> bool,
+    ) -> Result<Arc<Network>> {
+        let (cluster, is_over) = (&self.cluster, || is_stopping() || since.elapsed() >= limit);
+        let sockets = loop {
+            let (process, hint) = match self.attempt(&is_over) {
+                Ok(sockets) => break sockets,
+                Err(Setback::Refused(error)) => return Err(error),
+                Err(Setback::Missing(process, hint)) => (process, hint),
+            };
+            if is_stopping() {
+                return Err(Error::new(ErrorKind::Stopped, "stopped while waiting for its peers"));
+            } else if is_over() {
+                let (peer, hint) = (cluster.name(process), hint.map(|hint| format!(": {hint}")));
+                let message =
+                    format!("{peer} has not joined within {limit:?}{}", hint.unwrap_or_default());
+                return Err(Error::new(ErrorKind::Io, message));
             }
-        }
+            std::thread::sleep(GLANCE.min(since.elapsed() / 4));
+        };
         let name = cluster.name(cluster.process);
         let mut network =
             Network { name, links: Vec::new(), hearts: Vec::new(), kept: Mutex::default() };
@@ -104,52 +102,94 @@ impl Seat {
         Ok(Arc::new(network))
     }
 
-    fn dial(&self, process: usize, wait: &Wait<'_>) -> Result<TcpStream> {
-        let name = self.cluster.name(process);
-        let refused =
-            |reason: String| Error::new(ErrorKind::Query, format!("cannot join {name}: {reason}"));
-        loop {
-            let problem = match self.call(process, wait) {
-                Ok((socket, verdict)) if verdict.is_empty() => return Ok(socket),
-                Ok((_, verdict)) => return Err(refused(verdict)),
-                Err(error)
-                    if matches!(error.kind(), IoKind::PermissionDenied | IoKind::InvalidData)
-                        && error.get_ref().is_some() =>
-                {
-                    return Err(refused(error.to_string()));
-                }
-                Err(error) => error.to_string(),
-            };
-            wait.check(|| (name.clone(), Some(problem)))?;
-            std::thread::sleep(GLANCE.min(wait.started.elapsed() / 4));
+    /// Process 0 welcomes all the others at once, to an attempt with a number of its own. They
+    /// then call each other under that number, so no connection is left over from an earlier try.
+    fn attempt(&self, is_over: &dyn Fn() -> bool) -> Result<Vec<Option<TcpStream>>, Setback> {
+        let (cluster, mut sockets, mut attempt) =
+            (&self.cluster, Vec::<Option<TcpStream>>::new(), None);
+        let mut welcomed = Instant::now();
+        let is_void = |sockets: &[Option<TcpStream>], welcomed: Instant| {
+            let given_up = |leader| is_closed(leader) || welcomed.elapsed() > cluster.peer_timeout;
+            is_over() || sockets.iter().flatten().next().is_some_and(given_up)
+        };
+        for process in 0..cluster.process {
+            let hello = Hello { attempt, ..self.hello.clone() };
+            let (socket, number) = self.dial(process, &hello, &|| is_void(&sockets, welcomed))?;
+            (attempt, welcomed) = (Some(number), Instant::now());
+            sockets.push(Some(socket));
         }
+        let later = cluster.process + 1..cluster.peers.len();
+        let callers = loop {
+            match self.reception.take(later.clone(), attempt, GLANCE) {
+                Ok(callers) => break callers,
+                Err(process) if is_void(&sockets, welcomed) => {
+                    return Err(Setback::Missing(process, self.reception.hint(process)));
+                }
+                Err(_) => {}
+            }
+        };
+        let welcome = Ok(attempt.unwrap_or_else(|| uuid::Uuid::new_v4().as_u64_pair().1));
+        sockets.push(None);
+        for (process, socket) in later.zip(callers) {
+            let confirmed = Timed::new(&socket)
+                .and_then(|mut peer| peer.send_verdict(&welcome).and_then(|()| peer.message()));
+            confirmed.map_err(|error| Setback::Missing(process, Some(error.to_string())))?;
+            sockets.push(Some(socket));
+        }
+        Ok(sockets)
     }
 
-    /// One try, and its verdict.
-    fn call(&self, process: usize, wait: &Wait<'_>) -> io::Result<(TcpStream, String)> {
+    fn dial(
+        &self,
+        process: usize,
+        hello: &Hello,
+        is_void: &dyn Fn() -> bool,
+    ) -> Result<(TcpStream, u64), Setback> {
+        let reason = match self.call(process, hello, is_void) {
+            Ok((socket, Ok(attempt))) => return Ok((socket, attempt)),
+            Ok((_, Err(reason))) => reason,
+            // The handshake's own findings, and not the system's.
+            Err(error)
+                if matches!(error.kind(), IoKind::PermissionDenied | IoKind::InvalidData)
+                    && error.raw_os_error().is_none() =>
+            {
+                error.to_string()
+            }
+            Err(error) => return Err(Setback::Missing(process, Some(error.to_string()))),
+        };
+        let message = format!("cannot join {}: {reason}", self.cluster.name(process));
+        Err(Setback::Refused(Error::new(ErrorKind::Query, message)))
+    }
+
+    fn call(
+        &self,
+        process: usize,
+        hello: &Hello,
+        is_void: &dyn Fn() -> bool,
+    ) -> io::Result<(TcpStream, Verdict)> {
         let mut socket = Err(io::Error::other("its name has no address"));
         for address in self.cluster.peers[process].to_socket_addrs()? {
             socket =
                 socket.or_else(|_| TcpStream::connect_timeout(&address, Duration::from_secs(2)));
         }
         let (socket, called) = (socket?, Instant::now());
-        handshake::call(&socket, &self.cluster.secret, &self.hello)?;
+        handshake::call(&socket, &self.cluster.secret, hello)?;
         socket.set_read_timeout(Some(GLANCE))?;
         let is_quiet = |error: io::Error| {
             matches!(error.kind(), IoKind::WouldBlock | IoKind::TimedOut | IoKind::Interrupted)
         };
         while socket.peek(&mut [0]).is_err_and(is_quiet) {
             // The peer may have gone without a word, which only a new call shows.
-            if called.elapsed() > self.cluster.peer_timeout || wait.check(Default::default).is_err()
-            {
-                let waiting =
-                    format!("it is up, but not waiting for the query `{}`", self.hello.query);
-                return Err(io::Error::other(waiting));
+            if called.elapsed() > self.cluster.peer_timeout || is_void() {
+                let query = &hello.query;
+                return Err(io::Error::other(format!(
+                    "it is up, but lacks another peer or the query `{query}`"
+                )));
             }
         }
         let mut peer = Timed::new(&socket)?;
-        let verdict = String::from_utf8_lossy(&peer.message()?).into_owned();
-        if verdict.is_empty() {
+        let verdict: Verdict = serde_json::from_slice(&peer.message()?)?;
+        if verdict.is_ok() {
             peer.send(&[])?;
         }
         Ok((socket, verdict))

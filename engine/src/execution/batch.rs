@@ -23,7 +23,7 @@ pub(crate) fn collect(node: &Arc<Node>, settings: &Settings) -> Result<Vec<Chunk
     plan.check()?;
     let (steps, sinks) = (plan.steps.len(), plan.sinks.iter().map(|_| None).collect());
     let (plan, settings) = (Arc::new(plan), Settings { cluster: None, ..settings.clone() });
-    let job = Arc::new(Job { plan, settings, sinks, on_bad_row: OnBadRow::Fail });
+    let job = Job::new(plan, settings, sinks, OnBadRow::Fail, Arc::default());
     let (alarm, inbox) = Alarm::new();
     let (offsets, stopping) = Default::default();
     let mut sources =

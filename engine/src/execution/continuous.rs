@@ -30,7 +30,7 @@ const MAX_OVERDUE_ROWS: u64 = 64 * 1024;
 pub(super) struct ContinuousExecution<'a> {
     run: &'a mut Run,
     interval: Duration,
-    keyed: bool,
+    buffers: bool,
     /// The sinks that are given their rows after the commit.
     staged: Vec<usize>,
     opened: Instant,
@@ -60,7 +60,7 @@ impl<'a> ContinuousExecution<'a> {
         let sinks = run.parts.job.sinks.iter().flatten().enumerate();
         Self {
             staged: sinks.filter(|(_, sink)| !sink.immediate).map(|(at, _)| at).collect(),
-            keyed: run.parts.job.plan.steps.iter().any(|step| step.level > 0),
+            buffers: run.parts.job.buffers(),
             run,
             interval,
             opened: Instant::now(),
@@ -81,7 +81,7 @@ impl<'a> ContinuousExecution<'a> {
         let control = self.run.parts.control.clone();
         loop {
             let splits = self.run.parts.sources.open_endless()?;
-            self.run.parts.ticks.set_endless(splits);
+            self.run.parts.ticks.dealer.set_endless(splits);
             control.set_status(|status| {
                 (status.state, status.message) = (QueryState::Active, "Running")
             });
@@ -101,7 +101,7 @@ impl<'a> ContinuousExecution<'a> {
             return Ok(());
         }
         // Endless splits have no end to read up to, so a drain takes what is left in batches.
-        self.run.parts.ticks.set_endless(Vec::new());
+        self.run.parts.ticks.dealer.set_endless(Vec::new());
         self.run.parts.sources.0.iter_mut().for_each(|source| source.endless = None);
         MicroBatchExecution(self.run).run_activated_stream(Schedule::AvailableNow { drain: true })
     }
@@ -185,7 +185,7 @@ impl<'a> ContinuousExecution<'a> {
 
     fn is_caught_up(&self) -> bool {
         let quiet = self.request.zip(self.quiet).is_some_and(|((_, from), quiet)| quiet >= from);
-        quiet && self.found_nothing && !(self.busy && self.keyed) && !self.run.has_due_work()
+        quiet && self.found_nothing && !(self.busy && self.buffers) && !self.run.has_due_work()
     }
 
     /// Only a tick without rows shows that the readers have nothing, and are not merely held up.
@@ -227,7 +227,7 @@ impl<'a> ContinuousExecution<'a> {
             let probing = ticks.is_settled() && self.wants_probe();
             if !dealt && !ticks.has_input() {
                 // Only a tick's report says how many rows have been staged.
-                let wanted = self.busy && (self.keyed || self.is_outrunning_sinks());
+                let wanted = self.busy && (self.buffers || self.is_outrunning_sinks());
                 if !(due || probing || wanted) {
                     return None;
                 }

@@ -119,7 +119,7 @@ impl Definition {
             None => OnBadRow::Fail,
         };
         let sinks = plan.sinks.iter().zip(&self.sinks).map(bind).collect();
-        Arc::new(Job { plan: plan.clone(), settings: settings.clone(), sinks, on_bad_row })
+        Job::new(plan.clone(), settings.clone(), sinks, on_bad_row, stopping.clone())
     }
 
     pub fn explain(&self) -> String {

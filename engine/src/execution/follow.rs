@@ -39,10 +39,10 @@ pub(super) fn follow(
                 let RunIds { query_id: id, run_id, .. } = ids.clone();
                 let info = QueryInfo { id, run_id, name: query.spec.name.clone() };
                 control.identity.get_or_init(|| (info, query.explain()));
-                control.set_status(|status| status.message = "Following process 0");
                 started();
                 running = true;
             }
+            Message::Worker(Event::Told(Notice::Stopping)) => control.request_stop(),
             Message::Worker(Event::Told(Notice::Answered(request))) => {
                 control.observed.update(|seen| seen.answered = seen.answered.max(request));
                 continue;

@@ -3,7 +3,7 @@
 use std::panic::Location;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use penstock_core::error::{Error, ErrorKind, Result, catch_panic};
 use penstock_core::shape::Execution;
@@ -20,6 +20,8 @@ use crate::io::spawn;
 use crate::monitor::{Listeners, QueryEvent, QueryState};
 use crate::runtime::Notice;
 use crate::trigger::Schedule;
+
+const WAITING: &str = "Waiting for a peer";
 
 /// A query that has not been started.
 pub(crate) struct StreamExecution {
@@ -115,7 +117,8 @@ struct Life<'a> {
 impl Life<'_> {
     /// A run has recovered. If it is the first, the query has now started.
     fn announce(&self, recovered: Option<Box<dyn FnOnce() + Send>>) {
-        self.control.set_status(|status| status.state = QueryState::Active);
+        self.control
+            .set_status(|status| (status.state, status.message) = (QueryState::Active, "Running"));
         let Some(recovered) = recovered else { return };
         recovered();
         let (info, query) = (self.control.info(), self.control.label());
@@ -151,7 +154,10 @@ impl Life<'_> {
     /// A run in the only process, or in process 0.
     fn lead(&mut self, network: Option<&Network>) -> Result<()> {
         let (inbox, listeners) = (self.inbox.clone(), self.listeners.clone());
-        let mut run = prepare(&self.query, network, &self.control, inbox, listeners)?;
+        let mut run = match prepare(&self.query, network, &self.control, inbox, listeners) {
+            Ok(run) => run,
+            Err(error) => return self.unless_stopped(Err(error)),
+        };
         run.parts.ticks.runtime.tell(None, Notice::Started);
         let recovered = self.recovered.take();
         self.announce(recovered);
@@ -186,9 +192,9 @@ impl Life<'_> {
             &plan,
             spec.settings.workers,
         )?;
-        let mut limit = cluster.connect_timeout;
+        let (mut since, mut limit) = (Instant::now(), cluster.connect_timeout);
         loop {
-            let network = match seat.connect(limit, &|| control.is_stopping()) {
+            let network = match seat.connect(since, limit, &|| control.is_stopping()) {
                 Ok(network) => network,
                 Err(error) => return self.unless_stopped(Err(error)),
             };
@@ -197,17 +203,20 @@ impl Life<'_> {
                 _ => self.follow(&network),
             });
             network.part(outcome.clone().map(|()| control.observed.read(|seen| seen.drained)));
-            let Err(error) = outcome else { return Ok(()) };
+            let Err(error) = self.unless_stopped(outcome) else { return Ok(()) };
             let Some(patience) = self.patience_after(&error) else { return Err(error) };
             tracing::warn!(
                 "{error}; waiting up to {patience:?} for the cluster to come together again"
             );
+            // Runs that never got going do not put off the time limit.
+            if control.observed.read(|seen| seen.status.message != WAITING) {
+                (since, limit) = (Instant::now(), patience);
+            }
             control.set_status(|status| {
-                (status.state, status.message) = (QueryState::Reconfiguring, "Waiting for a peer");
+                (status.state, status.message) = (QueryState::Reconfiguring, WAITING);
             });
             self.inbox.try_iter().for_each(drop);
             control.alarm.take();
-            limit = patience;
         }
     }
 }

@@ -4,6 +4,7 @@ mod batch;
 mod commit;
 mod continuous;
 mod control;
+mod dealer;
 mod definition;
 mod follow;
 mod gather;

@@ -94,6 +94,12 @@ pub(super) fn prepare(
     if let Some(commit) = &newest {
         open_sinks()?;
         publish(&job, commit, true)?;
+        if commit.drained && control.identity.get().is_some() {
+            // A peer was lost while this very query committed its drain, so nothing is left to do.
+            control.observed.update(|seen| seen.drained = true);
+            control.request_stop();
+            return Err(Error::new(ErrorKind::Stopped, "the query has been drained"));
+        }
         check_drain(commit, spec.resume_after_drain)?;
     }
     let mut before = newest.iter().flat_map(|commit| commit.steps.keys());

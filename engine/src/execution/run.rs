@@ -49,6 +49,7 @@ pub(super) struct Run {
     /// What to do once the commit under way is done.
     committing: Option<Option<(Progress, Offsets, Timing)>>,
     said_idle: bool,
+    said_stopping: bool,
     gatherer: Gatherer,
     /// The `process_all_available` requests of other processes: the number that each has here,
     /// the process, and the number that it has there.
@@ -89,6 +90,7 @@ impl Run {
             totals: restored,
             committing: None,
             said_idle: false,
+            said_stopping: false,
             gatherer: Gatherer::default(),
             relayed: Vec::new(),
         };
@@ -108,6 +110,9 @@ impl Run {
     /// Handles one message, or gives up after `real` or when the session's clock reaches `by_clock`.
     pub fn wait(&mut self, real: Option<Duration>, by_clock: Option<Timestamp>) -> Result<Heard> {
         let Parts { job, control, .. } = &self.parts;
+        if control.is_stopping() && !std::mem::replace(&mut self.said_stopping, true) {
+            self.parts.ticks.runtime.tell(None, Notice::Stopping);
+        }
         let by_clock =
             by_clock.and_then(|time| job.settings.clock.sleep_for(time, &control.alarm.waker()));
         let message = match real.into_iter().chain(by_clock).min() {
@@ -237,7 +242,7 @@ impl Run {
     /// Ends the epoch of the ticks opened so far.
     pub fn next_epoch(&mut self) -> Epoch {
         let next = epoch(self.epoch.number + 1, self.epoch.batch_id + 1);
-        self.parts.ticks.start_epoch();
+        self.parts.ticks.dealer.start_epoch();
         std::mem::replace(&mut self.epoch, next)
     }
 

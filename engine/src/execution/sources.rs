@@ -97,7 +97,7 @@ impl Sources {
             source.backlog = Backlog::None;
             if let Some(batch) = source.call(|planner, ledger| planner.plan(ledger))? {
                 source.backlog = batch.backlog;
-                ticks.enqueue(source.step, batch.splits);
+                ticks.dealer.enqueue(source.step, batch.splits);
                 planned.push(source.step);
             }
         }

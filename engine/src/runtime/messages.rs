@@ -1,8 +1,10 @@
 //! What a query's thread and its workers say to each other.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use penstock_core::chunk::Chunk;
+use penstock_core::connector::engine::ReadersShare;
 use penstock_core::connector::{
     AnyStagedSink, AnyWriter, BadRow, Description, Epoch, Offset, SinkContext, Split,
 };
@@ -26,9 +28,30 @@ pub(crate) struct Job {
     /// By sink of the plan. The rows of a sink that has none are put in the reports.
     pub sinks: Vec<Option<SinkBinding>>,
     pub on_bad_row: OnBadRow,
+    pub stopping: Arc<AtomicBool>,
+    /// By step.
+    pub shares: Vec<ReadersShare>,
 }
 
 impl Job {
+    pub fn new(
+        plan: Arc<Plan>,
+        settings: Settings,
+        sinks: Vec<Option<SinkBinding>>,
+        on_bad_row: OnBadRow,
+        stopping: Arc<AtomicBool>,
+    ) -> Arc<Self> {
+        let shares = plan.steps.iter().map(|_| ReadersShare::default()).collect();
+        Arc::new(Self { plan, settings, sinks, on_bad_row, stopping, shares })
+    }
+
+    /// Whether rows wait for the end of their tick: at an exchange, or on their way to process 0.
+    pub fn buffers(&self) -> bool {
+        self.plan.steps.iter().any(|step| step.level > 0)
+            || self.workers() > self.settings.workers
+                && self.sinks.iter().flatten().any(|sink| sink.outbox.is_some())
+    }
+
     /// The index of this process in its cluster.
     pub fn process(&self) -> usize {
         self.settings.cluster.as_ref().map_or(0, |cluster| cluster.process)

@@ -3,12 +3,13 @@
 use std::task::Waker;
 use std::time::Duration;
 
+use penstock_core::connector::engine::read_context;
 use penstock_core::connector::{AnyReader, Read};
 use penstock_core::error::{Context, Result, catch_panic};
 use penstock_core::plan::Body;
 
 use super::graph::{Graph, OpenTick};
-use super::{Assignment, TICK_BYTES};
+use super::{Assignment, Job, TICK_BYTES};
 
 struct OpenSplit {
     read: Assignment,
@@ -32,7 +33,7 @@ pub(super) struct Readers {
     splits: Vec<OpenSplit>,
     /// Endless splits take turns.
     turn: usize,
-    /// A tick that exchanges nothing buffers nothing, and so needs no credit.
+    /// A tick that sends nothing on buffers nothing, and so needs no credit.
     buffers: bool,
     waker: Waker,
 }
@@ -121,7 +122,13 @@ impl OpenSplit {
         let pulled = catch_panic(|| {
             let reader = match &mut self.reader {
                 Some(reader) => reader,
-                none => none.insert(source.open(split, graph.job.plan.used_fields(step))?),
+                none => {
+                    let Job { plan, shares, stopping, .. } = &*graph.job;
+                    none.insert(source.open(
+                        split,
+                        &read_context(plan.used_fields(step), &shares[step], stopping),
+                    )?)
+                }
             };
             reader.pull(id, waker, graph.job.settings.clock.now())
         })

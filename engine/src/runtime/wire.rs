@@ -41,6 +41,8 @@ pub(super) enum Order {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Notice {
     Started,
+    /// Sources and sinks that wait for a server may give up.
+    Stopping,
     /// The follower's `process_all_available` request of this number has been met.
     Answered(u64),
 }

@@ -21,7 +21,7 @@ pub(super) fn run(
 ) -> Result<()> {
     let exchanges = job.plan.steps.iter().map(|step| step.level).max().unwrap_or(0);
     let graph = Graph::new(index, job, Exchange::new(link, exchanges), exchanges + 1);
-    let readers = Readers::new(exchanges > 0, thread_waker());
+    let readers = Readers::new(graph.job.buffers(), thread_waker());
     let mut worker = Worker { graph, readers, ticks: VecDeque::new(), announced: None, events };
     loop {
         for command in inbox.try_iter() {

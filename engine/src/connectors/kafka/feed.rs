@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -56,12 +56,11 @@ pub(super) struct Feed {
 
 impl Feed {
     pub fn new(subscription: &Subscription, patience: Patience) -> Result<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         // librdkafka assigns partitions only to a consumer with a group. It never joins it.
         let group = format!("{}-source", subscription.kafka.id_prefix);
         let defaults = [DEFAULTS, &[("group.id", &group)]].concat();
         Ok(Self {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            id: uuid::Uuid::new_v4().as_u64_pair().1,
             patience,
             surveyor: Surveyor::new(subscription)?,
             gaps: subscription.gaps.clone(),
@@ -97,12 +96,13 @@ impl Feed {
         self.consumer.context().explain(what)
     }
 
-    /// Starts to fetch those of the surveyed partitions that are new, from their `offsets`.
-    pub fn follow(&self, survey: &Survey, offsets: &Offsets) -> Result<()> {
+    /// Starts to fetch those of the partitions with these `ends` that are new, from their `offsets`.
+    pub fn follow(&self, ends: &Offsets, offsets: &Offsets) -> Result<()> {
         let (new, grown) = {
             let cursors = self.cursors.lock();
-            let new: Vec<_> = survey.ends.keys().filter(|p| !cursors.contains_key(p)).collect();
-            let is_followed = |topic| cursors.contains_key(&Partition::new(topic, 0));
+            let new: Vec<_> = ends.keys().filter(|p| !cursors.contains_key(p)).collect();
+            let is_followed =
+                |topic: &str| cursors.keys().any(|partition| partition.topic == topic);
             let topics = new.iter().map(|partition| partition.topic.as_str());
             let grown: BTreeSet<_> = topics.filter(|topic| is_followed(topic)).collect();
             (new, grown)
@@ -118,7 +118,7 @@ impl Feed {
             let queue = self.consumer.split_partition_queue(&partition.topic, partition.number);
             let queue =
                 queue.ok_or_else(|| broken(format!("cannot make a queue for {partition}")))?;
-            let cursor = Cursor::new(queue, offsets[partition], survey.ends[partition]);
+            let cursor = Cursor::new(queue, offsets[partition], ends[partition]);
             self.cursors.lock().insert(partition.clone(), Arc::new(cursor));
         }
         if new.is_empty() {

@@ -33,6 +33,7 @@ mod feed;
 mod format;
 mod message;
 mod offsets;
+mod outpost;
 mod patience;
 mod planner;
 mod producer;

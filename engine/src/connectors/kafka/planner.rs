@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_core::connector::{Backlog, Batch, Ledger, Offset, Planner, SourceContext, Split};
+use penstock_core::connector::{
+    Backlog, Batch, Ledger, Offset, Placement, Planner, SourceContext, Split,
+};
 use penstock_core::error::Result;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +26,8 @@ const SPLIT_BYTES: u64 = 1 << 20;
 pub(super) struct Span {
     pub feed: u64,
     pub partition: Partition,
+    /// Where the partition's first split of the same batch starts.
+    pub batch_from: i64,
     pub from: i64,
     pub until: Option<i64>,
 }
@@ -97,7 +101,7 @@ impl KafkaPlanner {
         for (partition, first) in &survey.starts {
             self.offsets.entry(partition.clone()).or_insert(*first);
         }
-        self.feed.follow(&survey, &self.offsets)?;
+        self.feed.follow(&survey.ends, &self.offsets)?;
         self.ends = survey.ends;
         Ok(())
     }
@@ -109,8 +113,9 @@ impl KafkaPlanner {
     }
 
     fn split(&self, partition: &Partition, from: i64, until: Option<i64>) -> Result<Split> {
-        let span = Span { feed: self.feed.id, partition: partition.clone(), from, until };
-        Split::new(partition.name(), &span)
+        let (feed, batch_from) = (self.feed.id, self.offsets[partition]);
+        let span = Span { feed, partition: partition.clone(), batch_from, from, until };
+        Ok(Split::new(partition.name(), &span)?.placed(Placement::WithPartition))
     }
 }
 

@@ -85,8 +85,8 @@ impl Source<Row> for RowSource {
         self.subscription.planner(cx)
     }
 
-    fn open(&self, split: &Split, _: &ReadContext<'_>) -> Result<Box<dyn Reader<Row>>> {
-        self.subscription.open(split, self.columns.clone())
+    fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn Reader<Row>>> {
+        self.subscription.open(split, self.columns.clone(), cx)
     }
 
     fn locate(&self, split: &Split, position: u64) -> String {

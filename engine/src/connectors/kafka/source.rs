@@ -143,7 +143,7 @@ impl<Key: 'static, Value: 'static, K: Decode<Key>, V: Decode<Value>> Source<Mess
         cx: &ReadContext<'_>,
     ) -> Result<Box<dyn Reader<Message<Key, Value>>>> {
         let (key, value) = (self.key.clone(), self.value.clone());
-        self.subscription.open(split, Decoders { key, value, headers: cx.uses("headers") })
+        self.subscription.open(split, Decoders { key, value, headers: cx.uses("headers") }, cx)
     }
 
     fn locate(&self, split: &Split, position: u64) -> String {

@@ -6,14 +6,14 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock_core::connector::{Description, Planner, Reader, SourceContext, Split};
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::connector::{Description, Planner, ReadContext, Reader, SourceContext, Split};
+use penstock_core::error::Result;
 
 use super::feed::Feed;
 use super::offsets::{Gaps, Offsets, Partition};
 use super::planner::{KafkaPlanner, Span};
 use super::reader::{Convert, KafkaReader};
-use super::{Kafka, Start};
+use super::{Kafka, Start, outpost};
 
 #[derive(Clone, Debug)]
 pub(super) enum Topics {
@@ -77,11 +77,14 @@ impl Subscription {
         &self,
         split: &Split,
         convert: impl Convert<T>,
+        cx: &ReadContext<'_>,
     ) -> Result<Box<dyn Reader<T>>> {
         let span: Span = split.spec()?;
         let feed = self.feeds.lock().get(&span.feed).and_then(Weak::upgrade);
-        let feed = feed.ok_or_else(|| Error::new(ErrorKind::Stopped, "the run has ended"))?;
-        Ok(Box::new(KafkaReader::open(feed, span, convert)))
+        match feed {
+            Some(feed) => Ok(Box::new(KafkaReader::open(feed, span, convert))),
+            None => outpost::open(self, span, convert, cx),
+        }
     }
 
     pub fn locate(split: &Split, position: u64) -> String {

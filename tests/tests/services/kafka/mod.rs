@@ -1,6 +1,7 @@
 //! The Kafka source and sink.
 
 mod by_name;
+mod cluster;
 mod exactly_once;
 mod faults;
 pub mod kills;
