@@ -1,7 +1,7 @@
 //! What large state and a long life cost. Each prints one line of JSON.
 //!
 //! - `state spill [KEYS]` drops duplicates among that many keys, with 256 MiB for state and then with no limit.
-//! - `state age [BATCHES]` compares a job after that many batches with itself after a hundredth of them.
+//! - `state age [BATCHES]` compares a job after that many batches with one after a hundredth of them.
 
 use std::fs;
 use std::path::Path;
@@ -152,44 +152,70 @@ fn median(mut times: Vec<Duration>) -> f64 {
     times[times.len() / 2].as_secs_f64() * 1000.0
 }
 
+/// A job that is given one file a batch.
+struct Counting {
+    root: tempfile::TempDir,
+    query: StreamingQuery,
+    batches: u64,
+    commits: Vec<Duration>,
+    restarts: Vec<Duration>,
+    bytes: u64,
+}
+
+impl Counting {
+    fn after(session: &Session, batches: u64) -> Result<Self> {
+        let root = tempfile::tempdir()?;
+        fs::create_dir(root.path().join("in"))?;
+        let (query, (commits, restarts)) =
+            (start_counting(session, root.path())?, Default::default());
+        let mut job = Self { root, query, batches: 0, commits, restarts, bytes: 0 };
+        (0..batches).try_for_each(|_| job.batch().map(drop)).map(|()| job)
+    }
+
+    /// Gives the time from a file's arrival until its batch is committed and published.
+    fn batch(&mut self) -> Result<Duration> {
+        let (input, batch) = (self.root.path().join("in"), self.batches);
+        let rows: String = (0..20).map(|n| format!("[{},{batch}]\n", batch * 19 + n)).collect();
+        fs::write(input.join(".next"), rows)?;
+        let start = Instant::now();
+        fs::rename(input.join(".next"), input.join(format!("{batch}.json")))?;
+        self.batches += 1;
+        self.query.process_all_available().map(|()| start.elapsed())
+    }
+
+    fn sample(&mut self, session: &Session, restart: bool) -> Result<()> {
+        let commit = self.batch()?;
+        self.commits.push(commit);
+        self.bytes += size(&self.root.path().join("checkpoint"));
+        if restart {
+            self.query.stop()?;
+            let start = Instant::now();
+            self.query = start_counting(session, self.root.path())?;
+            self.restarts.push(start.elapsed());
+        }
+        Ok(())
+    }
+}
+
 fn age(batches: u64) -> Result<(), BoxError> {
     /// Each figure is taken over this many batches, so that it spans many merges.
-    const SAMPLES: u64 = 100;
-    let (session, root) = (Session::new()?, tempfile::tempdir()?);
-    session.configure(|settings| settings.no_data_batches(penstock::NoDataBatches::Always))?;
-    let root = root.path();
-    fs::create_dir(root.join("in"))?;
-    let (mut query, mut figures, mut next) = (start_counting(&session, root)?, Vec::new(), 0);
-    for until in [batches / 100, batches] {
-        let (mut commits, mut restarts, mut bytes) = (Vec::new(), Vec::new(), 0);
-        for batch in std::mem::replace(&mut next, until + SAMPLES)..until + SAMPLES {
-            let rows: String = (0..20).map(|n| format!("[{},{batch}]\n", batch * 19 + n)).collect();
-            fs::write(root.join("in/.next"), rows)?;
-            let start = Instant::now();
-            fs::rename(root.join("in/.next"), root.join(format!("in/{batch}.json")))?;
-            query.process_all_available()?;
-            if batch >= until {
-                commits.push(start.elapsed());
-                bytes += size(&root.join("checkpoint"));
-            }
-            if batch >= until && batch % 5 == 0 {
-                query.stop()?;
-                let start = Instant::now();
-                query = start_counting(&session, root)?;
-                restarts.push(start.elapsed());
-            }
-        }
-        figures.push([median(commits), median(restarts), (bytes / SAMPLES) as f64]);
+    const SAMPLES: u64 = 200;
+    let session = Session::builder().no_data_batches(penstock::NoDataBatches::Always).build()?;
+    let mut jobs = [Counting::after(&session, batches / 100)?, Counting::after(&session, batches)?];
+    // They take turns, so that both meet the same disk. The restarts come last, as they reset a run.
+    for sample in 0..SAMPLES {
+        jobs.iter_mut().try_for_each(|job| job.sample(&session, sample >= SAMPLES * 9 / 10))?;
     }
-    let figure = |at: usize| {
-        let (young, old) = (figures[0][at], figures[1][at]);
-        json!({ "young": young, "old": old, "ratio": old / young })
-    };
+    jobs.iter().try_for_each(|job| job.query.stop())?;
+    let [young, old] =
+        jobs.map(|job| [median(job.commits), median(job.restarts), (job.bytes / SAMPLES) as f64]);
+    let figure =
+        |at: usize| json!({ "young": young[at], "old": old[at], "ratio": old[at] / young[at] });
     println!(
         "{}",
         json!({ "batches": batches, "commit_ms": figure(0), "restart_ms": figure(1), "bytes": figure(2) })
     );
-    Ok(query.stop()?)
+    Ok(())
 }
 
 fn main() -> ExitCode {
