@@ -41,6 +41,13 @@ pub trait Record: Data {
     fn plain_text_fields() -> Vec<(&'static str, &'static str)> {
         Vec::new()
     }
+
+    /// The Rust name and the column of each field that serde fills from that column alone, so that
+    /// a source may give it any value of its type if nothing reads it.
+    #[doc(hidden)]
+    fn plain_fields() -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
 }
 
 macro_rules! scalars {

@@ -40,6 +40,8 @@ macro_rules! opaque_debug {
     )*};
 }
 
+#[cfg(feature = "parquet")]
+pub mod arrow;
 mod cells;
 mod channel;
 mod console;

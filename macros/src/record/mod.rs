@@ -30,6 +30,7 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
     let schema =
         if errors.is_empty() { schema::of(&container) } else { quote!(#penstock::Schema::Any) };
     let plain_text = schema::plain_text_fields(&container);
+    let plain = schema::plain_fields(&container);
     let key = key::impls(&container, input, &own);
     let errors = errors.iter().map(syn::Error::to_compile_error);
     let impls = quote! {
@@ -41,6 +42,7 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
             }
 
             #plain_text
+            #plain
         }
 
         #[automatically_derived]

@@ -73,3 +73,22 @@ pub(super) fn plain_text_fields(container: &Container<'_>) -> Option<TokenStream
         }
     })
 }
+
+/// The method that lists the fields whose columns a source may leave unread.
+pub(super) fn plain_fields(container: &Container<'_>) -> Option<TokenStream> {
+    let Body::Struct(fields) = &container.body else { return None };
+    if container.converted || container.transparent || container.with.is_some() {
+        return None;
+    }
+    let plain = fields.iter().filter(|field| field.plain);
+    let fields = plain.filter_map(|Field { member, name, .. }| {
+        let Member::Named(field) = member else { return None };
+        let field = syn::ext::IdentExt::unraw(field).to_string();
+        Some(quote!((#field, #name)))
+    });
+    Some(quote! {
+        fn plain_fields() -> &'static [(&'static str, &'static str)] {
+            &[#(#fields),*]
+        }
+    })
+}

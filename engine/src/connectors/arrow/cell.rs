@@ -1,0 +1,227 @@
+//! One value of a column, and the types that it may be read as. What would change it is refused.
+
+use std::fmt;
+use std::ops::Range;
+
+use arrow_buffer::i256;
+use arrow_schema::DataType;
+use penstock_core::record::Schema;
+use penstock_core::time::Timestamp;
+
+use super::column::{Column, Named};
+use super::flaw::Flaw;
+
+#[derive(Clone, Copy)]
+pub(super) enum Cell<'a> {
+    Null,
+    /// Whatever is cheapest of the type that is asked for.
+    Blank,
+    /// The text of a partition folder, which has no type of its own.
+    Folder(Option<&'a str>),
+    Bool(bool),
+    Int(i128),
+    Float(f64),
+    /// The digits, and how many of them follow the point.
+    Decimal(&'a i256, i8),
+    /// Nanoseconds since 1970.
+    Instant(i128),
+    /// Nanoseconds from 1970 to the start of the day.
+    Date(i128),
+    /// Nanoseconds since midnight.
+    Clock(i128),
+    Text(&'a str),
+    Bytes(&'a [u8]),
+    Uuid(&'a [u8]),
+    List(&'a Column, &'a Range<usize>),
+    Map(&'a [Column; 2], &'a Range<usize>),
+    Struct(&'a [Named], usize),
+    Unsupported(&'a DataType),
+}
+
+fn instant(nanos: i128) -> Option<Timestamp> {
+    nanos.div_euclid(1_000).try_into().ok().map(Timestamp::from_micros)
+}
+
+fn decimal_text(digits: &i256, scale: i8) -> String {
+    let text = digits.to_string();
+    let (sign, digits) = text.split_at(usize::from(text.starts_with('-')));
+    let places = usize::from(scale.unsigned_abs());
+    if scale <= 0 {
+        return text + &"0".repeat(places);
+    }
+    let digits = format!("{digits:0>width$}", width = places + 1);
+    let (whole, fraction) = digits.split_at(digits.len() - places);
+    format!("{sign}{whole}.{fraction}")
+}
+
+impl<'a> Cell<'a> {
+    #[cold]
+    pub fn is_not(self, expected: impl fmt::Display) -> Flaw {
+        Flaw::new(format_args!("expected {expected}, found {self}"))
+    }
+
+    /// The caller checks the range.
+    #[inline]
+    pub fn int(self) -> Result<i128, Flaw> {
+        let whole = match self {
+            Self::Int(n) => Some(n),
+            Self::Blank => Some(0),
+            // pandas keeps whole numbers as floats where some are missing.
+            Self::Float(x) if x.fract() == 0.0 && x.abs() < 1e38 => Some(x as i128),
+            Self::Decimal(digits, 0) => digits.to_i128(),
+            Self::Decimal(digits, scale) => {
+                let text = decimal_text(digits, scale);
+                let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+                whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
+            }
+            Self::Folder(Some(text)) => text.parse().ok(),
+            _ => None,
+        };
+        whole.ok_or_else(|| self.is_not("a whole number"))
+    }
+
+    #[inline]
+    pub fn float(self, narrow: bool) -> Result<f64, Flaw> {
+        let rounded = |x: f64| if narrow { f64::from(x as f32) } else { x };
+        let x = match self {
+            Self::Float(x) => Some(x),
+            Self::Blank => Some(0.0),
+            Self::Int(n) if rounded(n as f64) as i128 == n => Some(n as f64),
+            Self::Int(_) => return Err(self.is_not("a number that a float holds exactly")),
+            Self::Decimal(digits, scale) => decimal_text(digits, scale).parse().ok(),
+            Self::Folder(Some(text)) => text.parse().ok(),
+            _ => None,
+        };
+        let x = x.filter(|x| rounded(*x).is_finite() == x.is_finite());
+        x.ok_or_else(|| self.is_not(if narrow { "an f32" } else { "a number" }))
+    }
+
+    #[inline]
+    pub fn bool(self) -> Result<bool, Flaw> {
+        match self {
+            Self::Bool(value) => Ok(value),
+            Self::Blank | Self::Folder(Some("false" | "False")) => Ok(false),
+            Self::Folder(Some("true" | "True")) => Ok(true),
+            _ => Err(self.is_not("true or false")),
+        }
+    }
+
+    #[inline]
+    pub fn timestamp(self) -> Result<Timestamp, Flaw> {
+        match self {
+            Self::Instant(nanos) | Self::Date(nanos) => {
+                instant(nanos).ok_or_else(|| self.is_not("a time within 292,000 years of 1970"))
+            }
+            Self::Text(text) | Self::Folder(Some(text)) => text.parse().map_err(Flaw::new),
+            Self::Blank => Ok(Timestamp::EPOCH),
+            Self::Int(_) => Err(Flaw::new(format_args!(
+                "expected a time, found {self}, whose unit is unknown: read it as an `i64`, and \
+                 convert that"
+            ))),
+            _ => Err(self.is_not("a time")),
+        }
+    }
+
+    /// The text of a value that is text, or that Rust has no type for.
+    #[inline]
+    pub fn text(self) -> Result<std::borrow::Cow<'a, str>, Flaw> {
+        match self {
+            Self::Text(text) | Self::Folder(Some(text)) => Ok(text.into()),
+            Self::Blank | Self::Folder(None) => Ok("".into()),
+            Self::Bytes(bytes) => {
+                str::from_utf8(bytes).map(Into::into).map_err(|_| self.is_not("UTF-8 text"))
+            }
+            _ => self.spelled().map(Into::into).ok_or_else(|| self.is_not("text")),
+        }
+    }
+
+    fn spelled(self) -> Option<String> {
+        let utc = |nanos| {
+            let time = jiff::Timestamp::from_microsecond(instant(nanos)?.as_micros()).ok()?;
+            Some(jiff::tz::TimeZone::UTC.to_datetime(time))
+        };
+        match self {
+            Self::Decimal(digits, scale) => Some(decimal_text(digits, scale)),
+            Self::Instant(nanos) => match utc(nanos) {
+                Some(_) => {
+                    jiff::Timestamp::from_nanosecond(nanos).ok().map(|time| time.to_string())
+                }
+                None => instant(nanos).map(|time| time.to_string()),
+            },
+            Self::Date(nanos) => utc(nanos).map(|time| time.date().to_string()),
+            Self::Clock(nanos @ 0..86_400_000_000_000) => {
+                let since = jiff::SignedDuration::from_nanos(nanos as i64);
+                Some((jiff::civil::Time::midnight() + since).to_string())
+            }
+            Self::Uuid(bytes) => uuid::Uuid::from_slice(bytes).ok().map(|id| id.to_string()),
+            _ => None,
+        }
+    }
+
+    /// The type that it is read as where no record says.
+    pub fn natural_type(self) -> &'static Schema {
+        match self {
+            Self::Bool(_) => &Schema::Bool,
+            Self::Int(_) => &Schema::I128,
+            Self::Decimal(digits, 0) if digits.to_i128().is_some() => &Schema::I128,
+            Self::Float(_) => &Schema::F64,
+            Self::Instant(_) => &Schema::Timestamp,
+            Self::Folder(Some(_)) | Self::Text(_) | Self::Uuid(_) => &Schema::String,
+            Self::Decimal(..) | Self::Date(_) | Self::Clock(_) => &Schema::String,
+            Self::Null | Self::Blank | Self::Folder(None) => &Schema::Unit,
+            _ => &Schema::Any,
+        }
+    }
+}
+
+/// For messages and dead letters. Long values are cut short.
+impl fmt::Display for Cell<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const ITEMS: usize = 20;
+        let joined = |parts: &mut dyn Iterator<Item = String>, len: usize| {
+            let more = (len > ITEMS).then(|| "...".to_owned());
+            parts.take(ITEMS).chain(more).collect::<Vec<_>>().join(", ")
+        };
+        match *self {
+            Self::Null | Self::Folder(None) => f.write_str("null"),
+            Self::Blank => f.write_str("(not read)"),
+            Self::Bool(value) => write!(f, "{value}"),
+            Self::Int(n) => write!(f, "{n}"),
+            Self::Float(x) => write!(f, "{x:?}"),
+            Self::Text(text) | Self::Folder(Some(text)) => {
+                let (start, rest) = text.split_at(text.floor_char_boundary(200));
+                write!(f, "{start:?}{}", if rest.is_empty() { "" } else { "..." })
+            }
+            Self::Bytes(bytes) => {
+                let (start, rest) = bytes.split_at(bytes.len().min(200));
+                write!(
+                    f,
+                    "b\"{}\"{}",
+                    start.escape_ascii(),
+                    if rest.is_empty() { "" } else { "..." }
+                )
+            }
+            Self::List(items, range) => {
+                let mut items = range.clone().map(|at| items.cell(at).to_string());
+                write!(f, "[{}]", joined(&mut items, range.len()))
+            }
+            Self::Map([keys, values], range) => {
+                let mut all =
+                    range.clone().map(|at| format!("{}: {}", keys.cell(at), values.cell(at)));
+                write!(f, "{{{}}}", joined(&mut all, range.len()))
+            }
+            Self::Struct(parts, row) => {
+                let parts =
+                    parts.iter().map(|part| format!("{}: {}", part.name, part.column.cell(row)));
+                write!(f, "{{{}}}", parts.collect::<Vec<_>>().join(", "))
+            }
+            Self::Unsupported(data_type) => {
+                write!(f, "a value of {data_type}, which cannot be read")
+            }
+            Self::Instant(nanos) | Self::Date(nanos) | Self::Clock(nanos) => {
+                f.write_str(&self.spelled().unwrap_or_else(|| format!("{nanos}ns")))
+            }
+            Self::Decimal(..) | Self::Uuid(_) => f.write_str(&self.spelled().unwrap_or_default()),
+        }
+    }
+}

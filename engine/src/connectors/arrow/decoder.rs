@@ -1,0 +1,189 @@
+//! Chooses the columns that a row type needs, and makes rows of a batch of them.
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::Fields;
+use penstock_core::connector::RowBuffer;
+use penstock_core::error::Result;
+use penstock_core::record::{Field, Record, Schema};
+use serde::de::DeserializeOwned;
+
+use super::blank;
+use super::cell::Cell;
+use super::column::{Named, Values, find};
+use super::de::Value;
+use super::flaw::Flaw;
+
+/// What a row type, in one query, wants of any table.
+#[derive(Clone)]
+pub(in super::super) struct Decoder {
+    schema: Schema,
+    /// The names that serde takes, if it says.
+    names: Option<&'static [&'static str]>,
+    /// The columns that need not be read.
+    unused: Vec<String>,
+}
+
+enum Origin {
+    Column(usize),
+    Unread,
+    Folder(Option<String>),
+}
+
+/// What a row type wants of one table.
+pub(in super::super) struct Selection {
+    schema: Schema,
+    /// The places in the table of the columns to read, in order.
+    pub columns: Vec<usize>,
+    /// The fields that the table lacks, if it also has columns that no field names.
+    pub suspects: Vec<String>,
+    parts: Vec<(Field, Origin)>,
+}
+
+impl Decoder {
+    /// `is_used` takes the name of a Rust field.
+    pub fn new<T: Record>(schema: Schema, is_used: impl Fn(&str) -> bool) -> Self {
+        let (columns, is_struct) = (schema.columns(), matches!(schema, Schema::Struct(_)));
+        let unused = T::plain_fields().iter().filter(|(field, _)| !is_used(field));
+        let unused = unused.filter_map(|(_, name)| columns.iter().find(|each| each.name == *name));
+        let unused = unused.filter(|column| blank::is_accepted::<T>(column));
+        let unused = unused.map(|column| column.name.clone()).collect();
+        // A row that is given its schema at run time wants that and no more.
+        let names = match T::schema() {
+            Schema::Any if schema == Schema::Any => None,
+            own if own == schema && is_struct => blank::names::<T>(),
+            _ => Some(&[][..]),
+        };
+        Self { schema, names, unused }
+    }
+
+    /// `folders` has the values that the table's path gives, for fields that it has no column for.
+    pub fn select(
+        &self,
+        table: &Fields,
+        folders: &[(String, Option<String>)],
+    ) -> Result<Selection> {
+        let names: Vec<_> = table.iter().map(|field| field.name().as_str()).collect();
+        let in_path: Vec<_> = folders.iter().map(|(name, _)| name.as_str()).collect();
+        let own = if self.schema == Schema::Any { Vec::new() } else { self.schema.columns() };
+        let (mut read_as, mut parts) = (vec![None; names.len()], Vec::new());
+        let (mut absent, mut is_named) = (Vec::new(), vec![false; names.len()]);
+        for field in &own {
+            let only = (is_single(&self.schema) && names.len() == 1).then_some(0);
+            if let Some(at) = find(&names, &field.name, &own)?.or(only) {
+                if std::mem::replace(&mut is_named[at], true) {
+                    return Err(Flaw::new("it could be either of two fields")
+                        .within(names[at])
+                        .into());
+                } else if self.unused.contains(&field.name) {
+                    parts.push((field.clone(), Origin::Unread));
+                } else {
+                    read_as[at] = Some(field.clone());
+                }
+            } else if let Some(at) = find(&in_path, &field.name, &own)? {
+                parts.push((field.clone(), Origin::Folder(folders[at].1.clone())));
+            } else {
+                absent.push(field.name.clone());
+            }
+        }
+        let (mut columns, mut has_strays) = (Vec::new(), false);
+        for (at, read_as) in read_as.into_iter().enumerate() {
+            let is_taken = self.names.is_none_or(|taken| taken.contains(&names[at]));
+            has_strays |= !is_named[at] && !is_taken;
+            let by_serde =
+                || (!is_named[at] && is_taken).then(|| Field::new(names[at], Schema::Any));
+            if let Some(field) = read_as.or_else(by_serde) {
+                parts.push((field, Origin::Column(columns.len())));
+                columns.push(at);
+            }
+        }
+        if self.schema == Schema::Any {
+            let more = folders.iter().filter(|(name, _)| !names.contains(&name.as_str())).cloned();
+            parts.extend(
+                more.map(|(name, text)| (Field::new(name, Schema::Any), Origin::Folder(text))),
+            );
+        }
+        let suspects = if has_strays { absent } else { Vec::new() };
+        Ok(Selection { schema: self.schema.clone(), columns, suspects, parts })
+    }
+
+    /// The rows of a batch that has all its columns.
+    pub fn rows(&self, batch: &RecordBatch) -> Result<Rows> {
+        let selection = self.select(batch.schema_ref().fields(), &[])?;
+        let places = selection.columns.iter();
+        let fields = places.clone().map(|at| batch.schema_ref().fields()[*at].clone()).collect();
+        let arrays: Vec<_> = places.map(|at| batch.column(*at).clone()).collect();
+        selection.rows(&fields, &arrays, batch.num_rows())
+    }
+}
+
+/// Whether a row is one value, and not a value for each column.
+fn is_single(schema: &Schema) -> bool {
+    !matches!(schema, Schema::Struct(_) | Schema::Tuple(_) | Schema::Any)
+}
+
+impl Selection {
+    /// The rows of a batch that has the chosen columns alone.
+    pub fn rows(&self, fields: &Fields, arrays: &[ArrayRef], len: usize) -> Result<Rows> {
+        let part = |(field, origin): &(Field, Origin)| {
+            let values = match origin {
+                Origin::Column(at) => return Named::new(field.clone(), &fields[*at], &arrays[*at]),
+                Origin::Unread => Values::Blank,
+                Origin::Folder(text) => Values::Folder(text.clone()),
+            };
+            let Field { name, schema, .. } = field.clone();
+            Ok(Named { name, schema, column: values.into() })
+        };
+        let parts = self.parts.iter().map(part).collect::<Result<_, Flaw>>()?;
+        let bytes = arrays.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0));
+        let row_bytes = bytes.sum::<usize>() / len.max(1);
+        Ok(Rows { schema: self.schema.clone(), parts, next: 0, len, row_bytes })
+    }
+}
+
+/// The rows of one batch.
+pub(in super::super) struct Rows {
+    schema: Schema,
+    parts: Vec<Named>,
+    next: usize,
+    len: usize,
+    row_bytes: usize,
+}
+
+impl Rows {
+    #[inline]
+    pub(super) fn get<T: DeserializeOwned>(&self, row: usize) -> Result<T, Flaw> {
+        let value = match &self.parts[..] {
+            all if !is_single(&self.schema) => {
+                Value { cell: Cell::Struct(all, row), schema: &self.schema }
+            }
+            [only] => {
+                return T::deserialize(Value::of(only, row)).map_err(|flaw| flaw.within(&only.name));
+            }
+            _ => {
+                return Err(
+                    Flaw::new("there are several columns, and none of this name").within("value")
+                );
+            }
+        };
+        T::deserialize(value)
+    }
+
+    /// Hands over rows until `out` is full, and says whether any are left. `position` is that of the next.
+    pub fn pour<T: DeserializeOwned>(
+        &mut self,
+        position: &mut u64,
+        out: &mut RowBuffer<'_, T>,
+    ) -> bool {
+        while self.next < self.len && !out.is_full() {
+            match self.get(self.next) {
+                Ok(row) => out.push(*position, self.row_bytes, row),
+                Err(flaw) => {
+                    let text = Cell::Struct(&self.parts, self.next).to_string();
+                    out.reject(*position, text.as_bytes(), flaw);
+                }
+            }
+            (self.next, *position) = (self.next + 1, *position + 1);
+        }
+        self.next < self.len
+    }
+}
