@@ -86,6 +86,11 @@ fn unknown<'a>(
     known.sort_unstable();
     known.dedup();
     let what = match format {
+        // A format that is built in would have been found.
+        "kafka" | "parquet" | "postgres" => format!(
+            "the format `{format}` needs a cargo feature: add `features = [\"{format}\"]` to the \
+             dependency on `penstock`"
+        ),
         "hive" => "`hive` is not a streaming format: it works only with tables".to_owned(),
         _ => format!("there is no {role} format `{format}`"),
     };

@@ -1,5 +1,8 @@
 //! All that the source and the sink know of formats: how to cut a file, read a piece and write a row.
 
+use std::borrow::Cow;
+use std::path::Path;
+
 use penstock_core::connector::{ReadContext, Reader};
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::{Record, Schema};
@@ -10,8 +13,12 @@ use super::input::{Buffer, Piece, has_lone_cr};
 use super::json_layout::JsonLayout;
 use super::json_reader::JsonReader;
 use super::json_values::ValueReader;
+#[cfg(feature = "parquet")]
+use super::parquet;
 use super::spelling::Spelling;
 use super::text::{self, TextReader};
+#[cfg(feature = "parquet")]
+use crate::connectors::arrow::Decoder;
 use crate::connectors::cells::Cells;
 use crate::connectors::json::{LineDecoder, write_line};
 
@@ -23,16 +30,26 @@ pub(super) enum Format {
     Csv,
     Json,
     Text,
+    #[cfg(feature = "parquet")]
+    Parquet,
 }
 
 impl Format {
-    pub const ALL: &[Self] = &[Self::Csv, Self::Json, Self::Text];
+    pub const ALL: &[Self] = &[
+        Self::Csv,
+        Self::Json,
+        Self::Text,
+        #[cfg(feature = "parquet")]
+        Self::Parquet,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Csv => "csv",
             Self::Json => "json",
             Self::Text => "text",
+            #[cfg(feature = "parquet")]
+            Self::Parquet => "parquet",
         }
     }
 
@@ -47,6 +64,15 @@ impl Format {
             _ => Ok(()),
         }
     }
+
+    /// Refuses rows that the format cannot write, though it may read them.
+    pub fn check_writable(self, schema: &Schema, partition_by: &[String]) -> Result<()> {
+        match self {
+            #[cfg(feature = "parquet")]
+            Self::Parquet => parquet::check_columns(schema, partition_by),
+            _ => self.check(schema, partition_by),
+        }
+    }
 }
 
 pub(super) fn reader<T: Record>(
@@ -57,6 +83,11 @@ pub(super) fn reader<T: Record>(
 ) -> Result<Box<dyn Reader<T>>> {
     Ok(match files.format {
         Format::Csv => Box::new(CsvReader::open(files, piece, schema)?),
+        #[cfg(feature = "parquet")]
+        Format::Parquet => {
+            let decoder = Decoder::new::<T>(schema, |field| cx.uses(field));
+            Box::new(parquet::GroupReader::open(files, &piece, &decoder)?)
+        }
         Format::Text => Box::new(TextReader::open(piece, schema)?),
         Format::Json => {
             let layout = piece.json.map_or_else(|| JsonLayout::detect(&piece, &schema), Ok)?;
@@ -67,6 +98,50 @@ pub(super) fn reader<T: Record>(
             }
         }
     })
+}
+
+/// A piece, and its size if it is small enough to be read in one go.
+type Measured = (Piece, Option<u64>);
+
+/// The pieces of a whole file, if its format has cut it already.
+#[cfg_attr(not(feature = "parquet"), expect(unused_variables))]
+pub(super) fn own_pieces(files: &Files, file: &Piece) -> Result<Option<Vec<Measured>>> {
+    match files.format {
+        #[cfg(feature = "parquet")]
+        Format::Parquet => parquet::row_groups(files, file).map(Some),
+        _ => Ok(None),
+    }
+}
+
+/// Names the row at `position` of a piece for a person.
+pub(super) fn locate(files: &Files, piece: &Piece, position: u64) -> String {
+    match (files.format, piece.range) {
+        #[cfg(feature = "parquet")]
+        (Format::Parquet, Some((first, _))) => {
+            format!("{}, row {}", piece.path.display(), first + position + 1)
+        }
+        _ => files.lines.locate(piece, position),
+    }
+}
+
+/// Writes the rows of `paths` to `joined`, durably, if files with this `name` cannot be joined end
+/// to end, and says whether it did. The name decides, since an earlier run may have left them.
+#[cfg_attr(not(feature = "parquet"), expect(unused_variables))]
+pub(super) fn rewrite<'a>(
+    name: &str,
+    paths: impl Iterator<Item = &'a Path>,
+    joined: &Path,
+) -> Result<bool> {
+    if !name.ends_with(".parquet") {
+        return Ok(false);
+    }
+    #[cfg(feature = "parquet")]
+    return parquet::join(paths, joined).map(|()| true);
+    #[cfg(not(feature = "parquet"))]
+    Err(Error::new(
+        ErrorKind::Query,
+        format!("{name} waits to be joined, which needs the cargo feature `parquet`"),
+    ))
 }
 
 /// Ranges that workers can share, for a whole file of plain UTF-8, or `None` where no cut is known to be safe.
@@ -133,9 +208,59 @@ pub(super) fn finished_rows(
     Ok(ranges)
 }
 
+/// The part of a file that is in memory.
+#[derive(Default)]
+pub(super) struct Body {
+    /// The bytes that come next in the file.
+    pub unwritten: Vec<u8>,
+    /// The rows that are not bytes yet.
+    #[cfg(feature = "parquet")]
+    table: Option<Box<parquet::Table>>,
+}
+
+impl Body {
+    /// About how much it will add to the file.
+    pub fn len(&self) -> u64 {
+        #[cfg(feature = "parquet")]
+        if let Some(table) = &self.table {
+            return self.unwritten.len() as u64 + table.pending_bytes();
+        }
+        self.unwritten.len() as u64
+    }
+
+    /// The memory of the rows that are not bytes yet.
+    pub fn held(&self) -> usize {
+        #[cfg(feature = "parquet")]
+        if let Some(table) = &self.table {
+            return table.memory();
+        }
+        0
+    }
+
+    /// Turns all its rows into bytes.
+    pub fn release(&mut self) -> Result<()> {
+        #[cfg(feature = "parquet")]
+        if let Some(table) = &mut self.table {
+            table.end_group(&mut self.unwritten)?;
+        }
+        Ok(())
+    }
+
+    /// Turns all its rows into bytes, and ends the file.
+    pub fn end(&mut self) -> Result<()> {
+        #[cfg(feature = "parquet")]
+        if let Some(table) = self.table.take() {
+            table.finish(&mut self.unwritten)?;
+        }
+        Ok(())
+    }
+}
+
 /// Turns rows into the bytes of a file.
 pub(super) struct Encoder {
     files: Files,
+    #[cfg(feature = "parquet")]
+    schema: Schema,
     csv: CsvWriter,
     cells: Cells,
     header: Option<Vec<u8>>,
@@ -144,12 +269,21 @@ pub(super) struct Encoder {
 impl Encoder {
     pub fn new(files: &Files, schema: &Schema) -> Self {
         let (csv, cells) = (CsvWriter::new(files), Cells::new(schema));
-        Self { files: files.clone(), csv, cells, header: None }
+        Self {
+            files: files.clone(),
+            #[cfg(feature = "parquet")]
+            schema: schema.clone(),
+            csv,
+            cells,
+            header: None,
+        }
     }
 
     /// Takes the next row. The cells are filled if the format or the partitions need them.
     pub fn load(&mut self, row: &impl Record) -> Result<&Cells> {
-        if self.files.format != Format::Json || !self.files.partition_by.is_empty() {
+        if matches!(self.files.format, Format::Csv | Format::Text)
+            || !self.files.partition_by.is_empty()
+        {
             self.cells.fill(row)?;
         }
         // The columns of an untyped row are known only now.
@@ -168,9 +302,26 @@ impl Encoder {
         self.header.as_deref().unwrap_or_default()
     }
 
-    /// Writes the row that was last loaded.
-    pub fn write(&self, row: &impl Record, out: &mut Vec<u8>) -> Result<()> {
+    /// What files have in common that can be joined.
+    pub fn kind(&self) -> Cow<'_, [u8]> {
         match self.files.format {
+            #[cfg(feature = "parquet")]
+            Format::Parquet => self.schema.to_string().into_bytes().into(),
+            _ => self.header().into(),
+        }
+    }
+
+    /// Writes the row that was last loaded.
+    pub fn write(&self, row: &impl Record, body: &mut Body) -> Result<()> {
+        let out = &mut body.unwritten;
+        match self.files.format {
+            #[cfg(feature = "parquet")]
+            Format::Parquet => match &mut body.table {
+                Some(table) => table.push(row, out)?,
+                none => none
+                    .insert(Box::new(parquet::Table::new(&self.files, &self.schema)?))
+                    .push(row, out)?,
+            },
             Format::Csv => self.csv.row(&self.cells, self.header(), out),
             Format::Text => text::write_line(&self.cells, &self.files.partition_by, out)?,
             Format::Json => {

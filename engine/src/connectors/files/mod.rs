@@ -1,4 +1,4 @@
-//! Folders of CSV, JSON and text files, to read and to write.
+//! Folders of CSV, JSON, Parquet and text files, to read and to write.
 //!
 //! `source` decides what to read and `sink` when to show what is written, whatever the format.
 //! Both reach the file system through `fs` alone, and a format through `format` alone.
@@ -12,6 +12,8 @@ mod json_reader;
 mod json_repair;
 mod json_values;
 mod options;
+#[cfg(feature = "parquet")]
+mod parquet;
 mod sink;
 mod source;
 mod spelling;
@@ -26,15 +28,17 @@ pub(super) use options::Role;
 use penstock_core::connector::Description;
 use penstock_core::record::Schema;
 use spelling::Spelling;
+#[cfg(feature = "parquet")]
+pub(super) use spelling::loosely;
 
 /// A reader returns after this many rows even if all were blank, so that its query can be stopped.
 const ROWS_A_CALL: usize = 16 << 10;
 
-/// CSV, JSON or text files, as a source or a sink.
+/// CSV, JSON, Parquet or text files, as a source or a sink.
 ///
 /// **As a source**, the path is a folder, one file, or a pattern such as `in/flights-*.csv`. Each
-/// file is read once, in natural order of name (`2` before `10`), and may be compressed by gzip or
-/// zstd. A file must be complete when it appears: write it under a name that starts with `.` or `_`
+/// file is read once, in natural order of name (`2` before `10`), and unless it is Parquet may be
+/// compressed by gzip or zstd. A file must be complete when it appears: write it under a name that starts with `.` or `_`
 /// or ends in `.tmp`, and then rename it. Where that cannot be arranged, see
 /// [`settle_time`](Self::settle_time) and [`tail`](Self::tail).
 ///
@@ -84,9 +88,12 @@ pub struct Files {
     roll_at_bytes: Option<u64>,
     roll_after: Option<Duration>,
     escape_formulas: bool,
+    compression: Option<String>,
     /// The columns, where the row type does not know them.
     schema: Option<Schema>,
     lines: Arc<input::LineCounts>,
+    #[cfg(feature = "parquet")]
+    footers: Arc<parquet::Footers>,
 }
 
 impl Files {
@@ -106,6 +113,32 @@ impl Files {
     /// a row too. A sink refuses a row that holds a line break.
     pub fn text(path: impl Into<PathBuf>) -> Self {
         Self::new(Format::Text, path.into())
+    }
+
+    /// Parquet files. A source finds columns by name, and reads only those that the query uses. A
+    /// sink takes its schema from the record. It needs the cargo feature `parquet`.
+    ///
+    /// ```
+    /// use penstock::prelude::*;
+    ///
+    /// #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
+    /// struct Sale { shop: String, items: Vec<u32> }
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let (output, checkpoint) = (folder.path().join("out"), folder.path().join("c"));
+    /// let (session, input) = (Session::new()?, MemoryStream::new());
+    /// let sale = Sale { shop: "north".into(), items: vec![7, 8] };
+    /// input.add([sale.clone()]);
+    /// let sales = session.read_stream().source(input).load::<Sale>()?;
+    /// let writer = sales.write_stream().sink(Files::parquet(&output)).checkpoint_location(checkpoint);
+    /// writer.trigger(Trigger::available_now()).start()?.await_termination()?;
+    ///
+    /// assert_eq!(session.read().source(Files::parquet(&output)).load::<Sale>()?.collect()?, [sale]);
+    /// # Ok::<(), penstock::Error>(())
+    /// ```
+    #[cfg(feature = "parquet")]
+    pub fn parquet(path: impl Into<PathBuf>) -> Self {
+        Self::new(Format::Parquet, path.into())
     }
 
     fn new(format: Format, path: PathBuf) -> Self {
@@ -130,8 +163,11 @@ impl Files {
             roll_at_bytes: None,
             roll_after: None,
             escape_formulas: false,
+            compression: None,
             schema: None,
             lines: Arc::default(),
+            #[cfg(feature = "parquet")]
+            footers: Arc::default(),
         }
     }
 
@@ -242,7 +278,8 @@ impl Files {
         self
     }
 
-    /// Writes a folder `column=value` for each value of these columns. CSV and JSON files keep the columns too.
+    /// Writes a folder `column=value` for each value of these columns. CSV and JSON files keep the
+    /// columns too. Parquet files do not, and a Parquet source reads them from the folders.
     pub fn partition_by(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { partition_by: columns.into_iter().map(Into::into).collect(), ..self }
     }
@@ -263,6 +300,12 @@ impl Files {
     /// `+`, `-`, `@`, a tab or a carriage return. Numbers are left alone.
     pub fn escape_formulas(self) -> Self {
         Self { escape_formulas: true, ..self }
+    }
+
+    /// How a Parquet sink compresses: `snappy`, as it does otherwise, `zstd`, `gzip`, `lz4` or `none`.
+    #[cfg(feature = "parquet")]
+    pub fn compression(self, name: impl Into<String>) -> Self {
+        Self { compression: Some(name.into()), ..self }
     }
 
     pub(super) fn with_schema(self, schema: Schema) -> Self {

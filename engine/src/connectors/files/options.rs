@@ -33,6 +33,11 @@ const fn setting(
 }
 
 const ALL: &[Format] = Format::ALL;
+const LINES: &[Format] = &[Format::Csv, Format::Json, Format::Text];
+const PARQUET: &[Format] = &[
+    #[cfg(feature = "parquet")]
+    Format::Parquet,
+];
 const CSV: &[Format] = &[Format::Csv];
 const TYPED: &[Format] = &[Format::Csv, Format::Json];
 
@@ -44,10 +49,10 @@ const SETTINGS: &[Setting] = &[
     setting("unordered", ALL, &[], |files| files.unordered),
     setting("settle_time", ALL, &[], |files| files.settle_time.is_some()),
     setting("forget_after", ALL, &[], |files| files.forget_after.is_some()),
-    setting("tail", ALL, &[], |files| files.tail),
+    setting("tail", LINES, &[], |files| files.tail),
     setting("archive_to", ALL, &[], |files| files.archive_to.is_some()),
     setting("delete_when_read", ALL, &[], |files| files.delete_when_read),
-    setting("encoding", ALL, &[], |files| files.encoding.is_some()),
+    setting("encoding", LINES, &[], |files| files.encoding.is_some()),
     setting("header", CSV, CSV, |files| files.header.is_some()),
     setting("delimiter", CSV, CSV, |files| files.delimiter.is_some()),
     setting("skip_lines", CSV, &[], |files| files.skip_lines.is_some()),
@@ -59,6 +64,7 @@ const SETTINGS: &[Setting] = &[
     setting("roll_at_bytes", &[], ALL, |files| files.roll_at_bytes.is_some()),
     setting("roll_after", &[], ALL, |files| files.roll_after.is_some()),
     setting("escape_formulas", &[], CSV, |files| files.escape_formulas),
+    setting("compression", &[], PARQUET, |files| files.compression.is_some()),
 ];
 
 impl Setting {
@@ -130,6 +136,7 @@ impl Files {
             roll_at_bytes: options.get("roll_at_bytes")?,
             roll_after: time("roll_after")?,
             escape_formulas: flag("escape_formulas")?,
+            compression: options.get("compression")?,
             ..Self::new(format, options.require("path")?)
         })
     }
@@ -172,6 +179,8 @@ impl Files {
             )));
         }
         self.encoding.as_deref().map(encoding_named).transpose()?;
+        #[cfg(feature = "parquet")]
+        super::parquet::codec_named(self.compression.as_deref())?;
         self.spelling.check()
     }
 }

@@ -1,1 +1,8 @@
-//! Parquet files and Arrow batches.
+//! Parquet and Arrow, against pyarrow and DuckDB.
+
+mod batches;
+mod damage;
+mod reading;
+mod rig;
+mod rolling;
+mod writing;

@@ -1,19 +1,22 @@
 //! Stages one worker's rows of one epoch. A file is begun by a row, and so none is empty.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::path::{Path, PathBuf};
 
 use penstock_core::connector::{Epoch, SinkContext, Writer};
-use penstock_core::error::Result;
+use penstock_core::error::{Error, Result};
 use penstock_core::record::{Record, Schema};
 
-use super::super::format::Encoder;
+use super::super::format::{Body, Encoder};
 use super::super::{Files, fs};
 use super::partition::Partitions;
 use super::{STAGING, rolling};
 
 /// A writer appends to its files once it holds this much for each.
 const BUFFER_BYTES: usize = 256 << 10;
+
+/// It ends row groups early once those of all its files take this much memory.
+const GROUPS_BYTES: usize = 64 << 20;
 
 /// One staged file. It is open only while it is written to, since there may be very many.
 struct Part {
@@ -23,14 +26,14 @@ struct Part {
     number: usize,
     path: PathBuf,
     written: u64,
-    unwritten: Vec<u8>,
+    body: Body,
 }
 
 impl Part {
     fn flush(&mut self, durably: bool) -> Result<()> {
-        fs::append(&self.path, &self.unwritten[..], durably)?;
-        self.written += self.unwritten.len() as u64;
-        self.unwritten.clear();
+        fs::append(&self.path, &self.body.unwritten[..], durably)?;
+        self.written += self.body.unwritten.len() as u64;
+        self.body.unwritten.clear();
         Ok(())
     }
 }
@@ -74,19 +77,36 @@ impl FileWriter {
         let mut number = 0;
         if let Some(&at) = self.open.get(&self.folder) {
             let part = &mut self.parts[at];
-            let len = part.written + part.unwritten.len() as u64;
+            let len = part.written + part.body.len();
             if self.files.roll_at_bytes.is_none_or(|limit| len < limit) {
                 return Ok(at);
             }
+            part.body.end()?;
             part.flush(false)?;
-            (part.unwritten, number) = (Vec::new(), part.number + 1);
+            (part.body, number) = (Body::default(), part.number + 1);
         }
         let (at, folder) = (self.parts.len(), self.folder.clone());
         let path = self.files.path.join(STAGING).join(format!("{}-{at}.tmp", self.staged));
-        let unwritten = self.encoder.header().to_vec();
+        let mut body = Body::default();
+        body.unwritten.extend(self.encoder.header());
         self.open.insert(folder.clone(), at);
-        self.parts.push(Part { folder, number, path, written: 0, unwritten });
+        self.parts.push(Part { folder, number, path, written: 0, body });
         Ok(at)
+    }
+
+    /// Ends the largest row groups, until half of the memory is free.
+    fn bound_row_groups(&mut self) -> Result<()> {
+        let size = |at: &usize| (self.parts[*at].body.held(), *at);
+        let mut held: usize = self.open.values().map(|at| size(at).0).sum();
+        if held <= GROUPS_BYTES {
+            return Ok(());
+        }
+        let mut sizes: BinaryHeap<_> = self.open.values().map(size).collect();
+        while let Some((bytes, at)) = sizes.pop().filter(|_| held > GROUPS_BYTES / 2) {
+            self.parts[at].body.release()?;
+            held -= bytes;
+        }
+        Ok(())
     }
 
     fn handle(&self, Part { folder, number, path, .. }: &Part) -> String {
@@ -96,7 +116,7 @@ impl FileWriter {
             return format!("{staged} {folder}{name}.{extension}");
         }
         let name = format!("{name}-{number:04}.{extension}");
-        format!("{staged} {}", rolling::segment_path(folder, &name, self.encoder.header()))
+        format!("{staged} {}", rolling::segment_path(folder, &name, &self.encoder.kind()))
     }
 }
 
@@ -110,24 +130,30 @@ impl<T: Record> Writer<T> for FileWriter {
             };
             partitions.folder(cells, &mut self.folder)?;
             let at = self.part()?;
-            self.encoder.write(row, &mut self.parts[at].unwritten)?;
+            self.encoder.write(row, &mut self.parts[at].body)?;
         }
-        let held: usize = self.open.values().map(|at| self.parts[*at].unwritten.len()).sum();
+        self.bound_row_groups()?;
+        let held: usize = self.open.values().map(|at| self.parts[*at].body.unwritten.len()).sum();
         if held < BUFFER_BYTES * self.open.len().min(64) {
             return Ok(());
         }
-        for part in self.parts.iter_mut().filter(|part| !part.unwritten.is_empty()) {
+        for part in self.parts.iter_mut().filter(|part| !part.body.unwritten.is_empty()) {
             part.flush(false)?;
             // Otherwise many folders would each keep the room that they once needed.
             if self.open.len() > 64 {
-                part.unwritten = Vec::new();
+                part.body.unwritten = Vec::new();
             }
         }
         Ok(())
     }
 
     fn finish(mut self: Box<Self>) -> Result<Vec<String>> {
-        self.parts.iter_mut().try_for_each(|part| part.flush(true))?;
+        self.parts.iter_mut().try_for_each(|part| {
+            part.body.end()?;
+            part.flush(true)?;
+            part.body = Body::default();
+            Ok::<_, Error>(())
+        })?;
         fs::sync_folder(&self.files.path.join(STAGING))?;
         Ok(self.parts.iter().map(|part| self.handle(part)).collect())
     }

@@ -1,0 +1,112 @@
+//! Reads the footer of a file, which has its schema and its row groups.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, FieldRef, Schema, TimeUnit};
+use parking_lot::Mutex;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::basic::{LogicalType, Type};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::schema::types::ColumnDescPtr;
+use penstock_core::error::{Error, ErrorKind, Result};
+
+use super::super::fs::{Handle, cannot};
+use super::super::input::{Piece, mark};
+use super::decoding;
+use crate::connectors::arrow::UUID;
+
+const MAGIC: &[u8] = b"PAR1";
+const MAX_FOOTER_BYTES: u64 = 256 << 20;
+const KEPT: usize = 8;
+
+/// The footers of the last few files, so that each row group does not parse one again.
+#[derive(Debug, Default)]
+pub(in super::super) struct Footers(Mutex<Vec<(Version, ArrowReaderMetadata)>>);
+
+type Version = (PathBuf, u64, u64);
+
+impl Footers {
+    pub(super) fn open(&self, piece: &Piece) -> Result<(Handle, ArrowReaderMetadata)> {
+        let file = Handle::require(&piece.path)?;
+        if mark(&file, piece.len)? != Some(piece.version) {
+            let message = "it was rewritten while it was being read: start the query again";
+            return Err(Error::new(ErrorKind::Io, message).context(cannot("read", &piece.path)));
+        }
+        let version = (piece.path.clone(), piece.len, piece.version);
+        // The planner comes first, with no range, and must not trust what an earlier query saw.
+        let known = |(kept, _): &&(Version, _)| piece.range.is_some() && *kept == version;
+        if let Some((_, footer)) = self.0.lock().iter().find(known) {
+            return Ok((file, footer.clone()));
+        }
+        let footer = read(&file, &piece.path, piece.len)?;
+        let mut kept = self.0.lock();
+        kept.insert(0, (version, footer.clone()));
+        kept.truncate(KEPT);
+        Ok((file, footer))
+    }
+}
+
+pub(super) fn read(file: &Handle, path: &Path, len: u64) -> Result<ArrowReaderMetadata> {
+    let refuse = |why| Err(Error::new(ErrorKind::Data, why).context(cannot("read", path)));
+    let end = file.read_at(len.saturating_sub(8), 8)?;
+    let size = match end.split_first_chunk() {
+        Some((size, MAGIC)) => u64::from(u32::from_le_bytes(*size)),
+        Some((_, b"PARE")) => return refuse("it is encrypted, which is not supported"),
+        _ if file.read_at(0, 4)? == MAGIC => {
+            return refuse(
+                "it has no Parquet footer: it is cut short, or still being written (see `settle_time`)",
+            );
+        }
+        _ => return refuse("it is not a Parquet file; to leave out other files, see `glob`"),
+    };
+    if size + 12 > len {
+        return refuse("it is damaged: its footer is longer than the file");
+    } else if size > MAX_FOOTER_BYTES {
+        return refuse("its footer is longer than 256 MiB");
+    }
+    let bytes = file.read_at(len - 8 - size, size)?;
+    decoding(path, || {
+        let metadata = Arc::new(ParquetMetaDataReader::decode_metadata(&bytes)?);
+        let mut rows = metadata.row_groups().iter().map(|group| group.num_rows());
+        let rows = rows.try_fold(0_i64, |sum, rows| sum.checked_add(rows).filter(|_| rows >= 0));
+        if rows != Some(metadata.file_metadata().num_rows()) {
+            return Err(ParquetError::General("its counts of rows disagree".to_owned()));
+        }
+        // The Arrow schema that a writer may have left says only how it held the values in memory.
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+        let plain = ArrowReaderMetadata::try_new(metadata.clone(), options.clone())?;
+        let mut leaves = plain.parquet_schema().columns().iter();
+        let fields = plain.schema().fields().iter().map(|field| refined(field, &mut leaves));
+        let schema = Schema::new(fields.collect::<Vec<_>>());
+        if schema.fields() == plain.schema().fields() {
+            return Ok(plain);
+        }
+        ArrowReaderMetadata::try_new(metadata, options.with_schema(schema.into()))
+    })
+}
+
+/// Marks UUIDs, and has INT96 read as microseconds: as nanoseconds, the years before 1677 and after
+/// 2262 would wrap around without a word.
+fn refined(field: &FieldRef, leaves: &mut std::slice::Iter<'_, ColumnDescPtr>) -> FieldRef {
+    let mut field = Field::clone(field);
+    let data_type = match field.data_type().clone() {
+        DataType::List(item) => DataType::List(refined(&item, leaves)),
+        DataType::Map(entries, sorted) => DataType::Map(refined(&entries, leaves), sorted),
+        DataType::Struct(parts) => {
+            DataType::Struct(parts.iter().map(|part| refined(part, leaves)).collect())
+        }
+        plain => match leaves.next() {
+            Some(leaf) if leaf.physical_type() == Type::INT96 => {
+                DataType::Timestamp(TimeUnit::Microsecond, None)
+            }
+            Some(leaf) if matches!(leaf.logical_type_ref(), Some(LogicalType::Uuid)) => {
+                field.metadata_mut().insert(UUID.0.to_owned(), UUID.1.to_owned());
+                plain
+            }
+            _ => plain,
+        },
+    };
+    field.with_data_type(data_type).into()
+}

@@ -1,0 +1,151 @@
+//! Cuts a file into its row groups, and reads the wanted columns of one.
+
+use std::path::{Path, PathBuf};
+
+use arrow_array::RecordBatch;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ColumnChunkMetaData;
+use penstock_core::connector::{Read, Reader, RowBuffer};
+use penstock_core::error::{Context, Result};
+use serde::de::DeserializeOwned;
+
+use super::super::Files;
+use super::super::fs::cannot;
+use super::super::input::Piece;
+use super::chunks::Chunks;
+use super::{decoding, folders};
+use crate::connectors::arrow::{Decoder, Rows, Selection};
+
+/// A row group of up to this size is read in one go, and a larger one bit by bit.
+const SMALL_BYTES: u64 = 16 << 20;
+
+/// So much is decoded at a time.
+const BATCH_ROWS: u64 = 4 << 10;
+const BATCH_BYTES: u64 = 4 << 20;
+
+/// About what a column takes in memory. Encoded, repeated values take next to nothing.
+fn decoded_bytes(column: &ColumnChunkMetaData) -> u64 {
+    let text = column.unencoded_byte_array_data_bytes().unwrap_or(0);
+    let values = column.num_values().saturating_mul(4).saturating_add(text);
+    values.max(column.uncompressed_size()).clamp(0, 1 << 40) as u64
+}
+
+/// A piece for each row group that has rows, with its size if it is small.
+pub(in super::super) fn row_groups(
+    files: &Files,
+    file: &Piece,
+) -> Result<Vec<(Piece, Option<u64>)>> {
+    let (_, footer) = files.footers.open(file)?;
+    let (mut pieces, mut first) = (Vec::new(), 0);
+    for group in footer.metadata().row_groups().iter().filter(|group| group.num_rows() > 0) {
+        let end = first + group.num_rows() as u64;
+        let bytes: u64 = group.columns().iter().map(decoded_bytes).sum();
+        let piece = Piece { range: Some((first, end)), ..file.clone() };
+        pieces.push((piece, (bytes <= SMALL_BYTES).then_some(bytes)));
+        first = end;
+    }
+    Ok(pieces)
+}
+
+/// The batches of some columns of one row group.
+pub(super) struct Group {
+    path: PathBuf,
+    chunks: Chunks,
+    batches: ParquetRecordBatchReader,
+    rows_left: u64,
+}
+
+impl Group {
+    pub fn open(
+        path: &Path,
+        chunks: Chunks,
+        footer: &ArrowReaderMetadata,
+        number: usize,
+        columns: impl IntoIterator<Item = usize>,
+    ) -> Result<Self> {
+        decoding(path, || {
+            let mask = ProjectionMask::roots(footer.parquet_schema(), columns);
+            let group = footer.metadata().row_group(number);
+            let leaves = group.columns().iter().enumerate();
+            let leaves = leaves.filter(|(at, _)| mask.leaf_included(*at)).map(|(_, leaf)| leaf);
+            let rows_left = group.num_rows() as u64;
+            let row_bytes = leaves.clone().map(decoded_bytes).sum::<u64>() / rows_left.max(1);
+            chunks.expect(leaves);
+            let batches =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(chunks.clone(), footer.clone())
+                    .with_row_groups(vec![number])
+                    .with_projection(mask)
+                    .with_batch_size((BATCH_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS) as usize)
+                    .build()?;
+            Ok(Self { path: path.to_owned(), chunks, batches, rows_left })
+        })
+    }
+
+    pub fn next(&mut self) -> Result<Option<RecordBatch>> {
+        decoding(&self.path, || {
+            let batch =
+                self.batches.next().transpose().map_err(|error| self.chunks.blame(error))?;
+            let left = match &batch {
+                Some(batch) => self.rows_left.checked_sub(batch.num_rows() as u64),
+                None => (self.rows_left == 0).then_some(0),
+            };
+            let miscounted = "a row group does not have the rows that the footer says";
+            self.rows_left = left.ok_or_else(|| ParquetError::General(miscounted.to_owned()))?;
+            Ok(batch)
+        })
+    }
+}
+
+pub(in super::super) struct GroupReader {
+    group: Group,
+    selection: Selection,
+    rows: Option<Rows>,
+    position: u64,
+}
+
+impl GroupReader {
+    pub fn open(files: &Files, piece: &Piece, decoder: &Decoder) -> Result<Self> {
+        let (path, (file, footer)) = (&piece.path, files.footers.open(piece)?);
+        let selection = decoder.select(footer.schema().fields(), &folders::values_in(path));
+        let selection = selection.context(|| cannot("read", path))?;
+        let (first, mut end) = (piece.range.map_or(0, |(first, _)| first), 0);
+        let groups = footer.metadata().row_groups();
+        let before = groups.iter().take_while(|group| {
+            end += group.num_rows() as u64;
+            end <= first
+        });
+        let (number, columns) = (before.count(), selection.columns.iter().copied());
+        let group = Group::open(path, Chunks::new(file, piece.len), &footer, number, columns)?;
+        // A misspelled column would otherwise read as missing values without a word.
+        if first == 0 && !selection.suspects.is_empty() {
+            let (path, absent) = (path.display(), selection.suspects.join("`, `"));
+            tracing::warn!(
+                "{path} has no column named `{absent}`, and has columns that no field names"
+            );
+        }
+        Ok(Self { group, selection, rows: None, position: 0 })
+    }
+
+    fn next_rows(&mut self) -> Result<Option<Rows>> {
+        let Some(batch) = self.group.next()? else { return Ok(None) };
+        let rows =
+            self.selection.rows(batch.schema_ref().fields(), batch.columns(), batch.num_rows());
+        rows.map(Some).context(|| cannot("read", &self.group.path))
+    }
+}
+
+impl<T: DeserializeOwned> Reader<T> for GroupReader {
+    fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
+        while !self.rows.as_mut().is_some_and(|rows| rows.pour(&mut self.position, out)) {
+            self.rows = self.next_rows()?;
+            if self.rows.is_none() {
+                return Ok(Read::Done);
+            }
+        }
+        Ok(Read::More)
+    }
+}
