@@ -279,3 +279,20 @@ impl<T: Data> BatchSink<T> for NamedTable<T> {
         self.0.publish(cx, epoch, rows)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_format_names_its_feature_only_if_that_is_off() {
+        let session = crate::Session::new().unwrap();
+        for (name, is_on) in
+            [("parquet", cfg!(feature = "parquet")), ("postgres", cfg!(feature = "postgres"))]
+        {
+            let error = session.read_stream().format(name).load::<Row>().map(drop).unwrap_err();
+            let advice = format!("features = [\"{name}\"]");
+            assert_eq!(error.to_string().contains(&advice), !is_on, "{error}");
+        }
+    }
+}

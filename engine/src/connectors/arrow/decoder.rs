@@ -157,7 +157,8 @@ impl Rows {
                 Value { cell: Cell::Struct(all, row), schema: &self.schema }
             }
             [only] => {
-                return T::deserialize(Value::of(only, row)).map_err(|flaw| flaw.within(&only.name));
+                return T::deserialize(Value::of(only, row))
+                    .map_err(|flaw| flaw.within(&only.name));
             }
             _ => {
                 return Err(

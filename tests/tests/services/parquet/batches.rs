@@ -87,10 +87,3 @@ fn a_query_from_batches_to_batches_restarts_where_it_failed() {
     let rows = batches.iter().flat_map(|batch| from_batch::<u32>(batch).unwrap());
     assert!(sorted(rows.collect()).into_iter().eq(0..=20_000));
 }
-
-#[cfg(not(feature = "kafka"))]
-#[test]
-fn a_format_whose_feature_is_off_names_it() {
-    let error = session(1).read_stream().format("kafka").load::<Sale>().map(drop).unwrap_err();
-    assert_mentions(error, &[r#"features = ["kafka"]"#]);
-}

@@ -176,3 +176,19 @@ write('rows', {
     bad.iter().zip(expected).for_each(|(row, parts)| assert_mentions(row, &parts));
     assert_mentions(folder.read::<Sale>("rows").unwrap_err(), &["row 1", "`shop`", "missing"]);
 }
+
+#[test]
+fn a_file_without_rows_does_not_end_the_input_and_is_tidied() {
+    let folder = Folder::made_by(
+        "
+import os
+os.mkdir('in')
+write('in/1', {'n': pa.array([], pa.int64())})
+db.sql(\"copy (select 1 where false) to 'in/2' (format parquet)\")
+write('in/3', {'n': [7]})
+",
+    );
+    let files = folder.files("in").max_files_per_trigger(1).delete_when_read();
+    assert_eq!(sift::<i64>(files), (vec![7], vec![]));
+    assert!(visible(&folder.path("in")).is_empty());
+}

@@ -47,7 +47,7 @@ fn files_are_compressed_as_asked_and_by_default() {
 for name in ['default', 'zstd', 'gzip', 'lz4', 'none']:
     same(pq.read_table(name).to_pylist(), [{'shop': 'a', 'unit_price': 1}])
     same(db.sql(f\"from '{name}/*.parquet'\").fetchall(), [('a', 1)])
-    print(db.sql(f\"select compression from parquet_metadata('{name}/*.parquet')\").fetchone()[0], end=' ')
+    print(db.sql(f\"select compression from parquet_metadata('{name}/*.parquet')\").fetchall()[0][0], end=' ')
 ",
     );
     assert_eq!(codecs, "SNAPPY ZSTD GZIP LZ4_RAW UNCOMPRESSED ");
@@ -115,7 +115,7 @@ fn row_groups_end_early_when_many_files_would_hold_too_much() {
     write(&rows, folder.files("out").partition_by(["_1"])).unwrap();
     folder.python(
         "
-groups, rows = db.sql(\"select sum(num_row_groups), sum(num_rows) from parquet_file_metadata('out/*/*.parquet')\").fetchone()
+groups, rows = db.sql(\"select sum(num_row_groups), sum(num_rows) from parquet_file_metadata('out/*/*.parquet')\").fetchall()[0]
 assert groups > 128 and rows == 10240, (groups, rows)
 ",
     );

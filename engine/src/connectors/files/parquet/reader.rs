@@ -48,6 +48,10 @@ pub(in super::super) fn row_groups(
         pieces.push((piece, (bytes <= SMALL_BYTES).then_some(bytes)));
         first = end;
     }
+    // A batch without splits would pass for the end of the input.
+    if pieces.is_empty() {
+        pieces.push((Piece { range: Some((0, 0)), ..file.clone() }, Some(0)));
+    }
     Ok(pieces)
 }
 
@@ -101,7 +105,8 @@ impl Group {
 }
 
 pub(in super::super) struct GroupReader {
-    group: Group,
+    /// A file without rows has none.
+    group: Option<Group>,
     selection: Selection,
     rows: Option<Rows>,
     position: u64,
@@ -119,7 +124,8 @@ impl GroupReader {
             end <= first
         });
         let (number, columns) = (before.count(), selection.columns.iter().copied());
-        let group = Group::open(path, Chunks::new(file, piece.len), &footer, number, columns)?;
+        let open = || Group::open(path, Chunks::new(file, piece.len), &footer, number, columns);
+        let group = (number < groups.len()).then(open).transpose()?;
         // A misspelled column would otherwise read as missing values without a word.
         if first == 0 && !selection.suspects.is_empty() {
             let (path, absent) = (path.display(), selection.suspects.join("`, `"));
@@ -131,10 +137,11 @@ impl GroupReader {
     }
 
     fn next_rows(&mut self) -> Result<Option<Rows>> {
-        let Some(batch) = self.group.next()? else { return Ok(None) };
+        let Some(group) = &mut self.group else { return Ok(None) };
+        let Some(batch) = group.next()? else { return Ok(None) };
         let rows =
             self.selection.rows(batch.schema_ref().fields(), batch.columns(), batch.num_rows());
-        rows.map(Some).context(|| cannot("read", &self.group.path))
+        rows.map(Some).context(|| cannot("read", &group.path))
     }
 }
 
