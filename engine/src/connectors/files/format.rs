@@ -92,7 +92,11 @@ pub(super) fn reader<T: Record>(
         Format::Json => {
             let layout = piece.json.map_or_else(|| JsonLayout::detect(&piece, &schema), Ok)?;
             if layout.is_clean() && files.spelling == Spelling::default() {
-                Box::new(JsonReader::open(piece, LineDecoder::new::<T>(|field| cx.uses(field)))?)
+                Box::new(JsonReader::open(
+                    piece,
+                    &schema,
+                    LineDecoder::new::<T>(|field| cx.uses(field)),
+                )?)
             } else {
                 Box::new(ValueReader::open(piece, layout, schema, files.spelling.clone())?)
             }

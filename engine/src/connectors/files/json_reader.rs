@@ -4,9 +4,10 @@ use std::io::Read as _;
 
 use penstock_core::connector::{Read, Reader, RowBuffer};
 use penstock_core::error::Result;
-use penstock_core::record::Record;
+use penstock_core::record::{Record, Schema};
 
 use super::input::{MAX_ROW_BYTES, Piece, row_too_long};
+use super::json_keys::KeyWatch;
 use super::json_repair::repaired;
 use super::spelling::Spelling;
 use crate::connectors::json::LineDecoder;
@@ -32,6 +33,8 @@ pub(super) struct JsonReader {
     piece: Piece,
     input: Box<dyn std::io::Read + Send>,
     decoder: Option<LineDecoder>,
+    keys: KeyWatch,
+    schema: Schema,
     block: Block,
     /// The start of the line after the block.
     partial: Vec<u8>,
@@ -42,13 +45,23 @@ pub(super) struct JsonReader {
 }
 
 impl JsonReader {
-    pub fn open(piece: Piece, decoder: Option<LineDecoder>) -> Result<Self> {
+    pub fn open(piece: Piece, schema: &Schema, decoder: Option<LineDecoder>) -> Result<Self> {
         let start = piece.range.map_or(0, |(start, _)| start);
         let offset = start.saturating_sub(1);
         let (input, block) =
             (piece.open(offset)?, Block::Bytes(Vec::with_capacity(BLOCK_BYTES + 4096)));
-        let mut reader =
-            Self { piece, input, decoder, block, partial: Vec::new(), offset, next: 0, line: 0 };
+        let mut reader = Self {
+            piece,
+            input,
+            decoder,
+            keys: KeyWatch::new(schema),
+            schema: schema.clone(),
+            block,
+            partial: Vec::new(),
+            offset,
+            next: 0,
+            line: 0,
+        };
         reader.refill()?;
         let bytes = reader.block.bytes();
         reader.next = match start {
@@ -113,29 +126,38 @@ impl<T: Record> Reader<T> for JsonReader {
             self.line += 1;
             let position = if self.piece.range.is_some() { offset - start } else { self.line };
             if let (Block::Text(text), Some(decoder)) = (&self.block, &mut self.decoder)
+                // The decoder watches the row's own keys, and leaves nested values to serde_json.
+                && !(self.keys.has_inner_options
+                    && self.keys.suspects_row(first_line(&text.as_bytes()[self.next..])))
                 && let Some(len) =
                     decoder.decode(&text[self.next..], |row, len| out.push(position, len, row))
             {
                 self.next += len;
             } else {
-                self.next += by_serde_json(&self.block.bytes()[self.next..], position, out);
+                self.next += self.by_serde_json(position, out);
             }
         }
         Ok(Read::More)
     }
 }
 
-/// Reads the first line of `lines`, and gives its length.
-#[inline(never)]
-fn by_serde_json<T: Record>(lines: &[u8], position: u64, out: &mut RowBuffer<'_, T>) -> usize {
-    let line = &lines[..memchr::memchr(b'\n', lines).expect("a block ends with a whole line")];
-    match serde_json::from_slice(line) {
-        Ok(row) => out.push(position, line.len() + 1, row),
-        Err(_) if line.trim_ascii().is_empty() => {}
-        Err(_) => match repaired(line.trim_ascii_end(), &T::schema(), &Spelling::default()) {
-            Ok(row) => out.push(position, line.len() + 1, row),
-            Err(error) => out.reject(position, line.trim_ascii_end(), error),
-        },
+fn first_line(lines: &[u8]) -> &[u8] {
+    &lines[..memchr::memchr(b'\n', lines).expect("a block ends with a whole line")]
+}
+
+impl JsonReader {
+    /// Reads the next line, and gives its length.
+    #[inline(never)]
+    fn by_serde_json<T: Record>(&mut self, position: u64, out: &mut RowBuffer<'_, T>) -> usize {
+        let line = first_line(&self.block.bytes()[self.next..]);
+        match (!self.keys.suspects_row(line)).then(|| serde_json::from_slice(line)) {
+            Some(Ok(row)) => out.push(position, line.len() + 1, row),
+            _ if line.trim_ascii().is_empty() => {}
+            _ => match repaired(line.trim_ascii_end(), &self.schema, &Spelling::default()) {
+                Ok(row) => out.push(position, line.len() + 1, row),
+                Err(error) => out.reject(position, line.trim_ascii_end(), error),
+            },
+        }
+        line.len() + 1
     }
-    line.len() + 1
 }

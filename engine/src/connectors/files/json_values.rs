@@ -8,12 +8,14 @@ use serde::de::DeserializeOwned;
 
 use super::ROWS_A_CALL;
 use super::input::{Buffer, Lines, Piece, bad_data};
+use super::json_keys::KeyWatch;
 use super::json_layout::{Framing, JsonLayout};
 use super::json_repair::repaired;
 use super::spelling::Spelling;
 
 pub(super) struct ValueReader {
     rows: Rows,
+    keys: KeyWatch,
     schema: Schema,
     spelling: Spelling,
     /// A row could be read without an error, and wrongly, if it were not repaired first.
@@ -45,7 +47,7 @@ impl ValueReader {
             }),
         };
         let always_repair = layout.loose_keys || !spelling.has_plain_times();
-        Ok(Self { rows, schema, spelling, always_repair })
+        Ok(Self { rows, keys: KeyWatch::new(&schema), schema, spelling, always_repair })
     }
 }
 
@@ -63,7 +65,8 @@ impl<T: DeserializeOwned> Reader<T> for ValueReader {
             if text.trim_ascii().is_empty() {
                 continue;
             }
-            let plain = (!self.always_repair).then(|| serde_json::from_slice(text).ok()).flatten();
+            let is_plain = !self.always_repair && !self.keys.suspects_row(text);
+            let plain = is_plain.then(|| serde_json::from_slice(text).ok()).flatten();
             match plain.map_or_else(|| repaired(text, &self.schema, &self.spelling), Ok) {
                 Ok(row) => out.push(position, text.len(), row),
                 Err(error) => out.reject(position, text.trim_ascii_end(), error),

@@ -7,6 +7,7 @@ mod csv;
 mod format;
 mod fs;
 mod input;
+mod json_keys;
 mod json_layout;
 mod json_reader;
 mod json_repair;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use format::Format;
+pub(super) use json_keys::KeyWatch;
 pub(super) use options::Role;
 use penstock_core::connector::Description;
 use penstock_core::record::Schema;
