@@ -14,7 +14,7 @@ pub(super) const SEE_TIME_FORMAT: &str =
     "for another spelling, set the option `time_format`, such as `%d/%m/%Y` or `%m/%d/%Y %H:%M`";
 
 /// A name without case, spaces and punctuation.
-pub(super) fn loosely(name: &str) -> String {
+pub(in super::super) fn loosely(name: &str) -> String {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 

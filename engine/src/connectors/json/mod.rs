@@ -22,6 +22,8 @@ use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, DeserializeSeed, Visitor};
 pub(super) use write::write_line;
 
+use super::files::KeyWatch;
+
 #[derive(Debug)]
 struct Declined;
 
@@ -50,6 +52,7 @@ pub(super) struct LineDecoder {
     unused: u64,
     /// How many lines to read by name before trying the order again.
     by_name_for: u32,
+    keys: KeyWatch,
 }
 
 impl LineDecoder {
@@ -63,7 +66,13 @@ impl LineDecoder {
         let unused = unused.fold(0, |bits, at| bits | 1 << at);
         let needs_escapes =
             columns.iter().any(|name| name.contains(|c| c < ' ' || c == '"' || c == '\\'));
-        Some(Self { columns, same_fields: needs_escapes.then_some(false), unused, by_name_for: 0 })
+        Some(Self {
+            columns,
+            same_fields: needs_escapes.then_some(false),
+            unused,
+            by_name_for: 0,
+            keys: KeyWatch::new(&T::schema()),
+        })
     }
 
     /// Gives `take` the record on the line at the start of `text` and the length of that line with
@@ -81,7 +90,7 @@ impl LineDecoder {
             self.by_name_for = 16;
         }
         self.by_name_for -= 1;
-        by_name(text, take)
+        by_name(text, &mut self.keys, take)
     }
 
     #[cold]
@@ -91,9 +100,13 @@ impl LineDecoder {
 }
 
 #[inline(never)]
-fn by_name<T: Record>(text: &str, take: impl FnOnce(T, usize)) -> Option<usize> {
+fn by_name<T: Record>(
+    text: &str,
+    keys: &mut KeyWatch,
+    take: impl FnOnce(T, usize),
+) -> Option<usize> {
     let mut scanner = Scanner::new(text);
-    let row = T::deserialize(ByName { scanner: &mut scanner, first: true }).ok()?;
+    let row = T::deserialize(ByName { scanner: &mut scanner, keys, place: 0 }).ok()?;
     scanner.end_of_record().ok().inspect(|len| take(row, *len))
 }
 
@@ -179,7 +192,8 @@ impl<'de> de::SeqAccess<'de> for Fields<'_, 'de> {
 
 struct ByName<'a, 'de> {
     scanner: &'a mut Scanner<'de>,
-    first: bool,
+    keys: &'a mut KeyWatch,
+    place: usize,
 }
 
 impl<'de> de::Deserializer<'de> for ByName<'_, 'de> {
@@ -204,10 +218,14 @@ impl<'de> de::MapAccess<'de> for ByName<'_, 'de> {
         if self.scanner.peek() == b'}' {
             return Ok(None);
         }
-        if !std::mem::take(&mut self.first) {
+        if self.place > 0 {
             self.scanner.expect(b',')?;
         }
         let key = self.scanner.plain_string().ok_or(Declined)?;
+        if self.keys.suspects_key(self.place, key) {
+            return Err(Declined);
+        }
+        self.place += 1;
         self.scanner.expect(b':')?;
         seed.deserialize(BorrowedStrDeserializer::new(key)).map(Some)
     }

@@ -218,3 +218,23 @@ fn separators_must_be_where_they_belong() {
         assert_mentions(german(text).unwrap_err(), &["expected a number", text]);
     }
 }
+
+#[test]
+fn a_json_key_that_is_respelled_late_in_a_file_is_still_found() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
+    struct Order {
+        sale: Sale,
+    }
+    let mut rows = vec![r#"{"shop":"a","unit_price":1}"#; 40];
+    rows.extend([r#"{"shop":"\"a","Unit_Price":2}"#, r#"{"x":0,"unit\u0020price" :3,"shop":"a"}"#]);
+    let mut expected = vec![sale("a", 1); 40];
+    expected.extend([sale("\"a", 2), sale("a", 3)]);
+    rows.push(r#"{"shop":"a","UnitPrice":4}"#);
+    expected.push(sale("a", 4));
+    for text in [rows.join("\n"), format!("[{}]", rows.join(","))] {
+        assert_eq!(sales(Files::json, text).unwrap(), expected);
+    }
+    let nested: String = rows.iter().map(|row| format!("{{\"sale\":{row}}}\n")).collect();
+    let orders = rows_of::<Order>(Files::json, nested).unwrap();
+    assert_eq!(orders.into_iter().map(|order| order.sale).collect::<Vec<_>>(), expected);
+}

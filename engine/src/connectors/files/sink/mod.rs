@@ -33,7 +33,7 @@ impl<T: Record> Sink<T> for Files {
         if schema != Schema::Any {
             Partitions::new(&Cells::new(&schema), &self.partition_by)?;
         }
-        self.format.check(&schema, &self.partition_by)?;
+        self.format.check_writable(&schema, &self.partition_by)?;
         Ok(Delivery::staged(
             self.description(),
             FileSink { roller: Roller::new(&self), files: self },

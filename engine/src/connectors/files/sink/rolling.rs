@@ -161,7 +161,9 @@ impl Roller {
         }
         let draft = self.root.join(STAGING).join(".joining");
         fs::remove(&draft)?;
-        for (at, segment) in segments.iter().enumerate() {
+        let paths = segments.iter().map(|segment| &*segment.path);
+        let rewritten = super::super::format::rewrite(&last.name, paths, &draft)?;
+        for (at, segment) in segments.iter().enumerate().filter(|_| !rewritten) {
             let start = if at == 0 { 0 } else { segment.header_len() };
             let rows = Handle::require(&segment.path)?.stream(start, u64::MAX)?;
             fs::append(&draft, rows, at == earlier.len())?;

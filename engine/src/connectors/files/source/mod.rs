@@ -47,7 +47,7 @@ impl<T: Record> Source<T> for Files {
     fn locate(&self, split: &Split, position: u64) -> String {
         split
             .spec::<Piece>()
-            .map_or_else(|error| error.to_string(), |piece| self.lines.locate(&piece, position))
+            .map_or_else(|error| error.to_string(), |piece| format::locate(self, &piece, position))
     }
 }
 

@@ -238,7 +238,8 @@ impl FilePlanner {
         let seen = Seen { stat, mark: mark(&file, stat.len)?, number, missing_since: None };
         let (len, encoding, version) = (stat.len, files.encoding.clone(), seen.mark.unwrap_or(0));
         let mut piece = Piece { path, len, version, encoding, ..Piece::default() };
-        let plain = piece.is_plain(&file.read_at(0, MAGIC_BYTES)?);
+        let own = format::own_pieces(files, &piece)?;
+        let plain = own.is_none() && piece.is_plain(&file.read_at(0, MAGIC_BYTES)?);
         // Cutting CSV costs a pass over it, which only other workers can repay.
         let shared = plain
             && len > RANGE_BYTES
@@ -249,6 +250,12 @@ impl FilePlanner {
             Some(ranges) => {
                 for range in ranges {
                     splits.push(split_of_range(&piece, range)?);
+                }
+            }
+            None if own.is_some() => {
+                for (piece, bytes) in own.into_iter().flatten() {
+                    splits
+                        .push(bytes.into_iter().fold(Split::new(PARTITION, &piece)?, Split::sized));
                 }
             }
             None if plain && len <= RANGE_BYTES => {
