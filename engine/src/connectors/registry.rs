@@ -86,6 +86,11 @@ fn unknown<'a>(
     known.sort_unstable();
     known.dedup();
     let what = match format {
+        // A format that is built in would have been found.
+        "kafka" | "parquet" | "postgres" => format!(
+            "the format `{format}` needs a cargo feature: add `features = [\"{format}\"]` to the \
+             dependency on `penstock`"
+        ),
         "hive" => "`hive` is not a streaming format: it works only with tables".to_owned(),
         _ => format!("there is no {role} format `{format}`"),
     };
@@ -272,5 +277,22 @@ impl<T: Data> BatchSink<T> for NamedTable<T> {
         rows: &mut dyn Iterator<Item = Result<T>>,
     ) -> Result<()> {
         self.0.publish(cx, epoch, rows)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_format_names_its_feature_only_if_that_is_off() {
+        let session = crate::Session::new().unwrap();
+        for (name, is_on) in
+            [("parquet", cfg!(feature = "parquet")), ("postgres", cfg!(feature = "postgres"))]
+        {
+            let error = session.read_stream().format(name).load::<Row>().map(drop).unwrap_err();
+            let advice = format!("features = [\"{name}\"]");
+            assert_eq!(error.to_string().contains(&advice), !is_on, "{error}");
+        }
     }
 }
