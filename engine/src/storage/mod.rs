@@ -1,7 +1,10 @@
-//! Where checkpoints are kept.
+//! Where checkpoints are kept: a folder, memory, or with the feature `s3` a bucket.
 
 mod local;
 mod memory;
+pub(crate) mod objects;
+#[cfg(feature = "s3")]
+mod s3;
 
 use std::any::Any;
 use std::path::Path;
@@ -11,14 +14,23 @@ pub use local::LocalStore;
 pub(crate) use local::{create_dir_durably, sync_dir};
 pub use memory::MemoryStore;
 use penstock_core::error::{Error, ErrorKind, Result};
+#[cfg(feature = "s3")]
+pub use s3::S3;
 
 use crate::config::Settings;
 
 /// The store that a checkpoint's location names.
-pub(crate) fn at(location: &Path, _: &Settings) -> Result<Arc<dyn Store>> {
+pub(crate) fn at(location: &Path, settings: &Settings) -> Result<Arc<dyn Store>> {
+    if objects::is_url(location) {
+        return Ok(objects::Access::default().or_session(settings)?.connect(location)?);
+    }
     match location.to_str().filter(|location| location.contains("://")) {
         Some(url) => {
-            let message = format!("a checkpoint location is a folder, and {url} is a URL");
+            let scheme = url.split("://").next().unwrap_or_default();
+            let message = format!(
+                "a checkpoint location is a folder or starts with s3://, and {scheme}://.. is a URL \
+                 of another kind"
+            );
             Err(Error::new(ErrorKind::Query, message))
         }
         None => Ok(Arc::new(LocalStore::new(location))),

@@ -1,4 +1,6 @@
 //! Every call that the source and the sink make to the file system. Errors name their path.
+//!
+//! A [`Handle`] also reads an object in a bucket, so that no format has to know of those.
 
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
@@ -9,7 +11,10 @@ use std::time::UNIX_EPOCH;
 use penstock_core::error::{Context, Result};
 use penstock_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
 
+use super::remote::Bucket;
+use crate::storage::objects::Object;
 use crate::storage::{create_dir_durably, sync_dir};
 
 pub(super) fn cannot(verb: &str, path: &Path) -> String {
@@ -30,6 +35,9 @@ pub(super) struct Stat {
     pub modified: Timestamp,
     /// It stays with a file that is renamed, but not with one that moves to another disk.
     pub id: u64,
+    /// For an object, a hash of its ETag, since its time is only to the second.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tag: Option<u64>,
 }
 
 impl Stat {
@@ -44,11 +52,24 @@ impl Stat {
             len: found.len(),
             modified: found.modified().map_or(Timestamp::EPOCH, Timestamp::from),
             id: inode.rotate_left(32) ^ born.map_or(0, |born| born.as_nanos() as u64),
+            tag: None,
+        }
+    }
+
+    pub fn of_object(Object { len, modified, etag }: &Object) -> Self {
+        let tag =
+            XxHash3_64::oneshot(etag.as_deref().unwrap_or_default().trim_matches('"').as_bytes());
+        // An object is never changed in place, so each version is another file.
+        Self {
+            len: *len,
+            modified: *modified,
+            id: tag ^ modified.as_micros() as u64,
+            tag: Some(tag),
         }
     }
 
     pub fn is_unchanged(&self, before: &Self) -> bool {
-        (self.len, self.modified) == (before.len, before.modified)
+        (self.len, self.modified, self.tag) == (before.len, before.modified, before.tag)
     }
 }
 
@@ -86,32 +107,117 @@ pub(super) fn list(folder: &Path) -> Result<Option<Vec<Entry>>> {
         .context(|| cannot("list", folder))
 }
 
-/// A file that is open for reading. It stays the same file if its name is given to another.
+/// The path of a file on a disk, or the URL and version of an object.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Place {
+    path: PathBuf,
+    object: Option<Object>,
+    /// It has secrets, so it does not travel with a split: see [`Place::reach_by`].
+    #[serde(skip)]
+    bucket: Option<Bucket>,
+}
+
+impl Place {
+    pub fn reach_by(&mut self, bucket: Option<Bucket>) {
+        self.bucket = bucket;
+    }
+
+    /// Whether reading it fails by itself if another file has taken its name.
+    pub fn is_pinned(&self) -> bool {
+        self.object.as_ref().is_some_and(|object| object.etag.is_some())
+    }
+}
+
+impl std::ops::Deref for Place {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.path
+    }
+}
+
+/// A path or a [`Place`].
+pub(super) trait Openable {
+    fn handle(&self) -> Result<Handle>;
+}
+
+impl Openable for Path {
+    fn handle(&self) -> Result<Handle> {
+        let file = File::open(self).context(|| cannot("read", self))?;
+        Ok(Handle { bytes: Bytes::File(file), path: self.to_owned() })
+    }
+}
+
+impl Openable for PathBuf {
+    fn handle(&self) -> Result<Handle> {
+        self.as_path().handle()
+    }
+}
+
+impl Openable for Place {
+    fn handle(&self) -> Result<Handle> {
+        match self.bucket.clone().zip(self.object.clone()) {
+            Some((bucket, object)) => Ok(Handle::of_object(bucket, &self.path, object)),
+            None => self.path.handle(),
+        }
+    }
+}
+
+enum Bytes {
+    File(File),
+    Object(Bucket, Object),
+}
+
+/// A file that is open for reading. It stays the same file if its name is given to another, or
+/// for an object, fails.
 pub(super) struct Handle {
-    file: File,
+    bytes: Bytes,
     pub path: PathBuf,
 }
 
 impl Handle {
     pub fn open(path: &Path) -> Result<Option<Self>> {
         let file = if_found(File::open(path)).context(|| cannot("read", path))?;
-        Ok(file.map(|file| Self { file, path: path.to_owned() }))
+        Ok(file.map(|file| Self { bytes: Bytes::File(file), path: path.to_owned() }))
     }
 
-    pub fn require(path: &Path) -> Result<Self> {
-        let file = File::open(path).context(|| cannot("read", path))?;
-        Ok(Self { file, path: path.to_owned() })
+    pub fn require(place: &(impl Openable + ?Sized)) -> Result<Self> {
+        place.handle()
+    }
+
+    pub fn of_object(bucket: Bucket, url: &Path, object: Object) -> Self {
+        Self { bytes: Bytes::Object(bucket, object), path: url.to_owned() }
+    }
+
+    /// Where to open it again.
+    pub fn place(&self) -> Place {
+        let (bucket, object) = match &self.bytes {
+            Bytes::File(_) => (None, None),
+            Bytes::Object(bucket, object) => (Some(bucket.clone()), Some(object.clone())),
+        };
+        Place { path: self.path.clone(), object, bucket }
     }
 
     pub fn stat(&self) -> Result<Stat> {
-        self.file.metadata().map(|found| Stat::of(&found)).context(|| cannot("read", &self.path))
+        match &self.bytes {
+            Bytes::File(file) => {
+                file.metadata().map(|found| Stat::of(&found)).context(|| cannot("read", &self.path))
+            }
+            Bytes::Object(_, object) => Ok(Stat::of_object(object)),
+        }
     }
 
     /// The `len` bytes at `offset`, or fewer where the file ends.
     pub fn read_at(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
+        let mut file = match &self.bytes {
+            Bytes::File(file) => file,
+            Bytes::Object(bucket, object) => {
+                return bucket.read(&self.path, object, offset, offset.saturating_add(len));
+            }
+        };
         let mut bytes = Vec::with_capacity(len as usize);
-        let read = (&self.file).seek(SeekFrom::Start(offset));
-        read.and_then(|_| (&self.file).take(len).read_to_end(&mut bytes))
+        let read = file.seek(SeekFrom::Start(offset));
+        read.and_then(|_| file.take(len).read_to_end(&mut bytes))
             .context(|| cannot("read", &self.path))?;
         Ok(bytes)
     }
@@ -119,7 +225,12 @@ impl Handle {
     /// The bytes from `start` to `end`. Until they are read, the handle must be left alone.
     pub fn stream(&self, start: u64, end: u64) -> Result<Box<dyn Read + Send>> {
         let failed = || cannot("read", &self.path);
-        let mut file = self.file.try_clone().context(failed)?;
+        let mut file = match &self.bytes {
+            Bytes::File(file) => file.try_clone().context(failed)?,
+            Bytes::Object(bucket, object) => {
+                return Ok(Box::new(bucket.stream(&self.path, object, start, end)));
+            }
+        };
         file.seek(SeekFrom::Start(start)).context(failed)?;
         Ok(Box::new(file.take(end.saturating_sub(start))))
     }

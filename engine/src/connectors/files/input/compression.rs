@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use flate2::read::MultiGzDecoder;
+use penstock_core::error::Error;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
@@ -59,6 +60,16 @@ struct Zstd {
     in_frame: bool,
 }
 
+/// The decoder wraps a failure of its input, which is no fault of the data.
+fn undecodable(error: FrameDecoderError) -> io::Error {
+    let first: &(dyn std::error::Error + 'static) = &error;
+    let mut causes = std::iter::successors(Some(first), |error| (*error).source());
+    let failure = causes.find_map(|cause| {
+        cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref::<Error>().cloned()
+    });
+    failure.map_or_else(|| damaged(&error), io::Error::other)
+}
+
 fn damaged(why: impl std::fmt::Display) -> io::Error {
     bad_data(format_args!("its zstd data is damaged or cut short: {why}"))
 }
@@ -80,7 +91,7 @@ impl Zstd {
                 let advice = "compress it without `--long`";
                 return Err(bad_data(format_args!("its zstd window is over 128 MiB: {advice}")));
             }
-            Err(error) => return Err(damaged(error)),
+            Err(error) => return Err(undecodable(error)),
         }
         Ok(())
     }
@@ -104,7 +115,7 @@ impl Read for Zstd {
                 self.in_frame = false;
             } else {
                 let one = BlockDecodingStrategy::UptoBlocks(1);
-                self.frame.decode_blocks(&mut self.input, one).map_err(damaged)?;
+                self.frame.decode_blocks(&mut self.input, one).map_err(undecodable)?;
             }
         }
     }

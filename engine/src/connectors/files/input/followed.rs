@@ -37,7 +37,7 @@ pub(super) struct Followed {
 
 impl Followed {
     pub fn new(piece: &Piece, mark: u64, offset: u64) -> Result<Self> {
-        let (path, file) = (piece.path.clone(), Handle::open(&piece.path)?);
+        let (path, file) = (piece.path.to_path_buf(), Handle::open(&piece.path)?);
         Ok(Self { path, file, offset, len: piece.len, mark })
     }
 

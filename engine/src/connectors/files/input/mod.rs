@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use penstock_core::error::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-use super::fs::{Handle, cannot};
+use super::fs::{Handle, Place, cannot};
 use super::json_layout::JsonLayout;
 
 /// No row may take more of a file than this, so that a file of another sort is refused in bounded memory.
@@ -32,7 +32,7 @@ pub(super) type Input = Box<dyn Read + Send>;
 /// What a split reads.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Piece {
-    pub path: PathBuf,
+    pub path: Place,
     /// The file's length when it was planned. What has been added since is left alone.
     pub len: u64,
     /// Tells this file from others that have had its name. Unless it is followed, it is its [`mark`].
@@ -55,7 +55,7 @@ impl Piece {
             return Ok(Box::new(followed::Followed::new(self, mark, offset)?));
         }
         let file = Handle::require(&self.path)?;
-        if mark(&file, self.len)? != Some(self.version) {
+        if !self.path.is_pinned() && mark(&file, self.len)? != Some(self.version) {
             let message = "it was rewritten while it was being read: start the query again";
             return Err(Error::new(ErrorKind::Io, message).context(cannot("read", &self.path)));
         }
@@ -97,7 +97,10 @@ impl Piece {
     }
 
     pub fn failed(&self, error: io::Error) -> Error {
-        error.downcast::<Error>().unwrap_or_else(Error::from).context(cannot("read", &self.path))
+        let error = error.downcast::<Error>().unwrap_or_else(Error::from);
+        let place = cannot("read", &self.path);
+        // A bucket's errors name their place already.
+        if error.to_string().starts_with(&place) { error } else { error.context(place) }
     }
 }
 
@@ -151,7 +154,7 @@ impl LineCounts {
 
     fn line_at(&self, piece: &Piece, offset: u64) -> Result<u64> {
         let known = |at: &Counted| {
-            let same_file = at.path == piece.path && at.version == piece.version;
+            let same_file = at.path == *piece.path && at.version == piece.version;
             (same_file && at.offset <= offset).then_some((at.offset, at.line))
         };
         let (from, mut line) = self.0.lock().iter().filter_map(known).max().unwrap_or((0, 1));
@@ -162,8 +165,10 @@ impl LineCounts {
             input.consume(len);
         }
         let mut recent = self.0.lock();
-        recent
-            .insert(0, Counted { path: piece.path.clone(), version: piece.version, offset, line });
+        recent.insert(
+            0,
+            Counted { path: piece.path.to_path_buf(), version: piece.version, offset, line },
+        );
         recent.truncate(64);
         Ok(line)
     }

@@ -1,12 +1,18 @@
 //! The file sink. Rows are staged in hidden files in the folder `.penstock`, and published by renaming.
+//! `bucket` is its counterpart for S3.
 
+mod bucket;
 mod partition;
+mod roll_log;
 mod rolling;
+mod spool;
+mod uploads;
 mod writer;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use bucket::BucketSink;
 use partition::Partitions;
 use penstock_core::connector::{Delivery, Epoch, Sink, SinkContext, StagedSink, Writer};
 use penstock_core::error::{Error, ErrorKind, Result};
@@ -34,11 +40,19 @@ impl<T: Record> Sink<T> for Files {
             Partitions::new(&Cells::new(&schema), &self.partition_by)?;
         }
         self.format.check(&schema, &self.partition_by)?;
-        Ok(Delivery::staged(
-            self.description(),
-            FileSink { roller: Roller::new(&self), files: self },
-        ))
+        let description = self.description();
+        Ok(match self.bucket()? {
+            Some(bucket) => Delivery::staged(description, BucketSink::new(self, bucket)),
+            None => {
+                Delivery::staged(description, FileSink { roller: Roller::new(&self), files: self })
+            }
+        })
     }
+}
+
+/// The epoch that follows `prefix` in a file's name.
+fn epoch_of(name: &str, prefix: &str) -> Option<u64> {
+    name.strip_prefix(prefix)?.split('-').next()?.parse().ok()
 }
 
 /// The files in `folder` and its partition folders whose names start with `prefix` and an epoch,
@@ -49,9 +63,7 @@ fn epochs_in(folder: &Path, prefix: &str) -> Result<Vec<(u64, PathBuf)>> {
         let (name, path) = (entry.name.to_string_lossy(), folder.join(&entry.name));
         if entry.is_folder && name.contains('=') {
             found.append(&mut epochs_in(&path, prefix)?);
-        } else if let Some(Ok(epoch)) =
-            name.strip_prefix(prefix).and_then(|rest| rest.split('-').next()).map(str::parse)
-        {
+        } else if let Some(epoch) = epoch_of(&name, prefix) {
             found.push((epoch, path));
         }
     }
@@ -78,23 +90,41 @@ fn identity(cx: &SinkContext) -> String {
     format!("query {}, sink {}", cx.query_id, cx.name)
 }
 
+/// Refuses a folder that another sink has used, or whose `newest` file is ahead of the checkpoint.
+fn check_claim(
+    cx: &SinkContext,
+    owner: Option<String>,
+    newest: Option<(u64, PathBuf)>,
+    unused: bool,
+) -> Result<()> {
+    let conflict = match (owner, newest) {
+        (Some(owner), _) if owner != identity(cx) && !unused => {
+            format!("the folder holds the output of another {owner}")
+        }
+        (_, Some((epoch, path))) if Some(epoch) > cx.committed => {
+            format!("{} is not of this checkpoint", path.display())
+        }
+        _ => return Ok(()),
+    };
+    let advice = "use the checkpoint that it was written from, or write to an empty folder";
+    Err(Error::new(ErrorKind::Query, format!("{conflict}: {advice}")))
+}
+
+/// Two sinks of one query both pass the check on an empty folder, and only one can hold it.
+fn check_sole_writer(cx: &SinkContext, owner: Option<String>) -> Result<()> {
+    owner.filter(|owner| *owner != identity(cx)).map_or(Ok(()), |owner| {
+        let message = format!("the folder is also written by {owner}: give each sink its own");
+        Err(Error::new(ErrorKind::Query, message))
+    })
+}
+
 impl<T: Record> StagedSink<T> for FileSink {
     fn check(&self, cx: &SinkContext) -> Result<()> {
         let committed =
             epochs_in(&self.files.path, "part-")?.into_iter().chain(self.roller.held()?);
         let newest = committed.max();
         let unused = newest.is_none() && epochs_in(&self.staging(), ".")?.is_empty();
-        let conflict = match (self.owner()?, newest) {
-            (Some(owner), _) if owner != identity(cx) && !unused => {
-                format!("the folder holds the output of another {owner}")
-            }
-            (_, Some((epoch, path))) if Some(epoch) > cx.committed => {
-                format!("{} is not of this checkpoint", path.display())
-            }
-            _ => return Ok(()),
-        };
-        let advice = "use the checkpoint that it was written from, or write to an empty folder";
-        Err(Error::new(ErrorKind::Query, format!("{conflict}: {advice}")))
+        check_claim(cx, self.owner()?, newest, unused)
     }
 
     fn open(&self, cx: &SinkContext) -> Result<()> {
@@ -119,7 +149,7 @@ impl<T: Record> StagedSink<T> for FileSink {
         for (staged, target) in staged.iter().filter_map(|handle| handle.split_once(' ')) {
             let target = self.files.path.join(target);
             fs::rename(&self.staging().join(staged), &target)?;
-            self.roller.note(&target)?;
+            self.roller.note(&target, || Ok(fs::stat(&target)?.map_or(0, |stat| stat.len)))?;
             folders.insert(fs::folder_of(&target).to_owned());
         }
         let staging = (!folders.is_empty()).then(|| self.staging());
@@ -131,13 +161,7 @@ impl<T: Record> StagedSink<T> for FileSink {
     }
 
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()> {
-        // Two sinks of one query both pass the check on an empty folder, and only one can hold it.
-        if let Some(owner) = self.owner()?.filter(|owner| *owner != identity(cx)) {
-            return Err(Error::new(
-                ErrorKind::Query,
-                format!("the folder is also written by {owner}: give each sink its own"),
-            ));
-        }
+        check_sole_writer(cx, self.owner()?)?;
         let staged = epochs_in(&self.staging(), ".")?;
         let mut stale = staged.iter().filter(|(epoch, _)| *epoch <= through);
         stale.try_for_each(|(_, path)| fs::remove(path))?;

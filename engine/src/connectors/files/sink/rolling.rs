@@ -25,7 +25,7 @@ use super::super::fs::{self, Handle};
 use super::super::source::natural;
 use super::{STAGING, epochs_in};
 
-const HELD: &str = "held";
+pub(super) const HELD: &str = "held";
 const READY: &str = "ready";
 
 /// Where, within the sink's folder, a file is held that starts with `header`.
@@ -33,17 +33,24 @@ pub(super) fn segment_path(folder: &str, name: &str, header: &[u8]) -> String {
     format!("{STAGING}/{HELD}/{folder}.{name}~{}-{:x}", header.len(), XxHash3_64::oneshot(header))
 }
 
-struct Segment {
-    path: PathBuf,
+pub(super) struct Segment {
+    pub path: PathBuf,
     /// The name that it would have in sight.
-    name: String,
+    pub name: String,
     /// The length and hash of its header, or [`READY`].
     tag: String,
     len: u64,
 }
 
 impl Segment {
-    fn header_len(&self) -> u64 {
+    /// `None` unless the path is named like a segment.
+    pub fn at(path: PathBuf, len: u64) -> Option<Self> {
+        let (name, tag) = path.file_name()?.to_str()?.strip_prefix('.')?.rsplit_once('~')?;
+        let (name, tag) = (name.to_owned(), tag.to_owned());
+        Some(Self { path, name, tag, len })
+    }
+
+    pub fn header_len(&self) -> u64 {
         self.tag.split('-').next().and_then(|len| len.parse().ok()).unwrap_or(0)
     }
 }
@@ -59,7 +66,7 @@ struct Waiting {
 pub(super) struct Roller {
     root: PathBuf,
     held: PathBuf,
-    max_bytes: u64,
+    pub max_bytes: u64,
     max_age: Option<Duration>,
     /// By partition folder. It only says when to look: a roll goes by what is on the disk.
     waiting: Mutex<BTreeMap<PathBuf, Waiting>>,
@@ -82,9 +89,9 @@ impl Roller {
     }
 
     /// Takes note of a file that has been published, if it is a segment.
-    pub fn note(&self, path: &Path) -> Result<()> {
+    pub fn note(&self, path: &Path, len: impl FnOnce() -> Result<u64>) -> Result<()> {
         if let Ok(folder) = fs::folder_of(path).strip_prefix(&self.held) {
-            let len = fs::stat(path)?.map_or(0, |stat| stat.len);
+            let len = len()?;
             self.waiting.lock().entry(folder.to_owned()).or_default().bytes += len;
         }
         Ok(())
@@ -92,24 +99,42 @@ impl Roller {
 
     /// Shows all that earlier runs left, since there is no telling how long it has waited.
     pub fn recover(&self) -> Result<()> {
-        let held = self.held()?;
+        for folder in self.folders_of(&self.held()?) {
+            self.roll(&folder, true)?;
+        }
+        self.forget();
+        Ok(())
+    }
+
+    /// The partition folders that held files are in.
+    pub fn folders_of(&self, held: &[(u64, PathBuf)]) -> BTreeSet<PathBuf> {
         let folders =
             held.iter().filter_map(|(_, path)| path.parent()?.strip_prefix(&self.held).ok());
-        for folder in folders.collect::<BTreeSet<_>>() {
-            self.roll(folder, true)?;
-        }
+        folders.map(Path::to_owned).collect()
+    }
+
+    /// Takes note that nothing waits any more.
+    pub fn forget(&self) {
         self.waiting.lock().clear();
-        Ok(())
     }
 
     /// Shows what is full or old enough at `now`, and gives when the next will be old enough.
     pub fn release(&self, now: Timestamp) -> Result<Option<Timestamp>> {
+        self.release_by(now, |folder, all| self.roll(folder, all))
+    }
+
+    /// As [`Self::release`], with another way to roll a folder than on a disk.
+    pub fn release_by(
+        &self,
+        now: Timestamp,
+        roll: impl Fn(&Path, bool) -> Result<(u64, bool)>,
+    ) -> Result<Option<Timestamp>> {
         let mut waiting = self.waiting.lock();
         let due = |since: Timestamp| self.max_age.map_or(Timestamp::MAX, |age| since + age);
         for (folder, waiting) in waiting.iter_mut() {
             let is_due = due(*waiting.since.get_or_insert(now)) <= now;
             if is_due || waiting.bytes >= self.max_bytes {
-                let (bytes, any_shown) = self.roll(folder, is_due)?;
+                let (bytes, any_shown) = roll(folder, is_due)?;
                 // What a full file leaves over is of the newest commit.
                 *waiting =
                     Waiting { bytes, since: if any_shown { Some(now) } else { waiting.since } };
@@ -132,25 +157,10 @@ impl Roller {
             replace(&segments[..joined], &ready.path, &shown.join(&ready.name))?;
             segments.drain(..joined);
         }
-        let mut rest = &segments[..];
-        while let [first, others @ ..] = rest {
-            let (mut len, mut count) = (first.len, 1);
-            for next in others {
-                let more = next.len.saturating_sub(next.header_len());
-                if next.tag != first.tag || len + more > self.max_bytes {
-                    break;
-                }
-                (len, count) = (len + more, count + 1);
-            }
-            if count == rest.len() && len < self.max_bytes && !all {
-                return Ok((len, count < segments.len()));
-            }
-            self.join(&rest[..count], &shown)?;
-            rest = &rest[count..];
-        }
+        let rolled = gather(&segments, self.max_bytes, all, |some| self.join(some, &shown))?;
         let mut emptied = held.ancestors().take_while(|folder| *folder != self.held);
-        while emptied.next().is_some_and(fs::remove_if_empty) {}
-        Ok((0, true))
+        while rolled.0 == 0 && emptied.next().is_some_and(fs::remove_if_empty) {}
+        Ok(rolled)
     }
 
     fn join(&self, segments: &[Segment], shown: &Path) -> Result<()> {
@@ -173,21 +183,39 @@ impl Roller {
     }
 }
 
+/// Has `join` make each full file of `segments`, in order, or `all` files. It gives the bytes that
+/// are left and whether any file was made.
+pub(super) fn gather(
+    segments: &[Segment],
+    max_bytes: u64,
+    all: bool,
+    mut join: impl FnMut(&[Segment]) -> Result<()>,
+) -> Result<(u64, bool)> {
+    let mut rest = segments;
+    while let [first, others @ ..] = rest {
+        let (mut len, mut count) = (first.len, 1);
+        for next in others {
+            let more = next.len.saturating_sub(next.header_len());
+            if next.tag != first.tag || len + more > max_bytes {
+                break;
+            }
+            (len, count) = (len + more, count + 1);
+        }
+        if count == rest.len() && len < max_bytes && !all {
+            return Ok((len, count < segments.len()));
+        }
+        join(&rest[..count])?;
+        rest = &rest[count..];
+    }
+    Ok((0, true))
+}
+
 /// Oldest first.
 fn segments_in(folder: &Path) -> Result<Vec<Segment>> {
     let mut segments = Vec::new();
     for entry in fs::list(folder)?.into_iter().flatten() {
-        let (path, name) = (folder.join(&entry.name), entry.name.to_string_lossy());
-        if let Some((name, tag)) = name.strip_prefix('.').and_then(|name| name.rsplit_once('~'))
-            && let Some(stat) = fs::stat(&path)?
-        {
-            segments.push(Segment {
-                path,
-                name: name.to_owned(),
-                tag: tag.to_owned(),
-                len: stat.len,
-            });
-        }
+        let path = folder.join(&entry.name);
+        segments.extend(fs::stat(&path)?.and_then(|stat| Segment::at(path, stat.len)));
     }
     segments.sort_by(|a, b| natural(&a.name, &b.name));
     Ok(segments)

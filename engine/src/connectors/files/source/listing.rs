@@ -7,7 +7,10 @@ use std::time::Duration;
 use globset::{GlobBuilder, GlobMatcher};
 use penstock_core::error::{Error, ErrorKind, Result};
 
-use super::super::{Files, fs};
+use super::super::Files;
+use super::super::fs::{self, Handle, Stat};
+use super::super::remote::Bucket;
+use super::keys::Keys;
 
 pub(super) struct Listing {
     /// The folder that names are relative to.
@@ -19,6 +22,20 @@ pub(super) struct Listing {
     single: Option<String>,
     /// The archive, where it is inside the root.
     left_out: Option<PathBuf>,
+    /// `None` on a disk.
+    keys: Option<Keys>,
+}
+
+/// What a path turns out to mean. The fields are those of [`Listing`].
+pub(super) struct Parts {
+    pub root: PathBuf,
+    pub pattern: String,
+    pub single: Option<String>,
+    pub left_out: Option<PathBuf>,
+}
+
+pub(super) fn is_pattern(part: &Component<'_>) -> bool {
+    part.as_os_str().to_string_lossy().contains(['*', '?', '[', '{'])
 }
 
 fn is_unfinished(name: &str) -> bool {
@@ -36,31 +53,23 @@ pub(super) fn pause_after(listing_took: Duration) -> Duration {
     (listing_took * 200).clamp(Duration::from_millis(100), Duration::from_secs(5))
 }
 
-impl Listing {
-    pub fn new(files: &Files) -> Result<Self> {
+impl Parts {
+    fn on_disk(files: &Files, awaited: bool) -> Result<Self> {
         let (path, glob) = (&*files.path, files.glob.as_deref());
-        let is_pattern = |part: &Component<'_>| {
-            part.as_os_str().to_string_lossy().contains(['*', '?', '[', '{'])
-        };
         // A folder that exists is no pattern, whatever its name.
         let folder = path.ancestors().find(|folder| fs::is_folder(folder)).unwrap_or(Path::new(""));
         let rest = path.strip_prefix(folder).unwrap_or(path);
         let has_pattern = rest.components().any(|part| is_pattern(&part));
-        // These sources expect their one file to come and go.
-        let awaited = files.tail || files.delete_when_read || files.archive_to.is_some();
         let single = glob.is_none()
             && folder != path
             && (fs::stat(path)?.is_some() || awaited && !has_pattern && path.extension().is_some());
         let single = single.then(|| path.file_name().unwrap_or_default().to_string_lossy().into());
-        let (root, mut pattern) = match glob {
+        let (root, pattern) = match glob {
             Some(glob) => (path, glob.to_owned()),
             None if single.is_some() => (fs::folder_of(path), "*".to_owned()),
             None if has_pattern => (folder, rest.to_string_lossy().into_owned()),
             None => (path, "*".to_owned()),
         };
-        if files.recursive {
-            pattern.insert_str(0, "**/");
-        }
         let root = if root.as_os_str().is_empty() { Path::new(".") } else { root };
         let whole_root = fs::canonical(root)?;
         let left_out = match &files.archive_to {
@@ -70,6 +79,22 @@ impl Listing {
             }
             None => None,
         };
+        Ok(Self { root: root.to_owned(), pattern, single, left_out })
+    }
+}
+
+impl Listing {
+    pub fn new(files: &Files) -> Result<Self> {
+        // These sources expect their one file to come and go.
+        let awaited = files.tail || files.delete_when_read || files.archive_to.is_some();
+        let keys = Keys::of(files)?;
+        let Parts { root, mut pattern, single, left_out } = match &keys {
+            Some(keys) => keys.parts(files, awaited)?,
+            None => Parts::on_disk(files, awaited)?,
+        };
+        if files.recursive {
+            pattern.insert_str(0, "**/");
+        }
         if left_out.as_deref() == Some(Path::new("")) {
             let message = "`archive_to` names the folder that is being read: choose another";
             return Err(Error::new(ErrorKind::Query, message));
@@ -77,17 +102,49 @@ impl Listing {
         let depth = (!pattern.contains("**")).then(|| pattern.matches('/').count());
         let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
         let pattern = glob.map_err(|error| Error::wrap(ErrorKind::Query, error))?.compile_matcher();
-        Ok(Self { root: root.to_owned(), pattern, depth, single, left_out })
+        Ok(Self { root, pattern, depth, single, left_out, keys })
+    }
+
+    pub fn bucket(&self) -> Option<&Bucket> {
+        self.keys.as_ref().map(|keys| &keys.bucket)
+    }
+
+    /// `None` unless the name is that of a file. In a bucket, the last listing may answer.
+    pub fn stat(&self, name: &str) -> Result<Option<Stat>> {
+        let Some(keys) = &self.keys else { return fs::stat(&self.root.join(name)) };
+        match keys.as_listed(name) {
+            None => self.open(name)?.map(|file| file.stat()).transpose(),
+            listed => Ok(listed),
+        }
+    }
+
+    pub fn open(&self, name: &str) -> Result<Option<Handle>> {
+        let path = self.root.join(name);
+        let Some(bucket) = self.bucket() else { return Handle::open(&path) };
+        let object = bucket.objects.head(&path)?;
+        Ok(object.map(|object| Handle::of_object(bucket.clone(), &path, object)))
     }
 
     /// The names that match, in no order. Not all need be ordinary files.
     pub fn names(&self) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        match &self.single {
-            Some(name) => names.extend(fs::stat(&self.root.join(name))?.map(|_| name.clone())),
-            None => self.walk("", self.depth, &mut names)?,
+        match (&self.single, &self.keys) {
+            (Some(name), _) => names.extend(self.stat(name)?.map(|_| name.clone())),
+            (None, Some(keys)) => {
+                names = keys.list(&self.root, self.depth != Some(0), |key| self.wants_key(key))?;
+            }
+            (None, None) => self.walk("", self.depth, &mut names)?,
         }
         Ok(names)
+    }
+
+    /// Whether a walk would come to this path, and take it.
+    fn wants_key(&self, key: &str) -> bool {
+        let mut parts = key.rsplit('/');
+        parts.next().is_some_and(|name| !is_unfinished(name))
+            && parts.all(|folder| folder.contains('=') || !is_unfinished(folder))
+            && !self.left_out.as_ref().is_some_and(|archive| Path::new(key).starts_with(archive))
+            && self.pattern.is_match(key)
     }
 
     fn walk(&self, prefix: &str, depth: Option<usize>, names: &mut Vec<String>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The file source. What it has read is in its ledger.
 
+mod keys;
 mod listing;
 mod rotation;
 mod tail;
@@ -41,13 +42,20 @@ impl<T: Record> Source<T> for Files {
     }
 
     fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn Reader<T>>> {
-        format::reader(self, split.spec()?, self.schema.clone().unwrap_or_else(T::schema), cx)
+        format::reader(self, self.piece(split)?, self.schema.clone().unwrap_or_else(T::schema), cx)
     }
 
     fn locate(&self, split: &Split, position: u64) -> String {
-        split
-            .spec::<Piece>()
+        self.piece(split)
             .map_or_else(|error| error.to_string(), |piece| self.lines.locate(&piece, position))
+    }
+}
+
+impl Files {
+    fn piece(&self, split: &Split) -> Result<Piece> {
+        let mut piece: Piece = split.spec()?;
+        piece.path.reach_by(self.bucket()?);
+        Ok(piece)
     }
 }
 

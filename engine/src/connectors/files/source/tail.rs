@@ -128,7 +128,7 @@ impl TailPlanner {
         }
         let key = key.unwrap_or(self.read.files);
         let mut piece = Piece {
-            path: file.path.clone(),
+            path: file.place(),
             len: stat.len,
             version: old.map_or(whole, |log| log.version),
             range: Some((from, stat.len)),

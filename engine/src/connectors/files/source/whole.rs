@@ -14,7 +14,7 @@ use penstock_core::time::{Timestamp, secs};
 use serde::{Deserialize, Serialize};
 
 use super::super::format::{self, Format, RANGE_BYTES};
-use super::super::fs::{self, Handle, Stat};
+use super::super::fs::Stat;
 use super::super::input::{MAGIC_BYTES, Piece, mark};
 use super::listing::{natural, pause_after};
 use super::{Folder, PARTITION, split_of_range, tidy};
@@ -125,7 +125,7 @@ impl FilePlanner {
             if known && !audit && !self.tidies() && !self.missing.contains_key(&name) {
                 continue;
             }
-            let Some(stat) = fs::stat(&self.folder.path(&name))? else { continue };
+            let Some(stat) = self.folder.listing.stat(&name)? else { continue };
             // An empty file may be about to be written.
             if known && !self.is_another(&name, stat, ledger, first)? || stat.len == 0 {
                 continue;
@@ -168,7 +168,7 @@ impl FilePlanner {
                 continue;
             }
             // A file that only the pattern leaves out today must not be read again tomorrow.
-            if fs::stat(&self.folder.path(&name))?.is_none()
+            if self.folder.listing.stat(&name)?.is_none()
                 && let Some(seen) = ledger.get::<Seen>(&name)?
             {
                 ledger.insert(&name, &Seen { missing_since: Some(now), ..seen })?;
@@ -191,7 +191,7 @@ impl FilePlanner {
         let (path, was_missing) = (self.folder.path(name), self.missing.contains_key(name));
         let unchanged = stat.is_unchanged(&seen.stat);
         if !unchanged && (was_missing || self.changed.get(name) != Some(&stat)) {
-            let Some(file) = Handle::open(&path)? else { return Ok(false) };
+            let Some(file) = self.folder.listing.open(name)? else { return Ok(false) };
             let goes_on = mark(&file, seen.stat.len)? == seen.mark;
             // Where files are taken away, a name is free again as soon as its file is committed.
             let is_free = was_missing || self.tidies() && stat.id != seen.stat.id;
@@ -228,8 +228,8 @@ impl FilePlanner {
         ledger: &mut Ledger,
         splits: &mut Vec<Split>,
     ) -> Result<()> {
-        let (files, path) = (&self.folder.files, self.folder.path(&name));
-        let Some(file) = Handle::open(&path)? else { return Ok(()) };
+        let files = &self.folder.files;
+        let Some(file) = self.folder.listing.open(&name)? else { return Ok(()) };
         let stat = file.stat()?;
         if stat.len == 0 || files.settle_time.is_some() && !stat.is_unchanged(&listed) {
             return Ok(());
@@ -237,7 +237,7 @@ impl FilePlanner {
         let number = self.read.files + 1;
         let seen = Seen { stat, mark: mark(&file, stat.len)?, number, missing_since: None };
         let (len, encoding, version) = (stat.len, files.encoding.clone(), seen.mark.unwrap_or(0));
-        let mut piece = Piece { path, len, version, encoding, ..Piece::default() };
+        let mut piece = Piece { path: file.place(), len, version, encoding, ..Piece::default() };
         let plain = piece.is_plain(&file.read_at(0, MAGIC_BYTES)?);
         // Cutting CSV costs a pass over it, which only other workers can repay.
         let shared = plain

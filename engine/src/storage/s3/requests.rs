@@ -1,0 +1,187 @@
+//! The requests. Each is safe to repeat, and is repeated until the patience ends.
+
+use std::io::Read;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use futures::TryStreamExt;
+use object_store::aws::AmazonS3;
+use object_store::multipart::{MultipartStore, PartId};
+use object_store::path::Path as Key;
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use penstock_core::error::{Context, Error, Result};
+use penstock_core::time::Timestamp;
+
+use super::super::objects::{Object, Objects, Upload};
+use super::{S3, client, fault};
+use crate::io::on_network;
+
+const PART_BYTES: u64 = 8 << 20;
+
+/// S3's limits.
+const MAX_PARTS: u64 = 10_000;
+const MAX_COPY_BYTES: u64 = 5_000_000_000;
+
+type Answer<T> = object_store::Result<T>;
+
+fn described(meta: &ObjectMeta) -> Object {
+    let modified = Timestamp::from_secs(meta.last_modified.timestamp());
+    Object { len: meta.size, modified, etag: meta.e_tag.clone() }
+}
+
+fn if_found<T>(answer: Answer<T>) -> Answer<Option<T>> {
+    match answer {
+        Err(failure) if fault::is_missing(&failure) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+impl S3 {
+    fn request<T>(
+        &self,
+        verb: &str,
+        url: &Path,
+        send: impl AsyncFn(&AmazonS3, &Key) -> Answer<T>,
+    ) -> Result<T> {
+        let ((client, key), start) = (self.resolve(url)?, Instant::now());
+        let mut pause = Duration::from_millis(50);
+        loop {
+            let failure = match on_network(send(&client, &key))? {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => failure,
+            };
+            let error = fault::explain(&failure, &self.config)
+                .context(format!("cannot {verb} {}", url.display()));
+            if !fault::is_passing(&failure) || start.elapsed() >= self.config.patience() {
+                return Err(error);
+            }
+            tracing::warn!("{error}; trying again");
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_secs(2));
+        }
+    }
+}
+
+impl Objects for S3 {
+    fn head(&self, url: &Path) -> Result<Option<Object>> {
+        if self.resolve(url)?.1.as_ref().is_empty() {
+            return Ok(None);
+        }
+        let meta = self.request("read", url, async |s3, key| if_found(s3.head(key).await))?;
+        Ok(meta.as_ref().map(described))
+    }
+
+    fn under(&self, folder: &Path, deep: bool) -> Result<Vec<(String, Object)>> {
+        self.request("list", folder, async |s3, key| {
+            let prefix = Some(key).filter(|key| !key.as_ref().is_empty());
+            let found: Vec<ObjectMeta> = match deep {
+                true => s3.list(prefix).try_collect().await?,
+                false => s3.list_with_delimiter(prefix).await?.objects,
+            };
+            // The empty object that some tools make for the folder itself has no name within it.
+            let start = prefix.map(|prefix| format!("{prefix}/")).unwrap_or_default();
+            let named = |meta: &ObjectMeta| {
+                Some((meta.location.as_ref().strip_prefix(&start)?.to_owned(), described(meta)))
+            };
+            Ok(found.iter().filter_map(named).collect())
+        })
+    }
+
+    fn read(&self, url: &Path) -> Result<Option<Vec<u8>>> {
+        self.request("read", url, async |s3, key| match if_found(s3.get(key).await)? {
+            Some(found) => Ok(Some(found.bytes().await?.into())),
+            None => Ok(None),
+        })
+    }
+
+    fn read_range(&self, url: &Path, object: &Object, start: u64, end: u64) -> Result<Vec<u8>> {
+        if start >= end {
+            return Ok(Vec::new());
+        }
+        self.request("read", url, async |s3, key| {
+            let (if_match, range) = (object.etag.clone(), Some((start..end).into()));
+            let options = GetOptions { if_match, range, ..GetOptions::default() };
+            Ok(s3.get_opts(key, options).await?.bytes().await?.into())
+        })
+    }
+
+    fn write(&self, url: &Path, body: &[u8]) -> Result<()> {
+        let body = PutPayload::from(body.to_vec());
+        self.request("write", url, async |s3, key| s3.put(key, body.clone()).await.map(drop))
+    }
+
+    fn create(&self, url: &Path, parts: &[&[u8]]) -> Result<bool> {
+        let body = PutPayload::from(parts.concat());
+        self.request("write", url, async |s3, key| {
+            match s3.put_opts(key, body.clone(), PutMode::Create.into()).await {
+                Err(failure) if fault::exists(&failure) => Ok(false),
+                answer => answer.map(|_| true),
+            }
+        })
+    }
+
+    fn check_create(&self, probe: &Path) -> Result<()> {
+        let create =
+            || self.create(probe, &[b"Penstock checks that this cannot be created twice.\n"]);
+        if create()? && create()? {
+            return Err(fault::refused(format!(
+                "the server let {} be created twice, so it ignores `If-None-Match` and cannot keep \
+                 two runs apart: use a server that has conditional writes",
+                probe.display()
+            )));
+        }
+        Ok(())
+    }
+
+    fn copy(&self, from: &Path, object: &Object, to: &Path) -> Result<bool> {
+        let ((bucket, source), (other, _)) = (client::split(from)?, client::split(to)?);
+        if bucket != other || object.len > MAX_COPY_BYTES {
+            return Ok(false);
+        }
+        self.request("write", to, async |s3, key| s3.copy(&source, key).await.map(|()| true))
+    }
+
+    fn remove(&self, url: &Path) -> Result<()> {
+        self.request("delete", url, async |s3, key| if_found(s3.delete(key).await).map(drop))
+    }
+
+    fn begin(&self, url: &Path) -> Result<String> {
+        self.request("write", url, async |s3, key| s3.create_multipart(key).await)
+    }
+
+    fn send(&self, url: &Path, id: String, body: &mut dyn Read, len: u64) -> Result<Upload> {
+        // Some servers want all parts but the last to be of one size.
+        let size = PART_BYTES.max(len.div_ceil(MAX_PARTS));
+        let mut upload = Upload { id, parts: Vec::new(), len: 0 };
+        loop {
+            let mut part = Vec::with_capacity(size.min(len) as usize);
+            let read = (&mut *body).take(size).read_to_end(&mut part);
+            let read = read.map_err(|error| error.downcast::<Error>().unwrap_or_else(Error::from));
+            let read = read.context(|| format!("cannot write {}", url.display()))? as u64;
+            if read > 0 || upload.parts.is_empty() {
+                let (part, at) = (PutPayload::from(part), upload.parts.len());
+                let sent = self.request("write", url, async |s3, key| {
+                    s3.put_part(key, &upload.id, at, part.clone()).await
+                })?;
+                upload.parts.push(sent.content_id);
+                upload.len += read;
+            }
+            if read < size {
+                return Ok(upload);
+            }
+        }
+    }
+
+    fn complete(&self, url: &Path, upload: &Upload) -> Result<bool> {
+        self.request("write", url, async |s3, key| {
+            let parts = upload.parts.iter().map(|id| PartId { content_id: id.clone() }).collect();
+            Ok(if_found(s3.complete_multipart(key, &upload.id, parts).await)?.is_some())
+        })
+    }
+
+    fn abort(&self, url: &Path, id: &str) -> Result<()> {
+        self.request("drop the upload of", url, async |s3, key| {
+            if_found(s3.abort_multipart(key, &id.to_owned()).await).map(drop)
+        })
+    }
+}
