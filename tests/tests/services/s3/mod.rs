@@ -1,1 +1,9 @@
-//! Checkpoints and files on S3.
+//! Checkpoints and files in a bucket of a real MinIO.
+
+mod checkpoints;
+mod crashes;
+mod relay;
+mod rig;
+mod settings;
+mod sink;
+mod source;
