@@ -133,3 +133,14 @@ impl Access {
         Err(Error::new(ErrorKind::Query, message))
     }
 }
+
+#[cfg(all(test, not(feature = "s3")))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_without_the_feature_names_it() {
+        let store = crate::storage::at(Path::new("s3://bucket/a"), &Settings::default());
+        assert!(store.is_err_and(|error| error.to_string().contains("the feature `s3`")));
+    }
+}

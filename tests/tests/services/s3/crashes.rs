@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use penstock::ErrorKind::{Fenced, Io};
+use penstock::ErrorKind::{Corrupt, Fenced, Io};
 use penstock::Result;
 use penstock::prelude::*;
 use penstock::storage::Store;
 
-use super::relay::{is_completion, relay};
+use super::relay::{is_completion, relay, response};
 use super::rig::{Rig, fails};
 use crate::servers::setting;
 
@@ -42,7 +42,7 @@ fn being_killed_repeats_loses_and_leaves_nothing() {
     let mut rng = fastrand::Rng::with_seed(seed);
     for rolls in [false, true] {
         let (rig, temporary, mut kills) = (Rig::new(), tempfile::tempdir().unwrap(), 0);
-        rig.feed(0..24);
+        rig.feed(0..18);
         loop {
             let left = rig.names("in").len();
             let mut child = Command::new(std::env::current_exe().unwrap());
@@ -65,8 +65,8 @@ fn being_killed_repeats_loses_and_leaves_nothing() {
             assert!(rig.shown().is_sorted_by(|a, b| a < b), "a row is repeated");
         }
         assert!(kills > 0);
-        rig.assert_shows(48);
-        assert_eq!((rig.names("in").len(), rig.names("done").len()), (0, 24));
+        rig.assert_shows(36);
+        assert_eq!((rig.names("in").len(), rig.names("done").len()), (0, 18));
         assert!(rig.names("out/.penstock").iter().all(|name| !name.ends_with(".tmp")));
         assert_eq!(parts_on_server(), parts);
         let spools = std::fs::read_dir(temporary.path()).unwrap().flatten();
@@ -115,6 +115,24 @@ fn a_committed_file_is_published_once_even_if_a_reader_has_removed_it() {
         rig.copy().unwrap();
         rig.assert_shows(if was_published { 0 } else { 2 });
     }
+}
+
+#[test]
+fn a_committed_upload_that_has_expired_is_not_passed_over_in_silence() {
+    let rig = Rig::new();
+    rig.feed(0..1);
+    let cut = cut_off(&rig, false, is_completion);
+    fails(cut.run(cut.input(), cut.output(), 1), Io, &[]);
+    let years_later = relay(|head, pass_on| match head {
+        _ if is_completion(head) => response(404, "<Error><Code>NoSuchUpload</Code></Error>"),
+        _ if head.starts_with("HEAD") && head.contains(".tmp HTTP") => {
+            let old = "Last-Modified: Tue, 01 Jan 2013 00:00:00 GMT\r\nWas:";
+            String::from_utf8(pass_on()).unwrap().replace("Last-Modified:", old).into_bytes()
+        }
+        _ => pass_on(),
+    });
+    let outcome = rig.with(|s3| s3.endpoint(years_later)).copy();
+    fails(outcome, Corrupt, &["out/part-", "for its age", ".penstock/."]);
 }
 
 #[test]

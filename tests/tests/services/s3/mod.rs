@@ -7,3 +7,4 @@ mod rig;
 mod settings;
 mod sink;
 mod source;
+mod tls;

@@ -8,6 +8,7 @@ use penstock::storage::Store;
 
 use super::relay::relay;
 use super::rig::{Number, Rig, fails, read};
+use crate::servers::setting;
 
 #[test]
 fn a_path_is_a_folder_an_object_or_a_pattern() {
@@ -80,6 +81,16 @@ fn objects_are_deleted_or_archived_and_their_names_serve_again() {
     rig.run(rig.input().delete_when_read(), rig.output(), 1).unwrap();
     assert_eq!((rig.names("in").len(), rig.names("in/done").len()), (0, 2));
     rig.assert_shows(8);
+}
+
+#[test]
+fn an_archive_may_be_in_another_bucket() {
+    // To MinIO, each folder of its disk is a bucket.
+    std::fs::create_dir(format!("{}/s3/archive", setting("PENSTOCK_TEST_DIR"))).unwrap();
+    let (rig, archive) = (Rig::new(), Rig::at("s3://archive/done".into()));
+    rig.feed(0..1);
+    rig.run(rig.input().archive_to(&archive.root), rig.output(), 1).unwrap();
+    assert_eq!((rig.names("in").len(), &*archive.text("0")), (0, "0\n1\n"));
 }
 
 #[test]
