@@ -9,17 +9,19 @@
 //! Step 2 decides. A run starts by finishing the newest roll and then creating an empty one. It only
 //! ever creates the number after its own last, so from then on no older run gets past step 2.
 
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use penstock_core::connector::SinkContext;
 use penstock_core::error::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-use super::super::remote::{Blocks, side_by_side};
+use super::super::fs::{self, Handle};
+use super::super::remote::side_by_side;
 use super::super::source::natural;
-use super::rolling::{HELD, Segment, gather};
+use super::rolling::{HELD, Segment, gather, write_joined};
+use super::spool::Spool;
 use super::uploads::{Staged, Uploads, decode, encode};
+use crate::storage::objects::Object;
 
 #[derive(Serialize, Deserialize)]
 struct Roll {
@@ -36,7 +38,7 @@ pub(super) struct RollLog {
     folder: PathBuf,
     held: PathBuf,
     epoch: u64,
-    run_id: String,
+    cx: SinkContext,
     last: u64,
 }
 
@@ -48,7 +50,7 @@ impl RollLog {
             folder: uploads.staging().join("rolls").join(&cx.query_id),
             held: uploads.staging().join(HELD),
             epoch,
-            run_id: cx.run_id.clone(),
+            cx: cx.clone(),
             last: 0,
         }
     }
@@ -98,7 +100,7 @@ impl RollLog {
 
     /// Commits and finishes the next roll, unless another run has.
     fn commit(&mut self, joined: Option<Staged>, segments: Vec<String>) -> Result<bool> {
-        let roll = Roll { epoch: self.epoch, run_id: self.run_id.clone(), joined, segments };
+        let roll = Roll { epoch: self.epoch, run_id: self.cx.run_id.clone(), joined, segments };
         let (objects, url) = (&self.uploads.bucket.objects, self.url(self.last + 1));
         let body = encode(&roll).into_bytes();
         // A create that is retried can collide with its own first try.
@@ -120,58 +122,45 @@ impl RollLog {
 
     /// Shows the full files of a partition folder, or `all`. It answers as [`gather`] does.
     pub fn roll(&mut self, folder: &Path, max_bytes: u64, all: bool) -> Result<(u64, bool)> {
-        let (bucket, held) = (self.uploads.bucket.clone(), self.held.join(folder));
-        let found = bucket.objects.under(&held, false)?.into_iter();
+        let held = self.held.join(folder);
+        let found = self.uploads.bucket.objects.under(&held, false)?.into_iter();
         let mut found: Vec<_> = found
             .filter_map(|(name, object)| Some((Segment::at(held.join(name), object.len)?, object)))
             .collect();
         found.sort_by(|a, b| natural(&a.0.name, &b.0.name));
         let (segments, objects): (Vec<_>, Vec<_>) = found.into_iter().unzip();
-        let mut objects = objects.iter();
-        gather(&segments, max_bytes, all, |segments| {
-            let (mut streams, mut len) = (Vec::new(), 0);
-            for (at, (segment, object)) in segments.iter().zip(&mut objects).enumerate() {
-                let start = if at == 0 { 0 } else { segment.header_len() };
-                streams.push(bucket.stream(&segment.path, object, start, object.len));
-                len += object.len.saturating_sub(start);
-            }
-            streams.reverse();
-            self.join(folder, segments, Joined(streams), len)
+        let mut objects = objects.into_iter();
+        gather(&segments, max_bytes, all, |some| {
+            let joined =
+                match self.stage(folder, &some.iter().zip(&mut objects).collect::<Vec<_>>()) {
+                    Err(_) if self.is_newest(self.last).is_ok_and(|is| !is) => {
+                        return Err(self.fenced());
+                    }
+                    joined => joined?,
+                };
+            let paths =
+                some.iter().filter_map(|segment| segment.path.strip_prefix(&self.held).ok());
+            let paths = paths.map(|path| path.to_string_lossy().into_owned()).collect();
+            if self.commit(Some(joined), paths)? { Ok(()) } else { Err(self.fenced()) }
         })
     }
 
-    fn join(
-        &mut self,
-        folder: &Path,
-        segments: &[Segment],
-        mut body: Joined,
-        len: u64,
-    ) -> Result<()> {
-        let Some(last) = segments.last() else { return Ok(()) };
-        let note = format!(".{}-{}-roll-{}.tmp", self.epoch, self.run_id, self.last + 1);
-        let target = folder.join(&last.name);
-        let joined = match self.uploads.stage(&note, &target.to_string_lossy(), &mut body, len) {
-            Err(_) if self.is_newest(self.last).is_ok_and(|is| !is) => return Err(self.fenced()),
-            joined => joined?,
-        };
-        let paths =
-            segments.iter().filter_map(|segment| segment.path.strip_prefix(&self.held).ok());
-        let paths = paths.map(|path| path.to_string_lossy().into_owned()).collect();
-        if self.commit(Some(joined), paths)? { Ok(()) } else { Err(self.fenced()) }
-    }
-}
-
-/// Streams that are read one after another, from the last.
-struct Joined(Vec<Blocks>);
-
-impl Read for Joined {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        while let Some(stream) = self.0.last_mut() {
-            match stream.read(into)? {
-                0 if !into.is_empty() => drop(self.0.pop()),
-                len => return Ok(len),
-            }
+    /// Joins on a disk, so that a format has one way of joining its files wherever they are.
+    fn stage(&self, folder: &Path, segments: &[(&Segment, Object)]) -> Result<Staged> {
+        let (bucket, spool) = (&self.uploads.bucket, Spool::new(&self.cx)?);
+        let copies = side_by_side(segments, |(segment, object)| {
+            let copy = segment.copied_to(spool.file(&segment.name));
+            fs::append(&copy.path, bucket.stream(&segment.path, object, 0, object.len), false)?;
+            Ok(copy)
+        })?;
+        let last = copies.last().expect("a file is made of at least one segment");
+        let mut joined = last.path.clone();
+        if copies.len() > 1 {
+            joined = spool.file(".joining");
+            write_joined(&copies, &joined)?;
         }
-        Ok(0)
+        let note = format!(".{}-{}-roll-{}.tmp", self.epoch, self.cx.run_id, self.last + 1);
+        let target = folder.join(&last.name);
+        self.uploads.stage(&note, &target.to_string_lossy(), &Handle::require(&joined)?)
     }
 }

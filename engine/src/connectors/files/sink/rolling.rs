@@ -50,7 +50,12 @@ impl Segment {
         Some(Self { path, name, tag, len })
     }
 
-    pub fn header_len(&self) -> u64 {
+    /// The same segment, for a copy of it at `path`.
+    pub fn copied_to(&self, path: PathBuf) -> Self {
+        Self { path, name: self.name.clone(), tag: self.tag.clone(), len: self.len }
+    }
+
+    fn header_len(&self) -> u64 {
         self.tag.split('-').next().and_then(|len| len.parse().ok()).unwrap_or(0)
     }
 }
@@ -171,16 +176,22 @@ impl Roller {
         }
         let draft = self.root.join(STAGING).join(".joining");
         fs::remove(&draft)?;
-        for (at, segment) in segments.iter().enumerate() {
-            let start = if at == 0 { 0 } else { segment.header_len() };
-            let rows = Handle::require(&segment.path)?.stream(start, u64::MAX)?;
-            fs::append(&draft, rows, at == earlier.len())?;
-        }
+        write_joined(segments, &draft)?;
         let ready = last.path.with_file_name(format!(".{}~{READY}", last.name));
         fs::rename(&draft, &ready)?;
         fs::sync_folder(fs::folder_of(&ready))?;
         replace(segments, &ready, &target)
     }
+}
+
+/// Writes the rows of `segments` to the new file `draft`, durably. All are on a disk.
+pub(super) fn write_joined(segments: &[Segment], draft: &Path) -> Result<()> {
+    for (at, segment) in segments.iter().enumerate() {
+        let start = if at == 0 { 0 } else { segment.header_len() };
+        let rows = Handle::require(&segment.path)?.stream(start, u64::MAX)?;
+        fs::append(draft, rows, at + 1 == segments.len())?;
+    }
+    Ok(())
 }
 
 /// Has `join` make each full file of `segments`, in order, or `all` files. It gives the bytes that

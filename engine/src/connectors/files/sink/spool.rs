@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use penstock_core::connector::{Epoch, SinkContext, Writer};
 use penstock_core::error::{Context, Result};
@@ -17,18 +17,45 @@ use super::STAGING;
 use super::uploads::{Uploads, encode};
 use super::writer::FileWriter;
 
-/// A file in the folder. It is locked for as long as the writer lives, and is empty until it is.
+/// A file in the folder. It is locked for as long as the folder is in use, and is empty until it is.
 const LOCK: &str = "lock";
 
 fn prefix(cx: &SinkContext) -> String {
     format!("penstock-upload-{}-", cx.query_id)
 }
 
+/// A temporary folder, which [`sweep`] deletes if its run is killed.
+pub(super) struct Spool {
+    _lock: File,
+    folder: TempDir,
+}
+
+impl Spool {
+    pub fn new(cx: &SinkContext) -> Result<Self> {
+        let make = || -> std::io::Result<_> {
+            let folder = TempDir::with_prefix(prefix(cx))?;
+            let mut lock = File::create_new(folder.path().join(LOCK))?;
+            lock.lock()?;
+            lock.write_all(b"\n")?;
+            std::fs::create_dir(folder.path().join(STAGING))?;
+            Ok(Self { _lock: lock, folder })
+        };
+        make().context(|| fs::cannot("write", &std::env::temp_dir()))
+    }
+
+    fn root(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.root().join(STAGING).join(name)
+    }
+}
+
 pub(super) struct SpoolWriter<T> {
     writer: Box<dyn Writer<T>>,
     uploads: Uploads,
-    _lock: File,
-    folder: TempDir,
+    spool: Spool,
 }
 
 impl<T: Record> SpoolWriter<T> {
@@ -39,19 +66,10 @@ impl<T: Record> SpoolWriter<T> {
         epoch: Epoch,
         worker: usize,
     ) -> Result<Self> {
-        let make = || -> std::io::Result<_> {
-            let folder = TempDir::with_prefix(prefix(cx))?;
-            std::fs::create_dir(folder.path().join(STAGING))?;
-            let mut lock = File::create_new(folder.path().join(LOCK))?;
-            lock.lock()?;
-            lock.write_all(b"\n")?;
-            Ok((folder, lock))
-        };
-        let (folder, _lock) = make().context(|| fs::cannot("write", &std::env::temp_dir()))?;
-        let local =
-            Files { path: folder.path().into(), remote: Remote::default(), ..files.clone() };
+        let spool = Spool::new(cx)?;
+        let local = Files { path: spool.root().into(), remote: Remote::default(), ..files.clone() };
         let writer = Box::new(FileWriter::new(&local, &T::schema(), cx, epoch, worker));
-        Ok(Self { writer, uploads, _lock, folder })
+        Ok(Self { writer, uploads, spool })
     }
 }
 
@@ -61,13 +79,11 @@ impl<T> Writer<T> for SpoolWriter<T> {
     }
 
     fn finish(self: Box<Self>) -> Result<Vec<String>> {
-        let Self { writer, uploads, _lock, folder } = *self;
+        let Self { writer, uploads, spool } = *self;
         let handles = writer.finish()?;
         let files: Vec<_> = handles.iter().filter_map(|handle| handle.split_once(' ')).collect();
         side_by_side(&files, |(name, target)| {
-            let file = Handle::require(&folder.path().join(STAGING).join(name))?;
-            let len = file.stat()?.len;
-            Ok(encode(&uploads.stage(name, target, &mut file.stream(0, len)?, len)?))
+            Ok(encode(&uploads.stage(name, target, &Handle::require(&spool.file(name))?)?))
         })
     }
 }

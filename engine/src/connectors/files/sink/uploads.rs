@@ -5,7 +5,6 @@
 //! reader has removed. Each upload has a *note* in `.penstock` from before its first byte is sent
 //! until it is published, by which the uploads of a failed run are found.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -14,6 +13,7 @@ use penstock_core::time::{Timestamp, hours};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::super::fs::Handle;
 use super::super::remote::{Bucket, side_by_side};
 use super::{STAGING, epoch_of};
 use crate::storage::objects::{Object, Upload};
@@ -57,11 +57,12 @@ impl Uploads {
     }
 
     /// The name of the `note` must start with a dot, the epoch and the run's id.
-    pub fn stage(&self, note: &str, target: &str, body: &mut dyn Read, len: u64) -> Result<Staged> {
+    pub fn stage(&self, note: &str, target: &str, file: &Handle) -> Result<Staged> {
+        let len = file.stat()?.len;
         let (objects, url) = (&self.bucket.objects, self.root.join(target));
         let begun = Note { target: target.to_owned(), id: objects.begin(&url)? };
         objects.write(&self.staging().join(note), encode(&begun).as_bytes())?;
-        let upload = objects.send(&url, begun.id, body, len)?;
+        let upload = objects.send(&url, begun.id, &mut file.stream(0, len)?, len)?;
         Ok(Staged { note: note.to_owned(), target: begun.target, upload })
     }
 
