@@ -41,7 +41,11 @@ pub(super) fn exists(failure: &Failure) -> bool {
 
 /// Whether to try again, where `object_store` would not, for fear that the request took effect.
 pub(super) fn is_passing(failure: &Failure) -> bool {
-    is_conflict(failure) || causes(failure).any(|cause| cause.is::<HttpError>())
+    // These have the status of a client's mistake. MinIO gives 499 to what it drops as it stops.
+    let text = failure.to_string();
+    let was_dropped = text.contains("status code: 499")
+        || matches!(element(&text, "Code"), Some("RequestTimeout" | "IncompleteBody"));
+    was_dropped || is_conflict(failure) || causes(failure).any(|cause| cause.is::<HttpError>())
 }
 
 pub(super) fn explain(failure: &Failure, config: &Config) -> Error {

@@ -110,7 +110,7 @@ fn an_outage_is_waited_out_for_as_long_as_the_patience() {
     let (failing, lasting) = (start(&hasty.with(|s3| s3.patience(millis(200)))), start(&patient));
     outage("s3", || {
         fails(failing.await_termination(), Io, &[&hasty.root]);
-        assert!(lasting.is_active());
+        assert!(lasting.is_active(), "{:?}", lasting.exception());
     });
     patient.feed(15..16);
     lasting.process_all_available().unwrap();
