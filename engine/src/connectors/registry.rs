@@ -153,7 +153,7 @@ impl Registry {
                 ))
             }
             name if Files::formats().any(|format| format == name) => {
-                let files = Files::by_name(name, Role::Source, resolve)?;
+                let files = Files::by_name(name, Role::Source, resolve)?.in_session(settings)?;
                 let schema = match schema {
                     Schema::Any if name == "text" => Schema::record([("value", Schema::String)]),
                     schema => schema,
@@ -199,7 +199,7 @@ impl Registry {
                 NamedSink { output, takes_rows: true, table: None }
             }
             (_, name) if Files::formats().any(|format| format == name) => {
-                let files = Files::by_name(name, Role::Sink, resolve)?;
+                let files = Files::by_name(name, Role::Sink, resolve)?.in_session(settings)?;
                 return Ok(typed(Output::new::<T, _>(files.partition_by(partition_by))));
             }
             (_, "console") => {

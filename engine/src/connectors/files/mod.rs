@@ -12,6 +12,7 @@ mod json_reader;
 mod json_repair;
 mod json_values;
 mod options;
+mod remote;
 mod sink;
 mod source;
 mod spelling;
@@ -87,6 +88,7 @@ pub struct Files {
     /// The columns, where the row type does not know them.
     schema: Option<Schema>,
     lines: Arc<input::LineCounts>,
+    remote: remote::Remote,
 }
 
 impl Files {
@@ -132,6 +134,7 @@ impl Files {
             escape_formulas: false,
             schema: None,
             lines: Arc::default(),
+            remote: remote::Remote::default(),
         }
     }
 

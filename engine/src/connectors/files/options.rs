@@ -6,6 +6,7 @@ use std::time::Duration;
 use penstock_core::error::{Error, ErrorKind, Result};
 
 use super::input::encoding_named;
+use super::remote::Remote;
 use super::spelling::Spelling;
 use super::{Files, Format};
 use crate::config::Options;
@@ -99,7 +100,8 @@ impl Files {
         let format = Format::ALL.iter().find(|format| format.name() == name);
         let format = *format.ok_or_else(|| refused(format!("`{name}` is no format of files")))?;
         let known = SETTINGS.iter().filter(|setting| setting.applies(format, role));
-        let options = resolve(&known.map(|setting| setting.name).collect::<Vec<_>>())?;
+        let known = known.map(|setting| setting.name).chain(Remote::OPTIONS.iter().copied());
+        let options = resolve(&known.collect::<Vec<_>>())?;
         let flag = |name| options.get(name).map(Option::unwrap_or_default);
         let time = |name| options.get(name).map(|time| time.map(|Time(time)| time));
         let words = |list: String| list.split(',').map(|word| word.trim().to_owned()).collect();
@@ -130,6 +132,7 @@ impl Files {
             roll_at_bytes: options.get("roll_at_bytes")?,
             roll_after: time("roll_after")?,
             escape_formulas: flag("escape_formulas")?,
+            remote: Remote::of(&options)?,
             ..Self::new(format, options.require("path")?)
         })
     }
