@@ -25,7 +25,7 @@ impl Log {
         Ok(self.store.list("commits")?.iter().filter_map(|name| name.parse().ok()).collect())
     }
 
-    fn fenced(&self) -> Error {
+    pub fn fenced(&self) -> Error {
         let location = self.store.location();
         Error::new(
             ErrorKind::Fenced,

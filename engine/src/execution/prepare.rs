@@ -1,6 +1,7 @@
 //! From a query's description to a run: read the checkpoint, make every check, and only then
 //! publish what the last run left and commit the empty epoch that fences it.
 
+use std::any::Any;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 
@@ -19,7 +20,7 @@ use super::watermarks::Watermarks;
 use crate::checkpoint::{Commit, Layer, Log, compare, merged, saved_steps, step_of};
 use crate::cluster::Network;
 use crate::monitor::{Listeners, QueryInfo};
-use crate::runtime::RunIds;
+use crate::runtime::{Job, RunIds};
 
 fn refused(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Query, message)
@@ -58,6 +59,48 @@ pub(crate) fn check_resumable(mut spec: QuerySpec) -> Result<()> {
     })
 }
 
+fn is_fenced(error: &Error) -> bool {
+    error.kind() == ErrorKind::Fenced
+}
+
+/// An error may only show that another run has committed since `newest` was read.
+fn unless_overtaken(error: Error, log: &Log, newest: Option<&Commit>, own_run: &str) -> Error {
+    match log.newest() {
+        Ok(Some(now))
+            if now.run_id != own_run && newest.is_some_and(|then| then.epoch < now.epoch) =>
+        {
+            log.fenced()
+        }
+        Err(fenced) if is_fenced(&fenced) => fenced,
+        _ => error,
+    }
+}
+
+/// Fences a run that commits faster than this one can load the state, with a commit that changes nothing.
+fn take_over(query: &Definition, log: &Log, control: &Control) -> Result<()> {
+    const TRIES: usize = 100;
+    let attempt = || {
+        let Some(newest) = log.newest()? else { return Ok(()) };
+        let Definition { spec, .. } = query;
+        successor(Some(&newest), &spec.plan, spec.drop_unclaimed_state)?;
+        let (query_id, run_id) = (newest.query_id.clone(), uuid::Uuid::new_v4().to_string());
+        let ids = RunIds { query_id, run_id: run_id.clone(), committed: Some(newest.epoch) };
+        let job = query.job(&ids, &control.stopping);
+        check_sinks(&job, Some(&newest))
+            .and_then(|()| each_sink(&job, |binding| binding.sink.open(&binding.cx)))
+            .and_then(|()| publish(&job, &newest, true))
+            .and_then(|()| log.commit(&Commit { run_id, ..newest.empty_successor() }))
+            .map_err(|error| unless_overtaken(error, log, Some(&newest), &ids.run_id))
+    };
+    let mut outcomes = (0..TRIES).map(|_| attempt());
+    outcomes.find(|outcome| !outcome.as_ref().is_err_and(is_fenced)).unwrap_or_else(attempt)
+}
+
+fn check_sinks(job: &Job, newest: Option<&Commit>) -> Result<()> {
+    newest.iter().try_for_each(|commit| check_sinks_remain(job, commit))?;
+    each_sink(job, |binding| binding.sink.check(&binding.cx))
+}
+
 pub(super) fn prepare(
     query: &Definition,
     network: Option<&Network>,
@@ -65,10 +108,50 @@ pub(super) fn prepare(
     inbox: Rc<mpsc::Receiver<Message>>,
     listeners: Arc<Listeners>,
 ) -> Result<Run> {
-    let Definition { spec, place, .. } = query;
-    let (log, run_id) = (Log { store: place.store.clone() }, uuid::Uuid::new_v4().to_string());
-    let lock = log.store.lock(&format!("process {}, run {run_id}", std::process::id()))?;
-    let newest = log.newest()?;
+    let (log, run_id) =
+        (Log { store: query.place.store.clone() }, uuid::Uuid::new_v4().to_string());
+    let lock = Rc::from(log.store.lock(&format!("process {}, run {run_id}", std::process::id()))?);
+    let attempt = |run_id| {
+        let start =
+            Start { log: log.clone(), newest: log.newest()?, run_id, lock: Rc::clone(&lock) };
+        let (newest, own) = (start.newest.clone(), start.run_id.clone());
+        recover(query, start, network, control, inbox.clone(), listeners.clone())
+            .map_err(|error| unless_overtaken(error, &log, newest.as_ref(), &own))
+    };
+    match attempt(run_id) {
+        // A query that is rejoining its cluster is the older run.
+        Err(error) if is_fenced(&error) && control.identity.get().is_none() => {}
+        outcome => return outcome,
+    }
+    take_over(query, &log, control)?;
+    if network.is_some() {
+        return Err(Error::new(
+            ErrorKind::Io,
+            "an older run was at work and has now been fenced: start again",
+        ));
+    }
+    inbox.try_iter().for_each(drop);
+    control.alarm.take();
+    attempt(uuid::Uuid::new_v4().to_string())
+}
+
+/// What a run starts from.
+struct Start {
+    log: Log,
+    newest: Option<Commit>,
+    run_id: String,
+    lock: Rc<dyn Any + Send>,
+}
+
+fn recover(
+    query: &Definition,
+    Start { log, newest, run_id, lock }: Start,
+    network: Option<&Network>,
+    control: &Arc<Control>,
+    inbox: Rc<mpsc::Receiver<Message>>,
+    listeners: Arc<Listeners>,
+) -> Result<Run> {
+    let spec = &query.spec;
     let mut fence = successor(newest.as_ref(), &spec.plan, spec.drop_unclaimed_state)?;
 
     let info =
@@ -77,8 +160,7 @@ pub(super) fn prepare(
     let ids = RunIds { query_id: info.id.clone(), run_id: run_id.clone(), committed };
     let job = query.job(&ids, &control.stopping);
     let tables = Tables::load(&job)?;
-    newest.iter().try_for_each(|commit| check_sinks_remain(&job, commit))?;
-    each_sink(&job, |binding| binding.sink.check(&binding.cx))?;
+    check_sinks(&job, newest.as_ref())?;
     let label = info.name.as_deref().unwrap_or("query");
     network.iter().flat_map(|network| &network.links).flatten().for_each(|link| link.send(&ids));
     let state = merged(&log.store, &fence.state, true)?;

@@ -34,7 +34,7 @@ pub(super) struct Parts {
     pub job: Arc<Job>,
     pub control: Arc<Control>,
     #[expect(dead_code, reason = "it is held until it is dropped")]
-    pub lock: Box<dyn Any + Send>,
+    pub lock: Rc<dyn Any + Send>,
 }
 
 pub(super) struct Run {

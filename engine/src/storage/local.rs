@@ -22,9 +22,19 @@ pub struct LocalStore {
 impl LocalStore {
     /// The store in `folder`, which is created when a query starts on it.
     pub fn new(folder: impl AsRef<Path>) -> Self {
-        let folder = folder.as_ref();
-        let root = folder.canonicalize().or_else(|_| std::path::absolute(folder));
-        Self { root: root.unwrap_or_else(|_| folder.to_owned()).components().collect() }
+        let folder = std::path::absolute(&folder).unwrap_or_else(|_| folder.as_ref().to_owned());
+        // The path names the checkpoint, and must not change when the folder comes into being.
+        let resolved =
+            |part: &Path| Some(part.canonicalize().ok()?.join(folder.strip_prefix(part).ok()?));
+        Self {
+            root: folder
+                .ancestors()
+                .find_map(resolved)
+                .as_ref()
+                .unwrap_or(&folder)
+                .components()
+                .collect(),
+        }
     }
 
     fn put(&self, target: &Path, parts: &[&[u8]]) -> io::Result<bool> {

@@ -15,6 +15,7 @@ mod json_values;
 mod options;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod remote;
 mod sink;
 mod source;
 mod spelling;
@@ -96,6 +97,7 @@ pub struct Files {
     lines: Arc<input::LineCounts>,
     #[cfg(feature = "parquet")]
     footers: Arc<parquet::Footers>,
+    remote: remote::Remote,
 }
 
 impl Files {
@@ -170,6 +172,7 @@ impl Files {
             lines: Arc::default(),
             #[cfg(feature = "parquet")]
             footers: Arc::default(),
+            remote: remote::Remote::default(),
         }
     }
 

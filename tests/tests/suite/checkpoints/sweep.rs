@@ -153,3 +153,34 @@ fn no_schedule_of_faults_loses_or_repeats_a_row() {
     let failures: u64 = (0..schedules).map(schedule).sum();
     assert!(failures > schedules, "only {failures} runs failed, so most faults were never reached");
 }
+
+#[test]
+fn a_new_run_fences_one_that_commits_while_it_starts() {
+    for at in 0..12 {
+        let (store, input, sink) = (MemoryStore::new(), MemoryStream::new(), MemorySink::new());
+        let sessions = [(); 2].map(|()| Session::new().unwrap());
+        let start = |session: &Session, faults| {
+            let rows = session.read_stream().source(input.clone()).load::<u8>().unwrap().distinct();
+            let writer = rows.write_stream().sink(sink.clone());
+            writer.checkpoint_store(Faulty(store.clone(), faults)).start().unwrap()
+        };
+        let older = start(&sessions[0], Faults::none());
+        input.add([0]);
+        older.process_all_available().unwrap();
+        let (more, busy) = (input.clone(), older.clone());
+        // So many that the state which the new run has begun to read is merged away.
+        let commit_often = move || {
+            for n in 1..12 {
+                more.add([n]);
+                let _ = busy.process_all_available();
+            }
+        };
+        let newer = start(&sessions[1], Faults::new(at, Fault::Call(Box::new(commit_often))));
+        input.add(0..13);
+        newer.process_all_available().unwrap();
+        assert_eq!(older.await_termination().unwrap_err().kind(), penstock::ErrorKind::Fenced);
+        let mut rows = sink.rows();
+        rows.sort_unstable();
+        assert_eq!(rows, Vec::from_iter(0..13), "overtaken at operation {at}");
+    }
+}

@@ -34,7 +34,7 @@ impl Footers {
             let message = "it was rewritten while it was being read: start the query again";
             return Err(Error::new(ErrorKind::Io, message).context(cannot("read", &piece.path)));
         }
-        let version = (piece.path.clone(), piece.len, piece.version);
+        let version = (piece.path.to_path_buf(), piece.len, piece.version);
         // The planner comes first, with no range, and must not trust what an earlier query saw.
         let known = |(kept, _): &&(Version, _)| piece.range.is_some() && *kept == version;
         if let Some((_, footer)) = self.0.lock().iter().find(known) {

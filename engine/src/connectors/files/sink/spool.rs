@@ -1,0 +1,106 @@
+//! A writer for a bucket. It writes an epoch's files to a temporary folder as any writer does, and
+//! uploads them when the epoch ends. So memory is bounded however many or large they are.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use penstock_core::connector::{Epoch, SinkContext, Writer};
+use penstock_core::error::{Context, Result};
+use penstock_core::record::Record;
+use tempfile::TempDir;
+
+use super::super::Files;
+use super::super::fs::{self, Handle};
+use super::super::remote::{Remote, side_by_side};
+use super::STAGING;
+use super::uploads::{Uploads, encode};
+use super::writer::FileWriter;
+
+/// A file in the folder. It is locked for as long as the folder is in use, and is empty until it is.
+const LOCK: &str = "lock";
+
+fn prefix(cx: &SinkContext) -> String {
+    format!("penstock-upload-{}-", cx.query_id)
+}
+
+/// A temporary folder, which [`sweep`] deletes if its run is killed.
+pub(super) struct Spool {
+    _lock: File,
+    folder: TempDir,
+}
+
+impl Spool {
+    pub fn new(cx: &SinkContext) -> Result<Self> {
+        let make = || -> std::io::Result<_> {
+            let folder = TempDir::with_prefix(prefix(cx))?;
+            let mut lock = File::create_new(folder.path().join(LOCK))?;
+            lock.lock()?;
+            lock.write_all(b"\n")?;
+            std::fs::create_dir(folder.path().join(STAGING))?;
+            Ok(Self { _lock: lock, folder })
+        };
+        make().context(|| fs::cannot("write", &std::env::temp_dir()))
+    }
+
+    fn root(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.root().join(STAGING).join(name)
+    }
+}
+
+pub(super) struct SpoolWriter<T> {
+    writer: Box<dyn Writer<T>>,
+    uploads: Uploads,
+    spool: Spool,
+}
+
+impl<T: Record> SpoolWriter<T> {
+    pub fn new(
+        files: &Files,
+        uploads: Uploads,
+        cx: &SinkContext,
+        epoch: Epoch,
+        worker: usize,
+    ) -> Result<Self> {
+        let spool = Spool::new(cx)?;
+        let local = Files { path: spool.root().into(), remote: Remote::default(), ..files.clone() };
+        let writer = Box::new(FileWriter::new(&local, &T::schema(), cx, epoch, worker));
+        Ok(Self { writer, uploads, spool })
+    }
+}
+
+impl<T> Writer<T> for SpoolWriter<T> {
+    fn write(&mut self, rows: Vec<T>) -> Result<()> {
+        self.writer.write(rows)
+    }
+
+    fn finish(self: Box<Self>) -> Result<Vec<String>> {
+        let Self { writer, uploads, spool } = *self;
+        let handles = writer.finish()?;
+        let files: Vec<_> = handles.iter().filter_map(|handle| handle.split_once(' ')).collect();
+        side_by_side(&files, |(name, target)| {
+            Ok(encode(&uploads.stage(name, target, &Handle::require(&spool.file(name))?)?))
+        })
+    }
+}
+
+/// Deletes the folders that killed runs of the query have left on this machine, where it can.
+pub(super) fn sweep(cx: &SinkContext) {
+    let is_abandoned = |folder: &PathBuf| {
+        File::open(folder.join(LOCK)).is_ok_and(|lock| {
+            lock.metadata().is_ok_and(|found| found.len() > 0) && lock.try_lock().is_ok()
+        })
+    };
+    let (entries, prefix) = (std::fs::read_dir(std::env::temp_dir()), prefix(cx));
+    let entries = entries.into_iter().flatten().flatten();
+    let ours = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix));
+    for folder in ours.map(|entry| entry.path()).filter(is_abandoned) {
+        if let Err(error) = std::fs::remove_dir_all(&folder) {
+            tracing::warn!("{}: {error}", fs::cannot("delete", &folder));
+        }
+    }
+}
