@@ -1,0 +1,4 @@
+//! Queries from Kafka to Postgres.
+
+mod exactly_once;
+mod metering;
