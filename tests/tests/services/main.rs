@@ -5,6 +5,8 @@
 mod kafka;
 #[cfg(feature = "parquet")]
 mod parquet;
+#[cfg(all(feature = "kafka", feature = "postgres"))]
+mod pipeline;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "s3")]
