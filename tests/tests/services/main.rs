@@ -7,6 +7,8 @@ mod kafka;
 mod namespaces;
 #[cfg(feature = "parquet")]
 mod parquet;
+#[cfg(all(feature = "kafka", feature = "postgres"))]
+mod pipeline;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "s3")]
