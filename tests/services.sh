@@ -140,7 +140,8 @@ case ${1:-} in --start | --stop)
 esac
 
 services=${SERVICES:-kafka namespaces parquet postgres s3}
-cargo test --locked --package penstock-tests --features "$services" --test services --no-run
+cargo_test() { cargo test --locked -p penstock -p penstock-tests --features "$services" "$@"; }
+cargo_test --test services --no-run
 
 PENSTOCK_TEST_DIR=$(mktemp -d)
 export PENSTOCK_TEST_DIR
@@ -150,4 +151,7 @@ for server in $services; do
     "setup_$server"
     "start_$server"
 done
-cargo test --locked --package penstock-tests --features "$services" --test services -- --test-threads 1 "$@"
+cargo_test --test services -- --test-threads 1 "$@"
+# The features bring unit tests and examples of their own.
+cargo_test --lib -- "$@"
+cargo_test --doc -- "$@"
