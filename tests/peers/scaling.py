@@ -125,9 +125,15 @@ def measure(bench: str, workload: str, events: int, runs: int) -> list[str]:
             "default": (default, data, [2], expected),
             "default, longer": (default, longer, [2], None),
         }
+        streams = [source.name for source in WORKLOADS[workload].sources]
         found: dict[str, list[Figures]] = {name: [] for name in cases}
         for number in range(runs):
             for name, (command, folder, workers, answer) in cases.items():
+                if folder != longer:
+                    # The longer input may have pushed it out of the page cache.
+                    for path in folder.glob("*/part-*"):
+                        if path.parent.name in streams:
+                            path.read_bytes()
                 found[name].append(run(command, folder, workers, None if number else answer))
     seconds = {name: statistics.median(one.seconds for one in found[name]) for name in found}
     mib = {name: statistics.median(one.mib for one in found[name]) for name in found}
