@@ -254,25 +254,31 @@ fn encode_keyed<V: Data>(chunk: &Chunk, out: &mut Vec<u8>) -> Result<()> {
     let KeyedRows { keys, rows } = chunk.get::<KeyedRows<V>>();
     // One value for all rows, so that each field name is written once.
     codec::encode(&rows.iter().map(|(_, _, value)| value).collect::<Vec<_>>(), out)?;
-    let mut time = 0;
+    let (mut time, mut origin) = (0, 0);
     for (span, stamp, _) in rows {
         let key = span.get(keys);
         out.push(key.is_some().into());
         put_bytes(out, key.map_or(&[], |key| key.bytes));
         put_signed(out, stamp.time.wrapping_sub(std::mem::replace(&mut time, stamp.time)));
-        put_varint(out, stamp.origin.0);
+        put_varint(
+            out,
+            stamp.origin.0.wrapping_sub(std::mem::replace(&mut origin, stamp.origin.0)),
+        );
     }
     Ok(())
 }
 
 fn decode_keyed<V: Data>(bytes: &[u8]) -> Result<Chunk> {
     let mut input = Cursor::new(bytes);
-    let mut rows = KeyedRows::default();
-    let mut time = 0_i64;
-    for value in codec::decode_from::<Vec<V>>(&mut input)? {
+    let values = codec::decode_from::<Vec<V>>(&mut input)?;
+    let keys = Vec::with_capacity(input.rest().len());
+    let mut rows = KeyedRows { keys, rows: Vec::with_capacity(values.len()) };
+    let (mut time, mut origin) = (0_i64, 0_u64);
+    for value in values {
         let (present, key) = (input.byte()? != 0, input.bytes()?);
         time = time.wrapping_add(input.signed()?);
-        let stamp = Stamp { time, origin: Origin(input.varint()?) };
+        origin = origin.wrapping_add(input.varint()?);
+        let stamp = Stamp { time, origin: Origin(origin) };
         rows.push(present.then(|| KeyRef::new(key)), stamp, value);
     }
     Ok(Chunk::keyed(rows))

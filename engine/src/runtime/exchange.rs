@@ -97,6 +97,7 @@ pub(super) enum Load {
     #[default]
     Empty,
     Typed(Chunk),
+    /// Chunks, each after its length as a `u64`.
     Encoded(Vec<u8>),
 }
 
@@ -115,6 +116,9 @@ impl Accountable for Parcel {
         i64::from(!matches!(self.load, Load::Empty))
     }
 }
+
+/// Encoded chunks travel together in about this many bytes, since each message wakes two threads.
+const PACKED_BYTES: usize = 128 << 10;
 
 const HEADER_WORDS: usize = 5;
 
@@ -161,6 +165,8 @@ impl Distributor<Parcel> for ByWorker {
 struct Level {
     input: InputHandle<Moment, CapacityContainerBuilder<Parcel>>,
     probe: ProbeHandle<Moment>,
+    /// Parcels that are still being filled, and their bytes.
+    packing: Vec<(Parcel, Vec<u8>)>,
 }
 
 pub(super) struct Exchange {
@@ -188,7 +194,7 @@ impl Exchange {
                     }
                 },
             );
-            Level { input, probe: received.probe().0 }
+            Level { input, probe: received.probe().0, packing: Vec::new() }
         };
         let levels = match exchanges {
             0 => Vec::new(),
@@ -202,8 +208,38 @@ impl Exchange {
         self.levels[level - 1].input.send_batch(&mut parcel);
     }
 
+    /// Sends what `encode` appends in a parcel like `empty`, at the latest when the level is advanced.
+    pub fn pack(
+        &mut self,
+        level: usize,
+        empty: Parcel,
+        encode: impl FnOnce(&mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        let address = |parcel: &Parcel| (parcel.tick, parcel.worker, parcel.step, parcel.port);
+        let packing = &mut self.levels[level - 1].packing;
+        let at = packing.iter().position(|(parcel, _)| address(parcel) == address(&empty));
+        let at = at.unwrap_or_else(|| {
+            packing.push((empty, Vec::new()));
+            packing.len() - 1
+        });
+        let bytes = &mut packing[at].1;
+        let start = bytes.len() + 8;
+        bytes.resize(start, 0);
+        encode(bytes)?;
+        let len = (bytes.len() - start) as u64;
+        bytes[start - 8..start].copy_from_slice(&len.to_le_bytes());
+        if bytes.len() >= PACKED_BYTES {
+            let (parcel, bytes) = packing.swap_remove(at);
+            self.send(level, Parcel { load: Load::Encoded(bytes), ..parcel });
+        }
+        Ok(())
+    }
+
     /// This worker will send `level` nothing more for the tick.
     pub fn advance(&mut self, level: usize, epoch: u64, tick: u64) {
+        for (parcel, bytes) in std::mem::take(&mut self.levels[level - 1].packing) {
+            self.send(level, Parcel { load: Load::Encoded(bytes), ..parcel });
+        }
         self.levels[level - 1].input.advance_to(moment(epoch, tick + 1));
     }
 

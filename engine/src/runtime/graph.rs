@@ -142,19 +142,19 @@ impl Graph {
         for (&(step, port), chunk) in with_copies(&job.plan.steps[step].consumers, chunk) {
             let next = &job.plan.steps[step];
             let leaves = worker / job.settings.workers != job.process();
-            let load = if leaves || job.settings.serialize_exchanges {
-                let mut bytes = Vec::new();
-                catch_panic(|| (next.node.wires[port].encode)(&chunk, &mut bytes))
+            let (tick, load) = (open.tick.number, Load::Empty);
+            let parcel = Parcel { tick, worker, step, port, load };
+            if leaves || job.settings.serialize_exchanges {
+                let encode =
+                    |bytes: &mut _| catch_panic(|| (next.node.wires[port].encode)(&chunk, bytes));
+                self.exchange
+                    .pack(next.level, parcel, encode)
                     .context(|| format!("step `{}`", next.name))?;
-                Load::Encoded(bytes)
             } else if worker == self.index {
                 self.deliver(step, port, chunk, open)?;
-                continue;
             } else {
-                Load::Typed(chunk)
-            };
-            self.exchange
-                .send(next.level, Parcel { tick: open.tick.number, worker, step, port, load });
+                self.exchange.send(next.level, Parcel { load: Load::Typed(chunk), ..parcel });
+            }
         }
         Ok(())
     }

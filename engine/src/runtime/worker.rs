@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use penstock_core::codec::Cursor;
 use penstock_core::error::{Context, Result, catch_panic};
 
-use super::exchange::{Exchange, Link, Load};
+use super::exchange::{Exchange, Link, Load, Parcel};
 use super::graph::{Graph, OpenTick};
 use super::readers::{Outcome, Readers};
 use super::{Command, Event, Job, Report};
@@ -49,6 +50,29 @@ pub(super) fn run(
     }
 }
 
+/// Gives a parcel's chunks to their step.
+fn unpack(graph: &mut Graph, parcel: Parcel, open: &mut OpenTick) -> Result<()> {
+    let Parcel { step, port, load, .. } = parcel;
+    let bytes = match load {
+        Load::Typed(chunk) => return graph.deliver(step, port, chunk, open),
+        Load::Encoded(bytes) => bytes,
+        Load::Empty => return Ok(()),
+    };
+    let (mut input, decode) =
+        (Cursor::new(&bytes), graph.job.plan.steps[step].node.wires[port].decode);
+    while !input.rest().is_empty() {
+        let chunk = catch_panic(|| {
+            let len = u64::from_le_bytes(input.array()?);
+            decode(input.take(len as usize)?)
+        });
+        let name = &graph.job.plan.steps[step].name;
+        let chunk =
+            chunk.context(|| format!("step `{name}` cannot read a row that it was sent"))?;
+        graph.deliver(step, port, chunk, open)?;
+    }
+    Ok(())
+}
+
 struct Worker<'a> {
     graph: Graph,
     readers: Readers,
@@ -78,17 +102,7 @@ impl Worker<'_> {
                     graph.waiting[level].push_back(parcel);
                     continue;
                 }
-                let step = &job.plan.steps[parcel.step];
-                let chunk = match parcel.load {
-                    Load::Typed(chunk) => chunk,
-                    Load::Encoded(bytes) => {
-                        catch_panic(|| (step.node.wires[parcel.port].decode)(&bytes)).context(
-                            || format!("step `{}` cannot read a row that it was sent", step.name),
-                        )?
-                    }
-                    Load::Empty => continue,
-                };
-                graph.deliver(parcel.step, parcel.port, chunk, open)?;
+                unpack(graph, parcel, open)?;
                 worked = true;
             }
             if graph.exchange.is_complete(level, open.tick.epoch.number, open.tick.number) {

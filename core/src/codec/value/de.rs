@@ -19,10 +19,12 @@ impl<'a, 'de> Decoder<'a, 'de> {
         Self { input, names: SmallVec::new(), depth: 0, in_timestamp: false }
     }
 
+    #[inline]
     fn next_is(&self, tag: u8) -> bool {
         self.input.rest().first() == Some(&tag)
     }
 
+    #[inline]
     fn text(&mut self, tag: u8) -> Result<&'de str, Failure> {
         match tag {
             tag::STR => Ok(self.input.str()?),
@@ -39,6 +41,7 @@ impl<'a, 'de> Decoder<'a, 'de> {
         }
     }
 
+    #[inline]
     fn nested<T>(
         &mut self,
         read: impl FnOnce(&mut Self) -> Result<T, Failure>,
@@ -52,6 +55,7 @@ impl<'a, 'de> Decoder<'a, 'de> {
         Ok(value)
     }
 
+    #[inline]
     fn ended<T>(
         &mut self,
         read: impl FnOnce(&mut Self) -> Result<T, Failure>,
@@ -63,6 +67,7 @@ impl<'a, 'de> Decoder<'a, 'de> {
         }
     }
 
+    #[inline]
     fn item<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Failure> {
         if self.next_is(tag::END) { Ok(None) } else { seed.deserialize(self).map(Some) }
     }
@@ -75,6 +80,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
         !self.in_timestamp
     }
 
+    #[inline]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Failure> {
         match self.input.byte()? {
             tag::UNIT => visitor.visit_unit(),
@@ -105,6 +111,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
     }
 
     /// A field that has become optional reads its old values as `Some`.
+    #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Failure> {
         if self.next_is(tag::NONE) || self.next_is(tag::SOME) {
             self.deserialize_any(visitor)
@@ -113,6 +120,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
         }
     }
 
+    #[inline]
     fn deserialize_newtype_struct<V: Visitor<'de>>(
         self,
         name: &'static str,

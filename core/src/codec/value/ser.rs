@@ -29,7 +29,9 @@ impl<'a> Encoder<'a> {
 
     #[inline]
     fn name(&mut self, name: &'static str) {
-        if let Some(index) = self.names.iter().position(|seen| *seen == name) {
+        // A field's name is nearly always the very same constant.
+        let same = self.names.iter().position(|seen| std::ptr::eq(*seen, name));
+        if let Some(index) = same.or_else(|| self.names.iter().position(|seen| *seen == name)) {
             self.out.push(tag::SEEN_NAME);
             put_varint(self.out, index as u64);
         } else {
