@@ -164,7 +164,9 @@ def main() -> None:
     print("| workload |", " | ".join(titles), "| bytes sent an event |")
     print("| --- " * 7 + "|")
     for workload in args.workloads.split(","):
-        print("|", " | ".join(measure(args.bench, workload, args.events, args.runs)), "|", flush=True)
+        print(
+            "|", " | ".join(measure(args.bench, workload, args.events, args.runs)), "|", flush=True
+        )
 
 
 if __name__ == "__main__":
