@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use penstock::ErrorKind::{Corrupt, Fenced, Io};
+use penstock::ErrorKind::{Fenced, Io};
 use penstock::Result;
 use penstock::prelude::*;
 use penstock::storage::Store;
@@ -67,7 +67,7 @@ fn being_killed_repeats_loses_and_leaves_nothing() {
         assert!(kills > 0);
         rig.assert_shows(36);
         assert_eq!((rig.names("in").len(), rig.names("done").len()), (0, 18));
-        assert!(rig.names("out/.penstock").iter().all(|name| !name.ends_with(".tmp")));
+        assert!(rig.names("out/.penstock").iter().all(|name| !name.contains(".tmp")));
         assert_eq!(parts_on_server(), parts);
         let spools = std::fs::read_dir(temporary.path()).unwrap().flatten();
         let mut staged = spools.flat_map(|spool| std::fs::read_dir(spool.path().join(".penstock")));
@@ -103,36 +103,32 @@ fn an_uncommitted_upload_is_out_of_sight_and_is_dropped() {
 }
 
 #[test]
-fn a_committed_file_is_published_once_even_if_a_reader_has_removed_it() {
-    for was_published in [false, true] {
-        let rig = Rig::new();
-        rig.feed(0..1);
-        let cut = cut_off(&rig, was_published, is_completion);
-        fails(cut.run(cut.input(), cut.output(), 1), Io, &[]);
-        let taken = rig.names("out");
-        assert_eq!(taken.len(), usize::from(was_published));
-        taken.iter().for_each(|name| rig.s3.delete(&format!("out/{name}")).unwrap());
-        rig.copy().unwrap();
-        rig.assert_shows(if was_published { 0 } else { 2 });
-    }
+fn a_file_that_a_reader_has_removed_stays_away_once_its_note_is_gone() {
+    let rig = Rig::new();
+    rig.feed(0..1);
+    let cut = cut_off(&rig, true, |head| head.starts_with("DELETE") && head.contains(".tmp HTTP"));
+    fails(cut.run(cut.input(), cut.output(), 1), Io, &[]);
+    rig.assert_shows(2);
+    rig.names("out").iter().for_each(|name| rig.s3.delete(&format!("out/{name}")).unwrap());
+    rig.copy().unwrap();
+    assert_eq!((rig.names("out").len(), rig.names("out/.penstock")), (0, vec![".owner".into()]));
 }
 
 #[test]
-fn a_committed_upload_that_has_expired_is_not_passed_over_in_silence() {
-    let rig = Rig::new();
-    rig.feed(0..1);
-    let cut = cut_off(&rig, false, is_completion);
-    fails(cut.run(cut.input(), cut.output(), 1), Io, &[]);
-    let years_later = relay(|head, pass_on| match head {
-        _ if is_completion(head) => response(404, "<Error><Code>NoSuchUpload</Code></Error>"),
-        _ if head.starts_with("HEAD") && head.contains(".tmp HTTP") => {
-            let old = "Last-Modified: Tue, 01 Jan 2013 00:00:00 GMT\r\nWas:";
-            String::from_utf8(pass_on()).unwrap().replace("Last-Modified:", old).into_bytes()
-        }
-        _ => pass_on(),
-    });
-    let outcome = rig.with(|s3| s3.endpoint(years_later)).copy();
-    fails(outcome, Corrupt, &["out/part-", "for its age", ".penstock/."]);
+fn a_committed_file_is_published_whatever_has_become_of_its_upload() {
+    for (was_completed, is_gone) in [(false, false), (true, false), (false, true)] {
+        let rig = Rig::new();
+        rig.feed(0..1);
+        let cut = cut_off(&rig, was_completed, is_completion);
+        fails(cut.run(cut.input(), cut.output(), 1), Io, &[]);
+        let later = relay(move |head, pass_on| match is_gone && is_completion(head) {
+            true => response(404, "<Error><Code>NoSuchUpload</Code></Error>"),
+            false => pass_on(),
+        });
+        rig.with(|s3| s3.endpoint(later)).copy().unwrap();
+        rig.assert_shows(2);
+        assert_eq!(rig.names("out/.penstock"), [".owner"]);
+    }
 }
 
 #[test]

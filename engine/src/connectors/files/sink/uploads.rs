@@ -1,15 +1,16 @@
 //! Staging in a bucket, which has no renaming.
 //!
 //! A file is staged as a multipart upload to its final name, and published by completing that. Like
-//! a rename and unlike a copy, this happens at most once, so no run can bring back a file that a
-//! reader has removed. Each upload has a *note* in `.penstock` from before its first byte is sent
-//! until it is published, by which the uploads of a failed run are found.
+//! a rename and unlike a copy, this happens at most once, so an older run cannot bring back a file
+//! that has been rolled or removed. Each upload has a *note* in `.penstock` from before its first
+//! byte is sent until it is published, by which the uploads of a failed run are found.
+//!
+//! An upload can vanish unpublished: it expires, and a server may use it up in a completion whose
+//! client dies. So a *spare* of the file lies beside the note, for as long as that does.
 
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use penstock_core::error::{Error, ErrorKind, Result};
-use penstock_core::time::{Timestamp, hours};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,15 @@ pub(super) struct Staged {
 struct Note {
     target: String,
     id: String,
+    /// The upload of a spare that is too large for one request.
+    spare_id: Option<String>,
+}
+
+const SPARE: &str = ".spare";
+const ONE_REQUEST_BYTES: u64 = 8 << 20;
+
+fn spare_of(note: &Path) -> PathBuf {
+    format!("{}{SPARE}", note.display()).into()
 }
 
 pub(super) fn encode(value: &impl Serialize) -> String {
@@ -60,9 +70,18 @@ impl Uploads {
     pub fn stage(&self, note: &str, target: &str, file: &Handle) -> Result<Staged> {
         let len = file.stat()?.len;
         let (objects, url) = (&self.bucket.objects, self.root.join(target));
-        let begun = Note { target: target.to_owned(), id: objects.begin(&url)? };
+        let spare = spare_of(&self.staging().join(note));
+        let spare_id = (len > ONE_REQUEST_BYTES).then(|| objects.begin(&spare)).transpose()?;
+        let begun = Note { target: target.to_owned(), id: objects.begin(&url)?, spare_id };
         objects.write(&self.staging().join(note), encode(&begun).as_bytes())?;
         let upload = objects.send(&url, begun.id, &mut file.stream(0, len)?, len)?;
+        match begun.spare_id {
+            Some(id) => {
+                objects
+                    .complete(&spare, &objects.send(&spare, id, &mut file.stream(0, len)?, len)?)?;
+            }
+            None => objects.write(&spare, &file.read_at(0, len)?)?,
+        }
         Ok(Staged { note: note.to_owned(), target: begun.target, upload })
     }
 
@@ -73,22 +92,23 @@ impl Uploads {
         if again && objects.head(&note)?.is_none() {
             return Ok(());
         }
-        if !objects.complete(&url, &staged.upload)?
-            && objects.head(&url)?.is_none()
-            && let Some(noted) = objects.head(&note)?
-        {
-            let (url, note) = (url.display(), note.display());
-            // No lifecycle rule drops an upload in under a day.
-            if Timestamp::from(SystemTime::now()).since(noted.modified) >= hours(23) {
+        let spare = spare_of(&note);
+        if !objects.complete(&url, &staged.upload)? && objects.head(&url)?.is_none() {
+            // The spare outlives the note, so it is looked at first.
+            let found = objects.head(&spare)?;
+            if objects.head(&note)?.is_some()
+                && !found.map_or(Ok(false), |found| objects.copy(&spare, &found, &url))?
+            {
+                let (url, note, spare) = (url.display(), note.display(), spare.display());
                 let message = format!(
-                    "{url} is committed, but neither it nor its upload exists: the bucket may have \
-                     dropped the upload for its age; delete {note} to go on without it"
+                    "{url} is committed, but its upload is gone, and {spare} cannot be copied there: \
+                     copy it by hand, or delete {note} to go on without it"
                 );
                 return Err(Error::new(ErrorKind::Corrupt, message));
             }
-            tracing::warn!("{url} is taken to have been published and removed: its upload is gone");
         }
-        objects.remove(&note)
+        objects.remove(&note)?;
+        objects.remove(&spare)
     }
 
     /// The files under `folder` whose names start with `prefix` and an epoch. Only with `deep`
@@ -114,8 +134,12 @@ impl Uploads {
             (&self.bucket.objects, self.epochs_in(&self.staging(), ".", false)?);
         notes.retain(|(epoch, ..)| *epoch <= through);
         side_by_side(&notes, |(_, url, _)| {
+            if url.to_string_lossy().ends_with(SPARE) {
+                return objects.remove(url);
+            }
             let Some(bytes) = objects.read(url)? else { return Ok(()) };
-            let Note { target, id } = decode(&bytes, url)?;
+            let Note { target, id, spare_id } = decode(&bytes, url)?;
+            spare_id.iter().try_for_each(|id| objects.abort(&spare_of(url), id))?;
             objects.abort(&self.root.join(target), &id)?;
             objects.remove(url)
         })
