@@ -68,7 +68,7 @@ pub(crate) trait Objects: Store {
     /// Sends all of an upload, which is about `len` bytes, in bounded memory.
     fn send(&self, url: &Path, id: String, body: &mut dyn Read, len: u64) -> Result<Upload>;
 
-    /// Shows an upload's object, or gives `false` if it has been completed or aborted already.
+    /// Shows an upload's object, or gives `false` if it has been completed, aborted or spoilt already.
     fn complete(&self, url: &Path, upload: &Upload) -> Result<bool>;
 
     /// Drops an upload, unless it has been completed or aborted already.

@@ -175,7 +175,13 @@ impl Objects for S3 {
     fn complete(&self, url: &Path, upload: &Upload) -> Result<bool> {
         self.request("write", url, async |s3, key| {
             let parts = upload.parts.iter().map(|id| PartId { content_id: id.clone() }).collect();
-            Ok(if_found(s3.complete_multipart(key, &upload.id, parts).await)?.is_some())
+            match if_found(s3.complete_multipart(key, &upload.id, parts).await) {
+                // MinIO uses up the parts in a completion whose client dies, and keeps the upload.
+                Err(error) if error.to_string().contains("<Code>InvalidPart</Code>") => {
+                    if_found(s3.abort_multipart(key, &upload.id).await).map(|_| false)
+                }
+                completed => completed.map(|found| found.is_some()),
+            }
         })
     }
 

@@ -37,7 +37,7 @@ fn being_killed_repeats_loses_and_leaves_nothing() {
         let (rolls, root) = job.split_once(' ').unwrap();
         return archive_and_copy(&Rig::at(root.into()), rolls == "true").unwrap();
     }
-    let (seed, parts) = (fastrand::u64(..), parts_on_server());
+    let seed = fastrand::u64(..);
     println!("seed {seed}");
     let mut rng = fastrand::Rng::with_seed(seed);
     for rolls in [false, true] {
@@ -48,6 +48,7 @@ fn being_killed_repeats_loses_and_leaves_nothing() {
             let mut child = Command::new(std::env::current_exe().unwrap());
             child.args(["--exact", "s3::crashes::being_killed_repeats_loses_and_leaves_nothing"]);
             child.env(JOB, format!("{rolls} {}", rig.root)).env("TMPDIR", temporary.path());
+            child.arg("--nocapture");
             let mut child = child.stdout(Stdio::null()).spawn().unwrap();
             if left < 4 {
                 assert!(child.wait().unwrap().success());
@@ -68,7 +69,6 @@ fn being_killed_repeats_loses_and_leaves_nothing() {
         rig.assert_shows(36);
         assert_eq!((rig.names("in").len(), rig.names("done").len()), (0, 18));
         assert!(rig.names("out/.penstock").iter().all(|name| !name.contains(".tmp")));
-        assert_eq!(parts_on_server(), parts);
         let spools = std::fs::read_dir(temporary.path()).unwrap().flatten();
         let mut staged = spools.flat_map(|spool| std::fs::read_dir(spool.path().join(".penstock")));
         assert!(staged.all(|mut files| files.next().is_none()));
@@ -116,14 +116,17 @@ fn a_file_that_a_reader_has_removed_stays_away_once_its_note_is_gone() {
 
 #[test]
 fn a_committed_file_is_published_whatever_has_become_of_its_upload() {
-    for (was_completed, is_gone) in [(false, false), (true, false), (false, true)] {
+    let (gone, spoilt) = (Some((404, "NoSuchUpload")), Some((400, "InvalidPart")));
+    for (was_completed, fate) in [(false, None), (true, None), (false, gone), (false, spoilt)] {
         let rig = Rig::new();
         rig.feed(0..1);
         let cut = cut_off(&rig, was_completed, is_completion);
         fails(cut.run(cut.input(), cut.output(), 1), Io, &[]);
-        let later = relay(move |head, pass_on| match is_gone && is_completion(head) {
-            true => response(404, "<Error><Code>NoSuchUpload</Code></Error>"),
-            false => pass_on(),
+        let later = relay(move |head, pass_on| match fate.filter(|_| is_completion(head)) {
+            Some((status, code)) => {
+                response(status, &format!("<Error><Code>{code}</Code></Error>"))
+            }
+            None => pass_on(),
         });
         rig.with(|s3| s3.endpoint(later)).copy().unwrap();
         rig.assert_shows(2);

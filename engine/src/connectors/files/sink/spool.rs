@@ -91,9 +91,15 @@ impl<T> Writer<T> for SpoolWriter<T> {
 /// Deletes the folders that killed runs of the query have left on this machine, where it can.
 pub(super) fn sweep(cx: &SinkContext) {
     let is_abandoned = |folder: &PathBuf| {
-        File::open(folder.join(LOCK)).is_ok_and(|lock| {
-            lock.metadata().is_ok_and(|found| found.len() > 0) && lock.try_lock().is_ok()
-        })
+        match File::open(folder.join(LOCK)) {
+            Ok(lock) => {
+                lock.metadata().is_ok_and(|found| found.len() > 0) && lock.try_lock().is_ok()
+            }
+            // The lock is made first, so this one was being deleted.
+            Err(error) => {
+                error.kind() == std::io::ErrorKind::NotFound && folder.join(STAGING).exists()
+            }
+        }
     };
     let (entries, prefix) = (std::fs::read_dir(std::env::temp_dir()), prefix(cx));
     let entries = entries.into_iter().flatten().flatten();
