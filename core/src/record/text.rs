@@ -31,7 +31,7 @@ impl Text {
     #[inline]
     #[expect(
         unsafe_code,
-        reason = "checking the text at each use costs a query a tenth of its speed"
+        reason = "the safe form would check the bytes again at each use of the text"
     )]
     pub fn as_str(&self) -> &str {
         match &self.long {
