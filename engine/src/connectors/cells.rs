@@ -187,9 +187,28 @@ impl ser::Serializer for &mut Cells {
     }
 }
 
+impl Cells {
+    fn seek_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Failure> {
+        let mut name = String::new();
+        key.serialize(Scalar(&mut name)).map_err(|_| no_columns())?;
+        self.seek(&name)
+    }
+}
+
+/// Lets a row's writer take a tuple, a struct or a map through its `seek`, `seek_key` and `put`.
 macro_rules! columns {
-    ($trait:ident, $method:ident($($name:ident)?) $($more:tt)*) => {
-        impl ser::$trait for &mut Cells {
+    ($writer:ty) => {
+        columns!($writer, SerializeTuple, serialize_element());
+        columns!($writer, SerializeTupleStruct, serialize_field());
+        columns!($writer, SerializeStruct, serialize_field(name));
+        columns!($writer, SerializeMap, serialize_value()
+            fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Failure> {
+                self.seek_key(key)
+            }
+        );
+    };
+    ($writer:ty, $trait:ident, $method:ident($($name:ident)?) $($more:tt)*) => {
+        impl ser::$trait for &mut $writer {
             type Ok = ();
             type Error = Failure;
 
@@ -206,17 +225,10 @@ macro_rules! columns {
         }
     };
 }
+#[cfg(feature = "postgres")]
+pub(super) use columns;
 
-columns!(SerializeTuple, serialize_element());
-columns!(SerializeTupleStruct, serialize_field());
-columns!(SerializeStruct, serialize_field(name));
-columns!(SerializeMap, serialize_value()
-    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Failure> {
-        let mut name = String::new();
-        key.serialize(Scalar(&mut name)).map_err(|_| no_columns())?;
-        self.seek(&name)
-    }
-);
+columns!(Cells);
 
 /// Writes a plain value and says of what kind it is. It fails on a nested value.
 struct Scalar<'a>(&'a mut String);

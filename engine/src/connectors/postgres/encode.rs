@@ -9,6 +9,7 @@ use serde::ser::{self, Error as _, Impossible};
 use super::literal::{self, Failure, refuse};
 use super::table::Column;
 use super::types::Kind;
+use crate::connectors::cells::columns;
 
 /// The rows of an epoch without their type, so that only the encoding is compiled for each one.
 pub(super) trait Rows {
@@ -172,33 +173,12 @@ impl ser::Serializer for &mut Grid<'_> {
     }
 }
 
-macro_rules! fields {
-    ($trait:ident, $method:ident($($name:ident)?) $($more:tt)*) => {
-        impl ser::$trait for &mut Grid<'_> {
-            type Ok = ();
-            type Error = Failure;
-
-            fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? value: &T) -> Result<(), Failure> {
-                $(self.seek($name)?;)?
-                self.put(value)
-            }
-
-            $($more)*
-
-            fn end(self) -> Result<(), Failure> {
-                Ok(())
-            }
-        }
-    };
-}
-
-fields!(SerializeTuple, serialize_element());
-fields!(SerializeTupleStruct, serialize_field());
-fields!(SerializeStruct, serialize_field(name));
-fields!(SerializeMap, serialize_value()
-    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Failure> {
+impl Grid<'_> {
+    fn seek_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Failure> {
         let mut name = String::new();
         literal::write(key, &Kind::Text, &mut name)?;
         self.seek(&name)
     }
-);
+}
+
+columns!(Grid<'_>);

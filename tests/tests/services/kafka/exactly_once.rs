@@ -1,6 +1,5 @@
 //! Kafka to Kafka through dedup and a window, across 50 SIGKILLs and a restart of the broker.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use penstock::connectors::kafka::Message;
@@ -8,21 +7,9 @@ use penstock::prelude::*;
 
 use super::kills::{self, Run, Victim};
 use super::rig::*;
+use super::sales::*;
 
 const KILLS: i64 = 50;
-const PARTITIONS: i64 = 3;
-const SALES_A_ROUND: i64 = 300;
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Sale {
-    id: i64,
-    shop: String,
-    at: Timestamp,
-    cents: i64,
-}
-
-/// A window's start in seconds, a shop, and its sales and cents.
-type Total = (i64, String, i64, i64);
 
 #[derive(Serialize, Deserialize)]
 struct Job {
@@ -55,31 +42,6 @@ fn run(job: Job) {
     kills::serve(&query.unwrap());
 }
 
-fn sale(id: i64) -> Sale {
-    let (shop, at) = (format!("shop-{}", id % 7), Timestamp::from_millis(id * 200));
-    Sale { id, shop, at, cents: id * id % 1009 }
-}
-
-/// A minute of sales, far more than the watermark's delay, so that a partition that is read late
-/// must hold the watermark. Every fourth is sent again, to the next partition.
-fn add_round(input: &Topic, round: i64) {
-    for partition in 0..PARTITIONS {
-        let ids = round * SALES_A_ROUND..(round + 1) * SALES_A_ROUND;
-        let is_here = |id: i64| id % PARTITIONS == partition;
-        let here = ids.filter(|&id| is_here(id) || id % 4 == 0 && is_here(id + 1));
-        input.add(partition as i32, here.map(sale));
-    }
-}
-
-fn expected(rounds: i64) -> Vec<Total> {
-    let mut totals = BTreeMap::<_, (i64, i64)>::new();
-    for Sale { shop, at, cents, .. } in (0..rounds * SALES_A_ROUND).map(sale) {
-        let total = totals.entry((at.as_secs() / 2 * 2, shop)).or_default();
-        *total = (total.0 + 1, total.1 + cents);
-    }
-    totals.into_iter().map(|((start, shop), (sales, cents))| (start, shop, sales, cents)).collect()
-}
-
 fn survives(test: &str, real_time: bool) {
     if let Some(job) = kills::job() {
         return run(job);
@@ -107,7 +69,7 @@ fn survives(test: &str, real_time: bool) {
     let before_the_last_run = output.committed().len();
     victim.spawn().drain();
 
-    let (mut totals, expected) = (output.values::<Total>(), expected(KILLS));
+    let (mut totals, expected) = (output.values::<Total>(), totals_of(KILLS));
     totals.sort();
     let wrong = totals.iter().zip(&expected).find(|(found, expected)| found != expected);
     assert_eq!((totals.len(), wrong), (expected.len(), None));

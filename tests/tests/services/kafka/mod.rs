@@ -7,6 +7,7 @@ mod faults;
 pub mod kills;
 mod loss;
 pub mod rig;
+pub mod sales;
 mod settings;
 mod sink;
 mod source;

@@ -1,6 +1,5 @@
 //! Kafka to Postgres through dedup and a window, across 50 SIGKILLs and a restart of each server.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use penstock::connectors::kafka::Message;
@@ -9,11 +8,10 @@ use penstock::prelude::*;
 
 use crate::kafka::kills::{self, Victim};
 use crate::kafka::rig::{Topic, kafka, session};
+use crate::kafka::sales::*;
 use crate::postgres::database::{Database, eventually};
 
 const KILLS: i64 = 50;
-const PARTITIONS: i64 = 3;
-const SALES_A_ROUND: i64 = 300;
 
 /// `closed` has no key, so a batch that is written twice shows. A write to a table that `gate`
 /// names waits there, with its rows sent and its transaction open.
@@ -29,14 +27,6 @@ const TABLES: &str = "
     END $$;
     CREATE TRIGGER wait AFTER INSERT ON closed EXECUTE FUNCTION wait();
     CREATE TRIGGER wait AFTER INSERT ON running EXECUTE FUNCTION wait();";
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Sale {
-    id: i64,
-    shop: String,
-    at: Timestamp,
-    cents: i64,
-}
 
 #[derive(Serialize, Deserialize)]
 struct Job {
@@ -70,30 +60,10 @@ fn run(job: Job) {
     kills::serve(&query.unwrap());
 }
 
-fn sale(id: i64) -> Sale {
-    let (shop, at) = (format!("shop-{}", id % 7), Timestamp::from_millis(id * 200));
-    Sale { id, shop, at, cents: id * id % 1009 }
-}
-
-/// A minute of sales. Every fourth is sent again, to another partition.
-fn add_round(topic: &Topic, round: i64) {
-    for partition in 0..PARTITIONS {
-        let ids = round * SALES_A_ROUND..(round + 1) * SALES_A_ROUND;
-        let is_here = |id: i64| id % PARTITIONS == partition;
-        let here = ids.filter(|&id| is_here(id) || id % 4 == 0 && is_here(id + 1));
-        topic.add(partition as i32, here.map(sale));
-    }
-}
-
 /// The rows of either table, as `psql` prints them.
 fn expected() -> Vec<String> {
-    let mut totals = BTreeMap::<_, (i64, i64)>::new();
-    for Sale { shop, at, cents, .. } in (0..KILLS * SALES_A_ROUND).map(sale) {
-        let total = totals.entry((at.as_secs() / 2 * 2, shop)).or_default();
-        *total = (total.0 + 1, total.1 + cents);
-    }
-    let line = |((start, shop), (sales, cents))| format!("{start}|{shop}|{sales}|{cents}");
-    totals.into_iter().map(line).collect()
+    let line = |(start, shop, sales, cents)| format!("{start}|{shop}|{sales}|{cents}");
+    totals_of(KILLS).into_iter().map(line).collect()
 }
 
 /// The round's input comes after the restart, so the same child must have reconnected to write it.
