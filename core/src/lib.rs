@@ -24,6 +24,17 @@ macro_rules! markers {
     )*};
 }
 
+/// Implements `Debug` for a type that holds closures or users' values, which need not have it.
+macro_rules! opaque_debug {
+    ($name:ident$(<$($parameter:tt),+>)? $(where $($bound:tt)+)?) => {
+        impl$(<$($parameter),+>)? std::fmt::Debug for $name$(<$($parameter),+>)? $(where $($bound)+)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    };
+}
+
 mod sealed {
     pub trait Sealed {}
 }

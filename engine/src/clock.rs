@@ -53,7 +53,7 @@ impl ManualClock {
     /// Moves the clock on, and wakes the queries that wait for it.
     pub fn advance(&self, by: Duration) {
         let mut state = self.0.lock();
-        state.0 = state.0 + by;
+        state.0 += by;
         let sleepers = std::mem::take(&mut state.1);
         drop(state);
         sleepers.into_iter().for_each(Waker::wake);

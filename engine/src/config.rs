@@ -38,7 +38,7 @@ impl Default for Settings {
             state_memory: 1 << 30,
             spill_folder: std::env::temp_dir(),
             initial_watermark: Timestamp::MIN,
-            no_data_batches: NoDataBatches::WhenIdle,
+            no_data_batches: NoDataBatches::default(),
             future_guard: Some(mins(5)),
             serialize_exchanges: false,
             formats: BTreeMap::new(),
@@ -54,13 +54,14 @@ impl Settings {
 }
 
 /// When a micro-batch query acts on a watermark that its last batch has moved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum NoDataBatches {
     /// With the next batch of input, and not before.
     Never,
     /// With the next batch of input, or in a batch of its own if there is none. This is Spark's
     /// default, and Penstock's.
+    #[default]
     WhenIdle,
     /// At once, before the batch commits. Results come a batch sooner and less state is saved, and
     /// a row is late by the same watermark whether or not the query has a backlog.

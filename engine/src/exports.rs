@@ -52,9 +52,8 @@ pub mod prelude {
 /// Aggregators, and sort orders.
 pub mod aggregate {
     pub use penstock_core::aggregate::{
-        Aggregator, Always, ApproxCountDistinct, ApproxPercentile, Arg, Argument, Arrival, Asc,
-        Avg, Collect, Column, Count, CountDistinct, Desc, Extreme, ExtremeBy, Maybe, Nth, Number,
-        Percentile, Presence, Rank, Spread, Sum, Total, asc, desc, functions,
+        Aggregator, Always, Arg, Argument, Arrival, Asc, Column, Desc, Maybe, Number, Presence,
+        Rank, Total, asc, desc, functions,
     };
 }
 
@@ -77,6 +76,7 @@ pub mod connector {
         Offset, Placement, Planner, Read, ReadContext, Reader, RowBuffer, Simple, SimpleSource,
         Sink, SinkContext, Source, SourceContext, Split, StagedSink, Writer,
     };
+    pub use penstock_core::rules::{SinkModes, SinkTriggers};
     pub use penstock_core::shape::{
         AnyMode, AnyTrigger, AppendOnly, AppendOrUpdate, MicroBatchOnly,
     };
@@ -99,6 +99,7 @@ pub mod process {
 
 /// The rules that the compiler checks, for the bounds of a function that is generic in a shape or a mode.
 pub mod rules {
+    pub use penstock_core::operator::process::{FiresOn, UsesClock, UsesEventTime};
     pub use penstock_core::rules::{
         CanCollect, CanForgetKeys, CanRank, CanSetEventTimers, CanSort, CanStream, CanUnion,
         CanWatermark, CanWindow, DefaultMode, Emits, HasBoundedState, Implies, Joins, Runs,
@@ -115,7 +116,7 @@ pub mod shape {
         JoinedRows, Limited, Merged, MicroBatch, Mode, NoWatermark, NoWindow, OpenWindows, Origin,
         OuterJoin, Outlets, OutputFact, Ranked, Raw, RealTime, Rows, RunningTotals, Sessions,
         Shape, Sorted, StateFact, Stateless, Static, Stream, StreamJoin, TimeFact, Timed,
-        Unbounded, Untimed, UpdatingRows, Verdict, Watermarked, Weakened,
+        Unbounded, Untimed, UpdatingRows, Verdict, Watermarked, Weakened, Whole,
     };
 }
 

@@ -36,6 +36,12 @@ impl<Kind> Clone for Trigger<Kind> {
 
 impl<Kind> Copy for Trigger<Kind> {}
 
+impl Default for Trigger {
+    fn default() -> Self {
+        Self::processing_time(Duration::ZERO)
+    }
+}
+
 impl Trigger {
     /// Starts a batch at each multiple of `interval` on the clock, or with zero as soon as there is input.
     pub fn processing_time(interval: Duration) -> Self {

@@ -10,12 +10,20 @@ use crate::sealed::Sealed;
 
 type StateOf<C> = <<C as Column>::Aggregator as Aggregator>::State;
 
+/// The crate's own seal cannot be given to every `Aggregator`, since some of its types might be one.
+mod sealed {
+    pub trait Sealed {}
+
+    impl<A: super::Aggregator> Sealed for A {}
+    impl<A> Sealed for super::Total<A> {}
+}
+
 /// An [`Aggregator`], or a [`Total`] one.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an aggregator",
     note = "use one of `penstock::aggregate::functions`, or implement `Aggregator`"
 )]
-pub trait Column: Send + Sync + 'static {
+pub trait Column: sealed::Sealed + Send + Sync + 'static {
     /// The aggregator.
     type Aggregator: Aggregator;
     /// Its result, where values are there with the presence `P`.
@@ -130,6 +138,8 @@ pub struct Named<Before, C, F, A> {
     argument: F,
     gives: PhantomData<fn() -> A>,
 }
+
+opaque_debug!(Named<Before, C, F, A>);
 
 impl<Before, C, F, A> Named<Before, C, F, A> {
     pub(crate) fn new(before: Before, name: &str, column: C, argument: F) -> Self {

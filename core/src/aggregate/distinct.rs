@@ -12,13 +12,10 @@ use crate::codec::{Key, KeyWriter, hash_key};
 use crate::error::BoxError;
 use crate::record::Data;
 
-aggregator!(
-    /// See [`count_distinct`].
-    CountDistinct<V>()
-);
+aggregator!(CountDistinct<V>());
 
 /// The exact number of distinct values. It keeps each of them.
-pub fn count_distinct<V: Data + Eq + Hash>() -> Total<CountDistinct<V>> {
+pub fn count_distinct<V: Data + Eq + Hash>() -> Total<impl Aggregator<Input = V, Output = i64>> {
     Total(CountDistinct(PhantomData))
 }
 
@@ -50,21 +47,19 @@ impl<V: Data + Eq + Hash> Aggregator for CountDistinct<V> {
     }
 }
 
-aggregator!(
-    /// See [`approx_count_distinct`].
-    ApproxCountDistinct<V>()
-);
+aggregator!(ApproxCountDistinct<V>());
 
 /// The number of distinct values, from a HyperLogLog sketch of at most 4 KiB. Its standard error
 /// is 1.6%.
-pub fn approx_count_distinct<V: Key + 'static>() -> Total<ApproxCountDistinct<V>> {
+pub fn approx_count_distinct<V: Key + 'static>() -> Total<impl Aggregator<Input = V, Output = i64>>
+{
     Total(ApproxCountDistinct(PhantomData))
 }
 
 const LOG_BUCKETS: u8 = 12;
 
 #[derive(Clone, Debug)]
-pub struct Sketch(HllSketch);
+struct Sketch(HllSketch);
 
 impl Serialize for Sketch {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

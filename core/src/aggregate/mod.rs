@@ -12,9 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use argument::{Always, Arg, Argument, Maybe, Presence};
 pub(crate) use columns::split_saved;
 pub use columns::{Column, Columns, Extend, Named};
-pub use distinct::{ApproxCountDistinct, CountDistinct};
-pub use numeric::{ApproxPercentile, Avg, Count, Number, Percentile, Spread, Sum};
-pub use pick::{Collect, Extreme, ExtremeBy, Nth};
+pub use numeric::Number;
 pub(crate) use rank::Top;
 pub use rank::{Asc, Desc, Rank, asc, desc};
 
@@ -104,11 +102,10 @@ impl Arrival {
 }
 
 /// Declares an aggregator's struct, generic in its input and with no fields but those listed.
+/// Its function hides the type, so that what it keeps is no part of the API.
 macro_rules! aggregator {
-    ($(#[$doc:meta])* $name:ident<$($input:ident),+>($($field:ty),*)) => {
-        $(#[$doc])*
-        #[derive(Debug)]
-        pub struct $name<$($input),+>($($field,)* std::marker::PhantomData<fn($($input),+)>);
+    ($name:ident<$($input:ident),+>($($field:ty),*)) => {
+        struct $name<$($input),+>($($field,)* std::marker::PhantomData<fn($($input),+)>);
     };
 }
 

@@ -70,13 +70,10 @@ fn float<V: Number>(value: V) -> f64 {
     V::float(value.widen())
 }
 
-aggregator!(
-    /// See [`count`].
-    Count<V>()
-);
+aggregator!(Count<V>());
 
 /// The number of rows, or with an argument the number of its values.
-pub fn count<V: 'static>() -> Total<Count<V>> {
+pub fn count<V: 'static>() -> Total<impl Aggregator<Input = V, Output = i64>> {
     Total(Count(PhantomData))
 }
 
@@ -110,14 +107,11 @@ impl<V: 'static> Aggregator for Count<V> {
     }
 }
 
-aggregator!(
-    /// See [`sum`].
-    Sum<V>()
-);
+aggregator!(Sum<V>());
 
 /// The sum, as an `i64`, `u64` or `f64`. An integer sum that does not fit fails the query.
 /// One NaN makes a float sum NaN, and its last digits can vary with the order of the rows.
-pub fn sum<V: Number>() -> Sum<V> {
+pub fn sum<V: Number>() -> impl Aggregator<Input = V, Output = V::Sum> {
     Sum(PhantomData)
 }
 
@@ -151,13 +145,10 @@ impl<V: Number> Aggregator for Sum<V> {
     }
 }
 
-aggregator!(
-    /// See [`avg`].
-    Avg<V>()
-);
+aggregator!(Avg<V>());
 
 /// The mean. Integers are added exactly, and never overflow. One NaN makes it NaN.
-pub fn avg<V: Number>() -> Avg<V> {
+pub fn avg<V: Number>() -> impl Aggregator<Input = V, Output = f64> {
     Avg(PhantomData)
 }
 
@@ -191,18 +182,15 @@ impl<V: Number> Aggregator for Avg<V> {
     }
 }
 
-aggregator!(
-    /// See [`variance`] and [`stddev`].
-    Spread<V>(bool)
-);
+aggregator!(Spread<V>(bool));
 
 /// The sample variance, or `None` for fewer than two values. One NaN makes it NaN.
-pub fn variance<V: Number>() -> Total<Spread<V>> {
+pub fn variance<V: Number>() -> Total<impl Aggregator<Input = V, Output = Option<f64>>> {
     Total(Spread(false, PhantomData))
 }
 
 /// The sample standard deviation, or `None` for fewer than two values. One NaN makes it NaN.
-pub fn stddev<V: Number>() -> Total<Spread<V>> {
+pub fn stddev<V: Number>() -> Total<impl Aggregator<Input = V, Output = Option<f64>>> {
     Total(Spread(true, PhantomData))
 }
 
@@ -247,14 +235,11 @@ fn checked(fraction: f64) -> Outcome<f64> {
     }
 }
 
-aggregator!(
-    /// See [`percentile`].
-    Percentile<V>(f64)
-);
+aggregator!(Percentile<V>(f64));
 
 /// The exact percentile at `fraction`, between 0 and 1, interpolated as Spark's is. It keeps every
 /// value. NaN counts as the greatest.
-pub fn percentile<V: Number>(fraction: f64) -> Percentile<V> {
+pub fn percentile<V: Number>(fraction: f64) -> impl Aggregator<Input = V, Output = f64> {
     Percentile(fraction, PhantomData)
 }
 
@@ -291,20 +276,17 @@ impl<V: Number> Aggregator for Percentile<V> {
     }
 }
 
-aggregator!(
-    /// See [`approx_percentile`].
-    ApproxPercentile<V>(f64)
-);
+aggregator!(ApproxPercentile<V>(f64));
 
 /// The percentile at `fraction`, between 0 and 1, from a t-digest of a few KiB. It is closest
 /// near 0 and 1, and can vary a little with the order of the rows. Values that are not finite are
 /// skipped, and if there are no others the result is NaN.
-pub fn approx_percentile<V: Number>(fraction: f64) -> ApproxPercentile<V> {
+pub fn approx_percentile<V: Number>(fraction: f64) -> impl Aggregator<Input = V, Output = f64> {
     ApproxPercentile(fraction, PhantomData)
 }
 
 #[derive(Clone, Debug)]
-pub struct Digest(TDigestMut);
+struct Digest(TDigestMut);
 
 impl Serialize for Digest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -23,18 +23,15 @@ fn kept<T>(best: &Option<T>) -> Outcome<&T> {
     Ok(best.as_ref().ok_or("there are no values")?)
 }
 
-aggregator!(
-    /// See [`min`] and [`max`].
-    Extreme<V>(Ordering)
-);
+aggregator!(Extreme<V>(Ordering));
 
 /// The least value. NaN counts as the greatest, and text is compared by its bytes.
-pub fn min<V: Data + PartialOrd>() -> Extreme<V> {
+pub fn min<V: Data + PartialOrd>() -> impl Aggregator<Input = V, Output = V> {
     Extreme(Ordering::Less, PhantomData)
 }
 
 /// The greatest value. NaN counts as the greatest, and text is compared by its bytes.
-pub fn max<V: Data + PartialOrd>() -> Extreme<V> {
+pub fn max<V: Data + PartialOrd>() -> impl Aggregator<Input = V, Output = V> {
     Extreme(Ordering::Greater, PhantomData)
 }
 
@@ -66,18 +63,15 @@ impl<V: Data + PartialOrd> Aggregator for Extreme<V> {
     }
 }
 
-aggregator!(
-    /// See [`min_by`] and [`max_by`].
-    ExtremeBy<V, By>(Ordering)
-);
+aggregator!(ExtremeBy < V, By > (Ordering));
 
 /// Of pairs of a value and a measure, the value with the least measure; the first, on a tie.
-pub fn min_by<V: Data, By: Data + PartialOrd>() -> ExtremeBy<V, By> {
+pub fn min_by<V: Data, By: Data + PartialOrd>() -> impl Aggregator<Input = (V, By), Output = V> {
     ExtremeBy(Ordering::Less, PhantomData)
 }
 
 /// Of pairs of a value and a measure, the value with the greatest measure; the first, on a tie.
-pub fn max_by<V: Data, By: Data + PartialOrd>() -> ExtremeBy<V, By> {
+pub fn max_by<V: Data, By: Data + PartialOrd>() -> impl Aggregator<Input = (V, By), Output = V> {
     ExtremeBy(Ordering::Greater, PhantomData)
 }
 
@@ -110,18 +104,15 @@ impl<V: Data, By: Data + PartialOrd> Aggregator for ExtremeBy<V, By> {
     }
 }
 
-aggregator!(
-    /// See [`first`] and [`last`].
-    Nth<V>(Ordering)
-);
+aggregator!(Nth<V>(Ordering));
 
 /// The value that arrived first. For the earliest by event time, use [`min_by`].
-pub fn first<V: Data>() -> Nth<V> {
+pub fn first<V: Data>() -> impl Aggregator<Input = V, Output = V> {
     Nth(Ordering::Less, PhantomData)
 }
 
 /// The value that arrived last. For the latest by event time, use [`max_by`].
-pub fn last<V: Data>() -> Nth<V> {
+pub fn last<V: Data>() -> impl Aggregator<Input = V, Output = V> {
     Nth(Ordering::Greater, PhantomData)
 }
 
@@ -152,13 +143,10 @@ impl<V: Data> Aggregator for Nth<V> {
     }
 }
 
-aggregator!(
-    /// See [`collect`].
-    Collect<V>()
-);
+aggregator!(Collect<V>());
 
 /// All values, in the order of their arrival.
-pub fn collect<V: Data>() -> Total<Collect<V>> {
+pub fn collect<V: Data>() -> Total<impl Aggregator<Input = V, Output = Vec<V>>> {
     Total(Collect(PhantomData))
 }
 

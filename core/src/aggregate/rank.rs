@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Aggregator, Arrival};
 use crate::error::BoxError;
 use crate::record::Data;
+use crate::sealed::Sealed;
 
 /// Orders as `PartialOrd` does, with whatever is not equal to itself, as NaN is not, last.
 #[inline]
@@ -25,7 +26,7 @@ pub(super) fn compare<T: PartialOrd>(a: &T, b: &T) -> Ordering {
     message = "rows cannot be sorted by `{Self}`",
     note = "wrap each part in `asc(..)` or `desc(..)`"
 )]
-pub trait Rank: Data {
+pub trait Rank: Sealed + Data {
     #[doc(hidden)]
     fn rank(&self, other: &Self) -> Ordering;
     #[doc(hidden)]
@@ -43,6 +44,8 @@ macro_rules! directions {
         pub fn $function<T: Data + PartialOrd>(value: T) -> $name<T> {
             $name(value)
         }
+
+        impl<T> Sealed for $name<T> {}
 
         impl<T: Data + PartialOrd> Rank for $name<T> {
             fn rank(&self, other: &Self) -> Ordering {
@@ -65,6 +68,8 @@ directions! {
 
 macro_rules! tuple {
     ($($name:ident $index:tt)+) => {
+        impl<$($name: Rank),+> Sealed for ($($name,)+) {}
+
         impl<$($name: Rank),+> Rank for ($($name,)+) {
             fn rank(&self, other: &Self) -> Ordering {
                 Ordering::Equal$(.then_with(|| self.$index.rank(&other.$index)))+

@@ -29,6 +29,8 @@ pub fn worker_of(hash: u64, workers: usize) -> usize {
 ///
 /// Integers, text, times, and options, tuples and lists of keys are keys. So is a
 /// `#[derive(Record)]` type whose fields all are. Wrap anything else in [`AsKey`].
+/// Only the derive implements this trait and [`OwnedKey`], because their bytes are part of the
+/// checkpoint format.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a key",
     label = "rows cannot be grouped, joined or deduplicated by this",

@@ -45,6 +45,8 @@ pub struct RowBuffer<'a, T> {
     pub(super) now: Timestamp,
 }
 
+opaque_debug!(RowBuffer<'a, T>);
+
 impl<T> RowBuffer<'_, T> {
     /// Adds the row at `position`, which took `bytes` of input.
     #[inline]

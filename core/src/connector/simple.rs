@@ -74,6 +74,8 @@ pub struct Simple<S> {
     bind: Bind<S>,
 }
 
+opaque_debug!(Simple<S>);
+
 impl<S: SimpleSource> Simple<S> {
     /// `bind` makes the source at the start of each run.
     pub fn new(

@@ -33,6 +33,8 @@ pub struct Delivery<T> {
     rows: PhantomData<fn(T)>,
 }
 
+opaque_debug!(Delivery<T>);
+
 impl<T: Data> Delivery<T> {
     /// The sink stages rows durably and out of sight, and shows them after the commit: exactly once.
     pub fn staged(description: Description, sink: impl StagedSink<T>) -> Self {

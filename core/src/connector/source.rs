@@ -93,6 +93,8 @@ pub struct SourceContext {
     stopping: Arc<AtomicBool>,
 }
 
+opaque_debug!(SourceContext);
+
 /// A [`SourceContext`].
 pub fn source_context(
     start: Option<Offset>,
@@ -330,6 +332,8 @@ impl std::fmt::Debug for Split {
 /// of the files that it has read. It is committed with the offset, and only its changes are written.
 #[derive(Default)]
 pub struct Ledger(StateMap<serde_json::Value>);
+
+opaque_debug!(Ledger);
 
 /// A [`Ledger`] as a table.
 pub fn ledger_table(ledger: &mut Ledger) -> &mut dyn Table {

@@ -67,6 +67,8 @@ pub struct Aggregation<K, V, S, G, C = ()> {
     grouping: PhantomData<fn() -> G>,
 }
 
+opaque_debug!(Aggregation<K, V, S, G, C>);
+
 /// Keyed values in windows, ready for `agg` or `top`.
 pub type Windowed<K, V, S, U = Allowed> = Aggregation<K, V, S, ByWindow<U>>;
 

@@ -30,6 +30,8 @@ pub struct Joined<J, L, LS, R, RS, B = AnyTime> {
     types: PhantomData<fn() -> (J, B)>,
 }
 
+opaque_debug!(Joined<J, L, LS, R, RS, B>);
+
 struct Sides<L, LS, R, RS> {
     left: Keyed<(), L, LS>,
     right: Keyed<(), R, RS>,

@@ -26,6 +26,8 @@ pub struct Keyed<K, V, S> {
     types: PhantomData<fn() -> (K, S)>,
 }
 
+opaque_debug!(Keyed<K, V, S>);
+
 impl<T: Data, S: Shape> Dataset<T, S> {
     /// Keys each row by a value that `key` makes.
     pub fn group_by<K: Key>(

@@ -15,6 +15,8 @@ pub struct Emitter<U> {
     rows: Rows<U>,
 }
 
+opaque_debug!(Emitter<U>);
+
 impl<U> Emitter<U> {
     /// Adds a row.
     #[inline]
@@ -30,6 +32,8 @@ pub struct KeyedEmitter<K, V> {
     rows: Vec<(KeySpan, Stamp, V)>,
     key: PhantomData<fn(K)>,
 }
+
+opaque_debug!(KeyedEmitter<K, V>);
 
 impl<K, V> KeyedEmitter<K, V> {
     /// Adds `value` under `key`.
@@ -59,6 +63,8 @@ pub struct KeyedSlot<'a, V> {
     stamp: Stamp,
     rows: &'a mut Vec<(KeySpan, Stamp, V)>,
 }
+
+opaque_debug!(KeyedSlot<'a, V>);
 
 impl<V> KeyedSlot<'_, V> {
     /// Adds `value` under the key.

@@ -13,7 +13,7 @@ use std::fmt;
 ///
 /// assert_eq!(Visit::schema().to_string(), "{userId: u64, tags: [string], leftAt: timestamp?}");
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Schema {
     /// `()`.
@@ -65,7 +65,7 @@ pub enum Schema {
 }
 
 /// A named part of a [`Schema`]: a field, a column or a variant.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Field {
     /// The name in files.

@@ -99,13 +99,21 @@ macro_rules! preserving {
 
 preserving!(Left, Right, Full, Semi, Anti);
 
+/// The crate's own seal cannot be given to every key, since users' types are keys too.
+mod sealed {
+    pub trait Sealed<R> {}
+
+    impl<K: super::OwnedKey> Sealed<K> for K {}
+    impl<K: super::OwnedKey> Sealed<super::Decoy> for K {}
+}
+
 /// The two sides of a join have the same key.
 #[diagnostic::on_unimplemented(
     message = "the two sides of this join have different keys: `{Self}` and `{R}`",
     label = "these keys can never be equal",
     note = "convert one side, as in `i64::from(a.id) == b.id`; `Option` and the kind of string may differ"
 )]
-pub trait SameKey<R> {}
+pub trait SameKey<R>: sealed::Sealed<R> {}
 
 #[diagnostic::do_not_recommend]
 impl<K: OwnedKey> SameKey<K> for K {}

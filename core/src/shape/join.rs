@@ -50,7 +50,7 @@ macro_rules! kinds {
         |$l:ident, $r:ident| $row:expr;
     )*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
         pub struct $kind;
 
         impl Sealed for $kind {}

@@ -107,7 +107,7 @@ impl<V> Windowing<V> {
 }
 
 /// Windows of one length at regular starts. See [`tumbling`] and [`sliding`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FixedWindows {
     size: i64,
     slide: i64,
@@ -148,7 +148,7 @@ impl FixedWindows {
 }
 
 /// The length of a [`calendar`] window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Period {
     /// From midnight to midnight, which may be 23 or 25 hours.
@@ -160,7 +160,7 @@ pub enum Period {
 }
 
 /// See [`calendar`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CalendarWindows {
     period: Period,
     zone: String,
@@ -206,7 +206,7 @@ macro_rules! aligned {
 aligned!(FixedWindows, CalendarWindows);
 
 /// See [`session_window`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SessionWindows(i64);
 
 /// Sessions: a row opens the window from its time to `gap` later, and windows of one key merge

@@ -86,18 +86,20 @@ impl<T: Record> Sink<T> for Console {
     type Triggers = AnyTrigger;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        Ok(Delivery::batches(Description::new("console", ""), self).checkpoint_optional())
+        Ok(Delivery::batches(Description::new("console", ""), Printer(self)).checkpoint_optional())
     }
 }
 
-impl<T: Record> BatchSink<T> for Console {
+struct Printer(Console);
+
+impl<T: Record> BatchSink<T> for Printer {
     fn publish(
         &mut self,
         _: &SinkContext,
         epoch: Epoch,
         rows: &mut dyn Iterator<Item = Result<T>>,
     ) -> Result<()> {
-        Ok(std::io::stdout().write_all(self.render(epoch.batch_id, rows)?.as_bytes())?)
+        Ok(std::io::stdout().write_all(self.0.render(epoch.batch_id, rows)?.as_bytes())?)
     }
 }
 

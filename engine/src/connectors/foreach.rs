@@ -67,11 +67,15 @@ impl<T: Data, W: ForeachWriter<T>> Sink<T> for Foreach<W> {
     type Triggers = AnyTrigger;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        Ok(Delivery::immediate(Description::new("foreach", ""), self).checkpoint_optional())
+        Ok(Delivery::immediate(Description::new("foreach", ""), Caller(self.0))
+            .checkpoint_optional())
     }
 }
 
-impl<T: Data, W: ForeachWriter<T>> ImmediateSink<T> for Foreach<W> {
+/// Delivers to the user's writer or closure.
+struct Caller<C>(C);
+
+impl<T: Data, W: ForeachWriter<T>> ImmediateSink<T> for Caller<W> {
     fn writer(&self, _: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn Writer<T>>> {
         let mut writer = self.0.clone();
         let wanted = writer.open(worker, epoch.batch_id).map_err(users)?;
@@ -128,13 +132,12 @@ impl<T: Data, F: FnMut(Vec<T>, u64) -> Result<(), BoxError> + Send + 'static> Si
     type Triggers = MicroBatchOnly;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        Ok(Delivery::batches(Description::new("foreach_batch", ""), self).checkpoint_optional())
+        Ok(Delivery::batches(Description::new("foreach_batch", ""), Caller(self.0))
+            .checkpoint_optional())
     }
 }
 
-impl<T, F: FnMut(Vec<T>, u64) -> Result<(), BoxError> + Send + 'static> BatchSink<T>
-    for ForeachBatch<F>
-{
+impl<T, F: FnMut(Vec<T>, u64) -> Result<(), BoxError> + Send + 'static> BatchSink<T> for Caller<F> {
     fn publish(
         &mut self,
         _: &SinkContext,
@@ -154,7 +157,7 @@ impl<T: Data> Sink<T> for Noop {
     type Triggers = AnyTrigger;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        Ok(Delivery::immediate(Description::new("noop", ""), foreach(|_| Ok(())))
+        Ok(Delivery::immediate(Description::new("noop", ""), Caller(foreach(|_| Ok(())).0))
             .checkpoint_optional())
     }
 }

@@ -35,7 +35,9 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// assert_eq!(futures::executor::block_on(results.collect::<Vec<_>>()), [1, 4, 9]);
 /// # Ok::<(), penstock::Error>(())
 /// ```
-pub struct Forward<T> {
+pub struct Forward<T>(Consumer<T>);
+
+struct Consumer<T> {
     sink: Pin<Box<dyn futures::Sink<T, Error = Error> + Send>>,
     runtime: Option<Handle>,
 }
@@ -45,7 +47,7 @@ impl<T: Data> Forward<T> {
     /// this is called in, if there is one.
     pub fn new(sink: impl futures::Sink<T, Error: Into<BoxError>> + Send + 'static) -> Self {
         let sink = sink.sink_map_err(|error| Error::wrap(ErrorKind::Io, error));
-        Self { sink: Box::pin(sink), runtime: Handle::try_current().ok() }
+        Self(Consumer { sink: Box::pin(sink), runtime: Handle::try_current().ok() })
     }
 
     /// A sink, and the stream of its rows, which ends with the query. Dropping the stream fails the query.
@@ -67,7 +69,7 @@ impl<T: Data> Sink<T> for Forward<T> {
     type Triggers = AnyTrigger;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        Ok(Delivery::batches(Description::new("forward", ""), self).checkpoint_optional())
+        Ok(Delivery::batches(Description::new("forward", ""), self.0).checkpoint_optional())
     }
 }
 
@@ -83,7 +85,7 @@ fn wait(cx: &SinkContext, step: impl Future<Output = Result<()>>) -> Result<()> 
     })
 }
 
-impl<T: Data> BatchSink<T> for Forward<T> {
+impl<T: Data> BatchSink<T> for Consumer<T> {
     fn publish(
         &mut self,
         cx: &SinkContext,

@@ -45,6 +45,8 @@ pub struct MapState<'a, K, V>(
     pub(super) PhantomData<(K, V)>,
 );
 
+opaque_debug!(MapState<'a, K, V>);
+
 impl<K: OwnedKey, V: Data> MapState<'_, K, V> {
     /// The value of `key`.
     pub fn get(&self, key: &(impl Key<Owned = K> + ?Sized)) -> Result<Option<V>> {
@@ -85,6 +87,8 @@ impl<K: OwnedKey, V: Data> MapState<'_, K, V> {
 
 /// A list of one key's state. See [`Context::list`](super::Context::list).
 pub struct ListState<'a, T>(pub(super) &'a mut VecDeque<Bytes>, pub(super) PhantomData<T>);
+
+opaque_debug!(ListState<'a, T>);
 
 impl<T: Data> ListState<'_, T> {
     /// Appends an item.

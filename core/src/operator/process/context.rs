@@ -63,6 +63,8 @@ pub struct Context<'a, P: Process> {
     pub(super) out: RefCell<&'a mut Rows<P::Out>>,
 }
 
+opaque_debug!(Context<'a, P> where P: Process);
+
 fn named<'a, C: Default>(all: &'a mut BTreeMap<String, C>, name: &str) -> &'a mut C {
     if !all.contains_key(name) {
         all.insert(name.to_owned(), C::default());

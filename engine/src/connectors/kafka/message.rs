@@ -6,6 +6,14 @@ use penstock_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// A row of a [`KafkaSource`](super::KafkaSource): a record with its key and value decoded.
+///
+/// ```
+/// use penstock::connectors::kafka::{Header, Message};
+///
+/// let mut message = Message::new(Some("north"), Some(250));
+/// message.headers.push(Header::new("version", "2"));
+/// assert_eq!(message.header("version"), Some(&b"2"[..]));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Message<K, V> {
@@ -27,6 +35,13 @@ pub struct Message<K, V> {
 }
 
 impl<K, V> Message<K, V> {
+    /// A message to test a query with. It has no topic or headers, and its numbers and time are
+    /// zero, until you set those fields.
+    pub fn new(key: Option<K>, value: Option<V>) -> Self {
+        let (topic, timestamp, headers) = Default::default();
+        Self { key, value, topic, partition: 0, offset: 0, timestamp, headers }
+    }
+
     /// The value of the last header of this name.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
         self.headers.iter().rfind(|header| header.key == name)?.value.as_deref()
@@ -56,6 +71,13 @@ pub struct Header {
     pub key: String,
     /// Its value, which Kafka allows to be null.
     pub value: Option<Vec<u8>>,
+}
+
+impl Header {
+    /// A header that has a value.
+    pub fn new(key: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
+        Self { key: key.into(), value: Some(value.into()) }
+    }
 }
 
 #[diagnostic::do_not_recommend]

@@ -26,15 +26,15 @@ fn server(options: &Options) -> Result<Postgres> {
     if let Some(password) = options.get::<String>("password")? {
         server = server.password(password);
     }
-    if let Some(secs) = options.get("patience_secs")? {
-        server = server.patience(Duration::from_secs(secs));
+    if let Some(millis) = options.get("retry_for_ms")? {
+        server = server.retry_for(Duration::from_millis(millis));
     }
     Ok(server)
 }
 
 impl SourceProvider for Format {
     fn options(&self) -> &[&str] {
-        &["url", "password", "patience_secs", "table", "query"]
+        &["url", "password", "retry_for_ms", "table", "query"]
     }
 
     fn source(&self, options: &Options, schema: &Schema) -> Result<Arc<dyn Source<Row>>> {
@@ -50,16 +50,7 @@ impl SourceProvider for Format {
 
 impl SinkProvider for Format {
     fn options(&self) -> &[&str] {
-        &[
-            "url",
-            "password",
-            "patience_secs",
-            "table",
-            "key",
-            "create_table",
-            "shared",
-            "quarantine",
-        ]
+        &["url", "password", "retry_for_ms", "table", "key", "create_table", "shared", "quarantine"]
     }
 
     fn sink(&self, options: &Options, schema: &Schema) -> Result<DynSink> {

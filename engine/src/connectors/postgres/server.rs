@@ -82,7 +82,7 @@ impl Postgres {
 
     /// How long to keep trying after the server has gone away, before the query fails. The default
     /// is five minutes. A server that cannot be reached when the query starts is an error at once.
-    pub fn patience(self, patience: Duration) -> Self {
+    pub fn retry_for(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }
 

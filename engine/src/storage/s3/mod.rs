@@ -132,7 +132,7 @@ impl S3 {
     }
 
     /// How long a request is tried again while the server is away or busy, which is otherwise a minute.
-    pub fn patience(self, time: Duration) -> Self {
+    pub fn retry_for(self, time: Duration) -> Self {
         self.with(|config| config.patience = Some(time))
     }
 
@@ -147,7 +147,7 @@ impl S3 {
         "virtual_hosted",
         "kms_key",
         "ca_file",
-        "patience_secs",
+        "retry_for_ms",
     ];
 
     pub(super) fn with_options(self, options: &Options) -> Result<Self> {
@@ -163,7 +163,7 @@ impl S3 {
             virtual_hosted: flag("virtual_hosted")?,
             kms_key: options.get("kms_key")?,
             ca_file: options.get("ca_file")?,
-            patience: options.get("patience_secs")?.map(Duration::from_secs),
+            patience: options.get("retry_for_ms")?.map(Duration::from_millis),
         };
         Ok(self.with(|own| *own = config))
     }

@@ -22,7 +22,7 @@ fn the_format_writes_and_reads_by_its_options() {
             options.iter().fold(writer, |writer, (name, value)| writer.option(name, value));
         writer.checkpoint_store(MemoryStore::new()).start()?.process_all_available()
     };
-    let common = [("createTable", "true"), ("quarantine", "rejects"), ("patience_secs", "1")];
+    let common = [("createTable", "true"), ("quarantine", "rejects"), ("retry_for_ms", "1000")];
     let (log, last) = ([("table", "log"), ("shared", "true")], [("table", "last"), ("key", " id")]);
     write(OutputMode::Update, &[&common[..], &last].concat()).unwrap();
     for _ in 0..2 {

@@ -96,7 +96,7 @@ fn a_successor_waits_for_the_open_transaction_of_a_zombie() {
 fn an_outage_is_waited_out_for_as_long_as_the_patience_and_the_query_last() {
     let db = Database::new(ITEMS);
     let sink = db.postgres().append("items").shared();
-    let hasty_sink = db.postgres().patience(millis(300)).append("items").shared();
+    let hasty_sink = db.postgres().retry_for(millis(300)).append("items").shared();
     let [patient, hasty, stopped] = [(); 3].map(|()| Rig::new());
     let waiting = patient.start(sink.clone()).unwrap();
     let giving_up = hasty.start(hasty_sink).unwrap();

@@ -107,7 +107,7 @@ fn an_outage_is_waited_out_for_as_long_as_the_patience() {
         rig.feed(0..15);
         rig.start(rig.input().max_files_per_trigger(1), rig.output(), 2, false).unwrap()
     };
-    let (failing, lasting) = (start(&hasty.with(|s3| s3.patience(millis(200)))), start(&patient));
+    let (failing, lasting) = (start(&hasty.with(|s3| s3.retry_for(millis(200)))), start(&patient));
     outage("s3", || {
         fails(failing.await_termination(), Io, &[&hasty.root]);
         assert!(lasting.is_active(), "{:?}", lasting.exception());

@@ -87,7 +87,7 @@ fn cut_off(rig: &Rig, takes_effect: bool, is_last: fn(&str) -> bool) -> Rig {
         }
         Vec::new()
     });
-    rig.with(|s3| s3.endpoint(endpoint).patience(Duration::ZERO))
+    rig.with(|s3| s3.endpoint(endpoint).retry_for(Duration::ZERO))
 }
 
 #[test]

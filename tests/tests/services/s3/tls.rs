@@ -46,7 +46,7 @@ fn a_server_is_trusted_only_with_its_certificate() {
     let port = BufReader::new(relay.stdout.take().unwrap()).lines().next().unwrap().unwrap();
 
     let rig = Rig::new().with(|s3| s3.endpoint(format!("https://127.0.0.1:{port}")));
-    fails(rig.s3.clone().patience(Duration::ZERO).get("a"), Io, &["certificate"]);
+    fails(rig.s3.clone().retry_for(Duration::ZERO).get("a"), Io, &["certificate"]);
     let trusting = |file| rig.with(|s3| s3.ca_file(folder.path().join(file)));
     fails(trusting("key.pem").s3.get("a"), Query, &["not a PEM file of certificates"]);
     let rig = trusting("cert.pem");
