@@ -74,7 +74,7 @@ pub(crate) fn block_timeout<T>(future: impl Future<Output = T>, timeout: Duratio
 
 /// Runs `future` on the process's runtime for network clients, and waits for it. Tasks that it
 /// spawns live on.
-#[cfg(feature = "network")]
+#[cfg(any(feature = "postgres", feature = "s3"))]
 pub(crate) fn on_network<T>(future: impl Future<Output = T>) -> Result<T> {
     use penstock_core::error::Error;
     use tokio::runtime::{Builder, Runtime};

@@ -16,7 +16,7 @@ use proc_macro::TokenStream;
 /// | attribute | on | meaning |
 /// |---|---|---|
 /// | `#[record(with = String)]` | a field, or the type | serde writes it as it writes this type: the way in for another crate's types, such as `Uuid` |
-/// | `#[record(crate = my_name)]` | the type | the name under which `penstock` is a dependency |
+/// | `#[record(crate = some::path)]` | the type | the path of `penstock`, where another crate re-exports it; a rename in `Cargo.toml` needs none |
 #[proc_macro_derive(Record, attributes(record, serde))]
 pub fn derive_record(input: TokenStream) -> TokenStream {
     record::derive(&syn::parse_macro_input!(input)).into()

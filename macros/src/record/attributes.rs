@@ -1,5 +1,6 @@
 //! What serde's attributes and our own say about a type. Serde reports the mistakes in its own.
 
+use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::ext::IdentExt;
@@ -178,6 +179,17 @@ fn fields<'a>(
     fields.iter().zip(fields.members()).map(field).collect()
 }
 
+/// The path of `penstock`, under the name that the user's manifest gives it.
+fn dependency() -> TokenStream {
+    match crate_name("penstock") {
+        Ok(FoundCrate::Name(name)) => syn::parse_str::<Ident>(&name)
+            .or_else(|_| syn::parse_str(&format!("r#{name}")))
+            .map_or_else(|_| quote!(::penstock), |name| quote!(::#name)),
+        // A doctest of the crate itself, or a build without cargo.
+        _ => quote!(::penstock),
+    }
+}
+
 impl<'a> Container<'a> {
     pub fn read(input: &'a DeriveInput, errors: &mut Vec<Error>) -> Self {
         let (serde, own) = (Serde::read(&input.attrs), Own::read(&input.attrs, true, errors));
@@ -216,7 +228,7 @@ impl<'a> Container<'a> {
             }
         };
         Self {
-            penstock: own.penstock.unwrap_or_else(|| quote!(::penstock)),
+            penstock: own.penstock.unwrap_or_else(dependency),
             with: own.with.or_else(|| syn::parse_str(serde.text("into")?).ok()),
             transparent: serde.has(&["transparent"]),
             retagged: serde.has(&["tag", "untagged"]),
