@@ -30,6 +30,15 @@ pub enum ErrorKind {
 }
 
 /// A failure, with its cause and its place in the message.
+///
+/// ```
+/// use penstock::{Error, ErrorKind};
+///
+/// let error = Error::wrap(ErrorKind::Data, "x".parse::<u8>().unwrap_err()).context("line 3");
+/// assert_eq!(error.kind(), ErrorKind::Data);
+/// assert_eq!(error.to_string(), "line 3: invalid digit found in string");
+/// assert!(error.cause().unwrap().is::<std::num::ParseIntError>());
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 

@@ -12,6 +12,20 @@ use crate::monitor::{ListenerId, Listeners, QueryEvent};
 use crate::query::StreamingQuery;
 
 /// The queries of a session: `session.streams()`.
+///
+/// ```
+/// use penstock::prelude::*;
+///
+/// let (session, input) = (Session::new()?, MemoryStream::new());
+/// input.add([1, 2, 3]);
+/// let numbers = session.read_stream().source(input).load::<i64>()?;
+/// numbers.write_stream().format("noop").query_name("numbers").start()?;
+///
+/// session.streams().get("numbers").expect("it is running").stop()?;
+/// session.streams().await_any_termination()?;
+/// assert!(session.streams().active().is_empty());
+/// # Ok::<(), BoxError>(())
+/// ```
 #[derive(Clone)]
 pub struct StreamingQueryManager {
     state: Arc<Watch<State>>,

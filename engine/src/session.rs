@@ -24,6 +24,15 @@ use crate::reader::DataStreamReader;
 
 /// Makes datasets, and owns the queries that are started on them. Its clones are the same session,
 /// and dropping the last of them stops its queries.
+///
+/// ```
+/// use penstock::prelude::*;
+///
+/// let session = Session::new()?;
+/// let doubled = session.table_of([1, 2]).map(|n| n * 2);
+/// assert_eq!(doubled.collect()?, [2, 4]);
+/// # Ok::<(), BoxError>(())
+/// ```
 #[derive(Clone)]
 pub struct Session(Arc<Owner>);
 

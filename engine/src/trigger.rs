@@ -7,6 +7,19 @@ use penstock_core::shape::{Continuous, MicroBatch, RealTime};
 use penstock_core::time::{Timestamp, to_micros};
 
 /// When a query reads, and so which execution runs it. The default is a processing time of zero.
+///
+/// ```
+/// use penstock::prelude::*;
+///
+/// let (session, input) = (Session::new()?, MemoryStream::new());
+/// input.add([1, 2, 3]);
+/// let numbers = session.read_stream().source(input).load::<i64>()?;
+/// let output = MemorySink::new();
+/// let query = numbers.write_stream().sink(output.clone()).trigger(Trigger::available_now()).start()?;
+/// query.await_termination()?;
+/// assert_eq!(output.rows(), [1, 2, 3]);
+/// # Ok::<(), BoxError>(())
+/// ```
 #[derive(Debug)]
 pub struct Trigger<Kind = MicroBatch> {
     pub(crate) schedule: Schedule,

@@ -11,7 +11,7 @@ use proc_macro::TokenStream;
 ///
 /// The type also needs `Clone`, `Serialize` and `Deserialize`. Columns follow serde's `rename`,
 /// `rename_all`, `flatten`, `skip` and `transparent`. It can be an aggregator's argument, and it is
-/// a key if all its fields are.
+/// a key if all its fields are. The trait of the same name has an example.
 ///
 /// | attribute | on | meaning |
 /// |---|---|---|

@@ -273,6 +273,15 @@ for_tuples!(tuple);
 ///
 /// Two values are the same key when serde writes them alike. So do not wrap a type that writes
 /// equal values in different ways, as a `HashMap` does.
+///
+/// ```
+/// use penstock::prelude::*;
+///
+/// let paths = Session::new()?.table_of(["a", "b", "a"].map(std::path::PathBuf::from));
+/// let distinct = paths.group_by(|path| AsKey(path.clone())).distinct();
+/// assert_eq!(distinct.collect()?.len(), 2);
+/// # Ok::<(), BoxError>(())
+/// ```
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
 )]

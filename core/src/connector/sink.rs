@@ -11,6 +11,46 @@ use crate::shape::OutputMode;
 use crate::time::Timestamp;
 
 /// Where a query's rows go.
+///
+/// ```
+/// use penstock::connector::{
+///     AnyTrigger, AppendOnly, BatchSink, Delivery, Description, Epoch, Sink, SinkContext,
+/// };
+/// use penstock::prelude::*;
+///
+/// struct Lines(std::sync::mpsc::Sender<String>);
+///
+/// impl Sink<u64> for Lines {
+///     type Modes = AppendOnly;
+///     type Triggers = AnyTrigger;
+///
+///     fn delivery(self) -> penstock::Result<Delivery<u64>> {
+///         Ok(Delivery::batches(Description::new("lines", ""), self).checkpoint_optional())
+///     }
+/// }
+///
+/// impl BatchSink<u64> for Lines {
+///     fn publish(
+///         &mut self,
+///         _: &SinkContext,
+///         epoch: Epoch,
+///         rows: &mut dyn Iterator<Item = penstock::Result<u64>>,
+///     ) -> penstock::Result<()> {
+///         for row in rows {
+///             let _ = self.0.send(format!("batch {}: {}", epoch.batch_id, row?));
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// let (session, input) = (Session::new()?, MemoryStream::new());
+/// let (send, lines) = std::sync::mpsc::channel();
+/// input.add([7_u64]);
+/// let writer = session.read_stream().source(input).load()?.write_stream().sink(Lines(send));
+/// writer.start()?.process_all_available()?;
+/// assert_eq!(lines.try_recv()?, "batch 0: 7");
+/// # Ok::<(), BoxError>(())
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a sink for `{T}` rows",
     note = "file and console sinks need `#[derive(Record)]` on the row type"

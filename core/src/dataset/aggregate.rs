@@ -59,6 +59,20 @@ impl<U: Verdict> Grouping for ByWindow<U> {
 }
 
 /// Grouped values, and the aggregates `C` over them so far. `select` ends it.
+///
+/// ```
+/// use penstock::aggregate::functions::{max, sum};
+/// use penstock::prelude::*;
+///
+/// let numbers = Session::new()?.table_of([1_i64, 3, 4]);
+/// let by_parity = numbers
+///     .group_by(|n| n % 2)
+///     .agg("total", sum(), |n| *n)
+///     .agg("greatest", max(), |n| *n)
+///     .select(|parity, (total, greatest)| (parity, total, greatest));
+/// assert_eq!(by_parity.order_by(|row| asc(row.0)).collect()?, [(0, 4, 4), (1, 4, 3)]);
+/// # Ok::<(), BoxError>(())
+/// ```
 #[must_use = "an aggregate does nothing until `select` makes its rows"]
 pub struct Aggregation<K, V, S, G, C = ()> {
     keyed: Keyed<K, V, S>,

@@ -24,6 +24,18 @@ type Condition<L, R> = Arc<dyn Fn(&L, &R) -> Result<bool, BoxError> + Send + Syn
 type Span = (i64, i64);
 
 /// A join of kind `J` under construction. `select` ends it.
+///
+/// ```
+/// use penstock::join::Left;
+/// use penstock::prelude::*;
+///
+/// let session = Session::new()?;
+/// let orders = session.table_of([1, 2]).group_by(|id| *id);
+/// let payments = session.table_of([(1, 250)]).group_by(|(id, _)| *id);
+/// let paid = orders.join(Left, payments).select(|id, paid| (id, paid.map(|(_, cents)| cents)));
+/// assert_eq!(paid.order_by(|row| asc(row.0)).collect()?, [(1, Some(250)), (2, None)]);
+/// # Ok::<(), BoxError>(())
+/// ```
 #[must_use = "a join does nothing until `select` makes its rows"]
 pub struct Joined<J, L, LS, R, RS, B = AnyTime> {
     sides: Sides<L, LS, R, RS>,

@@ -18,6 +18,15 @@ use crate::shape::{AfterKeyed, Bounded, Shape, Unbounded, Watermarked};
 use crate::time::{show, to_micros};
 
 /// Values `V` with keys `K`, ready for an aggregate, a join, `distinct` or `process`.
+///
+/// ```
+/// use penstock::prelude::*;
+///
+/// let numbers = Session::new()?.table_of([1, 3, 4, 6]);
+/// let first_of_each = numbers.group_by(|n| n % 2).distinct();
+/// assert_eq!(first_of_each.order_by(|n| asc(*n)).collect()?, [1, 4]);
+/// # Ok::<(), BoxError>(())
+/// ```
 #[must_use = "keyed rows do nothing until a keyed step takes them"]
 pub struct Keyed<K, V, S> {
     /// Makes the node that finds the keys, for a join or not.

@@ -25,6 +25,20 @@ pub trait Data: Clone + Send + Sync + Serialize + DeserializeOwned + 'static {}
 impl<T: Clone + Send + Sync + Serialize + DeserializeOwned + 'static> Data for T {}
 
 /// A row whose columns are known, as sources and sinks need them. Derive it.
+///
+/// ```
+/// use penstock::prelude::*;
+///
+/// #[derive(Clone, Serialize, Deserialize, Record)]
+/// struct Upload {
+///     #[serde(rename = "user")]
+///     user_id: u64,
+///     #[record(with = String)]
+///     path: std::path::PathBuf,
+/// }
+///
+/// assert_eq!(Upload::schema().to_string(), "{user: u64, path: string}");
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a record",
     label = "its columns are unknown",

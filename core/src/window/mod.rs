@@ -115,12 +115,34 @@ pub struct FixedWindows {
 }
 
 /// Windows of the given length, back to back, counted from 1970 in UTC.
+///
+/// ```
+/// use penstock::aggregate::functions::count;
+/// use penstock::prelude::*;
+///
+/// let times = Session::new()?.table_of([10, 20, 70].map(Timestamp::from_secs)).event_time(|time| *time);
+/// let counts = times.window(tumbling(mins(1))).agg("n", count(), |_| ());
+/// let counts = counts.select(|(), window, (n,)| (window.start.as_secs(), n));
+/// assert_eq!(counts.order_by(|row| asc(row.0)).collect()?, [(0, 2), (60, 1)]);
+/// # Ok::<(), BoxError>(())
+/// ```
 pub fn tumbling(size: Duration) -> FixedWindows {
     sliding(size, size)
 }
 
 /// Windows of the given length, one starting every `every`. A row costs the same however many
 /// windows it falls in.
+///
+/// ```
+/// use penstock::aggregate::functions::count;
+/// use penstock::prelude::*;
+///
+/// let times = Session::new()?.table_of([10, 70].map(Timestamp::from_secs)).event_time(|time| *time);
+/// let counts = times.window(sliding(mins(2), mins(1))).agg("n", count(), |_| ());
+/// let counts = counts.select(|(), window, (n,)| (window.start.as_secs(), n));
+/// assert_eq!(counts.order_by(|row| asc(row.0)).collect()?, [(-60, 1), (0, 2), (60, 1)]);
+/// # Ok::<(), BoxError>(())
+/// ```
 pub fn sliding(size: Duration, every: Duration) -> FixedWindows {
     FixedWindows { size: to_micros(size), slide: to_micros(every), offset: 0 }
 }
@@ -167,6 +189,18 @@ pub struct CalendarWindows {
 }
 
 /// Days, weeks or months in an IANA time zone, such as `America/New_York`.
+///
+/// ```
+/// use penstock::aggregate::functions::count;
+/// use penstock::prelude::*;
+/// use penstock::window::Period;
+///
+/// let times = Session::new()?.table_of([Timestamp::EPOCH]).event_time(|time| *time);
+/// let counts = times.window(calendar(Period::Day, "Asia/Tokyo")).agg("n", count(), |_| ());
+/// let counts = counts.select(|(), window, (n,)| (window.start.as_secs(), n));
+/// assert_eq!(counts.order_by(|row| asc(row.0)).collect()?, [(-9 * 3600, 1)]);
+/// # Ok::<(), BoxError>(())
+/// ```
 pub fn calendar(period: Period, zone: impl Into<String>) -> CalendarWindows {
     CalendarWindows { period, zone: zone.into() }
 }
@@ -211,6 +245,17 @@ pub struct SessionWindows(i64);
 
 /// Sessions: a row opens the window from its time to `gap` later, and windows of one key merge
 /// when they overlap or touch.
+///
+/// ```
+/// use penstock::aggregate::functions::count;
+/// use penstock::prelude::*;
+///
+/// let times = Session::new()?.table_of([10, 20, 70].map(Timestamp::from_secs)).event_time(|time| *time);
+/// let counts = times.window(session_window(secs(30))).agg("n", count(), |_| ());
+/// let counts = counts.select(|(), window, (n,)| (window.start.as_secs(), n));
+/// assert_eq!(counts.order_by(|row| asc(row.0)).collect()?, [(10, 2), (70, 1)]);
+/// # Ok::<(), BoxError>(())
+/// ```
 pub fn session_window(gap: Duration) -> SessionWindows {
     SessionWindows(to_micros(gap))
 }

@@ -9,6 +9,16 @@ use penstock_core::shape::{AnyMode, AnyTrigger};
 use super::cells::Cells;
 
 /// A sink that prints each batch that has rows as a table, once it is committed.
+///
+/// ```
+/// use penstock::prelude::*;
+///
+/// let (session, input) = (Session::new()?, MemoryStream::new());
+/// input.add([1, 2, 3]);
+/// let numbers = session.read_stream().source(input).load::<i64>()?;
+/// numbers.write_stream().sink(Console::new().num_rows(2)).start()?.process_all_available()?;
+/// # Ok::<(), BoxError>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Console {

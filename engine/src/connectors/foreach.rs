@@ -45,6 +45,19 @@ impl<W> Foreach<W> {
 
 /// A sink that calls `each` with every row as it comes, on the workers' threads. After a failure,
 /// the rows since the last commit come again.
+///
+/// ```
+/// use penstock::prelude::*;
+///
+/// let (session, input) = (Session::new()?, MemoryStream::new());
+/// input.add([1, 2, 3]);
+/// let numbers = session.read_stream().source(input).load::<i64>()?;
+/// let (send, receive) = std::sync::mpsc::channel();
+/// let sink = foreach(move |n: i64| Ok(send.send(n)?));
+/// numbers.write_stream().sink(sink).start()?.process_all_available()?;
+/// assert_eq!(receive.try_iter().sum::<i64>(), 6);
+/// # Ok::<(), BoxError>(())
+/// ```
 pub fn foreach<T: Data>(
     each: impl Fn(T) -> Result<(), BoxError> + Send + Sync + 'static,
 ) -> Foreach<impl ForeachWriter<T>> {
@@ -118,6 +131,19 @@ pub struct ForeachBatch<F>(F);
 
 /// A sink that calls `each` with the rows and the id of every batch, after its commit. If that
 /// fails, the next run calls it again with the same id and the same rows.
+///
+/// ```
+/// use penstock::prelude::*;
+///
+/// let (session, input) = (Session::new()?, MemoryStream::new());
+/// input.add([1, 2, 3]);
+/// let numbers = session.read_stream().source(input).load::<i64>()?;
+/// let (send, receive) = std::sync::mpsc::channel();
+/// let sink = foreach_batch(move |rows: Vec<i64>, id| Ok(send.send((id, rows))?));
+/// numbers.write_stream().sink(sink).start()?.process_all_available()?;
+/// assert_eq!(receive.try_recv()?, (0, vec![1, 2, 3]));
+/// # Ok::<(), BoxError>(())
+/// ```
 pub fn foreach_batch<T, F>(each: F) -> ForeachBatch<F>
 where
     F: FnMut(Vec<T>, u64) -> Result<(), BoxError> + Send + 'static,

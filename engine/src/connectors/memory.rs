@@ -19,6 +19,20 @@ struct Log<T> {
 
 /// A source that is given its rows by hand. Its clones are the same source. It keeps every row, so
 /// any number of queries can read it and restart on it.
+///
+/// ```
+/// use penstock::prelude::*;
+///
+/// let (session, input, output) = (Session::new()?, MemoryStream::new(), MemorySink::new());
+/// let numbers = session.read_stream().source(input.clone()).load::<i64>()?;
+/// let query = numbers.write_stream().sink(output.clone()).start()?;
+/// for n in [1, 2] {
+///     input.add([n]);
+///     query.process_all_available()?;
+///     assert_eq!(output.take(), [n]);
+/// }
+/// # Ok::<(), BoxError>(())
+/// ```
 pub struct MemoryStream<T> {
     log: Arc<Mutex<Log<T>>>,
     source: Arc<dyn Source<T>>,

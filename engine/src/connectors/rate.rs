@@ -33,6 +33,21 @@ impl Record for RateRow {
 
 /// A source whose row `n` is due `n / rate` seconds after the query first started. Each row is
 /// given as soon as it is due, and after a restart the rows that came due meanwhile are a backlog.
+///
+/// ```
+/// use penstock::connectors::Rate;
+/// use penstock::prelude::*;
+/// use penstock::testing::ManualClock;
+///
+/// let clock = ManualClock::new(Timestamp::EPOCH);
+/// let (session, output) = (Session::builder().clock(clock.clone()).build()?, MemorySink::new());
+/// let rows = session.read_stream().source(Rate::per_second(2)).load()?;
+/// let query = rows.map(|row| row.value).write_stream().sink(output.clone()).start()?;
+/// clock.advance(millis(1200));
+/// query.process_all_available()?;
+/// assert_eq!(output.rows(), [0, 1, 2]);
+/// # Ok::<(), BoxError>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Rate {

@@ -41,6 +41,17 @@ pub(crate) fn at(location: &Path, settings: &Settings) -> Result<Arc<dyn Store>>
 ///
 /// Give a query one with `checkpoint_store`, to keep its checkpoint elsewhere than in a folder, or
 /// to test it against a store that fails.
+///
+/// ```
+/// use penstock::storage::{MemoryStore, Store};
+///
+/// let store = MemoryStore::new();
+/// assert!(store.put_if_absent("commits/0", &[b"first"])?);
+/// assert!(!store.put_if_absent("commits/0", &[b"second"])?);
+/// assert_eq!(store.get("commits/0")?.unwrap(), b"first");
+/// assert_eq!(store.list("commits")?, ["0"]);
+/// # Ok::<(), penstock::Error>(())
+/// ```
 pub trait Store: Send + Sync + 'static {
     /// Names the checkpoint in messages. Two active queries cannot have the same one.
     fn location(&self) -> String;
