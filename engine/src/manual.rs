@@ -1,61 +1,62 @@
-//! Makes each Rust block of the README and the manual a doctest.
+//! Makes each Rust block of the README and the manual a doctest. The paths go through this
+//! crate's own links to them, so that they hold in its package too.
 
 #[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../README.md")]
 struct Readme;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/tutorial.md")]
+#[doc = include_str!("../docs/tutorial.md")]
 struct Tutorial;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/time.md")]
+#[doc = include_str!("../docs/time.md")]
 struct Time;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/state.md")]
+#[doc = include_str!("../docs/state.md")]
 struct State;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/connectors.md")]
+#[doc = include_str!("../docs/connectors.md")]
 struct Connectors;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/running.md")]
+#[doc = include_str!("../docs/running.md")]
 struct Running;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/checkpoints.md")]
+#[doc = include_str!("../docs/checkpoints.md")]
 struct Checkpoints;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/spark.md")]
+#[doc = include_str!("../docs/spark.md")]
 struct Spark;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/architecture.md")]
+#[doc = include_str!("../docs/architecture.md")]
 struct Architecture;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/rules.md")]
+#[doc = include_str!("../docs/rules.md")]
 struct Rules;
 
 #[cfg(all(doctest, feature = "kafka"))]
-#[doc = include_str!("../../docs/kafka.md")]
+#[doc = include_str!("../docs/kafka.md")]
 struct Kafka;
 
 #[cfg(all(doctest, feature = "postgres"))]
-#[doc = include_str!("../../docs/postgres.md")]
+#[doc = include_str!("../docs/postgres.md")]
 struct Postgres;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/files.md")]
+#[doc = include_str!("../docs/files.md")]
 struct Files;
 
 #[cfg(all(doctest, feature = "parquet"))]
-#[doc = include_str!("../../docs/parquet.md")]
+#[doc = include_str!("../docs/parquet.md")]
 struct Parquet;
 
 #[cfg(all(doctest, feature = "s3"))]
-#[doc = include_str!("../../docs/s3.md")]
+#[doc = include_str!("../docs/s3.md")]
 struct S3;
