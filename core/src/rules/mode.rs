@@ -1,9 +1,11 @@
 //! Which output modes can write a stream.
 
+use super::{RunsUnder, WritesTo};
 use crate::sealed::Sealed;
 use crate::shape::{
-    Allowed, Append, Chained, Complete, Limited, Merged, Mode, NoAggregate, NoWatermark, NoWindow,
-    OuterJoin, OutputMode, Ranked, Sessions, Shape, Sorted, StreamJoin, Update, Verdict, Weakened,
+    Allowed, AnyMode, Append, Chained, Complete, Limited, Merged, MicroBatch, Mode, NoAggregate,
+    NoWatermark, NoWindow, OuterJoin, OutputMode, Ranked, Sessions, Shape, Sorted, StreamJoin,
+    Update, Verdict, Weakened,
 };
 
 /// The output mode can write a stream of shape `S`.
@@ -12,9 +14,16 @@ use crate::shape::{
     label = "expected `Append`, `Update` or `Complete`",
     note = "for a mode that is chosen at run time, pass `text.parse::<penstock::OutputMode>()?`"
 )]
-pub trait Emits<S>: Mode<Checked = Self> {}
+pub trait Emits<S>: Mode<Checked = Self> + WritesTo<AnyMode> + RunsUnder<MicroBatch> {}
 
-impl<M: Mode<Checked = M>, S: Shape> Emits<S> for M where M::Verdict<S>: Passes {}
+// The last two bounds hold for every mode. As supertraits, they let a function that is generic in
+// the mode start a query.
+impl<M: Mode<Checked = M>, S: Shape> Emits<S> for M
+where
+    M::Verdict<S>: Passes,
+    M::Checked: WritesTo<AnyMode> + RunsUnder<MicroBatch>,
+{
+}
 
 /// The verdict lets its mode through.
 #[diagnostic::on_unimplemented(

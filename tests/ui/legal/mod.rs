@@ -29,7 +29,7 @@ fn written_in_any_shape<S: Shape + CanStream, M: Emits<S>>(
     clicks: Dataset<Click, S>,
     mode: M,
 ) -> Started {
-    clicks.write_stream().output_mode(mode.into()).sink(Console::new()).start()
+    clicks.write_stream().output_mode(mode).sink(Console::new()).start()
 }
 
 fn appended_in_any_shape<S: Shape + CanStream>(clicks: Dataset<Click, S>) -> Started
