@@ -1,5 +1,7 @@
 //! Runs the example programs as a user would.
 
+mod nexmark;
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
