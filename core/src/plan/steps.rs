@@ -203,8 +203,13 @@ impl Plan {
 impl Step {
     /// Whether it is an aggregate over windows in complete mode, which evicts none.
     pub fn keeps_closed_windows(&self) -> bool {
+        self.mode == OutputMode::Complete && self.has_windows()
+    }
+
+    /// Whether it is an aggregate over windows.
+    pub fn has_windows(&self) -> bool {
         let window = self.node.meaning.as_ref().and_then(|meaning| meaning.get("window"));
-        self.mode == OutputMode::Complete && window.is_some_and(|window| window != "none")
+        window.is_some_and(|window| window != "none")
     }
 
     fn has_sessions(&self) -> bool {

@@ -4,7 +4,7 @@
 
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use penstock_core::connector::Epoch;
 use penstock_core::connector::engine::epoch;
@@ -83,7 +83,8 @@ struct Protocol {
 }
 
 impl Protocol {
-    fn commit(&mut self, sealed: Sealed) -> Result<()> {
+    /// Gives the time that publishing took, as `advance` and `close` do.
+    fn commit(&mut self, sealed: Sealed) -> Result<Duration> {
         let Sealed { epoch, offsets, watermarks, drained, deltas, staged } = sealed;
         let batches = epoch.batch_id + 1;
         let mut commit =
@@ -105,9 +106,10 @@ impl Protocol {
             commit.state.push(layer.of_deltas(&*self.log.store, &deltas)?);
         }
         drop(deltas);
-        self.advance(commit)?;
+        let publishing = self.advance(commit)?;
         self.release(self.job.settings.clock.now())?;
-        self.compactor.start(&self.log.store, &self.last)
+        self.compactor.start(&self.log.store, &self.last)?;
+        Ok(publishing)
     }
 
     fn release(&mut self, now: Timestamp) -> Result<()> {
@@ -130,21 +132,23 @@ impl Protocol {
         Ok(inbox.recv().ok())
     }
 
-    fn advance(&mut self, commit: Commit) -> Result<()> {
+    fn advance(&mut self, commit: Commit) -> Result<Duration> {
         self.log.commit(&commit)?;
+        let started = Instant::now();
         publish(&self.job, &commit, false)?;
+        let publishing = started.elapsed();
         self.log.retire(&self.last, &commit)?;
         self.last = commit;
-        Ok(())
+        Ok(publishing)
     }
 
     /// Records that nothing is left to publish, so that the next run may have other sinks.
-    fn close(&mut self) -> Result<()> {
+    fn close(&mut self) -> Result<Duration> {
         self.release(Timestamp::MAX)?;
         let mut commit = self.last.empty_successor();
         self.compactor.adopt(&mut commit.state, true)?;
         if self.last.sinks.is_empty() && commit.state == self.last.state {
-            Ok(())
+            Ok(Duration::ZERO)
         } else {
             self.advance(commit)
         }

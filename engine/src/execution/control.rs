@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::task::{Wake, Waker};
+use std::time::Duration;
 
 use penstock_core::error::Result;
 
@@ -18,7 +19,8 @@ const RECENT: usize = 100;
 #[expect(clippy::large_enum_variant, reason = "most messages are reports, the large variant")]
 pub(super) enum Message {
     Worker(runtime::Event),
-    Committed(Result<()>),
+    /// With the time that the sinks took to publish.
+    Committed(Result<Duration>),
     Wake,
 }
 

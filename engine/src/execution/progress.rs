@@ -1,7 +1,7 @@
 //! Turns the workers' counts into a [`Progress`], and logs what deserves a warning.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use penstock_core::connector::Epoch;
 use penstock_core::operator::Counts;
@@ -96,6 +96,8 @@ impl Reporter {
             }
             progress.steps.push(StepProgress {
                 name,
+                kind: step.node.kind.to_owned(),
+                inputs: plan.input_names(step).into_iter().map(str::to_owned).collect(),
                 input,
                 output,
                 filtered,
@@ -105,9 +107,11 @@ impl Reporter {
                 future,
             });
         }
-        for (sink, &num_output_rows) in self.job.sinks.iter().flatten().zip(&totals.written) {
+        let sinks = self.job.sinks.iter().flatten().zip(&plan.sinks);
+        for ((sink, planned), &num_output_rows) in sinks.zip(&totals.written) {
+            let input = planned.step.map(|step| plan.steps[step].name.clone());
             let (name, description) = (sink.cx.name.clone(), sink.description.to_string());
-            progress.sinks.push(SinkProgress { name, description, num_output_rows });
+            progress.sinks.push(SinkProgress { name, description, input, num_output_rows });
         }
         progress.sink =
             progress.sinks.iter().find(|sink| sink.name == "sink-0").cloned().unwrap_or_default();
@@ -116,7 +120,7 @@ impl Reporter {
         progress
     }
 
-    pub fn timed(&mut self, progress: Progress, timing: Timing) -> Progress {
+    pub fn timed(&mut self, progress: Progress, timing: Timing, publishing: Duration) -> Progress {
         let (Timing { timestamp, started, planned, ran }, now) = (timing, Instant::now());
         let millis = |from: Instant, to: Instant| to.duration_since(from).as_millis() as u64;
         let rate = |from: Instant, to: Instant| {
@@ -125,7 +129,8 @@ impl Reporter {
         let phases = [
             ("latestOffset", millis(started, planned)),
             ("addBatch", millis(planned, ran)),
-            ("commitOffsets", millis(ran, now)),
+            ("commitOffsets", millis(ran + publishing, now)),
+            ("publish", publishing.as_millis() as u64),
             ("triggerExecution", millis(started, now)),
         ];
         Progress {

@@ -19,7 +19,7 @@ use super::progress::{Reporter, Timing};
 use super::sources::{Offsets, Sources};
 use super::tables::Tables;
 use super::ticks::{Flight, Ticks};
-use super::watermarks::Watermarks;
+use super::watermarks::{Watermarks, next_window_close};
 use crate::config::NoDataBatches;
 use crate::monitor::{Listeners, Progress, QueryEvent};
 use crate::runtime::{Ask, Event, Job, Notice, Report, TickEnd};
@@ -197,8 +197,13 @@ impl Run {
     }
 
     fn show_watermark(&self) {
-        let watermark = shown(&self.parts.marks.next);
-        self.parts.control.set_status(|status| status.watermark = watermark);
+        let Parts { job, marks, sources, control, .. } = &self.parts;
+        let (watermark, holder) = (shown(&marks.next), marks.holder(sources));
+        let close = next_window_close(&job.plan, &self.totals.state);
+        control.set_status(|status| {
+            (status.watermark, status.watermark_holder) = (watermark, holder);
+            status.next_window_close = close;
+        });
     }
 
     /// Whether a batch without input would be more than a waste.
@@ -284,12 +289,12 @@ impl Run {
         Ok(())
     }
 
-    fn committed(&mut self, outcome: Result<()>) -> Result<()> {
+    fn committed(&mut self, outcome: Result<Duration>) -> Result<()> {
         let committing = self.committing.take().flatten();
-        outcome?;
+        let publishing = outcome?;
         if let Some((progress, offsets, timing)) = committing {
             self.parts.sources.committed(&offsets)?;
-            let progress = Arc::new(self.reporter.timed(progress, timing));
+            let progress = Arc::new(self.reporter.timed(progress, timing, publishing));
             self.parts.control.record(progress.clone());
             self.listeners.post(&QueryEvent::Progress(progress));
         }

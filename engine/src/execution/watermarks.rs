@@ -8,10 +8,13 @@ use std::collections::{BTreeSet, HashMap};
 
 use penstock_core::connector::Backlog;
 use penstock_core::plan::{Plan, WatermarkSpec};
+use penstock_core::time::Timestamp;
 
 use super::sources::{BoundSource, Sources};
 use super::ticks::{Flight, StepMarks};
 use crate::checkpoint::{SavedMark, SavedWatermarks};
+use crate::monitor::{HoldReason, WatermarkHolder};
+use crate::runtime::StateSize;
 
 struct Mark {
     step: usize,
@@ -24,26 +27,55 @@ struct Mark {
     /// When the present silence began, and the value then.
     silence: Option<(i64, i64)>,
     idle: bool,
+    /// The last tick with rows had some that were dated too far ahead.
+    saw_future: bool,
+}
+
+/// The source and partition that decide how far a watermark may go, and the greatest time there.
+struct Limit<'a> {
+    source: &'a str,
+    partition: &'a str,
+    time: Option<i64>,
+    behind: bool,
 }
 
 impl Mark {
-    /// The greatest time that no unread backlog can be far behind.
-    fn settled_time(&self, sources: &[&BoundSource]) -> Option<i64> {
+    /// The slowest partition with a backlog, or else the one that has come furthest. No unread
+    /// input can be far behind its time.
+    fn limit<'a>(&'a self, sources: &'a Sources) -> Option<Limit<'a>> {
+        let own = || sources.0.iter().filter(|source| self.sources.contains(&source.step));
         let greatest = &self.seen.greatest;
-        let mut settled =
-            greatest.values().flat_map(|partitions| partitions.values()).copied().max()?;
-        for source in sources {
-            match &source.backlog {
-                Backlog::None => {}
-                Backlog::Partitions(behind) => {
-                    for partition in behind {
-                        settled = settled.min(*greatest.get(&source.name)?.get(partition)?);
-                    }
-                }
-                _ => return None,
-            }
-        }
-        Some(settled)
+        let backlog = own().flat_map(|BoundSource { name: source, backlog, .. }| {
+            let (named, unordered) = match backlog {
+                Backlog::None => (&[][..], false),
+                Backlog::Partitions(behind) => (&behind[..], false),
+                _ => (&[][..], true),
+            };
+            let times = named.iter().map(|partition| {
+                (&**partition, greatest.get(source).and_then(|times| times.get(partition)).copied())
+            });
+            let times = times.chain(unordered.then_some(("", None)));
+            times.map(|(partition, time)| Limit { source, partition, time, behind: true })
+        });
+        let seen = greatest.iter().flat_map(|(source, times)| {
+            let limit = |(partition, time): (&'a String, &i64)| Limit {
+                source,
+                partition,
+                time: Some(*time),
+                behind: false,
+            };
+            times.iter().map(limit)
+        });
+        let silent = || {
+            Some(Limit { source: &own().next()?.name, partition: "", time: None, behind: false })
+        };
+        let slowest = backlog.min_by_key(|limit| limit.time);
+        slowest.or_else(|| seen.max_by_key(|limit| limit.time)).or_else(silent)
+    }
+
+    /// An idle stream that has never had a row has no time to move on from, and is left out.
+    fn counts_at(&self, depth: usize) -> bool {
+        self.depth == depth && !(self.idle && self.seen.greatest.is_empty())
     }
 }
 
@@ -77,6 +109,7 @@ impl Watermarks {
                 sources,
                 silence: None,
                 idle: false,
+                saw_future: false,
             })
         };
         let marks: Vec<_> = plan.steps.iter().enumerate().filter_map(mark).collect();
@@ -105,8 +138,9 @@ impl Watermarks {
     /// Notes the times that a tick has seen.
     pub fn observe(&mut self, plan: &Plan, flight: &Flight) {
         for mark in &mut self.marks {
-            if flight.report.counts[mark.step].input > 0 {
-                (mark.silence, mark.idle) = (None, false);
+            let counts = flight.report.counts[mark.step];
+            if counts.input > 0 {
+                (mark.silence, mark.idle, mark.saw_future) = (None, false, counts.future > 0);
             }
             for &(_, split, time) in flight.report.times.iter().filter(|seen| seen.0 == mark.step) {
                 let read = split.and_then(|id| flight.tick.read(id));
@@ -124,9 +158,7 @@ impl Watermarks {
         for mark in
             self.marks.iter_mut().filter(|mark| !mark.sources.iter().any(|&step| reading(step)))
         {
-            let own: Vec<_> =
-                sources.0.iter().filter(|source| mark.sources.contains(&source.step)).collect();
-            if let Some(time) = mark.settled_time(&own) {
+            if let Some(time) = mark.limit(sources).and_then(|limit| limit.time) {
                 mark.seen.value = mark.seen.value.max(time.saturating_sub(mark.spec.delay));
             }
         }
@@ -149,13 +181,11 @@ impl Watermarks {
         self.combine();
     }
 
-    /// An idle stream that has never had a row has no time to move on from, and is left out.
     fn combine(&mut self) -> bool {
         let mut moved = false;
         for (depth, next) in self.next.iter_mut().enumerate() {
-            let counts =
-                |mark: &&Mark| mark.depth == depth && !(mark.idle && mark.seen.greatest.is_empty());
-            let least = self.marks.iter().filter(counts).map(|mark| mark.seen.value).min();
+            let marks = self.marks.iter().filter(|mark| mark.counts_at(depth));
+            let least = marks.map(|mark| mark.seen.value).min();
             if let Some(least) = least.filter(|least| least > next) {
                 (*next, moved) = (least, true);
             }
@@ -163,9 +193,39 @@ impl Watermarks {
         moved
     }
 
+    /// What the first of the query's watermarks waits for.
+    pub fn holder(&self, sources: &Sources) -> Option<WatermarkHolder> {
+        let first = self.marks.iter().filter(|mark| mark.depth == 0);
+        let mark = first.min_by_key(|mark| (!mark.counts_at(0), mark.seen.value))?;
+        let Limit { source, partition, time, behind } = mark.limit(sources)?;
+        let reason = match time {
+            _ if mark.saw_future && (!behind || time.is_none()) => HoldReason::FutureRows,
+            _ if behind => HoldReason::Backlog,
+            Some(_) => HoldReason::CaughtUp,
+            None => HoldReason::NoRows,
+        };
+        // A row that an earlier step made is of no source.
+        let any = || sources.0.iter().find(|source| mark.sources.contains(&source.step));
+        Some(WatermarkHolder {
+            source: if source.is_empty() { any()?.name.clone() } else { source.to_owned() },
+            partition: Some(partition.to_owned()).filter(|name| !name.is_empty()),
+            latest: time.map(Timestamp::from_micros),
+            reason,
+        })
+    }
+
     /// How often to look at the clock for silence, in microseconds.
     pub fn idle_period(&self) -> Option<i64> {
         let periods = self.marks.iter().filter_map(|mark| mark.spec.idle_after);
         periods.map(|idle_after| (idle_after / 4).clamp(10_000, 250_000)).min()
     }
+}
+
+/// Where the first of the query's watermarks must get to for a window to close.
+pub(super) fn next_window_close(plan: &Plan, state: &[StateSize]) -> Option<Timestamp> {
+    // With the query's watermark at zero, a step's is how far it trails that.
+    let steps = plan.steps.iter().zip(plan.watermarks(&[0])).zip(state);
+    let windowed = steps.filter(|((step, trail), _)| step.has_windows() && *trail != i64::MIN);
+    let closes = windowed.filter_map(|((_, trail), size)| size.due?.checked_sub(trail));
+    closes.min().map(Timestamp::from_micros)
 }

@@ -2,10 +2,11 @@
 
 mod listener;
 mod progress;
+mod status;
 
 pub(crate) use listener::Listeners;
 pub use listener::{ListenerId, QueryEvent, QueryInfo};
 pub use progress::{
-    EventTimeProgress, Progress, QueryState, SinkProgress, SourceProgress, StateProgress, Status,
-    StepProgress,
+    EventTimeProgress, Progress, SinkProgress, SourceProgress, StateProgress, StepProgress,
 };
+pub use status::{HoldReason, QueryState, Status, WatermarkHolder};

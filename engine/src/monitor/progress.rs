@@ -29,7 +29,8 @@ pub struct Progress {
     /// Those rows over the batch's duration.
     pub processed_rows_per_second: f64,
     /// Milliseconds for each phase: `latestOffset` (planning), `addBatch` (running),
-    /// `commitOffsets` (committing and publishing) and `triggerExecution` (all).
+    /// `commitOffsets` (committing), `publish` (the sinks showing their rows) and
+    /// `triggerExecution` (all).
     pub duration_ms: BTreeMap<&'static str, u64>,
     /// The watermark.
     pub event_time: EventTimeProgress,
@@ -106,16 +107,26 @@ pub struct SinkProgress {
     pub name: String,
     /// What it is.
     pub description: String,
+    /// The step whose results or late rows it takes, unless it takes bad rows.
+    pub input: Option<String>,
     /// Rows written.
     pub num_output_rows: u64,
 }
 
-/// Part of a [`Progress`]: counts of rows.
+/// Part of a [`Progress`]: what became of the rows at one step.
+///
+/// Where a step gives at most one row for each, `input` is the sum of `output`, `filtered`,
+/// `duplicate`, `late` and `rejected`. An aggregate, a join of streams or a processor takes in the
+/// rows that it does not drop, and its `output` counts results.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct StepProgress {
     /// The step's name in the plan.
     pub name: String,
+    /// What sort of step it is, such as `source`, `aggregate` or `join`.
+    pub kind: String,
+    /// The names of the steps that feed it.
+    pub inputs: Vec<String>,
     /// Rows that it was given or, for a source, that it read.
     pub input: u64,
     /// Rows that it passed on.
@@ -130,36 +141,4 @@ pub struct StepProgress {
     pub rejected: u64,
     /// Rows passed on, but dated too far ahead to move the watermark.
     pub future: u64,
-}
-
-/// Where a query is in its life.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub enum QueryState {
-    /// It is recovering from its checkpoint.
-    #[default]
-    Initializing,
-    /// It is running.
-    Active,
-    /// It is reopening the readers of a source whose partitions have changed.
-    Reconfiguring,
-    /// It has stopped or failed.
-    Terminated,
-}
-
-/// What a query is doing now.
-#[derive(Clone, Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Status {
-    /// Where it is in its life.
-    pub state: QueryState,
-    /// That in words.
-    pub message: &'static str,
-    /// Whether it found input when it last looked.
-    pub is_data_available: bool,
-    /// Whether it is running a batch.
-    pub is_trigger_active: bool,
-    /// The watermark that the next batch will run with, if there is one yet.
-    pub watermark: Option<Timestamp>,
 }

@@ -174,6 +174,7 @@ fn progress_has_sparks_field_names() {
         "/inputRowsPerSecond",
         "/processedRowsPerSecond",
         "/durationMs/addBatch",
+        "/durationMs/publish",
         "/durationMs/triggerExecution",
         "/stateOperators/0/operatorName",
     ] {
