@@ -120,11 +120,6 @@ pub mod shape {
     };
 }
 
-/// Tools for testing a query.
-pub mod testing {
-    pub use crate::clock::ManualClock;
-}
-
 /// Instants and durations.
 pub mod time {
     pub use penstock_core::time::{

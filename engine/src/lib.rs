@@ -72,6 +72,8 @@ mod writer;
 
 pub mod inspect;
 
+pub mod testing;
+
 mod exports;
 
 pub use exports::*;

@@ -26,6 +26,10 @@ struct Connectors;
 struct Running;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/testing.md")]
+struct Testing;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/checkpoints.md")]
 struct Checkpoints;
 

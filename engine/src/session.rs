@@ -246,6 +246,11 @@ impl SessionBuilder {
         Ok(Session::with(self.checked()?, Registry::new()))
     }
 
+    /// Makes a session that is in no cluster, whatever the environment says.
+    pub(crate) fn build_alone(self) -> Result<Session> {
+        Ok(Session::with(Settings { cluster: None, ..self.checked()? }, Registry::new()))
+    }
+
     fn checked(self) -> Result<Settings> {
         let wrong = |what: String| {
             Error::new(ErrorKind::Query, format!("{what}: it must be from 1 to 4096"))

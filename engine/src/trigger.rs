@@ -31,8 +31,14 @@ pub struct Trigger<Kind = MicroBatch> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Schedule {
     Every(Duration),
-    Once { drain: bool },
-    AvailableNow { drain: bool },
+    Once {
+        drain: bool,
+    },
+    AvailableNow {
+        drain: bool,
+    },
+    /// Only while `process_all_available` or `drain` is waiting, as a test wants it.
+    OnRequest,
 }
 
 impl<Kind> Trigger<Kind> {
@@ -78,7 +84,7 @@ impl Trigger {
         Self::of(match self.schedule {
             Schedule::Once { .. } => Schedule::Once { drain: true },
             Schedule::AvailableNow { .. } => Schedule::AvailableNow { drain: true },
-            Schedule::Every(_) => return Self { endless_drain: true, ..self },
+            _ => return Self { endless_drain: true, ..self },
         })
     }
 

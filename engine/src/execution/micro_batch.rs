@@ -29,6 +29,7 @@ impl MicroBatchExecution<'_> {
             }
             Schedule::AvailableNow { drain } => self.run_available().map(|()| drain)?,
             Schedule::Every(interval) => self.run_every(interval).map(|()| false)?,
+            Schedule::OnRequest => self.run_on_request().map(|()| false)?,
         };
         if (drain || control.is_draining()) && !control.is_stopping() {
             self.run_batch(false, true, Timing::start(self.0.now()))?;
@@ -42,6 +43,24 @@ impl MicroBatchExecution<'_> {
         self.0.parts.sources.freeze()?;
         while !self.0.parts.control.is_stopping() && self.trigger()? {}
         Ok(())
+    }
+
+    fn run_on_request(&mut self) -> Result<()> {
+        let control = self.0.parts.control.clone();
+        loop {
+            control.alarm.take();
+            if control.is_stopping() {
+                return Ok(());
+            }
+            if control.is_draining() {
+                return self.run_available();
+            }
+            match control.open_request() {
+                Some(_) if self.trigger()? => {}
+                Some(request) => self.0.caught_up(Some(request))?,
+                None => _ = self.0.wait(None, None)?,
+            }
+        }
     }
 
     fn run_every(&mut self, interval: Duration) -> Result<()> {

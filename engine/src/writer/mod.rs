@@ -26,7 +26,7 @@ use crate::query::StreamingQuery;
 use crate::sealed::Sealed;
 use crate::session::Shared;
 use crate::storage::Store;
-use crate::trigger::Trigger;
+use crate::trigger::{Schedule, Trigger};
 
 /// Gives a stream [`write_stream`](WriteStream::write_stream).
 pub trait WriteStream<T, S>: Sealed {
@@ -314,6 +314,16 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
     {
         let started = self.draft.start(Location::caller());
         async { started?.await }
+    }
+
+    /// Starts a query under test, which runs only when it is asked to.
+    pub(crate) fn start_on_request(
+        mut self,
+        store: Arc<dyn Store>,
+        call_site: &'static Location<'static>,
+    ) -> Result<StreamingQuery> {
+        (self.draft.schedule, self.draft.store) = (Schedule::OnRequest, Some(Ok(store)));
+        block_on(self.draft.start(call_site)?)
     }
 }
 

@@ -1,9 +1,12 @@
 //! `late into` after each stateful clause, and closing windows early by a drain.
 
+use penstock::ErrorKind;
 use penstock::prelude::*;
-use penstock::{ErrorKind, StreamingQuery};
+use penstock::testing::{TestInput, TestOutput, TestQuery};
 
-use super::rig::{Rig, assert_mentions, at, by_ten_seconds, counted, sorted};
+use super::rig::{
+    Rig, assert_mentions, at, by_ten_seconds, counted, counting, on_three_workers, sorted,
+};
 
 type Times = Dataset<i64, Stream<Watermarked>>;
 
@@ -11,33 +14,36 @@ fn marked(times: Dataset<i64>) -> Times {
     times.watermark(|time| at(*time), secs(5))
 }
 
-/// Feeds three rows in time and two late ones, and gives the query's results once it is drained.
-fn with_late_rows(
-    start: impl Fn(Times, MemorySink<i64>, MemorySink<i64>) -> penstock::Result<StreamingQuery>,
-) -> Vec<i64> {
-    let (rig, results, late) = (Rig::new(), MemorySink::new(), MemorySink::new());
-    let query = start(marked(rig.rows()), results.clone(), late.clone()).unwrap();
-    rig.feed(&query, [1, 100]);
-    rig.feed(&query, [2, 101, 2]);
-    query.drain().unwrap();
-    assert_eq!((late.rows(), counted(&query, |step| step.late)), (vec![2, 2], 2));
-    sorted(results.rows())
+/// Runs clauses on rows called `$time`, with `late into` after them. It feeds three rows in time
+/// and two late ones, and gives the results once the query is drained.
+macro_rules! results {
+    ($time:ident, [$($clauses:tt)+], $result:ident) => {{
+        let (times, late) = (TestInput::new(), TestOutput::new());
+        let test = on_three_workers().start(|session| {
+            let results = stream_query! {
+                from $time in marked(session.read(times));
+                $($clauses)+;
+                late into session.write(late);
+                select $result;
+            };
+            Ok(results.write_stream())
+        });
+        with_late_rows(test.unwrap(), times, late)
+    }};
 }
 
-/// Runs clauses on rows called `$time`, with `late into` after them.
-macro_rules! results {
-    ($time:ident, [$($clauses:tt)+], $result:ident) => {
-        with_late_rows(|times, results, late| {
-            stream_query! {
-                from $time in times;
-                $($clauses)+;
-                late into late;
-                select $result;
-                into results;
-            }
-            .start()
-        })
-    };
+fn with_late_rows(
+    mut test: TestQuery<i64>,
+    times: TestInput<i64>,
+    late: TestOutput<i64>,
+) -> Vec<i64> {
+    test.add(times, [1, 100]);
+    let mut results = test.step().unwrap();
+    test.add(times, [2, 101, 2]);
+    results.extend(test.drain().unwrap());
+    assert_eq!((test.collect(late), counted(test.query(), |step| step.late)), (vec![2, 2], 2));
+    test.check_crashes().unwrap();
+    sorted(results)
 }
 
 struct Echo;
@@ -75,36 +81,35 @@ fn after_distinct_top_and_process() {
 
 #[test]
 fn after_a_join_for_each_side() {
-    let (rig, other) = (Rig::new(), MemoryStream::new());
-    let (pairs, late_left, late_right) = Default::default();
-    let right = marked(rig.session.read_stream().source(other.clone()).load().unwrap());
-    let joined = stream_query! {
-        from l in marked(rig.rows());
-        join r in right on l % 10 == r % 10 within 0s..=10s;
-        late into MemorySink::clone(&late_left), MemorySink::clone(&late_right);
-        select (l, r);
-        into MemorySink::clone(&pairs);
-    };
-    let query = joined.start().unwrap();
-    other.add([110]);
-    rig.feed(&query, [100]);
-    other.add([12]);
-    rig.feed(&query, [2]);
-    assert_eq!(
-        (pairs.rows(), late_left.rows(), late_right.rows()),
-        (vec![(100, 110)], vec![2], vec![12])
-    );
+    let ([left, right], late) =
+        ([(); 2].map(|()| TestInput::new()), [(); 2].map(|()| TestOutput::new()));
+    let test = on_three_workers().start(|session| {
+        let joined = stream_query! {
+            from l in marked(session.read(left));
+            join r in marked(session.read(right)) on l % 10 == r % 10 within 0s..=10s;
+            late into session.write(late[0]), session.write(late[1]);
+            select (l, r);
+        };
+        Ok(joined.write_stream())
+    });
+    let mut test = test.unwrap();
+    for (l, r, pairs) in [(100, 110, vec![(100, 110)]), (2, 12, vec![])] {
+        test.add(left, [l]);
+        test.add(right, [r]);
+        assert_eq!(test.step().unwrap(), pairs);
+    }
+    assert_eq!(late.map(|side| test.collect(side)), [[2], [12]]);
+    test.check_crashes().unwrap();
 }
 
 #[test]
 fn a_row_behind_the_watermark_is_not_late_while_its_window_is_open() {
-    let (rig, sink) = (Rig::new(), MemorySink::new());
-    let query = by_ten_seconds(rig.rows(), secs(0)).write_stream().sink(sink.clone()).start();
-    let query = query.unwrap();
-    rig.feed(&query, [19]);
-    rig.feed(&query, [10, 9]);
-    query.drain().unwrap();
-    assert_eq!((sink.rows(), counted(&query, |step| step.late)), (vec![(10, 2)], 1));
+    let (mut test, times) = counting(secs(0));
+    test.add(times, [19]);
+    test.step().unwrap();
+    test.add(times, [10, 9]);
+    assert_eq!(test.drain().unwrap(), [(10, 2)]);
+    assert_eq!(counted(test.query(), |step| step.late), 1);
 }
 
 #[test]

@@ -14,5 +14,7 @@ mod late_rows;
 mod outputs;
 mod records;
 mod refresh;
+mod status;
+mod testing;
 mod timers;
 mod watermarks;

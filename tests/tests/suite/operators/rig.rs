@@ -4,7 +4,7 @@ use penstock::monitor::StepProgress;
 use penstock::prelude::*;
 use penstock::shape::ClosingWindows;
 use penstock::storage::MemoryStore;
-use penstock::testing::ManualClock;
+use penstock::testing::{ManualClock, TestInput, TestQuery, TestQueryBuilder};
 use penstock::{Data, Delay, Error, StreamingQuery};
 
 /// A session on a manual clock, with one input and one checkpoint.
@@ -39,6 +39,20 @@ impl<T: Data> Rig<T> {
 
 pub fn session() -> Session {
     Session::builder().workers(3).build().unwrap()
+}
+
+/// A test whose clock stands at [`NOW`], with the usual guard against future rows.
+pub fn on_three_workers() -> TestQueryBuilder {
+    let builder = TestQuery::builder().clock_at(at(NOW));
+    builder.configure(|settings| settings.workers(3).future_guard(Some(mins(5))))
+}
+
+/// A test of [`by_ten_seconds`], and its input.
+pub fn counting(delay: impl Into<Delay>) -> (TestQuery<'static, (i64, i64)>, TestInput<i64>) {
+    let (times, delay) = (TestInput::new(), delay.into());
+    let test = on_three_workers()
+        .start(move |session| Ok(by_ten_seconds(session.read(times), delay).write_stream()));
+    (test.unwrap(), times)
 }
 
 pub fn at(seconds: i64) -> Timestamp {

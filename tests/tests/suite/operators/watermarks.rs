@@ -6,10 +6,13 @@ use penstock::connector::{
     Backlog, Batch, Description, Ledger, Offset, Planner, Read, ReadContext, Reader, RowBuffer,
     Source, SourceContext, Split,
 };
+use penstock::monitor::HoldReason;
 use penstock::prelude::*;
 use penstock::{Delay, Result, StreamingQuery};
 
-use super::rig::{NOW, Rig, by_ten_seconds, counted, next_rows, session, sorted, watermark};
+use super::rig::{
+    NOW, Rig, by_ten_seconds, counted, counting, next_rows, session, sorted, watermark,
+};
 
 /// Partitions of times, of which each batch reads one from each.
 #[derive(Clone)]
@@ -80,7 +83,8 @@ fn a_partition_with_a_backlog_holds_the_watermark_back_until_it_has_caught_up() 
 fn the_times_of_partitions_outlast_a_restart() {
     let (rig, sink) = (Rig::<i64>::new(), MemorySink::new());
     let source = Partitions(vec![[100].into(), [5, 15, 25].into()]);
-    for expected in [4, 14, 99] {
+    let (behind, ahead) = (("1", HoldReason::Backlog), ("0", HoldReason::CaughtUp));
+    for (expected, (partition, reason)) in [(4, behind), (14, behind), (99, ahead)] {
         let times = rig.session.read_stream().source(source.clone()).load().unwrap();
         let writer = by_ten_seconds(times, secs(1)).write_stream().sink(sink.clone());
         // The clock stands still, so the trigger fires once.
@@ -89,6 +93,8 @@ fn the_times_of_partitions_outlast_a_restart() {
         futures::executor::block_on_stream(query.progress_stream()).next().unwrap();
         query.stop().unwrap();
         assert_eq!(watermark(&query), Some(expected));
+        let holder = query.status().watermark_holder.unwrap();
+        assert_eq!((holder.partition.as_deref(), holder.reason), (Some(partition), reason));
     }
 }
 
@@ -138,14 +144,18 @@ fn a_watermark_never_goes_back_even_for_a_longer_delay() {
 
 #[test]
 fn a_row_from_the_future_is_counted_but_does_not_move_the_watermark() {
-    let (rig, sink) = (Rig::new(), MemorySink::new());
-    let query = start(&rig, secs(5), &sink);
-    rig.feed(&query, [NOW, NOW + 301]);
-    assert_eq!((watermark(&query), counted(&query, |step| step.future)), (Some(NOW - 5), 1));
-    rig.feed(&query, [NOW + 300]);
-    assert_eq!((watermark(&query), counted(&query, |step| step.future)), (Some(NOW + 295), 1));
-    query.drain().unwrap();
-    assert_eq!(sink.rows(), [(NOW, 1), (NOW + 300, 2)]);
+    let (mut test, times) = counting(secs(5));
+    for (rows, mark, reason) in [
+        (vec![NOW, NOW + 301], NOW - 5, HoldReason::FutureRows),
+        (vec![NOW + 300], NOW + 295, HoldReason::CaughtUp),
+    ] {
+        test.add(times, rows);
+        test.step().unwrap();
+        let query = test.query();
+        assert_eq!((watermark(query), counted(query, |step| step.future)), (Some(mark), 1));
+        assert_eq!(query.status().watermark_holder.unwrap().reason, reason);
+    }
+    assert_eq!(test.drain().unwrap(), [(NOW + 300, 2)]);
 }
 
 #[test]
@@ -165,19 +175,17 @@ fn idle_after_a_minute() -> Delay {
 
 #[test]
 fn silence_moves_the_watermark_by_its_length_and_not_to_the_clock() {
-    let (rig, sink) = (Rig::new(), MemorySink::new());
-    let query = start(&rig, idle_after_a_minute(), &sink);
-    let after = |silence| {
-        rig.clock.advance(secs(silence));
-        query.process_all_available().unwrap();
-        watermark(&query)
+    let (mut test, times) = counting(idle_after_a_minute());
+    let mut after = |rows: &[i64], silence| {
+        test.add(times, rows.to_vec());
+        assert_eq!(test.step().unwrap(), []);
+        test.advance(secs(silence));
+        (test.step().unwrap(), watermark(test.query()))
     };
-    rig.feed(&query, [8]);
-    assert_eq!(after(59), Some(3));
-    rig.feed(&query, [9]);
-    assert_eq!((after(59), sink.rows()), (Some(4), vec![]), "a row starts the silence anew");
-    assert_eq!((after(1), sink.rows()), (Some(64), vec![(0, 2)]));
-    assert_eq!(after(10), Some(74));
+    assert_eq!(after(&[8], 59), (vec![], Some(3)));
+    assert_eq!(after(&[9], 59), (vec![], Some(4)), "a row starts the silence anew");
+    assert_eq!(after(&[], 1), (vec![(0, 2)], Some(64)));
+    assert_eq!(after(&[], 10), (vec![], Some(74)));
 }
 
 #[test]
