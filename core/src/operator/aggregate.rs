@@ -28,11 +28,9 @@ impl<V, G, C: Columns<V, G>> Codec<Group<C::State>> for ByName<V, G, C> {
     fn encode(&self, group: &Group<C::State>, out: &mut Vec<u8>) -> Result<()> {
         let mut saved = Vec::new();
         for (Pane((start, end), state), _) in group {
-            put_signed(out, *start);
-            put_signed(out, end - start);
             saved.clear();
             self.0.save(state, &mut saved)?;
-            put_bytes(out, &saved);
+            put_pane(out, (*start, *end), &saved);
         }
         Ok(())
     }
@@ -44,6 +42,28 @@ impl<V, G, C: Columns<V, G>> Codec<Group<C::State>> for ByName<V, G, C> {
     fn decode(&self, bytes: &[u8]) -> Result<Group<C::State>> {
         saved_panes(bytes, |span, columns| Ok((Pane(span, self.0.load(columns)?), false)))
     }
+}
+
+#[inline]
+fn put_pane(out: &mut Vec<u8>, (start, end): Span, columns: &[u8]) {
+    put_signed(out, start);
+    put_signed(out, end - start);
+    put_bytes(out, columns);
+}
+
+/// A saved group without the aggregates called `names`.
+pub fn without_aggregates(group: &[u8], names: &[&str]) -> Result<Vec<u8>> {
+    let panes: Vec<_> = saved_panes(group, |span, columns| {
+        let mut kept = Vec::new();
+        for (name, state) in columns.iter().filter(|(name, _)| !names.contains(name)) {
+            put_bytes(&mut kept, name.as_bytes());
+            kept.extend_from_slice(state);
+        }
+        Ok((span, kept))
+    })?;
+    let mut out = Vec::new();
+    panes.iter().for_each(|(span, kept)| put_pane(&mut out, *span, kept));
+    Ok(out)
 }
 
 /// What `pane` makes of each pane of a saved group, given its aggregates' names and states.

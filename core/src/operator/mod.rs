@@ -19,6 +19,7 @@ mod watermark;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use aggregate::Aggregate;
+pub use aggregate::without_aggregates;
 pub(crate) use combine::{Combine, Pane};
 pub(crate) use dedup::Dedup;
 pub(crate) use join::{Bound, Join, Matcher};

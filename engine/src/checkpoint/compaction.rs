@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 
 use penstock_core::error::{Result, catch_panic};
 
-use super::{Commit, Layer, merged};
+use super::{Commit, Layer, Unclaimed, merged};
 use crate::io::spawn;
 use crate::storage::Store;
 
@@ -54,8 +54,9 @@ impl Compactor {
         let (layers, from_nothing) = (confirmed.state[places.clone()].to_vec(), places.start == 0);
         let store = store.clone();
         let target = Layer::named(confirmed.epoch, &confirmed.run_id, "merged");
-        let merge =
-            move || target.of_merge(&*store, merged(&store, &layers, from_nothing)?, |_| true);
+        let merge = move || {
+            target.of_merge(&*store, merged(&store, &layers, from_nothing)?, &Unclaimed::default())
+        };
         let thread = spawn("compaction".to_owned(), || catch_panic(merge))?;
         self.0.push(Running { places, thread });
         Ok(())

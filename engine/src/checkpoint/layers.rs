@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use penstock_core::error::Result;
-use penstock_core::state::{LayerWriter, Merge, Pieces};
+use penstock_core::operator::without_aggregates;
+use penstock_core::state::{Entry, LayerWriter, Merge, Pieces};
 use serde::{Deserialize, Serialize};
 
-use super::frame;
+use super::{Unclaimed, frame};
 use crate::storage::Store;
 
 /// A merge holds one file of each of its layers in memory.
@@ -38,19 +39,27 @@ impl Layer {
         self.write(store, |writer| writer.sort(deltas))
     }
 
-    /// Writes the tables of `merge` that are `wanted`.
+    /// Writes what `merge` gives, less what is `unclaimed`.
     pub fn of_merge(
         self,
         store: &dyn Store,
         mut merge: Merge,
-        wanted: impl Fn(&str) -> bool,
+        unclaimed: &Unclaimed<'_>,
     ) -> Result<Self> {
         self.write(store, |writer| {
             while let Some((table, mark)) = merge.next_table()? {
-                if wanted(&table) {
-                    writer.table(&table, mark);
-                    while let Some(entry) = merge.next_entry()? {
-                        writer.push(entry)?;
+                if unclaimed.steps.contains(&step_of(&table)) {
+                    continue;
+                }
+                let aggregates = unclaimed.aggregates.get(step_of(&table));
+                writer.table(&table, mark);
+                while let Some(entry) = merge.next_entry()? {
+                    match aggregates.zip(entry.value) {
+                        None => writer.push(entry)?,
+                        Some((names, group)) => {
+                            let kept = without_aggregates(group, names)?;
+                            writer.push(Entry { value: Some(&kept), ..entry })?;
+                        }
                     }
                 }
             }

@@ -11,7 +11,7 @@ mod outbox;
 
 pub(crate) use commit::{Commit, SavedMark, SavedSink, SavedWatermarks};
 pub(crate) use compaction::Compactor;
-pub(crate) use edits::{compare, saved_steps};
+pub(crate) use edits::{Unclaimed, compare, saved_steps};
 pub(crate) use layers::{Layer, merged, step_of};
 pub(crate) use log::Log;
 pub(crate) use outbox::{Outbox, OutboxWriter};

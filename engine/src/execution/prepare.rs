@@ -17,7 +17,7 @@ use super::run::Run;
 use super::sources::Sources;
 use super::tables::Tables;
 use super::watermarks::Watermarks;
-use crate::checkpoint::{Commit, Layer, Log, compare, merged, saved_steps, step_of};
+use crate::checkpoint::{Commit, Layer, Log, Unclaimed, compare, merged, saved_steps};
 use crate::cluster::Network;
 use crate::monitor::{Listeners, QueryInfo};
 use crate::runtime::{Job, RunIds};
@@ -184,12 +184,11 @@ fn recover(
         }
         check_drain(commit, spec.resume_after_drain)?;
     }
-    let mut before = newest.iter().flat_map(|commit| commit.steps.keys());
-    if before.any(|step| !fence.steps.contains_key(step)) {
+    if let Some(unclaimed) = newest.as_ref().and_then(|was| Unclaimed::of(&was.steps, &fence.steps))
+    {
         let all = merged(&log.store, &fence.state, true)?;
-        let claimed = |table: &str| fence.steps.contains_key(step_of(table));
         let layer = Layer::named(fence.epoch, &run_id, "claimed");
-        fence.state = vec![layer.of_merge(&*log.store, all, claimed)?];
+        fence.state = vec![layer.of_merge(&*log.store, all, &unclaimed)?];
     }
     fence = Commit { run_id, drained: false, offsets: sources.offsets()?, ..fence };
     log.commit(&fence)?;

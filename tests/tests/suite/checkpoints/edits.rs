@@ -70,6 +70,17 @@ fn stateless_edits_and_added_or_reordered_aggregates_resume() {
 }
 
 #[test]
+fn a_removed_aggregate_leaves_nothing_to_a_later_one_of_its_name() {
+    let job = Job::started();
+    let without = stream_query! { from (shop, n) in job.sales().filter(|_| false); group by shop; aggregate low = min(n); };
+    // No row reaches the shop's group, so the run itself has no cause to save it again.
+    assert!(job.run(without, false).unwrap().is_empty());
+    job.input.add([("a".to_owned(), 7)]);
+    let again = stream_query! { from (shop, n) in job.sales(); group by shop; aggregate low = min(n), total = sum(Some(n)); select (low, total); };
+    assert_eq!(job.run(again, false).unwrap(), [(3, Some(7))]);
+}
+
+#[test]
 fn a_changed_meaning_is_refused_with_the_difference() {
     let job = Job::started();
     let swapped =
