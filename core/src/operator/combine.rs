@@ -8,6 +8,7 @@ use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 
 use super::route::{Outbound, emit_late};
+use super::stateless::reject;
 use super::{Closing, LateRows, Operator, StepContext};
 use crate::aggregate::{Arrival, Columns};
 use crate::chunk::{CHUNK_ROWS, Chunk, KeyRef, KeyedRows, Stamp};
@@ -121,13 +122,19 @@ impl<V: 'static, G, C: Columns<V, G>> Operator for Combine<V, G, C> {
         for (key, stamp, value) in rows {
             let (span, closes) = match &mut self.cut {
                 Cut::AllTime => ((0, 0), None),
-                Cut::Slices(slicer) => {
-                    let (slice, last_end) = slicer.slice(stamp.time)?;
-                    (slice, (!self.keeps_windows).then_some(last_end))
-                }
+                Cut::Slices(slicer) => match slicer.slice(stamp.time) {
+                    Ok((slice, last_end)) => (slice, (!self.keeps_windows).then_some(last_end)),
+                    Err(error) => {
+                        reject(stamp.origin, error.into(), cx);
+                        continue;
+                    }
+                },
                 Cut::Sessions(gap) => {
                     let end = stamp.time.saturating_add(gap(&value));
-                    check_time(stamp.time).and(check_time(end))?;
+                    if let Err(error) = check_time(stamp.time).and(check_time(end)) {
+                        reject(stamp.origin, error.into(), cx);
+                        continue;
+                    }
                     if end == stamp.time {
                         cx.counts.filtered += 1;
                         continue;

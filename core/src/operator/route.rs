@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::stateless::reject;
 use super::{Operator, StepContext, Target};
 use crate::chunk::{Chunk, KeyRef, KeyedRows, Rows, Stamp};
 use crate::codec::{Key, KeyWriter, worker_of};
@@ -71,7 +72,13 @@ impl<V: Clone + Send + 'static> Operator for Route<V> {
                 Gate::ByTime if stamp.is_late(cx.previous) => late.push((stamp, value)),
                 Gate::Open | Gate::ByTime => out.push(key, stamp, value),
                 Gate::ByWindow(slicer) => {
-                    let (slice, last_end) = slicer.slice(stamp.time)?;
+                    let (slice, last_end) = match slicer.slice(stamp.time) {
+                        Ok(found) => found,
+                        Err(error) => {
+                            reject(stamp.origin, error.into(), cx);
+                            continue;
+                        }
+                    };
                     for window in slicer.grid.windows_after(slice, cx.previous) {
                         windowed.bytes.clear();
                         windowed.bytes.push(key.is_some().into());

@@ -8,6 +8,7 @@ mod aggregates;
 mod aggregators;
 mod chains;
 mod clauses;
+mod far_times;
 mod joins;
 mod keyed;
 mod late_rows;
