@@ -4,4 +4,4 @@ mod duration;
 mod timestamp;
 
 pub use duration::{Shift, days, hours, micros, millis, mins, secs, show, to_micros};
-pub use timestamp::{ParseTimestampError, TIMESTAMP_NAME, Timestamp};
+pub use timestamp::{ParseTimestampError, TIMESTAMP_NAME, Timestamp, is_unlikely_millis};

@@ -13,7 +13,8 @@ pub const TIMESTAMP_NAME: &str = "penstock::Timestamp";
 /// An instant, in microseconds since 1970-01-01T00:00:00Z.
 ///
 /// Text formats write it as RFC 3339 in UTC. They read ISO 8601, taking a time without an offset
-/// as UTC, or a whole number of **milliseconds** since 1970. Arithmetic saturates.
+/// as UTC, or a whole number of **milliseconds** since 1970. A number of 10 or 14 digits is refused,
+/// since it is far more likely seconds, or a date and time run together. Arithmetic saturates.
 ///
 /// ```
 /// use penstock::prelude::*;
@@ -229,6 +230,20 @@ impl<'de> Deserialize<'de> for Timestamp {
     }
 }
 
+/// Whether a number has 10 digits, as seconds since 1970 do, or 14, as `20130131100000` does.
+#[inline]
+pub fn is_unlikely_millis(number: i64) -> bool {
+    matches!(number, 1_000_000_000..10_000_000_000 | 10_000_000_000_000..100_000_000_000_000)
+}
+
+#[cold]
+fn unlikely<E: de::Error>(number: i64) -> E {
+    E::custom(format_args!(
+        "{number} is unlikely to be milliseconds since 1970: read it as an `i64`, and convert that \
+         with `Timestamp::from_secs` or `from_millis`"
+    ))
+}
+
 struct Visitor;
 
 impl<'de> de::Visitor<'de> for Visitor {
@@ -249,6 +264,9 @@ impl<'de> de::Visitor<'de> for Visitor {
 
     #[inline]
     fn visit_i64<E: de::Error>(self, millis: i64) -> Result<Timestamp, E> {
+        if is_unlikely_millis(millis) {
+            return Err(unlikely(millis));
+        }
         let micros = millis.checked_mul(1_000);
         micros.map(Timestamp).ok_or_else(|| E::invalid_value(de::Unexpected::Signed(millis), &self))
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use penstock_core::record::{Field, Schema};
+use penstock_core::time::is_unlikely_millis;
 use serde::de::{self, Deserialize, DeserializeOwned, MapAccess, SeqAccess};
 use serde_json::{Map, Value};
 
@@ -72,7 +73,10 @@ fn repair(value: &mut Value, schema: &Schema, spelling: &Spelling) -> Result<(),
         (Value::String(text), Timestamp) => {
             *value = spelling.time(text.trim()).map_err(here)?.to_string().into();
         }
-        (Value::Number(number), Timestamp) if spelling.time_format.is_some() => {
+        (Value::Number(number), Timestamp)
+            if spelling.time_format.is_some()
+                || number.as_i64().is_some_and(is_unlikely_millis) =>
+        {
             *value = spelling.time(&number.to_string()).map_err(here)?.to_string().into();
         }
         (Value::String(text), _) if is_whole => {

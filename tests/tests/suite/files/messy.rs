@@ -206,6 +206,28 @@ fn a_zone_applies_only_to_times_without_an_offset() {
 }
 
 #[test]
+fn ten_or_fourteen_digits_are_no_time_in_csv_or_json_until_a_format_says_so() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
+    struct Event {
+        at: Timestamp,
+    }
+    for (number, format, expected) in [
+        ("1357034400", "epoch_seconds", TIME),
+        ("1357034400", "epoch_millis", "1970-01-16T16:57:14.4Z"),
+        ("20130101100000", "%Y%m%d%H%M%S", TIME),
+    ] {
+        let (csv, json) = (format!("at\n{number}\n"), format!("{{\"at\":{number}}}\n"));
+        for (files, text) in [(Files::csv as fn(_) -> _, csv), (Files::json, json)] {
+            let error = rows_of::<Event>(files, &text).unwrap_err();
+            assert_mentions(error, &["`at`", "unlikely to be milliseconds", "`epoch_seconds`"]);
+            let rows = rows_of::<Event>(|path| files(path).time_format(format), &text).unwrap();
+            assert_eq!(rows, [Event { at: expected.parse().unwrap() }]);
+        }
+        assert_mentions(serde_json::from_str::<Timestamp>(number).unwrap_err(), &["from_secs"]);
+    }
+}
+
+#[test]
 fn separators_must_be_where_they_belong() {
     let german = |text| {
         rows_of::<f64>(

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use penstock_core::record::Schema;
-use penstock_core::time::TIMESTAMP_NAME;
+use penstock_core::time::{TIMESTAMP_NAME, is_unlikely_millis};
 use serde::de::value::{BorrowedStrDeserializer, Error};
 use serde::de::{Deserializer, Error as _, Visitor};
 
@@ -86,7 +86,9 @@ impl<'a> Cell<'a> {
             });
         }
         match self.spelling.time(text).map_err(Error::custom)? {
-            time if time.as_micros() % 1_000 == 0 => visitor.visit_i64(time.as_millis()),
+            time if time.as_micros() % 1_000 == 0 && !is_unlikely_millis(time.as_millis()) => {
+                visitor.visit_i64(time.as_millis())
+            }
             time => visitor.visit_str(&time.to_string()),
         }
     }
