@@ -42,7 +42,7 @@ pub trait SimpleSource: Send + 'static {
     fn latest_offset(&mut self) -> Result<Option<Self::Offset>>;
 
     /// Whether the last [`SimpleSource::latest_offset`] stopped short to keep its batch small.
-    /// `available_now` goes on for as long as it did.
+    /// `available_now`, `once`, `drain` and `collect` go on for as long as it did.
     fn has_more(&self) -> bool {
         false
     }
@@ -93,7 +93,12 @@ impl<S: SimpleSource> Source<S::Row> for Simple<S> {
 
     fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>> {
         let offset = cx.start::<Option<S::Offset>>()?.flatten();
-        Ok(Box::new(SimplePlanner { source: (self.bind)(cx)?, offset, frozen: None }))
+        Ok(Box::new(SimplePlanner {
+            source: (self.bind)(cx)?,
+            offset,
+            frozen: None,
+            cx: cx.clone(),
+        }))
     }
 
     fn open(&self, split: &Split, _: &super::ReadContext<'_>) -> Result<Box<dyn Reader<S::Row>>> {
@@ -111,13 +116,16 @@ struct SimplePlanner<S: SimpleSource> {
     source: S,
     offset: Option<S::Offset>,
     frozen: Option<Option<S::Offset>>,
+    cx: SourceContext,
 }
 
 impl<S: SimpleSource> Planner for SimplePlanner<S> {
     fn plan(&mut self, _: &mut Ledger) -> Result<Option<Batch>> {
         const SPLIT_ROWS: usize = 16 * 1024;
         // A source may give up rows when it is asked, so it is asked only when they can be run.
-        if self.frozen.as_ref() == Some(&self.offset) && self.source.has_more() {
+        // One that always has more would keep `once` planning for ever, so a stop ends that.
+        let is_used_up = self.frozen.as_ref() == Some(&self.offset);
+        if is_used_up && self.source.has_more() && !self.cx.is_stopping() {
             self.frozen = Some(self.source.latest_offset()?);
         }
         let end = self.frozen.clone().map_or_else(|| self.source.latest_offset(), Ok)?;

@@ -102,7 +102,11 @@ impl<T: Data> SimpleSource for Polled<T> {
 ///
 /// It cannot be read again, so the rows of a batch that does not commit are lost; a
 /// [`channel`](super::channel) says which rows did. It is polled inside the tokio runtime that it
-/// was made in, if there is one. `available_now`, `once` and `collect` read it until it is first pending.
+/// was made in, if there is one.
+///
+/// `available_now`, `once`, `drain` and `collect` read it until it ends or is first pending. With an
+/// endless stream that is always ready they do not finish, and `once` and `collect` fill the memory:
+/// cut such a stream with `take`.
 pub struct FromStream<T>(Simple<Polled<T>>);
 
 impl<T: Data> FromStream<T> {

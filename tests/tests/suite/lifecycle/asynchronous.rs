@@ -132,6 +132,19 @@ fn an_endless_stream_is_polled_no_faster_than_its_results_are_taken() {
 }
 
 #[test]
+fn a_stream_that_is_always_ready_is_read_to_its_end_or_until_a_stop() {
+    let session = session(1);
+    let table = session.read().source(FromStream::new(stream::iter(0..70_000_u64))).load();
+    assert_eq!(table.unwrap().collect().unwrap().len(), 70_000);
+
+    let source = FromStream::new(stream::repeat(()));
+    let writer = read(&session, source).write_stream().format("noop").trigger(Trigger::once());
+    let query = writer.start().unwrap();
+    assert!(query.is_active());
+    query.stop().unwrap();
+}
+
+#[test]
 fn an_error_in_a_stream_fails_the_query_after_the_rows_before_it() {
     let (session, output) = (session(1), MemorySink::new());
     let source = FromStream::results(stream::iter([Ok(1u64), Ok(2), Err("cable cut"), Ok(3)]));
