@@ -52,6 +52,7 @@ mod json;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 mod memory;
+mod named_table;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod rate;

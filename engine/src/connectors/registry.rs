@@ -5,17 +5,16 @@ use std::any::{Any, TypeId};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use penstock_core::connector::{
-    BatchSink, Delivery, Description, Epoch, Sink, SinkContext, Source,
-};
+use penstock_core::connector::{Sink, Source};
 use penstock_core::dataset::{Dataset, from_source};
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::plan::Output;
-use penstock_core::record::{Data, Record, Schema};
+use penstock_core::record::{Record, Schema};
 use penstock_core::row::Row;
-use penstock_core::shape::{AnyMode, AnyTrigger, OutputMode, Shape};
+use penstock_core::shape::Shape;
 
 use super::files::Role;
+use super::named_table::NamedTable;
 use super::{Console, Files, MemorySink, Noop, Rate, Socket};
 use crate::config::{Options, Settings};
 
@@ -221,7 +220,7 @@ impl Registry {
                     refused("the memory format needs a `query_name` for its table")
                 })?;
                 let table = MemorySink::new();
-                let output = Output::new(NamedTable(table.clone()));
+                let output = Output::new(NamedTable::new(table.clone()));
                 NamedSink { output, takes_rows: true, table: Some((name.to_owned(), table)) }
             }
             _ => {
@@ -240,43 +239,6 @@ impl Registry {
                 "`partition_by` is for the file formats, and `{format}` is not one"
             )))
         }
-    }
-}
-
-/// A memory sink that starts empty with each run, and so can recover only where each batch refills it.
-struct NamedTable<T>(MemorySink<T>);
-
-impl<T: Data> Sink<T> for NamedTable<T> {
-    type Modes = AnyMode;
-    type Triggers = AnyTrigger;
-
-    fn delivery(self) -> Result<Delivery<T>> {
-        Ok(Delivery::batches(Description::new("memory", ""), self).checkpoint_optional())
-    }
-}
-
-impl<T: Data> BatchSink<T> for NamedTable<T> {
-    fn keeps_marker(&self) -> bool {
-        true
-    }
-
-    fn open(&mut self, cx: &SinkContext) -> Result<Option<u64>> {
-        if cx.committed.is_some() && cx.mode != OutputMode::Complete {
-            return Err(refused(
-                "the memory format recovers from a checkpoint only in complete mode, because its earlier \
-                 rows are gone: keep a `MemorySink` of your own, or use a new checkpoint location",
-            ));
-        }
-        Ok(None)
-    }
-
-    fn publish(
-        &mut self,
-        cx: &SinkContext,
-        epoch: Epoch,
-        rows: &mut dyn Iterator<Item = Result<T>>,
-    ) -> Result<()> {
-        self.0.publish(cx, epoch, rows)
     }
 }
 

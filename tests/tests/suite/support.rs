@@ -14,3 +14,8 @@ pub fn gunzip(path: &Path) -> String {
         .unwrap();
     text
 }
+
+pub fn sorted<T: Ord>(mut rows: Vec<T>) -> Vec<T> {
+    rows.sort();
+    rows
+}

@@ -3,6 +3,7 @@
 mod handshake;
 mod processes;
 mod queries;
+mod rejoin;
 
 use penstock::prelude::*;
 use penstock::{Cluster, Result, StreamingQuery};
