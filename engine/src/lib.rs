@@ -38,11 +38,11 @@ mod sealed {
 
 mod clock;
 
+mod io;
+
 mod cluster;
 
 mod config;
-
-mod io;
 
 pub mod storage;
 
@@ -63,6 +63,8 @@ mod execution;
 mod query;
 
 mod manager;
+
+mod shared;
 
 mod reader;
 

@@ -10,7 +10,7 @@ use penstock_core::record::{Data, Record, Schema};
 use penstock_core::shape::Shape;
 
 use crate::config::Options;
-use crate::session::Shared;
+use crate::shared::Shared;
 
 /// Describes a source, typed or by the name of its format. Nothing is opened until a query starts.
 ///

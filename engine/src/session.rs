@@ -1,6 +1,5 @@
 //! The entry point.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +20,7 @@ use crate::connectors::{MemorySink, MemoryStream, Registry, SinkProvider, Source
 use crate::execution::collect;
 use crate::manager::StreamingQueryManager;
 use crate::reader::DataStreamReader;
+use crate::shared::Shared;
 
 /// Makes datasets, and owns the queries that are started on them. Its clones are the same session,
 /// and dropping the last of them stops its queries.
@@ -41,20 +41,6 @@ struct Owner(Arc<Shared>);
 impl Drop for Owner {
     fn drop(&mut self) {
         self.0.manager.close();
-    }
-}
-
-/// What a session's datasets hold of it, which does not keep its queries running.
-pub(crate) struct Shared {
-    pub settings: Mutex<Settings>,
-    pub registry: Mutex<Registry>,
-    pub tables: Mutex<HashMap<String, MemorySink<Row>>>,
-    pub manager: StreamingQueryManager,
-}
-
-impl Shared {
-    pub fn of<T, S>(dataset: &Dataset<T, S>) -> Arc<Self> {
-        node_of(dataset).session().clone().downcast().expect("sources are made by a session")
     }
 }
 

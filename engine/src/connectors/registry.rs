@@ -5,7 +5,6 @@ use std::any::{Any, TypeId};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use penstock_core::connector::{Sink, Source};
 use penstock_core::dataset::{Dataset, from_source};
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::plan::Output;
@@ -15,38 +14,10 @@ use penstock_core::shape::Shape;
 
 use super::files::Role;
 use super::named_table::NamedTable;
-use super::{Console, Files, MemorySink, Noop, Rate, Socket};
+use super::{
+    Console, DynSink, Files, MemorySink, Noop, Rate, SinkProvider, Socket, SourceProvider,
+};
 use crate::config::{Options, Settings};
-
-/// Makes the sources of a format. See [`Session::register_source`](crate::Session::register_source).
-pub trait SourceProvider: Send + Sync + 'static {
-    /// The names of its options. Any other is refused before `source` is called.
-    fn options(&self) -> &[&str];
-
-    /// A source of rows with the columns of `schema`, which is [`Schema::Any`] if none was given.
-    fn source(&self, options: &Options, schema: &Schema) -> Result<Arc<dyn Source<Row>>>;
-}
-
-/// Makes the sinks of a format. See [`Session::register_sink`](crate::Session::register_sink).
-pub trait SinkProvider: Send + Sync + 'static {
-    /// The names of its options. Any other is refused before `sink` is called.
-    fn options(&self) -> &[&str];
-
-    /// A sink for rows with the columns of `schema`, which is [`Schema::Any`] for a `DataFrame`.
-    fn sink(&self, options: &Options, schema: &Schema) -> Result<DynSink>;
-}
-
-/// A sink of [`Row`]s whose modes and triggers are checked at `start`.
-pub struct DynSink(Output);
-
-impl DynSink {
-    /// Erases a sink's type.
-    pub fn new(sink: impl Sink<Row>) -> Self {
-        Self(Output::new(sink))
-    }
-}
-
-opaque_debug!(DynSink);
 
 /// What a writer has been told about its format.
 pub(crate) struct SinkRequest<'a> {
@@ -117,13 +88,20 @@ impl Registry {
     pub fn new() -> Self {
         const FEATURES: &[fn(&mut Registry)] = &[
             #[cfg(feature = "kafka")]
-            super::kafka::register,
+            |registry| registry.add_format("kafka", super::kafka::Format),
             #[cfg(feature = "postgres")]
-            super::postgres::register,
+            |registry| registry.add_format("postgres", super::postgres::Format),
         ];
         let mut registry = Self::default();
         FEATURES.iter().for_each(|register| register(&mut registry));
         registry
+    }
+
+    #[cfg(any(feature = "kafka", feature = "postgres"))]
+    fn add_format(&mut self, name: &str, format: impl SourceProvider + SinkProvider) {
+        let format = Arc::new(format);
+        self.add_source(name, format.clone());
+        self.add_sink(name, format);
     }
 
     pub fn add_source(&mut self, name: &str, provider: Arc<dyn SourceProvider>) {

@@ -24,7 +24,7 @@ use crate::connectors::Registry;
 use crate::io::block_on;
 use crate::query::StreamingQuery;
 use crate::sealed::Sealed;
-use crate::session::Shared;
+use crate::shared::Shared;
 use crate::storage::Store;
 use crate::trigger::{Schedule, Trigger};
 

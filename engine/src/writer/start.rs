@@ -13,7 +13,7 @@ use crate::config::Options;
 use crate::connectors::{MemorySink, NamedSink, Registry, SinkRequest};
 use crate::execution::{QuerySpec, check_resumable};
 use crate::query::StreamingQuery;
-use crate::session::Shared;
+use crate::shared::Shared;
 use crate::storage::{self, Store};
 use crate::trigger::Schedule;
 

@@ -6,6 +6,7 @@ mod cluster;
 mod compile_errors;
 mod conformance;
 mod files;
+mod layout;
 mod lifecycle;
 mod operators;
 mod support;

@@ -7,10 +7,9 @@ use penstock_core::error::Result;
 use penstock_core::record::{Record, Schema};
 
 use super::input::{MAX_ROW_BYTES, Piece, row_too_long};
-use super::json_keys::KeyWatch;
 use super::json_repair::repaired;
 use super::spelling::Spelling;
-use crate::connectors::json::LineDecoder;
+use crate::connectors::json::{KeyWatch, LineDecoder};
 
 const BLOCK_BYTES: usize = 64 << 10;
 

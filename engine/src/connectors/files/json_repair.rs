@@ -8,7 +8,8 @@ use serde::de::{self, Deserialize, DeserializeOwned, MapAccess, SeqAccess};
 use serde_json::{Map, Value};
 
 use super::input::NOT_UTF8;
-use super::spelling::{Spelling, loosely};
+use super::spelling::Spelling;
+use crate::connectors::names::loosely;
 
 /// A row is repaired as a tree, which takes many times the memory of its text.
 const MAX_VALUES: usize = 1 << 20;

@@ -8,10 +8,10 @@ use serde::de::DeserializeOwned;
 
 use super::ROWS_A_CALL;
 use super::input::{Buffer, Lines, Piece, bad_data};
-use super::json_keys::KeyWatch;
 use super::json_layout::{Framing, JsonLayout};
 use super::json_repair::repaired;
 use super::spelling::Spelling;
+use crate::connectors::json::KeyWatch;
 
 pub(super) struct ValueReader {
     rows: Rows,

@@ -7,7 +7,6 @@ mod csv;
 mod format;
 mod fs;
 mod input;
-mod json_keys;
 mod json_layout;
 mod json_reader;
 mod json_repair;
@@ -26,13 +25,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use format::Format;
-pub(super) use json_keys::KeyWatch;
 pub(super) use options::Role;
 use penstock_core::connector::Description;
 use penstock_core::record::Schema;
 use spelling::Spelling;
-#[cfg(feature = "parquet")]
-pub(super) use spelling::loosely;
 
 /// A reader returns after this many rows even if all were blank, so that its query can be stopped.
 const ROWS_A_CALL: usize = 16 << 10;

@@ -13,11 +13,6 @@ const NULL_WORDS: [&str; 5] = ["NA", "NULL", "null", "N/A", "n/a"];
 pub(super) const SEE_TIME_FORMAT: &str =
     "for another spelling, set the option `time_format`, such as `%d/%m/%Y` or `%m/%d/%Y %H:%M`";
 
-/// A name without case, spaces and punctuation.
-pub(in super::super) fn loosely(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Spelling {
     pub null_values: Option<Vec<String>>,

@@ -8,6 +8,7 @@
 //! When an object has exactly the record's fields in their order, it is offered to serde as a
 //! sequence. The derived code for that is a straight line, with each key a constant to compare.
 
+mod keys;
 mod scan;
 #[cfg(test)]
 mod tests;
@@ -16,13 +17,12 @@ mod write;
 
 use std::fmt;
 
+pub(super) use keys::KeyWatch;
 use penstock_core::record::{Record, Schema};
 use scan::Scanner;
 use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, DeserializeSeed, Visitor};
 pub(super) use write::write_line;
-
-use super::files::KeyWatch;
 
 #[derive(Debug)]
 struct Declined;

@@ -21,7 +21,7 @@ use crate::connectors::{DynSink, SinkProvider, SourceProvider};
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 
-pub(super) struct Format;
+pub(in crate::connectors) struct Format;
 
 impl SourceProvider for Format {
     fn options(&self) -> &[&str] {

@@ -46,21 +46,13 @@ mod subscription;
 mod survey;
 mod transaction;
 
-use std::sync::Arc;
-
 pub use cluster::Kafka;
 pub use decode::{Decode, Json, Raw, Utf8};
+pub(super) use format::Format;
 pub use message::{Header, Message, Outgoing};
 use penstock_core::error::{Error, ErrorKind};
 pub use sink::KafkaSink;
 pub use source::{KafkaSource, Start};
-
-use super::Registry;
-
-pub(super) fn register(registry: &mut Registry) {
-    registry.add_source("kafka", Arc::new(format::Format));
-    registry.add_sink("kafka", Arc::new(format::Format));
-}
 
 fn refused(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Query, message)

@@ -12,14 +12,9 @@ use penstock_core::rules::SinkModes;
 use super::fault::refused;
 use super::{Postgres, TableSink};
 use crate::config::Options;
-use crate::connectors::{DynSink, Registry, SinkProvider, SourceProvider};
+use crate::connectors::{DynSink, SinkProvider, SourceProvider};
 
-pub(in crate::connectors) fn register(registry: &mut Registry) {
-    registry.add_source("postgres", Arc::new(Format));
-    registry.add_sink("postgres", Arc::new(Format));
-}
-
-struct Format;
+pub(in crate::connectors) struct Format;
 
 fn server(options: &Options) -> Result<Postgres> {
     let mut server = Postgres::new(&options.require::<String>("url")?)?;

@@ -40,7 +40,7 @@ mod types;
 mod url;
 mod write;
 
-pub(super) use format::register;
+pub(super) use format::Format;
 pub use server::Postgres;
 pub use sink::TableSink;
 pub use source::TableSource;

@@ -9,9 +9,9 @@ use serde::de::IgnoredAny;
 
 use super::super::Files;
 use super::super::input::{Buffer, NOT_UTF8, Piece, end_of_line, shown};
-use super::super::spelling::loosely;
 use super::cell::Cell;
 use super::record::{Spans, is_blank, lines_in, record_end};
+use crate::connectors::names::loosely;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 

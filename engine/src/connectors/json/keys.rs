@@ -3,7 +3,7 @@
 
 use penstock_core::record::Schema;
 
-use super::spelling::loosely;
+use crate::connectors::names::loosely;
 
 /// The keys of a row beyond this many are judged afresh each time.
 const REMEMBERED: usize = 256;

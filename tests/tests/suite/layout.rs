@@ -1,0 +1,146 @@
+//! The rules of `docs/architecture.md` on what may use what, checked on the sources' text.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+fn files_under(path: PathBuf) -> Vec<PathBuf> {
+    match fs::read_dir(&path) {
+        Ok(entries) => entries.flat_map(|entry| files_under(entry.unwrap().path())).collect(),
+        Err(_) => vec![path],
+    }
+}
+
+/// Each source file's path within `src`, and its code without comments and unit tests.
+fn sources(package: &str) -> Vec<(String, String)> {
+    let src = root().join(package).join("src");
+    let is_code = |path: &PathBuf| {
+        path.extension().is_some_and(|end| end == "rs") && !path.ends_with("tests.rs")
+    };
+    let read = |path: PathBuf| {
+        let text = fs::read_to_string(&path).unwrap();
+        let lines = text.lines().take_while(|line| *line != "mod tests {");
+        // A module within a file only gathers names, and its `super` is that file.
+        let is_skipped = |line: &str| {
+            line.trim_start().starts_with("//") || line.starts_with("    pub use super::")
+        };
+        let code: Vec<_> = lines.filter(|line| !is_skipped(line)).collect();
+        (path.strip_prefix(&src).unwrap().to_str().unwrap().replace('\\', "/"), code.join("\n"))
+    };
+    let all: Vec<_> = files_under(src.clone()).into_iter().filter(is_code).map(read).collect();
+    assert!(all.len() > 20, "the sources of {package} were not found");
+    all
+}
+
+fn first_word(text: &str) -> &str {
+    text.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap()
+}
+
+/// The names that follow `prefix` in paths, as `a` and `b` do in `crate::{a::X, b}`.
+fn names_after<'a>(code: &'a str, prefix: &str) -> Vec<&'a str> {
+    let mut names = Vec::new();
+    for (at, _) in code.match_indices(prefix) {
+        if code[..at].ends_with(|c: char| c.is_alphanumeric() || "_$:".contains(c)) {
+            continue;
+        }
+        let (rest, mut depth) = (&code[at + prefix.len()..], 0);
+        names.push(first_word(rest));
+        for (at, c) in rest.char_indices() {
+            depth += i32::from(c == '{') - i32::from(c == '}');
+            match (depth, c) {
+                (..=0, _) => break,
+                (1, '{' | ',') => names.push(first_word(&rest[at + 1..])),
+                _ => {}
+            }
+        }
+    }
+    names.retain(|name| !name.is_empty());
+    names
+}
+
+/// The names at the crate's root that a file uses, by `crate::` or by enough of `super::`.
+fn root_names<'a>(path: &str, code: &'a str) -> Vec<&'a str> {
+    let depth = path.trim_end_matches("/mod.rs").split('/').count();
+    [names_after(code, "crate::"), names_after(code, &"super::".repeat(depth))].concat()
+}
+
+#[test]
+fn paths_are_found_in_every_spelling() {
+    let code =
+        "use crate::{a::{X, Y}, b};\nuse super::c;\nsuper::super::d::f(crate::e::Z, $crate::g)";
+    assert_eq!(root_names("top/inner.rs", code), ["a", "b", "e", "d"]);
+}
+
+#[test]
+fn a_module_uses_only_those_declared_above_it() {
+    let mut faults = Vec::new();
+    for package in ["core", "engine"] {
+        let all = sources(package);
+        let (_, lib) = all.iter().find(|(path, _)| path == "lib.rs").unwrap();
+        let declared =
+            lib.lines().filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod "));
+        let order: Vec<_> = declared.map(first_word).collect();
+        // Any other name is one that `exports` puts at the root.
+        let place = |name: &str| {
+            let find = |name: &str| order.iter().position(|module| *module == name);
+            find(name).or(find("exports")).unwrap_or(order.len())
+        };
+        for (path, code) in all.iter().filter(|(path, _)| path != "lib.rs") {
+            let below = root_names(path, code)
+                .into_iter()
+                .filter(|name| place(name) > place(first_word(path)));
+            faults.extend(below.map(|name| format!("{package}/src/{path} uses crate::{name}")));
+        }
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[track_caller]
+fn assert_unused(
+    package: &str,
+    applies: impl Fn(&str) -> bool,
+    prefix: &str,
+    banned: impl Fn(&str) -> bool,
+) {
+    for (path, code) in sources(package).iter().filter(|(path, _)| applies(path)) {
+        let found = names_after(code, prefix).into_iter().find(|name| banned(name));
+        assert!(found.is_none(), "{package}/src/{path} uses {prefix}{}", found.unwrap());
+    }
+}
+
+#[test]
+fn core_does_no_io_and_starts_no_thread() {
+    assert_unused(
+        "core",
+        |_| true,
+        "std::",
+        |name| ["env", "fs", "os", "process", "thread"].contains(&name),
+    );
+    assert_unused("core", |_| true, "std::io::", |name| name != "Error");
+    assert_unused("core", |_| true, "std::net::", |name| !name.starts_with("Ip"));
+    let manifest = fs::read_to_string(root().join("core/Cargo.toml")).unwrap();
+    assert!(!manifest.contains("tokio") && !manifest.contains("timely"));
+}
+
+#[test]
+fn only_the_runtime_uses_timely() {
+    assert_unused("engine", |path| !path.starts_with("runtime/"), "timely::", |_| true);
+}
+
+#[test]
+fn connectors_reach_into_neither_core_nor_the_engine() {
+    // These two turn a connector into a part of a plan.
+    let glue = ["connectors/provider.rs", "connectors/registry.rs"];
+    let applies = |path: &str| path.starts_with("connectors/") && !glue.contains(&path);
+    let public = ["connector", "error", "record", "row", "rules", "shape", "time"];
+    assert_unused("engine", applies, "penstock_core::", |name| !public.contains(&name));
+    assert_unused("engine", applies, "penstock_core::connector::", |name| {
+        name == "engine" || name.starts_with("Any")
+    });
+    assert_unused("engine", applies, "crate::", |name| {
+        !["config", "connectors", "io", "storage"].contains(&name)
+    });
+}
