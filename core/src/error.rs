@@ -124,6 +124,11 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     }
 }
 
+/// The error for a query or a setting that is wrong.
+pub fn refused(message: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Query, message)
+}
+
 /// Runs code that calls the user's own, and turns a panic into an error.
 pub fn catch_panic<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).unwrap_or_else(|payload| {

@@ -8,7 +8,7 @@ use penstock_core::record::Schema;
 use serde::Serialize;
 use serde::ser::{self, Error as _, Impossible};
 
-type Failure = serde_json::Error;
+use super::serializers::{Failure, columns, no_columns, refuse};
 
 struct Cell {
     name: String,
@@ -109,124 +109,13 @@ impl Cells {
         self.next += 1;
         Ok(())
     }
-}
 
-/// Implements the listed methods of a serializer as errors.
-macro_rules! refuse {
-    ($error:expr; $($method:ident($($argument:ty),*) -> $ok:ty;)*) => {$(
-        fn $method(self, $(_: $argument),*) -> Result<$ok, Self::Error> {
-            Err($error)
-        }
-    )*};
-}
-
-fn no_columns() -> Failure {
-    Failure::custom("it has no named fields")
-}
-
-impl ser::Serializer for &mut Cells {
-    type Ok = ();
-    type Error = Failure;
-    type SerializeSeq = Impossible<(), Failure>;
-    type SerializeTuple = Self;
-    type SerializeTupleStruct = Self;
-    type SerializeTupleVariant = Impossible<(), Failure>;
-    type SerializeMap = Self;
-    type SerializeStruct = Self;
-    type SerializeStructVariant = Impossible<(), Failure>;
-
-    refuse! {
-        no_columns();
-        serialize_bool(bool) -> (); serialize_char(char) -> (); serialize_str(&str) -> ();
-        serialize_i8(i8) -> (); serialize_i16(i16) -> (); serialize_i32(i32) -> (); serialize_i64(i64) -> ();
-        serialize_u8(u8) -> (); serialize_u16(u16) -> (); serialize_u32(u32) -> (); serialize_u64(u64) -> ();
-        serialize_f32(f32) -> (); serialize_f64(f64) -> (); serialize_bytes(&[u8]) -> ();
-        serialize_none() -> (); serialize_unit() -> (); serialize_unit_struct(&'static str) -> ();
-        serialize_unit_variant(&'static str, u32, &'static str) -> ();
-        serialize_seq(Option<usize>) -> Self::SerializeSeq;
-        serialize_tuple_variant(&'static str, u32, &'static str, usize) -> Self::SerializeTupleVariant;
-        serialize_struct_variant(&'static str, u32, &'static str, usize) -> Self::SerializeStructVariant;
-    }
-
-    fn serialize_some<T: Serialize + ?Sized>(self, row: &T) -> Result<(), Failure> {
-        row.serialize(self)
-    }
-
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(
-        self,
-        _: &'static str,
-        row: &T,
-    ) -> Result<(), Failure> {
-        row.serialize(self)
-    }
-
-    fn serialize_newtype_variant<T: ?Sized>(
-        self,
-        _: &'static str,
-        _: u32,
-        _: &'static str,
-        _: &T,
-    ) -> Result<(), Failure> {
-        Err(no_columns())
-    }
-
-    fn serialize_tuple(self, _: usize) -> Result<Self, Failure> {
-        Ok(self)
-    }
-
-    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<Self, Failure> {
-        Ok(self)
-    }
-
-    fn serialize_map(self, _: Option<usize>) -> Result<Self, Failure> {
-        Ok(self)
-    }
-
-    fn serialize_struct(self, _: &'static str, _: usize) -> Result<Self, Failure> {
-        Ok(self)
-    }
-}
-
-impl Cells {
     fn seek_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Failure> {
         let mut name = String::new();
         key.serialize(Scalar(&mut name)).map_err(|_| no_columns())?;
         self.seek(&name)
     }
 }
-
-/// Lets a row's writer take a tuple, a struct or a map through its `seek`, `seek_key` and `put`.
-macro_rules! columns {
-    ($writer:ty) => {
-        columns!($writer, SerializeTuple, serialize_element());
-        columns!($writer, SerializeTupleStruct, serialize_field());
-        columns!($writer, SerializeStruct, serialize_field(name));
-        columns!($writer, SerializeMap, serialize_value()
-            fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Failure> {
-                self.seek_key(key)
-            }
-        );
-    };
-    ($writer:ty, $trait:ident, $method:ident($($name:ident)?) $($more:tt)*) => {
-        impl ser::$trait for &mut $writer {
-            type Ok = ();
-            type Error = Failure;
-
-            fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? value: &T) -> Result<(), Failure> {
-                $(self.seek($name)?;)?
-                self.put(value)
-            }
-
-            $($more)*
-
-            fn end(self) -> Result<(), Failure> {
-                Ok(())
-            }
-        }
-    };
-}
-#[cfg(feature = "postgres")]
-pub(super) use columns;
 
 columns!(Cells);
 
@@ -269,6 +158,7 @@ impl ser::Serializer for Scalar<'_> {
     refuse! {
         fmt::Error;
         serialize_bytes(&[u8]) -> Kind;
+        serialize_newtype_variant<T>(&'static str, u32, &'static str, &T) -> Kind;
         serialize_seq(Option<usize>) -> Self::SerializeSeq;
         serialize_tuple(usize) -> Self::SerializeSeq;
         serialize_map(Option<usize>) -> Self::SerializeSeq;
@@ -322,15 +212,5 @@ impl ser::Serializer for Scalar<'_> {
         value: &T,
     ) -> Result<Kind, fmt::Error> {
         value.serialize(self)
-    }
-
-    fn serialize_newtype_variant<T: ?Sized>(
-        self,
-        _: &'static str,
-        _: u32,
-        _: &'static str,
-        _: &T,
-    ) -> Result<Kind, fmt::Error> {
-        Err(fmt::Error)
     }
 }

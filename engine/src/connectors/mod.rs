@@ -52,6 +52,8 @@ mod json;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 mod memory;
+#[cfg(any(feature = "parquet", feature = "postgres"))]
+mod micros;
 mod named_table;
 mod names;
 #[cfg(feature = "postgres")]
@@ -59,6 +61,7 @@ pub mod postgres;
 mod provider;
 mod rate;
 mod registry;
+mod serializers;
 mod socket;
 mod stream;
 

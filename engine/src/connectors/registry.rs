@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use penstock_core::dataset::{Dataset, from_source};
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::error::{Error, Result, refused};
 use penstock_core::plan::Output;
 use penstock_core::record::{Record, Schema};
 use penstock_core::row::Row;
@@ -39,10 +39,6 @@ pub(crate) struct NamedSink {
 pub(crate) struct Registry {
     sources: BTreeMap<String, Arc<dyn SourceProvider>>,
     sinks: BTreeMap<String, Arc<dyn SinkProvider>>,
-}
-
-fn refused(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Query, message)
 }
 
 fn unknown<'a>(

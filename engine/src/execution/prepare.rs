@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 
 use penstock_core::connector::engine::epoch;
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::error::{Error, ErrorKind, Result, refused};
 use penstock_core::plan::Plan;
 
 use super::commit::{Committer, check_sinks_remain, each_sink, publish};
@@ -21,10 +21,6 @@ use crate::checkpoint::{Commit, Layer, Log, Unclaimed, compare, merged, saved_st
 use crate::cluster::Network;
 use crate::monitor::{Listeners, QueryInfo};
 use crate::runtime::{Job, RunIds};
-
-fn refused(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Query, message)
-}
 
 /// Refuses an edit that would misread the state, and gives the commit that the run would start with.
 fn successor(newest: Option<&Commit>, plan: &Plan, drop_unclaimed: bool) -> Result<Commit> {

@@ -13,6 +13,7 @@ use super::cell::Cell;
 use super::column::{Column, Named};
 use super::flaw::Flaw;
 use super::variant::Variant;
+use crate::connectors::micros::Micros;
 
 #[derive(Clone, Copy)]
 pub(super) struct Value<'a> {
@@ -146,7 +147,7 @@ impl<'de> Deserializer<'de> for Value<'_> {
     ) -> Result<V::Value, Flaw> {
         // The value of a `Row` asks by this name too, so the name alone does not make it a time.
         if name == TIMESTAMP_NAME && matches!(self.wanted(), Schema::Timestamp) {
-            return visitor.visit_newtype_struct(Micros(self.cell.timestamp()?.as_micros()));
+            return visitor.visit_newtype_struct(Micros::of(self.cell.timestamp()?));
         }
         visitor.visit_newtype_struct(self)
     }
@@ -207,27 +208,6 @@ impl<'de> Deserializer<'de> for Value<'_> {
     forward!(deserialize_unit: deserialize_unit_struct(&'static str));
     forward!(deserialize_seq: deserialize_tuple(usize) deserialize_tuple_struct(&'static str, usize));
     forward!(deserialize_map: deserialize_struct(&'static str, &'static [&'static str]));
-}
-
-/// The body of a `Timestamp`, which takes microseconds only from a format that is not text.
-struct Micros(i64);
-
-impl<'de> Deserializer<'de> for Micros {
-    type Error = Flaw;
-
-    fn is_human_readable(&self) -> bool {
-        false
-    }
-
-    #[inline]
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        visitor.visit_i64(self.0)
-    }
-
-    serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option unit
-        unit_struct newtype_struct seq tuple tuple_struct map struct enum identifier ignored_any
-    }
 }
 
 struct Items<'a> {

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::error::{Result, refused};
 
 use super::input::encoding_named;
 use super::remote::Remote;
@@ -186,8 +186,4 @@ impl Files {
         super::parquet::codec_named(self.compression.as_deref())?;
         self.spelling.check()
     }
-}
-
-fn refused(message: String) -> Error {
-    Error::new(ErrorKind::Query, message)
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::ser::{Impossible, SerializeStruct, Serializer};
 
 use super::{Attempt, Declined};
+use crate::connectors::serializers::refuse;
 
 /// Appends `row` and a line break. After an error, `out` is as it was.
 #[inline]
@@ -57,15 +58,6 @@ macro_rules! integers {
     )*};
 }
 
-macro_rules! declined {
-    ($($method:ident$(<$value:ident>)?($($type:ty),*) -> $output:ty;)*) => {$(
-        #[inline(always)]
-        fn $method$(<$value: Serialize + ?Sized>)?(self, $(_: $type),*) -> Attempt<$output> {
-            Err(Declined)
-        }
-    )*};
-}
-
 type Never = Impossible<(), Declined>;
 
 impl<'a> Serializer for Fast<'a> {
@@ -82,7 +74,8 @@ impl<'a> Serializer for Fast<'a> {
     integers!(serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i64: i64);
     integers!(serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64);
 
-    declined! {
+    refuse! {
+        Declined;
         serialize_bool(bool) -> ();
         serialize_f32(f32) -> ();
         serialize_f64(f64) -> ();

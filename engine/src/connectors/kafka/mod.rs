@@ -50,10 +50,6 @@ pub use cluster::Kafka;
 pub use decode::{Decode, Json, Raw, Utf8};
 pub(super) use format::Format;
 pub use message::{Header, Message, Outgoing};
-use penstock_core::error::{Error, ErrorKind};
+use penstock_core::error::refused;
 pub use sink::KafkaSink;
 pub use source::{KafkaSource, Start};
-
-fn refused(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Query, message)
-}

@@ -8,6 +8,7 @@ use serde_json::Error;
 
 use super::time;
 use super::types::Kind;
+use crate::connectors::micros::Micros;
 
 /// How a row type takes its columns.
 #[derive(Clone, Copy)]
@@ -211,7 +212,7 @@ impl<'de> Deserializer<'de> for Cell<'_> {
     ) -> Result<V::Value, Error> {
         match (self.text, self.kind) {
             (Some(text), Kind::Timestamp | Kind::Date) if name == TIMESTAMP_NAME => {
-                visitor.visit_newtype_struct(Micros(timestamp(text)?.as_micros()))
+                visitor.visit_newtype_struct(Micros::of(timestamp(text)?))
             }
             _ => visitor.visit_newtype_struct(self),
         }
@@ -223,25 +224,5 @@ impl IntoDeserializer<'_, Error> for Cell<'_> {
 
     fn into_deserializer(self) -> Self {
         self
-    }
-}
-
-/// An instant in the form by which an untyped `Row` tells it from text.
-struct Micros(i64);
-
-impl<'de> Deserializer<'de> for Micros {
-    type Error = Error;
-
-    fn is_human_readable(&self) -> bool {
-        false
-    }
-
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_i64(self.0)
-    }
-
-    forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option
-        unit unit_struct newtype_struct seq tuple tuple_struct map struct enum identifier ignored_any
     }
 }

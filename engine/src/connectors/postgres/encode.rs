@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use penstock_core::record::{Record, Schema};
 use serde::Serialize;
-use serde::ser::{self, Error as _, Impossible};
+use serde::ser::Error as _;
 
-use super::literal::{self, Failure, refuse};
+use super::literal;
 use super::table::Column;
 use super::types::Kind;
-use crate::connectors::cells::columns;
+use crate::connectors::serializers::{Failure, columns};
 
 /// The rows of an epoch without their type, so that only the encoding is compiled for each one.
 pub(super) trait Rows {
@@ -117,63 +117,7 @@ impl<'a> Grid<'a> {
         self.next += 1;
         Ok(())
     }
-}
 
-impl ser::Serializer for &mut Grid<'_> {
-    type Ok = ();
-    type Error = Failure;
-    type SerializeSeq = Impossible<(), Failure>;
-    type SerializeTuple = Self;
-    type SerializeTupleStruct = Self;
-    type SerializeTupleVariant = Self::SerializeSeq;
-    type SerializeMap = Self;
-    type SerializeStruct = Self;
-    type SerializeStructVariant = Self::SerializeSeq;
-
-    refuse! {
-        "it has no named fields";
-        serialize_bool(bool) -> (); serialize_char(char) -> (); serialize_str(&str) -> ();
-        serialize_i8(i8) -> (); serialize_i16(i16) -> (); serialize_i32(i32) -> (); serialize_i64(i64) -> ();
-        serialize_u8(u8) -> (); serialize_u16(u16) -> (); serialize_u32(u32) -> (); serialize_u64(u64) -> ();
-        serialize_f32(f32) -> (); serialize_f64(f64) -> (); serialize_bytes(&[u8]) -> ();
-        serialize_none() -> (); serialize_unit() -> (); serialize_unit_struct(&'static str) -> ();
-        serialize_unit_variant(&'static str, u32, &'static str) -> ();
-        serialize_newtype_variant<T>(&'static str, u32, &'static str, &T) -> ();
-        serialize_seq(Option<usize>) -> Self::SerializeSeq;
-        serialize_tuple_variant(&'static str, u32, &'static str, usize) -> Self::SerializeSeq;
-        serialize_struct_variant(&'static str, u32, &'static str, usize) -> Self::SerializeSeq;
-    }
-
-    fn serialize_some<T: Serialize + ?Sized>(self, row: &T) -> Result<(), Failure> {
-        row.serialize(self)
-    }
-
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(
-        self,
-        _: &'static str,
-        row: &T,
-    ) -> Result<(), Failure> {
-        row.serialize(self)
-    }
-
-    fn serialize_tuple(self, _: usize) -> Result<Self, Failure> {
-        Ok(self)
-    }
-
-    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<Self, Failure> {
-        Ok(self)
-    }
-
-    fn serialize_map(self, _: Option<usize>) -> Result<Self, Failure> {
-        Ok(self)
-    }
-
-    fn serialize_struct(self, _: &'static str, _: usize) -> Result<Self, Failure> {
-        Ok(self)
-    }
-}
-
-impl Grid<'_> {
     fn seek_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Failure> {
         let mut name = String::new();
         literal::write(key, &Kind::Text, &mut name)?;

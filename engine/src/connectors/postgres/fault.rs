@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
+pub(super) use penstock_core::error::refused;
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::time::{millis, secs};
 use tokio_postgres::error::DbError;
@@ -16,10 +17,6 @@ pub(super) enum Fault {
     /// The server has refused a value or a row.
     Rejected(String),
     Lasting(Error),
-}
-
-pub(super) fn refused(message: impl Display) -> Error {
-    Error::new(ErrorKind::Query, message)
 }
 
 impl Fault {

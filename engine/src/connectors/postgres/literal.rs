@@ -8,8 +8,7 @@ use serde::ser::{self, Error as _, Impossible};
 
 use super::time;
 use super::types::Kind;
-
-pub(super) type Failure = serde_json::Error;
+use crate::connectors::serializers::{Failure, refuse};
 
 /// Appends the value's text, and says whether it has one: NULL has none.
 pub(super) fn write<T: Serialize + ?Sized>(
@@ -25,16 +24,6 @@ pub(super) fn write<T: Serialize + ?Sized>(
     out.extend(present.then_some(json));
     Ok(present)
 }
-
-/// Implements the listed methods of a serializer as errors.
-macro_rules! refuse {
-    ($message:expr; $($method:ident$(<$value:ident>)?($($argument:ty),*) -> $ok:ty;)*) => {$(
-        fn $method$(<$value: ?Sized>)?(self, $(_: $argument),*) -> Result<$ok, Failure> {
-            Err(Failure::custom($message))
-        }
-    )*};
-}
-pub(super) use refuse;
 
 struct Literal<'a> {
     kind: &'a Kind,
@@ -99,7 +88,7 @@ impl<'a> ser::Serializer for Literal<'a> {
     }
 
     refuse! {
-        NESTED;
+        Failure::custom(NESTED);
         serialize_tuple(usize) -> Self::SerializeTuple;
         serialize_map(Option<usize>) -> Self::SerializeTuple;
         serialize_struct(&'static str, usize) -> Self::SerializeTuple;

@@ -5,14 +5,11 @@
 
 use object_store::Error as Failure;
 use object_store::client::HttpError;
+pub(super) use penstock_core::error::refused;
 use penstock_core::error::{Error, ErrorKind};
 
 use super::Config;
 use super::client::variable;
-
-pub(super) fn refused(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Query, message)
-}
 
 fn causes(failure: &Failure) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
     std::iter::successors(Some(failure as &dyn std::error::Error), |error| (*error).source())

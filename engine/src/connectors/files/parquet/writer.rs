@@ -7,7 +7,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
-use penstock_core::error::{BoxError, Error, ErrorKind, Result};
+use penstock_core::error::{BoxError, Error, ErrorKind, Result, refused};
 use penstock_core::record::{Record, Schema};
 
 use super::super::Files;
@@ -24,10 +24,6 @@ const GROUP_BYTES: usize = 32 << 20;
 /// Rows are encoded once they reach either size.
 const BATCH_ROWS: usize = 1 << 10;
 const BATCH_BYTES: usize = 1 << 20;
-
-fn refused(message: String) -> Error {
-    Error::new(ErrorKind::Query, message)
-}
 
 fn unencodable(error: impl Into<BoxError>) -> Error {
     Error::wrap(ErrorKind::Data, error).context("rows cannot be written as Parquet")

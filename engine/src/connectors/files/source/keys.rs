@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::error::{Error, ErrorKind, Result, refused};
 
 use super::super::Files;
 use super::super::fs::{self, Stat};
@@ -16,10 +16,6 @@ pub(super) struct Keys {
     pub bucket: Bucket,
     /// What the last listing said, which saves a request for each file.
     listed: Mutex<HashMap<String, Stat>>,
-}
-
-fn refused(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Query, message)
 }
 
 impl Keys {
