@@ -79,7 +79,7 @@ pub(crate) fn create_dir_durably(folder: &Path) -> io::Result<()> {
     }
 }
 
-fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == IoKind::NotFound => Ok(None),
         result => result.map(Some),
@@ -98,12 +98,12 @@ impl Store for LocalStore {
 
     fn get(&self, path: &str) -> Result<Option<Vec<u8>>> {
         let path = self.root.join(path);
-        unless_missing(fs::read(&path)).context(|| format!("cannot read {}", path.display()))
+        if_found(fs::read(&path)).context(|| format!("cannot read {}", path.display()))
     }
 
     fn list(&self, folder: &str) -> Result<Vec<String>> {
         let folder = self.root.join(folder);
-        let names = unless_missing(fs::read_dir(&folder)).and_then(|entries| {
+        let names = if_found(fs::read_dir(&folder)).and_then(|entries| {
             let entries = entries.into_iter().flatten();
             entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
         });
@@ -112,7 +112,7 @@ impl Store for LocalStore {
 
     fn delete(&self, path: &str) -> Result<()> {
         let path = self.root.join(path);
-        let removed = unless_missing(fs::remove_file(&path));
+        let removed = if_found(fs::remove_file(&path));
         removed.map(drop).context(|| format!("cannot delete {}", path.display()))
     }
 
@@ -137,7 +137,7 @@ impl Store for LocalStore {
             self.delete(&format!("{UNFINISHED}/{name}"))?;
         }
         // A run that died may have linked a commit without syncing it, and this one builds on it.
-        unless_missing(sync_dir(&self.root.join("commits"))).context(failed)?;
+        if_found(sync_dir(&self.root.join("commits"))).context(failed)?;
         Ok(Box::new(Lock(file)))
     }
 }

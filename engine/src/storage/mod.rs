@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use local::LocalStore;
-pub(crate) use local::{create_dir_durably, sync_dir};
+pub(crate) use local::{create_dir_durably, if_found, sync_dir};
 pub use memory::MemoryStore;
 use penstock_core::error::{Error, ErrorKind, Result};
 #[cfg(feature = "s3")]

@@ -1,14 +1,13 @@
-//! All that the source and the sink know of formats: how to cut a file, read a piece and write a row.
+//! The formats, and how each one's files are cut, read and joined.
 
-use std::borrow::Cow;
 use std::path::Path;
 
 use penstock_core::connector::{ReadContext, Reader};
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::error::Result;
 use penstock_core::record::{Record, Schema};
 
 use super::Files;
-use super::csv::{CsvReader, CsvWriter, Layout, whole_records};
+use super::csv::{CsvReader, Layout, whole_records};
 use super::input::{Buffer, Piece, has_lone_cr};
 use super::json_layout::JsonLayout;
 use super::json_reader::JsonReader;
@@ -19,8 +18,7 @@ use super::spelling::Spelling;
 use super::text::{self, TextReader};
 #[cfg(feature = "parquet")]
 use crate::connectors::arrow::Decoder;
-use crate::connectors::cells::Cells;
-use crate::connectors::json::{LineDecoder, write_line};
+use crate::connectors::json::LineDecoder;
 
 /// A plain file is cut into ranges of about this size, which workers read side by side.
 pub(super) const RANGE_BYTES: u64 = 1 << 20;
@@ -142,10 +140,9 @@ pub(super) fn rewrite<'a>(
     #[cfg(feature = "parquet")]
     return parquet::join(paths, joined).map(|()| true);
     #[cfg(not(feature = "parquet"))]
-    Err(Error::new(
-        ErrorKind::Query,
-        format!("{name} waits to be joined, which needs the cargo feature `parquet`"),
-    ))
+    Err(penstock_core::error::refused(format_args!(
+        "{name} waits to be joined, which needs the cargo feature `parquet`"
+    )))
 }
 
 /// Ranges that workers can share, for a whole file of plain UTF-8, or `None` where no cut is known to be safe.
@@ -210,128 +207,4 @@ pub(super) fn finished_rows(
         start = buffer.offset();
     }
     Ok(ranges)
-}
-
-/// The part of a file that is in memory.
-#[derive(Default)]
-pub(super) struct Body {
-    /// The bytes that come next in the file.
-    pub unwritten: Vec<u8>,
-    /// The rows that are not bytes yet.
-    #[cfg(feature = "parquet")]
-    table: Option<Box<parquet::Table>>,
-}
-
-impl Body {
-    /// About how much it will add to the file.
-    pub fn len(&self) -> u64 {
-        #[cfg(feature = "parquet")]
-        if let Some(table) = &self.table {
-            return self.unwritten.len() as u64 + table.pending_bytes();
-        }
-        self.unwritten.len() as u64
-    }
-
-    /// The memory of the rows that are not bytes yet.
-    pub fn held(&self) -> usize {
-        #[cfg(feature = "parquet")]
-        if let Some(table) = &self.table {
-            return table.memory();
-        }
-        0
-    }
-
-    /// Turns all its rows into bytes.
-    pub fn release(&mut self) -> Result<()> {
-        #[cfg(feature = "parquet")]
-        if let Some(table) = &mut self.table {
-            table.end_group(&mut self.unwritten)?;
-        }
-        Ok(())
-    }
-
-    /// Turns all its rows into bytes, and ends the file.
-    pub fn end(&mut self) -> Result<()> {
-        #[cfg(feature = "parquet")]
-        if let Some(table) = self.table.take() {
-            table.finish(&mut self.unwritten)?;
-        }
-        Ok(())
-    }
-}
-
-/// Turns rows into the bytes of a file.
-pub(super) struct Encoder {
-    files: Files,
-    #[cfg(feature = "parquet")]
-    schema: Schema,
-    csv: CsvWriter,
-    cells: Cells,
-    header: Option<Vec<u8>>,
-}
-
-impl Encoder {
-    pub fn new(files: &Files, schema: &Schema) -> Self {
-        let (csv, cells) = (CsvWriter::new(files), Cells::new(schema));
-        Self {
-            files: files.clone(),
-            #[cfg(feature = "parquet")]
-            schema: schema.clone(),
-            csv,
-            cells,
-            header: None,
-        }
-    }
-
-    /// Takes the next row. The cells are filled if the format or the partitions need them.
-    pub fn load(&mut self, row: &impl Record) -> Result<&Cells> {
-        if matches!(self.files.format, Format::Csv | Format::Text)
-            || !self.files.partition_by.is_empty()
-        {
-            self.cells.fill(row)?;
-        }
-        // The columns of an untyped row are known only now.
-        self.header.get_or_insert_with(|| {
-            let mut header = Vec::new();
-            if self.files.format == Format::Csv && self.files.has_header() {
-                self.csv.header(&self.cells, &mut header);
-            }
-            header
-        });
-        Ok(&self.cells)
-    }
-
-    /// What each file starts with. Files with the same header can be joined by leaving out all but the first.
-    pub fn header(&self) -> &[u8] {
-        self.header.as_deref().unwrap_or_default()
-    }
-
-    /// What files have in common that can be joined.
-    pub fn kind(&self) -> Cow<'_, [u8]> {
-        match self.files.format {
-            #[cfg(feature = "parquet")]
-            Format::Parquet => self.schema.to_string().into_bytes().into(),
-            _ => self.header().into(),
-        }
-    }
-
-    /// Writes the row that was last loaded.
-    pub fn write(&self, row: &impl Record, body: &mut Body) -> Result<()> {
-        let out = &mut body.unwritten;
-        match self.files.format {
-            #[cfg(feature = "parquet")]
-            Format::Parquet => match &mut body.table {
-                Some(table) => table.push(row, out)?,
-                none => none
-                    .insert(Box::new(parquet::Table::new(&self.files, &self.schema)?))
-                    .push(row, out)?,
-            },
-            Format::Csv => self.csv.row(&self.cells, self.header(), out),
-            Format::Text => text::write_line(&self.cells, &self.files.partition_by, out)?,
-            Format::Json => {
-                write_line(row, out).map_err(|error| Error::wrap(ErrorKind::Data, error))?;
-            }
-        }
-        Ok(())
-    }
 }

@@ -15,17 +15,10 @@ use twox_hash::XxHash3_64;
 
 use super::remote::Bucket;
 use crate::storage::objects::Object;
-use crate::storage::{create_dir_durably, sync_dir};
+use crate::storage::{create_dir_durably, if_found, sync_dir};
 
 pub(super) fn cannot(verb: &str, path: &Path) -> String {
     format!("cannot {verb} {}", path.display())
-}
-
-fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind() == IoKind::NotFound => Ok(None),
-        outcome => outcome.map(Some),
-    }
 }
 
 /// What is known of a file without reading it.

@@ -1,9 +1,10 @@
 //! Folders of CSV, JSON, Parquet and text files, to read and to write.
 //!
 //! `source` decides what to read and `sink` when to show what is written, whatever the format.
-//! Both reach the file system through `fs` alone, and a format through `format` alone.
+//! Both reach the file system through `fs` alone, and a format through `format` and `encoder` alone.
 
 mod csv;
+mod encoder;
 mod format;
 mod fs;
 mod input;

@@ -7,7 +7,7 @@ use penstock_core::connector::{Epoch, SinkContext, Writer};
 use penstock_core::error::{Error, Result};
 use penstock_core::record::{Record, Schema};
 
-use super::super::format::{Body, Encoder};
+use super::super::encoder::{Body, Encoder};
 use super::super::{Files, fs};
 use super::partition::Partitions;
 use super::{STAGING, rolling};
