@@ -25,6 +25,7 @@ pub fn addresses(count: usize) -> Vec<String> {
 }
 
 /// Waits until `holds`, for two minutes at most.
+#[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {

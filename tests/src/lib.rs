@@ -1,7 +1,9 @@
 //! What the programs and the tests share.
 
+pub mod checks;
 pub mod fleet;
 pub mod legality;
+pub mod logs;
 pub mod replay;
 
 use std::process::ExitCode;

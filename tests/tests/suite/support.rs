@@ -14,8 +14,3 @@ pub fn gunzip(path: &Path) -> String {
         .unwrap();
     text
 }
-
-pub fn sorted<T: Ord>(mut rows: Vec<T>) -> Vec<T> {
-    rows.sort();
-    rows
-}

@@ -7,6 +7,7 @@ use penstock::connectors::kafka::{Kafka, KafkaSource, Message, Utf8};
 use penstock::prelude::*;
 use penstock::storage::MemoryStore;
 use penstock::{Result, StreamingQuery};
+pub use penstock_tests::fleet::eventually;
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -45,16 +46,6 @@ pub fn unique(name: &str) -> String {
 /// A time in milliseconds, recent enough for the broker's retention to keep its records.
 pub fn recently() -> i64 {
     (Timestamp::now() - hours(1)).as_millis()
-}
-
-/// Waits for a condition.
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
-        std::thread::sleep(millis(5));
-    }
 }
 
 /// Waits until the broker has all that was sent.

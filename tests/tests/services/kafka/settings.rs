@@ -1,43 +1,17 @@
 //! Settings that pass through, settings that are refused, and secrets.
 
-use std::fmt::{Debug, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use penstock::ErrorKind;
 use penstock::connectors::kafka::{Kafka, Message};
 use penstock::prelude::*;
-use tracing::span::{Attributes, Id, Record as SpanRecord};
-use tracing::{Event, Metadata, Subscriber};
+use penstock_tests::logs::listening;
 
 use super::rig::*;
 use super::sink::Writing;
 
 const SECRET: &str = "correct-horse-battery";
-
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<String>>);
-
-impl Subscriber for Log {
-    fn enabled(&self, _: &Metadata<'_>) -> bool {
-        true
-    }
-
-    fn event(&self, event: &Event<'_>) {
-        event.record(&mut |_: &tracing::field::Field, value: &dyn Debug| {
-            writeln!(self.0.lock().unwrap(), "{value:?}").unwrap();
-        });
-    }
-
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        Id::from_u64(1)
-    }
-
-    fn record(&self, _: &Id, _: &SpanRecord<'_>) {}
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-    fn enter(&self, _: &Id) {}
-    fn exit(&self, _: &Id) {}
-}
 
 fn contents(path: &Path) -> String {
     match std::fs::read_dir(path) {
@@ -56,16 +30,18 @@ fn secrets_reach_no_log_plan_progress_or_checkpoint() {
     let (source, sink) = (kafka.subscribe([&input.name]), kafka.sink(&output.name));
     let debug = format!("{kafka:?} {source:?} {sink:?}");
 
-    let (session, folder, log) = (session(), tempfile::tempdir().unwrap(), Log::default());
+    let (session, folder, log) =
+        (session(), tempfile::tempdir().unwrap(), Arc::new(Mutex::new(String::new())));
     let messages = session.read_stream().source(source).load::<Message<String, i64>>().unwrap();
     let writer = messages.map(|message| message.value).write_stream().sink(sink);
     let writer = writer.checkpoint_location(folder.path()).trigger(Trigger::available_now());
-    let query = tracing::subscriber::with_default(log.clone(), || writer.start().unwrap());
+    let heard = log.clone();
+    let query =
+        listening(move |line| heard.lock().unwrap().push_str(&line), || writer.start().unwrap());
     query.await_termination().unwrap();
     assert_eq!(output.values::<i64>(), [1]);
 
-    let (log, progress) =
-        (log.0.lock().unwrap().clone(), query.last_progress().unwrap().to_string());
+    let (log, progress) = (log.lock().unwrap().clone(), query.last_progress().unwrap().to_string());
     assert!(log.contains("client.rack = ***"), "{log}");
     for text in [debug, log, progress, query.explain(), contents(folder.path())] {
         assert!(text.contains(&input.name) && !text.contains(SECRET), "{text}");

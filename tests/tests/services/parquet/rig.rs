@@ -8,6 +8,7 @@ use penstock::Result;
 use penstock::connector::{BadRow, Source};
 use penstock::prelude::*;
 use penstock::storage::MemoryStore;
+pub use penstock_tests::checks::{assert_mentions, sorted};
 use tempfile::TempDir;
 
 use crate::servers;
@@ -89,21 +90,8 @@ pub fn visible(folder: &Path) -> Vec<PathBuf> {
     sorted(shown.flat_map(|entry| files(entry.path())).collect())
 }
 
-pub fn sorted<T: Ord>(mut rows: Vec<T>) -> Vec<T> {
-    rows.sort();
-    rows
-}
-
 pub fn at(text: &str) -> Timestamp {
     text.parse().unwrap()
-}
-
-#[track_caller]
-pub fn assert_mentions(text: impl ToString, parts: &[&str]) {
-    let text = text.to_string();
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in: {text}");
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Record)]

@@ -1,9 +1,9 @@
 //! A database of a test's own, and `psql` to look into it.
 
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use penstock::connectors::postgres::Postgres;
+pub use penstock_tests::fleet::eventually;
 
 use crate::servers::setting;
 
@@ -15,15 +15,6 @@ pub fn psql(url: &str, sql: &str) -> String {
     let output = command.output().expect("psql is installed");
     assert!(output.status.success(), "{sql}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim_end_matches('\n').to_owned()
-}
-
-/// Waits until `done` holds, for a minute at most.
-pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !done() {
-        assert!(started.elapsed() < Duration::from_secs(60), "waited too long for {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }
 
 /// A new database, which lasts as long as the server's data.

@@ -8,14 +8,10 @@ use std::sync::{Arc, Mutex};
 use penstock::connectors::{Rate, RateRow};
 use penstock::prelude::*;
 use penstock::storage::MemoryStore;
+use penstock_tests::checks::sorted;
 use penstock_tests::fleet::eventually;
 
 use super::{assert_fails, sessions, start_all, try_start_all};
-
-fn sorted<T: Ord>(mut rows: Vec<T>) -> Vec<T> {
-    rows.sort();
-    rows
-}
 
 #[test]
 fn both_executions_gather_exact_results_in_process_0_and_obey_any_handle() {

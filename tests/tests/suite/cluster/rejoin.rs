@@ -4,10 +4,10 @@ use std::process::Command;
 
 use penstock::prelude::*;
 use penstock::{Result, StreamingQuery};
+use penstock_tests::checks::sorted;
 use penstock_tests::fleet::{Process, addresses, eventually};
 
 use super::{member, session};
-use crate::support::sorted;
 
 const PEERS: &str = "REJOIN_TEST_PEERS";
 

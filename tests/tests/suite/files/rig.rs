@@ -1,35 +1,21 @@
 //! Short ways to make files, to read them, and to run a query on them again and again.
 
-use std::fmt::Debug;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use penstock::connector::BadRow;
 use penstock::prelude::*;
 use penstock::storage::{MemoryStore, Store};
 use penstock::testing::ManualClock;
 use penstock::{Error, ErrorKind, Result, StreamingQuery};
+pub use penstock_tests::checks::{assert_mentions, sorted};
+use penstock_tests::logs::listening;
 use tempfile::TempDir;
-use tracing::span::{Attributes, Id};
-use tracing::{Dispatch, Event, Level, Metadata, Subscriber};
 
 pub fn session() -> Session {
     Session::builder().workers(3).build().unwrap()
-}
-
-pub fn sorted<T: Ord>(mut rows: Vec<T>) -> Vec<T> {
-    rows.sort();
-    rows
-}
-
-#[track_caller]
-pub fn assert_mentions(text: impl ToString, parts: &[&str]) {
-    let text = text.to_string();
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in: {text}");
-    }
 }
 
 /// Writes rows with a new query.
@@ -159,31 +145,6 @@ impl Store for Mortal {
     }
 }
 
-struct Warnings(Arc<Mutex<Vec<String>>>);
-
-impl Subscriber for Warnings {
-    fn enabled(&self, _: &Metadata<'_>) -> bool {
-        true
-    }
-
-    fn event(&self, event: &Event<'_>) {
-        if *event.metadata().level() == Level::WARN {
-            event.record(&mut |_: &tracing::field::Field, value: &dyn Debug| {
-                self.0.lock().unwrap().push(format!("{value:?}"));
-            });
-        }
-    }
-
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        Id::from_u64(1)
-    }
-
-    fn record(&self, _: &Id, _: &tracing::span::Record<'_>) {}
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-    fn enter(&self, _: &Id) {}
-    fn exit(&self, _: &Id) {}
-}
-
 /// A query from the folder `in`, with one checkpoint for all its runs and a clock that is set by hand.
 pub struct Job {
     folder: TempDir,
@@ -228,13 +189,13 @@ impl Job {
     }
 
     pub fn start(&self, files: Files, available_now: bool) -> Result<StreamingQuery> {
-        // While only one subscriber exists, tracing lets a thread that has none disable an event for all.
-        static SECOND: LazyLock<Dispatch> =
-            LazyLock::new(|| Dispatch::new(Warnings(Arc::default())));
-        LazyLock::force(&SECOND);
         let writer = self.session.read_stream().source(files).load::<String>()?.write_stream();
         let writer = writer.sink(self.sink.clone()).checkpoint_store(self.store.clone());
-        tracing::subscriber::with_default(Warnings(self.warnings.clone()), || match available_now {
+        let warnings = self.warnings.clone();
+        let hear = move |line: String| {
+            warnings.lock().unwrap().extend(line.starts_with("WARN").then_some(line))
+        };
+        listening(hear, || match available_now {
             true => writer.trigger(Trigger::available_now()).start(),
             false => writer.start(),
         })

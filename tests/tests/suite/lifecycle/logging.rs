@@ -1,50 +1,20 @@
 //! What a query logs, and the temporary checkpoints that only the log names.
 
-use std::fmt::{Debug, Write};
 use std::path::PathBuf;
-use std::sync::LazyLock;
 
 use penstock::ErrorKind;
 use penstock::prelude::*;
 use penstock::storage::MemoryStore;
 use penstock::testing::ManualClock;
-use tracing::span::{Attributes, Id, Record as SpanRecord};
-use tracing::{Dispatch, Event, Metadata, Subscriber};
+use penstock_tests::logs::listening;
 
 use super::rig::*;
 
-struct Lines(Seen<String>);
-
-impl Subscriber for Lines {
-    fn enabled(&self, _: &Metadata<'_>) -> bool {
-        true
-    }
-
-    fn event(&self, event: &Event<'_>) {
-        let mut line = event.metadata().level().to_string();
-        event.record(&mut |field: &tracing::field::Field, value: &dyn Debug| {
-            write!(line, " | {field}={value:?}").unwrap();
-        });
-        self.0.push(line);
-    }
-
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        Id::from_u64(1)
-    }
-
-    fn record(&self, _: &Id, _: &SpanRecord<'_>) {}
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-    fn enter(&self, _: &Id) {}
-    fn exit(&self, _: &Id) {}
-}
-
 /// Gives what `start` gives, and what the queries that it starts log.
 fn logged<T>(start: impl FnOnce() -> T) -> (T, Seen<String>) {
-    // While only one subscriber exists, tracing lets a thread that has none disable an event for all.
-    static SECOND: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(Lines(Seen::new())));
-    LazyLock::force(&SECOND);
     let lines = Seen::new();
-    (tracing::subscriber::with_default(Lines(lines.clone()), start), lines)
+    let heard = lines.clone();
+    (listening(move |line| heard.push(line), start), lines)
 }
 
 #[track_caller]

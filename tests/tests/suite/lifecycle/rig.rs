@@ -10,6 +10,7 @@ use penstock::connectors::{Foreach, ForeachWriter};
 use penstock::prelude::*;
 use penstock::storage::{MemoryStore, Store};
 use penstock::{Data, Error, ErrorKind, Result};
+pub use penstock_tests::checks::sorted;
 
 /// How long a test waits for something that must happen.
 pub const PATIENCE: Duration = secs(30);
@@ -28,11 +29,6 @@ pub fn read<T: Data>(session: &Session, source: impl Source<T>) -> Dataset<T> {
 pub fn numbers(session: &Session) -> (MemoryStream<u64>, Dataset<u64>) {
     let input = MemoryStream::new();
     (input.clone(), read(session, input))
-}
-
-pub fn sorted<T: Ord>(mut rows: Vec<T>) -> Vec<T> {
-    rows.sort();
-    rows
 }
 
 /// Waits for a condition that nothing announces.
