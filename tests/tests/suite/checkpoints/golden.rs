@@ -1,8 +1,9 @@
 //! Checkpoints that a release has written must resume in every later one.
 //!
 //! `data/checkpoints/format-N` has a checkpoint for each query here, taken halfway through its
-//! input, and the rows that were then still to come. Neither may ever be changed. The ignored test
-//! writes those that a new query or a new format lacks.
+//! input, and the rows that were then still to come. `unpublished` is what a crash just after a
+//! commit left. None may ever be changed. The ignored tests write those that a new query or a new
+//! format lacks.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -56,7 +57,7 @@ impl Process for Tally {
     }
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize, Record)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
 enum Kind {
     Even,
     Odd(u8),
@@ -230,5 +231,59 @@ fn write_missing_golden_checkpoints() {
         let rest = job.finish(name);
         assert!(name == "files" || rest != Job::new().finish(name), "{name} needs no state");
         fs::write(golden.join("rest.jsonl"), rest.join("\n") + "\n").unwrap();
+    }
+}
+
+type Staged = (String, Timestamp, Option<Kind>);
+
+fn staged_row((key, n): (String, i64)) -> Staged {
+    (key, Timestamp::from_secs(n), (n % 2 == 1).then_some(Kind::Odd(n as u8)))
+}
+
+/// Runs the job's input into `each`, whose rows wait in the outbox, and into files, which wait in their folder.
+fn run_two_outputs(
+    job: &Job,
+    each: impl FnMut(Vec<Staged>, u64) -> Result<(), BoxError> + Send + 'static,
+) -> penstock::Result<()> {
+    let session = Session::builder().workers(1).build()?;
+    let rows = session.read_stream().source(job.input.clone()).load::<(String, i64)>()?;
+    let writer = rows.clone().map(staged_row).write_stream().sink(foreach_batch(each));
+    let writer = writer.also(rows, Append, Files::json(job.folder.path().join("out")));
+    let writer = writer.checkpoint_location(job.checkpoint()).trigger(Trigger::available_now());
+    writer.start()?.await_termination()
+}
+
+#[test]
+fn what_a_golden_crash_left_staged_is_published() {
+    for format in FORMATS {
+        let (job, (sender, batches)) = (Job::new(), std::sync::mpsc::channel());
+        copy(&data("checkpoints").join(format).join("unpublished"), job.folder.path());
+        (0..2).for_each(|batch| job.add(batch));
+        run_two_outputs(&job, move |rows, id| Ok(sender.send((id, rows))?)).unwrap();
+
+        let session = Session::new().unwrap();
+        let [input, output] = ["in", "out"].map(|name| {
+            let files = session.read().source(Files::json(job.folder.path().join(name)));
+            files.load::<(String, i64)>().unwrap().collect().unwrap()
+        });
+        assert_eq!((output.len(), &output), (12, &input), "{format}");
+        let second = input[6..].iter().cloned().map(staged_row).collect();
+        assert_eq!(Vec::from_iter(batches.try_iter()), [(1, second)], "{format}");
+    }
+}
+
+#[test]
+#[ignore = "it writes to the repository"]
+fn write_missing_golden_crash() {
+    let (golden, job) =
+        (data("checkpoints").join(FORMATS[FORMATS.len() - 1]).join("unpublished"), Job::new());
+    if !golden.exists() {
+        job.add(0);
+        run_two_outputs(&job, |_, _| Ok(())).unwrap();
+        job.add(1);
+        run_two_outputs(&job, |_, _| Err("a crash after the commit".into())).unwrap_err();
+        for name in ["checkpoint", "out"] {
+            copy(&job.folder.path().join(name), &golden.join(name));
+        }
     }
 }
