@@ -11,11 +11,13 @@ pub use penstock_macros::Record;
 
 pub use crate::clock::Clock;
 pub use crate::cluster::Cluster;
-pub use crate::config::{NoDataBatches, Options};
+pub use crate::collect::Collect;
+pub use crate::config::NoDataBatches;
 pub use crate::manager::StreamingQueryManager;
+pub use crate::options::Options;
 pub use crate::query::StreamingQuery;
 pub use crate::reader::DataStreamReader;
-pub use crate::session::{Collect, Session, SessionBuilder};
+pub use crate::session::{Session, SessionBuilder};
 pub use crate::trigger::Trigger;
 pub use crate::writer::{DataStreamWriter, WriteStream};
 

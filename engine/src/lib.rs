@@ -42,6 +42,8 @@ mod io;
 
 mod cluster;
 
+mod options;
+
 mod config;
 
 pub mod storage;
@@ -65,6 +67,8 @@ mod query;
 mod manager;
 
 mod shared;
+
+mod collect;
 
 mod reader;
 

@@ -9,7 +9,7 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::{Data, Record, Schema};
 use penstock_core::shape::Shape;
 
-use crate::config::Options;
+use crate::options::Options;
 use crate::shared::Shared;
 
 /// Describes a source, typed or by the name of its format. Nothing is opened until a query starts.

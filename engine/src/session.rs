@@ -4,12 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock_core::chunk::in_order;
-use penstock_core::dataset::{Dataset, from_source, node_of};
+use penstock_core::dataset::{Dataset, from_source};
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::{Data, Record};
 use penstock_core::row::Row;
-use penstock_core::rules::CanCollect;
 use penstock_core::shape::{Static, Stream};
 use penstock_core::time::Timestamp;
 
@@ -17,7 +15,6 @@ use crate::clock::Clock;
 use crate::cluster::Cluster;
 use crate::config::{NoDataBatches, Settings};
 use crate::connectors::{MemorySink, MemoryStream, Registry, SinkProvider, SourceProvider};
-use crate::execution::collect;
 use crate::manager::StreamingQueryManager;
 use crate::reader::DataStreamReader;
 use crate::shared::Shared;
@@ -267,24 +264,5 @@ impl SessionBuilder {
 impl std::fmt::Debug for SessionBuilder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("SessionBuilder").field("workers", &self.workers).finish_non_exhaustive()
-    }
-}
-
-/// Gives a table [`collect`](Collect::collect).
-pub trait Collect<T, S>: crate::sealed::Sealed {
-    /// Runs the plan as one batch, and gives its rows: in the order of an `order by` if there is
-    /// one, and otherwise in an order that does not depend on the number of workers.
-    /// A bad row is an error.
-    fn collect(self) -> Result<Vec<T>>
-    where
-        S: CanCollect;
-}
-
-impl<T, S> crate::sealed::Sealed for Dataset<T, S> {}
-
-impl<T: Data, S> Collect<T, S> for Dataset<T, S> {
-    fn collect(self) -> Result<Vec<T>> {
-        let settings = Shared::of(&self).settings.lock().clone();
-        collect(node_of(&self), &settings).map(in_order)
     }
 }

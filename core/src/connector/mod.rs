@@ -1,6 +1,7 @@
 //! The traits that sources and sinks implement. The built-in connectors use nothing else.
 
 mod erased;
+mod ledger;
 mod reader;
 mod simple;
 mod sink;
@@ -10,17 +11,19 @@ pub(crate) use erased::Erased;
 pub use erased::{
     AnyBatchSink, AnyDelivery, AnyReader, AnySource, AnyStagedSink, AnyWriter, Pulled,
 };
+pub use ledger::Ledger;
 pub use reader::{BadRow, Read, Reader, Rejected, RowBuffer};
 pub use simple::{Simple, SimpleSource};
 pub use sink::{BatchSink, Delivery, Epoch, ImmediateSink, Sink, SinkContext, StagedSink, Writer};
 pub use source::{
-    Backlog, Batch, Ledger, Offset, Placement, Planner, ReadContext, Source, SourceContext, Split,
+    Backlog, Batch, Offset, Placement, Planner, ReadContext, Source, SourceContext, Split,
 };
 
 /// Constructors that the engine needs and connectors do not.
 pub mod engine {
+    pub use super::ledger::ledger_table;
     pub use super::sink::{epoch, erase, sink_context};
-    pub use super::source::{ReadersShare, ledger_table, read_context, source_context};
+    pub use super::source::{ReadersShare, read_context, source_context};
 }
 
 /// What a source or sink is, for plans, logs and checkpoints. It must hold no secret.

@@ -7,10 +7,8 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Description, Reader};
-use crate::chunk::KeyRef;
+use super::{Description, Ledger, Reader};
 use crate::error::{Error, ErrorKind, Result};
-use crate::state::{StateMap, Table};
 use crate::time::Timestamp;
 
 /// A partitioned source of rows, not yet bound to a query.
@@ -201,7 +199,7 @@ pub enum Placement {
 /// A position in a source, in a form of the source's own that serializes as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Offset(serde_json::Value);
+pub struct Offset(pub(super) serde_json::Value);
 
 impl Offset {
     /// Wraps a source's own offset type.
@@ -325,50 +323,5 @@ impl Split {
 impl std::fmt::Debug for Split {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Split({}, {})", self.partition, self.spec)
-    }
-}
-
-/// A source's own table in the checkpoint, for what is too large for an offset, such as the names
-/// of the files that it has read. It is committed with the offset, and only its changes are written.
-#[derive(Default)]
-pub struct Ledger(StateMap<serde_json::Value>);
-
-opaque_debug!(Ledger);
-
-/// A [`Ledger`] as a table.
-pub fn ledger_table(ledger: &mut Ledger) -> &mut dyn Table {
-    &mut ledger.0
-}
-
-impl Ledger {
-    /// Whether `key` has a value.
-    pub fn contains(&self, key: &str) -> bool {
-        self.0.find(KeyRef::new(key.as_bytes())).is_some()
-    }
-
-    /// The value of `key`.
-    pub fn get<V: DeserializeOwned>(&self, key: &str) -> Result<Option<V>> {
-        let id = self.0.find(KeyRef::new(key.as_bytes()));
-        id.map(|id| Offset(self.0.get(id).1.clone()).read()).transpose()
-    }
-
-    /// Sets the value of `key`.
-    pub fn insert(&mut self, key: &str, value: &impl Serialize) -> Result<()> {
-        let value = Offset::new(value)?.0;
-        let id = self.0.find_or_insert(KeyRef::new(key.as_bytes()), Default::default);
-        *self.0.edit(id).1 = value;
-        Ok(())
-    }
-
-    /// Forgets `key`.
-    pub fn remove(&mut self, key: &str) {
-        if let Some(id) = self.0.find(KeyRef::new(key.as_bytes())) {
-            self.0.remove(id);
-        }
-    }
-
-    /// Every key, in no order.
-    pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.0.ids().filter_map(|id| std::str::from_utf8(self.0.key(id)).ok())
     }
 }

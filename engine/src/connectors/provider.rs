@@ -8,7 +8,7 @@ use penstock_core::plan::Output;
 use penstock_core::record::Schema;
 use penstock_core::row::Row;
 
-use crate::config::Options;
+use crate::options::Options;
 
 /// Makes the sources of a format. See [`Session::register_source`](crate::Session::register_source).
 pub trait SourceProvider: Send + Sync + 'static {

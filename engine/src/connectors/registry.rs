@@ -17,7 +17,8 @@ use super::named_table::NamedTable;
 use super::{
     Console, DynSink, Files, MemorySink, Noop, Rate, SinkProvider, Socket, SourceProvider,
 };
-use crate::config::{Options, Settings};
+use crate::config::Settings;
+use crate::options::Options;
 
 /// What a writer has been told about its format.
 pub(crate) struct SinkRequest<'a> {

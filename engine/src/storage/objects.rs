@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 #[cfg(feature = "s3")]
 use super::S3;
 use super::Store;
-use crate::config::{Options, Settings};
+use crate::config::Settings;
+use crate::options::Options;
 
 pub(crate) const SCHEME: &str = "s3://";
 

@@ -9,9 +9,9 @@ use penstock_core::plan::{Node, Output, Plan};
 use penstock_core::row::Row;
 use penstock_core::shape::{Execution, OutputMode};
 
-use crate::config::Options;
 use crate::connectors::{MemorySink, NamedSink, Registry, SinkRequest};
 use crate::execution::{QuerySpec, check_resumable};
+use crate::options::Options;
 use crate::query::StreamingQuery;
 use crate::shared::Shared;
 use crate::storage::{self, Store};

@@ -141,6 +141,6 @@ fn connectors_reach_into_neither_core_nor_the_engine() {
         name == "engine" || name.starts_with("Any")
     });
     assert_unused("engine", applies, "crate::", |name| {
-        !["config", "connectors", "io", "storage"].contains(&name)
+        !["config", "connectors", "io", "options", "storage"].contains(&name)
     });
 }

@@ -9,7 +9,7 @@ use super::input::encoding_named;
 use super::remote::Remote;
 use super::spelling::Spelling;
 use super::{Files, Format};
-use crate::config::Options;
+use crate::options::Options;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in super::super) enum Role {

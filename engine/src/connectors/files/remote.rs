@@ -10,7 +10,8 @@ use penstock_core::error::Result;
 
 use super::Files;
 use super::format::RANGE_BYTES;
-use crate::config::{Options, Settings};
+use crate::config::Settings;
+use crate::options::Options;
 use crate::storage::objects::{Access, Object, Objects, is_url};
 
 /// The start of an object is read again and again, to tell its form, and so it is kept.

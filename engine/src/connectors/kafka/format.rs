@@ -14,8 +14,8 @@ use super::offsets::{ByTopic, Partition, by_partition};
 use super::rows::{RowSource, row_encoder};
 use super::subscription::{Subscription, Topics};
 use super::{Kafka, Start, refused};
-use crate::config::Options;
 use crate::connectors::{DynSink, SinkProvider, SourceProvider};
+use crate::options::Options;
 
 /// What Spark's JSON of offsets has for a partition's two ends.
 const LATEST: i64 = -1;

@@ -11,8 +11,8 @@ use penstock_core::rules::SinkModes;
 
 use super::fault::refused;
 use super::{Postgres, TableSink};
-use crate::config::Options;
 use crate::connectors::{DynSink, SinkProvider, SourceProvider};
+use crate::options::Options;
 
 pub(in crate::connectors) struct Format;
 

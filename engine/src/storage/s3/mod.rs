@@ -16,7 +16,7 @@ use penstock_core::error::Result;
 
 use super::Store;
 use super::objects::Objects;
-use crate::config::Options;
+use crate::options::Options;
 
 /// A place in a bucket, and how to reach it. It needs the feature `s3`.
 ///

@@ -1,0 +1,83 @@
+//! The options of a format that is chosen by its name.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use penstock_core::error::{Error, ErrorKind, Result};
+
+/// The options of a format. Names ignore case and underscores, so Spark's `maxFilesPerTrigger`
+/// is `max_files_per_trigger`.
+#[derive(Clone, Default)]
+pub struct Options(BTreeMap<String, (String, String)>);
+
+fn folded(name: &str) -> String {
+    name.to_lowercase().replace('_', "")
+}
+
+impl Options {
+    pub(crate) fn set(&mut self, name: &str, value: String) {
+        self.0.insert(folded(name), (name.to_owned(), value));
+    }
+
+    pub(crate) fn remove(&mut self, name: &str) -> Option<String> {
+        self.0.remove(&folded(name)).map(|(_, value)| value)
+    }
+
+    /// Adds those of a session's `defaults` that are among `known` and not set here, and refuses
+    /// an option of its own that is not. A session's settings serve both source and sink.
+    pub(crate) fn resolve(
+        mut self,
+        defaults: Option<&Self>,
+        known: &[&str],
+        of: &str,
+    ) -> Result<Self> {
+        let is_known = |name: &str| {
+            known.iter().any(|known| match known.strip_suffix('*') {
+                Some(prefix) => name.starts_with(&folded(prefix)),
+                None => folded(known) == name,
+            })
+        };
+        if let Some((_, (name, _))) = self.0.iter().find(|(name, _)| !is_known(name)) {
+            let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+            let message = format!("unknown option `{name}` for {of}; its options are: {known}");
+            return Err(Error::new(ErrorKind::Query, message));
+        }
+        for (name, value) in defaults.iter().flat_map(|defaults| &defaults.0) {
+            if is_known(name) {
+                self.0.entry(name.clone()).or_insert_with(|| value.clone());
+            }
+        }
+        Ok(self)
+    }
+
+    /// The option `name`, parsed, if it is set.
+    pub fn get<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<Option<T>> {
+        let parse = |(given, value): &(String, String)| {
+            let wrong = |error| format!("the option `{given}` cannot be {value:?}: {error}");
+            value.parse().map_err(|error| Error::new(ErrorKind::Query, wrong(error)))
+        };
+        self.0.get(&folded(name)).map(parse).transpose()
+    }
+
+    /// The options whose names start with `prefix`, each with the rest of its name as it was given.
+    /// A provider takes such a family by listing `prefix*` among its options.
+    pub fn with_prefix<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.0.values().filter_map(move |(name, value)| {
+            let (start, rest) = name.split_at_checked(prefix.len())?;
+            start.eq_ignore_ascii_case(prefix).then_some((rest, value.as_str()))
+        })
+    }
+
+    /// The option `name`, parsed, or an error that asks for it.
+    pub fn require<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<T> {
+        let missing = || Error::new(ErrorKind::Query, format!("the option `{name}` is required"));
+        self.get(name)?.ok_or_else(missing)
+    }
+}
+
+/// Shows names alone, since a value may be a secret.
+impl std::fmt::Debug for Options {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_set().entries(self.0.values().map(|(name, _)| name)).finish()
+    }
+}
