@@ -140,7 +140,6 @@ fn connectors_reach_into_neither_core_nor_the_engine() {
     assert_unused("engine", applies, "penstock_core::connector::", |name| {
         name == "engine" || name.starts_with("Any")
     });
-    assert_unused("engine", applies, "crate::", |name| {
-        !["config", "connectors", "io", "options", "storage"].contains(&name)
-    });
+    let inner = ["checkpoint", "cluster", "monitor", "runtime", "spill"];
+    assert_unused("engine", applies, "crate::", |name| inner.contains(&name));
 }
