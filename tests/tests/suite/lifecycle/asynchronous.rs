@@ -48,6 +48,20 @@ async fn rows_go_in_and_come_out_in_a_spawned_task() {
 }
 
 #[tokio::test]
+async fn a_spawned_task_can_stop_a_query_and_wait_for_its_end() {
+    let task = async {
+        let session = session(1);
+        let query = read(&session, MemoryStream::<u64>::new()).write_stream().format("noop");
+        let query = query.start_async().await.unwrap();
+        query.stop_async().await.unwrap();
+        query.await_termination_async().await.unwrap();
+        session.streams().await_any_termination_async().await.unwrap();
+        query.is_active()
+    };
+    assert!(!tokio::spawn(task).await.unwrap());
+}
+
+#[tokio::test]
 async fn blocking_calls_are_safe_inside_a_runtime() {
     let (session, (sender, source), output) = (session(1), channel::<u64>(1), MemorySink::new());
     let writer = read(&session, source).write_stream().sink(output.clone());
