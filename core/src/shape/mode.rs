@@ -123,7 +123,7 @@ markers! {
     AppendOnly;
     /// A sink that takes append and update mode.
     AppendOrUpdate;
-    /// A sink that takes every output mode.
+    /// A sink that takes append, update and complete mode.
     AnyMode;
     /// A sink that runs under micro-batch triggers alone.
     MicroBatchOnly;
