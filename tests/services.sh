@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Starts Kafka, Postgres and S3 servers on loopback, runs the tests that need them, and stops them.
 #
-#   tests/services.sh [FILTER...]             all of them, with the tests of Parquet and of partitions
+#   tests/services.sh [FILTER...]             all of them, with those of Parquet, partitions and the monitor
 #   SERVICES=postgres tests/services.sh       some of them
 #
 # It installs what it lacks, with pip, micromamba and apt-get. The tests call it with
@@ -95,6 +95,16 @@ start_parquet() { :; }
 
 stop_parquet() { :; }
 
+# The tests start the browser themselves.
+setup_monitor() {
+    command -v chromium >/dev/null ||
+        { apt-get update && apt-get install -y --no-install-recommends chromium; }
+}
+
+start_monitor() { :; }
+
+stop_monitor() { :; }
+
 # The test makes its namespaces itself, and so must run as root.
 setup_namespaces() {
     command -v ip >/dev/null || { apt-get update && apt-get install -y iproute2; }
@@ -139,7 +149,7 @@ case ${1:-} in --start | --stop)
     ;;
 esac
 
-services=${SERVICES:-kafka namespaces parquet postgres s3}
+services=${SERVICES:-kafka monitor namespaces parquet postgres s3}
 cargo_test() { cargo test --locked -p penstock -p penstock-tests --features "$services" "$@"; }
 cargo_test --test services --no-run
 

@@ -24,6 +24,8 @@ pub(crate) struct Settings {
     pub no_data_batches: NoDataBatches,
     pub future_guard: Option<Duration>,
     pub serialize_exchanges: bool,
+    pub progress_bar: bool,
+    pub stop_on_signal: bool,
     pub formats: BTreeMap<String, Options>,
 }
 
@@ -40,6 +42,8 @@ impl Default for Settings {
             no_data_batches: NoDataBatches::default(),
             future_guard: Some(mins(5)),
             serialize_exchanges: false,
+            progress_bar: false,
+            stop_on_signal: false,
             formats: BTreeMap::new(),
         }
     }

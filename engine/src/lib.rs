@@ -40,6 +40,8 @@ mod clock;
 
 mod io;
 
+mod terminal;
+
 mod cluster;
 
 mod options;
@@ -61,6 +63,8 @@ pub mod connectors;
 mod trigger;
 
 mod execution;
+
+mod signals;
 
 mod query;
 

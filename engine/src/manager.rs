@@ -8,8 +8,9 @@ use penstock_core::error::{Error, ErrorKind, Result};
 
 use crate::execution::{Control, QuerySpec, StreamExecution};
 use crate::io::{Watch, block_on, block_timeout, on_engine_thread};
-use crate::monitor::{ListenerId, Listeners, QueryEvent};
+use crate::monitor::{ListenerId, Observers, QueryEvent};
 use crate::query::StreamingQuery;
+use crate::signals;
 
 /// The queries of a session: `session.streams()`.
 ///
@@ -29,7 +30,7 @@ use crate::query::StreamingQuery;
 #[derive(Clone)]
 pub struct StreamingQueryManager {
     state: Arc<Watch<State>>,
-    listeners: Arc<Listeners>,
+    pub(crate) observers: Arc<Observers>,
 }
 
 #[derive(Default)]
@@ -64,7 +65,7 @@ impl State {
 
 impl StreamingQueryManager {
     pub(crate) fn new() -> Self {
-        Self { state: Arc::default(), listeners: Arc::default() }
+        Self { state: Arc::default(), observers: Arc::default() }
     }
 
     /// The queries that are running.
@@ -109,12 +110,12 @@ impl StreamingQueryManager {
         &self,
         listener: impl Fn(&QueryEvent) + Send + Sync + 'static,
     ) -> ListenerId {
-        self.listeners.add(Arc::new(listener))
+        self.observers.listeners.add(Arc::new(listener))
     }
 
     /// Removes a listener.
     pub fn remove_listener(&self, id: ListenerId) {
-        self.listeners.remove(id);
+        self.observers.listeners.remove(id);
     }
 
     /// Registers a query and starts its thread. The future is ready once it has started, or has
@@ -125,15 +126,22 @@ impl StreamingQueryManager {
         call_site: &'static Location<'static>,
         recovered: Box<dyn FnOnce() + Send>,
     ) -> Result<impl Future<Output = Result<StreamingQuery>> + use<>> {
+        let (plan, settings) = (spec.plan.clone(), spec.settings.clone());
         let execution = StreamExecution::new(spec, call_site, recovered);
         let (control, state) = (execution.control.clone(), self.state.clone());
         state.update(|state| state.register(&control))?;
         let unregister = {
             let (control, state) = (control.clone(), state.clone());
             move || {
+                signals::withdraw(&control);
                 state.update(|state| state.registered.retain(|other| !Arc::ptr_eq(other, &control)))
             }
         };
+        if settings.stop_on_signal {
+            signals::enrol(&control).inspect_err(|_| unregister())?;
+        }
+        let query = StreamingQuery(control.clone());
+        let listeners = self.observers.of_run(&plan, move || query.status(), settings.progress_bar);
         let terminated = move |outcome: &Result<()>| {
             state.update(|state| {
                 if outcome.is_err() || state.terminated.is_none() {
@@ -141,9 +149,7 @@ impl StreamingQueryManager {
                 }
             });
         };
-        execution
-            .start(self.listeners.clone(), unregister.clone(), terminated)
-            .inspect_err(|_| unregister())?;
+        execution.start(listeners, unregister.clone(), terminated).inspect_err(|_| unregister())?;
         Ok(async move {
             let started = control
                 .observed
@@ -152,7 +158,7 @@ impl StreamingQueryManager {
         })
     }
 
-    /// Stops every query, and lets no other start.
+    /// Stops every query and monitor, and lets no other query start.
     pub(crate) fn close(&self) {
         let all = self.state.update(|state| {
             state.closed = true;
@@ -162,6 +168,8 @@ impl StreamingQueryManager {
         if !on_engine_thread() {
             all.iter().for_each(|control| drop(block_on(control.ended())));
         }
+        #[cfg(feature = "monitor")]
+        self.observers.servers.close();
     }
 }
 

@@ -45,6 +45,10 @@ struct Architecture;
 #[doc = include_str!("../docs/rules.md")]
 struct Rules;
 
+#[cfg(all(doctest, feature = "monitor"))]
+#[doc = include_str!("../../docs/monitoring.md")]
+struct Monitoring;
+
 #[cfg(all(doctest, feature = "kafka"))]
 #[doc = include_str!("../docs/kafka.md")]
 struct Kafka;

@@ -117,6 +117,33 @@ impl Session {
         &self.shared().manager
     }
 
+    /// Serves a read-only web page of the session's queries at `/`, their progress as JSON at
+    /// `/progress`, and their metrics as Prometheus text at `/metrics`. It shows the queries that
+    /// started before the call too, and needs neither a recorder nor an async runtime.
+    ///
+    /// `address` is a port, which is then on loopback, or `HOST:PORT`. The monitor has no password,
+    /// and shows names, offsets and errors to whoever can reach it. It runs until
+    /// [`stop`](crate::monitor::MonitorServer::stop) or the end of the session, whether or not the
+    /// handle is kept.
+    ///
+    /// ```
+    /// let session = penstock::Session::new()?;
+    /// let monitor = session.serve_monitor(0)?;
+    /// assert!(monitor.local_addr().ip().is_loopback());
+    /// println!("see http://{}", monitor.local_addr());
+    /// # Ok::<(), penstock::Error>(())
+    /// ```
+    #[cfg(feature = "monitor")]
+    pub fn serve_monitor(&self, address: impl ToString) -> Result<crate::monitor::MonitorServer> {
+        self.streams().observers.servers.serve(&address.to_string())
+    }
+
+    /// Whether this session has [`stop_on_signal`](SessionBuilder::stop_on_signal) and a signal has
+    /// come. It tells a job that was interrupted from one that has finished.
+    pub fn was_signalled(&self) -> bool {
+        self.shared().settings.lock().stop_on_signal && crate::signals::was_signalled()
+    }
+
     /// Lets `read_stream().format(name)` find `provider`. It replaces any other of that name.
     pub fn register_source(&self, name: &str, provider: impl SourceProvider) {
         self.shared().registry.lock().add_source(name, Arc::new(provider));
@@ -211,6 +238,32 @@ impl SessionBuilder {
     /// different machines. It is slower, and shows whether your types survive serde.
     pub fn serialize_exchanges(mut self, serialize: bool) -> Self {
         self.settings.serialize_exchanges = serialize;
+        self
+    }
+
+    /// Shows a bar on standard error while a query works through a backlog, if that is a terminal.
+    /// It follows the lag that the sources report after each batch. The default is off.
+    pub fn progress_bar(mut self, show: bool) -> Self {
+        self.settings.progress_bar = show;
+        self
+    }
+
+    /// Has SIGINT and SIGTERM [`stop`](crate::StreamingQuery::stop) the session's queries, after
+    /// which no more will start. A second signal ends the process at once, and so does one that
+    /// comes while no such query runs. The default is off.
+    ///
+    /// Leave it off in a program that handles these signals itself, and call `stop` from there.
+    ///
+    /// ```
+    /// let session = penstock::Session::builder().stop_on_signal(true).build()?;
+    /// // Start a query and await its termination. Then:
+    /// if session.was_signalled() {
+    ///     eprintln!("interrupted: run it again to carry on");
+    /// }
+    /// # Ok::<(), penstock::Error>(())
+    /// ```
+    pub fn stop_on_signal(mut self, stop: bool) -> Self {
+        self.settings.stop_on_signal = stop;
         self
     }
 

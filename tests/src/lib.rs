@@ -4,6 +4,7 @@ pub mod checks;
 pub mod fleet;
 pub mod legality;
 pub mod logs;
+pub mod recorder;
 pub mod replay;
 
 use std::process::ExitCode;

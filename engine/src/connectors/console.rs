@@ -7,6 +7,7 @@ use penstock_core::record::Record;
 use penstock_core::shape::{AnyMode, AnyTrigger};
 
 use super::cells::Cells;
+use crate::terminal::above_bars;
 
 /// A sink that prints each batch that has rows as a table, once it is committed.
 ///
@@ -109,7 +110,8 @@ impl<T: Record> BatchSink<T> for Printer {
         epoch: Epoch,
         rows: &mut dyn Iterator<Item = Result<T>>,
     ) -> Result<()> {
-        Ok(std::io::stdout().write_all(self.0.render(epoch.batch_id, rows)?.as_bytes())?)
+        let table = self.0.render(epoch.batch_id, rows)?;
+        Ok(above_bars(|| std::io::stdout().write_all(table.as_bytes()))?)
     }
 }
 

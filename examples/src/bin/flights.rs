@@ -2,7 +2,7 @@
 //!
 //! With no arguments it prints the worst days of the two months in `examples/data`. With
 //! `INPUT_DIR OUTPUT_DIR CHECKPOINT_DIR` it writes CSV files, and carries on where it left off
-//! when it is run again.
+//! when it is run again, also after Ctrl-C.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -56,8 +56,12 @@ fn daily_delays(session: &Session, input: &Path) -> penstock::Result<Daily> {
     })
 }
 
-fn write_files(input: &Path, output: &Path, checkpoint: &Path) -> penstock::Result<()> {
-    let session = Session::new()?;
+fn write_files(
+    session: &Session,
+    input: &Path,
+    output: &Path,
+    checkpoint: &Path,
+) -> penstock::Result<()> {
     session.streams().add_listener(|event| {
         if let penstock::monitor::QueryEvent::Progress(batch) = event {
             let late: u64 = batch.steps.iter().map(|step| step.late).sum();
@@ -68,7 +72,7 @@ fn write_files(input: &Path, output: &Path, checkpoint: &Path) -> penstock::Resu
             );
         }
     });
-    daily_delays(&session, input)?
+    daily_delays(session, input)?
         .write_stream()
         .query_name("flights")
         .sink(Files::csv(output))
@@ -78,9 +82,8 @@ fn write_files(input: &Path, output: &Path, checkpoint: &Path) -> penstock::Resu
         .await_termination()
 }
 
-fn print_worst_days() -> penstock::Result<()> {
-    let session = Session::new()?;
-    let daily = daily_delays(&session, &Path::new(env!("CARGO_MANIFEST_DIR")).join("data"))?;
+fn print_worst_days(session: &Session) -> penstock::Result<()> {
+    let daily = daily_delays(session, &Path::new(env!("CARGO_MANIFEST_DIR")).join("data"))?;
     println!(
         "The five worst days of an airline at a New York airport in each month, by minutes of delay:\n"
     );
@@ -96,16 +99,23 @@ fn print_worst_days() -> penstock::Result<()> {
     .await_termination()
 }
 
-fn main() -> ExitCode {
-    let outcome = match &std::env::args_os().skip(1).map(PathBuf::from).collect::<Vec<_>>()[..] {
-        [] => print_worst_days(),
-        [input, output, checkpoint] => write_files(input, output, checkpoint),
+fn run() -> penstock::Result<ExitCode> {
+    let session = Session::builder().progress_bar(true).stop_on_signal(true).build()?;
+    match &std::env::args_os().skip(1).map(PathBuf::from).collect::<Vec<_>>()[..] {
+        [] => print_worst_days(&session)?,
+        [input, output, checkpoint] => write_files(&session, input, output, checkpoint)?,
         _ => {
             eprintln!("usage: flights [INPUT_DIR OUTPUT_DIR CHECKPOINT_DIR]");
-            return ExitCode::from(2);
+            return Ok(ExitCode::from(2));
         }
-    };
-    outcome
-        .inspect_err(|error| eprintln!("error: {error}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    }
+    if session.was_signalled() {
+        eprintln!("interrupted, so some flights may not have been read");
+        return Ok(ExitCode::FAILURE);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    run().inspect_err(|error| eprintln!("error: {error}")).unwrap_or(ExitCode::FAILURE)
 }

@@ -41,7 +41,7 @@ impl Process for ProbeThenSpend {
 }
 
 fn main() -> penstock::Result<()> {
-    let (session, feed) = (Session::new()?, MemoryStream::new());
+    let (session, feed) = (Session::builder().stop_on_signal(true).build()?, MemoryStream::new());
     let payments = session.read_stream().source(feed.clone()).load::<Payment>()?;
 
     let query = stream_query! {

@@ -14,8 +14,8 @@
 //! that cannot be billed to `late_usage` or `rejected_usage`. What Postgres itself refuses, such as
 //! text with a NUL in it, goes to `quarantine`.
 //!
-//! After each batch it prints an account of the rows that this run has read. Kill it at any time:
-//! the next run carries on, and the tables have each event once.
+//! After each batch it prints an account of the rows that this run has read. Stop it with Ctrl-C,
+//! or kill it at any time: the next run carries on, and the tables have each event once.
 
 use std::sync::Mutex;
 
@@ -84,7 +84,8 @@ impl Account {
 }
 
 fn meter(brokers: &str, topic: &str, url: &str, checkpoint: &str) -> penstock::Result<()> {
-    let (session, db) = (Session::new()?, Postgres::new(url)?);
+    let session = Session::builder().progress_bar(true).stop_on_signal(true).build()?;
+    let db = Postgres::new(url)?;
     let events = session.read_stream().source(Kafka::new(brokers).subscribe([topic]));
     let events = events.load::<Message<String, Usage>>()?;
     let prices = session.read().source(db.table("prices")).load::<Price>()?.refresh_every(secs(5));

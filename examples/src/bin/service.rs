@@ -22,7 +22,8 @@ async fn handle_request(orders: Sender<Order>, order: Order) -> penstock::Result
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let session = Session::new()?;
+    // After a signal, the requests that are not yet committed get an error and not a reply.
+    let session = Session::builder().stop_on_signal(true).build()?;
     let (sender, source) = channel(1024);
     let (sink, mut totals) = Forward::channel(1024);
     let orders = session.read_stream().source(source).load::<Order>()?;

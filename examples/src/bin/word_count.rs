@@ -1,13 +1,14 @@
 //! Counts the words that a socket sends, and prints the totals after each batch.
 //!
 //! Run `nc -l 9999` in one terminal and `word_count 127.0.0.1:9999` in another, and type into the first.
+//! Ctrl-C stops it cleanly.
 
 use penstock::connectors::Socket;
 use penstock::prelude::*;
 
 fn main() -> Result<(), BoxError> {
     let address = std::env::args().nth(1).ok_or("usage: word_count HOST:PORT")?;
-    let session = Session::new()?;
+    let session = Session::builder().stop_on_signal(true).build()?;
     let lines = session.read_stream().source(Socket::new(address)).load::<String>()?;
 
     let query = stream_query! {

@@ -3,6 +3,8 @@
 
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "monitor")]
+mod monitor;
 #[cfg(feature = "namespaces")]
 mod namespaces;
 #[cfg(feature = "parquet")]
@@ -13,4 +15,5 @@ mod pipeline;
 mod postgres;
 #[cfg(feature = "s3")]
 mod s3;
+#[cfg(any(feature = "kafka", feature = "parquet", feature = "postgres", feature = "s3"))]
 mod servers;

@@ -7,10 +7,13 @@ mod equivalence;
 mod formats;
 mod logging;
 mod manager;
+mod metrics;
 mod misuse;
 mod query;
 mod real_time;
 mod rig;
+#[cfg(unix)]
+mod signals;
 mod sinks;
 mod sources;
 mod topic;
