@@ -194,6 +194,7 @@ borrowed! {
     [T: Key, const N: usize] [T; N] => [T];
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Key> Key for [T] {
     type Owned = Vec<T::Owned>;
     type Joined = Vec<T::Owned>;
@@ -214,6 +215,7 @@ impl<T: OwnedKey> OwnedKey for Vec<T> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Key> Key for Option<T> {
     type Owned = Option<T::Owned>;
     type Joined = T::Joined;
@@ -243,6 +245,7 @@ impl<T: OwnedKey> OwnedKey for Option<T> {
 
 macro_rules! tuple {
     ($($name:ident)+) => {
+        #[diagnostic::do_not_recommend]
         impl<$($name: Key),+> Key for ($($name,)+) {
             type Owned = ($($name::Owned,)+);
             type Joined = ($($name::Joined,)+);
@@ -288,6 +291,7 @@ for_tuples!(tuple);
 #[serde(transparent)]
 pub struct AsKey<T>(pub T);
 
+#[diagnostic::do_not_recommend]
 impl<T: Data> Key for AsKey<T> {
     type Owned = Self;
     type Joined = Self;

@@ -58,8 +58,9 @@ rule!(CanCollect: Static;
 /// Unless this is met, a table cannot be written as a stream.
 #[diagnostic::on_unimplemented(
     message = "a table cannot be written as a stream",
-    label = "this dataset was read with `read()`",
-    note = "use `.collect()` for its rows, or read the input with `session.read_stream()`"
+    label = "this dataset was read with `read()`, or its type hides its shape",
+    note = "use `.collect()` for a table's rows, or read the input with `session.read_stream()`",
+    note = "a generic shape or `impl Shape` may be a table's: name it, as in `Stream<Watermarked, Bounded, FinalRows>`"
 )]
 pub trait CanStream: Sealed {}
 

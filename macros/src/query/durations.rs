@@ -20,6 +20,14 @@ const UNITS: [(&str, u64); 6] = [
     ("d", 86_400_000_000),
 ];
 
+/// The kinds of windows that are known by name, and their arguments.
+const KINDS: [(&str, &str); 4] = [
+    ("tumbling", "<length> [, offset <duration>]"),
+    ("sliding", "<length>, every <slide> [, offset <duration>]"),
+    ("session", "<gap>"),
+    ("calendar", "<period>, <time zone>"),
+];
+
 const HOW: &str =
     "a duration is a whole number and one of the units us, ms, s, min, h and d, such as `90s`";
 
@@ -40,10 +48,16 @@ fn literal(lit: &Lit) -> Result<Option<u64>> {
     micros.map(Some).ok_or_else(|| Error::new(lit.span(), HOW))
 }
 
-/// Replaces each duration literal in `tokens`.
+/// Replaces each duration literal in `tokens`. Those in a macro's arguments are that macro's own.
 pub(super) fn rewrite(tokens: TokenStream) -> Result<TokenStream> {
-    let token = |token| match token {
-        TokenTree::Group(group) => {
+    let tokens = Vec::from_iter(tokens);
+    // The keyword of `if !(..)` is no macro's name.
+    let of_macro = |at: usize| {
+        matches!(&tokens[..at], [.., TokenTree::Ident(name), TokenTree::Punct(bang)]
+            if bang.as_char() == '!' && syn::parse2::<Ident>(name.to_token_stream()).is_ok())
+    };
+    let token = |(at, token): (usize, &TokenTree)| match token {
+        TokenTree::Group(group) if !of_macro(at) => {
             let mut rewritten = Group::new(group.delimiter(), rewrite(group.stream())?);
             rewritten.set_span(group.span());
             Ok(rewritten.into_token_stream())
@@ -56,7 +70,7 @@ pub(super) fn rewrite(tokens: TokenStream) -> Result<TokenStream> {
         }),
         other => Ok(other.into_token_stream()),
     };
-    tokens.into_iter().map(token).collect()
+    tokens.iter().enumerate().map(token).collect()
 }
 
 /// A duration, and its microseconds if it is a literal.
@@ -129,11 +143,11 @@ pub(super) fn range(expr: &Expr, penstock: &TokenStream) -> Result<TokenStream> 
 /// What follows the word `window`. Anything but a kind that is known by name is a Rust expression.
 pub(super) fn window(keyword: Ident, input: ParseStream<'_>) -> Result<Window> {
     let fork = input.fork();
-    let (kind, arguments) = match (fork.parse::<Ident>(), fork.parse::<Group>()) {
+    let (kind, form, arguments) = match (fork.parse::<Ident>(), fork.parse::<Group>()) {
         (Ok(kind), Ok(arguments))
-            if ["tumbling", "sliding", "session", "calendar"].iter().any(|known| kind == known) =>
+            if let Some((_, form)) = KINDS.iter().find(|(name, _)| kind == name) =>
         {
-            (kind, arguments)
+            (kind, form, arguments)
         }
         _ => {
             let windows = rewrite(input.parse::<Expr>()?.to_token_stream())?;
@@ -164,6 +178,10 @@ pub(super) fn window(keyword: Ident, input: ParseStream<'_>) -> Result<Window> {
             fixed(&kind, input, &module)?
         };
         input.parse::<Option<Token![,]>>()?;
+        if !input.is_empty() {
+            let time = "the rows' time comes from the `watermark` or `event_time` clause";
+            return Err(input.error(format!("write `{kind}({form})`: {time}")));
+        }
         Ok(windows)
     };
     let windows = parser.parse2(arguments.stream())?;

@@ -2,6 +2,7 @@
 
 mod ast;
 mod durations;
+mod habits;
 mod lower;
 mod parse;
 mod scope;
@@ -29,7 +30,7 @@ pub(crate) fn expand(input: TokenStream) -> TokenStream {
     let penstock: TokenStream = tokens.by_ref().take(1).collect();
     let lowered = parse::query(tokens.skip(1).collect(), &penstock).and_then(|query| {
         let (used, scopes) = scope::analyze(&query)?;
-        Ok(lower::query(&query, &used, &scopes, &penstock))
+        durations::rewrite(lower::query(&query, &used, &scopes, &penstock))
     });
     // Each error is an expression, so the query has no type and causes no further errors.
     lowered.unwrap_or_else(|errors| {

@@ -8,7 +8,7 @@ use syn::parse::{ParseStream, Parser};
 use syn::{Error, Expr, Ident, Pat, Result, Token};
 
 use super::ast::{Kind, Query, Step, Window, Within};
-use super::{durations, library, steps};
+use super::{durations, habits, library, steps};
 
 const CLAUSES: [&str; 29] = [
     "with",
@@ -42,23 +42,7 @@ const CLAUSES: [&str; 29] = [
     "trigger",
 ];
 
-/// What people bring from SQL, Spark and iterators.
-const HABITS: [(&str, &str); 14] = [
-    ("filter", "where"),
-    ("having", "where"),
-    ("if", "where"),
-    ("map", "select"),
-    ("agg", "aggregate"),
-    ("group_by", "group by"),
-    ("groupby", "group by"),
-    ("order_by", "order by"),
-    ("sort", "order by"),
-    ("dedup", "distinct"),
-    ("inner", "join"),
-    ("sink", "into"),
-    ("output_mode", "mode"),
-    ("explode", "for"),
-];
+const START: &str = "a query starts with `from <name> in <dataset>;`";
 
 enum Clause {
     With(Vec<(Ident, Option<Expr>)>),
@@ -117,12 +101,7 @@ fn unknown(keyword: &Ident) -> Error {
         "order" => "order by",
         clause => clause,
     });
-    let advice = match HABITS
-        .iter()
-        .find(|(habit, _)| *habit == word)
-        .map(|(_, clause)| *clause)
-        .or(nearest)
-    {
+    let advice = match habits::clause(&word).or(nearest) {
         Some(clause) => format!("did you mean `{clause}`?"),
         None => {
             "a clause starts with a word such as `where`, `let`, `window`, `aggregate` or `select`"
@@ -175,16 +154,8 @@ fn clause(input: ParseStream<'_>, penstock: &TokenStream) -> Result<(Ident, Clau
             Clause::Step(steps::kind(&keyword, input, penstock).ok_or_else(|| unknown(&keyword))??)
         }
     };
-    if !input.is_empty() {
-        let span = input.span();
-        let operator =
-            [("and", "&&"), ("or", "||")].into_iter().find(|(word, _)| eat(input, word).is_some());
-        return Err(match operator {
-            Some((word, sign)) => {
-                Error::new(span, format!("expressions are Rust: write `{sign}` for `{word}`"))
-            }
-            None => unended(&keyword, span),
-        });
+    if let Some(extra) = input.parse::<Option<TokenTree>>()? {
+        return Err(habits::operator(&extra).unwrap_or_else(|| unended(&keyword, extra.span())));
     }
     Ok((keyword, clause))
 }
@@ -203,6 +174,11 @@ fn qualified(input: ParseStream<'_>, known: &[&str], owner: Option<&str>) -> Res
 
 pub(super) fn query(tokens: TokenStream, penstock: &TokenStream) -> Result<Query> {
     let tokens: Vec<_> = tokens.into_iter().collect();
+    if let Some(select) =
+        tokens.first().filter(|first| first.to_string().eq_ignore_ascii_case("select"))
+    {
+        return Err(Error::new(select.span(), format!("{START}, and `select` comes last")));
+    }
     let (mut clauses, mut errors) = (Vec::new(), None::<Error>);
     for tokens in
         tokens.split(|token| matches!(token, TokenTree::Punct(end) if end.as_char() == ';'))
@@ -213,6 +189,7 @@ pub(super) fn query(tokens: TokenStream, penstock: &TokenStream) -> Result<Query
         {
             Ok(clause) => clauses.push(clause),
             Err(error) => {
+                let error = habits::unequal(tokens).unwrap_or(error);
                 // An error at the end of the input has the span of the whole macro.
                 let at_end = format!("{:?}", error.span()) == format!("{:?}", Span::call_site());
                 let error = if at_end { Error::new(last.span(), error) } else { error };
@@ -258,7 +235,7 @@ impl Waiting {
 
     fn no_keys(&self) -> Result<()> {
         self.keys.as_ref().map_or(Ok(()), |(keyword, _)| {
-            Err(at(keyword, "`group by` must be followed by `aggregate` or `process`"))
+            Err(at(keyword, "`group by` must be followed by `aggregate` or `process`, as in `aggregate n = count();`"))
         })
     }
 
@@ -314,7 +291,7 @@ fn assemble(clauses: Vec<(Ident, Clause)>) -> Result<Query> {
             Some((_, Clause::From(pattern, dataset))) => break (pattern, dataset),
             other => {
                 let span = other.map_or_else(Span::call_site, |(keyword, _)| keyword.span());
-                return Err(Error::new(span, "a query starts with `from <name> in <dataset>;`"));
+                return Err(Error::new(span, START));
             }
         }
     };

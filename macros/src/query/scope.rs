@@ -5,7 +5,7 @@ use syn::{Error, Expr, Ident, Result};
 
 use super::ast::{Kind, Query, Row, Step};
 use super::steps::conjuncts;
-use super::uses::{Name, Uses, bound_by, path_of};
+use super::uses::{Name, Use, Uses, bound_by, path_of};
 
 /// What the lowering needs to know of one step.
 pub(super) struct Scope {
@@ -98,6 +98,16 @@ fn names_after(step: &Step, before: &[Name]) -> Vec<Name> {
     }
 }
 
+/// What to write for a field that `step` has grouped by, if `used` names one.
+fn as_key(used: &Use, step: &Step) -> Option<String> {
+    step.keys.iter().find_map(|(name, key)| {
+        let path = path_of(key).filter(|path| *path[0] == used.ident)?;
+        path[1..].iter().try_fold(used, |used, field| used.fields.get(field))?;
+        let path: Vec<_> = path.iter().map(ToString::to_string).collect();
+        Some(format!("the key `{}` is now `{name}`", path.join(".")))
+    })
+}
+
 fn check(
     step: &Step,
     before: &[Name],
@@ -111,7 +121,9 @@ fn check(
         .filter(|used| !used.guessed)
     {
         if let Some((name, by)) = dropped.iter().rfind(|(name, _)| *name == used.ident) {
+            let renamed = as_key(used, by);
             let advice = match by.kind {
+                Kind::Aggregate(_) if let Some(renamed) = &renamed => renamed,
                 Kind::Aggregate(_) => {
                     "only its keys, its aggregates and `window` are; group by it, or aggregate it, as with `first(..)`"
                 }

@@ -1,6 +1,6 @@
 //! The syntax of each clause that is a step.
 
-use proc_macro2::{Delimiter, Group, TokenStream};
+use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::{ParseStream, Parser};
 use syn::spanned::Spanned;
@@ -10,7 +10,7 @@ use super::ast::{Aggregate, Join, Kind, Memory, Order, Row, Top, Within};
 use super::durations::{self, Duration};
 use super::parse::{eat, expect, list, rest, unended};
 use super::uses::{Uses, bound_by};
-use super::{ends, library};
+use super::{ends, habits, library};
 
 /// What follows `keyword`, or `None` if that starts no step.
 pub(super) fn kind(
@@ -62,12 +62,13 @@ pub(super) fn key(input: ParseStream<'_>) -> Result<(Ident, Expr)> {
         Expr::Assign(assign) => (syn::parse2(assign.left.to_token_stream()).ok(), *assign.right),
         value => (implied_name(&value), value),
     };
-    Ok((
-        name.ok_or_else(|| {
-            Error::new(value.span(), "this key needs a name: write `<name> = <key>`")
-        })?,
-        value,
-    ))
+    let unnamed = || match habits::is_window(&value) {
+        true => {
+            "a window is a clause of its own: put `window tumbling(<length>);` or another kind before `group by`"
+        }
+        false => "this key needs a name: write `<name> = <key>`",
+    };
+    Ok((name.ok_or_else(|| Error::new(value.span(), unnamed()))?, value))
 }
 
 fn local(keyword: &Ident, input: ParseStream<'_>) -> Result<Kind> {
@@ -193,13 +194,21 @@ fn aggregate(input: ParseStream<'_>) -> Result<Aggregate> {
     };
     let name: Ident = input.parse()?;
     input.parse::<Token![=]>().map_err(|_| how(name.span()))?;
-    if let Ok((function, arguments)) = input.fork().call(named_group)
-        && arguments.stream().to_string() == "*"
-    {
-        return Err(Error::new(
-            arguments.span(),
-            format!("`{function}` takes no `*`: `count()` counts rows"),
-        ));
+    if let Ok((function, arguments)) = input.fork().call(named_group) {
+        let wrong = |message: &str| Err(Error::new(arguments.span(), message));
+        match &Vec::from_iter(arguments.stream())[..] {
+            [TokenTree::Punct(star)] if star.as_char() == '*' => {
+                return wrong(&format!("`{function}` takes no `*`: `count()` counts rows"));
+            }
+            [TokenTree::Ident(word), TokenTree::Ident(next), ..]
+                if word.to_string().eq_ignore_ascii_case("distinct") && next != "as" =>
+            {
+                return wrong(
+                    "write `count_distinct(<value>)`, or put a `distinct by` clause before `group by`",
+                );
+            }
+            _ => {}
+        }
     }
     let call = match input.parse()? {
         Expr::Call(call) => call,
@@ -285,6 +294,9 @@ fn top(input: ParseStream<'_>) -> Result<Kind> {
 }
 
 fn select(input: ParseStream<'_>) -> Result<Kind> {
+    if input.cursor().token_stream().to_string() == "*" {
+        return Err(input.error("`select` takes no `*`: leave the clause out to keep every name"));
+    }
     let ahead = input.fork();
     let named =
         Pat::parse_single(&ahead).is_ok() && ahead.peek(Token![=]) && !ahead.peek(Token![==]);

@@ -82,11 +82,14 @@ cases! {
     real_time_limit
     row_not_data
     second_watermark
+    select_first
     set_timer_without_event_timers
+    shape_in_signature
     sink_without_complete_mode
     slide_longer_than_window
     sort_without_aggregate
     sql_and
+    sql_between
     sum_of_string
     table_join_within
     table_preserved_by_methods
@@ -105,10 +108,13 @@ cases! {
     update_sorted
     update_top
     value_not_data
+    value_used_by_two_steps
     weaken_to_stronger
     where_not_bool
+    window_in_group_by
     window_without_event_time
     window_without_event_time_by_methods
+    write_hidden_shape
     write_table
     zero_window
 }

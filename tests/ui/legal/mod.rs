@@ -6,7 +6,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use penstock::rules::{CanStream, CanWatermark, CanWindow, Emits};
-use penstock::shape::{ClosingWindows, FinalRows, Shape, UpdatingRows};
+use penstock::shape::{
+    ClosingWindows, FinalRows, JoinedRows, Rows, RunningTotals, Shape, UpdatingRows,
+};
 
 use super::fixtures::*;
 
@@ -251,4 +253,32 @@ mod renamed {
         }
         .start()
     }
+}
+
+/// The table of shapes in `docs/rules.md`.
+fn shapes_in_the_manual(clicks: Marked<Click>, orders: Marked<Order>, users: Table<User>) {
+    fn is<State, Output>(_: Dataset<impl Sized, Stream<Watermarked, State, Output>>) {}
+    type Final<Row> = Dataset<Row, Stream<Watermarked, Bounded, FinalRows>>;
+    let (left, right) = (|| clicks.clone(), || orders.clone());
+
+    is::<Stateless, Rows>(stream_query! { from c in left(); join u in users on c.user == u.name; });
+    is::<Bounded, Rows>(stream_query! { from c in left(); distinct by c.user within 1h; });
+    is::<Bounded, Rows>(stream_query! { from c in left(); group by c.user; process s = Silence; });
+    is::<Unbounded, Rows>(stream_query! { from c in left(); distinct by c.user; });
+    is::<Bounded, ClosingWindows>(
+        stream_query! { from _ in left(); window calendar(Day, "UTC"); aggregate n = count(); },
+    );
+    is::<Unbounded, RunningTotals>(
+        stream_query! { from c in left(); group by c.user; aggregate n = count(); },
+    );
+    is::<Bounded, JoinedRows>(
+        stream_query! { from c in left(); join o in right() on c.user == o.user within 0s..=1h; },
+    );
+    let _: Dataset<_, Stream<Timed, Unbounded, JoinedRows>> =
+        stream_query! { from c in left(); join o in right() on c.user == o.user; };
+    let _: Final<_> =
+        stream_query! { from _ in left(); window session(1h); aggregate n = count(); }.weaken();
+    let _: Final<_> =
+        stream_query! { from c in left(); full join o in right() on c.user == o.user within 0s..=1h; }
+            .weaken();
 }

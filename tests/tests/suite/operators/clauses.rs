@@ -65,6 +65,18 @@ fn a_format_string_reads_the_querys_names_across_steps() {
 }
 
 #[test]
+fn a_duration_literal_works_in_any_clause_but_not_in_a_macro() {
+    let rows = stream_query! {
+        from v in session().table_of(visits());
+        let left = at(v.seconds) + 1min;
+        where if !(left.since(at(0)) > 63s) { false } else { v.seconds < 0x1d_i64 };
+        aggregate long = count() if left - 500ms > at(65), all = count();
+        select (long, all, 2h.as_secs(), stringify!(5s).to_owned());
+    };
+    assert_eq!(rows.collect().unwrap(), [(1, 2, 7200, "5s".to_owned())]);
+}
+
+#[test]
 fn patterns_and_shadowing_work_as_in_a_function() {
     let rows = stream_query! {
         from Visit { page, seconds, .. } in session().table_of(visits());

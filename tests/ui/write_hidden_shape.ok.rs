@@ -1,0 +1,3 @@
+fn query<S: penstock::shape::Shape + penstock::rules::CanStream>(clicks: Dataset<Click, S>) {
+    let _ = clicks.write_stream();
+}
