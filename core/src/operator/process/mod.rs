@@ -30,23 +30,27 @@ use crate::time::Timestamp;
 /// impl Process for Silence {
 ///     type Key = String;
 ///     type In = Timestamp;
-///     type State = ();
+///     type State = Timestamp;
 ///     type Out = String;
 ///     type Timers = EventTimers;
 ///
 ///     fn on_row(&self, at: Timestamp, cx: &mut Context<Self>) -> Result<(), BoxError> {
+///         // Rows can come out of order.
+///         let latest = at.max(*cx.state());
+///         *cx.state() = latest;
 ///         cx.cancel_timers();
-///         cx.set_timer(at + mins(1));
+///         cx.set_timer(latest + mins(1));
 ///         Ok(())
 ///     }
 ///
 ///     fn on_timer(&self, timer: Timer, cx: &mut Context<Self>) -> Result<(), BoxError> {
 ///         cx.emit(format!("{} at {}", cx.key(), timer.time.as_secs()));
+///         cx.clear();
 ///         Ok(())
 ///     }
 /// }
 ///
-/// let readings = Session::new()?.table_of([0, 30].map(|s| ("a".to_owned(), Timestamp::from_secs(s))));
+/// let readings = Session::new()?.table_of([30, 0].map(|s| ("a".to_owned(), Timestamp::from_secs(s))));
 /// let alerts = stream_query! {
 ///     from (sensor, at) in readings;
 ///     watermark at delay 5s;
