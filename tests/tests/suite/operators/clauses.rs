@@ -69,7 +69,8 @@ fn a_duration_literal_works_in_any_clause_but_not_in_a_macro() {
     let rows = stream_query! {
         from v in session().table_of(visits());
         let left = at(v.seconds) + 1min;
-        where if !(left.since(at(0)) > 63s) { false } else { v.seconds < 0x1d_i64 };
+        let most = if !(0s..=63s).contains(&left.since(at(0))) { 0x1d_i64 } else { 0 };
+        where v.seconds < most;
         aggregate long = count() if left - 500ms > at(65), all = count();
         select (long, all, 2h.as_secs(), stringify!(5s).to_owned());
     };
