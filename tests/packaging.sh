@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Packages the three library crates, and runs the README's query in a new crate that depends on
 # those packages, and then on this repository's last commit by URL. Each time it runs under the
-# name `penstock` and under another.
+# name `penstock` and under another. With --features, it then checks each feature with only its
+# own dependencies, which finds what .ci/features cannot: a missing feature of one of those.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 repository=$PWD
@@ -65,3 +66,9 @@ done
 for name in penstock streams; do
     run_readme "$name" "git = \"file://$repository\", rev = \"$(git rev-parse HEAD)\""
 done
+
+if [[ ${1:-} == --features ]]; then
+    for feature in $(sed -n '/^\[features\]/,/^\[/s/^\([a-z0-9_-]*\) = .*/\1/p' engine/Cargo.toml); do
+        cargo clippy --locked -p penstock --no-default-features --features "$feature" -- -D warnings
+    done
+fi
