@@ -46,7 +46,7 @@ struct Architecture;
 struct Rules;
 
 #[cfg(all(doctest, feature = "monitor"))]
-#[doc = include_str!("../../docs/monitoring.md")]
+#[doc = include_str!("../docs/monitoring.md")]
 struct Monitoring;
 
 #[cfg(all(doctest, feature = "kafka"))]
