@@ -13,7 +13,9 @@ export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target} CARGO_PROFILE_DEV_DEBUG
 
 crates=(penstock-macros penstock-core penstock)
 version=$(cargo pkgid penstock | sed 's/.*[#@]//')
-cargo package --quiet --locked "${crates[@]/#/--package=}"
+# The packages are built below. Cargo's own verification would take the core of an earlier run from
+# its cache, since the version is the same.
+cargo package --quiet --locked --no-verify "${crates[@]/#/--package=}"
 
 fail() {
     echo "$1" >&2
@@ -31,6 +33,11 @@ for crate in "${crates[@]}"; do
         file=$(realpath -m "$(dirname "$source")/$included")
         [[ $file == "$package"/* && -f $file ]] || fail "$crate lacks $included, which $source includes"
     done < <(grep -rHoP 'include_(str|bytes)!\("\K[^"]+' "$package/src")
+done
+
+# Alone, a crate cannot lean on a feature of a dependency that the engine turns on.
+for crate in penstock-macros penstock-core; do
+    cargo check --quiet --locked --manifest-path "$work/$crate-$version/Cargo.toml"
 done
 
 user=$work/user
