@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use penstock_core::chunk::Chunk;
 use penstock_core::error::{Error, ErrorKind, Result};
+use timely::bytes::arc::Bytes;
 use timely::communication::allocator::ProcessBuilder;
 use timely::communication::allocator::zero_copy::initialize::{
     CommsGuard, initialize_networking_from_sockets,
@@ -99,12 +100,15 @@ pub(super) enum Load {
     Typed(Chunk),
     /// Chunks, each after its length as a `u64`.
     Encoded(Vec<u8>),
+    /// The same, in the buffer that it was received in.
+    Received(Bytes),
 }
 
 impl Parcel {
-    fn encoded(&self) -> &[u8] {
+    pub fn encoded(&self) -> &[u8] {
         match &self.load {
             Load::Encoded(bytes) => bytes,
+            Load::Received(bytes) => bytes,
             Load::Empty => &[],
             Load::Typed(_) => unreachable!("a chunk is encoded before it leaves its process"),
         }
@@ -123,11 +127,12 @@ const PACKED_BYTES: usize = 128 << 10;
 const HEADER_WORDS: usize = 5;
 
 impl ContainerBytes for Parcel {
-    fn from_bytes(bytes: timely::bytes::arc::Bytes) -> Self {
+    fn from_bytes(mut bytes: Bytes) -> Self {
         let (words, _) = bytes.as_chunks::<8>();
         let [tick, worker, step, port, len] =
             std::array::from_fn(|at| u64::from_le_bytes(words[at]));
-        let load = Load::Encoded(bytes[8 * HEADER_WORDS..][..len as usize].to_vec());
+        bytes.extract_to(8 * HEADER_WORDS);
+        let load = Load::Received(bytes.extract_to(len as usize));
         Self { tick, worker: worker as usize, step: step as usize, port: port as usize, load }
     }
 

@@ -52,14 +52,12 @@ pub(super) fn run(
 
 /// Gives a parcel's chunks to their step.
 fn unpack(graph: &mut Graph, parcel: Parcel, open: &mut OpenTick) -> Result<()> {
-    let Parcel { step, port, load, .. } = parcel;
-    let bytes = match load {
-        Load::Typed(chunk) => return graph.deliver(step, port, chunk, open),
-        Load::Encoded(bytes) => bytes,
-        Load::Empty => return Ok(()),
-    };
+    let Parcel { step, port, .. } = parcel;
+    if let Load::Typed(chunk) = parcel.load {
+        return graph.deliver(step, port, chunk, open);
+    }
     let (mut input, decode) =
-        (Cursor::new(&bytes), graph.job.plan.steps[step].node.wires[port].decode);
+        (Cursor::new(parcel.encoded()), graph.job.plan.steps[step].node.wires[port].decode);
     while !input.rest().is_empty() {
         let chunk = catch_panic(|| {
             let len = u64::from_le_bytes(input.array()?);

@@ -24,6 +24,17 @@ impl<'a, 'de> Decoder<'a, 'de> {
         self.input.rest().first() == Some(&tag)
     }
 
+    /// Reads the next tag if it is this one.
+    #[inline(always)]
+    fn skip(&mut self, tag: u8) -> bool {
+        self.next_is(tag) && self.input.byte().is_ok()
+    }
+
+    #[inline(never)]
+    fn other<V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value, Failure> {
+        self.deserialize_any(visitor)
+    }
+
     #[inline]
     fn text(&mut self, tag: u8) -> Result<&'de str, Failure> {
         match tag {
@@ -67,10 +78,24 @@ impl<'a, 'de> Decoder<'a, 'de> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn item<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Failure> {
         if self.next_is(tag::END) { Ok(None) } else { seed.deserialize(self).map(Some) }
     }
+}
+
+/// Methods that do just what `deserialize_any` does, with the likely tag inlined in their caller.
+macro_rules! expecting {
+    ($($tag:ident: $($method:ident $parameters:tt),+ => |$this:ident, $visitor:ident| $read:expr;)*) => {
+        $($(expecting!($tag, $method $parameters, $this, $visitor, $read);)+)*
+    };
+    ($tag:ident, $method:ident($($hint:ty),*), $this:ident, $visitor:ident, $read:expr) => {
+        #[inline]
+        fn $method<V: Visitor<'de>>(self, $(_: $hint,)* $visitor: V) -> Result<V::Value, Failure> {
+            let $this = self;
+            if $this.skip(tag::$tag) { $read } else { $this.other($visitor) }
+        }
+    };
 }
 
 impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
@@ -146,9 +171,29 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
         }
     }
 
+    #[inline]
+    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Failure> {
+        if let [tag::SEEN_NAME, index @ ..0x80, rest @ ..] = self.input.rest()
+            && let Some(name) = self.names.get(usize::from(*index))
+        {
+            *self.input = Cursor::new(rest);
+            return visitor.visit_borrowed_str(name);
+        }
+        self.other(visitor)
+    }
+
+    expecting! {
+        SIGNED: deserialize_i32(), deserialize_i64() => |this, v| v.visit_i64(this.input.signed()?);
+        UNSIGNED: deserialize_u32(), deserialize_u64() => |this, v| v.visit_u64(this.input.varint()?);
+        STR: deserialize_str(), deserialize_string() => |this, v| v.visit_borrowed_str(this.input.str()?);
+        SEQ: deserialize_seq(), deserialize_tuple(usize), deserialize_tuple_struct(&'static str, usize)
+            => |this, v| this.ended(|this| v.visit_seq(this));
+        MAP: deserialize_struct(&'static str, &'static [&'static str])
+            => |this, v| this.ended(|this| v.visit_map(this));
+    }
+
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit
-        unit_struct seq tuple tuple_struct map struct identifier ignored_any
+        bool i8 i16 i128 u8 u16 u128 f32 f64 char bytes byte_buf unit unit_struct map ignored_any
     }
 }
 
@@ -163,6 +208,7 @@ impl<'de> de::IntoDeserializer<'de, Failure> for &mut Decoder<'_, 'de> {
 impl<'de> de::SeqAccess<'de> for Decoder<'_, 'de> {
     type Error = Failure;
 
+    #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
@@ -174,6 +220,7 @@ impl<'de> de::SeqAccess<'de> for Decoder<'_, 'de> {
 impl<'de> de::MapAccess<'de> for Decoder<'_, 'de> {
     type Error = Failure;
 
+    #[inline]
     fn next_key_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
@@ -181,6 +228,7 @@ impl<'de> de::MapAccess<'de> for Decoder<'_, 'de> {
         self.item(seed)
     }
 
+    #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Failure> {
         seed.deserialize(self)
     }

@@ -10,6 +10,8 @@ type Done = Result<(), Failure>;
 pub(super) struct Encoder<'a> {
     out: &'a mut Vec<u8>,
     names: SmallVec<[&'static str; 16]>,
+    /// The place of the name after the last one, which is likely to come next.
+    next_name: u8,
     depth: u32,
     in_timestamp: bool,
 }
@@ -17,7 +19,7 @@ pub(super) struct Encoder<'a> {
 impl<'a> Encoder<'a> {
     #[inline]
     pub(super) fn new(out: &'a mut Vec<u8>) -> Self {
-        Self { out, names: SmallVec::new(), depth: 0, in_timestamp: false }
+        Self { out, names: SmallVec::new(), next_name: 0, depth: 0, in_timestamp: false }
     }
 
     #[inline]
@@ -27,11 +29,24 @@ impl<'a> Encoder<'a> {
         Ok(())
     }
 
-    #[inline]
+    /// A field's name is nearly always the very same constant, and in the same place as before.
+    #[inline(always)]
     fn name(&mut self, name: &'static str) {
-        // A field's name is nearly always the very same constant.
+        let guess = if usize::from(self.next_name) < self.names.len() { self.next_name } else { 0 };
+        let seen = self.names.get(usize::from(guess));
+        if guess < 0x80 && seen.is_some_and(|seen| std::ptr::eq(*seen, name)) {
+            self.next_name = guess + 1;
+            self.out.extend_from_slice(&[tag::SEEN_NAME, guess]);
+        } else {
+            self.other_name(name);
+        }
+    }
+
+    fn other_name(&mut self, name: &'static str) {
         let same = self.names.iter().position(|seen| std::ptr::eq(*seen, name));
-        if let Some(index) = same.or_else(|| self.names.iter().position(|seen| *seen == name)) {
+        let index = same.or_else(|| self.names.iter().position(|seen| *seen == name));
+        self.next_name = u8::try_from(index.unwrap_or(self.names.len()) + 1).unwrap_or(0);
+        if let Some(index) = index {
             self.out.push(tag::SEEN_NAME);
             put_varint(self.out, index as u64);
         } else {
@@ -57,13 +72,18 @@ impl<'a> Encoder<'a> {
     fn nested<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
         // A variant is two levels to the decoder.
         if self.depth >= MAX_DEPTH / 2 - 1 {
-            return Err(Failure::custom("a value is nested too deeply to be stored"));
+            return Err(too_deep());
         }
         self.depth += 1;
         value.serialize(&mut *self)?;
         self.depth -= 1;
         Ok(())
     }
+}
+
+#[cold]
+fn too_deep() -> Failure {
+    Failure::custom("a value is nested too deeply to be stored")
 }
 
 macro_rules! widened {
