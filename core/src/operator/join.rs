@@ -207,6 +207,8 @@ where
             }
             matcher.keeps.pairs
         });
+        // Most keys of a right side have one row, and a vector's first allocation is for four.
+        rights.reserve_exact(usize::from(rights.is_empty()));
         rights.push(Stored(stamp.time, matched, row));
         self.due_by(id, self.bound.due(stamp.time, false, window));
         Ok(())

@@ -207,8 +207,7 @@ impl<'a> ContinuousExecution<'a> {
         if self.is_reading() || self.poll_due.is_none_or(|due| due > Instant::now()) {
             return Ok(());
         }
-        let parts = &mut self.run.parts;
-        let planned = parts.sources.plan(&mut parts.ticks)?;
+        let (planned, parts) = (self.run.plan()?, &self.run.parts);
         let after =
             if planned.is_empty() { parts.sources.poll_after() } else { Some(Duration::ZERO) };
         self.poll_due = after.map(|after| Instant::now() + after);

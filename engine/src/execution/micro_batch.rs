@@ -117,8 +117,7 @@ impl MicroBatchExecution<'_> {
 
     /// Runs a batch if there is anything to do, and says whether there was.
     fn trigger(&mut self) -> Result<bool> {
-        let (timing, parts) = (Timing::start(self.0.now()), &mut self.0.parts);
-        let planned = parts.sources.plan(&mut parts.ticks)?;
+        let (timing, planned) = (Timing::start(self.0.now()), self.0.plan()?);
         self.run_planned(&planned, timing)
     }
 

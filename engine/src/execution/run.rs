@@ -24,6 +24,9 @@ use crate::config::NoDataBatches;
 use crate::monitor::{Listeners, Progress, QueryEvent};
 use crate::runtime::{Ask, Event, Job, Notice, Report, TickEnd};
 
+/// With fewer rows of state than this, every source is in every batch, as in Spark.
+const SMALL_STATE: u64 = 50_000;
+
 /// In the order in which they must end: the lock goes once nothing can write any more.
 pub(super) struct Parts {
     pub ticks: Ticks,
@@ -170,6 +173,14 @@ impl Run {
         };
         self.totals.extend(flight.report);
         Ok(summary)
+    }
+
+    /// Queues a batch of the sources that give batches, and gives the steps of those that had one.
+    pub fn plan(&mut self) -> Result<Vec<usize>> {
+        let Parts { marks, sources, ticks, .. } = &mut self.parts;
+        let held: u64 = self.totals.state.iter().map(|size| size.rows).sum();
+        let resting = if held < SMALL_STATE { Vec::new() } else { marks.far_ahead(sources) };
+        sources.plan(ticks, &resting)
     }
 
     /// Moves the watermarks by what the reported ticks have seen.

@@ -91,9 +91,18 @@ impl Sources {
     }
 
     /// Queues a batch of each source that has one and is not read endlessly. Gives those sources' steps.
-    pub fn plan(&mut self, ticks: &mut Ticks) -> Result<Vec<usize>> {
+    /// The sources of the steps `resting` are asked only if no other has input.
+    pub fn plan(&mut self, ticks: &mut Ticks, resting: &[usize]) -> Result<Vec<usize>> {
+        match self.plan_of(ticks, |step| !resting.contains(&step))? {
+            planned if planned.is_empty() => self.plan_of(ticks, |step| resting.contains(&step)),
+            planned => Ok(planned),
+        }
+    }
+
+    fn plan_of(&mut self, ticks: &mut Ticks, wanted: impl Fn(usize) -> bool) -> Result<Vec<usize>> {
         let mut planned = Vec::new();
-        for source in self.0.iter_mut().filter(|source| source.endless.is_none()) {
+        let polled = self.0.iter_mut().filter(|source| source.endless.is_none());
+        for source in polled.filter(|source| wanted(source.step)) {
             source.backlog = Backlog::None;
             if let Some(batch) = source.call(|planner, ledger| planner.plan(ledger))? {
                 source.backlog = batch.backlog;
@@ -109,7 +118,7 @@ impl Sources {
         self.freeze()?;
         let mut all = Vec::new();
         loop {
-            match self.plan(ticks)? {
+            match self.plan(ticks, &[])? {
                 planned if planned.is_empty() => return Ok(all),
                 planned => all.extend(planned),
             }

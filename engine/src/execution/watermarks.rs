@@ -29,6 +29,8 @@ struct Mark {
     idle: bool,
     /// The last tick with rows had some that were dated too far ahead.
     saw_future: bool,
+    /// How far rows last moved it, once they have done so from a known time.
+    stride: Option<i64>,
 }
 
 /// The source and partition that decide how far a watermark may go, and the greatest time there.
@@ -110,6 +112,7 @@ impl Watermarks {
                 silence: None,
                 idle: false,
                 saw_future: false,
+                stride: None,
             })
         };
         let marks: Vec<_> = plan.steps.iter().enumerate().filter_map(mark).collect();
@@ -159,7 +162,11 @@ impl Watermarks {
             self.marks.iter_mut().filter(|mark| !mark.sources.iter().any(|&step| reading(step)))
         {
             if let Some(time) = mark.limit(sources).and_then(|limit| limit.time) {
-                mark.seen.value = mark.seen.value.max(time.saturating_sub(mark.spec.delay));
+                let value = time.saturating_sub(mark.spec.delay);
+                if value > mark.seen.value {
+                    let before = std::mem::replace(&mut mark.seen.value, value);
+                    mark.stride = (before != i64::MIN).then(|| value.saturating_sub(before));
+                }
             }
         }
         self.moved_by_rows |= self.combine();
@@ -191,6 +198,22 @@ impl Watermarks {
             }
         }
         moved
+    }
+
+    /// The sources that are reading their backlogs so far ahead of the slowest stream's that it will
+    /// not catch up in its next two batches. Their rows could only wait in state.
+    pub fn far_ahead(&self, sources: &Sources) -> Vec<usize> {
+        let behind = || sources.0.iter().filter(|source| source.backlog != Backlog::None);
+        let first = || self.marks.iter().filter(|mark| mark.counts_at(0));
+        let slowest = first().min_by_key(|mark| mark.seen.value);
+        let reach = slowest
+            .filter(|mark| behind().any(|source| mark.sources.contains(&source.step)))
+            .and_then(|mark| Some(mark.seen.value.saturating_add(mark.stride?.saturating_mul(2))));
+        let is_ahead = |step: &usize| {
+            let fed = first().filter(|mark| mark.sources.contains(step));
+            fed.map(|mark| mark.seen.value).min().zip(reach).is_some_and(|(own, reach)| own > reach)
+        };
+        behind().map(|source| source.step).filter(is_ahead).collect()
     }
 
     /// What the first of the query's watermarks waits for.

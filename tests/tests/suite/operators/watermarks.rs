@@ -99,6 +99,32 @@ fn the_times_of_partitions_outlast_a_restart() {
 }
 
 #[test]
+fn a_stream_that_is_far_ahead_waits_for_the_other_to_catch_up() {
+    // Each batch of the sparse stream covers ten times as long as one of the dense.
+    const ROWS: i64 = 30_000;
+    let (session, pairs) = (session(), MemorySink::new());
+    let times = |batches, stride| {
+        let source = Partitions(vec![(0..batches).map(|batch| batch * stride).collect()]);
+        let times = session.read_stream().source(source).load::<i64>().unwrap();
+        times.watermark(|time| Timestamp::from_secs(*time), secs(1))
+    };
+    let sparse = stream_query! { from time in times(8, 100); for n in 0..ROWS; select (time, n); };
+    let query = stream_query! {
+        from dense in times(75, 10);
+        join s in sparse on (dense, 0) == s within 0s..=0s;
+        select dense;
+        into pairs.clone();
+        trigger available_now();
+    };
+    let query = query.start().unwrap();
+    query.await_termination().unwrap();
+    assert_eq!(sorted(pairs.rows()), Vec::from_iter((0..8).map(|batch| batch * 100)));
+    let batches = query.recent_progress();
+    let most = batches.iter().map(|batch| batch.state_operators[0].num_rows_total).max();
+    assert!(most < Some(4 * ROWS as u64), "{most:?} rows were held");
+}
+
+#[test]
 fn unordered_files_hold_the_watermark_until_all_are_read() {
     let folder = tempfile::tempdir().unwrap();
     for (name, time) in [("a", "100"), ("b", "101"), ("c", "102"), ("d", "5")] {
