@@ -36,18 +36,27 @@ pub struct Description {
     pub detail: String,
     /// Whether a source can give the rows after a committed offset again.
     pub replayable: bool,
+    /// The local folder whose every file a source reads, or that a sink writes to.
+    pub folder: Option<std::path::PathBuf>,
 }
 
 impl Description {
     /// A description of the given kind and detail.
     pub fn new(kind: impl Into<String>, detail: impl Into<String>) -> Self {
-        Self { kind: kind.into(), detail: detail.into(), replayable: true }
+        Self { kind: kind.into(), detail: detail.into(), replayable: true, folder: None }
     }
 
     /// Says that the source cannot be read again, so that a failure loses its uncommitted rows.
     #[must_use]
     pub fn unreplayable(self) -> Self {
         Self { replayable: false, ..self }
+    }
+
+    /// Names its [`folder`](Self::folder), so that a query which would read its own output or
+    /// checkpoint is refused.
+    #[must_use]
+    pub fn in_folder(self, folder: impl Into<std::path::PathBuf>) -> Self {
+        Self { folder: Some(folder.into()), ..self }
     }
 }
 

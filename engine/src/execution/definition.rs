@@ -1,11 +1,12 @@
 //! A query as it stays from run to run, and the job that each run makes of it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use penstock_core::connector::engine::sink_context;
 use penstock_core::connector::{AnyDelivery, AnyStagedSink, Description};
-use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
+use penstock_core::error::{Context, Result, catch_panic, refused};
 use penstock_core::plan::{Body, Plan, SinkStep};
 use penstock_core::shape::Execution;
 use tempfile::TempDir;
@@ -56,14 +57,13 @@ struct OpenedSink {
 
 impl OpenedSink {
     fn take(planned: &SinkStep, place: &Place) -> Result<Self> {
-        let refused = |message: &str| Error::new(ErrorKind::Query, message);
         let output = planned.output.as_ref().and_then(|output| output.delivery.lock().ok()?.take());
         let used = || {
             refused("it has been used by another query: build the dataset again with a new sink")
         };
         let (description, delivery, needs_checkpoint) = catch_panic(output.ok_or_else(used)?)?;
         if needs_checkpoint && place.temporary.is_some() {
-            return Err(refused(&format!(
+            return Err(refused(format!(
                 "{description} needs a checkpoint: call `checkpoint_location(..)`"
             )));
         }
@@ -97,7 +97,32 @@ impl Definition {
         let take = |sink: &SinkStep| {
             OpenedSink::take(sink, &place).context(|| format!("sink `{}`", sink.name))
         };
-        Ok(Self { sinks: spec.plan.sinks.iter().map(take).collect::<Result<_>>()?, spec, place })
+        let sinks = spec.plan.sinks.iter().map(take).collect::<Result<_>>()?;
+        let query = Self { sinks, spec, place };
+        query.check_folders().map(|()| query)
+    }
+
+    /// Refuses a source that would take the query's own files for input.
+    fn check_folders(&self) -> Result<()> {
+        let checkpoint = PathBuf::from(self.place.store.location());
+        let outputs = self.sinks.iter().filter_map(|sink| sink.description.folder.as_ref());
+        let written: Vec<_> = (outputs.map(|folder| (folder, "output")))
+            .chain([(&checkpoint, "checkpoint")])
+            .filter_map(|(folder, what)| Some((folder.canonicalize().ok()?, what)))
+            .collect();
+        for step in &self.spec.plan.steps {
+            let Body::Source(source, _) = &step.node.body else { continue };
+            let read = source.describe().folder.and_then(|folder| folder.canonicalize().ok());
+            if let Some((folder, what)) = written.iter().find(|(own, _)| Some(own) == read.as_ref())
+            {
+                let (source, folder) = (&step.name, folder.display());
+                return Err(refused(format!(
+                    "source `{source}` reads {folder}, so it would read the query's own {what}: \
+                     give the {what} another folder"
+                )));
+            }
+        }
+        Ok(())
     }
 
     pub fn job(&self, ids: &RunIds, stopping: &Arc<AtomicBool>) -> Arc<Job> {

@@ -6,6 +6,7 @@ use penstock_core::error::Result;
 use penstock_core::shape::OutputMode;
 use penstock_core::time::Timestamp;
 
+use super::control::Control;
 use super::progress::Timing;
 use super::run::Run;
 use crate::config::NoDataBatches;
@@ -28,8 +29,10 @@ impl MicroBatchExecution<'_> {
                 drain
             }
             Schedule::AvailableNow { drain } => self.run_available().map(|()| drain)?,
-            Schedule::Every(interval) => self.run_every(interval).map(|()| false)?,
-            Schedule::OnRequest => self.run_on_request().map(|()| false)?,
+            Schedule::Every(interval) => {
+                self.repeat(|this, control| this.every(interval, control)).map(|()| false)?
+            }
+            Schedule::OnRequest => self.repeat(Self::on_request).map(|()| false)?,
         };
         if (drain || control.is_draining()) && !control.is_stopping() {
             self.run_batch(false, true, Timing::start(self.0.now()))?;
@@ -45,7 +48,8 @@ impl MicroBatchExecution<'_> {
         Ok(())
     }
 
-    fn run_on_request(&mut self) -> Result<()> {
+    /// Takes turns until the query is stopping, or is draining and has read what there is.
+    fn repeat(&mut self, turn: impl Fn(&mut Self, &Control) -> Result<()>) -> Result<()> {
         let control = self.0.parts.control.clone();
         loop {
             control.alarm.take();
@@ -55,57 +59,52 @@ impl MicroBatchExecution<'_> {
             if control.is_draining() {
                 return self.run_available();
             }
-            match control.open_request() {
-                Some(_) if self.trigger()? => {}
-                Some(request) => self.0.caught_up(Some(request))?,
-                None => _ = self.0.wait(None, None)?,
-            }
+            turn(self, &control)?;
         }
     }
 
-    fn run_every(&mut self, interval: Duration) -> Result<()> {
-        let control = self.0.parts.control.clone();
+    fn on_request(&mut self, control: &Control) -> Result<()> {
+        match control.open_request() {
+            Some(_) if self.trigger()? => Ok(()),
+            Some(request) => self.0.caught_up(Some(request)),
+            None => self.0.wait(None, None).map(|_| ()),
+        }
+    }
+
+    /// Fires the trigger, and waits for the next.
+    fn every(&mut self, interval: Duration, control: &Control) -> Result<()> {
         let interrupted = || control.is_stopping() || control.is_draining();
+        let (request, started) = (control.open_request(), self.0.now());
+        let ran = self.trigger()?;
+        if !ran {
+            self.0.caught_up(request)?;
+        }
+        if interval.is_zero() {
+            if !ran && !control.alarm.has_rung() {
+                self.0.wait(self.0.parts.sources.poll_after(), self.0.next_alarm())?;
+            }
+            return Ok(());
+        }
+        let took = self.0.now().since(started);
+        if took > interval {
+            let query = control.label();
+            tracing::warn!(
+                query,
+                "a batch is falling behind: it took {took:?}, and the trigger interval is {interval:?}"
+            );
+        }
+        control.set_status(|status| status.message = "Waiting for next trigger");
+        let next = next_multiple(started, interval);
+        let dozes = !ran && interval < DOZE;
+        let mut until = if dozes { next.max(self.doze_until(started)) } else { next };
         loop {
-            control.alarm.take();
-            if control.is_stopping() {
+            if control.alarm.take() {
+                until = next;
+            }
+            if interrupted() || self.0.now() >= until {
                 return Ok(());
             }
-            if control.is_draining() {
-                return self.run_available();
-            }
-            let (request, started) = (control.open_request(), self.0.now());
-            let ran = self.trigger()?;
-            if !ran {
-                self.0.caught_up(request)?;
-            }
-            if interval.is_zero() {
-                if !ran && !control.alarm.has_rung() {
-                    self.0.wait(self.0.parts.sources.poll_after(), self.0.next_alarm())?;
-                }
-                continue;
-            }
-            let took = self.0.now().since(started);
-            if took > interval {
-                let query = control.label();
-                tracing::warn!(
-                    query,
-                    "a batch is falling behind: it took {took:?}, and the trigger interval is {interval:?}"
-                );
-            }
-            control.set_status(|status| status.message = "Waiting for next trigger");
-            let next = next_multiple(started, interval);
-            let dozes = !ran && interval < DOZE;
-            let mut until = if dozes { next.max(self.doze_until(started)) } else { next };
-            loop {
-                if control.alarm.take() {
-                    until = next;
-                }
-                if interrupted() || self.0.now() >= until {
-                    break;
-                }
-                self.0.wait(None, Some(until))?;
-            }
+            self.0.wait(None, Some(until))?;
         }
     }
 

@@ -324,5 +324,6 @@ impl Files {
         // What has been read is recorded in another way, so one checkpoint cannot serve both.
         let kind = if self.tail { "tail" } else { "files" };
         Description::new(kind, format!("{}, {}", self.format.name(), path.display()))
+            .in_folder(path)
     }
 }

@@ -124,3 +124,20 @@ fn deep_nesting_is_refused() {
         assert_mentions(error, &["sales, line ", "nested more than 127 deep"]);
     }
 }
+
+#[test]
+fn a_query_may_not_read_its_own_output_or_checkpoint() {
+    let (input, other) = (folder_of(&[("a.csv", "shop,unit_price\na,1\n")]), folder_of(&[]));
+    let (same, elsewhere) = (input.path().join("."), |name| other.path().join(name));
+    let run = |source: Files, output: &std::path::Path, checkpoint: &std::path::Path| {
+        let session = Session::new()?;
+        let writer = session.read_stream().source(source).load::<Sale>()?.write_stream();
+        let writer = writer.sink(Files::json(output)).checkpoint_location(checkpoint);
+        writer.trigger(Trigger::available_now()).start()?.await_termination()
+    };
+    let all = || Files::csv(input.path());
+    assert_mentions(run(all(), &same, &elsewhere("a")).unwrap_err(), &["source-0", "own output"]);
+    assert_mentions(run(all(), &elsewhere("b"), &same).unwrap_err(), &["own checkpoint"]);
+    assert_eq!(std::fs::read_dir(input.path()).unwrap().count(), 1, "a refusal writes nothing");
+    run(Files::csv(input.path().join("*.csv")), &same, &elsewhere("c")).unwrap();
+}
