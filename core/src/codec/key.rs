@@ -134,7 +134,7 @@ integers! {
 
 macro_rules! strings {
     ($($type:ty),*) => {$(
-        owned!($type as String, Schema::String, |text, out| text[..].encode(out), |input| Ok(input.str()?.into()));
+        owned!($type as String, Schema::String, |text, out| put_bytes(&mut out.bytes, text.as_bytes()), |input| Ok(input.str()?.into()));
     )*};
 }
 

@@ -29,15 +29,19 @@ pub struct Text {
 impl Text {
     /// The text as a string slice.
     #[inline]
-    #[expect(
-        unsafe_code,
-        reason = "the safe form would check the bytes again at each use of the text"
-    )]
     pub fn as_str(&self) -> &str {
         match &self.long {
             Some(text) => text,
-            // SAFETY: `short` is only ever empty, or made of all the bytes of a `str` in `from`.
-            None => unsafe { str::from_utf8_unchecked(self.short.bytes().unwrap_or_default()) },
+            None => str::from_utf8(self.as_bytes()).expect("it is made of the bytes of a `str`"),
+        }
+    }
+
+    /// Its bytes. Unlike [`Self::as_str`], this does not check a short text again.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        match &self.long {
+            Some(text) => text.as_bytes(),
+            None => self.short.bytes().unwrap_or_default(),
         }
     }
 }
@@ -102,7 +106,7 @@ macro_rules! equals {
         impl PartialEq<$right> for $left {
             #[inline]
             fn eq(&self, other: &$right) -> bool {
-                self[..] == other[..]
+                self.as_bytes() == other.as_bytes()
             }
         }
     )*};
@@ -120,7 +124,7 @@ impl PartialOrd for Text {
 
 impl Ord for Text {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.as_str().cmp(other)
+        self.as_bytes().cmp(other.as_bytes())
     }
 }
 
