@@ -6,7 +6,12 @@ use std::sync::Arc;
 
 use penstock_core::connector::{Placement, Split};
 
-use crate::runtime::{Assignment, Job, TICK_BYTES};
+use crate::runtime::{Assignment, Job};
+
+/// A worker is dealt splits for a tick until it has this many bytes. Each tick costs some wake-ups,
+/// and in a cluster several times as many, which a larger tick spreads over more rows.
+const SHARE_ALONE: u64 = 3 << 19;
+const SHARE_IN_CLUSTER: u64 = 11 << 19;
 
 #[derive(Default)]
 pub(super) struct Dealer {
@@ -96,12 +101,13 @@ impl Dealer {
         self.lasting.retain(|read| !ids.contains(&read.id));
     }
 
-    /// Gives each worker about its credit.
+    /// Gives each worker about its share.
     pub fn deal(&mut self) -> Vec<Assignment> {
         let (mut reads, mut loads) = (self.lasting.clone(), vec![0; self.workers]);
         self.lasting.iter_mut().for_each(|read| read.fresh = false);
-        reads.iter().filter(|read| !read.endless).for_each(|read| loads[read.worker] += TICK_BYTES);
-        let (mut held, has_room) = (Vec::new(), |load: &u64| *load < TICK_BYTES / 2);
+        let share = if self.workers > self.per_process { SHARE_IN_CLUSTER } else { SHARE_ALONE };
+        reads.iter().filter(|read| !read.endless).for_each(|read| loads[read.worker] += share);
+        let (mut held, has_room) = (Vec::new(), |load: &u64| *load < share);
         while loads.iter().any(has_room)
             && let Some(mut queue) = self.queues.pop_front()
         {
@@ -118,7 +124,7 @@ impl Dealer {
             self.turn = worker + 1;
             let read = Assignment { worker, ..queue.pop_front().expect("no queue is empty") };
             // Opening a split costs something, however small it is.
-            loads[worker] += read.split.bytes().map_or(TICK_BYTES, |bytes| bytes.max(4 << 10));
+            loads[worker] += read.split.bytes().map_or(share, |bytes| bytes.max(4 << 10));
             if read.split.bytes().is_none() {
                 self.lasting.push(Assignment { fresh: false, ..read.clone() });
             }

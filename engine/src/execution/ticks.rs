@@ -11,6 +11,9 @@ use crate::runtime::{Command, Job, Report, Runtime, Tick, TickEnd, Versions};
 /// With two ticks unreported, a worker reads for one while it waits for the others' share of the other.
 const MAX_UNREPORTED: usize = 2;
 
+/// Within a batch no row waits for a tick, and a third lets a worker run on while another is held up.
+const MAX_UNREPORTED_IN_BATCH: usize = 3;
+
 /// The watermarks that a tick runs with, and those of the batch before, by step.
 pub(super) type StepMarks = (Vec<i64>, Vec<i64>);
 
@@ -46,7 +49,11 @@ impl Ticks {
 
     /// Whether another tick may be closed.
     pub fn has_credit(&self) -> bool {
-        self.flights.iter().filter(|flight| flight.end.is_some()).count() < MAX_UNREPORTED
+        self.unreported() < MAX_UNREPORTED
+    }
+
+    fn unreported(&self) -> usize {
+        self.flights.iter().filter(|flight| flight.end.is_some()).count()
     }
 
     /// Whether every tick that has been closed has been reported.
@@ -101,7 +108,7 @@ impl Ticks {
     /// Runs as many ticks of a batch as there is credit for, and says whether its last is among them.
     pub fn feed(&mut self, epoch: Epoch, marks: &StepMarks, last: TickEnd) -> bool {
         let mut fed = false;
-        while !fed && self.has_credit() {
+        while !fed && self.unreported() < MAX_UNREPORTED_IN_BATCH {
             self.open(epoch, marks.clone());
             fed = !self.has_input();
             let mut end = last;

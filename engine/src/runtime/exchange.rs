@@ -122,7 +122,7 @@ impl Accountable for Parcel {
 }
 
 /// Encoded chunks travel together in about this many bytes, since each message wakes two threads.
-const PACKED_BYTES: usize = 128 << 10;
+const PACKED_BYTES: usize = 512 << 10;
 
 const HEADER_WORDS: usize = 5;
 

@@ -18,9 +18,6 @@ use super::{Ask, Notice};
 use crate::checkpoint::Outbox;
 use crate::config::Settings;
 
-/// A worker's credit: about how much input it reads in one tick.
-pub(crate) const TICK_BYTES: u64 = 1 << 20;
-
 /// What the workers of a run share.
 pub(crate) struct Job {
     pub plan: Arc<Plan>,

@@ -27,8 +27,8 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::Thread;
 
 pub(crate) use messages::{
-    Assignment, Command, Event, Job, OnBadRow, Report, SinkBinding, Staged, StateSize, TICK_BYTES,
-    Tick, TickEnd, Version, Versions,
+    Assignment, Command, Event, Job, OnBadRow, Report, SinkBinding, Staged, StateSize, Tick,
+    TickEnd, Version, Versions,
 };
 use parking_lot::Mutex;
 use penstock_core::error::{Result, catch_panic};

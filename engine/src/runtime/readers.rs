@@ -9,7 +9,10 @@ use penstock_core::error::{Context, Result, catch_panic};
 use penstock_core::plan::Body;
 
 use super::graph::{Graph, OpenTick};
-use super::{Assignment, Job, TICK_BYTES};
+use super::{Assignment, Job};
+
+/// About how much a worker reads in one tick of splits whose size is not known beforehand.
+const TICK_BYTES: u64 = 1 << 20;
 
 struct OpenSplit {
     read: Assignment,

@@ -138,10 +138,10 @@ fn a_refused_start_is_refused_in_every_process() {
 
 #[test]
 fn a_slow_sink_in_one_process_holds_back_the_readers_of_all() {
-    const ROWS: u64 = 60_000;
+    const ROWS: u64 = 40_000;
     let (sessions, folder) = (sessions(2), tempfile::tempdir().unwrap());
-    // A tick has about 4,000 of these rows.
-    let lines: String = (0..ROWS).map(|n| format!("{n:<1000}\n")).collect();
+    // All are one batch. Three ticks are in flight, and each has about 6,300 of these rows.
+    let lines: String = (0..ROWS).map(|n| format!("{n:<4000}\n")).collect();
     fs::write(folder.path().join("rows.json"), lines).unwrap();
     let [read, written, lead] = [(); 3].map(|()| Arc::new(AtomicU64::new(0)));
     let queries = start_all(&sessions, |process, session| {
@@ -150,15 +150,15 @@ fn a_slow_sink_in_one_process_holds_back_the_readers_of_all() {
         let rows = session.read_stream().source(Files::json(folder.path())).load::<u64>()?;
         let rows = rows.filter(move |_| counted.fetch_add(1, SeqCst) < ROWS).distinct();
         let sink = foreach(move |n: u64| {
-            if process == 1 && n.is_multiple_of(20) {
+            if process == 1 && n.is_multiple_of(8) {
                 std::thread::sleep(millis(1));
             }
             lead.fetch_max(read.load(SeqCst).saturating_sub(written.fetch_add(1, SeqCst)), SeqCst);
             Ok(())
         });
-        rows.write_stream().sink(sink).trigger(Trigger::available_now()).start()
+        rows.write_stream().sink(sink).trigger(Trigger::once()).start()
     });
     queries.iter().for_each(|query| query.await_termination().unwrap());
     assert_eq!(written.load(SeqCst), ROWS);
-    assert!(lead.load(SeqCst) < 10_000, "the readers led by {lead:?} rows");
+    assert!(lead.load(SeqCst) < 20_000, "the readers led by {lead:?} rows");
 }
