@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,9 +41,10 @@ def loopback_bytes() -> int:
     return int(Path("/sys/class/net/lo/statistics/tx_bytes").read_text())
 
 
-def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+def free_addresses(count: int) -> str:
+    with ExitStack() as held:
+        probes = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return ",".join(f"127.0.0.1:{probe.getsockname()[1]}" for probe in probes)
 
 
 def peak_mib(pid: int) -> float:
@@ -53,7 +55,7 @@ def peak_mib(pid: int) -> float:
 def run(command: list[str], data: Path, workers: list[int], expected: str | None) -> Figures:
     """One run, with a process for each count of `workers`. The workload ends `command`."""
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-        cluster = {"PENSTOCK_PEERS": ",".join(free_address() for _ in workers)}
+        cluster = {"PENSTOCK_PEERS": free_addresses(len(workers))}
         cluster["PENSTOCK_SECRET"] = os.urandom(16).hex()
         sent, start, processes, mib = loopback_bytes(), time.monotonic(), [], 0.0
         for index, count in enumerate(workers):
