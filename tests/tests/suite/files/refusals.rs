@@ -127,7 +127,8 @@ fn deep_nesting_is_refused() {
 
 #[test]
 fn a_query_may_not_read_its_own_output_or_checkpoint() {
-    let (input, other) = (folder_of(&[("a.csv", "shop,unit_price\na,1\n")]), folder_of(&[]));
+    let input = folder_of(&[("a.csv", "shop,unit_price\na,1\n")]);
+    let other = tempfile::tempdir().unwrap();
     let (same, elsewhere) = (input.path().join("."), |name| other.path().join(name));
     let run = |source: Files, output: &std::path::Path, checkpoint: &std::path::Path| {
         let session = Session::new()?;

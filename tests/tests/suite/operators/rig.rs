@@ -6,6 +6,7 @@ use penstock::shape::ClosingWindows;
 use penstock::storage::MemoryStore;
 use penstock::testing::{ManualClock, TestInput, TestQuery, TestQueryBuilder};
 use penstock::{Data, Delay, Error, StreamingQuery};
+pub use penstock_tests::checks::{assert_mentions, sorted};
 
 /// A session on a manual clock, with one input and one checkpoint.
 pub struct Rig<T> {
@@ -59,11 +60,6 @@ pub fn at(seconds: i64) -> Timestamp {
     Timestamp::from_secs(seconds)
 }
 
-pub fn sorted<T: Ord>(mut rows: Vec<T>) -> Vec<T> {
-    rows.sort();
-    rows
-}
-
 /// One of the counts of the query's recent batches, over all its steps.
 pub fn counted(query: &StreamingQuery, count: fn(&StepProgress) -> u64) -> u64 {
     query.recent_progress().iter().flat_map(|batch| &batch.steps).map(count).sum()
@@ -73,14 +69,6 @@ pub fn counted(query: &StreamingQuery, count: fn(&StepProgress) -> u64) -> u64 {
 #[track_caller]
 pub fn failure(query: &StreamingQuery) -> Error {
     query.await_termination_timeout(secs(60)).expect_err("the query has not failed")
-}
-
-#[track_caller]
-pub fn assert_mentions(text: impl ToString, parts: &[&str]) {
-    let text = text.to_string();
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in: {text}");
-    }
 }
 
 /// Takes the sink's next rows, without prompting the query to look for work.

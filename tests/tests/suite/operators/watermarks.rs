@@ -103,7 +103,7 @@ fn a_stream_that_is_far_ahead_waits_for_the_other_to_catch_up() {
     // Each batch of the sparse stream covers ten times as long as one of the dense.
     const ROWS: i64 = 30_000;
     let (session, pairs) = (session(), MemorySink::new());
-    let times = |batches, stride| {
+    let times = |batches: i64, stride: i64| {
         let source = Partitions(vec![(0..batches).map(|batch| batch * stride).collect()]);
         let times = session.read_stream().source(source).load::<i64>().unwrap();
         times.watermark(|time| Timestamp::from_secs(*time), secs(1))
@@ -111,7 +111,7 @@ fn a_stream_that_is_far_ahead_waits_for_the_other_to_catch_up() {
     let sparse = stream_query! { from time in times(8, 100); for n in 0..ROWS; select (time, n); };
     let query = stream_query! {
         from dense in times(75, 10);
-        join s in sparse on (dense, 0) == s within 0s..=0s;
+        join s in sparse on (dense, 0_i64) == s within 0s..=0s;
         select dense;
         into pairs.clone();
         trigger available_now();
