@@ -8,7 +8,12 @@ use penstock_core::error::{Error, ErrorKind, Result};
 /// The options of a format. Names ignore case and underscores, so Spark's `maxFilesPerTrigger`
 /// is `max_files_per_trigger`.
 #[derive(Clone, Default)]
-pub struct Options(BTreeMap<String, (String, String)>);
+pub struct Options {
+    /// Each name as it was written, and its value, by folded name.
+    given: BTreeMap<String, (String, String)>,
+    /// The source or sink that they are for, once they are resolved.
+    of: Option<String>,
+}
 
 fn folded(name: &str) -> String {
     name.to_lowercase().replace('_', "")
@@ -16,11 +21,11 @@ fn folded(name: &str) -> String {
 
 impl Options {
     pub(crate) fn set(&mut self, name: &str, value: String) {
-        self.0.insert(folded(name), (name.to_owned(), value));
+        self.given.insert(folded(name), (name.to_owned(), value));
     }
 
     pub(crate) fn remove(&mut self, name: &str) -> Option<String> {
-        self.0.remove(&folded(name)).map(|(_, value)| value)
+        self.given.remove(&folded(name)).map(|(_, value)| value)
     }
 
     /// Adds those of a session's `defaults` that are among `known` and not set here, and refuses
@@ -37,17 +42,17 @@ impl Options {
                 None => folded(known) == name,
             })
         };
-        if let Some((_, (name, _))) = self.0.iter().find(|(name, _)| !is_known(name)) {
+        if let Some((_, (name, _))) = self.given.iter().find(|(name, _)| !is_known(name)) {
             let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
             let message = format!("unknown option `{name}` for {of}; its options are: {known}");
             return Err(Error::new(ErrorKind::Query, message));
         }
-        for (name, value) in defaults.iter().flat_map(|defaults| &defaults.0) {
+        for (name, value) in defaults.iter().flat_map(|defaults| &defaults.given) {
             if is_known(name) {
-                self.0.entry(name.clone()).or_insert_with(|| value.clone());
+                self.given.entry(name.clone()).or_insert_with(|| value.clone());
             }
         }
-        Ok(self)
+        Ok(Self { of: Some(of.to_owned()), ..self })
     }
 
     /// The option `name`, parsed, if it is set.
@@ -56,13 +61,13 @@ impl Options {
             let wrong = |error| format!("the option `{given}` cannot be {value:?}: {error}");
             value.parse().map_err(|error| Error::new(ErrorKind::Query, wrong(error)))
         };
-        self.0.get(&folded(name)).map(parse).transpose()
+        self.given.get(&folded(name)).map(parse).transpose()
     }
 
     /// The options whose names start with `prefix`, each with the rest of its name as it was given.
     /// A provider takes such a family by listing `prefix*` among its options.
     pub fn with_prefix<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
-        self.0.values().filter_map(move |(name, value)| {
+        self.given.values().filter_map(move |(name, value)| {
             let (start, rest) = name.split_at_checked(prefix.len())?;
             start.eq_ignore_ascii_case(prefix).then_some((rest, value.as_str()))
         })
@@ -70,7 +75,10 @@ impl Options {
 
     /// The option `name`, parsed, or an error that asks for it.
     pub fn require<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<T> {
-        let missing = || Error::new(ErrorKind::Query, format!("the option `{name}` is required"));
+        let missing = || {
+            let by = self.of.as_ref().map(|of| format!(" by {of}")).unwrap_or_default();
+            Error::new(ErrorKind::Query, format!("the option `{name}` is required{by}"))
+        };
         self.get(name)?.ok_or_else(missing)
     }
 }
@@ -78,6 +86,6 @@ impl Options {
 /// Shows names alone, since a value may be a secret.
 impl std::fmt::Debug for Options {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_set().entries(self.0.values().map(|(name, _)| name)).finish()
+        f.debug_set().entries(self.given.values().map(|(name, _)| name)).finish()
     }
 }

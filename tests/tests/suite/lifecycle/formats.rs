@@ -87,7 +87,10 @@ fn an_unknown_format_or_option_lists_the_known_ones() {
     );
     assert_refused(writer().format("console").option("rows", 1).start(), "num_rows, truncate");
     assert_refused(writer().sink(Console::new()).option("truncate", true).start(), "typed sink");
-    assert_refused(reader().format("count").load::<Item>(), "`how_many` is required");
+    assert_refused(
+        reader().format("count").load::<Item>(),
+        "`how_many` is required by the source `count`",
+    );
     assert_refused(
         reader().format("count").option("howMany", "x").load::<Item>(),
         "`howMany` cannot be \"x\"",
