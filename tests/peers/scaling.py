@@ -1,6 +1,7 @@
 """Measures `bench` against itself: on more events, a hot key, fewer workers and two processes."""
 
 import argparse
+import math
 import os
 import re
 import shutil
@@ -11,7 +12,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cache import CACHE
@@ -28,6 +29,18 @@ HOT_KEYS = {
     "join": rb'"auction":\d*[1-9],',
     "dedup": rb'"id":"[^"]{35}[0-9a-d]"',
 }
+
+
+@dataclass(frozen=True)
+class Case:
+    """`command` ends with the workload, and there is a process for each count of `workers`."""
+
+    command: list[str]
+    data: Path
+    workers: list[int]
+    expected: str | None = None
+    # Each process runs the whole query by itself. That shows what the machine's cores can give.
+    apart: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,26 +65,41 @@ def peak_mib(pid: int) -> float:
     return int(found[1]) / 1024 if found else 0
 
 
-def run(command: list[str], data: Path, workers: list[int], expected: str | None) -> Figures:
-    """One run, with a process for each count of `workers`. The workload ends `command`."""
+def run(case: Case, watched: bool) -> Figures:
+    """One run. Watching it gives its memory and checks its output, but takes from its two cores."""
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-        cluster = {"PENSTOCK_PEERS": free_addresses(len(workers))}
+        cluster = {"PENSTOCK_PEERS": free_addresses(len(case.workers))}
         cluster["PENSTOCK_SECRET"] = os.urandom(16).hex()
+        clustered = len(case.workers) > 1 and not case.apart
+        # Or this run's first commit would wait for the disk to forget the last run's files.
+        os.sync()
         sent, start, processes, mib = loopback_bytes(), time.monotonic(), [], 0.0
-        for index, count in enumerate(workers):
-            settings = {**cluster, "PENSTOCK_PROCESS": str(index)} if len(workers) > 1 else {}
+        for index, count in enumerate(case.workers):
+            settings = {**cluster, "PENSTOCK_PROCESS": str(index)} if clustered else {}
             settings = {**os.environ, **settings, "PENSTOCK_WORKERS": str(count)}
-            folders = [str(data), f"{scratch}/out", f"{scratch}/state"]
-            processes.append(subprocess.Popen([*command, *folders], env=settings))
-        while processes[0].poll() is None:
+            home = f"{scratch}/{0 if clustered else index}"
+            command = [*case.command, str(case.data), f"{home}/out", f"{home}/state"]
+            processes.append(subprocess.Popen(command, env=settings))
+        while watched and processes[0].poll() is None:
             mib = max(mib, peak_mib(processes[0].pid))
             time.sleep(0.005)
         if any(process.wait() for process in processes):
             raise SystemExit(f"failed: {command}")
         figures = Figures(time.monotonic() - start, mib, loopback_bytes() - sent)
-        if expected and output_of(script("checksum", command[-1], f"{scratch}/out")) != [expected]:
+        checksum = script("checksum", case.command[-1], f"{scratch}/0/out")
+        if watched and case.expected and output_of(checksum) != [case.expected]:
             raise SystemExit(f"wrong output: {command}")
         return figures
+
+
+def run_in_turns(cases: dict[str, Case], runs: int) -> dict[str, Figures]:
+    """Watches each case once, which also brings its input into the page cache, and then times it."""
+    watched = {name: run(case, watched=True) for name, case in cases.items()}
+    turns = [{name: run(case, False).seconds for name, case in cases.items()} for _ in range(runs)]
+    return {
+        name: replace(figures, seconds=statistics.median(turn[name] for turn in turns))
+        for name, figures in watched.items()
+    }
 
 
 def stream_files(workload: str, data: Path, target: Path) -> Iterator[tuple[Path, Path]]:
@@ -115,43 +143,37 @@ def measure(bench: str, workload: str, events: int, runs: int) -> list[str]:
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         expected = right_answer(workload, data, Path(scratch))
         hot, longer = Path(scratch) / "hot", Path(scratch) / "longer"
-        write_hot(workload, data, hot)
-        write_longer(workload, data, longer)
         four, default = [bench, workload], [bench, "--default-batches", workload]
-        cases = {
-            "base": (four, data, [2], expected),
-            "one worker": (four, data, [1], None),
-            "two processes": (four, data, [1, 1], expected),
-            "hot": (four, hot, [2], None),
-            "longer": (four, longer, [2], None),
-            "default": (default, data, [2], expected),
-            "default, longer": (default, longer, [2], None),
+        write_hot(workload, data, hot)
+        short = {
+            "base": Case(four, data, [2], expected),
+            "one worker": Case(four, data, [1], expected),
+            "two copies": Case(four, data, [1, 1], apart=True),
+            "two processes": Case(four, data, [1, 1], expected),
+            "hot": Case(four, hot, [2]),
+            "default": Case(default, data, [2], expected),
         }
-        streams = [source.name for source in WORKLOADS[workload].sources]
-        found: dict[str, list[Figures]] = {name: [] for name in cases}
-        for number in range(runs):
-            for name, (command, folder, workers, answer) in cases.items():
-                if folder != longer:
-                    # The longer input may have pushed it out of the page cache.
-                    for path in folder.glob("*/part-*"):
-                        if path.parent.name in streams:
-                            path.read_bytes()
-                found[name].append(run(command, folder, workers, None if number else answer))
-    seconds = {name: statistics.median(one.seconds for one in found[name]) for name in found}
-    mib = {name: statistics.median(one.mib for one in found[name]) for name in found}
+        found = run_in_turns(short, runs)
+        write_longer(workload, data, longer)
+        long = {"base, long": Case(four, longer, [2]), "default, long": Case(default, longer, [2])}
+        found |= run_in_turns(long, math.ceil(runs / 3))
 
-    def longer_than(base: str, long: str) -> str:
-        speed = COPIES * seconds[base] / seconds[long]
-        return f"{speed:.2f} ({mib[base]:.0f} to {mib[long]:.0f} MiB)"
+    def on_more_events(name: str) -> str:
+        few, many = found[name], found[f"{name}, long"]
+        return f"{COPIES * few.seconds / many.seconds:.2f} ({few.mib:.0f} to {many.mib:.0f} MiB)"
+
+    def speed(name: str, over: str, work: int = 1) -> str:
+        return f"{work * found[over].seconds / found[name].seconds:.2f}"
 
     return [
         workload,
-        longer_than("base", "longer"),
-        longer_than("default", "default, longer"),
-        f"{seconds['base'] / seconds['hot']:.2f}",
-        f"{seconds['one worker'] / seconds['base']:.2f}",
-        f"{seconds['base'] / seconds['two processes']:.2f}",
-        f"{found['two processes'][0].loopback_bytes / events:.1f}",
+        on_more_events("base"),
+        on_more_events("default"),
+        speed("hot", over="base"),
+        speed("base", over="one worker"),
+        speed("two copies", over="one worker", work=2),
+        speed("two processes", over="base"),
+        f"{found['two processes'].loopback_bytes / events:.1f}",
     ]
 
 
@@ -159,12 +181,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bench", help="the path of the program")
     parser.add_argument("--events", type=int, default=4_000_000, help="10 million at most")
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=9)
     parser.add_argument("--workloads", default=",".join(WORKLOADS))
     args = parser.parse_args()
-    titles = ["10x events", "10x, default batches", "hot key", "2 workers / 1", "2 processes / 1"]
-    print("| workload |", " | ".join(titles), "| bytes sent an event |")
-    print("| --- " * 7 + "|")
+    titles = ["workload", "10x events", "10x, default batches", "hot key", "2 workers / 1"]
+    titles += ["2 copies / 1", "2 processes / 1", "bytes sent an event"]
+    print("|", " | ".join(titles), "|")
+    print("| --- " * len(titles) + "|")
     for workload in args.workloads.split(","):
         print(
             "|", " | ".join(measure(args.bench, workload, args.events, args.runs)), "|", flush=True
