@@ -29,7 +29,7 @@ struct Mark {
     idle: bool,
     /// The last tick with rows had some that were dated too far ahead.
     saw_future: bool,
-    /// How far rows last moved it, once they have done so from a known time.
+    /// How far rows last moved it, or 0 for their first move. None while a backlog of unknown times holds it.
     stride: Option<i64>,
 }
 
@@ -161,12 +161,15 @@ impl Watermarks {
         for mark in
             self.marks.iter_mut().filter(|mark| !mark.sources.iter().any(|&step| reading(step)))
         {
-            if let Some(time) = mark.limit(sources).and_then(|limit| limit.time) {
-                let value = time.saturating_sub(mark.spec.delay);
-                if value > mark.seen.value {
-                    let before = std::mem::replace(&mut mark.seen.value, value);
-                    mark.stride = (before != i64::MIN).then(|| value.saturating_sub(before));
-                }
+            let Some(time) = mark.limit(sources).and_then(|limit| limit.time) else {
+                mark.stride = None;
+                continue;
+            };
+            let value = time.saturating_sub(mark.spec.delay);
+            if value > mark.seen.value {
+                let before = std::mem::replace(&mut mark.seen.value, value);
+                mark.stride =
+                    Some(if before == i64::MIN { 0 } else { value.saturating_sub(before) });
             }
         }
         self.moved_by_rows |= self.combine();

@@ -1,18 +1,22 @@
 //! What moves a watermark, and what holds it back.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use penstock::connector::{
     Backlog, Batch, Description, Ledger, Offset, Planner, Read, ReadContext, Reader, RowBuffer,
     Source, SourceContext, Split,
 };
-use penstock::monitor::HoldReason;
+use penstock::monitor::{HoldReason, Progress};
 use penstock::prelude::*;
 use penstock::{Delay, Result, StreamingQuery};
 
 use super::rig::{
     NOW, Rig, by_ten_seconds, counted, counting, next_rows, session, sorted, watermark,
 };
+
+/// In place of a time, a batch in which the partition has no input and knows of none to come.
+const GAP: i64 = i64::MIN;
 
 /// Partitions of times, of which each batch reads one from each.
 #[derive(Clone)]
@@ -36,10 +40,10 @@ impl Planner for Partitions {
     fn plan(&mut self, _: &mut Ledger) -> Result<Option<Batch>> {
         let (mut splits, mut behind) = (Vec::new(), Vec::new());
         for (number, times) in self.0.iter_mut().enumerate() {
-            if let Some(time) = times.pop_front() {
+            if let Some(time) = times.pop_front().filter(|&time| time != GAP) {
                 splits.push(Split::new(number.to_string(), &time)?);
             }
-            behind.extend(times.front().map(|_| number.to_string()));
+            behind.extend(times.front().filter(|&&time| time != GAP).map(|_| number.to_string()));
         }
         let backlog = if behind.is_empty() { Backlog::None } else { Backlog::Partitions(behind) };
         Ok((!splits.is_empty()).then(|| Batch::new(splits, backlog)))
@@ -98,19 +102,21 @@ fn the_times_of_partitions_outlast_a_restart() {
     }
 }
 
-#[test]
-fn a_stream_that_is_far_ahead_waits_for_the_other_to_catch_up() {
-    // Each batch of the sparse stream covers ten times as long as one of the dense.
-    const ROWS: i64 = 30_000;
+const SPARSE_ROWS: i64 = 30_000;
+
+/// Joins a dense stream with a sparse one, each of whose batches covers ten times as long. The dense
+/// one has `timeless` for a second partition, whose rows never reach its watermark.
+fn join_dense_with_sparse(timeless: VecDeque<i64>) -> Vec<Arc<Progress>> {
     let (session, pairs) = (session(), MemorySink::new());
-    let times = |batches: i64, stride: i64| {
-        let source = Partitions(vec![(0..batches).map(|batch| batch * stride).collect()]);
+    let times = |batches: i64, stride: i64, other| {
+        let source = Partitions(vec![(0..batches).map(|batch| batch * stride).collect(), other]);
         let times = session.read_stream().source(source).load::<i64>().unwrap();
-        times.watermark(|time| Timestamp::from_secs(*time), secs(1))
+        times.filter(|&time| time >= 0).watermark(|time| Timestamp::from_secs(*time), secs(1))
     };
-    let sparse = stream_query! { from time in times(8, 100); for n in 0..ROWS; select (time, n); };
+    let sparse = times(8, 100, [].into());
+    let sparse = stream_query! { from time in sparse; for n in 0..SPARSE_ROWS; select (time, n); };
     let query = stream_query! {
-        from dense in times(75, 10);
+        from dense in times(75, 10, timeless);
         join s in sparse on (dense, 0_i64) == s within 0s..=0s;
         select dense;
         into pairs.clone();
@@ -119,9 +125,21 @@ fn a_stream_that_is_far_ahead_waits_for_the_other_to_catch_up() {
     let query = query.start().unwrap();
     query.await_termination().unwrap();
     assert_eq!(sorted(pairs.rows()), Vec::from_iter((0..8).map(|batch| batch * 100)));
-    let batches = query.recent_progress();
+    query.recent_progress()
+}
+
+#[test]
+fn a_stream_that_is_far_ahead_waits_for_the_other_to_catch_up() {
+    let batches = join_dense_with_sparse([].into());
     let most = batches.iter().map(|batch| batch.state_operators[0].num_rows_total).max();
-    assert!(most < Some(4 * ROWS as u64), "{most:?} rows were held");
+    assert!(most < Some(4 * SPARSE_ROWS as u64), "{most:?} rows were held");
+}
+
+#[test]
+fn no_stream_waits_for_one_whose_watermark_cannot_move() {
+    let batches = join_dense_with_sparse([GAP; 4].into_iter().chain([-1; 70]).collect());
+    let last = batches.iter().rposition(|batch| batch.sources[1].num_input_rows > 0);
+    assert!(last < Some(12), "the sparse stream was read until batch {last:?}");
 }
 
 #[test]
