@@ -93,7 +93,7 @@ def run(case: Case, watched: bool) -> Figures:
 
 
 def run_in_turns(cases: dict[str, Case], runs: int) -> dict[str, Figures]:
-    """Watches each case once, which also brings its input into the page cache, and then times it."""
+    """Watches each case once, which also brings its input into the page cache. Then times it."""
     watched = {name: run(case, watched=True) for name, case in cases.items()}
     turns = [{name: run(case, False).seconds for name, case in cases.items()} for _ in range(runs)]
     return {
