@@ -194,16 +194,9 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, G: Grouping, C: Columns<V
         + 'static,
     ) -> Node {
         let Windowing { layout, gap, text } = self.windows;
-        let (mut fault, layout) = (layout.clone().err(), layout.unwrap_or(Layout::AllTime));
+        let (aspects, twice) = aspects(key_aspect::<K>(), text, self.columns.meanings());
+        let (fault, layout) = (twice.or(layout.clone().err()), layout.unwrap_or(Layout::AllTime));
         let windowed = !matches!(layout, Layout::AllTime);
-        let mut aspects = vec![key_aspect::<K>(), ("window".to_owned(), text)];
-        for (name, meaning) in self.columns.meanings() {
-            let aspect = format!("aggregate {name}");
-            if aspects.iter().any(|(other, _)| *other == aspect) {
-                fault = Some(format!("two aggregates are called `{name}`"));
-            }
-            aspects.push((aspect, meaning));
-        }
         let (columns, rows) = (Arc::new(self.columns), Arc::new(rows));
         let (shared, cut) = (columns.clone(), (layout.clone(), gap));
         let combine = self.keyed.sent_by(false, move |setup, late| {
@@ -221,6 +214,21 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, G: Grouping, C: Columns<V
         let node = Node { wires, fault, unbounded, ..node.meaning(aspects) };
         if windowed { needs_time(node) } else { never_late(node) }
     }
+}
+
+type Aspect = (String, String);
+
+/// What an aggregation's state means, and a fault if two of its `columns` have one name.
+fn aspects(key: Aspect, window: String, columns: Vec<Aspect>) -> (Vec<Aspect>, Option<String>) {
+    let (mut aspects, mut fault) = (vec![key, ("window".to_owned(), window)], None);
+    for (name, meaning) in columns {
+        let aspect = format!("aggregate {name}");
+        if aspects.iter().any(|(other, _)| *other == aspect) {
+            fault = Some(format!("two aggregates are called `{name}`"));
+        }
+        aspects.push((aspect, meaning));
+    }
+    (aspects, fault)
 }
 
 type AfterTotals<S, State> = AfterAggregate<S, <S as Shape>::Time, State, NoWindow, Allowed>;

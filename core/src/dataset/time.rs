@@ -47,11 +47,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
     where
         S::Time: CanWatermark,
     {
-        let Delay(spec) = delay.into();
-        let idle = spec.idle_after.map(|idle| format!(", idle after {}", show(idle)));
-        let detail = format!("delay {}{}", show(spec.delay), idle.unwrap_or_default());
-        let node = self.timed_by("watermark", time, S::STREAMING);
-        Dataset::of(Node { time: TimeEffect::Declare(spec), detail, ..node })
+        Dataset::of(declaring(delay.into(), self.timed_by("watermark", time, S::STREAMING)))
     }
 
     /// Sets each row's event time, with no watermark: windows on it never close.
@@ -72,4 +68,10 @@ impl<T: Data, S: Shape> Dataset<T, S> {
         let make = move |_: &_| EventTime { time: time.clone(), observed, rows: PhantomData };
         Node { timed: true, ..Node::running(kind, vec![self.node], make) }
     }
+}
+
+fn declaring(Delay(spec): Delay, node: Node) -> Node {
+    let idle = spec.idle_after.map(|idle| format!(", idle after {}", show(idle)));
+    let detail = format!("delay {}{}", show(spec.delay), idle.unwrap_or_default());
+    Node { time: TimeEffect::Declare(spec), detail, ..node }
 }

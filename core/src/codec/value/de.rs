@@ -53,14 +53,28 @@ impl<'a, 'de> Decoder<'a, 'de> {
     }
 
     #[inline]
-    fn nested<T>(
-        &mut self,
-        read: impl FnOnce(&mut Self) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
+    fn descend(&mut self) -> Result<(), Failure> {
         if self.depth >= MAX_DEPTH {
             return Err(damaged("it is nested too deeply").into());
         }
         self.depth += 1;
+        Ok(())
+    }
+
+    #[inline]
+    fn expect_end(&mut self) -> Result<(), Failure> {
+        match self.input.byte()? {
+            tag::END => Ok(()),
+            _ => Err(de::Error::custom("the stored value has more parts than this type")),
+        }
+    }
+
+    #[inline]
+    fn nested<T>(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        self.descend()?;
         let value = read(self)?;
         self.depth -= 1;
         Ok(value)
@@ -72,10 +86,8 @@ impl<'a, 'de> Decoder<'a, 'de> {
         read: impl FnOnce(&mut Self) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let value = self.nested(read)?;
-        match self.input.byte()? {
-            tag::END => Ok(value),
-            _ => Err(de::Error::custom("the stored value has more parts than this type")),
-        }
+        self.expect_end()?;
+        Ok(value)
     }
 
     #[inline(always)]

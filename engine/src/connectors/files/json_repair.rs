@@ -40,12 +40,16 @@ pub(super) fn repaired<T: DeserializeOwned>(
         row.map(drop::<T>).map_err(placed)?;
         return Err(format!("a row of over {MAX_VALUES} values is read only as plain JSON"));
     }
+    serde_path_to_error::deserialize(repaired_tree(text, schema, spelling)?).map_err(placed)
+}
+
+fn repaired_tree(text: &str, schema: &Schema, spelling: &Spelling) -> Result<Value, String> {
     let Tree(mut value) = serde_json::from_str(text).map_err(|error| reworded(&error))?;
     repair(&mut value, schema, spelling).map_err(|(path, why)| match path.is_empty() {
         true => why,
         false => format!("field `{}`: {why}", path.join(".")),
     })?;
-    serde_path_to_error::deserialize(value).map_err(placed)
+    Ok(value)
 }
 
 fn placed(error: serde_path_to_error::Error<serde_json::Error>) -> String {

@@ -58,9 +58,17 @@ pub(super) struct LineDecoder {
 impl LineDecoder {
     /// A decoder for `T`, if that is a struct. `is_used` takes the name of a Rust field.
     pub fn new<T: Record>(is_used: impl Fn(&str) -> bool) -> Option<Self> {
-        let Schema::Struct(fields) = T::schema() else { return None };
-        let columns: Vec<_> = fields.into_iter().map(|field| field.name).collect();
-        let unused = T::plain_text_fields().into_iter().filter(|(field, _)| !is_used(field));
+        Self::of(&T::schema(), T::plain_text_fields(), &is_used)
+    }
+
+    fn of(
+        schema: &Schema,
+        texts: Vec<(&str, &str)>,
+        is_used: &dyn Fn(&str) -> bool,
+    ) -> Option<Self> {
+        let Schema::Struct(fields) = schema else { return None };
+        let columns: Vec<_> = fields.iter().map(|field| field.name.clone()).collect();
+        let unused = texts.into_iter().filter(|(field, _)| !is_used(field));
         let unused = unused
             .filter_map(|(_, column)| columns.iter().take(64).position(|name| name == column));
         let unused = unused.fold(0, |bits, at| bits | 1 << at);
@@ -71,7 +79,7 @@ impl LineDecoder {
             same_fields: needs_escapes.then_some(false),
             unused,
             by_name_for: 0,
-            keys: KeyWatch::new(&T::schema()),
+            keys: KeyWatch::new(schema),
         })
     }
 

@@ -79,15 +79,7 @@ impl Decoder {
             let cells = Cells { columns, wanted: &self.wanted, spelling, cell };
             cells.read(&self.schema, &mut known).map_err(|error| error.to_string())
         } else {
-            let advice = match columns.get(spans.len()) {
-                Some(column) => format!("the first missing is `{}`", column.name),
-                None => format!("a cell that holds {:?} must be in quotes", *delimiter as char),
-            };
-            Err(format!(
-                "{} cells, where there are {} columns; {advice}",
-                spans.len(),
-                columns.len()
-            ))
+            Err(miscounted(spans.len(), columns, *delimiter))
         };
         match row {
             Ok(row) => {
@@ -104,6 +96,15 @@ impl Decoder {
             Err(error) => Err(error),
         }
     }
+}
+
+#[cold]
+fn miscounted(cells: usize, columns: &[Field], delimiter: u8) -> String {
+    let advice = match columns.get(cells) {
+        Some(column) => format!("the first missing is `{}`", column.name),
+        None => format!("a cell that holds {:?} must be in quotes", delimiter as char),
+    };
+    format!("{cells} cells, where there are {} columns; {advice}", columns.len())
 }
 
 impl<T: DeserializeOwned> Reader<T> for CsvReader {

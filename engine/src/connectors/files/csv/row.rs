@@ -42,8 +42,13 @@ impl<'de, F: Fn(usize) -> (&'de [u8], bool)> Cells<'de, F> {
         let at = *self.wanted.split_off_first().ok_or_else(|| Error::custom("too few cells"))?;
         let (Field { name, schema, .. }, (bytes, quoted)) = (&self.columns[at], (self.cell)(at));
         seed.deserialize(Cell { bytes, quoted, schema, spelling: self.spelling })
-            .map_err(|error| Error::custom(format_args!("field `{name}`: {error}")))
+            .map_err(|error| in_field(name, error))
     }
+}
+
+#[cold]
+fn in_field(name: &str, error: Error) -> Error {
+    Error::custom(format_args!("field `{name}`: {error}"))
 }
 
 /// Reads a whole line as the only cell of a row, whose one column is `columns`.

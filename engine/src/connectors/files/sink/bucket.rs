@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
-use penstock_core::connector::{Epoch, SinkContext, StagedSink, Writer};
+use penstock_core::connector::{Epoch, SinkContext};
 use penstock_core::error::Result;
-use penstock_core::record::Record;
+use penstock_core::record::Schema;
 use penstock_core::time::Timestamp;
 
 use super::super::Files;
@@ -14,6 +14,7 @@ use super::super::remote::{Bucket, side_by_side};
 use super::roll_log::RollLog;
 use super::rolling::{HELD, Roller};
 use super::spool::{self, SpoolWriter};
+use super::target::{Staging, Target};
 use super::uploads::{Staged, Uploads, decode};
 use super::{OWNER, check_claim, check_sole_writer, identity};
 
@@ -52,7 +53,7 @@ impl BucketSink {
     }
 }
 
-impl<T: Record> StagedSink<T> for BucketSink {
+impl Target for BucketSink {
     fn check(&self, cx: &SinkContext) -> Result<()> {
         let shown = self.epochs_in(&self.files.path, "part-", true)?;
         let newest = shown.into_iter().chain(self.held()?).max();
@@ -71,8 +72,21 @@ impl<T: Record> StagedSink<T> for BucketSink {
         }
     }
 
-    fn writer(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn Writer<T>>> {
-        Ok(Box::new(SpoolWriter::new(&self.files, self.uploads.clone(), cx, epoch, worker)?))
+    fn stage(
+        &self,
+        schema: &Schema,
+        cx: &SinkContext,
+        epoch: Epoch,
+        worker: usize,
+    ) -> Result<Box<dyn Staging>> {
+        Ok(Box::new(SpoolWriter::new(
+            &self.files,
+            schema,
+            self.uploads.clone(),
+            cx,
+            epoch,
+            worker,
+        )?))
     }
 
     fn publish(&self, cx: &SinkContext, epoch: Epoch, staged: &[String]) -> Result<()> {
@@ -85,7 +99,7 @@ impl<T: Record> StagedSink<T> for BucketSink {
         .map(drop)
     }
 
-    fn release(&self, _: &SinkContext, now: Timestamp) -> Result<Option<Timestamp>> {
+    fn release(&self, now: Timestamp) -> Result<Option<Timestamp>> {
         self.roller.release_by(now, |folder, all| self.roll(folder, all))
     }
 

@@ -5,15 +5,16 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use penstock_core::connector::{Epoch, SinkContext, Writer};
+use penstock_core::connector::{Epoch, SinkContext};
 use penstock_core::error::{Context, Result};
-use penstock_core::record::Record;
+use penstock_core::record::Schema;
 use tempfile::TempDir;
 
 use super::super::Files;
 use super::super::fs::{self, Handle};
 use super::super::remote::{Remote, side_by_side};
 use super::STAGING;
+use super::target::Staging;
 use super::uploads::{Uploads, encode};
 use super::writer::FileWriter;
 
@@ -52,15 +53,16 @@ impl Spool {
     }
 }
 
-pub(super) struct SpoolWriter<T> {
-    writer: Box<dyn Writer<T>>,
+pub(super) struct SpoolWriter {
+    writer: Box<FileWriter>,
     uploads: Uploads,
     spool: Spool,
 }
 
-impl<T: Record> SpoolWriter<T> {
+impl SpoolWriter {
     pub fn new(
         files: &Files,
+        schema: &Schema,
         uploads: Uploads,
         cx: &SinkContext,
         epoch: Epoch,
@@ -68,19 +70,19 @@ impl<T: Record> SpoolWriter<T> {
     ) -> Result<Self> {
         let spool = Spool::new(cx)?;
         let local = Files { path: spool.root().into(), remote: Remote::default(), ..files.clone() };
-        let writer = Box::new(FileWriter::new(&local, &T::schema(), cx, epoch, worker));
+        let writer = Box::new(FileWriter::new(&local, schema, cx, epoch, worker));
         Ok(Self { writer, uploads, spool })
     }
 }
 
-impl<T> Writer<T> for SpoolWriter<T> {
-    fn write(&mut self, rows: Vec<T>) -> Result<()> {
-        self.writer.write(rows)
+impl Staging for SpoolWriter {
+    fn files(&mut self) -> &mut FileWriter {
+        &mut self.writer
     }
 
-    fn finish(self: Box<Self>) -> Result<Vec<String>> {
+    fn into_handles(self: Box<Self>) -> Result<Vec<String>> {
         let Self { writer, uploads, spool } = *self;
-        let handles = writer.finish()?;
+        let handles = writer.into_handles()?;
         let files: Vec<_> = handles.iter().filter_map(|handle| handle.split_once(' ')).collect();
         side_by_side(&files, |(name, target)| {
             Ok(encode(&uploads.stage(name, target, &Handle::require(&spool.file(name))?)?))

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BinaryHeap};
 use std::path::{Path, PathBuf};
 
-use penstock_core::connector::{Epoch, SinkContext, Writer};
+use penstock_core::connector::{Epoch, SinkContext};
 use penstock_core::error::{Error, Result};
 use penstock_core::record::{Record, Schema};
 
 use super::super::encoder::{Body, Encoder};
 use super::super::{Files, fs};
 use super::partition::Partitions;
+use super::target::Staging;
 use super::{STAGING, rolling};
 
 /// A writer appends to its files once it holds this much for each.
@@ -118,11 +119,9 @@ impl FileWriter {
         let name = format!("{name}-{number:04}.{extension}");
         format!("{staged} {}", rolling::segment_path(folder, &name, &self.encoder.kind()))
     }
-}
 
-impl<T: Record> Writer<T> for FileWriter {
-    fn write(&mut self, rows: Vec<T>) -> Result<()> {
-        for row in &rows {
+    pub fn write<T: Record>(&mut self, rows: &[T]) -> Result<()> {
+        for row in rows {
             let cells = self.encoder.load(row)?;
             let partitions = match &mut self.partitions {
                 Some(partitions) => partitions,
@@ -132,6 +131,10 @@ impl<T: Record> Writer<T> for FileWriter {
             let at = self.part()?;
             self.encoder.write(row, &mut self.parts[at].body)?;
         }
+        self.bound_memory()
+    }
+
+    fn bound_memory(&mut self) -> Result<()> {
         self.bound_row_groups()?;
         let held: usize = self.open.values().map(|at| self.parts[*at].body.unwritten.len()).sum();
         if held < BUFFER_BYTES * self.open.len().min(64) {
@@ -146,8 +149,14 @@ impl<T: Record> Writer<T> for FileWriter {
         }
         Ok(())
     }
+}
 
-    fn finish(mut self: Box<Self>) -> Result<Vec<String>> {
+impl Staging for FileWriter {
+    fn files(&mut self) -> &mut FileWriter {
+        self
+    }
+
+    fn into_handles(mut self: Box<Self>) -> Result<Vec<String>> {
         self.parts.iter_mut().try_for_each(|part| {
             part.body.end()?;
             part.flush(true)?;

@@ -30,15 +30,7 @@ impl<T: Record> Source<T> for Files {
     }
 
     fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>> {
-        let schema = self.schema.clone().unwrap_or_else(T::schema);
-        self.check(Role::Source)?;
-        self.format.check(&schema, &[])?;
-        let folder =
-            Folder { listing: Listing::new(self)?, files: self.clone(), schema, cx: cx.clone() };
-        Ok(match self.tail {
-            true => Box::new(tail::TailPlanner::new(folder)?),
-            false => Box::new(whole::FilePlanner::new(folder)?),
-        })
+        self.planner_of(self.schema.clone().unwrap_or_else(T::schema), cx)
     }
 
     fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn Reader<T>>> {
@@ -52,6 +44,17 @@ impl<T: Record> Source<T> for Files {
 }
 
 impl Files {
+    fn planner_of(&self, schema: Schema, cx: &SourceContext) -> Result<Box<dyn Planner>> {
+        self.check(Role::Source)?;
+        self.format.check(&schema, &[])?;
+        let folder =
+            Folder { listing: Listing::new(self)?, files: self.clone(), schema, cx: cx.clone() };
+        Ok(match self.tail {
+            true => Box::new(tail::TailPlanner::new(folder)?),
+            false => Box::new(whole::FilePlanner::new(folder)?),
+        })
+    }
+
     fn piece(&self, split: &Split) -> Result<Piece> {
         let mut piece: Piece = split.spec()?;
         piece.path.reach_by(self.bucket()?);
