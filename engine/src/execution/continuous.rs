@@ -127,7 +127,8 @@ impl<'a> ContinuousExecution<'a> {
             {
                 self.pause_for_commit()?;
             }
-            let epoch_over = self.run.now() >= self.epoch_due;
+            let looked = self.run.now();
+            let epoch_over = looked >= self.epoch_due;
             let about_to_seal = epoch_over && self.dirty && !self.run.is_committing();
             if self.is_free() && !about_to_seal {
                 self.poll()?;
@@ -154,7 +155,7 @@ impl<'a> ContinuousExecution<'a> {
             let wait = self.cut_if_due();
             self.run.parts.ticks.send();
             if !control.alarm.has_rung() {
-                self.wait(wait, epoch_over && !seals)?;
+                self.wait(looked, wait, epoch_over && !seals)?;
             }
         }
     }
@@ -286,20 +287,25 @@ impl<'a> ContinuousExecution<'a> {
         Ok(())
     }
 
-    fn wait(&mut self, tick_due: Option<Duration>, epoch_over: bool) -> Result<()> {
+    fn wait(
+        &mut self,
+        looked: Timestamp,
+        tick_due: Option<Duration>,
+        epoch_over: bool,
+    ) -> Result<()> {
         let free = self.is_free();
         let poll_due = self.poll_due.filter(|_| free && !self.is_reading());
         let poll_due = poll_due.map(|due| due.saturating_duration_since(Instant::now()));
         let epoch_due = match self.dirty {
             true => self.epoch_due,
-            false => self.epoch_due.max(self.run.now() + SHORTEST_IDLE_EPOCH),
+            false => self.epoch_due.max(looked + SHORTEST_IDLE_EPOCH),
         };
         // An epoch that is overdue and cannot be sealed waits for a message, and not for the clock.
         let epoch_due =
             Some(epoch_due).filter(|_| !epoch_over || free && !self.run.is_committing());
         let alarm = self
             .run
-            .next_alarm()
+            .next_alarm(looked)
             .filter(|_| self.run.parts.ticks.is_settled() && tick_due.is_none());
         self.wait_for(
             tick_due.into_iter().chain(poll_due).min(),

@@ -81,7 +81,7 @@ impl MicroBatchExecution<'_> {
         }
         if interval.is_zero() {
             if !ran && !control.alarm.has_rung() {
-                self.0.wait(self.0.parts.sources.poll_after(), self.0.next_alarm())?;
+                self.0.wait(self.0.parts.sources.poll_after(), self.0.next_alarm(started))?;
             }
             return Ok(());
         }
@@ -111,7 +111,7 @@ impl MicroBatchExecution<'_> {
     /// When a query that found nothing at `looked` must look again, if nothing wakes it.
     fn doze_until(&self, looked: Timestamp) -> Timestamp {
         let until = looked + self.0.parts.sources.poll_after().map_or(DOZE, |poll| poll.min(DOZE));
-        self.0.next_alarm().map_or(until, |alarm| alarm.min(until))
+        self.0.next_alarm(looked).map_or(until, |alarm| alarm.min(until))
     }
 
     /// Runs a batch if there is anything to do, and says whether there was.

@@ -241,9 +241,10 @@ impl Run {
         )
     }
 
-    /// When the clock next needs to be looked at.
-    pub fn next_alarm(&self) -> Option<Timestamp> {
-        let silence = self.parts.marks.idle_period().map(|period| self.now().as_micros() + period);
+    /// When the clock next needs to be looked at. That counts from when it was last `looked` at and
+    /// acted on, and not from now, or a manual clock that has jumped since would wake nobody.
+    pub fn next_alarm(&self, looked: Timestamp) -> Option<Timestamp> {
+        let silence = self.parts.marks.idle_period().map(|period| looked.as_micros() + period);
         silence.into_iter().chain(self.totals.next_clock_timer).min().map(Timestamp::from_micros)
     }
 
