@@ -107,10 +107,6 @@ impl Chunk {
         *self.rows.downcast().expect("a plan joins only steps of one row type")
     }
 
-    pub(crate) fn into_values<T: 'static>(self) -> Vec<T> {
-        self.take::<Rows<T>>().into_iter().map(|(_, row)| row).collect()
-    }
-
     /// The number of rows.
     pub fn len(&self) -> usize {
         self.len

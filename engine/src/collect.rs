@@ -1,6 +1,7 @@
 //! From a table to its rows.
 
 use penstock_core::chunk::in_order;
+use penstock_core::connector::Purpose;
 use penstock_core::dataset::{Dataset, node_of};
 use penstock_core::error::Result;
 use penstock_core::record::Data;
@@ -24,6 +25,6 @@ impl<T, S> crate::sealed::Sealed for Dataset<T, S> {}
 impl<T: Data, S> Collect<T, S> for Dataset<T, S> {
     fn collect(self) -> Result<Vec<T>> {
         let settings = Shared::of(&self).settings.lock().clone();
-        collect(node_of(&self), &settings).map(in_order)
+        collect(node_of(&self), &settings, Purpose::Table).map(in_order)
     }
 }

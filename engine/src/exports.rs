@@ -75,8 +75,8 @@ pub mod builder {
 pub mod connector {
     pub use penstock_core::connector::{
         Backlog, BadRow, Batch, BatchSink, Delivery, Description, Epoch, ImmediateSink, Ledger,
-        Offset, Placement, Planner, Read, ReadContext, Reader, RowBuffer, Simple, SimpleSource,
-        Sink, SinkContext, Source, SourceContext, Split, StagedSink, Writer,
+        Offset, Placement, Planner, Purpose, Read, ReadContext, Reader, RowBuffer, Simple,
+        SimpleSource, Sink, SinkContext, Source, SourceContext, Split, StagedSink, Writer,
     };
     pub use penstock_core::rules::{SinkModes, SinkTriggers};
     pub use penstock_core::shape::{

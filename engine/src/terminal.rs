@@ -1,8 +1,12 @@
-//! The progress bars of all the process's queries, which share one terminal with what is printed.
+//! Standard error, which the progress bars of all the process's queries share with what is printed.
 
+use std::collections::BTreeSet;
+use std::io::Write;
 use std::sync::OnceLock;
 
 use indicatif::MultiProgress;
+use parking_lot::Mutex;
+use tracing::subscriber::NoSubscriber;
 
 static BARS: OnceLock<MultiProgress> = OnceLock::new();
 
@@ -15,5 +19,23 @@ pub(crate) fn above_bars<T>(print: impl FnOnce() -> T) -> T {
     match BARS.get() {
         Some(bars) => bars.suspend(print),
         None => print(),
+    }
+}
+
+/// Logs a warning that may mean missing rows, and so must be seen. See [`print_once`].
+pub(crate) fn warn_of_loss(cause: &str, message: std::fmt::Arguments<'_>) {
+    tracing::warn!("{message}");
+    print_once(cause, message);
+}
+
+/// In a program that has no `tracing` subscriber, prints the first message of each `cause`.
+pub(crate) fn print_once(cause: &str, message: std::fmt::Arguments<'_>) {
+    static PRINTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if tracing::dispatcher::get_default(|subscriber| subscriber.is::<NoSubscriber>())
+        && PRINTED.lock().insert(cause.to_owned())
+    {
+        // A message can quote a row, whose line breaks and escape codes must stay text.
+        let line = message.to_string().replace(char::is_control, " ");
+        let _ = above_bars(|| writeln!(std::io::stderr(), "penstock: {line}"));
     }
 }

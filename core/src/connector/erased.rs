@@ -8,7 +8,7 @@ use super::{
     BatchSink, Description, Epoch, ImmediateSink, Offset, Planner, Read, ReadContext, Reader,
     Rejected, RowBuffer, SinkContext, Source, SourceContext, Split, StagedSink, Writer,
 };
-use crate::chunk::{Chunk, encode_values, rows_per_chunk};
+use crate::chunk::{Chunk, Rows, encode_values, rows_per_chunk};
 use crate::codec;
 use crate::error::Result;
 use crate::record::Data;
@@ -122,8 +122,8 @@ pub trait AnyStagedSink: Send + Sync {
 
 /// A [`Writer`] of some row type.
 pub trait AnyWriter: Send {
-    /// See [`Writer::write`].
-    fn write(&mut self, chunk: Chunk) -> Result<()>;
+    /// See [`Writer::write_or_reject`].
+    fn write(&mut self, chunk: Chunk) -> Result<Vec<Rejected>>;
     /// See [`Writer::finish`].
     fn finish(self: Box<Self>) -> Result<Vec<String>>;
 }
@@ -179,8 +179,12 @@ impl<T: Data> AnyStagedSink for Erased<Arc<dyn StagedSink<T>>, T> {
 }
 
 impl<T: Data> AnyWriter for Erased<Box<dyn Writer<T>>, T> {
-    fn write(&mut self, chunk: Chunk) -> Result<()> {
-        self.0.write(chunk.into_values())
+    fn write(&mut self, chunk: Chunk) -> Result<Vec<Rejected>> {
+        let rows = chunk.take::<Rows<T>>();
+        let origins: Vec<_> = rows.iter().map(|(stamp, _)| stamp.origin).collect();
+        let refused = self.0.write_or_reject(rows.into_iter().map(|(_, row)| row).collect())?;
+        let rejected = |(at, error)| Rejected { origin: origins[at], error, text: None };
+        Ok(refused.into_iter().map(rejected).collect())
     }
 
     fn finish(self: Box<Self>) -> Result<Vec<String>> {

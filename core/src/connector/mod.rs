@@ -16,14 +16,14 @@ pub use reader::{BadRow, Read, Reader, Rejected, RowBuffer};
 pub use simple::{Simple, SimpleSource};
 pub use sink::{BatchSink, Delivery, Epoch, ImmediateSink, Sink, SinkContext, StagedSink, Writer};
 pub use source::{
-    Backlog, Batch, Offset, Placement, Planner, ReadContext, Source, SourceContext, Split,
+    Backlog, Batch, Offset, Placement, Planner, Purpose, ReadContext, Source, SourceContext, Split,
 };
 
 /// Constructors that the engine needs and connectors do not.
 pub mod engine {
     pub use super::ledger::ledger_table;
-    pub use super::sink::{epoch, erase, sink_context};
-    pub use super::source::{ReadersShare, read_context, source_context};
+    pub use super::sink::{ErasedDelivery, epoch, erase, sink_context};
+    pub use super::source::{ReadersShare, SourceSetup, read_context, source_context};
 }
 
 /// What a source or sink is, for plans, logs and checkpoints. It must hold no secret.
@@ -38,18 +38,28 @@ pub struct Description {
     pub replayable: bool,
     /// The local folder whose every file a source reads, or that a sink writes to.
     pub folder: Option<std::path::PathBuf>,
+    /// Whether a source destroys or moves the input that a query has committed.
+    pub consumes: bool,
 }
 
 impl Description {
     /// A description of the given kind and detail.
     pub fn new(kind: impl Into<String>, detail: impl Into<String>) -> Self {
-        Self { kind: kind.into(), detail: detail.into(), replayable: true, folder: None }
+        let (kind, detail) = (kind.into(), detail.into());
+        Self { kind, detail, replayable: true, folder: None, consumes: false }
     }
 
     /// Says that the source cannot be read again, so that a failure loses its uncommitted rows.
     #[must_use]
     pub fn unreplayable(self) -> Self {
         Self { replayable: false, ..self }
+    }
+
+    /// Says that the source takes committed input away, so that only the checkpoint still has the
+    /// rows of open windows. A query without a lasting checkpoint is then refused.
+    #[must_use]
+    pub fn consuming(self) -> Self {
+        Self { consumes: true, ..self }
     }
 
     /// Names its [`folder`](Self::folder), so that a query which would read its own output or

@@ -70,6 +70,7 @@ pub struct Delivery<T> {
     description: Description,
     erased: AnyDelivery,
     needs_checkpoint: bool,
+    in_order: bool,
     rows: PhantomData<fn(T)>,
 }
 
@@ -93,7 +94,7 @@ impl<T: Data> Delivery<T> {
     }
 
     fn new(description: Description, erased: AnyDelivery) -> Self {
-        Self { description, erased, needs_checkpoint: true, rows: PhantomData }
+        Self { description, erased, needs_checkpoint: true, in_order: false, rows: PhantomData }
     }
 
     /// Lets a query start without a checkpoint location. It then gets a temporary one.
@@ -101,11 +102,32 @@ impl<T: Data> Delivery<T> {
     pub fn checkpoint_optional(self) -> Self {
         Self { needs_checkpoint: false, ..self }
     }
+
+    /// Has one worker at a time read each source partition, so that one writer gets its rows, in
+    /// source order. It is for an immediate sink where a key's last row wins. A sink that is handed
+    /// batches gets source order without it.
+    #[must_use]
+    pub fn in_source_order(self) -> Self {
+        Self { in_order: true, ..self }
+    }
 }
 
-/// A delivery's description, its erased sink, and whether it needs a checkpoint location.
-pub fn erase<T>(delivery: Delivery<T>) -> (Description, AnyDelivery, bool) {
-    (delivery.description, delivery.erased, delivery.needs_checkpoint)
+/// A [`Delivery`] without its row type.
+pub struct ErasedDelivery {
+    /// What the sink is.
+    pub description: Description,
+    /// The sink.
+    pub sink: AnyDelivery,
+    /// See [`Delivery::checkpoint_optional`].
+    pub needs_checkpoint: bool,
+    /// See [`Delivery::in_source_order`].
+    pub in_order: bool,
+}
+
+/// An [`ErasedDelivery`].
+pub fn erase<T>(delivery: Delivery<T>) -> ErasedDelivery {
+    let Delivery { description, erased: sink, needs_checkpoint, in_order, .. } = delivery;
+    ErasedDelivery { description, sink, needs_checkpoint, in_order }
 }
 
 /// The run that a sink belongs to.
@@ -166,6 +188,13 @@ pub fn epoch(number: u64, batch_id: u64) -> Epoch {
 pub trait Writer<T>: Send {
     /// Writes some rows. A slow writer slows the sources.
     fn write(&mut self, rows: Vec<T>) -> Result<()>;
+
+    /// What the query calls in place of [`Writer::write`]. A writer that cannot take every row
+    /// leaves out those that it cannot, and gives their indexes in `rows` with what is wrong.
+    /// They go to the query's bad-row policy.
+    fn write_or_reject(&mut self, rows: Vec<T>) -> Result<Vec<(usize, String)>> {
+        self.write(rows).map(|()| Vec::new())
+    }
 
     /// Makes the rows durable. What it returns is saved in the commit, for [`StagedSink::publish`].
     fn finish(self: Box<Self>) -> Result<Vec<String>>;

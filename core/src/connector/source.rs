@@ -80,61 +80,86 @@ pub trait Planner: Send {
     }
 }
 
+/// What a source is read for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Purpose {
+    /// A stream, which may be empty now and have rows later.
+    Stream,
+    /// A table that is collected, once.
+    Table,
+    /// A table that a stream is joined with. Each row that it lacks drops rows of that stream, so a
+    /// source should fail with [`ErrorKind::Io`] if its input may be missing or half written.
+    /// That refuses a start, and at a refresh leaves the last version in use.
+    Lookup,
+}
+
 /// What a source is told when a run starts.
 #[derive(Clone)]
-pub struct SourceContext {
-    start: Option<Offset>,
-    waker: Waker,
-    workers: usize,
-    max_batch_bytes: u64,
-    now: Arc<dyn Fn() -> Timestamp + Send + Sync>,
-    stopping: Arc<AtomicBool>,
-}
+pub struct SourceContext(SourceSetup);
 
 opaque_debug!(SourceContext);
 
+/// The parts of a [`SourceContext`], each of which is described at its method there.
+#[derive(Clone)]
+#[expect(missing_docs, reason = "the methods have them")]
+pub struct SourceSetup {
+    pub start: Option<Offset>,
+    pub purpose: Purpose,
+    pub waker: Waker,
+    pub workers: usize,
+    pub max_batch_bytes: u64,
+    pub now: Arc<dyn Fn() -> Timestamp + Send + Sync>,
+    pub stopping: Arc<AtomicBool>,
+    pub set_outage: Arc<dyn Fn(Option<String>) + Send + Sync>,
+}
+
 /// A [`SourceContext`].
-pub fn source_context(
-    start: Option<Offset>,
-    waker: Waker,
-    workers: usize,
-    max_batch_bytes: u64,
-    now: Arc<dyn Fn() -> Timestamp + Send + Sync>,
-    stopping: Arc<AtomicBool>,
-) -> SourceContext {
-    SourceContext { start, waker, workers, max_batch_bytes, now, stopping }
+pub fn source_context(setup: SourceSetup) -> SourceContext {
+    SourceContext(setup)
 }
 
 impl SourceContext {
     /// The offset of the newest commit, or `None` on the query's first run.
     pub fn start<O: DeserializeOwned>(&self) -> Result<Option<O>> {
-        self.start.as_ref().map(Offset::read).transpose()
+        self.0.start.as_ref().map(Offset::read).transpose()
+    }
+
+    /// What the source is read for.
+    pub fn purpose(&self) -> Purpose {
+        self.0.purpose
     }
 
     /// Wake it when input arrives, and the query plans at once.
     pub fn waker(&self) -> &Waker {
-        &self.waker
+        &self.0.waker
     }
 
     /// How many splits can be read at the same time.
     pub fn workers(&self) -> usize {
-        self.workers
+        self.0.workers
     }
 
     /// The size that a batch should keep to, unless the source has been given its own limit.
     pub fn max_batch_bytes(&self) -> u64 {
-        self.max_batch_bytes
+        self.0.max_batch_bytes
     }
 
     /// The time by the session's clock.
     pub fn now(&self) -> Timestamp {
-        (self.now)()
+        (self.0.now)()
     }
 
     /// Whether the query has been asked to stop, or has failed. A planner or reader that is waiting
     /// for a server may then give up with [`ErrorKind::Stopped`].
     pub fn is_stopping(&self) -> bool {
-        self.stopping.load(Ordering::Relaxed)
+        self.0.stopping.load(Ordering::Relaxed)
+    }
+
+    /// Says why the source's server cannot be reached, or with `None` that it can be again. The
+    /// query's status shows it. Any thread may call this.
+    pub fn set_outage(&self, cause: Option<String>) {
+        (self.0.set_outage)(cause);
     }
 }
 

@@ -3,7 +3,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::chunk::{Chunk, Wire};
-use crate::connector::{AnyDelivery, AnySource, Description};
+use crate::connector::AnySource;
+use crate::connector::engine::ErasedDelivery;
 use crate::error::Result;
 use crate::operator::{Operator, Setup};
 use crate::shape::{Execution, OutputMode};
@@ -98,7 +99,7 @@ pub struct WatermarkSpec {
     pub idle_after: Option<i64>,
 }
 
-type MakeDelivery = Box<dyn FnOnce() -> Result<(Description, AnyDelivery, bool)> + Send>;
+type MakeDelivery = Box<dyn FnOnce() -> Result<ErasedDelivery> + Send>;
 
 /// A sink that is not yet part of a run.
 pub struct Output {

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use penstock_core::chunk::Chunk;
 use penstock_core::codec::{Cursor, put_bytes};
-use penstock_core::connector::{AnyBatchSink, AnyStagedSink, AnyWriter, Epoch, SinkContext};
+use penstock_core::connector::{
+    AnyBatchSink, AnyStagedSink, AnyWriter, Epoch, Rejected, SinkContext,
+};
 use penstock_core::error::{Error, ErrorKind, Result};
 
 use super::frame;
@@ -133,8 +135,8 @@ impl OutboxWriter {
 }
 
 impl AnyWriter for OutboxWriter {
-    fn write(&mut self, chunk: Chunk) -> Result<()> {
-        self.add(&piece(self.encode, &chunk)?)
+    fn write(&mut self, chunk: Chunk) -> Result<Vec<Rejected>> {
+        self.add(&piece(self.encode, &chunk)?).map(|()| Vec::new())
     }
 
     fn finish(mut self: Box<Self>) -> Result<Vec<String>> {

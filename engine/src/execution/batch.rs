@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use penstock_core::chunk::Chunk;
+use penstock_core::connector::Purpose;
 use penstock_core::connector::engine::epoch;
 use penstock_core::error::Result;
 use penstock_core::operator::Closing;
@@ -17,7 +18,11 @@ use crate::config::Settings;
 use crate::runtime::{Event, Job, OnBadRow, Staged, TickEnd};
 
 /// The output of `node`, whose sources are all tables.
-pub(crate) fn collect(node: &Arc<Node>, settings: &Settings) -> Result<Vec<Chunk>> {
+pub(crate) fn collect(
+    node: &Arc<Node>,
+    settings: &Settings,
+    purpose: Purpose,
+) -> Result<Vec<Chunk>> {
     let mut plan = Plan::default();
     plan.add_output(node, OutputMode::Complete, None);
     plan.check()?;
@@ -27,7 +32,7 @@ pub(crate) fn collect(node: &Arc<Node>, settings: &Settings) -> Result<Vec<Chunk
     let (alarm, inbox) = Alarm::new();
     let (offsets, stopping) = Default::default();
     let mut sources =
-        Sources::bind(&job.plan, &job.settings, &offsets, &[], &alarm.waker(), &stopping)?;
+        Sources::bind(&job.plan, &job.settings, purpose, &offsets, &[], &alarm.waker(), &stopping)?;
     let mut ticks = start_workers(&job, None, Merge::new(Vec::new(), true)?, &alarm, &inbox)?.ticks;
     sources.plan_all(&mut ticks)?;
     // Nothing is late, and at the end everything is due.

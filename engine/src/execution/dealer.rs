@@ -20,11 +20,13 @@ pub(super) struct Dealer {
     /// A partition's later splits wait for one that may outlast the tick, so that rows of a later
     /// tick are later in their partition.
     ordered: bool,
+    /// Each partition stays on one worker, for a sink whose writers need its rows in order.
+    pinned: bool,
     /// The unread splits of each partition, in order.
     queues: VecDeque<VecDeque<Assignment>>,
     /// Splits that go on from tick to tick: endless ones, and those of unknown size until they end.
     lasting: Vec<Assignment>,
-    /// The process of each partition that must stay in one, by step and name.
+    /// A number for each partition that must stay in one process or on one worker, by step and name.
     homes: HashMap<(usize, String), usize>,
     next_id: u32,
     turn: usize,
@@ -36,11 +38,13 @@ fn same_partition(a: &Assignment, b: &Assignment) -> bool {
 
 impl Dealer {
     pub fn new(job: &Job) -> Self {
-        let ordered = job.plan.steps.iter().any(|step| step.node.ordered);
+        let pinned = job.sinks.iter().flatten().any(|sink| sink.in_order);
+        let ordered = pinned || job.plan.steps.iter().any(|step| step.node.ordered);
         Self {
             workers: job.workers(),
             per_process: job.settings.workers,
             ordered,
+            pinned,
             ..Self::default()
         }
     }
@@ -53,15 +57,20 @@ impl Dealer {
 
     /// The workers that may read a split.
     fn able(&mut self, read: &Assignment) -> Range<usize> {
-        let process = match read.split.placement() {
-            Placement::WithPlanner => 0,
-            Placement::WithPartition if self.workers > self.per_process => {
-                let next = self.homes.len() % (self.workers / self.per_process);
-                *self.homes.entry((read.step, read.split.partition().to_owned())).or_insert(next)
+        let (workers, per_process) = (self.workers, self.per_process);
+        let next = self.homes.len();
+        let mut home =
+            || *self.homes.entry((read.step, read.split.partition().to_owned())).or_insert(next);
+        let (first, count) = match (read.split.placement(), self.pinned) {
+            (Placement::WithPlanner, true) => (home() % per_process, 1),
+            (Placement::WithPlanner, false) => (0, per_process),
+            (_, true) => (home() % workers, 1),
+            (Placement::WithPartition, false) if workers > per_process => {
+                (home() % (workers / per_process) * per_process, per_process)
             }
-            _ => return 0..self.workers,
+            _ => (0, workers),
         };
-        process * self.per_process..(process + 1) * self.per_process
+        first..first + count
     }
 
     pub fn enqueue(&mut self, step: usize, splits: Vec<Split>) {

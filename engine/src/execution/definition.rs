@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use penstock_core::connector::engine::sink_context;
+use penstock_core::connector::engine::{ErasedDelivery, sink_context};
 use penstock_core::connector::{AnyDelivery, AnyStagedSink, Description};
 use penstock_core::error::{Context, Result, catch_panic, refused};
 use penstock_core::plan::{Body, Plan, SinkStep};
@@ -52,6 +52,7 @@ struct OpenedSink {
     outbox: Option<Arc<Outbox>>,
     description: Description,
     immediate: bool,
+    in_order: bool,
     guarantee: &'static str,
 }
 
@@ -61,7 +62,8 @@ impl OpenedSink {
         let used = || {
             refused("it has been used by another query: build the dataset again with a new sink")
         };
-        let (description, delivery, needs_checkpoint) = catch_panic(output.ok_or_else(used)?)?;
+        let ErasedDelivery { description, sink: delivery, needs_checkpoint, in_order } =
+            catch_panic(output.ok_or_else(used)?)?;
         if needs_checkpoint && place.temporary.is_some() {
             return Err(refused(format!(
                 "{description} needs a checkpoint: call `checkpoint_location(..)`"
@@ -80,7 +82,7 @@ impl OpenedSink {
                 (outbox.clone() as _, Some(outbox), guarantee)
             }
         };
-        Ok(Self { sink, outbox, description, immediate, guarantee })
+        Ok(Self { sink, outbox, description, immediate, in_order, guarantee })
     }
 }
 
@@ -99,7 +101,26 @@ impl Definition {
         };
         let sinks = spec.plan.sinks.iter().map(take).collect::<Result<_>>()?;
         let query = Self { sinks, spec, place };
-        query.check_folders().map(|()| query)
+        query.check_folders()?;
+        query.check_consumers()?;
+        Ok(query)
+    }
+
+    /// Refuses to take input away if the state that has taken in its rows ends with the process.
+    fn check_consumers(&self) -> Result<()> {
+        if self.place.temporary.is_none() && self.place.store.is_lasting() {
+            return Ok(());
+        }
+        for step in &self.spec.plan.steps {
+            if matches!(&step.node.body, Body::Source(source, _) if source.describe().consumes) {
+                return Err(refused(format!(
+                    "source `{}` takes its input away once it is read, and so needs a checkpoint \
+                     that outlasts the process: call `checkpoint_location(..)`",
+                    step.name
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Refuses a source that would take the query's own files for input.
@@ -136,6 +157,7 @@ impl Definition {
                 outbox: opened.outbox.clone(),
                 description: opened.description.clone(),
                 immediate: opened.immediate,
+                in_order: opened.in_order,
             })
         };
         let on_bad_row = match plan.sinks.iter().position(|sink| sink.step.is_none()) {

@@ -5,6 +5,7 @@ use std::any::Any;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 
+use penstock_core::connector::Purpose;
 use penstock_core::connector::engine::epoch;
 use penstock_core::error::{Error, ErrorKind, Result, refused};
 use penstock_core::plan::Plan;
@@ -164,8 +165,15 @@ fn recover(
         start_workers(&job, network, state, &control.alarm, &inbox)?;
     ticks.tables = tables.current.clone();
     let (waker, stopping) = (control.alarm.waker(), &control.stopping);
-    let mut sources =
-        Sources::bind(&job.plan, &job.settings, &fence.offsets, &ledgers, &waker, stopping)?;
+    let mut sources = Sources::bind(
+        &job.plan,
+        &job.settings,
+        Purpose::Stream,
+        &fence.offsets,
+        &ledgers,
+        &waker,
+        stopping,
+    )?;
 
     // A sink is claimed in the name of the query's id, so on a fresh checkpoint that comes first.
     let open_sinks = || each_sink(&job, |binding| binding.sink.open(&binding.cx));

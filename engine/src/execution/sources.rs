@@ -6,8 +6,8 @@ use std::sync::atomic::AtomicBool;
 use std::task::Waker;
 use std::time::Duration;
 
-use penstock_core::connector::engine::{ledger_table, source_context};
-use penstock_core::connector::{Backlog, Ledger, Offset, Planner, Split};
+use penstock_core::connector::engine::{SourceSetup, ledger_table, source_context};
+use penstock_core::connector::{Backlog, Ledger, Offset, Planner, Purpose, Split};
 use penstock_core::error::{Context, Result, catch_panic};
 use penstock_core::plan::{Body, Plan};
 use penstock_core::state::sections;
@@ -55,6 +55,7 @@ impl Sources {
     pub fn bind(
         plan: &Plan,
         settings: &Settings,
+        purpose: Purpose,
         offsets: &Offsets,
         state: &[u8],
         waker: &Waker,
@@ -65,14 +66,16 @@ impl Sources {
             let Body::Source(source, _) = &planned.node.body else { continue };
             let (name, clock) = (planned.name.clone(), settings.clock.clone());
             let (start, now) = (offsets.get(&name).cloned(), Arc::new(move || clock.now()));
-            let cx = source_context(
+            let cx = source_context(SourceSetup {
                 start,
-                waker.clone(),
-                settings.all_workers(),
-                settings.max_batch_bytes,
+                purpose,
+                waker: waker.clone(),
+                workers: settings.all_workers(),
+                max_batch_bytes: settings.max_batch_bytes,
                 now,
-                stopping.clone(),
-            );
+                stopping: stopping.clone(),
+                set_outage: Arc::new(drop),
+            });
             let planner =
                 catch_panic(|| source.planner(&cx)).context(|| format!("source `{name}`"))?;
             let (backlog, endless, ledger) = Default::default();

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use penstock_core::connector::Purpose;
 use penstock_core::error::{Context, ErrorKind, Result, catch_panic};
 use penstock_core::time::Timestamp;
 
 use super::batch::collect;
 use crate::io::spawn;
 use crate::runtime::{Job, Version, Versions};
+use crate::terminal::warn_of_loss;
 
 struct Refresh {
     step: usize,
@@ -25,7 +27,7 @@ pub(super) struct Tables {
 fn load(job: &Job, step: usize) -> Result<Arc<Version>> {
     let step = &job.plan.steps[step];
     let table = step.node.table.as_ref().expect("the step looks rows up");
-    let version = collect(&table.rows, &job.settings).and_then(|chunks| {
+    let version = collect(&table.rows, &job.settings, Purpose::Lookup).and_then(|chunks| {
         let mut encoded = Vec::new();
         for chunk in chunks.iter().filter(|_| job.settings.cluster.is_some()) {
             let mut bytes = Vec::new();
@@ -66,7 +68,12 @@ impl Tables {
             };
             match thread.join().expect("the thread catches its panics") {
                 Err(error) if error.kind() == ErrorKind::Io => {
-                    tracing::warn!("{error}; the last version stays in use until the next refresh");
+                    warn_of_loss(
+                        &format!("refresh of {}", self.job.plan.steps[step].name),
+                        format_args!(
+                            "{error}; the last version stays in use until the next refresh"
+                        ),
+                    );
                 }
                 loaded => {
                     Arc::make_mut(&mut self.current)[step] = Some(loaded?);

@@ -183,19 +183,41 @@ impl Graph {
             open.report.gathered.push((sink, piece.into()));
             return Ok(());
         }
-        catch_panic(|| match &mut self.writers[sink] {
+        let rejected = catch_panic(|| match &mut self.writers[sink] {
             Some(writer) => writer.write(chunk),
             none => none
                 .insert(binding.sink.writer(&binding.cx, open.tick.epoch, self.index)?)
                 .write(chunk),
         })
-        .context(|| binding.label())
+        .context(|| binding.label())?;
+        open.report.written[sink] -= rejected.len() as u64;
+        let job = self.job.clone();
+        let planned = &job.plan.sinks[sink];
+        match (planned.step, rejected.first()) {
+            (_, None) => Ok(()),
+            (Some(step), _) => self.apply_policy(step, Some(&planned.name), rejected, open),
+            // A dead letter that its own sink refuses has nowhere left to go.
+            (None, Some(row)) => {
+                Err(Error::new(ErrorKind::Data, &row.error).context(binding.label()))
+            }
+        }
     }
 
-    /// Applies the bad-row policy.
+    /// Applies the bad-row policy to the rows that a step has refused.
     pub fn reject(
         &mut self,
         step: usize,
+        rejected: Vec<Rejected>,
+        open: &mut OpenTick,
+    ) -> Result<()> {
+        self.apply_policy(step, None, rejected, open)
+    }
+
+    /// The rows count as the step's, also where its `sink` has refused them.
+    fn apply_policy(
+        &self,
+        step: usize,
+        sink: Option<&str>,
         rejected: Vec<Rejected>,
         open: &mut OpenTick,
     ) -> Result<()> {
@@ -211,9 +233,12 @@ impl Graph {
                 Some(source.locate(&read.split, position))
             });
             let place = place.unwrap_or_else(|| "a row that an earlier step made".to_owned());
-            let row = row.located(place, &steps[step].name);
+            let row = row.located(place, sink.unwrap_or(&steps[step].name));
             open.report.bad_row.get_or_insert_with(|| row.clone());
             match self.job.on_bad_row {
+                OnBadRow::Fail if sink.is_some() => {
+                    return Err(Error::new(ErrorKind::Data, format!("sink `{}`: {row}", row.step)));
+                }
                 OnBadRow::Fail if steps[step].inputs.is_empty() => {
                     return Err(Error::new(ErrorKind::Data, row));
                 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use parking_lot::Mutex;
 use penstock_core::chunk::Chunk;
 use penstock_core::codec::decode;
-use penstock_core::connector::AnyWriter;
+use penstock_core::connector::{AnyWriter, Rejected};
 use penstock_core::error::Result;
 use serde_bytes::ByteBuf;
 
@@ -21,7 +21,7 @@ type Handles = Result<Vec<String>>;
 struct RemoteWriter(mpsc::Receiver<Handles>);
 
 impl AnyWriter for RemoteWriter {
-    fn write(&mut self, _: Chunk) -> Result<()> {
+    fn write(&mut self, _: Chunk) -> Result<Vec<Rejected>> {
         unreachable!("a writer is reported only once it has all its rows")
     }
 

@@ -76,6 +76,8 @@ pub(crate) struct SinkBinding {
     /// The same sink, if its rows are staged in the checkpoint. Only process 0 writes there.
     pub outbox: Option<Arc<Outbox>>,
     pub immediate: bool,
+    /// One writer must get each partition's rows, in source order.
+    pub in_order: bool,
 }
 
 #[derive(Clone, Copy)]

@@ -22,6 +22,10 @@ impl Store for MemoryStore {
         format!("memory@{:p}", Arc::as_ptr(&self.0))
     }
 
+    fn is_lasting(&self) -> bool {
+        false
+    }
+
     fn put_if_absent(&self, path: &str, parts: &[&[u8]]) -> Result<bool> {
         let mut files = self.0.lock();
         Ok(!files.contains_key(path) && files.insert(path.to_owned(), parts.concat()).is_none())

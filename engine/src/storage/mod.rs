@@ -69,6 +69,11 @@ pub trait Store: Send + Sync + 'static {
     /// Deletes the file, if it exists.
     fn delete(&self, path: &str) -> Result<()>;
 
+    /// Whether its files outlast the process. If not, no source may delete or move its input.
+    fn is_lasting(&self) -> bool {
+        true
+    }
+
     /// Keeps other runs out until the result is dropped, where the store can. It tells them that
     /// `holder` has it. Without a lock, a newer run fences an older one at its next commit.
     fn lock(&self, holder: &str) -> Result<Box<dyn Any + Send>> {
