@@ -249,7 +249,7 @@ impl Wire {
 fn encode_keyed<V: Data>(chunk: &Chunk, out: &mut Vec<u8>) -> Result<()> {
     let KeyedRows { keys, rows } = chunk.get::<KeyedRows<V>>();
     // One value for all rows, so that each field name is written once.
-    codec::encode(&rows.iter().map(|(_, _, value)| value).collect::<Vec<_>>(), out)?;
+    codec::encode_all(rows.iter().map(|(_, _, value)| value), out)?;
     let (mut time, mut origin) = (0, 0);
     for (span, stamp, _) in rows {
         let key = span.get(keys);
@@ -282,7 +282,7 @@ fn decode_keyed<V: Data>(bytes: &[u8]) -> Result<Chunk> {
 
 /// Appends the rows of a chunk of `T`, without their stamps.
 pub(crate) fn encode_values<T: Data>(chunk: &Chunk, out: &mut Vec<u8>) -> Result<()> {
-    codec::encode(&chunk.get::<Rows<T>>().iter().map(|(_, row)| row).collect::<Vec<_>>(), out)
+    codec::encode_all(chunk.get::<Rows<T>>().iter().map(|(_, row)| row), out)
 }
 
 /// A chunk of rows that have no event time and come from no split.

@@ -4,6 +4,7 @@ use std::any::TypeId;
 
 use crate::aggregate::{Arg, Argument, Number};
 use crate::codec::Key;
+use crate::dataset::Dataset;
 use crate::error::{BoxError, Error, ErrorKind};
 use crate::record::{Data, Text};
 use crate::rules::Decoy;
@@ -205,6 +206,32 @@ pub fn is_plain_text<T: 'static>() -> bool {
         TypeId::of::<Option<Text>>(),
     ]
     .contains(&TypeId::of::<T>())
+}
+
+/// Tells which fields a query reads of a dataset's rows. Behind `Deref`, a name may stand for any of
+/// them: `Reads(&rows).only(..)` gives `None` then, by the inherent method, and else the trait's.
+pub struct Reads<'a, T, S>(pub &'a Dataset<T, S>);
+
+impl<T: std::ops::Deref, S> Reads<'_, T, S> {
+    /// The fields are not known.
+    pub fn only<'f>(self, _: &'f [&'f str]) -> Option<&'f [&'f str]> {
+        None
+    }
+}
+
+/// See [`Reads`].
+pub trait ReadsOwnFields: Sized {
+    /// The fields.
+    fn only<'f>(self, fields: &'f [&'f str]) -> Option<&'f [&'f str]> {
+        Some(fields)
+    }
+}
+
+impl<T, S> ReadsOwnFields for Reads<'_, T, S> {}
+
+/// [`Dataset::using_only`], if the fields are known.
+pub fn using_only<T, S>(fields: Option<&[&str]>, rows: Dataset<T, S>) -> Dataset<T, S> {
+    fields.into_iter().fold(rows, Dataset::using_only)
 }
 
 /// What the body of a fused closure ends in.

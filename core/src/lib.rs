@@ -70,3 +70,6 @@ pub mod plan;
 pub mod dataset;
 
 pub mod expansion;
+
+#[doc(hidden)]
+pub use inventory;

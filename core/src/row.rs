@@ -112,8 +112,8 @@ fn bad_data(message: String) -> Error {
 
 fn convert<T: DeserializeOwned>(value: &impl Serialize) -> Result<T, String> {
     let mut bytes = Vec::new();
-    let encoded = crate::codec::encode(value, &mut bytes);
-    encoded.and_then(|()| crate::codec::decode(&bytes)).map_err(|error| error.to_string())
+    let encoded = crate::codec::encode_by_serde(value, &mut bytes);
+    encoded.and_then(|()| crate::codec::decode_by_serde(&bytes)).map_err(|error| error.to_string())
 }
 
 impl Value {

@@ -140,9 +140,10 @@ pub mod window {
 /// What the macros expand to besides the public API. It is not stable.
 #[doc(hidden)]
 pub mod __private {
-    pub use penstock_core::codec::{Cursor, KeyWriter};
+    pub use penstock_core::codec::{Cursor, KeyWriter, derived, field};
     pub use penstock_core::expansion::*;
-    pub use penstock_core::record::{flattened, guarded};
+    pub use penstock_core::inventory;
+    pub use penstock_core::record::{flattened, guarded, is_read_by_derive};
     pub use penstock_macros::stream_query;
     pub use serde;
 }

@@ -297,7 +297,7 @@ impl<T: Data> Key for AsKey<T> {
     type Joined = Self;
 
     fn encode(&self, out: &mut KeyWriter) {
-        if let Err(error) = super::encode(&self.0, &mut out.bytes) {
+        if let Err(error) = super::value::encode_key(&self.0, &mut out.bytes) {
             out.error = Some(error);
         }
     }

@@ -6,5 +6,5 @@ mod value;
 
 pub use bytes::{Cursor, put_bytes, put_signed, put_varint};
 pub use key::{AsKey, KEY_GROUPS, Key, KeyWriter, OwnedKey, decode_key, hash_key, worker_of};
-pub(crate) use value::decode_fields;
-pub use value::{decode, decode_from, encode};
+pub use value::{decode, decode_from, derived, encode, encode_by_serde, field, renew_checks};
+pub(crate) use value::{decode_by_serde, decode_fields, encode_all};

@@ -1,6 +1,7 @@
 //! What a row is.
 
 mod packed;
+mod reading;
 mod schema;
 mod text;
 
@@ -12,6 +13,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use packed::Packed;
+pub(crate) use reading::is_derived_visitor;
+pub use reading::is_read_by_derive;
 pub use schema::{Field, Schema, flattened, guarded};
 pub use text::Text;
 

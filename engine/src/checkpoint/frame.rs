@@ -6,7 +6,8 @@ use twox_hash::XxHash3_64;
 
 use crate::storage::Store;
 
-const VERSION: u32 = 1;
+/// What is written. Format 1 is read too: each of its files is a valid one of format 2.
+const VERSION: u32 = 2;
 
 pub(super) fn corrupt(store: &dyn Store, path: &str, what: impl std::fmt::Display) -> Error {
     Error::new(
@@ -37,8 +38,8 @@ pub(super) fn get(store: &dyn Store, path: &str) -> Result<Option<Vec<u8>>> {
     let ["penstock", version, checksum] = header.split(' ').collect::<Vec<_>>()[..] else {
         return Err(corrupt(store, path, "is damaged, or is not Penstock's"));
     };
-    if version != VERSION.to_string() {
-        let what = format!("has format {version}, but this release reads format {VERSION}");
+    if !version.parse().is_ok_and(|version| (1..=VERSION).contains(&version)) {
+        let what = format!("has format {version}, but this release reads formats 1 to {VERSION}");
         return Err(corrupt(store, path, what));
     }
     let body = header.len() + 1;

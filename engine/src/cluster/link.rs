@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use penstock_core::codec::{decode, encode};
+use penstock_core::codec::{decode, encode_by_serde};
 use penstock_core::error::{Error, Result};
 use serde::Serialize;
 
@@ -150,7 +150,7 @@ impl Link {
 
 fn encoded(message: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::new();
-    encode(message, &mut bytes).expect("the engine's messages can be encoded");
+    encode_by_serde(message, &mut bytes).expect("the engine's messages can be encoded");
     bytes
 }
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use penstock_core::chunk::{self, Chunk};
+use penstock_core::codec::renew_checks;
 use penstock_core::connector::{AnyWriter, BadRow, Rejected};
 use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
 use penstock_core::operator::{Operator, Setup, StepContext, Target};
@@ -285,6 +286,9 @@ impl Graph {
                     open.report.staged.extend(writer.map(|writer| Staged::Writer(at, writer)))
                 }
             }
+        }
+        if end.seals && last {
+            renew_checks();
         }
         self.cursors[level] += 1;
         if !last {

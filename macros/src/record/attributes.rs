@@ -16,6 +16,7 @@ pub(super) struct Container<'a> {
     pub retagged: bool,
     /// Serde reads another type, and converts it.
     pub converted: bool,
+    pub serde: Serde,
     pub body: Body<'a>,
 }
 
@@ -27,13 +28,20 @@ pub(super) enum Body<'a> {
 pub(super) struct Variant<'a> {
     pub ident: &'a Ident,
     pub name: String,
+    /// The names that serde reads it by.
+    pub read_as: Vec<String>,
     pub skipped: bool,
+    pub serde: Serde,
+    pub shape: &'a syn::Fields,
     pub fields: Vec<Field<'a>>,
 }
 
 pub(super) struct Field<'a> {
     pub member: Member,
     pub name: String,
+    /// The names that serde reads it by.
+    pub read_as: Vec<String>,
+    pub serde: Serde,
     pub ty: &'a Type,
     pub with: Option<Type>,
     /// A function of the user's serializes it.
@@ -44,46 +52,90 @@ pub(super) struct Field<'a> {
     pub plain: bool,
 }
 
-/// The serde attributes of one item, each with its text if it has one.
-struct Serde(Vec<(String, Option<String>)>);
+/// The serde attributes of one item.
+pub(super) struct Serde(Vec<Setting>);
+
+/// An attribute and its text, which for `rename(serialize = .., deserialize = ..)` depends on the direction.
+#[derive(Default)]
+struct Setting {
+    name: String,
+    writing: Option<String>,
+    reading: Option<String>,
+}
+
+impl Setting {
+    fn read(meta: &ParseNestedMeta<'_>) -> syn::Result<Self> {
+        let name = meta.path.get_ident().map(Ident::to_string).unwrap_or_default();
+        let mut setting = Self { name, ..Self::default() };
+        if meta.input.peek(Token![=]) {
+            setting.writing = Some(meta.value()?.parse::<LitStr>()?.value());
+            setting.reading.clone_from(&setting.writing);
+        } else if meta.input.peek(syn::token::Paren) {
+            meta.parse_nested_meta(|inner| {
+                let Self { name, writing: text, .. } = Self::read(&inner)?;
+                *if name == "serialize" { &mut setting.writing } else { &mut setting.reading } =
+                    text;
+                Ok(())
+            })?;
+        }
+        Ok(setting)
+    }
+}
 
 impl Serde {
     fn read(attributes: &[Attribute]) -> Self {
         let mut found = Vec::new();
         for attribute in attributes.iter().filter(|attribute| attribute.path().is_ident("serde")) {
-            let _ = attribute.parse_nested_meta(|meta| {
-                found.push((
-                    meta.path.get_ident().map(Ident::to_string).unwrap_or_default(),
-                    text_of(&meta)?,
-                ));
-                Ok(())
-            });
+            let _ =
+                attribute.parse_nested_meta(|meta| Setting::read(&meta).map(|one| found.push(one)));
         }
         Self(found)
     }
 
-    fn has(&self, names: &[&str]) -> bool {
-        self.0.iter().any(|(name, _)| names.contains(&&**name))
+    pub fn has(&self, names: &[&str]) -> bool {
+        self.0.iter().any(|setting| names.contains(&&*setting.name))
     }
 
-    fn text(&self, wanted: &str) -> Option<&str> {
-        self.0.iter().find(|(name, _)| name == wanted)?.1.as_deref()
+    /// Whether any of them changes what is written or read.
+    pub fn matters(&self) -> bool {
+        self.0.iter().any(|setting| !["crate", "bound", "expecting"].contains(&&*setting.name))
+    }
+
+    /// The text of an attribute, as it holds for writing.
+    pub fn text(&self, wanted: &str) -> Option<&str> {
+        self.0
+            .iter()
+            .filter(|setting| setting.name == wanted)
+            .find_map(|one| one.writing.as_deref())
+    }
+
+    fn reading<'s>(&'s self, wanted: &'s str) -> impl Iterator<Item = &'s str> {
+        let settings = self.0.iter().filter(move |setting| setting.name == wanted);
+        settings.filter_map(|setting| setting.reading.as_deref())
+    }
+
+    /// The name that serde reads an item by, and then its aliases.
+    fn read_as(&self, by_rule: String) -> Vec<String> {
+        let name = self.reading("rename").next().map_or(by_rule, str::to_owned);
+        [name].into_iter().chain(self.reading("alias").map(str::to_owned)).collect()
     }
 }
 
-/// Of `rename(serialize = .., deserialize = ..)`, the name that is written.
-fn text_of(meta: &ParseNestedMeta<'_>) -> syn::Result<Option<String>> {
-    let mut text = None;
-    if meta.input.peek(Token![=]) {
-        text = Some(meta.value()?.parse::<LitStr>()?.value());
-    } else if meta.input.peek(syn::token::Paren) {
-        meta.parse_nested_meta(|inner| {
-            let value = text_of(&inner)?;
-            text = if inner.path.is_ident("serialize") { value } else { text.take() };
-            Ok(())
-        })?;
+/// The `rename_all` rules that hold for some fields.
+#[derive(Clone, Copy)]
+struct Rules<'a> {
+    writing: Option<&'a str>,
+    reading: Option<&'a str>,
+}
+
+impl<'a> Rules<'a> {
+    fn of(serde: &'a Serde, attribute: &'a str) -> Self {
+        Self { writing: serde.text(attribute), reading: serde.reading(attribute).next() }
     }
-    Ok(text)
+
+    fn or(self, other: Self) -> Self {
+        Self { writing: self.writing.or(other.writing), reading: self.reading.or(other.reading) }
+    }
 }
 
 #[derive(Default)]
@@ -152,16 +204,18 @@ fn renamed(ident: &Ident, rule: Option<&str>, variant: bool) -> String {
 
 fn fields<'a>(
     fields: &'a syn::Fields,
-    rule: Option<&str>,
+    rules: Rules<'_>,
     errors: &mut Vec<Error>,
 ) -> Vec<Field<'a>> {
     let field = |(field, member): (&'a syn::Field, Member)| {
         let serde = Serde::read(&field.attrs);
-        let by_rule =
-            || field.ident.as_ref().map(|ident| renamed(ident, rule, false)).unwrap_or_default();
+        let by_rule = |rule| {
+            field.ident.as_ref().map(|ident| renamed(ident, rule, false)).unwrap_or_default()
+        };
         Field {
             member,
-            name: serde.text("rename").map_or_else(by_rule, str::to_owned),
+            name: serde.text("rename").map_or_else(|| by_rule(rules.writing), str::to_owned),
+            read_as: serde.read_as(by_rule(rules.reading)),
             ty: &field.ty,
             with: Own::read(&field.attrs, false, errors).with,
             custom: serde.has(&["with", "serialize_with"]),
@@ -174,6 +228,7 @@ fn fields<'a>(
                 "skip",
                 "skip_deserializing",
             ]),
+            serde,
         }
     };
     fields.iter().zip(fields.members()).map(field).collect()
@@ -207,17 +262,24 @@ impl<'a> Container<'a> {
                     || renamed(&variant.ident, serde.text("rename_all"), true),
                     str::to_owned,
                 ),
+                read_as: own.read_as(renamed(
+                    &variant.ident,
+                    serde.reading("rename_all").next(),
+                    true,
+                )),
                 skipped: own.has(&["skip"]),
+                shape: &variant.fields,
                 fields: fields(
                     &variant.fields,
-                    own.text("rename_all").or(serde.text("rename_all_fields")),
+                    Rules::of(&own, "rename_all").or(Rules::of(&serde, "rename_all_fields")),
                     errors,
                 ),
+                serde: own,
             }
         };
         let body = match &input.data {
             Data::Struct(data) => {
-                Body::Struct(fields(&data.fields, serde.text("rename_all"), errors))
+                Body::Struct(fields(&data.fields, Rules::of(&serde, "rename_all"), errors))
             }
             Data::Enum(data) => {
                 Body::Enum(data.variants.iter().map(|each| variant(each, errors)).collect())
@@ -232,7 +294,8 @@ impl<'a> Container<'a> {
             with: own.with.or_else(|| syn::parse_str(serde.text("into")?).ok()),
             transparent: serde.has(&["transparent"]),
             retagged: serde.has(&["tag", "untagged"]),
-            converted: serde.has(&["from", "try_from"]),
+            converted: serde.has(&["from", "try_from", "remote"]),
+            serde,
             body,
         }
     }

@@ -1,6 +1,7 @@
-//! `#[derive(Record)]`: read the attributes, then write the schema and the key.
+//! `#[derive(Record)]`: read the attributes, then write the schema, the key and the derived form.
 
 mod attributes;
+mod derived;
 mod key;
 mod schema;
 
@@ -18,12 +19,6 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
     let own = quote!(#(#own,)*);
     let parameters: Vec<_> =
         input.generics.type_params().map(|parameter| &parameter.ident).collect();
-    // Without serde's derives, `for<'a>` keeps the impl quiet, and this check gives the one error.
-    let is_row = input
-        .generics
-        .params
-        .is_empty()
-        .then(|| quote!(const _: fn() = || { #penstock::__private::row_type::<#name, _>() };));
     // An error about a generic record should name the parameter that is at fault.
     let quiet = parameters.is_empty().then(|| quote!(#[diagnostic::do_not_recommend]));
     // A broken derive still gives the type its traits, so that its one error is the only one.
@@ -32,12 +27,29 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
     let plain_text = schema::plain_text_fields(&container);
     let plain = schema::plain_fields(&container);
     let key = key::impls(&container, input, &own);
+    let bounds = quote!(#own #(#parameters: #penstock::Record,)*);
+    let derived = derived::impls(&container, input, &bounds).filter(|_| errors.is_empty());
+    let register =
+        derived.is_some().then(|| quote!(#penstock::__private::derived::register::<Self>();));
+    // Without serde's derives, `for<'a>` keeps the impl quiet, and this check gives the one error.
+    let is_row = input.generics.params.is_empty().then(|| {
+        quote! {
+            const _: fn() = || { #penstock::__private::row_type::<#name, _>() };
+
+            #penstock::__private::inventory::submit!(#penstock::__private::derived::Root(|| {
+                #[allow(unused_imports)]
+                use #penstock::__private::field::Otherwise as _;
+                #penstock::__private::field::Field::<#name>(::core::marker::PhantomData).register()
+            }));
+        }
+    });
     let errors = errors.iter().map(syn::Error::to_compile_error);
     let impls = quote! {
         #[automatically_derived]
         #quiet
         impl #generics #penstock::Record for #name #arguments where #own for<'__a> Self: #penstock::Data, #(#parameters: #penstock::Record,)* {
             fn schema() -> #penstock::Schema {
+                #register
                 #penstock::__private::guarded::<Self>(|| #schema)
             }
 
@@ -58,6 +70,7 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
         }
 
         #key
+        #derived
         #is_row
     };
     let impls = input.generics.lifetimes().next().is_none().then_some(impls);

@@ -56,11 +56,20 @@ fn of_fields(all: &[Field<'_>], transparent: bool, penstock: &TokenStream) -> To
     }
 }
 
+/// The fields that serde fills from the column of their own name, and from nothing else.
+fn independent<'f>(fields: &'f [Field<'f>]) -> impl Iterator<Item = &'f Field<'f>> {
+    let reads = |field: &Field<'_>, column: &String| field.read_as.contains(column);
+    fields.iter().filter(move |field| {
+        let readers = fields.iter().filter(|other| reads(other, &field.name)).count();
+        field.plain && reads(field, &field.name) && readers == 1
+    })
+}
+
 /// The method that lists the fields which a source may leave empty.
 pub(super) fn plain_text_fields(container: &Container<'_>) -> Option<TokenStream> {
     let (Body::Struct(fields), false) = (&container.body, container.converted) else { return None };
     let penstock = &container.penstock;
-    let fields = fields.iter().filter(|field| field.plain).filter_map(|Field { member, name, ty, .. }| {
+    let fields = independent(fields).filter_map(|Field { member, name, ty, .. }| {
         let Member::Named(field) = member else { return None };
         let field = syn::ext::IdentExt::unraw(field).to_string();
         Some(quote!(if #penstock::__private::is_plain_text::<#ty>() { __fields.push((#field, #name)); }))
@@ -68,7 +77,9 @@ pub(super) fn plain_text_fields(container: &Container<'_>) -> Option<TokenStream
     Some(quote! {
         fn plain_text_fields() -> ::std::vec::Vec<(&'static str, &'static str)> {
             let mut __fields = ::std::vec::Vec::new();
-            #(#fields)*
+            if #penstock::__private::is_read_by_derive::<Self>() {
+                #(#fields)*
+            }
             __fields
         }
     })
@@ -80,15 +91,15 @@ pub(super) fn plain_fields(container: &Container<'_>) -> Option<TokenStream> {
     if container.converted || container.transparent || container.with.is_some() {
         return None;
     }
-    let plain = fields.iter().filter(|field| field.plain);
-    let fields = plain.filter_map(|Field { member, name, .. }| {
+    let penstock = &container.penstock;
+    let fields = independent(fields).filter_map(|Field { member, name, .. }| {
         let Member::Named(field) = member else { return None };
         let field = syn::ext::IdentExt::unraw(field).to_string();
         Some(quote!((#field, #name)))
     });
     Some(quote! {
         fn plain_fields() -> &'static [(&'static str, &'static str)] {
-            &[#(#fields),*]
+            if #penstock::__private::is_read_by_derive::<Self>() { &[#(#fields),*] } else { &[] }
         }
     })
 }

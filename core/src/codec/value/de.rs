@@ -1,22 +1,156 @@
+use bumpalo::Bump;
 use serde::de::value::{BorrowedStrDeserializer, MapAccessDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, Visitor};
 use smallvec::SmallVec;
 
-use super::{Failure, MAX_DEPTH, tag};
+use super::derived::{self, Readable};
+use super::{Failure, MAX_DEPTH, field, is_picked, tag};
 use crate::codec::Cursor;
 use crate::codec::bytes::damaged;
+use crate::error::Error;
+use crate::record::is_derived_visitor;
 use crate::time::{TIMESTAMP_NAME, Timestamp};
 
-pub(super) struct Decoder<'a, 'de> {
-    input: &'a mut Cursor<'de>,
+/// How a record is read where the bytes do not say that it is in its derived form.
+#[derive(Clone, Copy, PartialEq)]
+enum Unmarked {
+    /// It had no serde attributes when it was written, so the two forms were the same.
+    Derived,
+    /// Its `Serialize` wrote it. That is the derived form too, unless attributes change the output.
+    Serialized,
+    /// By its `Deserialize`, whatever that does.
+    BySerde,
+}
+
+/// The fields of a struct that must all be there, even those for which serde has a default.
+#[derive(Clone, Copy, Default)]
+struct Required {
+    names: &'static [&'static str],
+    /// The depth of that struct's fields.
+    depth: u32,
+    /// A bit for each name, as far as there are bits.
+    found: u128,
+}
+
+pub(super) struct Decoder<'de> {
+    input: Cursor<'de>,
     names: SmallVec<[&'de str; 16]>,
     depth: u32,
     in_timestamp: bool,
+    unmarked: Unmarked,
+    required: Required,
+    /// The field that was named last, for errors.
+    field: &'de str,
+    /// Keeps the bytes that [`Decoder::as_serde_wrote`] makes, since a visitor may borrow from them.
+    scratch: &'de Bump,
 }
 
-impl<'a, 'de> Decoder<'a, 'de> {
-    pub(super) fn new(input: &'a mut Cursor<'de>) -> Self {
-        Self { input, names: SmallVec::new(), depth: 0, in_timestamp: false }
+impl<'de> Decoder<'de> {
+    #[inline]
+    pub(super) fn stored(bytes: &'de [u8], scratch: &'de Bump) -> Self {
+        derived::register_all();
+        let mut decoder = Self::by_serde(bytes, scratch);
+        decoder.unmarked =
+            if decoder.skip(tag::DERIVED) { Unmarked::Derived } else { Unmarked::Serialized };
+        decoder
+    }
+
+    #[inline]
+    pub(super) fn by_serde(bytes: &'de [u8], scratch: &'de Bump) -> Self {
+        Self {
+            input: Cursor::new(bytes),
+            names: SmallVec::new(),
+            depth: 0,
+            in_timestamp: false,
+            unmarked: Unmarked::BySerde,
+            required: Required::default(),
+            field: "",
+            scratch,
+        }
+    }
+
+    pub(super) fn rest(&self) -> &'de [u8] {
+        self.input.rest()
+    }
+
+    #[cold]
+    pub(super) fn located(&self, Failure(error): Failure) -> Error {
+        match self.field {
+            "" => error,
+            field => error.context(format_args!("field `{field}`")),
+        }
+    }
+
+    /// Reads a value whose type is still known, which is the chance to see that it is a record.
+    #[inline(always)]
+    pub(super) fn value<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Failure> {
+        match self.record()? {
+            Some(record) => Ok(record),
+            None => seed.deserialize(self),
+        }
+    }
+
+    /// The next value, if `T` is a record and the bytes are of its derived form.
+    #[inline(always)]
+    fn record<T>(&mut self) -> Result<Option<T>, Failure> {
+        let mut slot = None;
+        if let Some(record) = Readable::into(&mut slot) {
+            self.read_record(record)?;
+        }
+        Ok(slot)
+    }
+
+    #[inline(never)]
+    fn read_record(&mut self, record: Readable<'_>) -> Result<(), Failure> {
+        if self.skip_record_tag()? {
+            return record.read(self);
+        }
+        let may_fit = match self.unmarked {
+            Unmarked::Derived => true,
+            Unmarked::Serialized => record.serializes_as_derived(),
+            Unmarked::BySerde => false,
+        };
+        let before = (self.input.clone(), self.names.len(), self.depth, self.required);
+        // A `Serialize` that was written by hand can have any shape, and its own reader gets a turn.
+        if may_fit && record.read(self).is_err() {
+            self.names.truncate(before.1);
+            (self.input, self.depth, self.required) = (before.0, before.2, before.3);
+        }
+        Ok(())
+    }
+
+    fn skip_record_tag(&mut self) -> Result<bool, Failure> {
+        Ok(self.skip(tag::RECORD) && self.input.array::<4>().map(|_| true)?)
+    }
+
+    /// For a record that is read by its own `Deserialize` after all, as it is inside a type that
+    /// serde buffers: a decoder of what its `Serialize` writes. `None` if the program no longer has
+    /// that record, whose fields then come next, under their own names.
+    #[cold]
+    fn as_serde_wrote(&mut self) -> Result<Option<Self>, Failure> {
+        let Some(convert) = derived::converter(self.input.array()?) else { return Ok(None) };
+        let bytes = convert(self)?;
+        Ok(Some(Self::by_serde(self.scratch.alloc_slice_copy(&bytes), self.scratch)))
+    }
+
+    /// Starts on the fields of a struct, and gives what was required of the struct around it.
+    #[inline]
+    fn require(&mut self, names: &'static [&'static str]) -> Required {
+        std::mem::replace(&mut self.required, Required { names, depth: self.depth + 1, found: 0 })
+    }
+
+    #[inline]
+    fn check_required(&mut self, outer: Required) -> Result<(), Failure> {
+        let Required { names, found, .. } = std::mem::replace(&mut self.required, outer);
+        let first_missing =
+            names.get(found.trailing_ones() as usize).filter(|_| found != u128::MAX);
+        first_missing.map_or(Ok(()), |name| Err(self.lacking(name)))
+    }
+
+    #[cold]
+    fn lacking(&mut self, name: &str) -> Failure {
+        self.field = "";
+        de::Error::custom(format_args!("missing field `{name}`"))
     }
 
     #[inline]
@@ -92,7 +226,7 @@ impl<'a, 'de> Decoder<'a, 'de> {
 
     #[inline(always)]
     fn item<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Failure> {
-        if self.next_is(tag::END) { Ok(None) } else { seed.deserialize(self).map(Some) }
+        if self.next_is(tag::END) { Ok(None) } else { self.value(seed).map(Some) }
     }
 }
 
@@ -110,7 +244,7 @@ macro_rules! expecting {
     };
 }
 
-impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
+impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     type Error = Failure;
 
     fn is_human_readable(&self) -> bool {
@@ -133,7 +267,8 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
             tag::NONE => visitor.visit_none(),
             tag::SOME => self.nested(|this| visitor.visit_some(this)),
             tag::SEQ => self.ended(|this| visitor.visit_seq(this)),
-            tag::MAP => self.ended(|this| visitor.visit_map(this)),
+            tag::MAP | tag::PICKED => self.ended(|this| visitor.visit_map(this)),
+            tag::RECORD => self.as_serde_wrote()?.as_mut().unwrap_or(self).other(visitor),
             tag::VARIANT => self.nested(|this| visitor.visit_map(Variant(this, false))),
             tag::TIMESTAMP => {
                 let micros = i64::from_le_bytes(self.input.array()?);
@@ -150,11 +285,14 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
     /// A field that has become optional reads its old values as `Some`.
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Failure> {
-        if self.next_is(tag::NONE) || self.next_is(tag::SOME) {
-            self.deserialize_any(visitor)
-        } else {
-            self.nested(|this| visitor.visit_some(this))
+        if self.skip(tag::NONE) {
+            return visitor.visit_none();
         }
+        self.skip(tag::SOME);
+        self.nested(|this| match this.record()? {
+            Some(some) => Ok(some),
+            None => visitor.visit_some(this),
+        })
     }
 
     #[inline]
@@ -164,16 +302,50 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
         visitor: V,
     ) -> Result<V::Value, Failure> {
         self.in_timestamp = name == TIMESTAMP_NAME && self.next_is(tag::TIMESTAMP);
+        // Only as an item of a sequence is the content read with its type in sight.
+        if name == field::NAME || self.next_is(tag::RECORD) && is_derived_visitor::<V>() {
+            return visitor.visit_seq(self);
+        }
         visitor.visit_newtype_struct(self)
+    }
+
+    #[inline]
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Failure> {
+        // Fields are picked by their Rust names, which are those of the derived form.
+        if is_picked(name) {
+            self.skip_record_tag()?;
+        }
+        let was_picked = self.skip(tag::PICKED);
+        if !was_picked && !self.skip(tag::MAP) {
+            return self.other(visitor);
+        }
+        // A field that was not picked had a value all the same, so no default can stand for it.
+        let outer = self.require(if was_picked || is_picked(name) { fields } else { &[] });
+        let value = self.ended(|this| visitor.visit_map(this))?;
+        self.check_required(outer).map(|()| value)
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Failure> {
+        while self.skip_record_tag()? {}
+        self.other(visitor)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
         self,
-        _: &'static str,
-        _: &'static [&'static str],
+        name: &'static str,
+        variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Failure> {
         match self.input.byte()? {
+            tag::RECORD => {
+                let mut converted = self.as_serde_wrote()?;
+                converted.as_mut().unwrap_or(self).deserialize_enum(name, variants, visitor)
+            }
             tag::VARIANT => self.nested(|this| {
                 visitor.visit_enum(MapAccessDeserializer::new(Variant(this, false)))
             }),
@@ -185,13 +357,26 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
 
     #[inline]
     fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Failure> {
-        if let [tag::SEEN_NAME, index @ ..0x80, rest @ ..] = self.input.rest()
-            && let Some(name) = self.names.get(usize::from(*index))
-        {
-            *self.input = Cursor::new(rest);
-            return visitor.visit_borrowed_str(name);
+        let name = match self.input.rest() {
+            [tag::SEEN_NAME, index @ ..0x80, rest @ ..]
+                if usize::from(*index) < self.names.len() =>
+            {
+                self.input = Cursor::new(rest);
+                self.names[usize::from(*index)]
+            }
+            [tag @ (tag::NAME | tag::SEEN_NAME), rest @ ..] => {
+                self.input = Cursor::new(rest);
+                self.text(*tag)?
+            }
+            _ => return self.other(visitor),
+        };
+        self.field = name;
+        let Required { names, depth, found } = &mut self.required;
+        if !names.is_empty() && *depth == self.depth {
+            let at = names.iter().position(|required| *required == name);
+            *found |= at.map_or(0, |at| 1_u128.unbounded_shl(at as u32));
         }
-        self.other(visitor)
+        visitor.visit_borrowed_str(name)
     }
 
     expecting! {
@@ -200,24 +385,14 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
         STR: deserialize_str(), deserialize_string() => |this, v| v.visit_borrowed_str(this.input.str()?);
         SEQ: deserialize_seq(), deserialize_tuple(usize), deserialize_tuple_struct(&'static str, usize)
             => |this, v| this.ended(|this| v.visit_seq(this));
-        MAP: deserialize_struct(&'static str, &'static [&'static str])
-            => |this, v| this.ended(|this| v.visit_map(this));
     }
 
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i128 u8 u16 u128 f32 f64 char bytes byte_buf unit unit_struct map ignored_any
+        bool i8 i16 i128 u8 u16 u128 f32 f64 char bytes byte_buf unit unit_struct map
     }
 }
 
-impl<'de> de::IntoDeserializer<'de, Failure> for &mut Decoder<'_, 'de> {
-    type Deserializer = Self;
-
-    fn into_deserializer(self) -> Self {
-        self
-    }
-}
-
-impl<'de> de::SeqAccess<'de> for Decoder<'_, 'de> {
+impl<'de> de::SeqAccess<'de> for Decoder<'de> {
     type Error = Failure;
 
     #[inline]
@@ -229,7 +404,7 @@ impl<'de> de::SeqAccess<'de> for Decoder<'_, 'de> {
     }
 }
 
-impl<'de> de::MapAccess<'de> for Decoder<'_, 'de> {
+impl<'de> de::MapAccess<'de> for Decoder<'de> {
     type Error = Failure;
 
     #[inline]
@@ -242,14 +417,14 @@ impl<'de> de::MapAccess<'de> for Decoder<'_, 'de> {
 
     #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Failure> {
-        seed.deserialize(self)
+        self.value(seed)
     }
 }
 
 /// A variant with a body, as a map of one entry. The flag says that its name has been read.
-struct Variant<'d, 'a, 'de>(&'d mut Decoder<'a, 'de>, bool);
+struct Variant<'d, 'de>(&'d mut Decoder<'de>, bool);
 
-impl<'de> de::MapAccess<'de> for Variant<'_, '_, 'de> {
+impl<'de> de::MapAccess<'de> for Variant<'_, 'de> {
     type Error = Failure;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(
@@ -260,6 +435,29 @@ impl<'de> de::MapAccess<'de> for Variant<'_, '_, 'de> {
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Failure> {
-        seed.deserialize(&mut *self.0)
+        self.0.value(seed)
+    }
+}
+
+/// Named values, each with a decoder of its own, as a map.
+pub(super) struct Fields<'de, I> {
+    pub rest: I,
+    pub next: Option<Decoder<'de>>,
+}
+
+impl<'de, I: Iterator<Item = (&'de str, Decoder<'de>)>> de::MapAccess<'de> for Fields<'de, I> {
+    type Error = Failure;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Failure> {
+        let Some((name, value)) = self.rest.next() else { return Ok(None) };
+        self.next = Some(value);
+        seed.deserialize(BorrowedStrDeserializer::new(name)).map(Some)
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Failure> {
+        self.next.take().expect("a key comes before its value").value(seed)
     }
 }

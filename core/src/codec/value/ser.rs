@@ -1,7 +1,7 @@
 use serde::ser::{self, Error as _, Serialize};
 use smallvec::SmallVec;
 
-use super::{Failure, MAX_DEPTH, tag};
+use super::{Failure, MAX_DEPTH, derived, is_picked, tag};
 use crate::codec::{put_bytes, put_signed, put_varint};
 use crate::time::TIMESTAMP_NAME;
 
@@ -14,12 +14,29 @@ pub(super) struct Encoder<'a> {
     next_name: u8,
     depth: u32,
     in_timestamp: bool,
+    /// Whether records are written in their derived form.
+    derived: bool,
 }
 
 impl<'a> Encoder<'a> {
     #[inline]
-    pub(super) fn new(out: &'a mut Vec<u8>) -> Self {
-        Self { out, names: SmallVec::new(), next_name: 0, depth: 0, in_timestamp: false }
+    pub(super) fn new(out: &'a mut Vec<u8>, derived: bool) -> Self {
+        Self { out, names: SmallVec::new(), next_name: 0, depth: 0, in_timestamp: false, derived }
+    }
+
+    /// Writes a value whose type is still known, which is the chance to see that it is a record.
+    #[inline]
+    pub(super) fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
+        match derived::Writable::of(value) {
+            Some(record) if self.derived => self.record(record),
+            _ => value.serialize(self),
+        }
+    }
+
+    #[inline(never)]
+    fn record(&mut self, record: derived::Writable<'_>) -> Done {
+        self.tagged(tag::RECORD, &record.id())?;
+        record.write(self)
     }
 
     #[inline]
@@ -75,7 +92,7 @@ impl<'a> Encoder<'a> {
             return Err(too_deep());
         }
         self.depth += 1;
-        value.serialize(&mut *self)?;
+        self.value(value)?;
         self.depth -= 1;
         Ok(())
     }
@@ -214,7 +231,7 @@ impl ser::Serializer for &mut Encoder<'_> {
         value: &T,
     ) -> Done {
         self.in_timestamp = name == TIMESTAMP_NAME;
-        value.serialize(self)
+        self.value(value)
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
@@ -258,8 +275,8 @@ impl ser::Serializer for &mut Encoder<'_> {
     }
 
     #[inline]
-    fn serialize_struct(self, _: &'static str, _: usize) -> Result<Self, Failure> {
-        self.open(tag::MAP)
+    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Self, Failure> {
+        self.open(if is_picked(name) && self.derived { tag::PICKED } else { tag::MAP })
     }
 
     fn serialize_struct_variant(

@@ -3,12 +3,12 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{decode, encode};
+use super::{decode, encode_by_serde};
 use crate::time::Timestamp;
 
 fn bytes(value: &impl Serialize) -> Vec<u8> {
     let mut out = Vec::new();
-    encode(value, &mut out).unwrap();
+    encode_by_serde(value, &mut out).unwrap();
     out
 }
 

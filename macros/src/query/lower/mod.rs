@@ -314,7 +314,16 @@ pub(super) fn query(
     {
         let fields = used.get(ident).into_iter().flat_map(|row| row.fields.iter());
         let fields = fields.map(|field| syn::ext::IdentExt::unraw(&field.ident).to_string());
-        lowering.chain(quote!(.using_only(&[#(#fields),*])));
+        let fields: Vec<_> = fields.collect();
+        if fields.is_empty() {
+            // The rows' type may still be unknown here, and then cannot be asked about `Deref`.
+            lowering.chain(quote!(.using_only(&[])));
+        } else {
+            let known = quote!(#penstock::__private::Reads(&#dataset).only(&[#(#fields),*]));
+            lowering
+                .statements
+                .extend(quote!(let #dataset = #penstock::__private::using_only(#known, #dataset);));
+        }
     }
     query.steps.iter().zip(scopes).for_each(|(step, scope)| lowering.step(step, scope));
     if !matches!(query.steps.last(), Some(Step { kind: Kind::Select(None, _), .. })) {
@@ -333,7 +342,7 @@ pub(super) fn query(
     let block = quote!({
         #[allow(unused_variables, unused_mut, unused_imports, unused_qualifications)]
         let #dataset = {
-            use #penstock::__private::{CarryOwned as _, Typed as _, ViewBorrowed as _, serde as __serde};
+            use #penstock::__private::{CarryOwned as _, ReadsOwnFields as _, Typed as _, ViewBorrowed as _, serde as __serde};
             use #penstock::WriteStream as _;
             use #penstock as #alias;
             #(#items)*
