@@ -99,7 +99,7 @@ impl Chunk {
         Self::new(rows, len)
     }
 
-    fn get<C: 'static>(&self) -> &C {
+    pub(crate) fn get<C: 'static>(&self) -> &C {
         self.rows.downcast_ref().expect("a plan joins only steps of one row type")
     }
 
@@ -278,11 +278,6 @@ fn decode_keyed<V: Data>(bytes: &[u8]) -> Result<Chunk> {
         rows.push(present.then(|| KeyRef::new(key)), stamp, value);
     }
     Ok(Chunk::keyed(rows))
-}
-
-/// Appends the rows of a chunk of `T`, without their stamps.
-pub(crate) fn encode_values<T: Data>(chunk: &Chunk, out: &mut Vec<u8>) -> Result<()> {
-    codec::encode_all(chunk.get::<Rows<T>>().iter().map(|(_, row)| row), out)
 }
 
 /// A chunk of rows that have no event time and come from no split.

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use penstock_core::time::Timestamp;
 
 /// A source of the current time. A session uses the system's unless it is given another.
+///
+/// A clock that runs in real time may be set back or forward. Trigger intervals, silence, refreshes
+/// and rolling do not notice that: they go by the time that has really passed.
 pub trait Clock: Send + Sync + 'static {
     /// The current time.
     fn now(&self) -> Timestamp;
@@ -25,6 +28,69 @@ pub(crate) struct SystemClock;
 impl Clock for SystemClock {
     fn now(&self) -> Timestamp {
         Timestamp::now()
+    }
+}
+
+/// The time for measuring intervals. It starts at a clock's time, and never goes back.
+///
+/// It follows a clock that is moved by hand or runs at another speed. Once a sleep has shown that
+/// the clock runs in real time, it goes by the monotonic clock alone, and so ignores every step.
+pub(crate) struct SteadyClock {
+    clock: Arc<dyn Clock>,
+    last: Mutex<Reading>,
+}
+
+#[derive(Clone, Copy)]
+struct Reading {
+    steady: Timestamp,
+    /// What the monotonic clock and the session's showed at that moment.
+    instant: Instant,
+    shown: Timestamp,
+    in_real_time: bool,
+}
+
+impl SteadyClock {
+    pub fn starting_at(clock: Arc<dyn Clock>) -> Self {
+        let shown = clock.now();
+        let last = Reading { steady: shown, instant: Instant::now(), shown, in_real_time: false };
+        Self { clock, last: Mutex::new(last) }
+    }
+
+    fn read(&self) -> Reading {
+        let mut last = self.last.lock();
+        let (shown, instant) = (self.clock.now(), Instant::now());
+        let really = instant - last.instant;
+        let passed =
+            if last.in_real_time || shown < last.shown { really } else { shown.since(last.shown) };
+        let now = Reading { steady: last.steady + passed, instant, shown, ..*last };
+        // Real time is counted from one fixed reading, so that no rounding adds up.
+        if !last.in_real_time {
+            *last = now;
+        }
+        now
+    }
+
+    /// What this clock will show when the session's shows `time`, unless that is set meanwhile.
+    pub fn when(&self, time: Timestamp) -> Timestamp {
+        let now = self.read();
+        now.steady + time.since(now.shown)
+    }
+}
+
+impl Clock for SteadyClock {
+    fn now(&self) -> Timestamp {
+        self.read().steady
+    }
+
+    fn sleep_for(&self, deadline: Timestamp, waker: &Waker) -> Option<Duration> {
+        let now = self.read();
+        let left = deadline.since(now.steady);
+        if now.in_real_time || left.is_zero() {
+            return Some(left);
+        }
+        let sleep = self.clock.sleep_for(now.shown + left, waker)?;
+        self.last.lock().in_real_time |= sleep.abs_diff(left) < left / 10;
+        Some(sleep)
     }
 }
 

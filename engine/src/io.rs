@@ -105,6 +105,10 @@ impl<T> Watch<T> {
         read(&self.state.lock().0)
     }
 
+    pub fn is_awaited(&self) -> bool {
+        !self.state.lock().1.wakers.is_empty()
+    }
+
     pub fn update<R>(&self, update: impl FnOnce(&mut T) -> R) -> R {
         let mut state = self.state.lock();
         let result = update(&mut state.0);

@@ -36,6 +36,8 @@ mod sealed {
     pub trait Sealed {}
 }
 
+mod activity;
+
 mod clock;
 
 mod io;

@@ -164,7 +164,7 @@ impl StreamingQueryManager {
             state.closed = true;
             state.registered.clone()
         });
-        all.iter().for_each(|control| control.request_stop());
+        all.iter().for_each(|control| control.abandon());
         if !on_engine_thread() {
             all.iter().for_each(|control| drop(block_on(control.ended())));
         }

@@ -57,7 +57,7 @@ impl StreamingQuery {
 
     /// What it is doing now.
     pub fn status(&self) -> Status {
-        self.0.observed.read(|seen| seen.status.clone())
+        self.0.status()
     }
 
     /// Whether it has neither stopped nor failed.
@@ -97,7 +97,8 @@ impl StreamingQuery {
         }))
     }
 
-    /// Waits until the query ends, and gives its error if it failed.
+    /// Waits until the query ends, and gives its error if it failed. If it ended because its
+    /// session was dropped, that is a [`Stopped`](ErrorKind::Stopped) error.
     pub fn await_termination(&self) -> Result<()> {
         refuse_from_inside()?;
         block_on(self.await_termination_async())
@@ -116,7 +117,8 @@ impl StreamingQuery {
     }
 
     /// Waits until the query has committed and published all its input, and finds no more. Under
-    /// input that never pauses it never returns, so it is for tests and for one-off jobs.
+    /// input that never pauses it never returns, so it is for tests and for one-off jobs. It is a
+    /// [`Stopped`](ErrorKind::Stopped) error if the query is stopped first.
     pub fn process_all_available(&self) -> Result<()> {
         refuse_from_inside()?;
         block_on(self.process_all_available_async())
@@ -125,8 +127,19 @@ impl StreamingQuery {
     /// See [`Self::process_all_available`].
     pub async fn process_all_available_async(&self) -> Result<()> {
         let request = self.0.request_catch_up();
-        let met = |answered| (answered >= request).then_some(Ok(()));
-        self.0.observed.wait(|seen| seen.outcome.clone().or_else(|| met(seen.answered))).await
+        let cut_short = || {
+            Error::new(ErrorKind::Stopped, "the query was stopped before it had read all its input")
+        };
+        let ended = self.0.observed.wait(|seen| {
+            let is_met = seen.answered >= request;
+            match seen.outcome.clone() {
+                Some(Ok(())) if !is_met && !seen.finished && !seen.drained => {
+                    Some(Err(cut_short()))
+                }
+                outcome => outcome.or(is_met.then_some(Ok(()))),
+            }
+        });
+        ended.await
     }
 
     /// Commits the batch that is running, and ends the query with its windows open.

@@ -74,6 +74,7 @@ impl<S: Shape> DataStreamReader<S> {
     }
 
     /// The dataset, with rows of type `T`. That is [`Row`](crate::Row) for a schema known only at run time.
+    #[track_caller]
     pub fn load<T: Record>(self) -> Result<Dataset<T, S>> {
         let ByFormat { format, options, schema } = self.from;
         let wrong = |message| Error::new(ErrorKind::Query, message);
@@ -94,6 +95,7 @@ impl<S: Shape> DataStreamReader<S> {
 
 impl<S: Shape, P> DataStreamReader<S, FromSource<P>> {
     /// The dataset, with rows of type `T`.
+    #[track_caller]
     pub fn load<T: Data>(self) -> Result<Dataset<T, S>>
     where
         P: Source<T>,

@@ -145,6 +145,10 @@ impl<Before, C, F, A> Named<Before, C, F, A> {
     pub(crate) fn new(before: Before, name: &str, column: C, argument: F) -> Self {
         Self { before, name: name.to_owned(), column, argument, gives: PhantomData }
     }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
 }
 
 #[cold]

@@ -1,14 +1,16 @@
 //! Connectors without their row type, as the engine drives them.
 
+use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::Waker;
 
+use super::piece::{self, Run};
 use super::{
     BatchSink, Description, Epoch, ImmediateSink, Offset, Planner, Read, ReadContext, Reader,
     Rejected, RowBuffer, SinkContext, Source, SourceContext, Split, StagedSink, Writer,
 };
-use crate::chunk::{Chunk, Rows, encode_values, rows_per_chunk};
+use crate::chunk::{Chunk, Rows, rows_per_chunk};
 use crate::codec;
 use crate::error::Result;
 use crate::record::Data;
@@ -95,8 +97,8 @@ pub enum AnyDelivery {
     Immediate(Arc<dyn AnyStagedSink>),
     /// The checkpoint stages the rows.
     Batches {
-        /// Appends a chunk's rows as one piece.
-        encode: fn(&Chunk, &mut Vec<u8>) -> Result<()>,
+        /// Appends the rows of a chunk of some batch as one piece.
+        encode: fn(&Chunk, u64, &mut Vec<u8>) -> Result<()>,
         /// Takes the pieces.
         sink: Box<dyn AnyBatchSink>,
     },
@@ -106,6 +108,10 @@ pub enum AnyDelivery {
 pub trait AnyStagedSink: Send + Sync {
     /// See [`StagedSink::check`].
     fn check(&self, cx: &SinkContext) -> Result<()>;
+    /// See [`StagedSink::is_claimed`].
+    fn is_claimed(&self, _: &SinkContext) -> Result<bool> {
+        Ok(false)
+    }
     /// See [`StagedSink::open`].
     fn open(&self, cx: &SinkContext) -> Result<()>;
     /// See [`StagedSink::writer`].
@@ -122,8 +128,8 @@ pub trait AnyStagedSink: Send + Sync {
 
 /// A [`Writer`] of some row type.
 pub trait AnyWriter: Send {
-    /// See [`Writer::write_or_reject`].
-    fn write(&mut self, chunk: Chunk) -> Result<Vec<Rejected>>;
+    /// See [`Writer::write_or_reject`]. `batch` counts the batches of the run.
+    fn write(&mut self, chunk: Chunk, batch: u64) -> Result<Vec<Rejected>>;
     /// See [`Writer::finish`].
     fn finish(self: Box<Self>) -> Result<Vec<String>>;
 }
@@ -139,8 +145,10 @@ pub trait AnyBatchSink: Send {
         &mut self,
         cx: &SinkContext,
         epoch: Epoch,
-        pieces: &mut dyn Iterator<Item = Result<Vec<u8>>>,
+        runs: &mut dyn Iterator<Item = Result<Run>>,
     ) -> Result<()>;
+    /// Fails unless these are encoded rows of its type.
+    fn check_rows(&self, encoded: &[u8]) -> Result<()>;
 }
 
 pub(super) fn erase_staged<T: Data>(sink: Arc<dyn StagedSink<T>>) -> Arc<dyn AnyStagedSink> {
@@ -149,12 +157,16 @@ pub(super) fn erase_staged<T: Data>(sink: Arc<dyn StagedSink<T>>) -> Arc<dyn Any
 
 pub(super) fn erase_batches<T: Data>(sink: Box<dyn BatchSink<T>>) -> AnyDelivery {
     let sink = Box::new(Erased(sink, PhantomData::<fn() -> T>));
-    AnyDelivery::Batches { encode: encode_values::<T>, sink }
+    AnyDelivery::Batches { encode: piece::encode::<T>, sink }
 }
 
 impl<T: Data> AnyStagedSink for Erased<Arc<dyn StagedSink<T>>, T> {
     fn check(&self, cx: &SinkContext) -> Result<()> {
         self.0.check(cx)
+    }
+
+    fn is_claimed(&self, cx: &SinkContext) -> Result<bool> {
+        self.0.is_claimed(cx)
     }
 
     fn open(&self, cx: &SinkContext) -> Result<()> {
@@ -179,7 +191,7 @@ impl<T: Data> AnyStagedSink for Erased<Arc<dyn StagedSink<T>>, T> {
 }
 
 impl<T: Data> AnyWriter for Erased<Box<dyn Writer<T>>, T> {
-    fn write(&mut self, chunk: Chunk) -> Result<Vec<Rejected>> {
+    fn write(&mut self, chunk: Chunk, _: u64) -> Result<Vec<Rejected>> {
         let rows = chunk.take::<Rows<T>>();
         let origins: Vec<_> = rows.iter().map(|(stamp, _)| stamp.origin).collect();
         let refused = self.0.write_or_reject(rows.into_iter().map(|(_, row)| row).collect())?;
@@ -205,16 +217,31 @@ impl<T: Data> AnyBatchSink for Erased<Box<dyn BatchSink<T>>, T> {
         &mut self,
         cx: &SinkContext,
         epoch: Epoch,
-        pieces: &mut dyn Iterator<Item = Result<Vec<u8>>>,
+        runs: &mut dyn Iterator<Item = Result<Run>>,
     ) -> Result<()> {
-        let mut rows = pieces.flat_map(|piece| {
-            let (rows, error) = match piece.and_then(|piece| codec::decode::<Vec<T>>(&piece)) {
+        let mut begun = HashMap::<usize, std::vec::IntoIter<T>>::new();
+        let mut take = |Run { piece, encoded, rows }| {
+            let mut left = match encoded {
+                Some(encoded) => codec::decode::<Vec<T>>(&encoded)?.into_iter(),
+                None => begun.remove(&piece).expect("a piece's first run brings its rows"),
+            };
+            let Some(rows) = rows else { return Ok(left.collect()) };
+            let taken: Vec<_> = left.by_ref().take(rows).collect();
+            begun.insert(piece, left);
+            Ok(taken)
+        };
+        let mut rows = runs.flat_map(|run| {
+            let (rows, error) = match run.and_then(&mut take) {
                 Ok(rows) => (rows, None),
                 Err(error) => (Vec::new(), Some(Err(error))),
             };
             rows.into_iter().map(Ok).chain(error)
         });
         self.0.publish(cx, epoch, &mut rows)
+    }
+
+    fn check_rows(&self, encoded: &[u8]) -> Result<()> {
+        codec::decode::<Vec<T>>(encoded).map(drop)
     }
 }
 

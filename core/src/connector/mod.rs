@@ -2,6 +2,7 @@
 
 mod erased;
 mod ledger;
+mod piece;
 mod reader;
 mod simple;
 mod sink;
@@ -12,6 +13,7 @@ pub use erased::{
     AnyBatchSink, AnyDelivery, AnyReader, AnySource, AnyStagedSink, AnyWriter, Pulled,
 };
 pub use ledger::Ledger;
+pub use piece::{Position, Run, split_piece};
 pub use reader::{BadRow, Read, Reader, Rejected, RowBuffer};
 pub use simple::{Simple, SimpleSource};
 pub use sink::{BatchSink, Delivery, Epoch, ImmediateSink, Sink, SinkContext, StagedSink, Writer};
@@ -34,6 +36,8 @@ pub struct Description {
     pub kind: String,
     /// What it reads or writes, such as a path. This may change between runs.
     pub detail: String,
+    /// What tells it from others of its kind after an edit of the query. It starts as the detail.
+    pub place: String,
     /// Whether a source can give the rows after a committed offset again.
     pub replayable: bool,
     /// The local folder whose every file a source reads, or that a sink writes to.
@@ -46,7 +50,20 @@ impl Description {
     /// A description of the given kind and detail.
     pub fn new(kind: impl Into<String>, detail: impl Into<String>) -> Self {
         let (kind, detail) = (kind.into(), detail.into());
-        Self { kind, detail, replayable: true, folder: None, consumes: false }
+        Self {
+            kind,
+            place: detail.clone(),
+            detail,
+            replayable: true,
+            folder: None,
+            consumes: false,
+        }
+    }
+
+    /// Sets its [`place`](Self::place), where the detail does not say that.
+    #[must_use]
+    pub fn at(self, place: impl Into<String>) -> Self {
+        Self { place: place.into(), ..self }
     }
 
     /// Says that the source cannot be read again, so that a failure loses its uncommitted rows.

@@ -138,7 +138,7 @@ pub struct SinkContext {
     pub query_id: String,
     /// This run's random id.
     pub run_id: String,
-    /// The sink's stable name within the query.
+    /// The sink's name within the query. It is the same in every run, even if outputs are reordered.
     pub name: String,
     /// The output mode.
     pub mode: OutputMode,
@@ -212,6 +212,13 @@ pub trait StagedSink<T>: Send + Sync + 'static {
     /// `cx.committed`. It must write nothing.
     fn check(&self, cx: &SinkContext) -> Result<()>;
 
+    /// Whether an earlier run of this very sink has claimed the target. It is asked when the sink's
+    /// place has changed after a crash: what was staged is still there only if the target has moved.
+    fn is_claimed(&self, cx: &SinkContext) -> Result<bool> {
+        let _ = cx;
+        Ok(false)
+    }
+
     /// Claims the target, once every check of the query has passed.
     fn open(&self, cx: &SinkContext) -> Result<()>;
 
@@ -224,7 +231,7 @@ pub trait StagedSink<T>: Send + Sync + 'static {
 
     /// For a sink whose `publish` may keep committed rows out of sight, durably, to gather more:
     /// shows those that are due at `now`, and gives when the next are. It is called after each
-    /// commit, at the time that it gave, and with [`Timestamp::MAX`] when the run ends cleanly.
+    /// commit, at the time that it gave, and with [`Timestamp::MAX`] when a run has recovered and when it ends cleanly.
     fn release(&self, cx: &SinkContext, now: Timestamp) -> Result<Option<Timestamp>> {
         let _ = (cx, now);
         Ok(None)
@@ -247,7 +254,7 @@ pub trait BatchSink<T>: Send + 'static {
         Ok(None)
     }
 
-    /// Writes a committed epoch. After a failure it is called again with the same rows.
+    /// Writes a committed epoch, whose rows are in source order within each partition. After a failure it is called again with the same rows.
     fn publish(
         &mut self,
         cx: &SinkContext,

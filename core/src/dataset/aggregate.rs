@@ -1,6 +1,7 @@
 //! Windows, aggregates and `top`.
 
 use std::any::TypeId;
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::chunk::Wire;
 use crate::codec::{OwnedKey, decode_key};
 use crate::error::Result;
 use crate::operator::{Aggregate, Combine, Pane};
-use crate::plan::Node;
+use crate::plan::{Node, Sharing};
 use crate::record::Data;
 use crate::rules::{CanRank, CanWindow};
 use crate::sealed::Sealed;
@@ -78,6 +79,8 @@ pub struct Aggregation<K, V, S, G, C = ()> {
     keyed: Keyed<K, V, S>,
     windows: Windowing<V>,
     columns: C,
+    /// What [`Aggregation::was`] has said of each aggregate.
+    were: BTreeMap<String, Vec<String>>,
     grouping: PhantomData<fn() -> G>,
 }
 
@@ -155,7 +158,13 @@ impl<K, V: Clone + Send + 'static, S: Shape> Keyed<K, V, S> {
     }
 
     fn grouped<G>(self, windows: Windowing<V>) -> Aggregation<K, V, S, G> {
-        Aggregation { keyed: self, windows, columns: (), grouping: PhantomData }
+        Aggregation {
+            keyed: self,
+            windows,
+            columns: (),
+            were: BTreeMap::new(),
+            grouping: PhantomData,
+        }
     }
 }
 
@@ -172,13 +181,23 @@ impl<K, V, S, G, Before> Aggregation<K, V, S, G, Before> {
         A: Argument,
         F: Fn(&V) -> A,
     {
-        let Self { keyed, windows, columns, grouping } = self;
+        let Self { keyed, windows, columns, were, grouping } = self;
         Aggregation {
             keyed,
             windows,
             columns: Named::new(columns, name, column, argument),
+            were,
             grouping,
         }
+    }
+}
+
+impl<K, V, S, G, Before, C, F, A> Aggregation<K, V, S, G, Named<Before, C, F, A>> {
+    /// Says that the last aggregate is the one that the checkpoint knows by this name, or with
+    /// these words. See [`Dataset::was`].
+    pub fn was(mut self, before: impl Into<String>) -> Self {
+        self.were.entry(self.columns.name().to_owned()).or_default().push(before.into());
+        self
     }
 }
 
@@ -200,18 +219,22 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, G: Grouping, C: Columns<V
         let (columns, rows) = (Arc::new(self.columns), Arc::new(rows));
         let (shared, cut) = (columns.clone(), (layout.clone(), gap));
         let combine = self.keyed.sent_by(false, move |setup, late| {
-            let keeps_windows = setup.mode == OutputMode::Complete;
+            let keeps_windows = setup.modes.contains(&OutputMode::Complete);
             Combine::new(shared.clone(), cut.clone(), keeps_windows, setup.workers, late)
         });
         let whole = TypeId::of::<G>() == TypeId::of::<Overall>();
-        let node =
-            Node::running(kind, vec![Arc::new(Node { by_mode: true, ..combine })], move |setup| {
-                Aggregate::new(columns.clone(), layout.clone(), whole, rows.clone(), setup)
-            });
+        // After another aggregate, the input itself depends on the mode.
+        let sharing = if windowed { Sharing::EvictingModes } else { Sharing::AllModes };
+        let shares_modes = Some(sharing).filter(|_| !combine.by_mode);
+        let combine = Arc::new(Node { by_mode: true, shares_modes, ..combine });
+        let mut node = Node::running(kind, vec![combine], move |setup| {
+            Aggregate::new(columns.clone(), layout.clone(), whole, rows.clone(), setup)
+        });
+        node.clues.aggregates_were = self.were;
         let forgets = TypeId::of::<<S::Time as TimeFact>::Forgets>() == TypeId::of::<Bounded>();
         let unbounded = !(whole || windowed && forgets);
         let wires = vec![Wire::keyed::<Pane<C::State>>()];
-        let node = Node { wires, fault, unbounded, ..node.meaning(aspects) };
+        let node = Node { wires, fault, unbounded, shares_modes, ..node.meaning(aspects) };
         if windowed { needs_time(node) } else { never_late(node) }
     }
 }
@@ -235,6 +258,7 @@ type AfterTotals<S, State> = AfterAggregate<S, <S as Shape>::Time, State, NoWind
 
 impl<V: Clone + Send + 'static, S: Shape, C: Columns<V, Maybe>> Aggregation<(), V, S, Overall, C> {
     /// Makes the row, of the tuple of the aggregates.
+    #[track_caller]
     pub fn select<U: Data>(
         self,
         row: impl Fn(C::Output) -> U + Send + Sync + 'static,
@@ -250,6 +274,7 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, C: Columns<V, Always>>
     Aggregation<K, V, S, ByKey, C>
 {
     /// Makes a row of each key and the tuple of its aggregates.
+    #[track_caller]
     pub fn select<U: Data>(
         self,
         row: impl Fn(K, C::Output) -> U + Send + Sync + 'static,
@@ -272,6 +297,7 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, W: Verdict, C: Columns<V,
     Aggregation<K, V, S, ByWindow<W>, C>
 {
     /// Makes a row of each key, window and tuple of aggregates. Its event time is the window's last instant.
+    #[track_caller]
     pub fn select<U: Data>(
         self,
         row: impl Fn(K, Window, C::Output) -> U + Send + Sync + 'static,
@@ -285,6 +311,7 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, W: Verdict, C: Columns<V,
 impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, W: Verdict> Windowed<K, V, S, W> {
     /// The best `count` rows of each key and closed window, best first. `rank` gives each value's
     /// rank and the row to keep. Of rows that rank alike, the first to arrive is the better.
+    #[track_caller]
     pub fn top<R: Rank, U: Data>(
         self,
         count: usize,
@@ -297,6 +324,7 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, W: Verdict> Windowed<K, V
     }
 
     /// Like `top`, and keeps every row that ranks alike with the last of them too.
+    #[track_caller]
     pub fn top_with_ties<R: Rank, U: Data>(
         self,
         count: usize,
@@ -308,6 +336,7 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, W: Verdict> Windowed<K, V
         self.best(Top { count, ties: true, rows: PhantomData }, rank)
     }
 
+    #[track_caller]
     fn best<R: Rank, U: Data>(
         self,
         top: Top<R, U>,

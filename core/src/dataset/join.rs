@@ -132,6 +132,7 @@ type Out<J, LS, RS, B> = AfterJoin<
 impl<J: JoinKind, L: Data, LS: Shape, R: Data, RS: Shape, B: JoinBound> Joined<J, L, LS, R, RS, B> {
     /// Makes each joined row. A side that may be absent is an `Option`, and the right side of a
     /// semi or anti join is `()`. The row has the left side's event time, or else the right's.
+    #[track_caller]
     pub fn select<U: Data>(
         self,
         row: impl Fn(J::Left<L>, J::Right<R>) -> U + Send + Sync + 'static,
@@ -142,6 +143,7 @@ impl<J: JoinKind, L: Data, LS: Shape, R: Data, RS: Shape, B: JoinBound> Joined<J
         self.rows(move |_, left, right| row(left, right))
     }
 
+    #[track_caller]
     fn rows<U: Data>(
         self,
         row: impl Fn(Span, J::Left<L>, J::Right<R>) -> U + Send + Sync + 'static,
@@ -166,6 +168,7 @@ impl<J: JoinKind, L: Data, LS: Shape, R: Data, RS: Shape, B: JoinBound> Joined<J
 
 impl<J: JoinKind, L: Data, LS: Shape, R: Data, RS: Shape> Joined<J, L, LS, R, RS, InWindow> {
     /// Like [`Joined::select`], and gives the window too.
+    #[track_caller]
     pub fn select_with_window<U: Data>(
         self,
         row: impl Fn(Window, J::Left<L>, J::Right<R>) -> U + Send + Sync + 'static,

@@ -64,6 +64,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
     }
 
     /// Drops rows that equal an earlier one. It remembers every row for ever.
+    #[track_caller]
     pub fn distinct(self) -> Dataset<T, AfterKeyed<S, S::Time, Unbounded>>
     where
         T: Key,
@@ -155,12 +156,14 @@ pub(super) fn needs_time(node: Node) -> Node {
 
 impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
     /// The first value of each key. It remembers every key for ever. Under a watermark it drops late rows.
+    #[track_caller]
     pub fn distinct(self) -> Dataset<V, AfterKeyed<S, S::Time, Unbounded>> {
         Dataset::of(Node { unbounded: true, ..self.deduplicated(|_| None) })
     }
 
     /// The first value of each key. A key is forgotten once the watermark is `remember` past the
     /// time of that value.
+    #[track_caller]
     pub fn distinct_within(
         self,
         remember: Duration,
@@ -172,6 +175,7 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
     }
 
     /// [`Keyed::distinct_within`] the watermark's own delay.
+    #[track_caller]
     pub fn distinct_within_watermark(self) -> Dataset<V, AfterKeyed<S, Watermarked, Bounded>>
     where
         S::Time: CanForgetKeys,
@@ -193,6 +197,7 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
 
     /// Runs your own code on each key's values, with state and timers.
     #[allow(clippy::type_complexity)]
+    #[track_caller]
     pub fn process<P: Process<Key = K, In = V>>(
         self,
         process: P,
@@ -206,7 +211,8 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
         let input = self.routed(false, || if P::Timers::EVENT { Gate::ByTime } else { Gate::Open });
         let process = Arc::new(process);
         let node = Node::running("process", vec![input], move |_| RunProcess::new(process.clone()));
-        let node = node.meaning(vec![key_aspect::<K>()]);
+        let mut node = node.meaning(vec![key_aspect::<K>()]);
+        node.clues.words.insert("processor".to_owned(), std::any::type_name::<P>().to_owned());
         let node = if P::Timers::EVENT { needs_time(node) } else { never_late(node) };
         let unbounded = !P::Timers::CLOCK;
         Dataset::of(Node { wires: vec![Wire::keyed::<V>()], ordered: true, unbounded, ..node })

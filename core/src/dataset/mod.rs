@@ -8,6 +8,7 @@ mod time;
 
 use std::any::Any;
 use std::marker::PhantomData;
+use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,6 +49,7 @@ pub struct Dataset<T, S = Stream> {
 }
 
 /// A dataset that reads `source` for `session`.
+#[track_caller]
 pub fn from_source<T: Data, S>(
     source: Arc<dyn Source<T>>,
     session: Arc<dyn Any + Send + Sync>,
@@ -68,14 +70,53 @@ pub fn node_of<T, S>(dataset: &Dataset<T, S>) -> &Arc<Node> {
 }
 
 impl<T, S> Dataset<T, S> {
-    fn of(node: Node) -> Self {
+    #[track_caller]
+    fn of(mut node: Node) -> Self {
+        (node.clues.rows, node.clues.site) = (std::any::type_name::<T>(), Some(Location::caller()));
         Self { node: Arc::new(node), types: PhantomData }
     }
 
-    /// Names the last step. State and offsets are stored by name, so naming sources and stateful
-    /// steps lets you add, remove and reorder others without losing them.
+    fn with_last_step(self, change: impl FnOnce(&mut Node)) -> Self {
+        let mut node = self.node;
+        change(Arc::make_mut(&mut node));
+        Self { node, types: PhantomData }
+    }
+
+    /// Names the last step. After an edit a named step finds its state or offsets by that name,
+    /// which settles any doubt between steps that are alike.
     pub fn name(self, name: impl Into<String>) -> Self {
-        Self::of(Node { name: Some(name.into()), helper: false, ..Arc::unwrap_or_clone(self.node) })
+        self.with_last_step(|node| (node.name, node.helper) = (Some(name.into()), false))
+    }
+
+    /// Says that the last step is the one that the checkpoint knows by this name, or with these
+    /// [words](Self::means). A refusal to resume gives the text. After one run the call can go.
+    ///
+    /// ```
+    /// use penstock::prelude::*;
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// let (session, input, output) = (Session::new()?, MemoryStream::new(), MemorySink::new());
+    /// let firsts = || session.read_stream().source(input.clone()).load::<u8>().map(Dataset::distinct);
+    /// for (rows, firsts) in [([1, 2], firsts()?.name("old")), ([2, 3], firsts()?.name("new").was("old"))] {
+    ///     input.add(rows);
+    ///     let writer = firsts.write_stream().sink(output.clone()).checkpoint_location(&folder);
+    ///     writer.trigger(Trigger::available_now()).start()?.await_termination()?;
+    /// }
+    /// assert_eq!(output.rows(), [1, 2, 3]);
+    /// # Ok::<(), BoxError>(())
+    /// ```
+    pub fn was(self, before: impl Into<String>) -> Self {
+        self.with_last_step(|node| node.clues.was.push(before.into()))
+    }
+
+    /// Says in words what the closures of the last step compute, as in `[("key", "payer, payee")]`.
+    /// A closure cannot be compared with an earlier one, but words can: a restart is refused if
+    /// those of an aspect have changed. `stream_query!` gives the text of its clauses.
+    ///
+    /// The aspect `clauses` may change. It only helps to tell the step from others that are alike.
+    pub fn means(self, words: &[(&str, &str)]) -> Self {
+        let words = words.iter().map(|(aspect, text)| ((*aspect).to_owned(), (*text).to_owned()));
+        self.with_last_step(|node| node.clues.words.extend(words))
     }
 
     /// Forgets facts, so that two branches of an `if`, or two rounds of a loop, have one type.
@@ -93,7 +134,7 @@ impl<T, S> Dataset<T, S> {
         Self::of(Node { helper: true, fields, ..Node::new("fields", vec![self.node], Body::Pass) })
     }
 
-    /// The plan as text: a line for each step, with its stable name and what feeds it.
+    /// The plan as text: a line for each step, with its name and what feeds it.
     pub fn explain(&self) -> String {
         let mut plan = Plan::default();
         plan.add_output(&self.node, OutputMode::Append, None);
@@ -105,7 +146,7 @@ impl<T> Dataset<T, Static> {
     /// Has a query that joins this table read it again, at most this often. An epoch sees one
     /// version. If a disk or a server fails, the query warns and keeps the version that it has.
     pub fn refresh_every(self, interval: Duration) -> Self {
-        Self::of(Node { refresh: Some(interval), ..Arc::unwrap_or_clone(self.node) })
+        self.with_last_step(|node| node.refresh = Some(interval))
     }
 }
 

@@ -15,16 +15,19 @@ use crate::shape::{AfterLimit, AfterSort, AfterUnion, OutputFact, OutputMode, Sh
 
 impl<T: Data, S: Shape> Dataset<T, S> {
     /// Keeps the rows for which `keep` is true.
+    #[track_caller]
     pub fn filter(self, keep: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
         self.flat_map(move |row| keep(&row).then_some(row))
     }
 
     /// Turns each row into another, which keeps its event time.
+    #[track_caller]
     pub fn map<U: Data>(self, map: impl Fn(T) -> U + Send + Sync + 'static) -> Dataset<U, S> {
         self.flat_map(move |row| [map(row)])
     }
 
     /// Like [`Dataset::map`]. An error goes to the query's bad-row policy.
+    #[track_caller]
     pub fn try_map<U: Data, E: Into<BoxError>>(
         self,
         map: impl Fn(T) -> Result<U, E> + Send + Sync + 'static,
@@ -33,6 +36,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
     }
 
     /// Turns each row into any number of others.
+    #[track_caller]
     pub fn flat_map<I: IntoIterator<Item: Data>>(
         self,
         items: impl Fn(T) -> I + Send + Sync + 'static,
@@ -45,6 +49,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
 
     /// The general stateless step: `each` pushes any number of rows. If it fails, none of them
     /// count, and the error goes to the query's bad-row policy.
+    #[track_caller]
     pub fn flat_map_with<U: Data>(
         self,
         each: impl Fn(T, &mut Emitter<U>) -> Result<(), BoxError> + Send + Sync + 'static,
@@ -56,6 +61,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
     }
 
     /// The rows of both. The watermark holds only if both have one.
+    #[track_caller]
     pub fn union<R: Shape>(self, other: Dataset<T, R>) -> Dataset<T, AfterUnion<S, R>>
     where
         S: CanUnion<R>,
@@ -65,6 +71,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
 
     /// Sorts each batch's whole result by [`asc`](crate::aggregate::asc) and
     /// [`desc`](crate::aggregate::desc) values. The rows lose their event time.
+    #[track_caller]
     pub fn order_by<R: Rank>(
         self,
         rank: impl Fn(&T) -> R + Send + Sync + 'static,
@@ -83,10 +90,11 @@ impl<T: Data, S: Shape> Dataset<T, S> {
     }
 
     /// The first `rows` rows: of the stream, or in complete mode of each batch's result.
+    #[track_caller]
     pub fn limit(self, rows: u64) -> Dataset<T, AfterLimit<S>> {
         let aggregated = self.node.by_mode;
         let node = Node::running("limit", self.gathered(), move |setup| {
-            Limit::<T>::new(rows, aggregated && setup.mode == OutputMode::Complete)
+            Limit::<T>::new(rows, aggregated && setup.modes.contains(&OutputMode::Complete))
         });
         let node = node.meaning(Vec::new());
         Dataset::of(Node {

@@ -39,6 +39,7 @@ impl From<Duration> for Delay {
 impl<T: Data, S: Shape> Dataset<T, S> {
     /// Sets each row's event time, and promises that rows come at most `delay` out of order.
     /// Windows close, state is forgotten and later rows are late by that promise.
+    #[track_caller]
     pub fn watermark(
         self,
         time: impl Fn(&T) -> Timestamp + Send + Sync + 'static,
@@ -51,6 +52,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
     }
 
     /// Sets each row's event time, with no watermark: windows on it never close.
+    #[track_caller]
     pub fn event_time(
         self,
         time: impl Fn(&T) -> Timestamp + Send + Sync + 'static,

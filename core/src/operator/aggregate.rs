@@ -3,6 +3,7 @@
 //! Windows that end by the previous watermark have been emitted and are never looked at again, so
 //! no group needs to remember which of its windows are done.
 
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -51,13 +52,18 @@ fn put_pane(out: &mut Vec<u8>, (start, end): Span, columns: &[u8]) {
     put_bytes(out, columns);
 }
 
-/// A saved group without the aggregates called `names`.
-pub fn without_aggregates(group: &[u8], names: &[&str]) -> Result<Vec<u8>> {
+/// A saved group in which each aggregate that is in `renames` has its new name, or is left out if it has none.
+pub fn with_aggregates_renamed(
+    group: &[u8],
+    renames: &BTreeMap<String, Option<String>>,
+) -> Result<Vec<u8>> {
     let panes: Vec<_> = saved_panes(group, |span, columns| {
         let mut kept = Vec::new();
-        for (name, state) in columns.iter().filter(|(name, _)| !names.contains(name)) {
-            put_bytes(&mut kept, name.as_bytes());
-            kept.extend_from_slice(state);
+        for (name, state) in columns {
+            if let Some(name) = renames.get(*name).map_or(Some(*name), Option::as_deref) {
+                put_bytes(&mut kept, name.as_bytes());
+                kept.extend_from_slice(state);
+            }
         }
         Ok((span, kept))
     })?;
@@ -90,11 +96,16 @@ struct Results<V, G, C, F> {
 
 pub(crate) struct Aggregate<V, G, C: Columns<V, G>, F, U> {
     results: Results<V, G, C, F>,
-    mode: OutputMode,
+    /// The modes that it is written in, all from the one state.
+    appends: bool,
+    updates: bool,
+    completes: bool,
+    /// See [`Setup::owes_updates`].
+    owes_updates: bool,
     groups: StateMap<Group<C::State>>,
     touched: Vec<Id>,
-    /// In complete mode, how far the spilled groups have been emitted, while some are left.
-    scanned: Option<usize>,
+    /// While all groups are being emitted in some mode, how far the spilled ones have been.
+    scanned: Option<(OutputMode, usize)>,
     /// This worker owns the one group of an aggregate with no key and no window.
     owns_whole: bool,
     output: PhantomData<fn() -> U>,
@@ -105,7 +116,10 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F, U> Aggregate<V, G, C, F, U> {
         Self {
             groups: StateMap::with_codec(Arc::new(ByName(columns.clone(), PhantomData))),
             results: Results { columns, layout, rows, types: PhantomData },
-            mode: setup.mode,
+            appends: setup.modes.contains(&OutputMode::Append),
+            updates: setup.modes.contains(&OutputMode::Update),
+            completes: setup.modes.contains(&OutputMode::Complete),
+            owes_updates: setup.owes_updates,
             touched: Vec::new(),
             scanned: None,
             owns_whole: whole && worker_of(KeyRef::new(&[]).hash, setup.workers) == setup.worker,
@@ -117,7 +131,7 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F, U> Aggregate<V, G, C, F, U> {
         let Results { columns, layout, .. } = &self.results;
         let id = self.groups.find_or_insert(key, Group::new);
         let (_, group) = self.groups.edit(id);
-        let updating = self.mode == OutputMode::Update;
+        let updating = self.updates;
         if updating && !group.iter().rev().any(|(_, touched)| *touched) {
             self.touched.push(id);
         }
@@ -147,7 +161,7 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F, U> Aggregate<V, G, C, F, U> {
         } else {
             group.insert(at, (Pane(span, state), updating));
         }
-        if at == 0 && self.mode != OutputMode::Complete {
+        if at == 0 && !self.completes {
             let due = self.results.next_end(group[0].0.0, previous);
             self.groups.set_due(id, due.unwrap_or(NEVER));
         }
@@ -161,8 +175,9 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F, U> Aggregate<V, G, C, F, U> {
         U: Clone + Send + 'static,
     {
         let (results, watermark, mut out) = (&self.results, cx.watermark, Vec::new());
+        cx.mode = Some(OutputMode::Append);
         for id in due {
-            if self.mode == OutputMode::Append {
+            if self.appends {
                 results.emit(self.groups.get(id), false, (cx.previous, watermark), &mut out, cx)?;
             }
             let open = |(pane, _): &(Pane<_>, _)| results.next_end(pane.0, watermark);
@@ -178,6 +193,11 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F, U> Aggregate<V, G, C, F, U> {
         cx.emit_rows(out);
         Ok(())
     }
+}
+
+/// The ends of the windows that a whole result in `mode` has, as [`Results::emit`] takes them.
+fn all_windows(mode: OutputMode, cx: &StepContext) -> Span {
+    (if mode == OutputMode::Complete { i64::MIN } else { cx.previous }, i64::MAX)
 }
 
 impl<V, G, C: Columns<V, G>, F> Results<V, G, C, F> {
@@ -257,19 +277,34 @@ where
         if !closing.ends_batch {
             return Ok(());
         }
-        if self.owns_whole && (closing.had_input || self.mode == OutputMode::Complete) {
-            self.groups.fetch_keys([KeyRef::new(&[])])?;
-            self.add(KeyRef::new(&[]), Pane((0, 0), C::State::default()), cx.previous)?;
+        if self.owns_whole && (closing.had_input || self.completes) {
+            let whole = KeyRef::new(&[]);
+            self.groups.fetch_keys([whole])?;
+            if closing.had_input || self.groups.find(whole).is_none() {
+                self.add(whole, Pane((0, 0), C::State::default()), cx.previous)?;
+            }
         }
         let (results, mut out) = (&self.results, Vec::new());
-        if self.mode == OutputMode::Complete {
+        // Only an aggregate over windows owes updates, and that shares no state with complete mode.
+        let owes_updates = std::mem::take(&mut self.owes_updates);
+        let in_full = if owes_updates {
+            Some(OutputMode::Update)
+        } else {
+            self.completes.then_some(OutputMode::Complete)
+        };
+        if let Some(mode) = in_full {
+            cx.mode = Some(mode);
             for id in self.groups.ids() {
-                results.emit(self.groups.get(id), false, (i64::MIN, i64::MAX), &mut out, cx)?;
+                results.emit(self.groups.get(id), false, all_windows(mode, cx), &mut out, cx)?;
             }
-            self.scanned = Some(0);
+            cx.emit_rows(std::mem::take(&mut out));
+            self.scanned = Some((mode, 0));
         }
+        cx.mode = Some(OutputMode::Update);
         for id in self.touched.drain(..) {
-            results.emit(self.groups.get(id), true, (cx.previous, i64::MAX), &mut out, cx)?;
+            if !owes_updates {
+                results.emit(self.groups.get(id), true, (cx.previous, i64::MAX), &mut out, cx)?;
+            }
             self.groups.edit(id).1.iter_mut().for_each(|(_, touched)| *touched = false);
         }
         cx.emit_rows(out);
@@ -278,11 +313,13 @@ where
     }
 
     fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
-        if let Some(from) = self.scanned {
-            let mut out = Vec::new();
-            self.scanned = self.groups.scan_spilled(from, |key, group| {
-                self.results.emit((key, group), false, (i64::MIN, i64::MAX), &mut out, cx)
+        if let Some((mode, from)) = self.scanned {
+            let (windows, mut out) = (all_windows(mode, cx), Vec::new());
+            cx.mode = Some(mode);
+            let next = self.groups.scan_spilled(from, |key, group| {
+                self.results.emit((key, group), false, windows, &mut out, cx)
             })?;
+            self.scanned = next.map(|from| (mode, from));
             cx.emit_rows(out);
             return Ok(true);
         }

@@ -19,7 +19,7 @@ mod watermark;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use aggregate::Aggregate;
-pub use aggregate::without_aggregates;
+pub use aggregate::with_aggregates_renamed;
 pub(crate) use combine::{Combine, Pane};
 pub(crate) use dedup::Dedup;
 pub(crate) use join::{Bound, Join, Matcher};
@@ -67,8 +67,10 @@ pub struct Setup {
     pub worker: usize,
     /// The number of workers.
     pub workers: usize,
-    /// The mode of the output that the step leads to. A batch over tables runs in complete mode.
-    pub mode: OutputMode,
+    /// The modes of the outputs that the step leads to. A batch over tables runs in complete mode.
+    pub modes: Vec<OutputMode>,
+    /// Whether the first batch must write every open window in update mode, changed or not.
+    pub owes_updates: bool,
 }
 
 /// See [`Operator::tables`].
@@ -90,6 +92,8 @@ pub struct Closing {
 pub enum Target {
     /// To the next steps on this worker.
     Local,
+    /// To those of them that lead to an output in this mode.
+    Mode(OutputMode),
     /// To the step's sink for late rows.
     Late,
     /// To the next step on this other worker.
@@ -140,6 +144,8 @@ pub struct StepContext {
     pub horizon: i64,
     /// For a join with a table, this epoch's version of it.
     pub table: Option<std::sync::Arc<dyn std::any::Any + Send + Sync>>,
+    /// The mode that the rows now being emitted are for, if they are not for all.
+    pub mode: Option<OutputMode>,
     /// Chunks to pass on.
     pub emitted: Vec<(Target, Chunk)>,
     /// Rows on which a `?` failed.
@@ -158,7 +164,7 @@ impl StepContext {
     }
 
     fn emit_rows<T: Clone + Send + 'static>(&mut self, rows: Rows<T>) {
-        self.emit(Target::Local, Chunk::of(rows));
+        self.emit(self.mode.map_or(Target::Local, Target::Mode), Chunk::of(rows));
     }
 
     /// Adds a row to `out`, and emits `out` once it is a full chunk.

@@ -4,5 +4,5 @@ mod explain;
 mod node;
 mod steps;
 
-pub use node::{Body, Loaded, Node, Output, TableInput, TimeEffect, WatermarkSpec};
+pub use node::{Body, Clues, Loaded, Node, Output, Sharing, TableInput, TimeEffect, WatermarkSpec};
 pub use steps::{Plan, SinkStep, Step};

@@ -1,4 +1,6 @@
 use std::any::Any;
+use std::collections::BTreeMap;
+use std::panic::Location;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -25,6 +27,8 @@ pub struct Node {
     pub detail: String,
     /// The name that the user gave.
     pub name: Option<String>,
+    /// What tells it from other steps after an edit.
+    pub clues: Clues,
     /// The steps that feed it, by port.
     pub inputs: Vec<Arc<Node>>,
     /// What it does.
@@ -43,6 +47,8 @@ pub struct Node {
     pub unbounded: bool,
     /// Whether an aggregate lies here or upstream, so that it runs differently in each mode.
     pub by_mode: bool,
+    /// Whether it is a part of the first aggregate on its way, whose modes can share one state.
+    pub shares_modes: Option<Sharing>,
     /// Whether its rows have an event time.
     pub timed: bool,
     /// Why it cannot run, where only a run-time value shows that.
@@ -55,6 +61,30 @@ pub struct Node {
     pub table: Option<TableInput>,
     /// For a table's rows, how often a stream that joins them reads them again.
     pub refresh: Option<Duration>,
+}
+
+/// What is known of a step besides its name and the meaning of its state.
+#[derive(Clone, Default)]
+pub struct Clues {
+    /// The names and words that the user says it had before.
+    pub was: Vec<String>,
+    /// The same for its aggregates, by their present names.
+    pub aggregates_were: BTreeMap<String, Vec<String>>,
+    /// What its closures compute, in words, by aspect.
+    pub words: BTreeMap<String, String>,
+    /// The name of its rows' type.
+    pub rows: &'static str,
+    /// The call that made it.
+    pub site: Option<&'static Location<'static>>,
+}
+
+/// Which output modes one state of an aggregate can serve.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sharing {
+    /// All of them, since it has no windows.
+    AllModes,
+    /// Append and update. Complete mode keeps the windows that those forget, and so has its own.
+    EvictingModes,
 }
 
 /// What a [`Node`] does.
@@ -124,6 +154,7 @@ impl Node {
             kind,
             detail: String::new(),
             name: None,
+            clues: Clues::default(),
             body,
             wires: Vec::new(),
             time: TimeEffect::Lag(0),
@@ -132,6 +163,7 @@ impl Node {
             ordered: false,
             unbounded: false,
             by_mode: inputs.iter().any(|input| input.by_mode),
+            shares_modes: None,
             timed: !inputs.is_empty() && inputs.iter().all(|input| input.timed),
             fault: None,
             fields: None,

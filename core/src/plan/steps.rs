@@ -1,24 +1,32 @@
-//! A query's nodes in running order, each with a stable name.
+//! A query's nodes in running order, each with a name.
 //!
-//! A derived name is the step's kind and its number among the steps of that kind, counted from the
-//! sources of the first output on. Stateless steps are of other kinds than sources and stateful
-//! steps, so no stateless edit renames those, and neither does a further output.
+//! A step that the user has not named is called after its kind and its number among the steps of
+//! that kind, counted from the sources of the first output on. An edit can change such a name, so
+//! a checkpoint files a step under an id, which the engine finds by what the step means.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{Body, Node, Output, TimeEffect};
+use super::{Body, Node, Output, Sharing, TimeEffect};
 use crate::error::{Error, ErrorKind, Result};
 use crate::shape::OutputMode;
 
 /// A node as part of one query.
+#[derive(Clone)]
 pub struct Step {
     /// The node.
     pub node: Arc<Node>,
-    /// Its stable name. A helper has the name of the step that it is a part of.
+    /// Its name. A helper has the name of the step that it is a part of.
     pub name: String,
-    /// The mode that it runs in.
+    /// What its state and offsets are stored under. That is its name, unless an edit has changed the name.
+    pub id: String,
+    /// The mode of the first output that it leads to.
     pub mode: OutputMode,
+    /// For an aggregate, each further mode that it is written in, with the name that it would have
+    /// as a step of its own. Format 1 has a second state under that name.
+    pub other_modes: Vec<(OutputMode, String)>,
+    /// Whether an edit has put it in update mode with windows open, which it must then write.
+    pub owes_updates: bool,
     /// The steps that feed it, by port.
     pub inputs: Vec<usize>,
     /// The steps that it feeds, with the port.
@@ -32,9 +40,14 @@ pub struct Step {
 }
 
 /// A sink as part of one query.
+#[derive(Clone)]
 pub struct SinkStep {
-    /// Its stable name.
+    /// Its name.
     pub name: String,
+    /// What the checkpoint and the sink's target know it by. See [`Step::id`].
+    pub id: String,
+    /// The names that the user says it had before.
+    pub was: Vec<String>,
     /// The step whose rows it takes, unless it takes bad rows.
     pub step: Option<usize>,
     /// Whether it takes that step's late rows, and not its results.
@@ -46,7 +59,7 @@ pub struct SinkStep {
 }
 
 /// The steps of a query, each after its inputs, and its sinks.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Plan {
     /// The steps.
     pub steps: Vec<Step>,
@@ -56,18 +69,29 @@ pub struct Plan {
     counted: HashMap<&'static str, usize>,
 }
 
+impl SinkStep {
+    fn new(
+        name: String,
+        step: Option<usize>,
+        mode: OutputMode,
+        output: Option<Arc<Output>>,
+    ) -> Self {
+        Self { id: name.clone(), name, was: Vec::new(), step, late: false, mode, output }
+    }
+}
+
 impl Plan {
     /// Adds the steps that `node` needs, and a sink for its rows.
     pub fn add_output(&mut self, node: &Arc<Node>, mode: OutputMode, output: Option<Arc<Output>>) {
         let step = Some(self.add(node, mode));
         let name = self.next_name("sink");
-        self.sinks.push(SinkStep { name, step, late: false, mode, output });
+        self.sinks.push(SinkStep::new(name, step, mode, output));
     }
 
     /// Adds the sink for bad rows.
     pub fn add_dead_letters(&mut self, output: Arc<Output>) {
         let (name, mode) = ("dead-letters".to_owned(), OutputMode::Append);
-        self.sinks.push(SinkStep { name, step: None, late: false, mode, output: Some(output) });
+        self.sinks.push(SinkStep::new(name, None, mode, Some(output)));
     }
 
     fn next_name(&mut self, kind: &'static str) -> String {
@@ -76,11 +100,29 @@ impl Plan {
         format!("{kind}-{}", *count - 1)
     }
 
-    /// A step at or after an aggregate runs once for each mode that it is written in.
+    fn name_of(&mut self, node: &Node, mode: OutputMode, again: bool) -> String {
+        match &node.name {
+            _ if node.helper => String::new(),
+            Some(name) if again => format!("{name}-{mode}"),
+            Some(name) => name.clone(),
+            None => self.next_name(node.kind),
+        }
+    }
+
+    /// The steps after an aggregate run once for each mode that it is written in.
     fn add(&mut self, node: &Arc<Node>, mode: OutputMode) -> usize {
         let address = Arc::as_ptr(node).addr();
-        let identity = (address, node.by_mode.then_some(mode));
+        let own_mode = match node.shares_modes {
+            Some(Sharing::AllModes) => None,
+            Some(Sharing::EvictingModes) => Some(mode).filter(|mode| *mode == OutputMode::Complete),
+            None => node.by_mode.then_some(mode),
+        };
+        let identity = (address, own_mode);
         if let Some(&index) = self.seen.get(&identity) {
+            if node.by_mode && !self.steps[index].modes().any(|known| known == mode) {
+                let name = self.name_of(node, mode, true);
+                self.steps[index].other_modes.push((mode, name));
+            }
             return index;
         }
         let inputs: Vec<_> = node.inputs.iter().map(|input| self.add(input, mode)).collect();
@@ -90,17 +132,23 @@ impl Plan {
         let level = upstream(|step| step.level).unwrap_or(0) + usize::from(!node.wires.is_empty());
         let declares = |step: &Step| step.depth + usize::from(step.watermark().is_some());
         let depth = upstream(declares).unwrap_or(0);
-        let name = match &node.name {
-            _ if node.helper => String::new(),
-            Some(name) if again => format!("{name}-{mode}"),
-            Some(name) => name.clone(),
-            None => self.next_name(node.kind),
-        };
+        let name = self.name_of(node, mode, again);
         for (port, &input) in inputs.iter().enumerate() {
             self.steps[input].consumers.push((index, port));
         }
-        let (node, consumers) = (node.clone(), Vec::new());
-        self.steps.push(Step { node, name, mode, inputs, consumers, owner: index, level, depth });
+        self.steps.push(Step {
+            node: node.clone(),
+            id: name.clone(),
+            name,
+            mode,
+            other_modes: Vec::new(),
+            owes_updates: false,
+            inputs,
+            consumers: Vec::new(),
+            owner: index,
+            level,
+            depth,
+        });
         self.seen.insert(identity, index);
         if !self.steps[index].node.helper {
             self.adopt_helpers(index, again);
@@ -116,14 +164,8 @@ impl Plan {
                 (step.owner, step.name) = (owner, name.clone());
                 if let Some(output) = step.node.late.clone().filter(|_| !again) {
                     let name = format!("{name}-late{}", if port == 0 { "" } else { "-right" });
-                    let (step, mode) = (Some(index), OutputMode::Append);
-                    self.sinks.push(SinkStep {
-                        name,
-                        step,
-                        late: true,
-                        mode,
-                        output: Some(output),
-                    });
+                    let sink = SinkStep::new(name, Some(index), OutputMode::Append, Some(output));
+                    self.sinks.push(SinkStep { late: true, ..sink });
                 }
                 index = step.inputs[0];
             }
@@ -153,10 +195,10 @@ impl Plan {
         self.steps.iter().filter(|step| step.node.unbounded || step.keeps_closed_windows())
     }
 
-    /// The watermark of each step's input, given the query's watermark for each depth.
-    pub fn watermarks(&self, by_depth: &[i64]) -> Vec<i64> {
+    /// The watermark of each step's input, given what each watermark step declares, by its index.
+    pub fn watermarks(&self, declared: impl Fn(usize) -> i64) -> Vec<i64> {
         let (mut inputs, mut outputs) = (Vec::new(), Vec::<i64>::new());
-        for step in &self.steps {
+        for (index, step) in self.steps.iter().enumerate() {
             let input = step.inputs.iter().map(|&index| outputs[index]).min().unwrap_or(i64::MIN);
             // An earlier step may still make a row dated at the watermark, and that row would
             // extend a session that ends there.
@@ -166,7 +208,7 @@ impl Plan {
             outputs.push(match step.node.time {
                 TimeEffect::Lag(_) if input == i64::MAX => input,
                 TimeEffect::Lag(lag) => input.saturating_sub(lag),
-                TimeEffect::Declare(_) => by_depth.get(step.depth).copied().unwrap_or(i64::MIN),
+                TimeEffect::Declare(_) => declared(index),
                 TimeEffect::Lose => i64::MIN,
             });
         }
@@ -186,8 +228,8 @@ impl Plan {
         Some(hints.collect::<Option<Vec<_>>>()?.into_iter().flatten().map(String::as_str).collect())
     }
 
-    /// The sources whose rows can reach `step`.
-    pub fn sources_of(&self, step: usize) -> Vec<usize> {
+    /// The steps whose rows can reach `step`, and itself.
+    pub fn upstream_of(&self, step: usize) -> impl Iterator<Item = usize> + use<> {
         let mut reaches = vec![false; step + 1];
         reaches[step] = true;
         for index in (0..=step).rev() {
@@ -195,12 +237,26 @@ impl Plan {
                 self.steps[index].inputs.iter().for_each(|&input| reaches[input] = true);
             }
         }
-        let is_source = |index: &usize| matches!(self.steps[*index].node.body, Body::Source(..));
-        (0..=step).filter(|&index| reaches[index]).filter(is_source).collect()
+        (0..=step).filter(move |&index| reaches[index])
+    }
+
+    /// The sources among those.
+    pub fn sources_of(&self, step: usize) -> Vec<usize> {
+        self.upstream_of(step).filter(|&index| self.steps[index].is_source()).collect()
     }
 }
 
 impl Step {
+    /// The modes that it is written in.
+    pub fn modes(&self) -> impl Iterator<Item = OutputMode> {
+        [self.mode].into_iter().chain(self.other_modes.iter().map(|(mode, _)| *mode))
+    }
+
+    /// Whether it reads a source.
+    pub fn is_source(&self) -> bool {
+        matches!(self.node.body, Body::Source(..))
+    }
+
     /// Whether it is an aggregate over windows in complete mode, which evicts none.
     pub fn keeps_closed_windows(&self) -> bool {
         self.mode == OutputMode::Complete && self.has_windows()

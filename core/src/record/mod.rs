@@ -67,6 +67,13 @@ pub trait Record: Data {
     }
 }
 
+/// `Vec<Sale>` for `alloc::vec::Vec<shop::Sale>`.
+pub fn without_paths(name: &str) -> String {
+    let is_in_path = |c: char| c.is_alphanumeric() || "_:{}".contains(c);
+    let parts = name.split_inclusive(|c| !is_in_path(c));
+    parts.map(|part| part.rsplit("::").next().unwrap_or(part)).collect()
+}
+
 macro_rules! scalars {
     ($($type:ty => $schema:ident),* $(,)?) => {$(
         #[diagnostic::do_not_recommend]

@@ -6,7 +6,7 @@ use penstock_core::connector::Offset;
 use penstock_core::state::Meaning;
 use serde::{Deserialize, Serialize};
 
-use super::Layer;
+use super::{Identity, Layer};
 
 /// Everything that a restart needs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -17,8 +17,16 @@ pub(crate) struct Commit {
     /// How many batches have been committed, with this epoch's.
     pub batches: u64,
     pub drained: bool,
-    /// The meaning of each source and stateful step, by name.
+    /// The meaning of each source and stateful step, by id.
     pub steps: BTreeMap<String, Meaning>,
+    /// What else each of them, and each output, is known by. Format 1 has neither.
+    #[serde(default)]
+    pub identities: BTreeMap<String, Identity>,
+    #[serde(default)]
+    pub outputs: BTreeMap<String, Identity>,
+    /// The aggregates that must write all their open windows in the next batch.
+    #[serde(default)]
+    pub owing_updates: Vec<String>,
     pub offsets: BTreeMap<String, Offset>,
     pub watermarks: SavedWatermarks,
     /// Oldest first.
@@ -27,7 +35,7 @@ pub(crate) struct Commit {
     pub sinks: BTreeMap<String, SavedSink>,
 }
 
-/// The query's watermarks in microseconds, for each depth of watermarks in its plan.
+/// The query's watermarks in microseconds, for each lane of watermarks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SavedWatermarks {
     /// What the last batch ran with.
@@ -41,6 +49,9 @@ pub(crate) struct SavedWatermarks {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SavedMark {
     pub value: i64,
+    /// The lane that it counts in, if that is not the one of its depth.
+    #[serde(default)]
+    pub lane: Option<usize>,
     /// The greatest time, by source and partition. Rows that steps made count under empty names.
     pub greatest: BTreeMap<String, BTreeMap<String, i64>>,
 }
@@ -52,6 +63,11 @@ pub(crate) struct SavedSink {
 }
 
 impl Commit {
+    /// The name that a step had when this was committed.
+    pub fn name_of<'a>(&'a self, id: &'a str) -> &'a str {
+        self.identities.get(id).map_or(id, |identity| &identity.name)
+    }
+
     /// The next epoch, in which nothing happens.
     pub fn empty_successor(&self) -> Self {
         Self { epoch: self.epoch + 1, sinks: BTreeMap::new(), ..self.clone() }

@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 
 use penstock_core::error::{Result, catch_panic};
 
-use super::{Commit, Layer, Unclaimed, merged};
+use super::{Commit, Layer, Rewrite, merged};
 use crate::io::spawn;
 use crate::storage::Store;
 
@@ -55,7 +55,7 @@ impl Compactor {
         let store = store.clone();
         let target = Layer::named(confirmed.epoch, &confirmed.run_id, "merged");
         let merge = move || {
-            target.of_merge(&*store, merged(&store, &layers, from_nothing)?, &Unclaimed::default())
+            target.of_merge(&*store, merged(&store, &layers, from_nothing)?, &Rewrite::default())
         };
         let thread = spawn("compaction".to_owned(), || catch_panic(merge))?;
         self.0.push(Running { places, thread });

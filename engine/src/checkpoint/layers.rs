@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use penstock_core::error::Result;
-use penstock_core::operator::without_aggregates;
-use penstock_core::state::{Entry, LayerWriter, Merge, Pieces};
+use penstock_core::state::{LayerWriter, Merge, Pieces};
 use serde::{Deserialize, Serialize};
 
-use super::{Unclaimed, frame};
+use super::{Rewrite, frame};
 use crate::storage::Store;
 
 /// A merge holds one file of each of its layers in memory.
@@ -39,28 +38,17 @@ impl Layer {
         self.write(store, |writer| writer.sort(deltas))
     }
 
-    /// Writes what `merge` gives, less what is `unclaimed`.
-    pub fn of_merge(
-        self,
-        store: &dyn Store,
-        mut merge: Merge,
-        unclaimed: &Unclaimed<'_>,
-    ) -> Result<Self> {
+    /// Writes what `merge` gives, as `rewrite` changes it.
+    pub fn of_merge(self, store: &dyn Store, mut merge: Merge, rewrite: &Rewrite) -> Result<Self> {
         self.write(store, |writer| {
             while let Some((table, mark)) = merge.next_table()? {
-                if unclaimed.steps.contains(&step_of(&table)) {
+                let step = step_of(&table);
+                if rewrite.drops(step) {
                     continue;
                 }
-                let aggregates = unclaimed.aggregates.get(step_of(&table));
                 writer.table(&table, mark);
                 while let Some(entry) = merge.next_entry()? {
-                    match aggregates.zip(entry.value) {
-                        None => writer.push(entry)?,
-                        Some((names, group)) => {
-                            let kept = without_aggregates(group, names)?;
-                            writer.push(Entry { value: Some(&kept), ..entry })?;
-                        }
-                    }
+                    rewrite.entry(step, entry, |entry| writer.push(entry))?;
                 }
             }
             Ok(())

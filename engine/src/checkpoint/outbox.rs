@@ -6,19 +6,21 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use penstock_core::chunk::Chunk;
-use penstock_core::codec::{Cursor, put_bytes};
+use penstock_core::codec::put_bytes;
 use penstock_core::connector::{
-    AnyBatchSink, AnyStagedSink, AnyWriter, Epoch, Rejected, SinkContext,
+    AnyBatchSink, AnyStagedSink, AnyWriter, Epoch, Position, Rejected, SinkContext, split_piece,
 };
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::error::{Context, Error, ErrorKind, Result};
 
 use super::frame;
+use super::outbox_order::{Handle, InOrder};
+use crate::activity;
 use crate::storage::Store;
 
 /// A worker writes a file whenever it holds this much.
 const FILE_BYTES: usize = 4 << 20;
 
-type Encode = fn(&Chunk, &mut Vec<u8>) -> Result<()>;
+type Encode = fn(&Chunk, u64, &mut Vec<u8>) -> Result<()>;
 
 pub(crate) struct Outbox {
     store: Arc<dyn Store>,
@@ -33,8 +35,8 @@ impl Outbox {
     }
 
     /// A chunk as it is staged.
-    pub fn piece(&self, chunk: &Chunk) -> Result<Vec<u8>> {
-        piece(self.encode, chunk)
+    pub fn piece(&self, chunk: &Chunk, batch: u64) -> Result<Vec<u8>> {
+        piece(self.encode, chunk, batch)
     }
 
     pub fn piece_writer(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> OutboxWriter {
@@ -45,16 +47,26 @@ impl Outbox {
             &format!("{}-{worker}", cx.name),
         );
         let (store, encode) = (self.store.clone(), self.encode);
-        OutboxWriter { store, encode, prefix, body: Vec::new(), paths: Vec::new() }
+        OutboxWriter { store, encode, prefix, body: Vec::new(), first: None, handles: Vec::new() }
     }
 
-    fn pieces(&self, path: &str) -> Result<Vec<Vec<u8>>> {
-        let body = frame::require(&*self.store, path)?;
-        let (mut input, mut pieces) = (Cursor::new(&body), Vec::new());
-        while !input.rest().is_empty() {
-            pieces.push(input.bytes()?.to_vec());
+    /// Says for each handle whether its file is still there, and so is unpublished.
+    pub fn waiting(store: &dyn Store) -> Result<impl Fn(&str) -> bool + use<>> {
+        let present = frame::staged_through(store, "outbox", u64::MAX)?;
+        Ok(move |handle: &str| present.iter().any(|path| path == Handle::of(handle).path))
+    }
+
+    /// Fails if rows are waiting that the sink's type can no longer read.
+    pub fn check_waiting(&self, staged: &[String]) -> Result<()> {
+        let is_waiting = Self::waiting(&*self.store)?;
+        if !staged.iter().all(|handle| is_waiting(handle)) {
+            return Ok(());
         }
-        Ok(pieces)
+        let (sink, _) = &*self.sink.lock();
+        let unfit = "the last run left rows for it that do not fit its type: run the query as it was, stop it, and then edit it";
+        InOrder::new(&*self.store, staged).try_for_each(|run| {
+            run?.encoded.map_or(Ok(()), |rows| sink.check_rows(&rows).context(|| unfit))
+        })
     }
 }
 
@@ -86,17 +98,14 @@ impl AnyStagedSink for Outbox {
         let (sink, marker) = &mut *self.sink.lock();
         let mut published = *marker >= Some(epoch.number);
         if !published && cx.committed == Some(epoch.number) {
-            let present = frame::staged_through(&*self.store, "outbox", epoch.number)?;
-            published = staged.iter().any(|path| !present.contains(path));
+            let is_waiting = Self::waiting(&*self.store)?;
+            published = !staged.iter().all(|handle| is_waiting(handle));
         }
         if !published {
-            let mut pieces = staged.iter().flat_map(|path| match self.pieces(path) {
-                Ok(pieces) => pieces.into_iter().map(Ok).collect(),
-                Err(error) => vec![Err(error)],
-            });
-            sink.publish(cx, epoch, &mut pieces)?;
+            let mut runs = InOrder::new(&*self.store, staged).inspect(|_| activity::progress());
+            sink.publish(cx, epoch, &mut runs)?;
         }
-        staged.iter().try_for_each(|path| self.store.delete(path))
+        staged.iter().try_for_each(|path| self.store.delete(Handle::of(path).path))
     }
 
     fn clean(&self, _: &SinkContext, _: u64) -> Result<()> {
@@ -104,9 +113,9 @@ impl AnyStagedSink for Outbox {
     }
 }
 
-fn piece(encode: Encode, chunk: &Chunk) -> Result<Vec<u8>> {
+fn piece(encode: Encode, chunk: &Chunk, batch: u64) -> Result<Vec<u8>> {
     let mut piece = Vec::new();
-    encode(chunk, &mut piece).map(|()| piece)
+    encode(chunk, batch, &mut piece).map(|()| piece)
 }
 
 pub(crate) struct OutboxWriter {
@@ -114,20 +123,23 @@ pub(crate) struct OutboxWriter {
     encode: Encode,
     prefix: String,
     body: Vec<u8>,
-    paths: Vec<String>,
+    /// Where the earliest row in `body` stands.
+    first: Option<Position>,
+    handles: Vec<String>,
 }
 
 impl OutboxWriter {
     pub fn add(&mut self, piece: &[u8]) -> Result<()> {
+        self.first = self.first.into_iter().chain(split_piece(piece)?.0.first().copied()).min();
         put_bytes(&mut self.body, piece);
         if self.body.len() >= FILE_BYTES { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<()> {
         if !self.body.is_empty() {
-            let path = format!("{}-{}", self.prefix, self.paths.len());
+            let path = format!("{}-{}", self.prefix, self.handles.len());
             frame::put(&*self.store, &path, &[&self.body])?;
-            self.paths.push(path);
+            self.handles.push(Handle { path: &path, first: self.first.take() }.to_string());
             self.body.clear();
         }
         Ok(())
@@ -135,11 +147,11 @@ impl OutboxWriter {
 }
 
 impl AnyWriter for OutboxWriter {
-    fn write(&mut self, chunk: Chunk) -> Result<Vec<Rejected>> {
-        self.add(&piece(self.encode, &chunk)?).map(|()| Vec::new())
+    fn write(&mut self, chunk: Chunk, batch: u64) -> Result<Vec<Rejected>> {
+        self.add(&piece(self.encode, &chunk, batch)?).map(|()| Vec::new())
     }
 
     fn finish(mut self: Box<Self>) -> Result<Vec<String>> {
-        self.flush().map(|()| self.paths)
+        self.flush().map(|()| self.handles)
     }
 }

@@ -12,6 +12,11 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::Data;
 use penstock_core::shape::{AnyMode, AnyTrigger, OutputMode};
 
+/// Nothing else tells two streams, or two sinks, apart after an edit.
+fn described() -> Description {
+    Description::new("memory", "").at(uuid::Uuid::new_v4())
+}
+
 struct Log<T> {
     rows: Vec<T>,
     readers: Vec<Waker>,
@@ -43,7 +48,7 @@ impl<T: Data> MemoryStream<T> {
     pub fn new() -> Self {
         let log = Arc::new(Mutex::new(Log { rows: Vec::new(), readers: Vec::new() }));
         let shared = log.clone();
-        let source = Simple::new(Description::new("memory", ""), move |cx| {
+        let source = Simple::new(described(), move |cx| {
             Ok(LogReader { log: shared.clone(), waker: cx.waker().clone() })
         });
         Self { log, source: Arc::new(source) }
@@ -94,6 +99,7 @@ impl<T: Data> SimpleSource for LogReader<T> {
 }
 
 struct Table<T> {
+    description: Description,
     rows: Vec<T>,
     /// The query that writes it, and the newest epoch that it has published.
     marker: Option<(String, u64)>,
@@ -106,7 +112,11 @@ pub struct MemorySink<T>(Arc<Mutex<Table<T>>>);
 impl<T: Data> MemorySink<T> {
     /// An empty sink.
     pub fn new() -> Self {
-        Self(Arc::new(Mutex::new(Table { rows: Vec::new(), marker: None })))
+        Self(Arc::new(Mutex::new(Table {
+            description: described(),
+            rows: Vec::new(),
+            marker: None,
+        })))
     }
 
     /// The committed rows.
@@ -125,7 +135,8 @@ impl<T: Data> Sink<T> for MemorySink<T> {
     type Triggers = AnyTrigger;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        Ok(Delivery::batches(Description::new("memory", ""), self).checkpoint_optional())
+        let description = self.0.lock().description.clone();
+        Ok(Delivery::batches(description, self).checkpoint_optional())
     }
 }
 

@@ -109,6 +109,7 @@ impl Registry {
         self.sinks.insert(name.to_lowercase(), provider);
     }
 
+    #[track_caller]
     pub fn source<T: Record, S: Shape>(
         &self,
         format: &str,

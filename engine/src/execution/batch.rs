@@ -13,7 +13,8 @@ use penstock_core::state::Merge;
 
 use super::control::{Alarm, next_event};
 use super::restore::start_workers;
-use super::sources::Sources;
+use super::sources::{Offsets, Sources};
+use crate::checkpoint::Rewrite;
 use crate::config::Settings;
 use crate::runtime::{Event, Job, OnBadRow, Staged, TickEnd};
 
@@ -28,18 +29,17 @@ pub(crate) fn collect(
     plan.check()?;
     let (steps, sinks) = (plan.steps.len(), plan.sinks.iter().map(|_| None).collect());
     let (plan, settings) = (Arc::new(plan), Settings { cluster: None, ..settings.clone() });
-    let job = Job::new(plan, settings, sinks, OnBadRow::Fail, Arc::default());
+    let job = Job::new(plan, settings, sinks, OnBadRow::Fail, Arc::default(), Arc::default());
     let (alarm, inbox) = Alarm::new();
-    let (offsets, stopping) = Default::default();
-    let mut sources =
-        Sources::bind(&job.plan, &job.settings, purpose, &offsets, &[], &alarm.waker(), &stopping)?;
-    let mut ticks = start_workers(&job, None, Merge::new(Vec::new(), true)?, &alarm, &inbox)?.ticks;
+    let mut sources = Sources::bind(&job, purpose, &Offsets::new(), &[], &alarm.waker())?;
+    let (state, unchanged) = (Merge::new(Vec::new(), true)?, Rewrite::default());
+    let mut ticks = start_workers(&job, None, state, &unchanged, &alarm, &inbox)?.ticks;
     sources.plan_all(&mut ticks)?;
     // Nothing is late, and at the end everything is due.
     let marks = (vec![i64::MAX; steps], vec![i64::MIN; steps]);
-    let now = job.settings.clock.now().as_micros();
-    let last =
-        TickEnd { closing: Closing { ends_batch: true, had_input: true, now }, seals: false };
+    let closed_at = job.settings.clock.now();
+    let closing = Closing { ends_batch: true, had_input: true, now: closed_at.as_micros() };
+    let last = TickEnd { closing, seals: false, closed_at };
     let (mut fed, mut chunks) = (false, Vec::new());
     loop {
         fed = fed || ticks.feed(epoch(0, 0), &marks, last);

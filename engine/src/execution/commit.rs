@@ -8,18 +8,21 @@ use std::time::{Duration, Instant};
 
 use penstock_core::connector::Epoch;
 use penstock_core::connector::engine::epoch;
-use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
+use penstock_core::error::{Result, catch_panic};
 use penstock_core::shape::OutputMode;
 use penstock_core::time::Timestamp;
 
 use super::control::Message;
+use super::lock::Lock;
 use super::sources::Offsets;
+use crate::activity::{Activities, Thread};
 use crate::checkpoint::{Commit, Compactor, Layer, Log, SavedSink, SavedWatermarks};
+use crate::clock::Clock;
 use crate::io::spawn;
 use crate::runtime::{Job, SinkBinding, Staged};
 
 /// While a sink keeps rows for later, the session's clock is looked at this often. It may be set by hand.
-const GLANCE: Duration = Duration::from_millis(100);
+pub(super) const GLANCE: Duration = Duration::from_millis(100);
 
 /// An epoch that every worker has finished.
 pub(super) struct Sealed {
@@ -32,10 +35,7 @@ pub(super) struct Sealed {
 }
 
 pub(super) fn each_sink(job: &Job, mut call: impl FnMut(&SinkBinding) -> Result<()>) -> Result<()> {
-    job.sinks
-        .iter()
-        .flatten()
-        .try_for_each(|sink| catch_panic(|| call(sink)).context(|| sink.label()))
+    job.sinks.iter().flatten().try_for_each(|sink| sink.call(|| call(sink)))
 }
 
 /// Has each sink publish its part of `commit`. In a recovery, a part with no rows is news only to
@@ -57,22 +57,6 @@ pub(super) fn publish(job: &Job, commit: &Commit, recovering: bool) -> Result<()
     })
 }
 
-/// Refuses to go on without a sink whose last rows may not have been published.
-pub(super) fn check_sinks_remain(job: &Job, commit: &Commit) -> Result<()> {
-    for (name, saved) in commit.sinks.iter().filter(|(_, saved)| !saved.staged.is_empty()) {
-        let mut sinks = job.sinks.iter().flatten();
-        if !sinks.any(|sink| sink.cx.name == *name && sink.description.kind == saved.kind) {
-            let message = format!(
-                "the last run did not stop cleanly, and may have left rows for the {} sink `{name}`, which \
-                 this query does not have: run the query as it was, stop it, and then change its sinks",
-                saved.kind
-            );
-            return Err(Error::new(ErrorKind::Query, message));
-        }
-    }
-    Ok(())
-}
-
 struct Protocol {
     job: Arc<Job>,
     log: Log,
@@ -87,8 +71,8 @@ impl Protocol {
     fn commit(&mut self, sealed: Sealed) -> Result<Duration> {
         let Sealed { epoch, offsets, watermarks, drained, deltas, staged } = sealed;
         let batches = epoch.batch_id + 1;
-        let mut commit =
-            Commit { batches, offsets, watermarks, drained, ..self.last.empty_successor() };
+        let (owing_updates, before) = (Vec::new(), self.last.empty_successor());
+        let mut commit = Commit { batches, offsets, watermarks, drained, owing_updates, ..before };
         assert_eq!(commit.epoch, epoch.number, "epochs commit in order");
         for sink in self.job.sinks.iter().flatten() {
             let saved = SavedSink { kind: sink.description.kind.clone(), staged: Vec::new() };
@@ -97,7 +81,7 @@ impl Protocol {
         for staged in staged {
             let Staged::Writer(at, writer) = staged else { continue };
             let sink = self.job.sinks[at].as_ref().expect("a writer has a sink");
-            let handles = catch_panic(|| writer.finish()).context(|| sink.label())?;
+            let handles = sink.call(|| writer.finish())?;
             commit.sinks.get_mut(&sink.cx.name).expect("it was just added").staged.extend(handles);
         }
         self.compactor.adopt(&mut commit.state, false)?;
@@ -107,7 +91,7 @@ impl Protocol {
         }
         drop(deltas);
         let publishing = self.advance(commit)?;
-        self.release(self.job.settings.clock.now())?;
+        self.release(self.job.steady.now())?;
         self.compactor.start(&self.log.store, &self.last)?;
         Ok(publishing)
     }
@@ -123,7 +107,7 @@ impl Protocol {
     /// Waits for a request, and meanwhile has the sinks release what falls due.
     fn next<T>(&mut self, inbox: &mpsc::Receiver<T>) -> Result<Option<T>> {
         while let Some(due) = self.due {
-            match (inbox.recv_timeout(GLANCE), self.job.settings.clock.now()) {
+            match (inbox.recv_timeout(GLANCE), self.job.steady.now()) {
                 (Err(mpsc::RecvTimeoutError::Timeout), now) if now >= due => self.release(now)?,
                 (Err(mpsc::RecvTimeoutError::Timeout), _) => {}
                 (request, _) => return Ok(request.ok()),
@@ -159,6 +143,10 @@ impl Protocol {
 pub(super) struct Committer {
     requests: Option<mpsc::Sender<Option<Sealed>>>,
     thread: Option<JoinHandle<()>>,
+    /// The thread holds the sender until it ends.
+    running: mpsc::Receiver<()>,
+    activities: Arc<Activities>,
+    lock: Arc<Lock>,
 }
 
 impl Committer {
@@ -167,11 +155,18 @@ impl Committer {
         job: Arc<Job>,
         log: Log,
         last: Commit,
+        lock: Arc<Lock>,
         mailbox: mpsc::Sender<Message>,
     ) -> Result<Self> {
         let (requests, inbox) = mpsc::channel();
-        let mut protocol = Protocol { job, log, last, compactor: Compactor::default(), due: None };
+        let ((runs, running), held, activities) =
+            (mpsc::channel(), lock.clone(), job.activities.clone());
         let thread = spawn(format!("{name}-commit"), move || {
+            // These are dropped last, once the compactor has ended too.
+            let _until_the_end = (held, runs);
+            job.activities.watch_this(Thread::Commit);
+            let mut protocol =
+                Protocol { job, log, last, compactor: Compactor::default(), due: None };
             while let Some(request) = protocol.next(&inbox).transpose() {
                 let outcome = catch_panic(|| match request? {
                     Some(sealed) => protocol.commit(sealed),
@@ -183,21 +178,25 @@ impl Committer {
                 }
             }
         })?;
-        Ok(Self { requests: Some(requests), thread: Some(thread) })
+        Ok(Self { requests: Some(requests), thread: Some(thread), running, activities, lock })
     }
 
     /// Commits an epoch, or with `None` the clean end of the run.
     pub fn request(&self, sealed: Option<Sealed>) {
-        self.requests
-            .iter()
-            .zip([sealed])
-            .for_each(|(requests, sealed)| drop(requests.send(sealed)));
+        if let Some(requests) = &self.requests {
+            drop(requests.send(sealed));
+        }
     }
 }
 
 impl Drop for Committer {
     fn drop(&mut self) {
         self.requests = None;
+        while self.running.recv_timeout(GLANCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            if self.activities.is_stuck(Thread::Commit) {
+                return self.lock.leave_behind();
+            }
+        }
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }

@@ -34,7 +34,7 @@ pub(super) struct ContinuousExecution<'a> {
     /// The sinks that are given their rows after the commit.
     staged: Vec<usize>,
     opened: Instant,
-    /// When the last tick was closed, by the session's clock.
+    /// When the last tick was closed, by the steady clock.
     closed_at: Timestamp,
     /// The open tick has rows.
     busy: bool,
@@ -56,7 +56,11 @@ pub(super) struct ContinuousExecution<'a> {
 
 impl<'a> ContinuousExecution<'a> {
     pub fn new(run: &'a mut Run, interval: Duration) -> Self {
-        let (interval, now) = (interval.max(SHORTEST_TICK), run.now());
+        let (interval, now, timing) = (interval.max(SHORTEST_TICK), run.now(), run.timing());
+        // The outbox puts rows in source order within each batch, and here every tick is a batch.
+        if run.parts.job.sinks.iter().flatten().any(|sink| sink.outbox.is_some()) {
+            run.parts.ticks.dealer.keep_order();
+        }
         let sinks = run.parts.job.sinks.iter().flatten().enumerate();
         Self {
             staged: sinks.filter(|(_, sink)| !sink.immediate).map(|(at, _)| at).collect(),
@@ -67,7 +71,7 @@ impl<'a> ContinuousExecution<'a> {
             closed_at: Timestamp::MIN,
             busy: false,
             dirty: false,
-            timing: Timing::start(now),
+            timing,
             epoch_due: next_multiple(now, interval),
             poll_due: Some(Instant::now()),
             found_nothing: false,
@@ -142,7 +146,7 @@ impl<'a> ContinuousExecution<'a> {
                 self.epoch_due = next_multiple(self.run.now(), self.interval);
                 seals = self.run.refresh_tables(false)? || self.dirty;
                 if !seals {
-                    self.timing = Timing::start(self.run.now());
+                    self.timing = self.run.timing();
                     self.run.caught_up(
                         self.request.take_if(|_| caught_up).map(|(request, _)| request),
                     )?;
@@ -262,7 +266,7 @@ impl<'a> ContinuousExecution<'a> {
         self.closed_at = self.run.now();
         self.run.parts.ticks.close(self.run.tick_end(false, seals));
         if seals {
-            let timing = std::mem::replace(&mut self.timing, Timing::start(self.run.now()));
+            let timing = std::mem::replace(&mut self.timing, self.run.timing());
             self.sealing =
                 Some((self.run.next_epoch(), self.run.parts.marks.current.clone(), timing));
             self.dirty = false;

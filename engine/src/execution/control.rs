@@ -7,9 +7,12 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use penstock_core::error::Result;
+use penstock_core::plan::Plan;
 
+use super::delay::Names;
+use crate::activity::Activities;
 use crate::io::Watch;
-use crate::monitor::{Progress, QueryInfo, Status};
+use crate::monitor::{Progress, QueryInfo, QueryState, Status};
 use crate::runtime;
 
 /// How many batches' progress a query remembers.
@@ -84,6 +87,10 @@ pub(crate) struct Observed {
     pub answered: u64,
     pub started: bool,
     pub drained: bool,
+    /// Whether it has come to its end by itself, having read all that it was to read.
+    pub finished: bool,
+    /// Whether it was asked to stop only because its session was dropped.
+    pub abandoned: bool,
     /// Set together with the status.
     pub failure: Option<penstock_core::error::Error>,
     /// Set last of all, once the query has let go of everything.
@@ -98,14 +105,49 @@ pub(crate) struct Control {
     pub observed: Watch<Observed>,
     pub(super) alarm: Arc<Alarm>,
     pub(super) stopping: Arc<AtomicBool>,
+    pub(super) activities: Arc<Activities>,
+    names: Names,
     draining: AtomicBool,
     asked: AtomicU64,
 }
 
 impl Control {
-    pub(super) fn new(name: Option<String>, location: Option<String>, alarm: Arc<Alarm>) -> Self {
-        let (identity, observed, stopping, draining, asked) = Default::default();
-        Self { name, location, identity, observed, alarm, stopping, draining, asked }
+    pub(super) fn new(
+        name: Option<String>,
+        location: Option<String>,
+        plan: &Plan,
+        alarm: Arc<Alarm>,
+    ) -> Self {
+        let (identity, observed, stopping, activities, draining, asked) = Default::default();
+        let names = Names::of(plan);
+        Self {
+            name,
+            location,
+            identity,
+            observed,
+            alarm,
+            stopping,
+            activities,
+            names,
+            draining,
+            asked,
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        let mut status = self.observed.read(|seen| seen.status.clone());
+        if let Some(delay) =
+            self.activities.delay().filter(|_| status.state != QueryState::Terminated)
+        {
+            self.names.show(delay, &mut status);
+        }
+        status
+    }
+
+    /// Stops the query of a session that is being dropped.
+    pub fn abandon(&self) {
+        self.observed.update(|seen| seen.abandoned = !self.is_stopping());
+        self.request_stop();
     }
 
     pub fn info(&self) -> &QueryInfo {

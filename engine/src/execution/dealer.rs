@@ -49,6 +49,10 @@ impl Dealer {
         }
     }
 
+    pub fn keep_order(&mut self) {
+        self.ordered = true;
+    }
+
     fn assignment(&mut self, step: usize, split: Split, endless: bool) -> Assignment {
         self.next_id += 1;
         let (id, split) = (self.next_id - 1, Arc::new(split));

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use penstock_core::connector::engine::{ErasedDelivery, sink_context};
 use penstock_core::connector::{AnyDelivery, AnyStagedSink, Description};
@@ -11,7 +10,8 @@ use penstock_core::plan::{Body, Plan, SinkStep};
 use penstock_core::shape::Execution;
 use tempfile::TempDir;
 
-use crate::checkpoint::Outbox;
+use super::control::Control;
+use crate::checkpoint::{Outbox, Output};
 use crate::config::Settings;
 use crate::runtime::{Job, OnBadRow, RunIds, SinkBinding};
 use crate::storage::{LocalStore, Store};
@@ -146,13 +146,31 @@ impl Definition {
         Ok(())
     }
 
-    pub fn job(&self, ids: &RunIds, stopping: &Arc<AtomicBool>) -> Arc<Job> {
+    pub fn outputs(&self) -> Vec<Output> {
+        let output = |sink: &OpenedSink| Output {
+            description: sink.description.clone(),
+            stages: sink.outbox.is_none() && !sink.immediate,
+        };
+        self.sinks.iter().map(output).collect()
+    }
+
+    pub fn job(&self, ids: &RunIds, control: &Control) -> Arc<Job> {
         let QuerySpec { plan, settings, skip_bad_rows, .. } = &self.spec;
-        let bind = |(planned, opened): (&SinkStep, &OpenedSink)| {
-            let (RunIds { query_id, run_id, committed }, name) =
-                (ids.clone(), planned.name.clone());
+        let (plan, stopping) = (Arc::new(ids.stored.given_to(plan)), &control.stopping);
+        let bind = |(index, (planned, opened)): (usize, (&SinkStep, &OpenedSink))| {
+            let (query_id, run_id, id) =
+                (ids.query_id.clone(), ids.run_id.clone(), planned.id.clone());
             Some(SinkBinding {
-                cx: sink_context(query_id, run_id, name, planned.mode, committed, stopping.clone()),
+                index,
+                name: planned.name.clone(),
+                cx: sink_context(
+                    query_id,
+                    run_id,
+                    id,
+                    planned.mode,
+                    ids.committed,
+                    stopping.clone(),
+                ),
                 sink: opened.sink.clone(),
                 outbox: opened.outbox.clone(),
                 description: opened.description.clone(),
@@ -165,8 +183,15 @@ impl Definition {
             None if *skip_bad_rows => OnBadRow::Skip,
             None => OnBadRow::Fail,
         };
-        let sinks = plan.sinks.iter().zip(&self.sinks).map(bind).collect();
-        Job::new(plan.clone(), settings.clone(), sinks, on_bad_row, stopping.clone())
+        let sinks = plan.sinks.iter().zip(&self.sinks).enumerate().map(bind).collect();
+        Job::new(
+            plan,
+            settings.clone(),
+            sinks,
+            on_bad_row,
+            stopping.clone(),
+            control.activities.clone(),
+        )
     }
 
     pub fn explain(&self) -> String {

@@ -25,14 +25,15 @@ pub(super) fn follow(
         Frame::End(outcome) => return outcome.map(drop),
         Frame::Rows => unreachable!("process 0 starts its workers after it has sent the ids"),
     };
-    let job = query.job(&ids, &control.stopping);
+    let job = query.job(&ids, control);
     let runtime = Runtime::start(job, Some(network), control.alarm.worker_events())?;
     let mut running = false;
     loop {
         match inbox.recv().expect("the alarm keeps the mailbox open") {
             Message::Worker(Event::Failed(error)) => return Err(error),
             Message::Worker(Event::Ended(drained)) => {
-                control.observed.update(|seen| seen.drained = drained);
+                let finished = !control.is_stopping();
+                control.observed.update(|seen| (seen.drained, seen.finished) = (drained, finished));
                 return Ok(());
             }
             Message::Worker(Event::Told(Notice::Started)) => {

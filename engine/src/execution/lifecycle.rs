@@ -13,12 +13,14 @@ use super::control::{Alarm, Control, Message};
 use super::definition::{Definition, QuerySpec};
 use super::follow::follow;
 use super::micro_batch::MicroBatchExecution;
-use super::prepare::prepare;
+use super::prepare::Start;
 use super::run::Run;
+use crate::activity::Thread;
 use crate::cluster::{Cluster, Network, Seat, is_peer_lost};
 use crate::io::spawn;
 use crate::monitor::{Listeners, QueryEvent, QueryState};
 use crate::runtime::Notice;
+use crate::terminal::print_once;
 use crate::trigger::Schedule;
 
 const WAITING: &str = "Waiting for a peer";
@@ -42,7 +44,7 @@ impl StreamExecution {
         let (alarm, inbox) = Alarm::new();
         let location = spec.store.as_ref().map(|store| store.location());
         Self {
-            control: Arc::new(Control::new(spec.name.clone(), location, alarm)),
+            control: Arc::new(Control::new(spec.name.clone(), location, &spec.plan, alarm)),
             spec,
             inbox,
             call_site,
@@ -63,7 +65,9 @@ impl StreamExecution {
             (self.control.clone(), tracing::dispatcher::get_default(Clone::clone));
         let run = move || {
             let _logging = tracing::dispatcher::set_default(&subscriber);
-            let outcome = catch_panic(|| self.run_stream(&listeners));
+            control.activities.watch_this(Thread::Query);
+            let outcome = catch_panic(|| self.run_stream(&listeners))
+                .and_then(|()| unless_abandoned(&control));
             // Whoever sees the query inactive may start another with its name and checkpoint.
             released();
             control.observed.update(|seen| {
@@ -96,11 +100,27 @@ impl StreamExecution {
         let query = life.control.label();
         let error = error.clone().context(format_args!("query `{query}` failed"));
         tracing::error!("{error}");
+        if !life.control.observed.is_awaited() {
+            print_once(
+                &format!("failure of {}", life.control.info().run_id),
+                format_args!("{error}"),
+            );
+        }
         if let Some(kept) = life.query.place.temporary.map(tempfile::TempDir::keep) {
             tracing::warn!(query, "its temporary checkpoint is kept in {}", kept.display());
         }
         Err(error)
     }
+}
+
+/// A query that its session's end has cut short must not look as if it had done its work.
+fn unless_abandoned(control: &Control) -> Result<()> {
+    if control.observed.read(|seen| seen.abandoned && !seen.finished && !seen.drained) {
+        let why = "the query was stopped because its session was dropped: keep the `Session` for as \
+                   long as its queries are to run";
+        return Err(Error::new(ErrorKind::Stopped, why));
+    }
+    Ok(())
 }
 
 /// A query on its own thread. It has one run, unless it loses a peer and waits for it.
@@ -153,8 +173,19 @@ impl Life<'_> {
 
     /// A run in the only process, or in process 0.
     fn lead(&mut self, network: Option<&Network>) -> Result<()> {
-        let (inbox, listeners) = (self.inbox.clone(), self.listeners.clone());
-        let mut run = match prepare(&self.query, network, &self.control, inbox, listeners) {
+        let mut recovered = self.recovered.take();
+        let start = Start {
+            query: &self.query,
+            network,
+            control: &self.control,
+            inbox: self.inbox.clone(),
+            listeners: self.listeners.clone(),
+            rejoining: recovered.is_none(),
+            announce: &mut || self.announce(recovered.take()),
+        };
+        let prepared = start.prepare();
+        self.recovered = recovered;
+        let mut run = match prepared {
             Ok(run) => run,
             Err(error) => return self.unless_stopped(Err(error)),
         };

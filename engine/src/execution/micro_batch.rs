@@ -23,7 +23,7 @@ impl MicroBatchExecution<'_> {
         let control = self.0.parts.control.clone();
         let drain = match schedule {
             Schedule::Once { drain } => {
-                let (timing, parts) = (Timing::start(self.0.now()), &mut self.0.parts);
+                let (timing, parts) = (self.0.timing(), &mut self.0.parts);
                 let planned = parts.sources.plan_all(&mut parts.ticks)?;
                 self.run_planned(&planned, timing)?;
                 drain
@@ -34,11 +34,15 @@ impl MicroBatchExecution<'_> {
             }
             Schedule::OnRequest => self.repeat(Self::on_request).map(|()| false)?,
         };
-        if (drain || control.is_draining()) && !control.is_stopping() {
-            self.run_batch(false, true, Timing::start(self.0.now()))?;
+        if control.is_stopping() {
+            return Ok(());
+        }
+        if drain || control.is_draining() {
+            self.run_batch(false, true, self.0.timing())?;
             self.0.flush()?;
             control.observed.update(|seen| seen.drained = true);
         }
+        control.observed.update(|seen| seen.finished = true);
         Ok(())
     }
 
@@ -116,7 +120,7 @@ impl MicroBatchExecution<'_> {
 
     /// Runs a batch if there is anything to do, and says whether there was.
     fn trigger(&mut self) -> Result<bool> {
-        let (timing, planned) = (Timing::start(self.0.now()), self.0.plan()?);
+        let (timing, planned) = (self.0.timing(), self.0.plan()?);
         self.run_planned(&planned, timing)
     }
 

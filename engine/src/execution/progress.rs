@@ -14,6 +14,7 @@ use crate::monitor::{
     StepProgress,
 };
 use crate::runtime::{Job, Report};
+use crate::terminal::print_once;
 
 /// When each phase of a batch ended.
 #[derive(Clone, Copy)]
@@ -80,8 +81,8 @@ impl Reporter {
                 progress.sources.push(SourceProgress {
                     name: name.clone(),
                     description: source.describe().to_string(),
-                    start_offset: self.offsets[&name].clone(),
-                    end_offset: offsets[&name].clone(),
+                    start_offset: self.offsets[&step.id].clone(),
+                    end_offset: offsets[&step.id].clone(),
                     num_input_rows: input,
                     lag: sources.lag(at),
                 });
@@ -110,7 +111,7 @@ impl Reporter {
         let sinks = self.job.sinks.iter().flatten().zip(&plan.sinks);
         for ((sink, planned), &num_output_rows) in sinks.zip(&totals.written) {
             let input = planned.step.map(|step| plan.steps[step].name.clone());
-            let (name, description) = (sink.cx.name.clone(), sink.description.to_string());
+            let (name, description) = (sink.name.clone(), sink.description.to_string());
             progress.sinks.push(SinkProgress { name, description, input, num_output_rows });
         }
         progress.sink =
@@ -146,21 +147,29 @@ impl Reporter {
 
 fn warn(progress: &Progress, totals: &Report) {
     let (query, batch) = (progress.name.as_deref().unwrap_or(&progress.id), progress.batch_id);
+    // A log gets every batch's warning, and a program without one the first of each cause.
+    let print = |cause: &str, step: &str, message: &str| {
+        let cause = format!("{cause} rows of {step} in {}", progress.run_id);
+        print_once(&cause, format_args!("query `{query}`, step `{step}`: {message}"));
+    };
     for StepProgress { name: step, late, future, .. } in &progress.steps {
         if *late > 0 {
-            tracing::warn!(query, batch, step, "{late} rows came too late for the watermark");
+            let message = format!("{late} rows came too late for the watermark");
+            tracing::warn!(query, batch, step, "{message}");
+            print("late", step, &message);
         }
         if *future > 0 {
-            tracing::warn!(
-                query,
-                batch,
-                step,
+            let message = format!(
                 "{future} rows are dated ahead of the clock, and did not move the watermark"
             );
+            tracing::warn!(query, batch, step, "{message}");
+            print("future", step, &message);
         }
     }
     if let Some(first) = &totals.bad_row {
         let rows: u64 = progress.steps.iter().map(|step| step.rejected).sum();
-        tracing::warn!(query, batch, "{rows} bad rows, such as {}: {}", first.origin, first.error);
+        let message = format!("{rows} bad rows, such as {}: {}", first.origin, first.error);
+        tracing::warn!(query, batch, "{message}");
+        print("bad", &first.step, &message);
     }
 }

@@ -10,7 +10,7 @@ use penstock_core::state::{LayerWriter, Merge, SectionWriter};
 
 use super::control::{Alarm, Message, next_event};
 use super::ticks::Ticks;
-use crate::checkpoint::step_of;
+use crate::checkpoint::{Rewrite, step_of};
 use crate::cluster::Network;
 use crate::runtime::{Command, Event, Job, Report, Runtime};
 
@@ -31,6 +31,7 @@ pub(super) fn start_workers(
     job: &Arc<Job>,
     network: Option<&Network>,
     mut state: Merge,
+    rewrite: &Rewrite,
     alarm: &Alarm,
     inbox: &mpsc::Receiver<Message>,
 ) -> Result<Restored> {
@@ -46,7 +47,7 @@ pub(super) fn start_workers(
     });
     while let Some((table, _)) = state.next_table()? {
         let mut steps = job.plan.steps.iter().filter(|step| step.node.meaning.is_some());
-        match steps.find(|step| step.name == step_of(&table)).map(|step| &step.node.body) {
+        match steps.find(|step| step.id == step_of(&table)).map(|step| &step.node.body) {
             Some(Body::Source(..)) => {
                 let mut section = SectionWriter::new(&mut ledgers, &table, i64::MIN);
                 while let Some(entry) = state.next_entry()? {
@@ -61,7 +62,7 @@ pub(super) fn start_workers(
                         writer.cut()?;
                         worker.set(owner);
                     }
-                    writer.push(entry)?;
+                    rewrite.entry(step_of(&table), entry, |entry| writer.push(entry))?;
                 }
             }
             None => {}

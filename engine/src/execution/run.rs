@@ -1,6 +1,5 @@
 //! A query that has recovered, and the moves that both executions are made of.
 
-use std::any::Any;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -12,14 +11,17 @@ use penstock_core::operator::Closing;
 use penstock_core::shape::OutputMode;
 use penstock_core::time::Timestamp;
 
-use super::commit::{Committer, Sealed};
+use super::commit::{Committer, GLANCE, Sealed};
 use super::control::{Control, Message};
 use super::gather::Gatherer;
+use super::lock::Lock;
 use super::progress::{Reporter, Timing};
 use super::sources::{Offsets, Sources};
 use super::tables::Tables;
 use super::ticks::{Flight, Ticks};
-use super::watermarks::{Watermarks, next_window_close};
+use super::watermarks::Watermarks;
+use crate::activity::{Callee, Thread, calling};
+use crate::clock::Clock;
 use crate::config::NoDataBatches;
 use crate::monitor::{Listeners, Progress, QueryEvent};
 use crate::runtime::{Ask, Event, Job, Notice, Report, TickEnd};
@@ -37,7 +39,7 @@ pub(super) struct Parts {
     pub job: Arc<Job>,
     pub control: Arc<Control>,
     #[expect(dead_code, reason = "it is held until it is dropped")]
-    pub lock: Rc<dyn Any + Send>,
+    pub lock: Arc<Lock>,
 }
 
 pub(super) struct Run {
@@ -101,23 +103,36 @@ impl Run {
         run
     }
 
+    /// The time for intervals and deadlines, which no step of the session's clock moves.
     pub fn now(&self) -> Timestamp {
+        self.parts.job.steady.now()
+    }
+
+    /// The time by the session's clock.
+    fn wall_time(&self) -> Timestamp {
         self.parts.job.settings.clock.now()
     }
 
-    pub fn tick_end(&self, had_input: bool, seals: bool) -> TickEnd {
-        let closing = Closing { ends_batch: true, had_input, now: self.now().as_micros() };
-        TickEnd { closing, seals }
+    pub fn timing(&self) -> Timing {
+        Timing::start(self.wall_time())
     }
 
-    /// Handles one message, or gives up after `real` or when the session's clock reaches `by_clock`.
+    fn post(&self, event: &QueryEvent) {
+        calling(Callee::Listener, || self.listeners.post(event));
+    }
+
+    pub fn tick_end(&self, had_input: bool, seals: bool) -> TickEnd {
+        let closing = Closing { ends_batch: true, had_input, now: self.wall_time().as_micros() };
+        TickEnd { closing, seals, closed_at: self.now() }
+    }
+
+    /// Handles one message, or gives up after `real` or when [`Run::now`] reaches `by_clock`.
     pub fn wait(&mut self, real: Option<Duration>, by_clock: Option<Timestamp>) -> Result<Heard> {
         let Parts { job, control, .. } = &self.parts;
         if control.is_stopping() && !std::mem::replace(&mut self.said_stopping, true) {
             self.parts.ticks.runtime.tell(None, Notice::Stopping);
         }
-        let by_clock =
-            by_clock.and_then(|time| job.settings.clock.sleep_for(time, &control.alarm.waker()));
+        let by_clock = by_clock.and_then(|time| job.steady.sleep_for(time, &control.alarm.waker()));
         let message = match real.into_iter().chain(by_clock).min() {
             Some(timeout) => self.inbox.recv_timeout(timeout).ok(),
             None => self.inbox.recv().ok(),
@@ -164,7 +179,7 @@ impl Run {
         }
         let moved = report.counts.iter().any(|counts| counts.input + counts.output > 0);
         let end = end.expect("a tick is closed before it is reported");
-        let (sealed, closed_at) = (end.seals, Timestamp::from_micros(end.closing.now));
+        let (sealed, closed_at) = (end.seals, end.closed_at);
         let summary = TickSummary {
             number: tick.number,
             sealed,
@@ -209,8 +224,8 @@ impl Run {
 
     fn show_watermark(&self) {
         let Parts { job, marks, sources, control, .. } = &self.parts;
-        let (watermark, holder) = (shown(&marks.next), marks.holder(sources));
-        let close = next_window_close(&job.plan, &self.totals.state);
+        let (watermark, holder) = (marks.shown(&marks.next), marks.holder(sources));
+        let close = marks.next_window_close(&job.plan, &self.totals.state);
         control.set_status(|status| {
             (status.watermark, status.watermark_holder) = (watermark, holder);
             status.next_window_close = close;
@@ -219,7 +234,7 @@ impl Run {
 
     /// Whether a batch without input would be more than a waste.
     pub fn has_due_work(&self) -> bool {
-        self.totals.next_clock_timer.is_some_and(|due| due <= self.now().as_micros())
+        self.totals.next_clock_timer.is_some_and(|due| due <= self.wall_time().as_micros())
             || self.parts.job.settings.no_data_batches != NoDataBatches::Never
                 && self.watermark_matters()
     }
@@ -231,11 +246,16 @@ impl Run {
         if marks.next == marks.current {
             return false;
         }
-        let steps =
-            job.plan.steps.iter().zip(job.plan.watermarks(&marks.next)).zip(&self.totals.state);
+        let steps = job
+            .plan
+            .steps
+            .iter()
+            .zip(marks.by_step(&job.plan, &marks.next))
+            .zip(&self.totals.state);
         steps.filter(|((step, _), _)| !step.node.wires.is_empty()).any(
             |((step, watermark), size)| {
-                let evicts = watermark != i64::MIN && step.mode != OutputMode::Complete;
+                let evicts =
+                    watermark != i64::MIN && step.modes().any(|mode| mode != OutputMode::Complete);
                 evicts && marks.moved_by_rows || size.due.is_some_and(|due| due <= watermark)
             },
         )
@@ -245,7 +265,10 @@ impl Run {
     /// acted on, and not from now, or a manual clock that has jumped since would wake nobody.
     pub fn next_alarm(&self, looked: Timestamp) -> Option<Timestamp> {
         let silence = self.parts.marks.idle_period().map(|period| looked.as_micros() + period);
-        silence.into_iter().chain(self.totals.next_clock_timer).min().map(Timestamp::from_micros)
+        let steady = &self.parts.job.steady;
+        let timer =
+            self.totals.next_clock_timer.map(|due| steady.when(Timestamp::from_micros(due)));
+        silence.map(Timestamp::from_micros).into_iter().chain(timer).min()
     }
 
     /// Gives the ticks that are opened from now on any newer version of a table, and says whether
@@ -286,7 +309,7 @@ impl Run {
         totals.deltas.push(sources.save()?);
         timing.ran = Instant::now();
         let progress =
-            self.reporter.progress(epoch, shown(&watermarks), &totals, sources, &offsets);
+            self.reporter.progress(epoch, marks.shown(&watermarks), &totals, sources, &offsets);
         self.committing = Some(Some((progress, offsets.clone(), timing)));
         let Report { deltas, staged, .. } = totals;
         committer.request(Some(Sealed {
@@ -308,7 +331,7 @@ impl Run {
             self.parts.sources.committed(&offsets)?;
             let progress = Arc::new(self.reporter.timed(progress, timing, publishing));
             self.parts.control.record(progress.clone());
-            self.listeners.post(&QueryEvent::Progress(progress));
+            self.post(&QueryEvent::Progress(progress));
         }
         Ok(())
     }
@@ -327,7 +350,7 @@ impl Run {
             self.flush()?;
         }
         if !self.is_committing() && !std::mem::replace(&mut self.said_idle, true) {
-            self.listeners.post(&QueryEvent::Idle(self.parts.control.info().clone()));
+            self.post(&QueryEvent::Idle(self.parts.control.info().clone()));
         }
         if let Some(request) = request {
             self.parts.control.observed.update(|seen| seen.answered = request);
@@ -348,16 +371,12 @@ impl Run {
 
     /// After a failure, lets a commit that is under way finish, so that it is reported and acknowledged.
     pub fn salvage(&mut self) {
-        while self.is_committing() {
-            match self.inbox.recv() {
+        while self.is_committing() && !self.parts.job.activities.is_stuck(Thread::Commit) {
+            match self.inbox.recv_timeout(GLANCE) {
                 Ok(Message::Committed(outcome)) => return drop(self.committed(outcome)),
-                Ok(_) => {}
-                Err(_) => return,
+                Ok(_) | Err(mpsc::RecvTimeoutError::Timeout) => {}
+                Err(mpsc::RecvTimeoutError::Disconnected) => return,
             }
         }
     }
-}
-
-fn shown(by_depth: &[i64]) -> Option<Timestamp> {
-    by_depth.first().copied().filter(|time| *time != i64::MIN).map(Timestamp::from_micros)
 }

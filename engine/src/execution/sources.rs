@@ -2,24 +2,26 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::task::Waker;
 use std::time::Duration;
 
 use penstock_core::connector::engine::{SourceSetup, ledger_table, source_context};
 use penstock_core::connector::{Backlog, Ledger, Offset, Planner, Purpose, Split};
 use penstock_core::error::{Context, Result, catch_panic};
-use penstock_core::plan::{Body, Plan};
+use penstock_core::plan::Body;
 use penstock_core::state::sections;
 
 use super::ticks::Ticks;
-use crate::config::Settings;
+use crate::activity::{Callee, calling};
+use crate::runtime::Job;
 
+/// By the id of the source.
 pub(super) type Offsets = BTreeMap<String, Offset>;
 
 pub(super) struct BoundSource {
     pub step: usize,
     pub name: String,
+    pub id: String,
     pub backlog: Backlog,
     /// The partitions that are read by endless splits, if the source is read that way.
     pub endless: Option<Vec<String>>,
@@ -32,12 +34,14 @@ impl BoundSource {
         &mut self,
         call: impl FnOnce(&mut dyn Planner, &mut Ledger) -> Result<T>,
     ) -> Result<T> {
-        catch_panic(|| call(&mut *self.planner, &mut self.ledger))
-            .context(|| format!("source `{}`", self.name))
+        calling(Callee::Source(self.step), || {
+            catch_panic(|| call(&mut *self.planner, &mut self.ledger))
+        })
+        .context(|| format!("source `{}`", self.name))
     }
 
     fn table(&self) -> String {
-        format!("{}/ledger", self.name)
+        format!("{}/ledger", self.id)
     }
 
     pub fn reached(&mut self, partition: &str, position: &Offset) -> Result<()> {
@@ -53,33 +57,32 @@ pub(super) struct Sources(pub Vec<BoundSource>);
 
 impl Sources {
     pub fn bind(
-        plan: &Plan,
-        settings: &Settings,
+        job: &Job,
         purpose: Purpose,
         offsets: &Offsets,
         state: &[u8],
         waker: &Waker,
-        stopping: &Arc<AtomicBool>,
     ) -> Result<Self> {
-        let mut all = Vec::new();
+        let (Job { plan, settings, .. }, mut all) = (job, Vec::new());
         for (step, planned) in plan.steps.iter().enumerate() {
             let Body::Source(source, _) = &planned.node.body else { continue };
-            let (name, clock) = (planned.name.clone(), settings.clock.clone());
-            let (start, now) = (offsets.get(&name).cloned(), Arc::new(move || clock.now()));
+            let (name, id) = (planned.name.clone(), planned.id.clone());
+            let (clock, activities) = (settings.clock.clone(), job.activities.clone());
+            activities.set_outage(step, None);
             let cx = source_context(SourceSetup {
-                start,
+                start: offsets.get(&id).cloned(),
                 purpose,
                 waker: waker.clone(),
                 workers: settings.all_workers(),
                 max_batch_bytes: settings.max_batch_bytes,
-                now,
-                stopping: stopping.clone(),
-                set_outage: Arc::new(drop),
+                now: Arc::new(move || clock.now()),
+                stopping: job.stopping.clone(),
+                set_outage: Arc::new(move |cause| activities.set_outage(step, cause)),
             });
             let planner =
                 catch_panic(|| source.planner(&cx)).context(|| format!("source `{name}`"))?;
             let (backlog, endless, ledger) = Default::default();
-            let mut source = BoundSource { step, name, backlog, endless, planner, ledger };
+            let mut source = BoundSource { step, name, id, backlog, endless, planner, ledger };
             let table = source.table();
             for section in sections(state)?.iter().filter(|section| section.table == table) {
                 section.for_each(|entry| ledger_table(&mut source.ledger).load(entry))?;
@@ -165,7 +168,7 @@ impl Sources {
 
     pub fn offsets(&mut self) -> Result<Offsets> {
         let offset = |source: &mut BoundSource| {
-            Ok((source.name.clone(), source.call(|planner, _| planner.offset())?))
+            Ok((source.id.clone(), source.call(|planner, _| planner.offset())?))
         };
         self.0.iter_mut().map(offset).collect()
     }
@@ -182,7 +185,7 @@ impl Sources {
 
     pub fn committed(&mut self, offsets: &Offsets) -> Result<()> {
         self.0.iter_mut().try_for_each(|source| {
-            let offset = &offsets[&source.name];
+            let offset = &offsets[&source.id];
             source.call(|planner, _| planner.committed(offset))
         })
     }

@@ -8,6 +8,8 @@ use penstock_core::error::{Context, ErrorKind, Result, catch_panic};
 use penstock_core::time::Timestamp;
 
 use super::batch::collect;
+use crate::activity::{Callee, calling};
+use crate::clock::Clock;
 use crate::io::spawn;
 use crate::runtime::{Job, Version, Versions};
 use crate::terminal::warn_of_loss;
@@ -41,11 +43,11 @@ fn load(job: &Job, step: usize) -> Result<Arc<Version>> {
 
 impl Tables {
     pub fn load(job: &Arc<Job>) -> Result<Self> {
-        let (now, mut refreshes) = (job.settings.clock.now(), Vec::new());
+        let (now, mut refreshes) = (job.steady.now(), Vec::new());
         let mut current = vec![None; job.plan.steps.len()];
         for (step, planned) in job.plan.steps.iter().enumerate() {
             let Some(table) = &planned.node.table else { continue };
-            current[step] = Some(load(job, step)?);
+            current[step] = Some(calling(Callee::Step(step), || load(job, step))?);
             let due = table.rows.refresh.map(|every| now + every);
             refreshes.extend(due.map(|due| Refresh { step, due, loading: None }));
         }
@@ -57,7 +59,7 @@ impl Tables {
     pub fn refresh(&mut self, wait: bool) -> Result<bool> {
         let mut changed = false;
         for Refresh { step, due, loading } in &mut self.refreshes {
-            let (job, step, now) = (self.job.clone(), *step, self.job.settings.clock.now());
+            let (job, step, now) = (self.job.clone(), *step, self.job.steady.now());
             if loading.is_none() && *due <= now {
                 let table = job.plan.steps[step].node.table.as_ref();
                 *due = now + table.and_then(|table| table.rows.refresh).unwrap_or_default();
@@ -66,7 +68,9 @@ impl Tables {
             let Some(thread) = loading.take_if(|thread| wait || thread.is_finished()) else {
                 continue;
             };
-            match thread.join().expect("the thread catches its panics") {
+            match calling(Callee::Step(step), || thread.join())
+                .expect("the thread catches its panics")
+            {
                 Err(error) if error.kind() == ErrorKind::Io => {
                     warn_of_loss(
                         &format!("refresh of {}", self.job.plan.steps[step].name),

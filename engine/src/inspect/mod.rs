@@ -87,7 +87,7 @@ pub struct CommitInfo {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct StepInfo {
-    /// Its stable name.
+    /// Its name, as `explain()` showed it.
     pub name: String,
     /// What an edited query is compared with: the kind of `step`, its `key`, its `window` and so on.
     pub meaning: BTreeMap<String, String>,
@@ -120,12 +120,13 @@ impl Checkpoint {
             query_id, run_id, epoch, batches, offsets, drained, state, watermarks, ..
         } = self.commit.clone();
         let watermark = watermarks.next.first().filter(|time| **time != i64::MIN);
+        let by_name = |(id, offset): (String, _)| (self.commit.name_of(&id).to_owned(), offset);
         CommitInfo {
             query_id,
             run_id,
             epoch,
             batches,
-            offsets,
+            offsets: offsets.into_iter().map(by_name).collect(),
             watermark: watermark.copied().map(Timestamp::from_micros),
             drained,
             state_files: state.iter().map(|layer| layer.files).sum(),
@@ -147,6 +148,8 @@ impl Checkpoint {
                 step.bytes += (entry.key.len() + entry.value.map_or(0, <[u8]>::len)) as u64;
             }
         }
+        steps.iter_mut().for_each(|step| step.name = self.commit.name_of(&step.name).to_owned());
+        steps.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(steps)
     }
 
@@ -193,8 +196,10 @@ impl Checkpoint {
         rows: Rows<T>,
     ) -> Result<Dataset<T, Static>> {
         let refused = |what: String| Err(Error::new(ErrorKind::Query, what));
-        let Some(meaning) = self.commit.steps.get(step).cloned() else {
-            let known = Vec::from_iter(self.commit.steps.keys().map(String::as_str)).join(", ");
+        let Commit { steps, .. } = &self.commit;
+        let Some((id, meaning)) = steps.iter().find(|(id, _)| self.commit.name_of(id) == step)
+        else {
+            let known = Vec::from_iter(steps.keys().map(|id| self.commit.name_of(id))).join(", ");
             return refused(format!("the checkpoint has no step `{step}`; its steps are: {known}"));
         };
         for (aspect, asked) in [("step", kind), ("key", &K::key_schema().to_string())] {
@@ -204,7 +209,13 @@ impl Checkpoint {
             }
         }
         let (store, layers) = (self.store.clone(), self.commit.state.clone());
-        let source = SavedState { store, layers, table: format!("{step}/{table}"), meaning, rows };
+        let source = SavedState {
+            store,
+            layers,
+            table: format!("{id}/{table}"),
+            meaning: meaning.clone(),
+            rows,
+        };
         self.session.read().source(source).load()
     }
 }

@@ -51,6 +51,9 @@ pub struct Status {
     pub state: QueryState,
     /// That in words.
     pub message: &'static str,
+    /// What holds it up, in words and by name: a source that cannot reach its server, or a source,
+    /// step, sink or listener whose call has lasted for more than a second.
+    pub waiting_for: Option<String>,
     /// Whether it found input when it last looked.
     pub is_data_available: bool,
     /// Whether it is running a batch.
@@ -92,6 +95,8 @@ pub enum HoldReason {
     CaughtUp,
     /// Its last rows included some that are dated too far ahead of the clock to count.
     FutureRows,
+    /// It does not answer. [`Status::waiting_for`] says more.
+    Outage,
 }
 
 impl fmt::Display for WatermarkHolder {
@@ -104,6 +109,7 @@ impl fmt::Display for WatermarkHolder {
             HoldReason::Backlog => "has input still to be read",
             HoldReason::CaughtUp => "has been read to its end",
             HoldReason::FutureRows => "gives rows that are dated ahead of the clock",
+            HoldReason::Outage => "does not answer",
         };
         write!(f, "source `{}`, which {reason}", self.source)?;
         self.latest.map_or(Ok(()), |latest| write!(f, " and has reached {latest}"))
@@ -112,7 +118,10 @@ impl fmt::Display for WatermarkHolder {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.", self.message)?;
+        match &self.waiting_for {
+            Some(what) => write!(f, "Waiting for {what}.")?,
+            None => write!(f, "{}.", self.message)?,
+        }
         let Some(holder) = &self.watermark_holder else { return Ok(()) };
         match self.watermark {
             Some(watermark) => write!(f, " The watermark is at {watermark}")?,

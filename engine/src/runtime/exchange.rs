@@ -29,6 +29,7 @@ use timely::{CommunicationConfig, WorkerConfig};
 
 use super::Job;
 use super::pipe::{Handler, Pipe};
+use crate::activity::Activities;
 use crate::cluster::{self, Network};
 
 /// A timestamp: the epoch and then the tick. Timely takes no tuple at the root of a dataflow.
@@ -61,7 +62,7 @@ pub(super) fn spawn_workers(
             let local = ProcessBuilder::new_typed_vector(threads, hooks.refill.clone(), None);
             let (builders, guard) =
                 initialize_networking_from_sockets(local, pipes, job.process(), threads, hooks)?;
-            network.keep(NetworkThreads(Some(guard)));
+            network.keep(NetworkThreads(Some(guard), job.activities.clone()));
             (builders.into_iter().map(AllocatorBuilder::Tcp).collect(), Box::new(()) as _)
         }
         None if job.settings.serialize_exchanges => {
@@ -74,10 +75,14 @@ pub(super) fn spawn_workers(
 }
 
 /// Timely's threads for the links. They panic after a worker has, which has been reported by then.
-struct NetworkThreads(Option<CommsGuard>);
+struct NetworkThreads(Option<CommsGuard>, Arc<Activities>);
 
 impl Drop for NetworkThreads {
     fn drop(&mut self) {
+        // They end only after the last worker.
+        if self.1.has_left_a_worker() {
+            std::mem::forget(self.0.take());
+        }
         let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.0 = None));
     }
 }

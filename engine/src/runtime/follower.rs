@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 use parking_lot::Mutex;
 use penstock_core::codec::decode;
 use penstock_core::connector::AnyWriter;
-use penstock_core::error::{Context, Result, catch_panic};
+use penstock_core::error::{Result, catch_panic};
 use serde_bytes::ByteBuf;
 
 use super::pipe::Handler;
@@ -81,7 +81,7 @@ pub(super) fn report(
     let thread = spawn("finish".into(), move || {
         for (sink, number, writer) in writers.into_iter().map_while(|next| next) {
             let sink = job.sinks[sink].as_ref().expect("a writer has a sink");
-            match catch_panic(|| writer.finish()).context(|| sink.label()) {
+            match sink.call(|| writer.finish()) {
                 Ok(handles) => link.send(&ToLeader::Finished(number, handles)),
                 Err(error) => return failed(Event::Failed(error)),
             }

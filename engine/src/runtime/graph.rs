@@ -8,10 +8,12 @@ use penstock_core::codec::renew_checks;
 use penstock_core::connector::{AnyWriter, BadRow, Rejected};
 use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
 use penstock_core::operator::{Operator, Setup, StepContext, Target};
-use penstock_core::plan::Body;
+use penstock_core::plan::{Body, SinkStep};
+use penstock_core::shape::OutputMode;
 
 use super::exchange::{Exchange, Load, Parcel};
 use super::{Job, OnBadRow, Report, Staged, Tick, TickEnd};
+use crate::activity::{Callee, calling};
 
 /// A tick that this worker has not reported yet.
 pub(super) struct OpenTick {
@@ -33,6 +35,8 @@ pub(super) struct Graph {
     pub exchange: Exchange,
     /// By level, the first tick that it has not closed.
     pub cursors: Vec<u64>,
+    /// By level, how many batches it has closed.
+    batches: Vec<u64>,
     /// By level, chunks that wait for it to reach their tick.
     pub waiting: Vec<VecDeque<Parcel>>,
     pub operators: Vec<Option<Box<dyn Operator>>>,
@@ -43,12 +47,18 @@ impl Graph {
     pub fn new(index: usize, job: Arc<Job>, exchange: Exchange, levels: usize) -> Self {
         let operator = |step: &penstock_core::plan::Step| {
             let Body::Operator(make) = &step.node.body else { return None };
-            Some(make(&Setup { worker: index, workers: job.workers(), mode: step.mode }))
+            Some(make(&Setup {
+                worker: index,
+                workers: job.workers(),
+                modes: step.modes().collect(),
+                owes_updates: step.owes_updates,
+            }))
         };
         Self {
             operators: job.plan.steps.iter().map(operator).collect(),
             writers: job.sinks.iter().map(|_| None).collect(),
             cursors: vec![0; levels],
+            batches: vec![0; levels],
             waiting: vec![VecDeque::new(); levels],
             index,
             job,
@@ -98,7 +108,7 @@ impl Graph {
             horizon: guard.map_or(i64::MAX, |guard| (settings.clock.now() + guard).as_micros()),
             ..StepContext::default()
         };
-        catch_panic(|| call(&mut **operator, &mut cx))
+        calling(Callee::Step(step), || catch_panic(|| call(&mut **operator, &mut cx)))
             .context(|| format!("step `{}`", planned.name))?;
         open.report.counts[step] += cx.counts;
         for (split, time) in cx.times {
@@ -111,24 +121,41 @@ impl Graph {
         self.reject(step, cx.rejected, open)?;
         cx.emitted.into_iter().try_for_each(|(target, chunk)| match target {
             Target::Local => self.pass_on(step, chunk, open),
-            Target::Late => self.write_all(step, true, chunk, open),
+            Target::Mode(mode) => self.pass_on_in(Some(mode), step, chunk, open),
+            Target::Late => {
+                let sinks = self.sinks_of(step, |sink| sink.late);
+                self.write_all(&sinks, chunk, open)
+            }
             Target::Worker(worker) => self.send(step, worker, chunk, open),
         })
     }
 
-    /// Gives a step's output to every step and sink that takes it. Only the last one takes no copy.
+    /// Gives a step's output to every step and sink that takes it.
     pub fn pass_on(&mut self, step: usize, chunk: Chunk, open: &mut OpenTick) -> Result<()> {
+        self.pass_on_in(None, step, chunk, open)
+    }
+
+    /// The same for those in `mode`, if one is given. Only the last one takes no copy.
+    fn pass_on_in(
+        &mut self,
+        mode: Option<OutputMode>,
+        step: usize,
+        chunk: Chunk,
+        open: &mut OpenTick,
+    ) -> Result<()> {
         open.report.counts[step].output += chunk.len() as u64;
         let job = self.job.clone();
-        let Some((&(last, port), others)) = job.plan.steps[step].consumers.split_last() else {
-            return self.write_all(step, false, chunk, open);
+        let is_wanted = |of: OutputMode| mode.is_none_or(|mode| mode == of);
+        let sinks = self.sinks_of(step, |sink| !sink.late && is_wanted(sink.mode));
+        let consumers = job.plan.steps[step].consumers.iter();
+        let mut consumers = consumers.filter(|(next, _)| is_wanted(job.plan.steps[*next].mode));
+        let Some(&(last, port)) = consumers.next_back() else {
+            return self.write_all(&sinks, chunk, open);
         };
-        if job.plan.sinks.iter().any(|sink| sink.step == Some(step) && !sink.late) {
-            self.write_all(step, false, chunk.clone(), open)?;
+        if !sinks.is_empty() {
+            self.write_all(&sinks, chunk.clone(), open)?;
         }
-        others
-            .iter()
-            .try_for_each(|&(next, port)| self.deliver(next, port, chunk.clone(), open))?;
+        consumers.try_for_each(|&(next, port)| self.deliver(next, port, chunk.clone(), open))?;
         self.deliver(last, port, chunk, open)
     }
 
@@ -160,40 +187,40 @@ impl Graph {
         Ok(())
     }
 
-    fn write_all(
-        &mut self,
-        step: usize,
-        late: bool,
-        chunk: Chunk,
-        open: &mut OpenTick,
-    ) -> Result<()> {
+    fn sinks_of(&self, step: usize, wanted: impl Fn(&SinkStep) -> bool) -> Vec<usize> {
         let sinks = self.job.plan.sinks.iter().enumerate();
-        let sinks = sinks.filter(|(_, sink)| sink.step == Some(step) && sink.late == late);
-        let sinks: Vec<_> = sinks.map(|(at, _)| at).collect();
-        with_copies(&sinks, chunk).try_for_each(|(&sink, chunk)| self.write(sink, chunk, open))
+        sinks
+            .filter(|(_, sink)| sink.step == Some(step) && wanted(sink))
+            .map(|(at, _)| at)
+            .collect()
+    }
+
+    fn write_all(&mut self, sinks: &[usize], chunk: Chunk, open: &mut OpenTick) -> Result<()> {
+        with_copies(sinks, chunk).try_for_each(|(&sink, chunk)| self.write(sink, chunk, open))
     }
 
     fn write(&mut self, sink: usize, chunk: Chunk, open: &mut OpenTick) -> Result<()> {
         open.report.written[sink] += chunk.len() as u64;
-        let Some(binding) = &self.job.sinks[sink] else {
+        let job = self.job.clone();
+        let planned = &job.plan.sinks[sink];
+        let level = planned.step.map_or(self.batches.len() - 1, |step| job.plan.steps[step].level);
+        let batch = self.batches[level];
+        let Some(binding) = &job.sinks[sink] else {
             open.report.staged.push(Staged::Collected(chunk));
             return Ok(());
         };
         if let Some(outbox) = binding.outbox.as_ref().filter(|_| self.job.process() > 0) {
-            let piece = catch_panic(|| outbox.piece(&chunk)).context(|| binding.label())?;
+            let piece = binding.call(|| outbox.piece(&chunk, batch))?;
             open.report.gathered.push((sink, piece.into()));
             return Ok(());
         }
-        let rejected = catch_panic(|| match &mut self.writers[sink] {
-            Some(writer) => writer.write(chunk),
+        let rejected = binding.call(|| match &mut self.writers[sink] {
+            Some(writer) => writer.write(chunk, batch),
             none => none
                 .insert(binding.sink.writer(&binding.cx, open.tick.epoch, self.index)?)
-                .write(chunk),
-        })
-        .context(|| binding.label())?;
+                .write(chunk, batch),
+        })?;
         open.report.written[sink] -= rejected.len() as u64;
-        let job = self.job.clone();
-        let planned = &job.plan.sinks[sink];
         match (planned.step, rejected.first()) {
             (_, None) => Ok(()),
             (Some(step), _) => self.apply_policy(step, Some(&planned.name), rejected, open),
@@ -280,7 +307,7 @@ impl Graph {
             match (self.writers[at].take_if(|_| here), &job.sinks[at]) {
                 // It is finished here so that its rows leave before those of the next epoch.
                 (Some(writer), Some(binding)) if binding.immediate => {
-                    catch_panic(|| writer.finish()).context(|| binding.label())?;
+                    binding.call(|| writer.finish())?;
                 }
                 (writer, _) => {
                     open.report.staged.extend(writer.map(|writer| Staged::Writer(at, writer)))
@@ -291,6 +318,7 @@ impl Graph {
             renew_checks();
         }
         self.cursors[level] += 1;
+        self.batches[level] += u64::from(end.closing.ends_batch);
         if !last {
             self.exchange.advance(level + 1, open.tick.epoch.number, open.tick.number);
         }

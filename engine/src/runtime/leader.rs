@@ -21,7 +21,7 @@ type Handles = Result<Vec<String>>;
 struct RemoteWriter(mpsc::Receiver<Handles>);
 
 impl AnyWriter for RemoteWriter {
-    fn write(&mut self, _: Chunk) -> Result<Vec<Rejected>> {
+    fn write(&mut self, _: Chunk, _: u64) -> Result<Vec<Rejected>> {
         unreachable!("a writer is reported only once it has all its rows")
     }
 

@@ -8,14 +8,17 @@ use penstock_core::connector::engine::ReadersShare;
 use penstock_core::connector::{
     AnyStagedSink, AnyWriter, BadRow, Description, Epoch, Offset, SinkContext, Split,
 };
-use penstock_core::error::Error;
+use penstock_core::error::{Context, Error, Result, catch_panic};
 use penstock_core::operator::{Closing, Counts};
 use penstock_core::plan::{Loaded, Plan};
+use penstock_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::{Ask, Notice};
+use crate::activity::{Activities, Callee, calling};
 use crate::checkpoint::Outbox;
+use crate::clock::SteadyClock;
 use crate::config::Settings;
 
 /// What the workers of a run share.
@@ -26,6 +29,9 @@ pub(crate) struct Job {
     pub sinks: Vec<Option<SinkBinding>>,
     pub on_bad_row: OnBadRow,
     pub stopping: Arc<AtomicBool>,
+    pub activities: Arc<Activities>,
+    /// Measures intervals, where `settings.clock` tells the time.
+    pub steady: SteadyClock,
     /// By step.
     pub shares: Vec<ReadersShare>,
 }
@@ -37,9 +43,11 @@ impl Job {
         sinks: Vec<Option<SinkBinding>>,
         on_bad_row: OnBadRow,
         stopping: Arc<AtomicBool>,
+        activities: Arc<Activities>,
     ) -> Arc<Self> {
         let shares = plan.steps.iter().map(|_| ReadersShare::default()).collect();
-        Arc::new(Self { plan, settings, sinks, on_bad_row, stopping, shares })
+        let steady = SteadyClock::starting_at(settings.clock.clone());
+        Arc::new(Self { plan, settings, sinks, on_bad_row, stopping, activities, steady, shares })
     }
 
     /// Whether rows wait for the end of their tick: at an exchange, or on their way to process 0.
@@ -70,6 +78,9 @@ pub(crate) struct Version {
 }
 
 pub(crate) struct SinkBinding {
+    /// Its place and its name in the plan. The name in `cx` is its id.
+    pub index: usize,
+    pub name: String,
     pub sink: Arc<dyn AnyStagedSink>,
     pub cx: SinkContext,
     pub description: Description,
@@ -123,6 +134,8 @@ pub(crate) struct TickEnd {
     pub closing: Closing,
     /// The epoch ends with this tick.
     pub seals: bool,
+    /// When it was closed, by the steady clock.
+    pub closed_at: Timestamp,
 }
 
 #[derive(Clone)]
@@ -244,6 +257,11 @@ impl Report {
 impl SinkBinding {
     /// Names the sink in errors.
     pub fn label(&self) -> String {
-        format!("sink `{}`, {}", self.cx.name, self.description)
+        format!("sink `{}`, {}", self.name, self.description)
+    }
+
+    /// Runs a call of the sink.
+    pub fn call<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        calling(Callee::Sink(self.index), || catch_panic(call)).context(|| self.label())
     }
 }

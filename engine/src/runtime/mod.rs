@@ -36,6 +36,7 @@ use timely::communication::WorkerGuards;
 pub(crate) use wire::{Ask, Notice, RunIds};
 use wire::{ToFollower, ToLeader};
 
+use crate::activity::{self, Activities};
 use crate::cluster::{Link, Network};
 use crate::io::mark_engine_thread;
 
@@ -59,14 +60,17 @@ impl Inboxes {
     }
 }
 
-/// The workers of one run. Dropping it ends those of this process.
+/// The workers of one run. Dropping it ends those of this process, and waits for all that are not stuck.
 pub(crate) struct Runtime {
     local: Inboxes,
     /// By process, or empty outside a cluster.
     links: Vec<Option<Arc<Link>>>,
     /// The tables that the other processes have been sent.
     sent: Versions,
-    _threads: WorkerGuards<()>,
+    threads: Option<WorkerGuards<()>>,
+    /// Each worker holds a sender until it ends.
+    running: mpsc::Receiver<()>,
+    activities: Arc<Activities>,
     _finisher: Option<follower::Finisher>,
 }
 
@@ -86,15 +90,20 @@ impl Runtime {
         };
         let (inboxes, receivers): (Vec<_>, Vec<_>) =
             (0..job.settings.workers).map(|_| mpsc::channel()).unzip();
-        let receivers: Vec<_> =
-            receivers.into_iter().map(|inbox| Mutex::new(Some(inbox))).collect();
+        let (runs, running) = mpsc::channel();
+        let receivers: Vec<_> = receivers
+            .into_iter()
+            .map(move |inbox| Mutex::new(Some((inbox, runs.clone()))))
+            .collect();
         let shared = job.clone();
         let threads = exchange::spawn_workers(&job, network, handler, move |index, link| {
             mark_engine_thread();
+            shared.activities.watch_this(activity::Thread::Worker);
             // By default Linux wakes a sleeper up to 50 µs late, which would be most of a row's latency.
             #[cfg(target_os = "linux")]
             let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1_000));
-            let inbox = receivers[index % receivers.len()].lock().take().expect("it starts once");
+            let (inbox, _runs) =
+                receivers[index % receivers.len()].lock().take().expect("it starts once");
             // A panic that left the thread would hang the other workers.
             let run = || worker::run(index, shared.clone(), link, &inbox, &*reports);
             if let Err(error) = catch_panic(run) {
@@ -104,7 +113,8 @@ impl Runtime {
         let handles = threads.guards().iter().map(|guard| guard.thread().clone());
         let local = workers.get_or_init(|| Inboxes(inboxes.into_iter().zip(handles).collect()));
         let (local, sent) = (local.clone(), Versions::default());
-        Ok(Self { local, links, sent, _threads: threads, _finisher: finisher })
+        let (threads, activities) = (Some(threads), job.activities.clone());
+        Ok(Self { local, links, sent, threads, running, activities, _finisher: finisher })
     }
 
     /// Sends every worker of every process the commands, and wakes it.
@@ -142,5 +152,13 @@ impl Runtime {
 impl Drop for Runtime {
     fn drop(&mut self) {
         self.local.send(&[Command::Stop]);
+        let glance = std::time::Duration::from_millis(100);
+        while self.running.recv_timeout(glance) == Err(mpsc::RecvTimeoutError::Timeout) {
+            // A worker cannot commit, and stages only under its own run's names, so it can be left.
+            if self.activities.is_stuck(activity::Thread::Worker) {
+                self.activities.leave_a_worker();
+                return std::mem::forget(self.threads.take());
+            }
+        }
     }
 }

@@ -10,6 +10,7 @@ use penstock_core::plan::Body;
 
 use super::graph::{Graph, OpenTick};
 use super::{Assignment, Job};
+use crate::activity::{Callee, calling};
 
 /// About how much a worker reads in one tick of splits whose size is not known beforehand.
 const TICK_BYTES: u64 = 1 << 20;
@@ -122,7 +123,7 @@ impl OpenSplit {
         let Body::Source(source, _) = &planned.node.body else {
             unreachable!("only sources have splits")
         };
-        let pulled = catch_panic(|| {
+        let pull = || {
             let reader = match &mut self.reader {
                 Some(reader) => reader,
                 none => {
@@ -134,8 +135,9 @@ impl OpenSplit {
                 }
             };
             reader.pull(id, waker, graph.job.settings.clock.now())
-        })
-        .context(|| format!("source `{}`", planned.name))?;
+        };
+        let pulled = calling(Callee::Source(step), || catch_panic(pull))
+            .context(|| format!("source `{}`", planned.name))?;
         let rows = (pulled.chunk.len() + pulled.rejected.len()) as u64;
         // A row costs memory even where it took no input.
         *self.bytes.get_or_insert(0) += pulled.bytes.max(rows * 16);

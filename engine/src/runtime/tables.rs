@@ -1,13 +1,25 @@
 //! One worker's state: loading it, saving it, and keeping it within the worker's share of the budget.
 
-use penstock_core::error::{Context, Result, catch_panic};
+use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic, refused};
 use penstock_core::operator::CLOCK_TABLE;
+use penstock_core::plan::Step;
 use penstock_core::state::{Cold, Table, sections};
 
 use super::graph::Graph;
 use super::messages::earlier;
 use super::{Report, StateSize};
 use crate::spill::Runs;
+
+/// Says what to do about state that an edit has left without a field.
+fn with_advice(error: Error) -> Error {
+    if error.kind() != ErrorKind::Query {
+        return error;
+    }
+    refused(format!(
+        "{error}. Undo the edit or, to start the step afresh, give it a new name and call \
+         `drop_unclaimed_state()`. A `keep` clause stores fields that only a later edit will read"
+    ))
+}
 
 impl Graph {
     fn tables(&mut self, step: usize) -> Vec<(&'static str, &mut dyn Table)> {
@@ -19,11 +31,13 @@ impl Graph {
         let (job, sections) = (self.job.clone(), sections(delta)?);
         for (at, step) in job.plan.steps.iter().enumerate() {
             for (name, table) in self.tables(at) {
-                let name = format!("{}/{name}", step.name);
+                let name = format!("{}/{name}", step.id);
                 let mut own = sections.iter().filter(|section| section.table == name);
-                own.try_for_each(|section| section.for_each(|entry| table.load(entry))).context(
-                    || format!("the saved state of step `{}` does not fit it", step.name),
-                )?;
+                own.try_for_each(|section| section.for_each(|entry| table.load(entry)))
+                    .map_err(with_advice)
+                    .context(|| {
+                        format!("the saved state of step `{}` does not fit it", step.name)
+                    })?;
             }
             self.keep_to_budget(at)?;
         }
@@ -33,10 +47,10 @@ impl Graph {
     /// Adds a step's changes to the report.
     pub fn save(&mut self, step: usize, report: &mut Report) -> Result<()> {
         let job = self.job.clone();
-        let step_name = &job.plan.steps[step].name;
+        let Step { id, name: step_name, .. } = &job.plan.steps[step];
         for (name, table) in self.tables(step) {
             let mut delta = Vec::new();
-            catch_panic(|| table.save(&format!("{step_name}/{name}"), &mut delta))
+            catch_panic(|| table.save(&format!("{id}/{name}"), &mut delta))
                 .context(|| format!("cannot save the state of step `{step_name}`"))?;
             report.deltas.push(delta);
         }

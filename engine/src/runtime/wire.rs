@@ -17,6 +17,7 @@ pub(crate) struct RunIds {
     pub run_id: String,
     /// The newest commit when it started.
     pub committed: Option<u64>,
+    pub stored: crate::checkpoint::Ids,
 }
 
 #[derive(Serialize, Deserialize)]

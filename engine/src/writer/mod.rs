@@ -228,8 +228,16 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
                 mode: mode.into(),
                 refusal: mode_refusal::<S2>,
                 target,
+                was: Vec::new(),
             })
         })
+    }
+
+    /// Says that the output which was given last is the one that the checkpoint calls `name`. That
+    /// is needed only where a refusal asks for it: after a crash that left rows for an output, and an
+    /// edit that leaves it unclear which.
+    pub fn output_was(self, name: impl Into<String>) -> Self {
+        self.with(|draft| draft.outputs.last_mut().expect("there is a first").was.push(name.into()))
     }
 
     /// Skips and counts the rows that do not parse or on which a `?` fails. By default such a row
@@ -251,7 +259,7 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
         self.with(|draft| draft.require_bounded_state = true)
     }
 
-    /// Agrees to lose the saved state and offsets that no step of this query has the name of.
+    /// Agrees to lose the saved state and offsets that no step or aggregate of this query claims.
     pub fn drop_unclaimed_state(self) -> Self {
         self.with(|draft| draft.drop_unclaimed_state = true)
     }

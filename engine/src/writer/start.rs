@@ -32,6 +32,7 @@ pub(super) struct Written {
     pub mode: OutputMode,
     pub refusal: ModeRefusal,
     pub target: Target,
+    pub was: Vec<String>,
 }
 
 pub(super) struct Draft {
@@ -64,6 +65,7 @@ impl Draft {
                 mode: OutputMode::Append,
                 refusal,
                 target: Target::Unset,
+                was: Vec::new(),
             }],
             execution: Execution::MicroBatch,
             schedule: Schedule::Every(Duration::ZERO),
@@ -111,7 +113,7 @@ impl Draft {
             (self.session.settings.lock().clone(), self.session.registry.lock().clone());
 
         let (mut plan, mut table) = (Plan::default(), None);
-        for (at, Written { node, mode, refusal, target }) in self.outputs.iter().enumerate() {
+        for (at, Written { node, mode, refusal, target, was }) in self.outputs.iter().enumerate() {
             refuse(refusal(*mode))?;
             let mut node = node;
             let output = match target {
@@ -142,6 +144,7 @@ impl Draft {
                 }
             };
             plan.add_output(node, *mode, Some(output));
+            plan.sinks.last_mut().expect("it was just added").was.clone_from(was);
         }
         self.dead_letters.take().into_iter().for_each(|output| plan.add_dead_letters(output));
         plan.check()?;

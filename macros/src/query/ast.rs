@@ -18,6 +18,7 @@ pub(super) struct Step {
     pub window: Option<Window>,
     pub keys: Vec<(Ident, Expr)>,
     pub name: Option<Expr>,
+    pub was: Vec<Expr>,
     pub late: Vec<Expr>,
     pub keep: Option<Vec<Expr>>,
 }
@@ -90,6 +91,9 @@ pub(super) enum Memory {
 
 pub(super) struct Aggregate {
     pub name: Ident,
+    pub was: Vec<Expr>,
+    /// The aggregator's function, as it was written.
+    pub function: String,
     /// The aggregator, as an expression.
     pub aggregator: TokenStream,
     /// The library's check on the last argument of a built-in one.

@@ -10,7 +10,7 @@ use syn::{Error, Expr, Ident, Pat, Result, Token};
 use super::ast::{Kind, Query, Step, Window, Within};
 use super::{durations, habits, library, steps};
 
-const CLAUSES: [&str; 29] = [
+const CLAUSES: [&str; 30] = [
     "with",
     "from",
     "let",
@@ -34,6 +34,7 @@ const CLAUSES: [&str; 29] = [
     "order",
     "limit",
     "name",
+    "was",
     "late",
     "keep",
     "select",
@@ -50,7 +51,8 @@ enum Clause {
     Window(Window),
     GroupBy(Vec<(Ident, Expr)>),
     Step(Kind),
-    Name(Expr),
+    /// A `name`, and each `was` that goes with it or stands alone.
+    Name(Option<Expr>, Vec<Expr>),
     Late(Vec<Expr>),
     Keep(Vec<Expr>),
     Tail(&'static str, TokenStream),
@@ -131,7 +133,8 @@ fn clause(input: ParseStream<'_>, penstock: &TokenStream) -> Result<(Ident, Clau
             expect(input, "by", "write `group by <name> = <key>`")?;
             Clause::GroupBy(list(input, steps::key)?)
         }
-        "name" => Clause::Name(input.parse()?),
+        "name" => Clause::Name(Some(input.parse()?), steps::was(input)?),
+        "was" => Clause::Name(None, [vec![input.parse()?], steps::was(input)?].concat()),
         "late" => expect(input, "into", "write `late into <sink>`")
             .and_then(|_| exprs(input))
             .map(Clause::Late)?,
@@ -230,7 +233,16 @@ impl Waiting {
             _ => None,
         };
         let keys = keys.map(|(_, keys)| keys).unwrap_or_default();
-        Ok(Step { keyword, kind, window, keys, name: None, late: Vec::new(), keep: None })
+        Ok(Step {
+            keyword,
+            kind,
+            window,
+            keys,
+            name: None,
+            was: Vec::new(),
+            late: Vec::new(),
+            keep: None,
+        })
     }
 
     fn no_keys(&self) -> Result<()> {
@@ -257,7 +269,7 @@ fn modify(step: Option<&mut Step>, keyword: &Ident, clause: Clause) -> Result<()
         )
     };
     let nameable = |kind: &Kind| {
-        matches!(clause, Clause::Name(_)) && matches!(kind, Kind::Limit(_) | Kind::Time(..))
+        matches!(clause, Clause::Name(..)) && matches!(kind, Kind::Limit(_) | Kind::Time(..))
     };
     let Some(step) = step.filter(|step| stores(&step.kind) || nameable(&step.kind)) else {
         let which = "`aggregate`, `join`, `distinct`, `process` or `top`";
@@ -267,7 +279,10 @@ fn modify(step: Option<&mut Step>, keyword: &Ident, clause: Clause) -> Result<()
         ));
     };
     match clause {
-        Clause::Name(name) => step.name = Some(name),
+        Clause::Name(name, mut was) => {
+            step.name = name.or(step.name.take());
+            step.was.append(&mut was);
+        }
         Clause::Late(sinks)
             if sinks.len() > 1 + usize::from(matches!(step.kind, Kind::Join(_))) =>
         {

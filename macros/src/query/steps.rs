@@ -240,7 +240,14 @@ fn aggregate(input: ParseStream<'_>) -> Result<Aggregate> {
         },
         arguments: call.args.into_iter().collect(),
         condition: condition(input)?,
+        was: was(input)?,
+        function: word,
     })
+}
+
+/// Any number of `was TEXT`.
+pub(super) fn was(input: ParseStream<'_>) -> Result<Vec<Expr>> {
+    std::iter::from_fn(|| eat(input, "was").map(|_| input.parse())).collect()
 }
 
 fn named_group(input: ParseStream<'_>) -> Result<(Ident, Group)> {

@@ -10,3 +10,4 @@ mod layout;
 mod lifecycle;
 mod operators;
 mod support;
+mod values;

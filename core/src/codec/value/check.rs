@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use super::{decode, tag};
 use crate::codec::{Cursor, hash_key};
 use crate::error::{Error, ErrorKind, Result};
-use crate::record::Data;
+use crate::record::{Data, without_paths};
 
 /// How many bytes of each type are checked at the start of an epoch.
 const FIRST_BYTES: i64 = 32 << 10;
@@ -79,13 +79,6 @@ fn compare(name: &str, bytes: &[u8], rewrite: &dyn Fn(&mut Vec<u8>) -> Result<()
             without_paths(name)
         ),
     ))
-}
-
-/// `Vec<Sale>` for `alloc::vec::Vec<shop::Sale>`.
-fn without_paths(name: &str) -> String {
-    let is_in_path = |c: char| c.is_alphanumeric() || "_:{}".contains(c);
-    let parts = name.split_inclusive(|c| !is_in_path(c));
-    parts.map(|part| part.rsplit("::").next().unwrap_or(part)).collect()
 }
 
 /// Sums the hashes of what lies under each field's name. A sum has no order, as a hash map has none.

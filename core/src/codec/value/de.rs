@@ -39,7 +39,7 @@ pub(super) struct Decoder<'de> {
     in_timestamp: bool,
     unmarked: Unmarked,
     required: Required,
-    /// The field that was named last, for errors.
+    /// The field that is being read, for errors.
     field: &'de str,
     /// Keeps the bytes that [`Decoder::as_serde_wrote`] makes, since a visitor may borrow from them.
     scratch: &'de Bump,
@@ -412,6 +412,7 @@ impl<'de> de::MapAccess<'de> for Decoder<'de> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Failure> {
+        self.field = "";
         self.item(seed)
     }
 

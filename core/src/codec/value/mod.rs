@@ -24,6 +24,7 @@ use bumpalo::Bump;
 pub use check::renew_checks;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::ser::{SerializeSeq, Serializer};
 
 use super::Cursor;
 use crate::error::{Error, ErrorKind, Result};
@@ -81,10 +82,19 @@ pub(crate) fn encode_all<'a, T: Data>(
     out: &mut Vec<u8>,
 ) -> Result<()> {
     let start = out.len();
-    write_derived(&items.collect::<Vec<_>>(), out)?;
-    check::some::<Vec<T>>(&out[start..], |items, again| {
-        write_derived(&items.iter().collect::<Vec<_>>(), again)
-    })
+    write_all(items, out)?;
+    check::some::<Vec<T>>(&out[start..], |items, again| write_all(items.iter(), again))
+}
+
+fn write_all<'a, T: Data>(mut items: impl Iterator<Item = &'a T>, out: &mut Vec<u8>) -> Result<()> {
+    derived::register_all();
+    out.push(tag::DERIVED);
+    let mut encoder = ser::Encoder::new(out, true);
+    let written = encoder.serialize_seq(None).and_then(|mut list| {
+        items.try_for_each(|item| list.serialize_element(item))?;
+        list.end()
+    });
+    written.map_err(|failure| failure.0)
 }
 
 #[inline]

@@ -114,10 +114,11 @@ impl Lowering<'_> {
             None if step.keys.is_empty() => self.chain(quote!(.overall())),
             None => {}
         }
-        for (at, Aggregate { name, aggregator, .. }) in all.iter().enumerate() {
+        for (at, Aggregate { name, aggregator, was, .. }) in all.iter().enumerate() {
             let (label, part) = (name.to_string(), Index::from(at));
             let argument = quote!(|#value| ::core::clone::Clone::clone(&#value.#part));
             self.call(name.span(), "agg", quote!(#label, #aggregator, #argument));
+            was.iter().for_each(|before| self.chain(quote!(.was(#before))));
         }
         let (keys, results) = (
             tuple(step.keys.iter().map(|(name, _)| quote!(#name))),

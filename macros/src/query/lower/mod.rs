@@ -5,12 +5,14 @@
 
 mod carry;
 mod keyed;
+mod words;
 
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Expr, Ident, Pat};
 
+use self::words::Words;
 use super::ast::{Kind, Order, Query, Row, Step};
 use super::scope::{Scope, binds};
 use super::steps::conjuncts;
@@ -92,6 +94,7 @@ struct Lowering<'a> {
     statements: TokenStream,
     rows: Segment,
     dropped: Vec<Ident>,
+    words: Words,
 }
 
 fn mentions(tokens: TokenStream, test: &impl Fn(&TokenTree) -> bool) -> bool {
@@ -286,6 +289,16 @@ impl Lowering<'_> {
         if let Some(name) = &step.name {
             self.chain(quote!(.name(#name)));
         }
+        step.was.iter().for_each(|before| self.chain(quote!(.was(#before))));
+        let words = self.words.of(step, scope);
+        self.describe(words);
+    }
+
+    fn describe(&mut self, words: Vec<(String, String)>) {
+        if !words.is_empty() {
+            let words = words.iter().map(|(aspect, text)| quote!((#aspect, #text)));
+            self.chain(quote!(.means(&[#(#words),*])));
+        }
     }
 }
 
@@ -307,6 +320,7 @@ pub(super) fn query(
         statements: quote!(#(#values)* let #dataset: #penstock::Dataset<_, _> = #source;),
         rows: Segment::matching(dataset.clone(), pattern),
         dropped: Vec::new(),
+        words: Words::starting_with(pattern),
     };
     if let Pat::Ident(syn::PatIdent { ident, subpat: None, .. }) = pattern
         && used.get(ident).is_none_or(|row| !row.whole)
@@ -329,6 +343,8 @@ pub(super) fn query(
     if !matches!(query.steps.last(), Some(Step { kind: Kind::Select(None, _), .. })) {
         let names = scopes.last().map_or_else(|| bound_by(pattern), |scope| scope.after.clone());
         lowering.materialize(&names, &Uses::whole(&names), true);
+        let words = lowering.words.waiting();
+        lowering.describe(words);
     }
     if let Some((first, _)) = query.tail.first() {
         lowering.call(first.span(), "write_stream", quote!());

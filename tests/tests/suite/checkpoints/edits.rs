@@ -74,7 +74,8 @@ fn a_removed_aggregate_leaves_nothing_to_a_later_one_of_its_name() {
     let job = Job::started();
     let without = stream_query! { from (shop, n) in job.sales().filter(|_| false); group by shop; aggregate low = min(n); };
     // No row reaches the shop's group, so the run itself has no cause to save it again.
-    assert!(job.run(without, false).unwrap().is_empty());
+    job.refuses(without.clone(), "no aggregate claims the state of `total`");
+    assert!(job.run(without, true).unwrap().is_empty());
     job.input.add([("a".to_owned(), 7)]);
     let again = stream_query! { from (shop, n) in job.sales(); group by shop; aggregate low = min(n), total = sum(Some(n)); select (low, total); };
     assert_eq!(job.run(again, false).unwrap(), [(3, Some(7))]);
@@ -96,8 +97,7 @@ fn a_changed_meaning_is_refused_with_the_difference() {
         aggregate low = min(n);
     };
     job.refuses(windowed, "window was none, and is now tumbling(1min)");
-    let valueless =
-        stream_query! { from (shop, n) in job.sales(); group by shop; aggregate high = max(n); };
+    let valueless = stream_query! { from (shop, n) in job.sales(); group by shop; aggregate low = min(n), total = sum(n), high = max(n); };
     job.refuses(valueless, "aggregate `high` has no value for the groups already in state");
 }
 
@@ -140,7 +140,7 @@ fn an_added_output_gets_the_rows_from_then_on() {
     let (job, totals, copies) = (Job::started(), MemorySink::new(), MemorySink::new());
     let sales = job.sales();
     let writer = stream_query! {
-        from (shop, n) in sales.clone(); group by shop; aggregate total = sum(n); select total;
+        from (shop, n) in sales.clone(); group by shop; aggregate low = min(n), total = sum(n); select total;
         into totals.clone(); mode Update; trigger available_now();
     };
     let writer = writer.also(sales, Append, copies.clone()).checkpoint_store(job.store.clone());

@@ -1,10 +1,14 @@
 //! The commit protocol under faults, damage, edits, old formats, spilling, and reading a checkpoint.
 
 mod damage;
+mod edited_outputs;
+mod edited_steps;
 mod edits;
 mod faults;
 mod golden;
 mod leftovers;
+mod project;
+mod random_edits;
 mod reading;
 mod spill;
 mod sweep;

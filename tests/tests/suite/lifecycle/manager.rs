@@ -178,7 +178,12 @@ fn a_query_outlives_its_handles_but_not_its_session() {
 
     let query = session.streams().get("q").unwrap();
     drop(session);
-    assert!(!query.is_active() && query.exception().is_none());
+    assert!(!query.is_active());
+    assert_fails(
+        query.await_termination(),
+        penstock::ErrorKind::Stopped,
+        "its session was dropped",
+    );
     assert_refused(rows.write_stream().format("noop").start(), "the session has been dropped");
 }
 

@@ -48,7 +48,7 @@ fn sources_are_stopped_however_the_query_ends() {
                 "panic" => topic.add(1, [0]),
                 _ => drop(session),
             }
-            assert_eq!(query.await_termination().is_err(), ending == "panic");
+            assert_eq!(query.await_termination().is_err(), ["panic", "session"].contains(&ending));
             assert!(topic.is_unused(), "{ending}, continuous {continuous}");
         }
     }

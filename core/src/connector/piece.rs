@@ -1,0 +1,64 @@
+//! A chunk as it waits in the checkpoint for a [`BatchSink`](super::BatchSink): where each row
+//! stands in its epoch, and then the rows. Pieces of many workers can so be merged into source order.
+
+use crate::chunk::{Chunk, Rows};
+use crate::codec::{self, Cursor, put_varint};
+use crate::error::Result;
+use crate::record::Data;
+
+/// Where a row stands among the rows of an epoch. Equal ones stay in the order of their writing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    /// Counts the batches of a run. An epoch has many under the continuous triggers.
+    pub batch: u64,
+    /// The row's origin. What steps make from state, at the end of a batch, comes after all others.
+    pub origin: u64,
+}
+
+/// The next rows of one piece.
+pub struct Run {
+    /// Stands for the piece.
+    pub piece: usize,
+    /// Its encoded rows, the first time.
+    pub encoded: Option<Vec<u8>>,
+    /// How many rows to take, if not all that are left.
+    pub rows: Option<usize>,
+}
+
+pub(super) fn encode<T: Data>(chunk: &Chunk, batch: u64, out: &mut Vec<u8>) -> Result<()> {
+    let rows = chunk.get::<Rows<T>>();
+    let order = in_order(
+        rows.iter().map(|(stamp, _)| stamp.origin.place().map(|_| stamp.origin.0)).collect(),
+    );
+    put_varint(out, batch);
+    put_varint(out, order.len() as u64);
+    let mut before = 0;
+    order
+        .iter()
+        .for_each(|(origin, _)| put_varint(out, origin - std::mem::replace(&mut before, *origin)));
+    codec::encode_all(order.iter().map(|(_, at)| &rows[*at].1), out)
+}
+
+/// Each row's origin and index, in order. A row that a timer made just before a source row, as
+/// when a key expires, stays before that row.
+fn in_order(origins: Vec<Option<u64>>) -> Vec<(u64, usize)> {
+    let mut next = u64::MAX;
+    let with_next = |(at, origin): (usize, Option<u64>)| {
+        next = origin.unwrap_or(next);
+        (next, at)
+    };
+    let mut order: Vec<_> = origins.into_iter().enumerate().rev().map(with_next).collect();
+    order.sort_unstable();
+    order
+}
+
+/// The positions of a piece's rows, in order, and the encoded rows.
+pub fn split_piece(piece: &[u8]) -> Result<(Vec<Position>, &[u8])> {
+    let mut input = Cursor::new(piece);
+    let (batch, rows, mut origin) = (input.varint()?, input.varint()?, 0_u64);
+    let next = |_| {
+        origin = origin.wrapping_add(input.varint()?);
+        Ok(Position { batch, origin })
+    };
+    Ok(((0..rows).map(next).collect::<Result<_>>()?, input.rest()))
+}

@@ -1,0 +1,127 @@
+//! What a query's threads are in the middle of, so that its status can name what does not return.
+//!
+//! Each thread notes when it calls into a source, a step, a sink or a listener. That costs a reading
+//! of the clock for each chunk, and a lock that only a reader of the status contends for.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+/// A call that takes longer than this is shown in the status.
+const SLOW: Duration = Duration::from_secs(1);
+
+/// A run that has failed waits no longer than this for a call that makes no progress.
+const STUCK: Duration = Duration::from_secs(3);
+
+/// What a thread can call. A source and a step have their index among the plan's steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Callee {
+    Source(usize),
+    Step(usize),
+    Sink(usize),
+    Listener,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Thread {
+    Query,
+    Worker,
+    Commit,
+}
+
+struct Watched {
+    thread: Thread,
+    /// Its present call, and when that last made progress.
+    call: Mutex<Option<(Callee, Instant)>>,
+}
+
+thread_local!(static THIS_THREAD: OnceCell<Arc<Watched>> = const { OnceCell::new() });
+
+/// Runs `call`, which this thread's query is then seen to wait for. A call within another, as of a
+/// sink that collects a table of its own, counts as part of the outer one.
+pub(crate) fn calling<T>(callee: Callee, call: impl FnOnce() -> T) -> T {
+    struct Return(Option<Arc<Watched>>);
+    impl Drop for Return {
+        fn drop(&mut self) {
+            self.0.iter().for_each(|watched| *watched.call.lock() = None);
+        }
+    }
+    let watched = THIS_THREAD.with(|this| this.get().cloned());
+    let _return = Return(watched.filter(|watched| {
+        let mut present = watched.call.lock();
+        present.is_none() && present.replace((callee, Instant::now())).is_none()
+    }));
+    call()
+}
+
+/// Notes that this thread's call is getting on, as a sink does that takes further rows.
+pub(crate) fn progress() {
+    THIS_THREAD.with(|this| {
+        if let Some(watched) = this.get() {
+            watched.call.lock().iter_mut().for_each(|(_, since)| *since = Instant::now());
+        }
+    });
+}
+
+/// What holds a query up.
+pub(crate) enum Delay {
+    Call(Callee, Duration),
+    /// The source of this index cannot reach its server, for this reason.
+    Outage(usize, String),
+}
+
+/// The threads of one query.
+#[derive(Default)]
+pub(crate) struct Activities {
+    threads: Mutex<Vec<Weak<Watched>>>,
+    outages: Mutex<BTreeMap<usize, String>>,
+    left_a_worker: AtomicBool,
+}
+
+impl Activities {
+    pub fn watch_this(&self, thread: Thread) {
+        let watched = Arc::new(Watched { thread, call: Mutex::new(None) });
+        let mut threads = self.threads.lock();
+        threads.retain(|ended| ended.strong_count() > 0);
+        threads.push(Arc::downgrade(&watched));
+        THIS_THREAD.with(|this| drop(this.set(watched)));
+    }
+
+    pub fn set_outage(&self, source: usize, cause: Option<String>) {
+        let mut outages = self.outages.lock();
+        outages.remove(&source);
+        outages.extend(cause.map(|cause| (source, cause)));
+    }
+
+    fn longest(&self, wanted: impl Fn(Thread) -> bool) -> Option<(Callee, Duration)> {
+        let threads = self.threads.lock();
+        let threads = threads.iter().filter_map(Weak::upgrade).filter(|one| wanted(one.thread));
+        let calls = threads.filter_map(|watched| *watched.call.lock());
+        calls.map(|(callee, since)| (callee, since.elapsed())).max_by_key(|(_, took)| *took)
+    }
+
+    pub fn delay(&self) -> Option<Delay> {
+        let outage =
+            self.outages.lock().first_key_value().map(|(at, why)| Delay::Outage(*at, why.clone()));
+        let slow = || self.longest(|_| true).filter(|(_, took)| *took >= SLOW);
+        outage.or_else(|| slow().map(|(callee, took)| Delay::Call(callee, took)))
+    }
+
+    /// Whether one of these threads is in a call that a failed run should not wait for.
+    pub fn is_stuck(&self, thread: Thread) -> bool {
+        self.longest(|other| other == thread).is_some_and(|(_, took)| took >= STUCK)
+    }
+
+    /// Notes that a run has ended without one of its workers.
+    pub fn leave_a_worker(&self) {
+        self.left_a_worker.store(true, Relaxed);
+    }
+
+    pub fn has_left_a_worker(&self) -> bool {
+        self.left_a_worker.load(Relaxed)
+    }
+}

@@ -1,0 +1,141 @@
+//! Which output each saved one is. That matters only while a run that did not stop cleanly may have
+//! left it rows, which must reach that output and no other.
+
+use std::collections::BTreeMap;
+
+use super::pairing::Fact::{Clauses, EndOfPlace, Inputs, Kind, Modes, Place, Rows};
+use super::pairing::{Fact, Known, Pairing, in_plan_order, names};
+use super::{Edit, Identity, new_id};
+use crate::checkpoint::SavedSink;
+
+const LEVELS: &[&[Fact]] = &[
+    &[Kind, Place, Rows, Inputs, Modes, Clauses],
+    &[Kind, Place, Rows, Inputs, Modes],
+    &[Kind, Place, Rows, Inputs],
+    &[Kind, Place, Rows],
+    &[Kind, Place],
+    &[Kind, EndOfPlace],
+    &[Kind, Rows, Inputs, Modes, Clauses],
+    &[Kind, Rows, Inputs],
+    &[Kind],
+];
+
+fn known(id: &str, identity: Identity, by_name_only: bool) -> Known {
+    Known { id: id.to_owned(), identity, meaning: BTreeMap::new(), by_name_only }
+}
+
+/// The refusal to go on without `old`.
+fn left_rows(old: &Known, doubt: &str) -> String {
+    let Identity { name, kind, .. } = &old.identity;
+    format!(
+        "the last run did not stop cleanly, and may have left rows for the {kind} `{name}`, {doubt}: run the \
+         query as it was, stop it, and then change its sinks. If an output of this query is that one, add \
+         `.output_was({name:?})` after it"
+    )
+}
+
+impl Edit<'_> {
+    fn saved_outputs(&self) -> Vec<Known> {
+        let recorded =
+            self.saved.outputs.iter().map(|(id, identity)| known(id, identity.clone(), false));
+        let unrecorded =
+            self.saved.sinks.iter().filter(|(id, _)| !self.saved.outputs.contains_key(*id));
+        let unrecorded = unrecorded.map(|(id, sink)| {
+            let identity = Identity {
+                name: id.clone(),
+                kind: format!("{} sink", sink.kind),
+                ..Identity::default()
+            };
+            known(id, identity, true)
+        });
+        in_plan_order(recorded.chain(unrecorded).collect())
+    }
+
+    fn has_rows_left(&self, old: &Known, is_waiting: &dyn Fn(&str) -> bool) -> bool {
+        self.saved.sinks.get(&old.id).is_some_and(|SavedSink { staged, .. }| {
+            // A sink that stages may also hold rows of earlier commits, as rolling files do.
+            old.identity.stages
+                || !staged.is_empty()
+                    && (old.by_name_only || staged.iter().all(|handle| is_waiting(handle)))
+        })
+    }
+
+    /// Why the rows that are left for `old` may not be meant for `new`.
+    fn doubt(&self, old: &Known, new: &Known) -> Option<&'static str> {
+        let (before, now) = (&old.identity, &new.identity);
+        if self.saved.sinks[&old.id].kind != self.outputs[now.index].description.kind {
+            return Some("which this query does not have");
+        } else if old.by_name_only || now.was.contains(&before.name) {
+            return None;
+        }
+        let is_same_place = !now.place.is_empty() && now.place == before.place;
+        let has_same_rows = (&before.rows, &before.inputs) == (&now.rows, &now.inputs);
+        if before.modes != now.modes {
+            Some("whose mode has changed")
+        } else {
+            (!is_same_place && !has_same_rows && !before.stages)
+                .then_some("which no output of this query is like")
+        }
+    }
+
+    /// Gives what the outputs have left to publish, and those of them that must have moved.
+    pub(super) fn pair_outputs(
+        &mut self,
+        is_waiting: &dyn Fn(&str) -> bool,
+    ) -> (BTreeMap<String, SavedSink>, Vec<(usize, String)>) {
+        let saved = self.saved_outputs();
+        let planned = self.outputs.iter().enumerate();
+        let planned: Vec<_> = planned
+            .map(|(at, output)| known("", Identity::of_output(&self.plan, output, at), false))
+            .collect();
+        let mut pairing = Pairing::of(&saved, &planned, LEVELS);
+        let with_rows: Vec<_> =
+            saved.iter().map(|old| self.has_rows_left(old, is_waiting)).collect();
+
+        for old in pairing.unclaimed().filter(|old| with_rows[*old]) {
+            self.faults.push(left_rows(&saved[old], "which this query does not have"));
+        }
+        for group in std::mem::take(&mut pairing.ambiguous) {
+            let doubt = format!("which may now be any of {}", names(&planned, &group.new));
+            let stranded = group.saved.iter().filter(|old| with_rows[**old]);
+            self.faults.extend(stranded.map(|old| left_rows(&saved[*old], &doubt)));
+            // With no rows left, it is enough that each has some id.
+            group
+                .saved
+                .into_iter()
+                .zip(group.new)
+                .for_each(|(old, new)| pairing.pairs[new] = Some(old));
+        }
+
+        let (mut unpublished, mut moved) = (BTreeMap::new(), Vec::new());
+        for (at, (new, pair)) in planned.iter().zip(&pairing.pairs).enumerate() {
+            let old = pair.map(|old| &saved[old]);
+            let taken = |id: &str| {
+                saved.iter().any(|old| old.id == id) || self.fence.outputs.contains_key(id)
+            };
+            let id = old.map_or_else(|| new_id(&new.identity.name, taken), |old| old.id.clone());
+            if let Some((old, left)) = old.zip(self.saved.sinks.get(&id)) {
+                match self.doubt(old, new) {
+                    None => drop(unpublished.insert(id.clone(), left.clone())),
+                    Some(doubt) if pair.is_some_and(|old| with_rows[old]) => {
+                        self.faults.push(left_rows(old, doubt))
+                    }
+                    Some(_) => {}
+                }
+                let (before, now) = (&old.identity, &new.identity);
+                if before.stages && before.place != now.place && !now.was.contains(&before.name) {
+                    moved.push((
+                        at,
+                        left_rows(
+                            old,
+                            &format!("at {}, where no output of this query writes", before.place),
+                        ),
+                    ));
+                }
+            }
+            self.plan.sinks[at].id.clone_from(&id);
+            self.fence.outputs.insert(id, new.identity.clone());
+        }
+        (unpublished, moved)
+    }
+}

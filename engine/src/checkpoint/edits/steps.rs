@@ -1,0 +1,304 @@
+//! Whether each source and stateful step may carry on from what it is paired with.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use penstock_core::plan::Step;
+
+use super::identity::meaning;
+use super::pairing::Fact::{
+    Aggregates, Clauses, EndOfPlace, Inputs, Kind, Modes, Place, Rows, Shape,
+};
+use super::pairing::{AGGREGATE, Fact, Known, Pairing, in_plan_order, names};
+use super::{Edit, Identity, new_id};
+
+const SOURCE_LEVELS: &[&[Fact]] =
+    &[&[Kind, Place, Rows], &[Kind, Place], &[Kind, EndOfPlace, Rows], &[Kind, Rows], &[Kind], &[]];
+
+const STEP_LEVELS: &[&[Fact]] = &[
+    &[Kind, Shape, Inputs, Aggregates, Modes, Clauses],
+    &[Kind, Shape, Inputs, Aggregates, Clauses],
+    &[Kind, Shape, Inputs, Aggregates],
+    &[Kind, Shape, Inputs, Clauses],
+    &[Kind, Shape, Inputs],
+    &[Kind, Shape, Aggregates],
+    &[Kind, Shape],
+    &[Kind, Inputs],
+    &[Kind],
+];
+
+const START_AFRESH: &str =
+    "to start it afresh, give it a new name and call `drop_unclaimed_state()`";
+
+/// The line that says what a step `was`.
+fn was_line(known: &Known, text: &str) -> String {
+    match is_source(known) {
+        true => format!("add `.was({text:?})` to its dataset"),
+        false => {
+            format!("add `was {text:?};` after its clause, or `.was({text:?})` after its method")
+        }
+    }
+}
+
+fn is_source(known: &Known) -> bool {
+    known.meaning.get("step").is_some_and(|kind| kind == "source")
+}
+
+fn aggregates(known: &Known) -> impl Iterator<Item = &str> {
+    known.meaning.keys().filter_map(|aspect| aspect.strip_prefix(AGGREGATE))
+}
+
+/// For each aggregate of `old` that `new` still has, its name there.
+fn kept_aggregates<'a>(old: &'a Known, new: &'a Known) -> BTreeMap<&'a str, &'a str> {
+    let mut kept = BTreeMap::new();
+    for (name, were) in &new.identity.aggregates_were {
+        let has_served = |was: &&str| {
+            old.identity
+                .aggregates_were
+                .get(name)
+                .is_some_and(|were| were.iter().any(|one| one == was))
+        };
+        let renamed =
+            aggregates(old).find(|old| were.iter().any(|was| was == old) && !has_served(old));
+        kept.extend(renamed.map(|old| (old, name.as_str())));
+    }
+    for name in aggregates(new).filter(|name| aggregates(old).any(|old| old == *name)) {
+        if !kept.values().any(|taken| *taken == name) {
+            kept.entry(name).or_insert(name);
+        }
+    }
+    kept
+}
+
+fn is_reordered(before: &str, now: &str) -> bool {
+    let parts = |text: &str| text.split(", ").map(str::to_owned).collect::<BTreeSet<_>>();
+    parts(before) == parts(now)
+}
+
+/// What would make `new` misread the state of `old`.
+fn differences(old: &Known, new: &Known) -> Vec<String> {
+    let of_step = old.meaning.keys().chain(new.meaning.keys()).chain(new.identity.words.keys());
+    let of_step: BTreeSet<_> = of_step.filter(|aspect| !aspect.starts_with(AGGREGATE)).collect();
+    let of_step = of_step.into_iter().map(|aspect| (aspect.clone(), aspect.clone()));
+    let of_aggregates = kept_aggregates(old, new).into_iter();
+    let of_aggregates =
+        of_aggregates.map(|(old, new)| (format!("{AGGREGATE}{old}"), format!("{AGGREGATE}{new}")));
+    let mut found = Vec::new();
+    for (old_aspect, aspect) in of_step.chain(of_aggregates) {
+        let (before, now) = (old.meaning.get(&old_aspect), new.meaning.get(&aspect));
+        if before != now {
+            let [before, now] = [before, now].map(|value| value.map_or("not set", String::as_str));
+            found.push(format!("{aspect} was {before}, and is now {now}: {START_AFRESH}"));
+            continue;
+        }
+        let words = old.identity.words.get(&old_aspect).zip(new.identity.words.get(&aspect));
+        let Some((before, now)) = words.filter(|(before, now)| before != now) else { continue };
+        let aggregate = aspect.strip_prefix(AGGREGATE);
+        let were = aggregate
+            .map_or(Some(&new.identity.was), |name| new.identity.aggregates_were.get(name));
+        if were.is_some_and(|were| were.contains(before)) {
+            continue;
+        }
+        let advice = match aggregate {
+            Some(_) => format!(
+                "if that is the same value, add `was {before:?}` after the aggregate; {START_AFRESH}"
+            ),
+            None if is_reordered(before, now) => {
+                format!("write its parts in the order `{before}` again")
+            }
+            None => format!("if that is the same value, {}; {START_AFRESH}", was_line(new, before)),
+        };
+        found.push(format!("{aspect} was `{before}`, and is now `{now}`: {advice}"));
+    }
+    found
+}
+
+impl Edit<'_> {
+    pub(super) fn pair_sources(&mut self) {
+        self.pair(true, SOURCE_LEVELS);
+    }
+
+    pub(super) fn pair_steps(&mut self) {
+        self.pair(false, STEP_LEVELS);
+    }
+
+    fn saved_steps(&self, sources: bool) -> Vec<Known> {
+        let known = |(id, meaning): (&String, &BTreeMap<_, _>)| {
+            let identity = self.saved.identities.get(id).cloned();
+            Known {
+                id: id.clone(),
+                by_name_only: identity.is_none(),
+                identity: identity
+                    .unwrap_or_else(|| Identity { name: id.clone(), ..Identity::default() }),
+                meaning: meaning.clone(),
+            }
+        };
+        in_plan_order(
+            self.saved
+                .steps
+                .iter()
+                .map(known)
+                .filter(|known| is_source(known) == sources)
+                .collect(),
+        )
+    }
+
+    fn planned_steps(&self, sources: bool) -> Vec<Known> {
+        let known = |(at, step): (usize, &Step)| {
+            let meaning = meaning(step).filter(|_| step.is_source() == sources)?;
+            let identity = Identity::of_step(&self.plan, self.outputs, at);
+            Some(Known { id: String::new(), identity, meaning, by_name_only: false })
+        };
+        self.plan.steps.iter().enumerate().filter_map(known).collect()
+    }
+
+    fn pair(&mut self, sources: bool, levels: &[&[Fact]]) {
+        let (saved, planned) = (self.saved_steps(sources), self.planned_steps(sources));
+        let mut pairing = Pairing::of(&saved, &planned, levels);
+        for (new, pair) in planned.iter().zip(&mut pairing.pairs) {
+            // A new name on a step that has changed is how it is started afresh.
+            pair.take_if(|old| {
+                let (old, now) = (&saved[*old], &new.identity);
+                let is_said = now.name == old.identity.name || now.was.contains(&old.identity.name);
+                now.named && !is_said && !self.misreadings(old, new, &saved).is_empty()
+            });
+        }
+        for group in &pairing.ambiguous {
+            let first = &saved[group.saved[0]];
+            self.faults.push(format!(
+                "nothing says which of {} in the checkpoint is which of {} in this query. For the one that \
+                 was `{}`, {}, and so on. Steps with names of their own never need that",
+                names(&saved, &group.saved),
+                names(&planned, &group.new),
+                first.identity.name,
+                was_line(first, &first.identity.name),
+            ));
+        }
+        for (new, old) in planned.iter().zip(&pairing.pairs) {
+            old.iter().for_each(|old| self.carry_on(&saved[*old], new, &saved));
+        }
+        for new in pairing.added() {
+            self.check_added(&planned, new, &pairing.pairs);
+        }
+        for old in pairing.unclaimed().map(|old| &saved[old]) {
+            let is_like = |new: &&Known| new.meaning.get("step") == old.meaning.get("step");
+            self.give_up(old, pairing.added().map(|new| &planned[new]).find(is_like));
+        }
+        for (new, old) in planned.iter().zip(&pairing.pairs) {
+            let taken =
+                |id: &str| self.saved.steps.contains_key(id) || self.fence.steps.contains_key(id);
+            let id =
+                old.map_or_else(|| new_id(&new.identity.name, taken), |old| saved[old].id.clone());
+            self.plan.steps[new.identity.index].id.clone_from(&id);
+            self.fence.steps.insert(id.clone(), new.meaning.clone());
+            self.fence.identities.insert(id, new.identity.clone());
+        }
+    }
+
+    /// The differences, and what shows that `new` has the input of another step than `old`.
+    fn misreadings(&self, old: &Known, new: &Known, saved: &[Known]) -> Vec<String> {
+        let mut found = differences(old, new);
+        let (before, now) = (&old.identity, &new.identity);
+        if now.was.contains(&before.name) {
+            return found;
+        }
+        let confirm = was_line(new, &before.name);
+        let had_place = saved.iter().find(|other| other.identity.place == now.place);
+        if let Some(other) = had_place
+            .filter(|_| now.place != before.place && !now.place.is_empty() && !old.by_name_only)
+        {
+            found.push(format!(
+                "it reads {}, which `{}` has read: swap their names back or, if it is meant to, {confirm}",
+                now.place, other.identity.name
+            ));
+        }
+        let shown = |ids: &BTreeSet<String>| {
+            let names = ids.iter().filter_map(|id| self.fence.identities.get(id));
+            Vec::from_iter(names.map(|source| format!("`{}`", source.name))).join(", ")
+        };
+        for (before, now) in before.inputs.iter().zip(&now.inputs) {
+            // Where its sources have all gone, others have been put in their place.
+            if before.is_disjoint(now) && !shown(before).is_empty() {
+                found.push(format!(
+                    "an input came from {}, and now comes from {}: if its state still holds, {confirm}; {START_AFRESH}",
+                    shown(before),
+                    shown(now)
+                ));
+            }
+        }
+        found
+    }
+
+    fn carry_on(&mut self, old: &Known, new: &Known, saved: &[Known]) {
+        let mut faults = self.misreadings(old, new, saved);
+        let kept = kept_aggregates(old, new);
+        for name in aggregates(old).filter(|name| kept.get(name) != Some(name)) {
+            let renamed = kept.get(name).map(|new| (*new).to_owned());
+            if renamed.is_none() && !self.drop_unclaimed {
+                let mut added = aggregates(new).filter(|new| kept.values().all(|kept| kept != new));
+                let rename = added.next().map(|_| {
+                    format!(
+                        "if it has been renamed, add `was {name:?}` after the new one; otherwise "
+                    )
+                });
+                faults.push(format!(
+                    "no aggregate claims the state of `{name}`: {}agree to lose it with `drop_unclaimed_state()`",
+                    rename.unwrap_or_default()
+                ));
+            }
+            self.rewrite
+                .aggregates
+                .entry(old.id.clone())
+                .or_default()
+                .insert(name.to_owned(), renamed);
+        }
+        let name = &new.identity.name;
+        self.faults.extend(faults.iter().map(|fault| format!("step `{name}`: {fault}")));
+
+        // Append mode has written nothing of the open windows, and update mode would write only
+        // those that get another row.
+        let (before, now) = (&old.identity.modes, &new.identity.modes);
+        let owed = self.saved.owing_updates.contains(&old.id)
+            || before.contains("append") && !before.contains("update");
+        let step = &mut self.plan.steps[new.identity.index];
+        step.owes_updates = owed && now.contains("update") && step.has_windows();
+    }
+
+    /// Refuses a second state for an aggregate that has one, since it would start from nothing.
+    fn check_added(&mut self, planned: &[Known], added: usize, pairs: &[Option<usize>]) {
+        let step_of = |known: &Known| &self.plan.steps[known.identity.index];
+        let step = step_of(&planned[added]);
+        let mut carried_on =
+            planned.iter().zip(pairs).filter(|(_, old)| old.is_some()).map(|(new, _)| step_of(new));
+        if let Some(first) = carried_on
+            .find(|other| step.node.kind == "aggregate" && Arc::ptr_eq(&other.node, &step.node))
+        {
+            self.faults.push(format!(
+                "step `{}`: its state is of {} mode, and cannot serve the new output in {} mode too. For an \
+                 output that starts from nothing, write the aggregate a second time, with a new name",
+                first.name, first.mode, step.mode
+            ));
+        }
+    }
+
+    /// Drops the state of a step that the query no longer has, if that is agreed.
+    fn give_up(&mut self, old: &Known, likely: Option<&Known>) {
+        let mut other_modes = self.plan.steps.iter().flat_map(|step| &step.other_modes);
+        let is_second_copy = old.by_name_only && other_modes.any(|(_, name)| *name == old.id);
+        if !self.drop_unclaimed && !is_second_copy {
+            let name = &old.identity.name;
+            let rename = likely.map(|new| {
+                format!(
+                    "if that step is now `{}`, {}; otherwise ",
+                    new.identity.name,
+                    was_line(new, name)
+                )
+            });
+            self.faults.push(format!(
+                "no step claims the state of `{name}`: {}agree to lose it with `drop_unclaimed_state()`",
+                rename.unwrap_or_default()
+            ));
+        }
+        self.rewrite.dropped.push(old.id.clone());
+    }
+}

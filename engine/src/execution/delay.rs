@@ -1,0 +1,50 @@
+//! Shows in a status what holds its query up.
+
+use penstock_core::plan::Plan;
+
+use crate::activity::{Callee, Delay};
+use crate::monitor::{HoldReason, Status, WatermarkHolder};
+
+/// As much of a plan as that takes. A handle outlives its query, and must not keep its sources open.
+pub(super) struct Names {
+    steps: Vec<String>,
+    sinks: Vec<String>,
+    /// The sources whose rows reach a watermark.
+    watermarked: Vec<usize>,
+}
+
+impl Names {
+    pub fn of(plan: &Plan) -> Self {
+        let watermarks = (0..plan.steps.len()).filter(|at| plan.steps[*at].watermark().is_some());
+        Self {
+            steps: plan.steps.iter().map(|step| step.name.clone()).collect(),
+            sinks: plan.sinks.iter().map(|sink| sink.name.clone()).collect(),
+            watermarked: watermarks.flat_map(|at| plan.sources_of(at)).collect(),
+        }
+    }
+
+    pub fn show(&self, delay: Delay, status: &mut Status) {
+        let (callee, why) = match delay {
+            Delay::Call(callee, took) => {
+                (callee, format!("which has not returned for {} s", took.as_secs()))
+            }
+            Delay::Outage(source, cause) => {
+                (Callee::Source(source), format!("which has an outage: {cause}"))
+            }
+        };
+        let (message, what) = match callee {
+            Callee::Source(at) => ("Waiting for a source", format!("source `{}`", self.steps[at])),
+            Callee::Step(at) => ("Waiting for a step", format!("step `{}`", self.steps[at])),
+            Callee::Sink(at) => ("Waiting for a sink", format!("sink `{}`", self.sinks[at])),
+            Callee::Listener => ("Waiting for a listener", "a listener".to_owned()),
+        };
+        (status.message, status.waiting_for) = (message, Some(format!("{what}, {why}")));
+        if let Callee::Source(at) = callee
+            && self.watermarked.contains(&at)
+        {
+            let (source, reason) = (self.steps[at].clone(), HoldReason::Outage);
+            status.watermark_holder =
+                Some(WatermarkHolder { source, partition: None, latest: None, reason });
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! What a start must find out, and finish, of the run before it.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use penstock_core::error::{Result, refused};
+use penstock_core::time::Timestamp;
+
+use super::commit::{each_sink, publish};
+use super::control::{Alarm, Control};
+use super::definition::{Definition, QuerySpec};
+use super::restore::start_workers;
+use crate::activity::Thread;
+use crate::checkpoint::{Commit, Log, Outbox, Resumption, merged, refusal, resume};
+use crate::io::mark_engine_thread;
+use crate::runtime::{Job, RunIds};
+
+/// `start` returns after this long even if a sink is still taking the last run's rows. The sink may
+/// be waiting for the caller, as one does that feeds a channel which is read once the query runs.
+const PUBLISH_BEFORE_START: Duration = Duration::from_secs(1);
+
+/// A query, and how it carries on from a commit.
+pub(super) struct Recovery {
+    pub job: Arc<Job>,
+    pub ids: RunIds,
+    pub resumption: Resumption,
+}
+
+impl Recovery {
+    /// Refuses an edit that would misread the state or strand rows. It writes nothing.
+    pub fn of(
+        query: &Definition,
+        newest: Option<&Commit>,
+        run_id: String,
+        control: &Control,
+    ) -> Result<Self> {
+        let Definition { spec, place, .. } = query;
+        let has_staged =
+            newest.is_some_and(|commit| commit.sinks.values().any(|sink| !sink.staged.is_empty()));
+        let waiting = has_staged.then(|| Outbox::waiting(&*place.store)).transpose()?;
+        let is_waiting =
+            |handle: &str| waiting.as_ref().is_some_and(|is_waiting| is_waiting(handle));
+        let resumption =
+            resume(newest, &spec.plan, &query.outputs(), spec.drop_unclaimed_state, &is_waiting)?;
+        let ids = RunIds {
+            query_id: resumption.fence.query_id.clone(),
+            run_id,
+            committed: newest.map(|commit| commit.epoch),
+            stored: resumption.ids.clone(),
+        };
+        let job = query.job(&ids, control);
+        each_sink(&job, |binding| {
+            let moved = resumption.moved.iter().find(|(at, _)| *at == binding.index);
+            if let Some((_, fault)) = moved
+                && !binding.sink.is_claimed(&binding.cx)?
+            {
+                return Err(refusal(std::slice::from_ref(fault)));
+            }
+            let left = resumption
+                .unpublished
+                .as_ref()
+                .and_then(|commit| commit.sinks.get(&binding.cx.name));
+            binding
+                .outbox
+                .as_ref()
+                .zip(left)
+                .map_or(Ok(()), |(outbox, left)| outbox.check_waiting(&left.staged))
+        })?;
+        Ok(Self { job, ids, resumption })
+    }
+
+    pub fn check_sinks(&self) -> Result<()> {
+        each_sink(&self.job, |binding| binding.sink.check(&binding.cx))
+    }
+
+    pub fn open_sinks(&self) -> Result<()> {
+        each_sink(&self.job, |binding| binding.sink.open(&binding.cx))
+    }
+
+    /// Shows every row that the last run has committed, and calls `slow` if that takes long.
+    pub fn publish_the_rest(&self, slow: &mut dyn FnMut()) -> Result<()> {
+        let (job, Some(commit)) = (&self.job, &self.resumption.unpublished) else { return Ok(()) };
+        let has_rows = |id| commit.sinks.get(id).is_some_and(|left| !left.staged.is_empty());
+        if !job.sinks.iter().flatten().any(|sink| sink.outbox.is_some() && has_rows(&sink.cx.name))
+        {
+            publish(job, commit, true)?;
+        } else {
+            let (done, outcome) = mpsc::channel();
+            std::thread::scope(|scope| {
+                scope.spawn(move || {
+                    mark_engine_thread();
+                    job.activities.watch_this(Thread::Commit);
+                    done.send(publish(job, commit, true))
+                });
+                outcome.recv_timeout(PUBLISH_BEFORE_START).unwrap_or_else(|_| {
+                    slow();
+                    outcome.recv().expect("a sink's panic is caught")
+                })
+            })?;
+        }
+        each_sink(job, |binding| binding.sink.release(&binding.cx, Timestamp::MAX).map(drop))
+    }
+}
+
+pub(super) fn check_drain(commit: &Commit, resume_after_drain: bool) -> Result<()> {
+    if commit.drained && !resume_after_drain {
+        return Err(refused(
+            "this query was drained, which closed all its windows; more rows would emit some of them \
+             again: call `resume_after_drain()` to accept that, or use a new checkpoint location",
+        ));
+    }
+    Ok(())
+}
+
+/// Makes those checks of a start that need only the checkpoint.
+pub(crate) fn check_resumable(mut spec: QuerySpec) -> Result<()> {
+    spec.settings.cluster = None;
+    let query @ Definition { spec, place, .. } = &Definition::of(spec)?;
+    Log { store: place.store.clone() }.read(|newest| {
+        let (alarm, inbox) = Alarm::new();
+        let control = Control::new(None, None, &spec.plan, alarm);
+        let Recovery { job, resumption, .. } =
+            Recovery::of(query, Some(newest), String::new(), &control)?;
+        let state = merged(&place.store, &newest.state, true)?;
+        start_workers(&job, None, state, &resumption.rewrite, &control.alarm, &inbox)?;
+        check_drain(newest, spec.resume_after_drain)
+    })
+}

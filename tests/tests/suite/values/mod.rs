@@ -1,0 +1,6 @@
+//! Rows come back equal from wherever they are stored or sent, whatever their serde attributes.
+
+mod cases;
+mod round_trip;
+mod shapes;
+mod unused_fields;
