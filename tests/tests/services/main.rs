@@ -1,6 +1,8 @@
 //! The tests that need a server. `tests/services.sh` starts the servers and runs these, one at a
 //! time, since some of them stop a server.
 
+#[cfg(any(feature = "kafka", feature = "s3"))]
+mod golden;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(feature = "monitor")]

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod crashes;
+mod golden;
 mod relay;
 mod rig;
 mod settings;

@@ -1,0 +1,77 @@
+//! The offsets that a release has saved must resume in every later one.
+
+use std::ops::Range;
+use std::path::Path;
+
+use penstock::connectors::kafka::Message;
+use penstock::prelude::*;
+
+use super::rig::*;
+use crate::golden::{files_in, sample, write};
+
+/// The checkpoint has the topics' names, so they cannot be unique.
+const TOPICS: [&str; 2] = ["golden-a", "golden-b"];
+
+/// Each partition's topic and number, and how many of its ten records the sample has read.
+const READ: [(usize, i32, i64); 5] = [(0, 0, 5), (0, 1, 0), (0, 2, 10), (1, 0, 3), (1, 1, 7)];
+
+fn number(topic: usize, partition: i32, offset: i64) -> i64 {
+    1000 * topic as i64 + 100 * i64::from(partition) + offset
+}
+
+/// Creates the topics. `offsets` is given how many records of a partition the sample has read.
+fn create_topics(offsets: impl Fn(i64) -> Range<i64>) -> [Topic; 2] {
+    let topics = [Topic::named(TOPICS[0].into(), 3), Topic::named(TOPICS[1].into(), 2)];
+    for (topic, partition, read) in READ {
+        topics[topic].add(partition, offsets(read).map(|at| number(topic, partition, at)));
+    }
+    topics
+}
+
+/// Runs until `count` numbers have come, and gives them in order.
+fn run(checkpoint: &Path, reading: Reading, count: usize) -> Vec<i64> {
+    let (session, sink) = (session(), MemorySink::new());
+    let messages = session.read_stream().source(kafka().subscribe(TOPICS)).load().unwrap();
+    let numbers = messages.map(|message: Message<String, i64>| message.value.unwrap());
+    let writer = numbers.write_stream().sink(sink.clone()).checkpoint_location(checkpoint);
+    let query = match reading {
+        Reading::Batches => writer.start().unwrap(),
+        Reading::Continuous => writer.trigger(Trigger::continuous(millis(20))).start().unwrap(),
+    };
+    eventually("the rows arrive", || sink.rows().len() >= count || !query.is_active());
+    query.process_all_available().unwrap();
+    query.stop().unwrap();
+    let mut numbers = sink.rows();
+    numbers.sort_unstable();
+    numbers
+}
+
+fn copy(from: &Path, to: &Path) {
+    for path in files_in(from).iter().filter(|path| *path != "lock") {
+        write(&to.join(path), &std::fs::read(from.join(path)).unwrap());
+    }
+}
+
+#[test]
+fn golden_offsets_resume() {
+    let topics = create_topics(|_| 0..10);
+    let unread = |(topic, partition, read)| (read..10).map(move |at| number(topic, partition, at));
+    let rest: Vec<_> = READ.into_iter().flat_map(unread).collect();
+    for reading in READINGS {
+        let checkpoint = tempfile::tempdir().unwrap();
+        copy(&sample("kafka").join("checkpoint"), checkpoint.path());
+        assert_eq!(run(checkpoint.path(), reading, rest.len()), rest, "{reading:?}");
+    }
+    topics.iter().for_each(Topic::delete);
+}
+
+#[test]
+#[ignore = "it writes to the repository"]
+fn write_missing_golden_offsets() {
+    if !sample("kafka").exists() {
+        let (topics, checkpoint) = (create_topics(|read| 0..read), tempfile::tempdir().unwrap());
+        assert_eq!(run(checkpoint.path(), Reading::Batches, 25).len(), 25);
+        copy(checkpoint.path(), &sample("kafka").join("checkpoint"));
+        topics.iter().for_each(Topic::delete);
+    }
+}
