@@ -21,6 +21,12 @@ pub(crate) fn is_url(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().starts_with(SCHEME.as_bytes())
 }
 
+/// Whether this part of a key leads to no folder, as in `in//a.csv` and `in/./a.csv`. A key with
+/// such a part is listed, but no request can name it.
+pub(crate) fn is_stray(part: &str) -> bool {
+    ["", ".", ".."].contains(&part)
+}
+
 /// One version of an object.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Object {
@@ -42,7 +48,8 @@ pub(crate) struct Upload {
 pub(crate) trait Objects: Store {
     fn head(&self, url: &Path) -> Result<Option<Object>>;
 
-    /// The objects in a folder, or with `deep` at any depth, by their paths within it.
+    /// The objects in a folder, or with `deep` at any depth, by their paths within it. These are
+    /// as the server has them, and may have [stray](is_stray) parts or control characters.
     fn under(&self, folder: &Path, deep: bool) -> Result<Vec<(String, Object)>>;
 
     fn read(&self, url: &Path) -> Result<Option<Vec<u8>>>;
@@ -59,9 +66,14 @@ pub(crate) trait Objects: Store {
     fn check_create(&self, probe: &Path) -> Result<()>;
 
     /// Copies an object on the server, and says whether it could: that has limits of size and place.
+    /// It fails if the object has been replaced, or the copy is not there afterwards.
     fn copy(&self, from: &Path, object: &Object, to: &Path) -> Result<bool>;
 
     fn remove(&self, url: &Path) -> Result<()>;
+
+    /// Deletes an object unless it has been replaced, and says whether it is gone. A server without
+    /// conditional deletes takes whatever is there.
+    fn remove_version(&self, url: &Path, object: &Object) -> Result<bool>;
 
     /// Begins an upload and gives its id.
     fn begin(&self, url: &Path) -> Result<String>;

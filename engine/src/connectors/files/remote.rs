@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use penstock_core::error::Result;
+use penstock_core::error::{Error, ErrorKind, Result};
 
 use super::Files;
 use super::format::RANGE_BYTES;
 use crate::config::Settings;
 use crate::options::Options;
-use crate::storage::objects::{Access, Object, Objects, is_url};
+use crate::storage::objects::{Access, Object, Objects, is_stray, is_url};
 
 /// The start of an object is read again and again, to tell its form, and so it is kept.
 const HEAD_BYTES: u64 = 256 << 10;
@@ -128,19 +128,58 @@ impl Bucket {
         }
     }
 
-    /// Moves an object. A crash leaves it whole in one place or in both.
-    pub fn relocate(&self, from: &Path, object: &Object, to: &Path) -> Result<()> {
-        let objects = &self.objects;
-        if !objects.copy(from, object, to)? {
-            let (id, mut body) = (objects.begin(to)?, self.stream(from, object, 0, object.len));
-            let sent = objects.send(to, id.clone(), &mut body, object.len);
-            let upload = sent.inspect_err(|_| drop(objects.abort(to, &id)))?;
-            if !objects.complete(to, &upload)? && objects.head(to)?.is_none() {
-                let message = format!("cannot write {}: its upload was aborted", to.display());
-                return Err(io::Error::other(message).into());
+    /// The objects of [`Objects::under`] whose paths are `wanted`. It refuses one that no request
+    /// can name, also where only its stray parts keep it from being wanted.
+    pub fn list(
+        &self,
+        folder: &Path,
+        deep: bool,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<(String, Object)>> {
+        let mut found = Vec::new();
+        for (path, object) in self.objects.under(folder, deep)? {
+            if !path.split('/').any(is_stray) && !path.contains(|c: char| c.is_ascii_control()) {
+                found.extend(wanted(&path).then_some((path, object)));
+                continue;
+            }
+            let meant: Vec<_> = path.split('/').filter(|part| !is_stray(part)).collect();
+            if wanted(&path) || wanted(&meant.join("/")) {
+                let url = format!("{}/{path}", folder.to_string_lossy().trim_end_matches('/'));
+                let message = format!(
+                    "cannot read {url:?}, whose key has an empty part, `.`, `..` or a control \
+                     character: rename it"
+                );
+                return Err(Error::new(ErrorKind::Data, message));
             }
         }
-        objects.remove(from)
+        Ok(found)
+    }
+
+    /// Copies an object, by way of this machine where the server cannot.
+    pub fn copy(&self, from: &Path, object: &Object, to: &Path) -> Result<()> {
+        let objects = &self.objects;
+        if objects.copy(from, object, to)? {
+            return Ok(());
+        }
+        let (id, mut body) = (objects.begin(to)?, self.stream(from, object, 0, object.len));
+        let sent = objects.send(to, id.clone(), &mut body, object.len);
+        let upload = sent.inspect_err(|_| drop(objects.abort(to, &id)))?;
+        if !objects.complete(to, &upload)? && objects.head(to)?.is_none() {
+            let message = format!("cannot write {}: its upload was aborted", to.display());
+            return Err(Error::new(ErrorKind::Io, message));
+        }
+        Ok(())
+    }
+
+    /// Moves an object, and says whether it is gone: one that replaces it meanwhile stays. A crash
+    /// leaves it whole in one place or in both.
+    pub fn relocate(&self, from: &Path, object: &Object, to: &Path) -> Result<bool> {
+        let has_changed = || self.objects.head(from).is_ok_and(|now| now.as_ref() != Some(object));
+        match self.copy(from, object, to) {
+            Ok(()) => self.objects.remove_version(from, object),
+            Err(_) if has_changed() => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 }
 

@@ -8,16 +8,42 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
-use object_store::{BackoffConfig, Certificate, ClientOptions, RetryConfig};
+use object_store::client::{HttpConnector, ReqwestConnector};
+use object_store::{Certificate, ClientOptions, HeaderMap, RetryConfig};
 use penstock_core::error::{Context, Result};
 use reqwest::Url;
 
 use super::super::objects::SCHEME;
 use super::Config;
 use super::fault::refused;
+use super::transport::Transport;
 
 /// S3's limit.
 const MAX_KEY_BYTES: usize = 1024;
+
+/// The way to one bucket.
+pub(super) struct Client {
+    pub store: AmazonS3,
+    /// What it builds shares the store's connections and credentials.
+    builder: AmazonS3Builder,
+}
+
+impl Client {
+    /// A store whose requests have `etag`, if there is one, in the header `condition`.
+    /// `object_store` has no other way to put a condition on a copy or a delete.
+    pub fn conditional(
+        &self,
+        condition: &'static str,
+        etag: Option<&str>,
+    ) -> object_store::Result<AmazonS3> {
+        let mut headers = HeaderMap::new();
+        if let Some(etag) = etag.and_then(|etag| etag.parse().ok()) {
+            headers.insert(condition, etag);
+        }
+        let options = ClientOptions::new().with_default_headers(headers);
+        self.builder.clone().with_client_options(options).build()
+    }
+}
 
 pub(super) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
@@ -61,7 +87,7 @@ pub(super) fn split(url: &Path) -> Result<(String, object_store::path::Path)> {
     }
 }
 
-pub(super) fn build(config: &Config, bucket: &str) -> Result<AmazonS3> {
+pub(super) fn build(config: &Config, bucket: &str) -> Result<Client> {
     let mut builder = with_credentials(AmazonS3Builder::new(), config)?;
     let region = config.region.clone().or_else(|| variable("AWS_REGION"));
     if let Some(region) = region.or_else(|| variable("AWS_DEFAULT_REGION")) {
@@ -86,20 +112,27 @@ pub(super) fn build(config: &Config, bucket: &str) -> Result<AmazonS3> {
         options =
             certificates(&path)?.into_iter().fold(options, ClientOptions::with_root_certificate);
     }
-    let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..BackoffConfig::default() };
-    builder
+    let builder = builder
         .with_bucket_name(bucket)
         .with_virtual_hosted_style_request(config.virtual_hosted)
-        .with_client_options(options)
-        .with_retry(RetryConfig {
-            backoff,
-            max_retries: usize::MAX,
-            retry_timeout: config.patience(),
-        })
+        // `object_store` would repeat a request with its first signature, which expires.
+        .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
         // Objects are deleted one at a time, and not every server has the call for many.
-        .with_disable_bulk_delete(true)
-        .build()
+        .with_disable_bulk_delete(true);
+    connect(builder, options)
         .map_err(|error| refused(format!("the S3 settings cannot be used: {error}")))
+}
+
+fn connect(builder: AmazonS3Builder, options: ClientOptions) -> object_store::Result<Client> {
+    let transport = Transport(ReqwestConnector::default().connect(&options)?);
+    let mut builder = builder.with_client_options(options);
+    // Credentials that are fetched keep connections of their own, which have other rules.
+    if builder.get_config_value(&Key::AccessKeyId).is_none() {
+        let credentials = builder.clone().build()?.credentials().clone();
+        builder = builder.with_credentials(credentials);
+    }
+    let builder = builder.with_http_connector(transport);
+    Ok(Client { store: builder.clone().build()?, builder })
 }
 
 fn certificates(path: &Path) -> Result<Vec<Certificate>> {

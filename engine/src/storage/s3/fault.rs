@@ -8,48 +8,66 @@ use object_store::client::HttpError;
 pub(super) use penstock_core::error::refused;
 use penstock_core::error::{Error, ErrorKind};
 
-use super::Config;
 use super::client::variable;
+use super::{Config, xml};
 
 fn causes(failure: &Failure) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
     std::iter::successors(Some(failure as &dyn std::error::Error), |error| (*error).source())
 }
 
-fn element<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0)
+/// `object_store` keeps the type that has the status to itself.
+pub(super) fn status(failure: &Failure) -> Option<u16> {
+    causes(failure).find_map(|cause| {
+        let text = cause.to_string();
+        text.strip_prefix("Server returned non-2xx status code: ")?.get(..3)?.parse().ok()
+    })
 }
 
 /// The object or upload does not exist, though its bucket may.
 pub(super) fn is_missing(failure: &Failure) -> bool {
     matches!(failure, Failure::NotFound { .. })
-        && element(&failure.to_string(), "Code") != Some("NoSuchBucket")
+        && xml::text(&failure.to_string(), "Code") != Some("NoSuchBucket")
 }
 
 /// `object_store` reports two creates that overlap, neither of which need have written, as it does
 /// an object that exists.
 fn is_conflict(failure: &Failure) -> bool {
-    matches!(failure, Failure::AlreadyExists { .. })
-        && failure.to_string().contains("status code: 409")
+    status(failure) == Some(409)
 }
 
 pub(super) fn exists(failure: &Failure) -> bool {
     matches!(failure, Failure::AlreadyExists { .. }) && !is_conflict(failure)
 }
 
-/// Whether to try again, where `object_store` would not, for fear that the request took effect.
+/// A copy whose answer was a success, and whose target is not there.
+#[derive(Debug)]
+pub(super) struct NotCopied;
+
+impl std::fmt::Display for NotCopied {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the server confirmed a copy that it has not made")
+    }
+}
+
+impl std::error::Error for NotCopied {}
+
+/// Whether to try again.
 pub(super) fn is_passing(failure: &Failure) -> bool {
-    // These have the status of a client's mistake. MinIO gives 499 to what it drops as it stops.
-    let text = failure.to_string();
-    let was_dropped = text.contains("status code: 499")
-        || matches!(element(&text, "Code"), Some("RequestTimeout" | "IncompleteBody"));
-    was_dropped || is_conflict(failure) || causes(failure).any(|cause| cause.is::<HttpError>())
+    // The two codes have the status of a client's mistake. MinIO gives 499 to what it drops as it
+    // stops, and 501 is for what a server cannot do at all.
+    matches!(status(failure), Some(408 | 409 | 429 | 499 | 500 | 502..))
+        || matches!(
+            xml::text(&failure.to_string(), "Code"),
+            Some("RequestTimeout" | "IncompleteBody")
+        )
+        || causes(failure).any(|cause| cause.is::<HttpError>() || cause.is::<NotCopied>())
 }
 
 pub(super) fn explain(failure: &Failure, config: &Config) -> Error {
     let text = failure.to_string();
-    let code = element(&text, "Code");
+    let code = xml::text(&text, "Code");
     let mut said = match code {
-        Some(code) => format!("{code}: {}", element(&text, "Message").unwrap_or_default()),
+        Some(code) => format!("{code}: {}", xml::text(&text, "Message").unwrap_or_default()),
         None => {
             let before_body = text.split(['<', '\n']).next().unwrap_or_default();
             let root = causes(failure).last().map(ToString::to_string);

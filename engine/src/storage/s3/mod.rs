@@ -3,6 +3,8 @@
 mod client;
 mod fault;
 mod requests;
+mod transport;
+mod xml;
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -10,10 +12,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::aws::AmazonS3;
 use parking_lot::Mutex;
 use penstock_core::error::Result;
 
+use self::client::Client;
 use super::Store;
 use super::objects::Objects;
 use crate::options::Options;
@@ -45,7 +47,7 @@ pub struct S3 {
     url: String,
     config: Config,
     /// By bucket. Clones share them, and so their connections.
-    clients: Arc<Mutex<HashMap<String, AmazonS3>>>,
+    clients: Arc<Mutex<HashMap<String, Arc<Client>>>>,
 }
 
 #[derive(Clone, Default)]
@@ -173,13 +175,13 @@ impl S3 {
         self.resolve(Path::new(&self.url)).map(drop)
     }
 
-    fn resolve(&self, url: &Path) -> Result<(AmazonS3, object_store::path::Path)> {
+    fn resolve(&self, url: &Path) -> Result<(Arc<Client>, object_store::path::Path)> {
         let (bucket, key) = client::split(url)?;
         let mut clients = self.clients.lock();
         if let Some(client) = clients.get(&bucket) {
             return Ok((client.clone(), key));
         }
-        let client = client::build(&self.config, &bucket)?;
+        let client = Arc::new(client::build(&self.config, &bucket)?);
         clients.insert(bucket, client.clone());
         Ok((client, key))
     }

@@ -1,18 +1,19 @@
-//! The requests. Each is safe to repeat, and is repeated until the patience ends.
+//! The requests. Each is safe to repeat, and is repeated, newly signed, until the patience ends.
 
 use std::io::Read;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use futures::TryStreamExt;
 use object_store::aws::AmazonS3;
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path as Key;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
-use penstock_core::error::{Context, Error, Result};
+use penstock_core::error::{Context, Error, ErrorKind, Result};
 use penstock_core::time::Timestamp;
 
-use super::super::objects::{Object, Objects, Upload};
+use super::super::objects::{Object, Objects, Upload, is_stray};
+use super::transport::{Listed, Listing};
 use super::{S3, client, fault};
 use crate::io::on_network;
 
@@ -43,6 +44,15 @@ impl S3 {
         url: &Path,
         send: impl AsyncFn(&AmazonS3, &Key) -> Answer<T>,
     ) -> Result<T> {
+        self.retry(verb, url, async |client, key| send(&client.store, key).await)
+    }
+
+    fn retry<T>(
+        &self,
+        verb: &str,
+        url: &Path,
+        send: impl AsyncFn(&client::Client, &Key) -> Answer<T>,
+    ) -> Result<T> {
         let ((client, key), start) = (self.resolve(url)?, Instant::now());
         let mut pause = Duration::from_millis(50);
         loop {
@@ -60,6 +70,32 @@ impl S3 {
             pause = (pause * 2).min(Duration::from_secs(2));
         }
     }
+
+    /// The keys that start with `prefix`, and without `deep` the prefixes of the folders there.
+    fn list_keys(&self, folder: &Path, prefix: &str, deep: bool) -> Result<(Listed, Vec<Object>)> {
+        let delimiter = (!deep).then(|| "/".into());
+        let mut options = PaginatedListOptions { delimiter, ..PaginatedListOptions::default() };
+        options.extensions.insert(Listing);
+        let (mut all, mut objects) = (Listed::default(), Vec::new());
+        loop {
+            let mut page = self.request("list", folder, async |s3, _| {
+                let prefix = Some(prefix).filter(|prefix| !prefix.is_empty());
+                s3.list_paginated(prefix, options.clone()).await
+            })?;
+            let listed: Listed = page.result.extensions.remove().unwrap_or_default();
+            if listed.keys.len() != page.result.objects.len() {
+                let message = format!("cannot list {}: the answer is malformed", folder.display());
+                return Err(Error::new(ErrorKind::Io, message));
+            }
+            all.keys.extend(listed.keys);
+            all.prefixes.extend(listed.prefixes);
+            objects.extend(page.result.objects.iter().map(described));
+            options.page_token = page.page_token.filter(|token| !token.is_empty());
+            if options.page_token.is_none() {
+                return Ok((all, objects));
+            }
+        }
+    }
 }
 
 impl Objects for S3 {
@@ -72,19 +108,25 @@ impl Objects for S3 {
     }
 
     fn under(&self, folder: &Path, deep: bool) -> Result<Vec<(String, Object)>> {
-        self.request("list", folder, async |s3, key| {
-            let prefix = Some(key).filter(|key| !key.as_ref().is_empty());
-            let found: Vec<ObjectMeta> = match deep {
-                true => s3.list(prefix).try_collect().await?,
-                false => s3.list_with_delimiter(prefix).await?.objects,
+        let key = self.resolve(folder)?.1;
+        let start = if key.as_ref().is_empty() { String::new() } else { format!("{key}/") };
+        let (mut prefixes, mut found) = (vec![start.clone()], Vec::new());
+        while let Some(prefix) = prefixes.pop() {
+            let (listed, objects) = self.list_keys(folder, &prefix, deep)?;
+            for (key, object) in listed.keys.iter().zip(objects) {
+                // Some tools make an empty object to stand for a folder.
+                let is_folder = key.ends_with('/') && object.len == 0;
+                if let Some(name) = key.strip_prefix(&start).filter(|_| !is_folder) {
+                    found.push((name.to_owned(), object));
+                }
+            }
+            let is_this_folder = |inner: &String| {
+                let part = inner.strip_prefix(&prefix).and_then(|rest| rest.strip_suffix('/'));
+                part.is_some_and(is_stray)
             };
-            // The empty object that some tools make for the folder itself has no name within it.
-            let start = prefix.map(|prefix| format!("{prefix}/")).unwrap_or_default();
-            let named = |meta: &ObjectMeta| {
-                Some((meta.location.as_ref().strip_prefix(&start)?.to_owned(), described(meta)))
-            };
-            Ok(found.iter().filter_map(named).collect())
-        })
+            prefixes.extend(listed.prefixes.into_iter().filter(is_this_folder));
+        }
+        Ok(found)
     }
 
     fn read(&self, url: &Path) -> Result<Option<Vec<u8>>> {
@@ -138,11 +180,40 @@ impl Objects for S3 {
         if bucket != other || object.len > MAX_COPY_BYTES {
             return Ok(false);
         }
-        self.request("write", to, async |s3, key| s3.copy(&source, key).await.map(|()| true))
+        self.retry("write", to, async |client, key| {
+            let unchanged =
+                client.conditional("x-amz-copy-source-if-match", object.etag.as_deref())?;
+            unchanged.copy(&source, key).await?;
+            // The original is deleted next, so the answer alone is not enough.
+            match if_found(client.store.head(key).await)? {
+                Some(copy) if copy.size == object.len => Ok(true),
+                _ => Err(object_store::Error::Generic {
+                    store: "S3",
+                    source: fault::NotCopied.into(),
+                }),
+            }
+        })
     }
 
     fn remove(&self, url: &Path) -> Result<()> {
         self.request("delete", url, async |s3, key| if_found(s3.delete(key).await).map(drop))
+    }
+
+    fn remove_version(&self, url: &Path, object: &Object) -> Result<bool> {
+        self.retry("delete", url, async |client, key| {
+            let mut deleted =
+                client.conditional("if-match", object.etag.as_deref())?.delete(key).await;
+            if deleted.as_ref().is_err_and(|failure| fault::status(failure) == Some(501)) {
+                deleted = client.store.delete(key).await;
+            }
+            match if_found(deleted) {
+                // Some servers answer so for an object that is gone, as after a try that took effect.
+                Err(object_store::Error::Precondition { .. }) => {
+                    Ok(if_found(client.store.head(key).await)?.is_none())
+                }
+                deleted => deleted.map(|_| true),
+            }
+        })
     }
 
     fn begin(&self, url: &Path) -> Result<String> {

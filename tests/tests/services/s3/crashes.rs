@@ -76,7 +76,7 @@ fn being_killed_repeats_loses_and_leaves_nothing() {
 }
 
 /// A rig whose server is gone for good from the first request that `is_last`, which may take effect.
-fn cut_off(rig: &Rig, takes_effect: bool, is_last: fn(&str) -> bool) -> Rig {
+pub fn cut_off(rig: &Rig, takes_effect: bool, is_last: fn(&str) -> bool) -> Rig {
     let gone = AtomicBool::new(false);
     let endpoint = relay(move |head, pass_on| {
         if !gone.load(Ordering::SeqCst) && !is_last(head) {

@@ -1,8 +1,10 @@
 //! Checkpoints and files in a bucket of a real MinIO.
 
+mod answers;
 mod checkpoints;
 mod crashes;
 mod golden;
+mod keys;
 mod relay;
 mod rig;
 mod settings;

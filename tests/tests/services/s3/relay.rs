@@ -53,3 +53,13 @@ pub fn response(status: u16, body: &str) -> Vec<u8> {
 pub fn is_completion(head: &str) -> bool {
     head.starts_with("POST") && head.contains("uploadId=")
 }
+
+pub fn is_copy(head: &str) -> bool {
+    head.contains("x-amz-copy-source: ")
+}
+
+/// The value of a header of a request or an answer.
+pub fn header<'a>(head: &'a str, name: &str) -> Option<&'a str> {
+    let mut headers = head.lines().filter_map(|line| line.split_once(": "));
+    headers.find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+}

@@ -95,16 +95,17 @@ impl Uploads {
         let spare = spare_of(&note);
         if !objects.complete(&url, &staged.upload)? && objects.head(&url)?.is_none() {
             // The spare outlives the note, so it is looked at first.
-            let found = objects.head(&spare)?;
-            if objects.head(&note)?.is_some()
-                && !found.map_or(Ok(false), |found| objects.copy(&spare, &found, &url))?
-            {
-                let (url, note, spare) = (url.display(), note.display(), spare.display());
-                let message = format!(
-                    "{url} is committed, but its upload is gone, and {spare} cannot be copied there: \
-                     copy it by hand, or delete {note} to go on without it"
-                );
-                return Err(Error::new(ErrorKind::Corrupt, message));
+            match (objects.head(&spare)?, objects.head(&note)?) {
+                (_, None) => {}
+                (Some(found), Some(_)) => self.bucket.copy(&spare, &found, &url)?,
+                (None, Some(_)) => {
+                    let (url, note, spare) = (url.display(), note.display(), spare.display());
+                    let message = format!(
+                        "{url} is committed, but its upload is gone, and so is its spare {spare}: \
+                         restore that, or delete {note} to go on without the file"
+                    );
+                    return Err(Error::new(ErrorKind::Corrupt, message));
+                }
             }
         }
         objects.remove(&note)?;
@@ -119,13 +120,14 @@ impl Uploads {
         prefix: &str,
         deep: bool,
     ) -> Result<Vec<(u64, PathBuf, Object)>> {
-        let found = self.bucket.objects.under(folder, deep)?.into_iter();
-        let dated = found.filter_map(|(path, object)| {
+        let epoch = |path: &str| {
             let mut parts = path.rsplit('/');
             let epoch = epoch_of(parts.next()?, prefix)?;
-            parts.all(|part| part.contains('=')).then(|| (epoch, folder.join(&path), object))
-        });
-        Ok(dated.collect())
+            parts.all(|part| part.contains('=')).then_some(epoch)
+        };
+        let found = self.bucket.list(folder, deep, |path| epoch(path).is_some())?.into_iter();
+        let dated = |(path, object): (String, _)| Some((epoch(&path)?, folder.join(path), object));
+        Ok(found.filter_map(dated).collect())
     }
 
     /// Drops the uploads of epochs up to `through`.

@@ -43,18 +43,18 @@ fn take_objects(folder: &Folder, bucket: &Bucket, files: &[(String, Stat)]) -> R
         let url = root.join(name);
         let found = objects.head(&url)?.filter(|now| Stat::of_object(now).is_unchanged(read));
         let Some(object) = found else { return Ok(None) };
-        match archive {
+        let is_gone = match archive {
             Some(archive) => {
                 // A run that died in the middle of this move has left the same bytes there.
                 let is_taken = |url: &Path| {
                     let there = objects.head(url)?;
                     Ok(there.is_some_and(|there| there.etag.is_none() || there.etag != object.etag))
                 };
-                bucket.relocate(&url, &object, &free_name(&archive.join(name), is_taken)?)?;
+                bucket.relocate(&url, &object, &free_name(&archive.join(name), is_taken)?)?
             }
-            None => objects.remove(&url)?,
-        }
-        Ok(Some(name.clone()))
+            None => objects.remove_version(&url, &object)?,
+        };
+        Ok(is_gone.then(|| name.clone()))
     };
     // Two moves at once could choose the same free name.
     let gone = match archive {
