@@ -124,6 +124,7 @@ pg() { as_postgres "$(pg_config --bindir)/$1" -D "$PENSTOCK_TEST_DIR/pg/data" "$
 setup_postgres() {
     [ -x "$(pg_config --bindir 2>/dev/null)/initdb" ] ||
         { apt-get update && apt-get install -y postgresql libpq-dev; }
+    [ -x /usr/sbin/pgbouncer ] || { apt-get update && apt-get install -y pgbouncer; }
     local home=$PENSTOCK_TEST_DIR/pg
     mkdir -m 777 "$home"
     pg initdb -A trust -U postgres -E UTF8 --no-sync
@@ -131,15 +132,37 @@ setup_postgres() {
         -addext subjectAltName=IP:127.0.0.1 -keyout "$home/key.pem" -out "$home/cert.pem" 2>/dev/null
     PENSTOCK_TEST_POSTGRES=postgres://postgres@127.0.0.1:$(free_port)/postgres
     export PENSTOCK_TEST_POSTGRES PENSTOCK_TEST_POSTGRES_CERT=$home/cert.pem
+    PENSTOCK_TEST_PGBOUNCER_PORT=$(free_port)
+    export PENSTOCK_TEST_PGBOUNCER_PORT
+    local port=${PENSTOCK_TEST_POSTGRES##*:}
+    echo '"postgres" ""' >"$home/users"
+    # Taking its connections in turn, it gives a client another for each transaction.
+    cat >"$home/pgbouncer.ini" <<END
+[databases]
+* = host=127.0.0.1 port=${port%/*}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = $PENSTOCK_TEST_PGBOUNCER_PORT
+unix_socket_dir =
+auth_type = trust
+auth_file = $home/users
+pool_mode = transaction
+server_round_robin = 1
+END
 }
 
 start_postgres() {
     local home=$PENSTOCK_TEST_DIR/pg port=${PENSTOCK_TEST_POSTGRES##*:}
     pg pg_ctl start -w -l "$home/log" -o "-c listen_addresses=127.0.0.1 -p ${port%/*} -k $home \
         -c ssl=on -c ssl_cert_file=$home/cert.pem -c ssl_key_file=$home/key.pem"
+    local user=()
+    [ "$(id -u)" != 0 ] || user=(-u postgres)
+    launch pgbouncer /usr/sbin/pgbouncer "${user[@]}" "$home/pgbouncer.ini"
+    await_port "$PENSTOCK_TEST_PGBOUNCER_PORT"
 }
 
 stop_postgres() {
+    interrupt pgbouncer
     [ ! -f "$PENSTOCK_TEST_DIR/pg/data/postmaster.pid" ] || pg pg_ctl stop -w -m fast
 }
 

@@ -3,6 +3,8 @@
 
 #[cfg(any(feature = "kafka", feature = "s3"))]
 mod golden;
+#[cfg(any(feature = "kafka", feature = "postgres"))]
+mod inputs;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(feature = "monitor")]

@@ -28,10 +28,18 @@ impl Fault {
         }
     }
 
+    /// The failure of a statement that writes rows. There, more errors are the fault of a row, which
+    /// must be found if the quarantine is to be a way past it.
+    pub fn of_rows(error: tokio_postgres::Error) -> Self {
+        let cause = error.as_db_error().filter(|error| is_due_to_a_row(error)).map(cause_of);
+        match (Self::from(error), cause) {
+            (Self::Lasting(_), Some(cause)) => Self::Rejected(cause),
+            (fault, _) => fault,
+        }
+    }
+
     fn of_server(error: &DbError) -> Self {
-        let code = error.code().code();
-        let detail = error.detail().map(|detail| format!(": {}", detail.trim_end_matches('.')));
-        let cause = format!("{}{} (SQLSTATE {code})", error.message(), detail.unwrap_or_default());
+        let (code, cause) = (error.code().code(), cause_of(error));
         match (code.get(..2).unwrap_or_default(), code) {
             // The connection, a deadlock, a full disk or a shutdown; a lock that was not granted,
             // a standby that is yet to be promoted, or a transaction that the server has ended.
@@ -45,6 +53,23 @@ impl Fault {
             _ => Self::Lasting(refused(cause)),
         }
     }
+}
+
+fn cause_of(error: &DbError) -> String {
+    let detail = error.detail().map(|detail| format!(": {}", detail.trim_end_matches('.')));
+    let code = error.code().code();
+    format!("{}{} (SQLSTATE {code})", error.message(), detail.unwrap_or_default())
+}
+
+fn is_due_to_a_row(error: &DbError) -> bool {
+    let code = error.code().code();
+    // A trigger has failed, in PL/pgSQL or another language.
+    code.starts_with("P0") || code.starts_with("38")
+        // Some types and extensions call bad text a syntax error or an internal one, and JSON can
+        // be nested too deep.
+        || ["42601", "XX000", "54001"].contains(&code)
+        // `RAISE` takes any code, and row-level security has that of a missing privilege.
+        || matches!(error.routine(), Some("exec_stmt_raise" | "ExecWithCheckOptions"))
 }
 
 impl From<tokio_postgres::Error> for Fault {

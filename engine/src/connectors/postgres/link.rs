@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio_postgres::config::{Host, SslMode as Negotiation};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Row, SimpleQueryMessage, SimpleQueryRow, Statement};
+use tokio_postgres::{Client, Row, SimpleQueryMessage, SimpleQueryRow};
 
 use super::fault::{Attempt, Fault};
 use super::{Postgres, SslMode};
@@ -104,8 +104,11 @@ impl Link {
     }
 
     fn wait<T>(&self, call: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Attempt<T> {
-        let answer = watch(call, self.limit, self.sink.as_ref());
-        Ok(answer.inspect_err(|_| self.abandoned.set(true))??)
+        Ok(self.answer(call)??)
+    }
+
+    fn answer<T>(&self, call: impl Future<Output = T>) -> Attempt<T> {
+        watch(call, self.limit, self.sink.as_ref()).inspect_err(|_| self.abandoned.set(true))
     }
 
     /// Runs statements that take no values.
@@ -137,17 +140,29 @@ impl Link {
         Ok(rows.filter_map(row).collect())
     }
 
-    /// Finds the columns of a statement without running it.
-    pub fn describe(&self, sql: &str) -> Attempt<Statement> {
-        self.wait(self.client.prepare(sql))
+    /// Runs a query, and gives the names of its columns.
+    pub fn column_names(&self, sql: &str) -> Attempt<Vec<String>> {
+        let mut names = Vec::new();
+        for message in self.wait(self.client.simple_query(sql))? {
+            if let SimpleQueryMessage::RowDescription(columns) = message {
+                names.extend(columns.iter().map(|column| column.name().to_owned()));
+            }
+        }
+        Ok(names)
+    }
+
+    /// Runs a statement that writes the query's rows, which are in `values`.
+    pub fn insert(&self, sql: &str, values: &[Parameter<'_>]) -> Attempt<()> {
+        self.answer(self.client.execute_typed(sql, values))?.map(drop).map_err(Fault::of_rows)
     }
 
     pub fn copy(&self, sql: &str, data: Bytes) -> Attempt<()> {
-        self.wait(async {
+        let copied = self.answer(async {
             let mut sink = pin!(self.client.copy_in::<_, Bytes>(sql).await?);
             sink.send(data).await?;
             sink.finish().await.map(drop)
-        })
+        });
+        copied?.map_err(Fault::of_rows)
     }
 }
 

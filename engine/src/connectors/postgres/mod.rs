@@ -19,6 +19,7 @@
 
 // Values travel in Postgres's text form in both directions. The server then does the parsing and
 // the range checks, and enums, domains and the types of extensions need no code here.
+mod catalog;
 mod decode;
 mod encode;
 mod fault;
@@ -29,6 +30,8 @@ mod marker;
 mod name;
 mod publisher;
 mod quarantine;
+mod renames;
+mod runs;
 mod scan;
 mod server;
 mod sink;

@@ -2,7 +2,6 @@
 //! the transaction has committed. An attempt whose outcome is unknown is settled by the next, which
 //! waits for its lock on the marker and then reads the marker.
 
-use std::borrow::Cow;
 use std::time::Instant;
 
 use penstock_core::connector::{BatchSink, Epoch, SinkContext};
@@ -17,8 +16,10 @@ use super::link::{Link, stopped};
 use super::marker::Marker;
 use super::name::TableName;
 use super::quarantine::Quarantine;
+use super::runs::{self, Run};
 use super::table::{self, Column};
 use super::write::Writer;
+use crate::terminal::warn_of_loss;
 
 /// The size of one statement, which bounds its time and what a rejected row makes us send again.
 const STATEMENT_ROWS: usize = 32 * 1024;
@@ -103,8 +104,11 @@ impl Publisher {
         target.marker.published = Some(epoch.number);
         if let Some(quarantine) = target.quarantine.as_ref().filter(|_| quarantined > 0) {
             let (table, kept, batch) = (&target.table, &quarantine.table, epoch.batch_id);
-            tracing::warn!(
-                "{table} rejected {quarantined} rows of batch {batch}; they are in {kept}"
+            warn_of_loss(
+                &format!("quarantined from {table}"),
+                format_args!(
+                    "{table} rejected {quarantined} rows of batch {batch}; they are in {kept}"
+                ),
             );
         }
         Ok(())
@@ -191,26 +195,6 @@ impl Target {
         table::check(link, &self.table, settings.fields.as_deref(), settings.key.as_deref())
     }
 
-    /// Rows that name their own columns leave the table's others to their defaults.
-    fn columns_of(&self, rows: &dyn Rows, settings: &Settings) -> Cow<'_, [Column]> {
-        if settings.fields.is_some() {
-            return Cow::Borrowed(&self.columns);
-        }
-        let mut grid = Grid::new(&self.columns);
-        for at in 0..rows.count() {
-            // A row that fails here fails again when it is written, and is rejected then.
-            let _ = rows.encode(at, &mut grid);
-            grid.clear();
-        }
-        if !grid.named.contains(&true) {
-            return Cow::Borrowed(&self.columns);
-        }
-        let key = settings.key.as_deref().unwrap_or_default();
-        let columns = self.columns.iter().zip(grid.named);
-        let used = columns.filter(|(column, named)| *named || key.contains(&column.name));
-        used.map(|(column, _)| column.clone()).collect()
-    }
-
     /// Writes the rows, and gives the number that went to the quarantine.
     fn write(
         &self,
@@ -220,11 +204,30 @@ impl Target {
         rows: &dyn Rows,
         settings: &Settings,
     ) -> Attempt<usize> {
-        let columns = self.columns_of(rows, settings);
-        let writer = Writer::new(&self.table, &columns, settings.key.as_deref());
-        let (mut grid, mut next, mut quarantined) = (Grid::new(&columns), 0, 0);
+        let runs = match settings.fields {
+            Some(_) => vec![Run { rows: 0..rows.count(), columns: self.columns.clone() }],
+            None => runs::split(rows, &self.columns, settings.key.as_deref()),
+        };
+        let write = |run| self.write_run(link, cx, epoch, rows, run, settings);
+        let quarantined = runs.iter().map(write).sum::<Attempt<usize>>()?;
+        // A partition may have been added since the start. Those that got rows are locked by now.
+        table::check_durable(link, &self.table)?;
+        Ok(quarantined)
+    }
+
+    fn write_run(
+        &self,
+        link: &Link,
+        cx: &SinkContext,
+        epoch: Epoch,
+        rows: &dyn Rows,
+        run: &Run,
+        settings: &Settings,
+    ) -> Attempt<usize> {
+        let writer = Writer::new(&self.table, &run.columns, settings.key.as_deref());
+        let (mut grid, mut next, mut quarantined) = (Grid::new(&run.columns), run.rows.start, 0);
         let mut unchecked = true;
-        while next < rows.count() {
+        while next < run.rows.end {
             let mut rejected = Vec::new();
             let mut reject = |at: usize, cause: String| {
                 // The row may fit a column that has been widened since it was last looked at.
@@ -239,7 +242,7 @@ impl Target {
                 rejected.push((cause, rows.json(at)));
                 Ok(())
             };
-            let end = rows.count().min(next + STATEMENT_ROWS);
+            let end = run.rows.end.min(next + STATEMENT_ROWS);
             while next < end && grid.bytes() < STATEMENT_BYTES {
                 rows.encode(next, &mut grid).or_else(|cause| reject(next, cause))?;
                 next += 1;

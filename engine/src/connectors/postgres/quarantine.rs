@@ -16,6 +16,8 @@ const COLUMNS: &str = "query_id text NOT NULL, sink text NOT NULL, batch_id bigi
 pub(super) struct Quarantine {
     pub table: TableName,
     target: String,
+    /// The database can store every character.
+    is_unicode: bool,
 }
 
 impl Quarantine {
@@ -26,7 +28,8 @@ impl Quarantine {
         target: &TableName,
     ) -> Attempt<Self> {
         let table = table::ensure(link, name, COLUMNS)?;
-        let quarantine = Self { table, target: target.to_string() };
+        let is_unicode = link.query("SELECT getdatabaseencoding() = 'UTF8'", &[])?[0].get(0);
+        let quarantine = Self { table, target: target.to_string(), is_unicode };
         quarantine.insert(cx, 0, &[], |sql, values| link.check(sql, values))?;
         Ok(quarantine)
     }
@@ -55,7 +58,7 @@ impl Quarantine {
             self.table
         );
         let (errors, data): (Vec<_>, Vec<_>) =
-            rows.iter().map(|(error, data)| (error.replace('\0', "\\0"), data.as_str())).unzip();
+            rows.iter().map(|(error, data)| (self.storable(error), self.storable(data))).unzip();
         let values: [Parameter<'_>; 6] = [
             (&cx.query_id, Type::TEXT),
             (&cx.name, Type::TEXT),
@@ -66,5 +69,20 @@ impl Quarantine {
         ];
         run(&sql, &values)
             .map_err(|fault| fault.context(format_args!("the quarantine {}", self.table)))
+    }
+
+    /// Escapes, as JSON does, the characters for which the target may have rejected the row.
+    fn storable(&self, text: &str) -> String {
+        let mut stored = String::with_capacity(text.len());
+        for c in text.chars() {
+            if c != '\0' && (self.is_unicode || c.is_ascii()) {
+                stored.push(c);
+            } else {
+                stored.extend(
+                    c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")),
+                );
+            }
+        }
+        stored
     }
 }

@@ -2,17 +2,20 @@
 
 use penstock_core::error::Result;
 use penstock_core::record::{Field, Schema};
+use tokio_postgres::SimpleQueryRow;
 use tokio_postgres::types::Type;
-use tokio_postgres::{Column, SimpleQueryRow};
 
 use super::Postgres;
+use super::catalog::{self, Selected};
 use super::fault::{Attempt, refused};
 use super::link::Link;
 use super::name::quoted_list;
 use super::types::{Direction, Kind};
 
 /// Fixes the text forms of values, whatever the server's defaults, and plans for reading every row.
-const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL DateStyle = ISO; \
+/// A stricter isolation would take the snapshot before the wait for a table's lock, and a table that
+/// was truncated and filled anew meanwhile looks empty to such a snapshot.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED, READ ONLY; SET LOCAL DateStyle = ISO; \
      SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL cursor_tuple_fraction = 1";
 
 pub(super) struct Scan {
@@ -31,25 +34,21 @@ impl Scan {
     ) -> Attempt<Self> {
         let link = Link::open(server, None)?;
         link.run(BEGIN)?;
-        let described = link.describe(select)?;
-        let columns = described.columns();
-        if columns.is_empty() {
-            return Err(refused("it gives no columns").into());
-        }
+        let columns = &catalog::columns_of(&link, select)?;
         let wanted = match schema {
-            Schema::Any => columns.iter().map(|at| Field::new(at.name(), Schema::Any)).collect(),
+            Schema::Any => columns.iter().map(|at| Field::new(&at.name, Schema::Any)).collect(),
             schema => schema.columns(),
         };
         let by_place = !matches!(schema, Schema::Struct(_) | Schema::Any)
             && wanted.len() == columns.len()
-            && !wanted.iter().all(|field| columns.iter().any(|at| at.name() == field.name));
+            && !wanted.iter().all(|field| columns.iter().any(|at| at.name == field.name));
         let (mut fields, mut values) = (Vec::new(), Vec::new());
         for (place, Field { name, schema, .. }) in wanted.into_iter().enumerate() {
             let at = if by_place { place } else { position(columns, &name)? };
-            let (column, own) = (&columns[at], Kind::of(columns[at].type_()));
-            let mismatch = || refused(own.mismatch(column.type_().name(), column.name(), &schema));
+            let (column, own) = (&columns[at], Kind::of(&columns[at].base));
+            let mismatch = || refused(own.mismatch(column.base.name(), &column.name, &schema));
             let kind = own.for_field(&schema, Direction::Read).ok_or_else(mismatch)?;
-            values.push(match column.type_() {
+            values.push(match &column.base {
                 _ if unused.contains(&&*name) => "''".to_owned(),
                 // Postgres ignores the padding when it compares, and a join here would not.
                 padded if *padded == Type::BPCHAR => format!("c{at}::text"),
@@ -78,13 +77,13 @@ impl Scan {
     }
 }
 
-fn position(columns: &[Column], name: &str) -> Result<usize> {
-    let mut named = (0..columns.len()).filter(|at| columns[*at].name() == name);
+fn position(columns: &[Selected], name: &str) -> Result<usize> {
+    let mut named = (0..columns.len()).filter(|at| columns[*at].name == name);
     match (named.next(), named.next()) {
         (Some(at), None) => Ok(at),
         (Some(_), Some(_)) => Err(refused(format!("two columns are called `{name}`"))),
         (None, _) => {
-            let names = quoted_list(columns.iter().map(Column::name));
+            let names = quoted_list(columns.iter().map(|column| &column.name));
             Err(refused(format!("there is no column `{name}` among {names}")))
         }
     }

@@ -17,6 +17,7 @@ use super::Postgres;
 use super::decode::{Cell, Layout, decode};
 use super::fault::{Attempt, Backoff, Fault};
 use super::name::TableName;
+use super::renames;
 use super::scan::Scan;
 
 #[derive(Clone, Debug)]
@@ -94,6 +95,9 @@ impl<T: Record> Source<T> for TableSource {
 
     fn open(&self, _: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn Reader<T>>> {
         let own = T::schema();
+        if matches!(own, Schema::Struct(_)) {
+            renames::check::<T>()?;
+        }
         let layout = match own {
             Schema::Struct(_) | Schema::Any => Layout::Named,
             Schema::Tuple(_) => Layout::Ordered,

@@ -4,6 +4,7 @@ use penstock_core::error::Result;
 use penstock_core::record::{Field, Schema};
 use tokio_postgres::types::Type;
 
+use super::catalog;
 use super::fault::{Attempt, refused};
 use super::link::Link;
 use super::name::{self, TableName, quoted, quoted_list};
@@ -16,13 +17,13 @@ pub(super) struct Column {
     pub kind: Kind,
     /// Its type without a length, since a cast to `varchar(3)` would cut text short in silence.
     pub cast: String,
+    pub has_default: bool,
 }
 
 struct Found {
     column: Column,
     declared: String,
     not_null: bool,
-    has_default: bool,
     generated: bool,
     may_insert: bool,
 }
@@ -37,11 +38,11 @@ pub(super) fn find(link: &Link, name: &TableName) -> Attempt<Option<TableName>> 
     Ok(rows.first().map(|row| TableName { schema: row.get(0), table: name.table.clone() }))
 }
 
-/// Creates a table unless it exists. `IF NOT EXISTS` alone would need the right to create tables
-/// even then, and fails when two sessions race.
+/// Creates a table unless it exists, and then it must be [durable](check_durable). `IF NOT EXISTS`
+/// alone would need the right to create tables even then, and fails when two sessions race.
 pub(super) fn ensure(link: &Link, name: &TableName, columns: &str) -> Attempt<TableName> {
     if let Some(found) = find(link, name)? {
-        return Ok(found);
+        return check_durable(link, &found).map(|()| found);
     }
     let create = format!(
         "SELECT pg_advisory_xact_lock(hashtext('penstock'), 0); \
@@ -90,7 +91,7 @@ pub(super) fn check(
         }
     }
     let is_written = |name: &str| written.iter().any(|field| field.name == name);
-    for Found { column: Column { name, .. }, not_null, has_default, .. } in &found {
+    for Found { column: Column { name, has_default, .. }, not_null, .. } in &found {
         if *not_null && !has_default && !is_written(name) {
             problems
                 .push(format!("the column `{name}` is NOT NULL, and has no default and no field"));
@@ -130,44 +131,69 @@ fn column_of(Field { name, schema, .. }: &Field, all: &[Found]) -> Result<Column
 
 fn check_relation(link: &Link, table: &TableName, copies: bool) -> Attempt<()> {
     let rows = link.query(
-        "SELECT relkind IN ('r', 'p'), relpersistence = 'p', row_security_active(oid) \
-         FROM pg_class WHERE oid = $1::regclass",
+        "SELECT relkind IN ('r', 'p'), row_security_active(oid) FROM pg_class WHERE oid = $1::regclass",
         &[(&table.to_string(), Type::TEXT)],
     )?;
-    let problem = match rows.first().map(|row| (row.get(0), row.get(1), row.get(2))) {
-        None | Some((false, _, _)) => "is not an ordinary or a partitioned table",
-        Some((_, false, _)) => "is unlogged, so a crash would empty it and keep its marker",
-        Some((_, _, true)) if copies => "has row-level security, which COPY refuses: use `upsert`",
-        _ => return Ok(()),
+    let problem = match rows.first().map(|row| (row.get(0), row.get(1))) {
+        None | Some((false, _)) => "is not an ordinary or a partitioned table",
+        Some((_, true)) if copies => "has row-level security, which COPY refuses: use `upsert`",
+        _ => return check_durable(link, table),
     };
     Err(refused(format!("{table} {problem}")).into())
 }
 
+/// Refuses a table that could lose rows whose transaction has committed, in any of its partitions.
+pub(super) fn check_durable(link: &Link, table: &TableName) -> Attempt<()> {
+    // `pg_partition_tree` would lock every partition.
+    let rows = link.query(
+        "WITH RECURSIVE tree (id) AS ( \
+             SELECT $1::regclass::oid UNION ALL \
+             SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = id \
+             JOIN pg_class ON oid = inhrelid WHERE relispartition) \
+         SELECT id::regclass::text, id = $1::regclass, relkind = 'f' FROM tree JOIN pg_class ON oid = id \
+         WHERE relkind = 'f' OR relkind = 'r' AND relpersistence <> 'p' LIMIT 1",
+        &[(&table.to_string(), Type::TEXT)],
+    )?;
+    let Some(row) = rows.first() else { return Ok(()) };
+    let (name, is_whole, is_foreign): (&str, bool, bool) = (row.get(0), row.get(1), row.get(2));
+    let what =
+        if is_whole { table.to_string() } else { format!("the partition {name} of {table}") };
+    let problem = match is_foreign {
+        true => "is a foreign table, so its rows would not commit with the marker".to_owned(),
+        false => {
+            format!("is unlogged, so a crash would empty it: run `ALTER TABLE {name} SET LOGGED`")
+        }
+    };
+    Err(refused(format!("{what} {problem}")).into())
+}
+
 fn read_columns(link: &Link, table: &TableName) -> Attempt<Vec<Found>> {
-    // A statement's description has the base type of a domain, and the labels of an enum.
-    let described = link.describe(&format!("SELECT * FROM {table}"))?;
     let attributes = link.query(
         "SELECT format_type(atttypid, atttypmod), attnotnull, \
                 atthasdef OR attidentity <> '' OR t.typdefault IS NOT NULL, \
                 attgenerated <> '' OR attidentity = 'a', \
-                has_column_privilege(attrelid, attnum, 'INSERT') \
+                has_column_privilege(attrelid, attnum, 'INSERT'), attname::text, atttypid \
          FROM pg_attribute JOIN pg_type t ON t.oid = atttypid \
          WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
         &[(&table.to_string(), Type::TEXT)],
     )?;
-    let found = described.columns().iter().zip(attributes).map(|(column, row)| {
-        let base = column.type_();
+    let found = attributes.iter().map(|row| {
+        let base = catalog::base_type(link, row.get("atttypid"))?;
         let cast = format!("{}.{}", quoted(base.schema()), quoted(base.name()));
-        Found {
-            column: Column { name: column.name().to_owned(), kind: Kind::of(base), cast },
+        Ok(Found {
+            column: Column {
+                name: row.get("attname"),
+                kind: Kind::of(&base),
+                cast,
+                has_default: row.get(2),
+            },
             declared: row.get(0),
             not_null: row.get(1),
-            has_default: row.get(2),
             generated: row.get(3),
             may_insert: row.get(4),
-        }
+        })
     });
-    Ok(found.collect())
+    found.collect()
 }
 
 /// `nullable` is a key column in which a row can put a NULL.

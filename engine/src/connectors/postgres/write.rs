@@ -71,7 +71,7 @@ impl Writer {
         if !self.copies {
             let column = |at| rows.clone().map(|row| grid.cell(row, at)).collect();
             let columns: Vec<_> = (0..self.width).map(column).collect();
-            return link.execute(&self.sql, &arrays(&columns)).map(drop);
+            return link.insert(&self.sql, &arrays(&columns));
         }
         let mut data = Vec::new();
         for row in rows {

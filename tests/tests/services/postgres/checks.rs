@@ -114,3 +114,47 @@ fn a_server_that_takes_no_writes_is_an_error_at_once() {
     let started = Rig::<Item>::new().start(db.postgres().append("items"));
     fails(started, penstock::ErrorKind::Io, &["is read-only"]);
 }
+
+const PARTITIONED: &str = "CREATE TABLE items (id bigint, name text) PARTITION BY RANGE (id); \
+     CREATE TABLE low PARTITION OF items FOR VALUES FROM (0) TO (100) PARTITION BY RANGE (id); \
+     CREATE TABLE lowest PARTITION OF low FOR VALUES FROM (0) TO (10)";
+
+#[test]
+fn a_partition_that_a_crash_would_empty_is_refused_at_any_depth() {
+    let (db, rig) = (Database::new(PARTITIONED), Rig::new());
+    let (sink, bounds) = (db.postgres().append("items"), "FOR VALUES FROM (10) TO (20)");
+    db.sql(&format!("CREATE UNLOGGED TABLE fleeting PARTITION OF low {bounds}"));
+    fails(rig.start(sink.clone()), Query, &["partition fleeting", "is unlogged"]);
+    db.sql(&format!(
+        "DROP TABLE fleeting; CREATE FOREIGN DATA WRAPPER nothing; \
+         CREATE SERVER nowhere FOREIGN DATA WRAPPER nothing; \
+         CREATE FOREIGN TABLE distant PARTITION OF low {bounds} SERVER nowhere"
+    ));
+    fails(rig.start(sink.clone()), Query, &["partition distant", "is a foreign table"]);
+    db.sql("DROP FOREIGN TABLE distant");
+    rig.write(sink, items([1])).unwrap();
+}
+
+#[test]
+fn an_unlogged_partition_that_is_added_later_gets_no_row() {
+    let (db, rig) = (Database::new(PARTITIONED), Rig::new());
+    let query = rig.start(db.postgres().append("items")).unwrap();
+    db.sql("CREATE UNLOGGED TABLE fleeting PARTITION OF items DEFAULT");
+    fails(rig.feed(&query, items([1, 500])), Query, &["partition fleeting", "is unlogged"]);
+    assert_eq!(db.sql(IDS), "~");
+    db.sql("ALTER TABLE fleeting SET LOGGED");
+    rig.write(db.postgres().append("items"), []).unwrap();
+    assert_eq!(db.sql(IDS), "1,500");
+}
+
+#[test]
+fn the_markers_and_the_quarantine_must_be_logged_too() {
+    let (db, rig) = (Database::new(ITEMS), Rig::new());
+    let sink = db.postgres().append("items").quarantine("rejects");
+    rig.write(sink.clone(), items([1])).unwrap();
+    for table in ["penstock_markers", "rejects"] {
+        db.sql(&format!("ALTER TABLE {table} SET UNLOGGED"));
+        fails(rig.start(sink.clone()), Query, &[table, "is unlogged"]);
+        db.sql(&format!("ALTER TABLE {table} SET LOGGED"));
+    }
+}

@@ -117,3 +117,38 @@ fn a_column_that_is_widened_while_the_query_runs_takes_what_it_rejected() {
     assert_eq!(db.sql(IDS), "1,2,6000000000");
     assert_eq!(db.sql("SELECT data ->> 'id' FROM rejects"), "5000000000");
 }
+
+#[test]
+fn a_row_is_quarantined_whatever_code_its_refusal_has() {
+    let db = Database::new(
+        "CREATE TABLE items (id bigint PRIMARY KEY, name tsquery); \
+         CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN \
+             ASSERT NEW.id <> 2; \
+             IF NEW.id = 3 THEN RAISE 'vetoed' USING ERRCODE = 'ZZ001'; END IF; \
+             IF NEW.id = 4 THEN SELECT 1 INTO STRICT NEW.id WHERE false; END IF; \
+             RETURN NEW; END $$; \
+         CREATE TRIGGER veto BEFORE INSERT ON items FOR EACH ROW EXECUTE FUNCTION veto(); \
+         ALTER TABLE items ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON items USING (id <> 5)",
+    );
+    let user = &db.name;
+    db.sql(&format!(
+        "CREATE ROLE {user} LOGIN; GRANT ALL ON items TO {user}; GRANT ALL ON SCHEMA public TO {user}"
+    ));
+    let server = penstock::connectors::postgres::Postgres::new(&db.url_as(user)).unwrap();
+    let rows = items(1..=6).into_iter().chain([item(7, "a & & b")]);
+    Rig::new().write(server.upsert("items", ["id"]).quarantine("rejects"), rows).unwrap();
+    assert_eq!(db.sql(IDS), "1,6");
+    assert_eq!(db.sql("SELECT data ->> 'id' FROM rejects ORDER BY 1"), "2\n3\n4\n5\n7");
+}
+
+#[test]
+fn the_quarantine_takes_characters_that_the_databases_encoding_lacks() {
+    let mut db = Database::new("");
+    let latin = format!("{}_latin", db.name);
+    db.sql(&format!("CREATE DATABASE {latin} ENCODING LATIN1 LOCALE 'C' TEMPLATE template0"));
+    db.name = latin;
+    let sink = db.postgres().append("items").create_table().quarantine("rejects");
+    Rig::new().write(sink, [item(1, "é"), item(2, "€😀")]).unwrap();
+    assert_eq!(db.sql("TABLE items"), "1|é");
+    assert_eq!(db.sql("SELECT data FROM rejects"), r#"{"id":2,"name":"\u20ac\ud83d\ude00"}"#);
+}

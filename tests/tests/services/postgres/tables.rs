@@ -6,7 +6,7 @@ use penstock::ErrorKind::{Data, Query};
 use penstock::prelude::*;
 use penstock::storage::MemoryStore;
 
-use super::database::Database;
+use super::database::{Database, eventually};
 use super::rig::{ITEMS, Item, fails, item, read, session};
 
 fn two_items() -> Database {
@@ -126,4 +126,21 @@ fn mistakes_are_named_with_their_place() {
     fails(query("DELETE FROM items RETURNING *"), Query, &[]);
     fails(query("TABLE items; DELETE FROM items"), Query, &["multiple commands"]);
     assert_eq!(db.sql("SELECT count(*) FROM items"), "2");
+}
+
+#[test]
+fn a_table_that_is_being_emptied_and_filled_anew_is_not_read_as_empty() {
+    let db = two_items();
+    let locks = "SELECT FROM pg_locks WHERE relation = 'items'::regclass";
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            db.sql(&format!(
+                "TRUNCATE items; INSERT INTO items VALUES (3, 'three'); DO $$ BEGIN \
+                 WHILE NOT EXISTS ({locks} AND NOT granted) LOOP PERFORM pg_sleep(0.01); END LOOP; END $$"
+            ))
+        });
+        let is_locked = format!("SELECT EXISTS ({locks} AND mode = 'AccessExclusiveLock')");
+        eventually("the table is locked", || db.sql(&is_locked) == "t");
+        assert_eq!(read::<Item>(db.postgres().table("items")).unwrap(), [item(3, "three")]);
+    });
 }
