@@ -5,7 +5,7 @@
 #   SERVICES=postgres tests/services.sh       some of them
 #
 # It installs what it lacks, with pip, micromamba and apt-get. The tests call it with
-# `--stop SERVER` and `--start SERVER` to make an outage.
+# `--stop SERVER` and `--start SERVER`, or `--pause kafka` and `--resume kafka`, to make an outage.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/penstock-services
@@ -60,6 +60,10 @@ start_kafka() {
 }
 
 stop_kafka() { interrupt kafka; }
+
+pause_kafka() { kill -STOP "$(cat "$PENSTOCK_TEST_DIR/kafka.pid")"; }
+
+resume_kafka() { kill -CONT "$(cat "$PENSTOCK_TEST_DIR/kafka.pid")"; }
 
 setup_s3() {
     [ -x "$tools/s3/bin/minio" ] ||
@@ -166,7 +170,7 @@ stop_postgres() {
     [ ! -f "$PENSTOCK_TEST_DIR/pg/data/postmaster.pid" ] || pg pg_ctl stop -w -m fast
 }
 
-case ${1:-} in --start | --stop)
+case ${1:-} in --start | --stop | --pause | --resume)
     "${1#--}_$2"
     exit
     ;;

@@ -20,6 +20,20 @@ pub fn outage<T>(server: &str, during: impl FnOnce() -> T) -> T {
     during()
 }
 
+/// Runs `during` while `server` is frozen: its connections stay open, and nothing is answered.
+#[cfg(feature = "kafka")]
+pub fn paused<T>(server: &str, during: impl FnOnce() -> T) -> T {
+    struct Resume<'a>(&'a str);
+    impl Drop for Resume<'_> {
+        fn drop(&mut self) {
+            control("resume", self.0);
+        }
+    }
+    control("pause", server);
+    let _resume = Resume(server);
+    during()
+}
+
 fn control(action: &str, server: &str) {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/services.sh");
     let status = Command::new(script).args([&format!("--{action}"), server]).status();

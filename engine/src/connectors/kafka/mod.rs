@@ -33,6 +33,7 @@ mod feed;
 mod format;
 mod message;
 mod offsets;
+mod outage;
 mod outpost;
 mod patience;
 mod planner;

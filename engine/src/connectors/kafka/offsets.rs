@@ -8,6 +8,8 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::Text;
 use serde::{Deserialize, Serialize};
 
+use crate::terminal::warn_of_loss;
+
 /// A partition of a topic.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Partition {
@@ -66,8 +68,11 @@ impl Gaps {
             of == partition && gap.start <= wanted && first <= gap.end
         };
         if self.0.iter().any(covers) {
-            tracing::warn!(
-                "{partition}: skipping the deleted offsets {wanted}..{first}, as accepted"
+            warn_of_loss(
+                &format!("a gap in the topic {}", partition.topic),
+                format_args!(
+                    "{partition}: skipping the deleted offsets {wanted}..{first}, as accepted"
+                ),
             );
             return Ok(first);
         }

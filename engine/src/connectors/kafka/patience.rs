@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use penstock_core::connector::SourceContext;
 use penstock_core::error::{Error, ErrorKind, Result};
 
+use super::outage::{Notice, Outages};
 use super::{Kafka, refused};
 
-/// A wait this long is an outage: it is logged, and a query that is stopping gives up.
+/// A wait this long is an outage: it is logged and shown, and a query that is stopping gives up.
 const OUTAGE: Duration = Duration::from_secs(3);
 const FIRST_CONTACT: Duration = Duration::from_secs(30);
 /// How long a topic that has just been created may take to be known to every broker.
@@ -41,12 +43,19 @@ pub(super) struct Patience {
     limit: Duration,
     starting: bool,
     is_stopping: Arc<dyn Fn() -> bool + Send + Sync>,
+    outages: Option<Arc<Outages>>,
 }
 
 impl Patience {
     pub fn new(kafka: &Kafka, is_stopping: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         let (servers, is_stopping) = (kafka.servers.as_str().into(), Arc::new(is_stopping));
-        Self { servers, limit: kafka.retry_for, starting: false, is_stopping }
+        Self { servers, limit: kafka.retry_for, starting: false, is_stopping, outages: None }
+    }
+
+    /// For a source, whose outages show in the query's status.
+    pub fn of_source(kafka: &Kafka, cx: &SourceContext) -> Self {
+        let (run, outages) = (cx.clone(), Some(Arc::new(Outages::new(cx))));
+        Self { outages, ..Self::new(kafka, move || run.is_stopping()) }
     }
 
     /// For the first contact, where a failure is more likely a mistake than an outage.
@@ -56,7 +65,7 @@ impl Patience {
 
     /// Begins a wait.
     pub fn wait(&self) -> Wait {
-        Wait { rules: self.clone(), since: Instant::now(), logged: false }
+        Wait { rules: self.clone(), since: Instant::now(), logged: false, notice: None }
     }
 
     /// Calls `attempt`, with a timeout for it, until it works or the wait has been too long.
@@ -79,17 +88,18 @@ pub(super) struct Wait {
     rules: Patience,
     since: Instant,
     logged: bool,
+    notice: Option<Notice>,
 }
 
 impl Wait {
     /// Something has got through, so the wait begins again.
     pub fn reset(&mut self) {
-        (self.since, self.logged) = (Instant::now(), false);
+        (self.since, self.logged, self.notice) = (Instant::now(), false, None);
     }
 
     /// Fails if it is time to give up.
     pub fn check(&mut self, reason: impl Fn() -> String) -> Result<()> {
-        let Patience { servers, limit, is_stopping, .. } = &self.rules;
+        let Patience { servers, limit, is_stopping, outages, .. } = &self.rules;
         let waited = self.since.elapsed();
         // A fetch that is merely on its way is no outage, however short the limit.
         if waited >= (*limit).max(Duration::from_secs(1)) {
@@ -102,6 +112,8 @@ impl Wait {
         }
         if waited >= OUTAGE && !std::mem::replace(&mut self.logged, true) {
             tracing::warn!("retrying Kafka at {servers} for up to {limit:?}: {}", reason());
+            let cause = format!("Kafka at {servers} does not answer: {}", reason());
+            self.notice = outages.as_ref().map(|outages| outages.notice(cause));
         }
         Ok(())
     }

@@ -16,6 +16,7 @@ use super::scout::Scout;
 use super::subscription::Subscription;
 use super::survey::Survey;
 use super::{Start, refused};
+use crate::terminal::warn_of_loss;
 
 /// Splits state their size, so that each is read in one go. One of unknown size could be left
 /// half read at the end of a tick, which the next of its partition would wait for in vain.
@@ -50,8 +51,7 @@ impl KafkaPlanner {
         if subscription.max_offsets == Some(0) {
             return Err(refused("`max_offsets_per_trigger` must be at least 1"));
         }
-        let run = cx.clone();
-        let patience = Patience::new(&subscription.kafka, move || run.is_stopping());
+        let patience = Patience::of_source(&subscription.kafka, cx);
         let feed = Arc::new(Feed::new(subscription, patience)?);
         let survey = feed.patience.at_start().retry(|timeout| feed.look(timeout))?;
         let mut offsets = match cx.start::<ByTopic>()? {
@@ -61,6 +61,11 @@ impl KafkaPlanner {
         for (partition, first) in &survey.starts {
             if let Some(offset) = offsets.get_mut(partition) {
                 *offset = feed.gaps.resume(partition, *offset, *first)?;
+            }
+        }
+        for (partition, next) in &offsets {
+            if !survey.ends.contains_key(partition) && feed.surveyor.wants(&partition.topic) {
+                warn_of_deletion(partition, *next);
             }
         }
         let mut planner = Self {
@@ -95,8 +100,11 @@ impl KafkaPlanner {
     }
 
     fn adopt(&mut self, survey: Survey) -> Result<()> {
-        for (partition, unread) in self.unread().filter(|(p, _)| !survey.ends.contains_key(p)) {
-            tracing::warn!("{partition} is gone, with at least {unread} offsets unread");
+        for (partition, end) in self.ends.iter().filter(|(p, _)| !survey.ends.contains_key(p)) {
+            // The reader of an endless split is ahead of the offsets, which move with the commits.
+            let next = self.offsets[partition].max(self.feed.cursor(partition).next());
+            self.feed.gaps.resume(partition, next, *end)?;
+            warn_of_deletion(partition, next);
         }
         for (partition, first) in &survey.starts {
             self.offsets.entry(partition.clone()).or_insert(*first);
@@ -117,6 +125,16 @@ impl KafkaPlanner {
         let span = Span { feed, partition: partition.clone(), batch_from, from, until };
         Ok(Split::new(partition.name(), &span)?.placed(Placement::WithPartition))
     }
+}
+
+/// Nobody can tell what was written to a partition between the last look at it and its deletion.
+fn warn_of_deletion(partition: &Partition, next: i64) {
+    warn_of_loss(
+        &format!("the deleted topic {}", partition.topic),
+        format_args!(
+            "{partition} has been deleted; any records from offset {next} on were not read"
+        ),
+    );
 }
 
 fn first_offsets(subscription: &Subscription, feed: &Feed, survey: &Survey) -> Result<Offsets> {

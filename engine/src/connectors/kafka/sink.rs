@@ -6,7 +6,7 @@ use std::sync::Arc;
 use penstock_core::connector::{
     BatchSink, Delivery, Description, Epoch, ImmediateSink, Sink, SinkContext, Writer,
 };
-use penstock_core::error::{BoxError, Context, Error, ErrorKind, Result};
+use penstock_core::error::{BoxError, Context, Error, ErrorKind, Result, catch_panic};
 use penstock_core::record::Data;
 use penstock_core::shape::{AnyMode, AnyTrigger};
 
@@ -63,7 +63,7 @@ impl<T: Data> KafkaSink<T> {
     }
 
     /// Makes each row's record, for another encoding, headers, a time or a tombstone. An error
-    /// fails the query.
+    /// makes it a bad row of an [immediate](Self::immediate) sink, and otherwise fails the query.
     pub fn encode(
         self,
         encode: impl Fn(&T) -> Result<Outgoing, BoxError> + Send + Sync + 'static,
@@ -111,7 +111,7 @@ impl<T: Data> Sink<T> for KafkaSink<T> {
         let producer = Producer::new(&self.kafka, &self.topic, &defaults, &[])?;
         producer.check_topic(&Patience::new(&self.kafka, || false))?;
         let sink = Immediate(Arc::new((self, producer)));
-        Ok(Delivery::immediate(description, sink).checkpoint_optional())
+        Ok(Delivery::immediate(description, sink).checkpoint_optional().in_source_order())
     }
 }
 
@@ -138,7 +138,18 @@ impl<T: Data> BatchSink<T> for Transactional<T> {
         rows: &mut dyn Iterator<Item = Result<T>>,
     ) -> Result<()> {
         // The rows come once, and a transaction that an outage aborts has to be written again.
-        let records = rows.map(|row| self.sink.record(&row?)).collect::<Result<Vec<_>>>()?;
+        let mut records = Vec::new();
+        for row in rows {
+            let row = row?;
+            let record = catch_panic(|| self.sink.record(&row)).context(|| {
+                format!(
+                    "row {} of batch {} is kept in the checkpoint until `key` and `encode` take it",
+                    records.len() + 1,
+                    epoch.batch_id
+                )
+            })?;
+            records.push(record);
+        }
         if records.is_empty() {
             return Ok(());
         }
@@ -174,12 +185,27 @@ fn fatal(failure: Failure) -> Error {
 
 impl<T: Data> Writer<T> for ImmediateWriter<T> {
     fn write(&mut self, rows: Vec<T>) -> Result<()> {
-        let (sink, producer) = &*self.shared;
-        for row in &rows {
-            producer.send(&sink.record(row)?, &self.tally, &self.patience).map_err(fatal)?;
+        let refused = self.write_or_reject(rows)?.into_iter().next();
+        refused.map_or(Ok(()), |(_, cause)| Err(Error::new(ErrorKind::Data, cause)))
+    }
+
+    fn write_or_reject(&mut self, rows: Vec<T>) -> Result<Vec<(usize, String)>> {
+        let ((sink, producer), mut refused) = (&*self.shared, Vec::new());
+        for (at, row) in rows.iter().enumerate() {
+            let record = sink.record(row).map_err(Failure::from);
+            match record.and_then(|record| producer.send(&record, &self.tally, &self.patience)) {
+                Err(Failure::Lasting(error))
+                    if matches!(error.kind(), ErrorKind::Data | ErrorKind::User) =>
+                {
+                    refused.push((at, error.to_string()));
+                }
+                sent => sent.map_err(fatal)?,
+            }
         }
+        // Where the fault was that of an earlier record, this fails, and no row is blamed for it.
         producer.serve();
-        producer.check(&self.tally).map_err(fatal)
+        producer.check(&self.tally).map_err(fatal)?;
+        Ok(refused)
     }
 
     fn finish(self: Box<Self>) -> Result<Vec<String>> {

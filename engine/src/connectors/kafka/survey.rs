@@ -57,6 +57,14 @@ impl Surveyor {
         Ok(Self { consumer, wanted, interval, discovered: Mutex::new(None) })
     }
 
+    /// Whether a topic of this name would be read.
+    pub fn wants(&self, topic: &str) -> bool {
+        match &self.wanted {
+            Wanted::Named(names) => names.iter().any(|name| name == topic),
+            Wanted::Matching(pattern) => !topic.starts_with("__") && pattern.is_match(topic),
+        }
+    }
+
     /// Makes the next look search for partitions.
     pub fn forget(&self) {
         *self.discovered.lock() = None;
@@ -138,10 +146,10 @@ impl Surveyor {
                     );
                 }
             }
-            Wanted::Matching(pattern) => {
+            Wanted::Matching(_) => {
                 let all = self.consumer.fetch_metadata(None, timeout);
                 for topic in all.map_err(|error| self.failed(&error))?.topics() {
-                    if !topic.name().starts_with("__") && pattern.is_match(topic.name()) {
+                    if self.wants(topic.name()) {
                         add(
                             topic.name(),
                             client::listed_partitions(self.consumer.context(), topic)?,

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use penstock::ErrorKind;
-use penstock::connectors::kafka::Kafka;
+use penstock::connectors::kafka::{Kafka, Message};
 use penstock::prelude::*;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext};
@@ -71,6 +71,33 @@ fn an_outage_ends_a_query_at_its_limit_or_when_it_is_stopped() {
         writing.run(kafka().sink(&output.name)).unwrap();
     }
     assert_eq!(output.values::<i64>(), [1, 1]);
+}
+
+#[test]
+fn the_status_names_the_source_whose_broker_is_paused() {
+    let (topic, session) = (Topic::new("paused", 1), session());
+    topic.add(0, [0]);
+    let queries = READINGS.map(|reading| {
+        let orders = session.read_stream().source(topic.source());
+        let orders = orders.load::<Message<String, i64>>().unwrap().name("orders");
+        let healthy = session.read_stream().source(MemoryStream::new()).load::<i64>().unwrap();
+        let rows = healthy.union(orders.map(|message| message.offset));
+        let writer = rows.write_stream().sink(MemorySink::new());
+        let query = match reading {
+            Reading::Batches => writer.start().unwrap(),
+            Reading::Continuous => writer.trigger(Trigger::continuous(millis(20))).start().unwrap(),
+        };
+        query.process_all_available().unwrap();
+        query
+    });
+    let cause = format!("Kafka at {} does not answer", address());
+    let statuses = || queries.iter().map(|query| query.status().to_string());
+    servers::paused("kafka", || {
+        eventually("the statuses name the outage", || {
+            statuses().all(|status| status.contains("orders") && status.contains(&cause))
+        });
+    });
+    eventually("the outage is over", || statuses().all(|status| !status.contains(&cause)));
 }
 
 /// Three brokers with the topic `t`, of one partition.

@@ -108,3 +108,26 @@ fn a_pattern_outlives_one_of_its_topics() {
         query.drain().unwrap();
     }
 }
+
+#[test]
+fn a_topic_that_is_deleted_with_records_unread_fails_the_query() {
+    let (prefix, session, gate) = (unique("going"), session(), Arc::new(Barrier::new(2)));
+    let topic = Topic::new(&prefix, 1);
+    topic.add(0, 0..3);
+    let source = kafka().subscribe_pattern(format!("{prefix}.*")).max_offsets_per_trigger(1);
+    let (held, first) = (gate.clone(), Once::new());
+    let messages = session.read_stream().source(source.discovery_interval(millis(0)));
+    let offsets = messages.load::<Message<String, i64>>().unwrap().map(move |message| {
+        first.call_once(|| {
+            held.wait();
+            held.wait();
+        });
+        message.offset
+    });
+    let query = offsets.write_stream().sink(MemorySink::new()).start().unwrap();
+    gate.wait();
+    topic.delete();
+    gate.wait();
+    let says = [&*topic.name, "..3 were deleted before they were read", "accept_gap"];
+    assert_error(query.process_all_available(), ErrorKind::Data, &says);
+}

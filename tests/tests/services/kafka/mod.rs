@@ -8,6 +8,7 @@ mod golden;
 pub mod kills;
 mod loss;
 pub mod rig;
+mod rows;
 pub mod sales;
 mod settings;
 mod sink;
