@@ -144,6 +144,9 @@ pub struct SinkContext {
     pub mode: OutputMode,
     /// The newest committed epoch when the run started, or `None` on a fresh checkpoint.
     pub committed: Option<u64>,
+    /// An epoch with rows that earlier runs are known to have published, and the newest such. A
+    /// marker that is behind it shows that the target has lost rows.
+    pub published: Option<u64>,
     stopping: Arc<AtomicBool>,
 }
 
@@ -163,9 +166,10 @@ pub fn sink_context(
     name: String,
     mode: OutputMode,
     committed: Option<u64>,
+    published: Option<u64>,
     stopping: Arc<AtomicBool>,
 ) -> SinkContext {
-    SinkContext { query_id, run_id, name, mode, committed, stopping }
+    SinkContext { query_id, run_id, name, mode, committed, published, stopping }
 }
 
 /// The unit that commits.

@@ -31,6 +31,9 @@ pub(crate) struct Commit {
     pub watermarks: SavedWatermarks,
     /// Oldest first.
     pub state: Vec<Layer>,
+    /// The newest earlier epoch in which each sink had rows.
+    #[serde(default)]
+    pub published: BTreeMap<String, u64>,
     /// What each sink has to publish. It is empty in an epoch that is no batch.
     pub sinks: BTreeMap<String, SavedSink>,
 }
@@ -68,8 +71,11 @@ impl Commit {
         self.identities.get(id).map_or(id, |identity| &identity.name)
     }
 
-    /// The next epoch, in which nothing happens.
+    /// The next epoch, in which nothing happens. It may commit only once this one is published.
     pub fn empty_successor(&self) -> Self {
-        Self { epoch: self.epoch + 1, sinks: BTreeMap::new(), ..self.clone() }
+        let mut next = Self { epoch: self.epoch + 1, sinks: BTreeMap::new(), ..self.clone() };
+        let with_rows = self.sinks.iter().filter(|(_, sink)| !sink.staged.is_empty());
+        next.published.extend(with_rows.map(|(id, _)| (id.clone(), self.epoch)));
+        next
     }
 }

@@ -169,6 +169,7 @@ impl Definition {
                     id,
                     planned.mode,
                     ids.committed,
+                    ids.published.get(&planned.id).copied(),
                     stopping.clone(),
                 ),
                 sink: opened.sink.clone(),

@@ -46,6 +46,7 @@ impl Recovery {
             query_id: resumption.fence.query_id.clone(),
             run_id,
             committed: newest.map(|commit| commit.epoch),
+            published: newest.map(|commit| commit.published.clone()).unwrap_or_default(),
             stored: resumption.ids.clone(),
         };
         let job = query.job(&ids, control);

@@ -1,5 +1,6 @@
 //! What process 0 and the other processes say to each other.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use penstock_core::connector::engine::epoch;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::{Assignment, Report, Tick, TickEnd, Versions};
+use crate::checkpoint::Ids;
 
 /// The first message of a run.
 #[derive(Clone, Serialize, Deserialize)]
@@ -17,7 +19,9 @@ pub(crate) struct RunIds {
     pub run_id: String,
     /// The newest commit when it started.
     pub committed: Option<u64>,
-    pub stored: crate::checkpoint::Ids,
+    /// See `SinkContext::published`. It is by the ids of the sinks.
+    pub published: BTreeMap<String, u64>,
+    pub stored: Ids,
 }
 
 #[derive(Serialize, Deserialize)]

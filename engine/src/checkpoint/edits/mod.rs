@@ -101,7 +101,8 @@ pub(crate) fn resume(
         return Err(refusal(&edit.faults));
     }
     let ids = Ids::of(&edit.plan);
-    let fence = Commit { owing_updates: ids.owing_updates.clone(), ..edit.fence };
+    let mut fence = Commit { owing_updates: ids.owing_updates.clone(), ..edit.fence };
+    fence.published.retain(|id, _| ids.sinks.contains(id));
     let unpublished = newest.map(|newest| Commit { sinks, ..newest.clone() });
     Ok(Resumption { ids, fence, rewrite: edit.rewrite, unpublished, moved })
 }

@@ -42,6 +42,11 @@ impl Marker {
         if !stored.as_ref().is_some_and(|stored| stored.has_target) {
             marker.check_owner(link, cx)?;
         }
+        if let Some((stored, published)) = stored.as_ref().zip(cx.published)
+            && stored.epoch < published
+        {
+            return Err(marker.lost(cx, published).into());
+        }
         Ok(Self { published: stored.map(|stored| stored.epoch), ..marker })
     }
 
@@ -81,16 +86,21 @@ impl Marker {
         }
         match self.published {
             Some(published) if stored.is_none_or(|stored| stored.epoch < published) => {
-                let message = format!(
-                    "epoch {published} was published, but {} no longer says so: the marker was \
-                     deleted, or the database has lost commits in a restore or a failover, and {} \
-                     may lack rows. Starting the query again goes on without them",
-                    self.table, self.target
-                );
-                Err(Error::new(ErrorKind::Corrupt, message))
+                Err(self.lost(cx, published))
             }
             _ => Ok(()),
         }
+    }
+
+    fn lost(&self, cx: &SinkContext, published: u64) -> Error {
+        let Self { table, target, .. } = self;
+        let message = format!(
+            "epoch {published} was published, but {table} no longer says so: the marker was deleted, or \
+             the database has lost commits in a restore or a failover, and {target} may lack rows. Restore \
+             them or, to go on without them, run `DELETE FROM {table} WHERE query_id = '{}' AND sink = '{}'`",
+            cx.query_id, cx.name
+        );
+        Error::new(ErrorKind::Corrupt, message)
     }
 
     fn check_owner(&self, link: &Link, cx: &SinkContext) -> Attempt<()> {

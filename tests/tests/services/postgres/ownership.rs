@@ -87,4 +87,11 @@ fn a_database_that_loses_a_commit_fails_the_query() {
     db.sql("DELETE FROM items WHERE id = 2; UPDATE penstock_markers SET epoch = epoch - 1");
     fails(rig.feed(&query, items([3])), Corrupt, &["has lost commits"]);
     assert_eq!(db.sql(IDS), "1");
+
+    // A start sees it too, until the statement in its message has been run.
+    let refusal = rig.start(db.postgres().append("items")).unwrap_err().to_string();
+    assert!(refusal.contains("has lost commits"), "{refusal}");
+    db.sql(refusal.rsplit('`').nth(1).unwrap());
+    rig.start(db.postgres().append("items")).unwrap().stop().unwrap();
+    assert_eq!(db.sql(IDS), "1,3");
 }
