@@ -55,6 +55,11 @@ impl Format {
         if self == Self::Text { "txt" } else { self.name() }
     }
 
+    /// Whether a longer version of a file can start with the bytes of a shorter one.
+    pub fn can_grow(self) -> bool {
+        matches!(self, Self::Csv | Self::Json | Self::Text)
+    }
+
     /// Refuses rows that the format cannot hold.
     pub fn check(self, schema: &Schema, partition_by: &[String]) -> Result<()> {
         match self {
@@ -89,7 +94,7 @@ pub(super) fn reader<T: Record>(
         Format::Text => Box::new(TextReader::open(piece, schema)?),
         Format::Json => {
             let layout = piece.json.map_or_else(|| JsonLayout::detect(&piece, &schema), Ok)?;
-            if layout.is_clean() && files.spelling == Spelling::default() {
+            if layout.is_clean() && piece.skip == 0 && files.spelling == Spelling::default() {
                 Box::new(JsonReader::open(
                     piece,
                     &schema,

@@ -2,12 +2,15 @@
 //!
 //! A [`Handle`] also reads an object in a bucket, so that no format has to know of those.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind as IoKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind as IoKind, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 use std::time::UNIX_EPOCH;
 
+use parking_lot::Mutex;
 use penstock_core::error::{Context, Result};
 use penstock_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -64,12 +67,22 @@ impl Stat {
     pub fn is_unchanged(&self, before: &Self) -> bool {
         (self.len, self.modified, self.tag) == (before.len, before.modified, before.tag)
     }
+
+    /// Whether both are objects, and their ETags differ.
+    pub fn has_other_tag(&self, other: &Self) -> bool {
+        self.tag.zip(other.tag).is_some_and(|(one, other)| one != other)
+    }
 }
 
 /// `None` unless the path leads to an ordinary file.
 pub(super) fn stat(path: &Path) -> Result<Option<Stat>> {
     let found = if_found(fs::metadata(path)).context(|| cannot("read", path))?;
     Ok(found.filter(Metadata::is_file).as_ref().map(Stat::of))
+}
+
+/// As [`Stat::id`], for a folder.
+pub(super) fn folder_id(folder: &Path) -> Option<u64> {
+    fs::metadata(folder).ok().map(|found| Stat::of(&found).id)
 }
 
 pub(super) fn is_folder(path: &Path) -> bool {
@@ -108,6 +121,9 @@ pub(super) struct Place {
     /// It has secrets, so it does not travel with a split: see [`Place::reach_by`].
     #[serde(skip)]
     bucket: Option<Bucket>,
+    /// See [`KeptOpen`].
+    #[serde(skip)]
+    open: Option<Arc<File>>,
 }
 
 impl Place {
@@ -115,9 +131,29 @@ impl Place {
         self.bucket = bucket;
     }
 
+    /// Has it read through the handle that the planner keeps of the file `id`, if there is one.
+    pub fn reach_through(&mut self, kept: &KeptOpen, id: u64) {
+        self.open = kept.0.lock().get(&(self.path.clone(), id)).and_then(Weak::upgrade);
+    }
+
     /// Whether reading it fails by itself if another file has taken its name.
     pub fn is_pinned(&self) -> bool {
         self.object.as_ref().is_some_and(|object| object.etag.is_some())
+    }
+}
+
+/// Planned files, by path and id, for as long as a planner holds their handles. They can still be
+/// read after they have been replaced, compressed or deleted.
+#[derive(Debug, Default)]
+pub(super) struct KeptOpen(Mutex<HashMap<(PathBuf, u64), Weak<File>>>);
+
+impl KeptOpen {
+    pub fn offer(&self, handle: &Handle, id: u64) {
+        if let Bytes::File(file) = &handle.bytes {
+            let mut kept = self.0.lock();
+            kept.retain(|_, file| file.strong_count() > 0);
+            kept.insert((handle.path.clone(), id), Arc::downgrade(file));
+        }
     }
 }
 
@@ -137,7 +173,7 @@ pub(super) trait Openable {
 impl Openable for Path {
     fn handle(&self) -> Result<Handle> {
         let file = File::open(self).context(|| cannot("read", self))?;
-        Ok(Handle { bytes: Bytes::File(file), path: self.to_owned() })
+        Ok(Handle { bytes: Bytes::File(file.into()), path: self.to_owned() })
     }
 }
 
@@ -149,6 +185,9 @@ impl Openable for PathBuf {
 
 impl Openable for Place {
     fn handle(&self) -> Result<Handle> {
+        if let Some(file) = self.open.clone() {
+            return Ok(Handle { bytes: Bytes::File(file), path: self.path.clone() });
+        }
         match self.bucket.clone().zip(self.object.clone()) {
             Some((bucket, object)) => Ok(Handle::of_object(bucket, &self.path, object)),
             None => self.path.handle(),
@@ -157,7 +196,7 @@ impl Openable for Place {
 }
 
 enum Bytes {
-    File(File),
+    File(Arc<File>),
     Object(Bucket, Object),
 }
 
@@ -171,7 +210,7 @@ pub(super) struct Handle {
 impl Handle {
     pub fn open(path: &Path) -> Result<Option<Self>> {
         let file = if_found(File::open(path)).context(|| cannot("read", path))?;
-        Ok(file.map(|file| Self { bytes: Bytes::File(file), path: path.to_owned() }))
+        Ok(file.map(|file| Self { bytes: Bytes::File(file.into()), path: path.to_owned() }))
     }
 
     pub fn require(place: &(impl Openable + ?Sized)) -> Result<Self> {
@@ -182,13 +221,17 @@ impl Handle {
         Self { bytes: Bytes::Object(bucket, object), path: url.to_owned() }
     }
 
+    pub fn is_object(&self) -> bool {
+        matches!(self.bytes, Bytes::Object(..))
+    }
+
     /// Where to open it again.
     pub fn place(&self) -> Place {
         let (bucket, object) = match &self.bytes {
             Bytes::File(_) => (None, None),
             Bytes::Object(bucket, object) => (Some(bucket.clone()), Some(object.clone())),
         };
-        Place { path: self.path.clone(), object, bucket }
+        Place { path: self.path.clone(), object, bucket, open: None }
     }
 
     pub fn stat(&self) -> Result<Stat> {
@@ -202,30 +245,49 @@ impl Handle {
 
     /// The `len` bytes at `offset`, or fewer where the file ends.
     pub fn read_at(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
-        let mut file = match &self.bytes {
-            Bytes::File(file) => file,
-            Bytes::Object(bucket, object) => {
-                return bucket.read(&self.path, object, offset, offset.saturating_add(len));
-            }
+        let end = offset.saturating_add(len);
+        let file = match &self.bytes {
+            Bytes::File(file) => file.clone(),
+            Bytes::Object(bucket, object) => return bucket.read(&self.path, object, offset, end),
         };
         let mut bytes = Vec::with_capacity(len as usize);
-        let read = file.seek(SeekFrom::Start(offset));
-        read.and_then(|_| file.take(len).read_to_end(&mut bytes))
-            .context(|| cannot("read", &self.path))?;
-        Ok(bytes)
+        let read = Span { file, offset, end }.read_to_end(&mut bytes);
+        read.map(|_| bytes).context(|| cannot("read", &self.path))
     }
 
-    /// The bytes from `start` to `end`. Until they are read, the handle must be left alone.
+    /// The bytes from `start` to `end`.
     pub fn stream(&self, start: u64, end: u64) -> Result<Box<dyn Read + Send>> {
-        let failed = || cannot("read", &self.path);
-        let mut file = match &self.bytes {
-            Bytes::File(file) => file.try_clone().context(failed)?,
+        Ok(match &self.bytes {
+            Bytes::File(file) => Box::new(Span { file: file.clone(), offset: start, end }),
             Bytes::Object(bucket, object) => {
-                return Ok(Box::new(bucket.stream(&self.path, object, start, end)));
+                Box::new(bucket.stream(&self.path, object, start, end))
             }
+        })
+    }
+}
+
+/// A part of a file. It keeps its own place, so the file can be read elsewhere meanwhile.
+struct Span {
+    file: Arc<File>,
+    offset: u64,
+    end: u64,
+}
+
+impl Read for Span {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let len = self.end.saturating_sub(self.offset).min(into.len() as u64) as usize;
+        if len == 0 {
+            return Ok(0);
+        }
+        #[cfg(unix)]
+        let read = std::os::unix::fs::FileExt::read_at(&*self.file, &mut into[..len], self.offset)?;
+        #[cfg(not(unix))]
+        let read = {
+            io::Seek::seek(&mut &*self.file, io::SeekFrom::Start(self.offset))?;
+            (&*self.file).read(&mut into[..len])?
         };
-        file.seek(SeekFrom::Start(start)).context(failed)?;
-        Ok(Box::new(file.take(end.saturating_sub(start))))
+        self.offset += read as u64;
+        Ok(read)
     }
 }
 
@@ -291,7 +353,22 @@ pub(super) fn sync_folder(folder: &Path) -> Result<()> {
 }
 
 /// Waits until no one else holds the lock at `path`, and holds it until the result is dropped.
-pub(super) fn lock(path: &Path) -> Result<impl Sized + use<>> {
-    let file = File::options().create(true).append(true).open(path);
+pub(super) fn lock(path: &Path) -> Result<File> {
+    // Windows refuses to lock a file that is open only to append.
+    let file = File::options().create(true).truncate(false).read(true).write(true).open(path);
     file.and_then(|file| file.lock().map(|()| file)).context(|| cannot("lock", path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_is_open_as_windows_needs_it_and_keeps_others_out() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("lock");
+        let mut held = lock(&path).unwrap();
+        held.read_to_end(&mut Vec::new()).unwrap();
+        assert!(File::open(&path).unwrap().try_lock().is_err());
+    }
 }

@@ -36,15 +36,7 @@ impl ValueReader {
     ) -> Result<Self> {
         let rows = match layout.framing {
             Framing::Lines => Rows::Lines(Lines::open(piece)?),
-            framing => Rows::Values(Values {
-                buffer: Buffer::of(&piece, 0)?,
-                piece,
-                line: 1,
-                after_cr: false,
-                arrays: framing == Framing::Array,
-                in_array: false,
-                comma_may_follow: false,
-            }),
+            framing => Rows::Values(Values::open(piece, framing)?),
         };
         let always_repair = layout.loose_keys || !spelling.has_plain_times();
         Ok(Self { rows, keys: KeyWatch::new(&schema), schema, spelling, always_repair })
@@ -89,6 +81,26 @@ struct Values {
 }
 
 impl Values {
+    fn open(piece: Piece, framing: Framing) -> Result<Self> {
+        let mut values = Self {
+            buffer: Buffer::of(&piece, 0)?,
+            piece,
+            line: 1,
+            after_cr: false,
+            arrays: framing == Framing::Array,
+            in_array: false,
+            comma_may_follow: false,
+        };
+        while let offset = values.buffer.offset()
+            && offset < values.piece.skip
+            && let Some((line, text)) = values.next()?
+        {
+            let end = offset + text.trim_ascii_end().len() as u64;
+            values.piece.check_skipped(end, line)?;
+        }
+        Ok(values)
+    }
+
     /// The line and the text of the next value. What lies between values is given as empty.
     fn next(&mut self) -> Result<Option<(u64, &[u8])>> {
         let Self { piece, line, arrays, in_array, comma_may_follow, .. } = self;

@@ -36,11 +36,11 @@ const ROWS_A_CALL: usize = 16 << 10;
 
 /// CSV, JSON, Parquet or text files, as a source or a sink.
 ///
-/// **As a source**, the path is a folder, one file, or a pattern such as `in/flights-*.csv`. Each
-/// file is read once, in natural order of name (`2` before `10`), and unless it is Parquet may be
-/// compressed by gzip or zstd. A file must be complete when it appears: write it under a name that starts with `.` or `_`
-/// or ends in `.tmp`, and then rename it. Where that cannot be arranged, see
-/// [`settle_time`](Self::settle_time) and [`tail`](Self::tail).
+/// **As a source**, the path is a folder, one file, or a pattern such as `in/flights-*.csv`. Files
+/// are read in natural order of name (`2` before `10`), and unless they are Parquet may be
+/// compressed by gzip or zstd. Each row is read once, also when its file grows, is renamed or is
+/// compressed in place. Where a writer may pause in the middle of a row and Penstock cannot see that
+/// it has the file open, see [`settle_time`](Self::settle_time). For logs, see [`tail`](Self::tail).
 ///
 /// **As a sink**, the path is a folder, which belongs to one query. A file appears there whole and
 /// once, after its commit.
@@ -92,6 +92,7 @@ pub struct Files {
     /// The columns, where the row type does not know them.
     schema: Option<Schema>,
     lines: Arc<input::LineCounts>,
+    kept_open: Arc<fs::KeptOpen>,
     #[cfg(feature = "parquet")]
     footers: Arc<parquet::Footers>,
     remote: remote::Remote,
@@ -111,7 +112,7 @@ impl Files {
     }
 
     /// Text files, in which each line is a row of one column, such as a `String`. A blank line is
-    /// a row too. A sink refuses a row that holds a line break.
+    /// a row too. To a sink, a row that holds a line break is a bad row.
     pub fn text(path: impl Into<PathBuf>) -> Self {
         Self::new(Format::Text, path.into())
     }
@@ -167,6 +168,7 @@ impl Files {
             compression: None,
             schema: None,
             lines: Arc::default(),
+            kept_open: Arc::default(),
             #[cfg(feature = "parquet")]
             footers: Arc::default(),
             remote: remote::Remote::default(),
@@ -215,11 +217,12 @@ impl Files {
     }
 
     /// Moves each file into this folder once its rows are committed. Nothing there is overwritten.
+    /// The query needs a checkpoint location.
     pub fn archive_to(self, folder: impl Into<PathBuf>) -> Self {
         Self { archive_to: Some(folder.into()), ..self }
     }
 
-    /// Deletes each file once its rows are committed.
+    /// Deletes each file once its rows are committed. The query needs a checkpoint location.
     pub fn delete_when_read(self) -> Self {
         Self { delete_when_read: true, ..self }
     }
@@ -318,9 +321,13 @@ impl Files {
         self.header != Some(false)
     }
 
+    /// The path, with the `glob`.
+    fn pattern(&self) -> PathBuf {
+        self.glob.as_ref().map_or_else(|| self.path.clone(), |glob| self.path.join(glob))
+    }
+
     fn description(&self) -> Description {
-        let path =
-            self.glob.as_ref().map_or_else(|| self.path.clone(), |glob| self.path.join(glob));
+        let path = self.pattern();
         // What has been read is recorded in another way, so one checkpoint cannot serve both.
         let kind = if self.tail { "tail" } else { "files" };
         Description::new(kind, format!("{}, {}", self.format.name(), path.display()))

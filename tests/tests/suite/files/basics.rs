@@ -149,11 +149,6 @@ fn a_json_line_that_starts_just_where_a_file_is_cut_is_read_once() {
     assert_eq!(rows, (0..2048).collect::<Vec<_>>());
 }
 
-/// What `zstd -19` makes of a header and 50 lines of `north,1`, with its checksum.
-const ZSTD: &[u8] =
-    b"\x28\xb5\x2f\xfd\x04\x68\xf5\x00\x00\xb8\x73\x68\x6f\x70\x2c\x75\x6e\x69\x74\x5f\x70\x72\
-    \x69\x63\x65\x0a\x6e\x6f\x72\x74\x68\x2c\x31\x01\x00\x0d\xab\xb7\x09\x40\x31\xc6\x3d";
-
 #[test]
 fn zstd_is_found_by_content_and_checked() {
     let skippable = b"\x50\x2a\x4d\x18\x02\0\0\0ab";

@@ -8,10 +8,6 @@ use penstock::storage::Store;
 
 use super::rig::*;
 
-fn set_modified(job: &Job, name: &str, time: SystemTime) {
-    fs::File::options().write(true).open(job.path(name)).unwrap().set_modified(time).unwrap();
-}
-
 #[test]
 fn modification_time_does_not_decide_whether_a_file_is_read() {
     let job = Job::new();
@@ -21,7 +17,7 @@ fn modification_time_does_not_decide_whether_a_file_is_read() {
         [("in/old", SystemTime::UNIX_EPOCH), ("in/future", SystemTime::now() + days(9))]
     {
         job.append(name, name);
-        set_modified(&job, name, time);
+        job.set_modified(name, time);
     }
     assert_eq!(job.run(job.lines()), ["in/future", "in/old"]);
 }
@@ -31,7 +27,7 @@ fn a_file_is_read_once_it_has_settled() {
     let job = Job::new();
     job.append("in/a", "1\n");
     job.append("in/future", "3\n");
-    set_modified(&job, "in/future", SystemTime::now() + days(9));
+    job.set_modified("in/future", SystemTime::now() + days(9));
     let files = job.lines().settle_time(mins(10));
     assert_eq!(job.run(files.clone()), NONE);
     assert_mentions(job.warnings().concat(), &["`settle_time`", "in/a"]);
@@ -43,28 +39,6 @@ fn a_file_is_read_once_it_has_settled() {
     assert_eq!(job.catch_up(&query), NONE);
     job.clock.advance(mins(5));
     assert_eq!(job.catch_up(&query), ["1", "2", "3"]);
-}
-
-#[test]
-fn a_file_that_changes_after_it_was_read_is_reported_once() {
-    let job = Job::new();
-    job.append("in/a", "1\n");
-    let query = job.start(job.lines(), false).unwrap();
-    assert_eq!(job.catch_up(&query), ["1"]);
-    job.append("in/a", "2\n");
-    for _ in 0..2 {
-        job.clock.advance(mins(1));
-        assert_eq!(job.catch_up(&query), NONE);
-    }
-    let [warning] = &job.warnings()[..] else { panic!("not one warning") };
-    assert_mentions(warning, &["in/a has changed", "had 2 bytes and has 4"]);
-    query.stop().unwrap();
-
-    fs::write(job.path("in/a"), "3\n").unwrap();
-    set_modified(&job, "in/a", SystemTime::UNIX_EPOCH);
-    assert_eq!(job.run(job.lines().delete_when_read()), NONE);
-    assert_mentions(job.warnings().concat(), &["in/a has changed"]);
-    assert_eq!(job.names("in"), ["a"], "rows that were never read are not deleted");
 }
 
 #[test]

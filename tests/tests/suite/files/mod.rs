@@ -3,9 +3,13 @@
 pub mod rig;
 
 mod basics;
+mod changes;
 mod consumed;
+mod golden;
 mod messy;
+mod property;
 mod refusals;
 mod rolling;
 mod sink;
+mod tables;
 mod tail;

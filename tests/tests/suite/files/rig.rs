@@ -4,8 +4,12 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
-use penstock::connector::BadRow;
+use penstock::connector::{
+    BadRow, Batch, Description, Ledger, Offset, Planner, ReadContext, Reader, Source,
+    SourceContext, Split,
+};
 use penstock::prelude::*;
 use penstock::storage::{MemoryStore, Store};
 use penstock::testing::ManualClock;
@@ -46,6 +50,11 @@ pub fn sales(files: impl Fn(PathBuf) -> Files, bytes: impl AsRef<[u8]>) -> Resul
 pub fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
     text.encode_utf16().flat_map(order).collect()
 }
+
+/// What `zstd -19` makes of a header and 50 lines of `north,1`, with its checksum.
+pub const ZSTD: &[u8] =
+    b"\x28\xb5\x2f\xfd\x04\x68\xf5\x00\x00\xb8\x73\x68\x6f\x70\x2c\x75\x6e\x69\x74\x5f\x70\x72\
+    \x69\x63\x65\x0a\x6e\x6f\x72\x74\x68\x2c\x31\x01\x00\x0d\xab\xb7\x09\x40\x31\xc6\x3d";
 
 /// A zstd frame of `blocks` times 128 KiB of one byte, which takes four bytes a block.
 pub fn zstd_run(byte: u8, blocks: u32) -> Vec<u8> {
@@ -145,6 +154,42 @@ impl Store for Mortal {
     }
 }
 
+/// A source or its planner, which finds input only while the gate is open.
+struct Gated<T>(T, Arc<Mutex<bool>>);
+
+impl Source<String> for Gated<Files> {
+    fn describe(&self) -> Description {
+        Source::<String>::describe(&self.0)
+    }
+
+    fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>> {
+        Ok(Box::new(Gated(Source::<String>::planner(&self.0, cx)?, self.1.clone())))
+    }
+
+    fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn Reader<String>>> {
+        self.0.open(split, cx)
+    }
+}
+
+impl Planner for Gated<Box<dyn Planner>> {
+    fn plan(&mut self, ledger: &mut Ledger) -> Result<Option<Batch>> {
+        let is_open = self.1.lock().unwrap();
+        if *is_open { self.0.plan(ledger) } else { Ok(None) }
+    }
+
+    fn offset(&self) -> Result<Offset> {
+        self.0.offset()
+    }
+
+    fn freeze(&mut self, ledger: &mut Ledger) -> Result<()> {
+        self.0.freeze(ledger)
+    }
+
+    fn committed(&mut self, offset: &Offset) -> Result<()> {
+        self.0.committed(offset)
+    }
+}
+
 /// A query from the folder `in`, with one checkpoint for all its runs and a clock that is set by hand.
 pub struct Job {
     folder: TempDir,
@@ -153,6 +198,7 @@ pub struct Job {
     pub store: Mortal,
     pub sink: MemorySink<String>,
     warnings: Arc<Mutex<Vec<String>>>,
+    gate: Arc<Mutex<bool>>,
 }
 
 impl Job {
@@ -161,7 +207,8 @@ impl Job {
         fs::create_dir(folder.path().join("in")).unwrap();
         let session = Session::builder().workers(2).clock(clock.clone()).build().unwrap();
         let store = Mortal { store: MemoryStore::new(), writes_left: Arc::new(u64::MAX.into()) };
-        Self { folder, session, clock, store, sink: MemorySink::new(), warnings: Arc::default() }
+        let (warnings, gate) = Default::default();
+        Self { folder, session, clock, store, sink: MemorySink::new(), warnings, gate }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -178,6 +225,17 @@ impl Job {
         file.unwrap().write_all(text.as_ref()).unwrap();
     }
 
+    /// Writes a file under another name, and renames it into place.
+    pub fn put(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        self.append("draft", bytes);
+        self.rename("draft", name);
+    }
+
+    pub fn set_modified(&self, name: &str, time: SystemTime) {
+        fs::File::options().write(true).open(self.path(name)).unwrap().set_modified(time).unwrap();
+    }
+
     pub fn rename(&self, from: &str, to: &str) {
         fs::rename(self.path(from), self.path(to)).unwrap();
     }
@@ -188,7 +246,12 @@ impl Job {
         visible(&self.path(folder)).iter().map(name).collect()
     }
 
-    pub fn start(&self, files: Files, available_now: bool) -> Result<StreamingQuery> {
+    /// Starts a query that looks at its files only during [`Self::catch_up`].
+    pub fn start_on_request(&self, files: Files) -> StreamingQuery {
+        self.start(Gated(files, self.gate.clone()), false).unwrap()
+    }
+
+    pub fn start(&self, files: impl Source<String>, available_now: bool) -> Result<StreamingQuery> {
         let writer = self.session.read_stream().source(files).load::<String>()?.write_stream();
         let writer = writer.sink(self.sink.clone()).checkpoint_store(self.store.clone());
         let warnings = self.warnings.clone();
@@ -211,7 +274,9 @@ impl Job {
     /// The new rows of a query that is running.
     #[track_caller]
     pub fn catch_up(&self, query: &StreamingQuery) -> Vec<String> {
+        *self.gate.lock().unwrap() = true;
         query.process_all_available().unwrap();
+        *self.gate.lock().unwrap() = false;
         sorted(self.sink.take())
     }
 

@@ -160,3 +160,30 @@ fn csv_and_json_are_followed_row_by_row() {
         assert_mentions(query.process_all_available().unwrap_err(), &["in/log", line]);
     }
 }
+
+#[test]
+fn a_log_that_rotation_compresses_at_once_loses_nothing() {
+    for (path, copies) in [("app.log", false), ("app.log", true), ("app*", false), ("app*", true)] {
+        let job = Job::new();
+        let files = Files::text(job.path("in").join(path)).tail();
+        job.append("in/app.log", "1\n");
+        assert_eq!(job.run(files.clone()), ["1"]);
+        job.append("in/app.log.1.gz", gzip("1\n2\nlast"));
+        match copies {
+            true => fs::write(job.path("in/app.log"), "3\n").unwrap(),
+            false => job.put("in/app.log", "3\n"),
+        }
+        assert_eq!(job.run(files.clone()), ["2", "3", "last"]);
+        assert_eq!(job.warnings(), NONE);
+        assert_eq!(job.run(files), NONE);
+    }
+}
+
+#[test]
+fn a_wider_path_does_not_make_a_live_log_a_rotated_one() {
+    let job = Job::new();
+    job.append("in/app/log", "1\ntw");
+    assert_eq!(job.run(Files::text(job.path("in/app")).tail()), ["1"]);
+    job.clock.advance(days(1));
+    assert_eq!(job.run(job.lines().recursive().tail()), NONE);
+}

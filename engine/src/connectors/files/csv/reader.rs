@@ -11,6 +11,7 @@ use super::super::{Files, ROWS_A_CALL};
 use super::layout::Layout;
 use super::record::{Spans, is_blank, lines_in, record_end};
 use super::row::Cells;
+use crate::terminal::warn_of_loss;
 
 pub(in super::super) struct CsvReader {
     piece: Piece,
@@ -45,7 +46,17 @@ impl CsvReader {
         if piece.range.is_none_or(|(start, _)| start == 0) && !layout.header.is_empty() {
             report_absent(&piece, &schema, columns);
         }
-        let (line, spans) = (layout.line, Spans::default());
+        let (mut line, spans) = (layout.line, Spans::default());
+        while let offset = buffer.offset()
+            && offset < piece.skip
+        {
+            let record = buffer.take(|text, ended| record_end(text, layout.delimiter, ended));
+            let Some((record, extent)) = record.map_err(|error| piece.failed(error))? else {
+                break;
+            };
+            piece.check_skipped(offset + extent.len as u64, line)?;
+            line += lines_in(record, extent);
+        }
         let decoder = Decoder { layout, schema, spelling, spans, wanted, narrowed: false };
         Ok(Self { piece, buffer, line, decoder })
     }
@@ -58,8 +69,11 @@ fn report_absent(piece: &Piece, schema: &Schema, columns: &[Field]) {
     let absent: Vec<_> = absent.map(|field| &*field.name).collect();
     if !absent.is_empty() && columns.iter().any(|column| !fields.contains(column)) {
         let (path, absent) = (piece.path.display(), absent.join("`, `"));
-        tracing::warn!(
-            "{path} has no column named `{absent}`, and has columns that no field names"
+        warn_of_loss(
+            "a missing column",
+            format_args!(
+                "{path} has no column named `{absent}`, and has columns that no field names"
+            ),
         );
     }
 }

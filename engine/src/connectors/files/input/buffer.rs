@@ -128,7 +128,15 @@ impl Lines {
             };
             buffer.take(rest_of_line).map_err(|error| piece.failed(error))?;
         }
-        Ok(Self { piece, buffer, line: 0, after_lf: true })
+        let mut lines = Self { piece, buffer, line: 0, after_lf: true };
+        while let offset = lines.buffer.offset()
+            && offset < lines.piece.skip
+            && let Some((line, text)) = lines.next()?
+        {
+            let end = offset + text.len() as u64;
+            lines.piece.check_skipped(end, line)?;
+        }
+        Ok(lines)
     }
 
     /// The position of the next line, and the line without its break.

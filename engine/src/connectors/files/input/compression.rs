@@ -27,6 +27,11 @@ impl Compression {
         }
     }
 
+    /// Whether a whole file is too short to tell, but starts as compressed data does.
+    pub fn is_begun(file: &[u8]) -> bool {
+        matches!(file, [0x1f] | [0x28] | [0x28, 0xb5] | [0x28, 0xb5, 0x2f])
+    }
+
     pub(super) fn decoder(self, input: Input) -> Input {
         match self {
             Self::Gzip => Box::new(Gzip(MultiGzDecoder::new(input))),

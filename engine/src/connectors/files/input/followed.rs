@@ -9,7 +9,7 @@ use twox_hash::XxHash3_64;
 use super::super::fs::{self, Handle};
 use super::Piece;
 
-const MARKED_BYTES: u64 = 1024;
+pub(super) const MARKED_BYTES: u64 = 1024;
 
 /// A hash of the two ends of a file's first `len` bytes, or `None` if it is shorter. It stays the
 /// same while the file grows, and in a copy. Checkpoints hold it.

@@ -2,21 +2,24 @@
 
 mod buffer;
 mod compression;
+mod content;
 mod encoding;
 mod followed;
+mod guarded;
 
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(super) use buffer::{Buffer, Lines, end_of_line, has_lone_cr};
 pub(super) use compression::Compression;
+pub(super) use content::{Content, Fingerprint, Method};
 pub(super) use encoding::{NOT_UTF8, encoding_named};
 pub(super) use followed::{is_rotation_of, mark};
 use parking_lot::Mutex;
 use penstock_core::error::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-use super::fs::{Handle, Place, cannot};
+use super::fs::{Place, Stat, cannot};
 use super::json_layout::JsonLayout;
 
 /// No row may take more of a file than this, so that a file of another sort is refused in bounded memory.
@@ -37,6 +40,13 @@ pub(super) struct Piece {
     pub len: u64,
     /// Tells this file from others that have had its name. Unless it is followed, it is its [`mark`].
     pub version: u64,
+    /// Finds the file if it is renamed before it is read.
+    pub id: u64,
+    /// For a file that must not change at all while it is read, how it was when it was planned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exactly: Option<Stat>,
+    /// So many bytes of the text have been read before, where a range cannot say so.
+    pub skip: u64,
     /// The encoding that the user has named.
     pub encoding: Option<String>,
     /// The rows that start in this range of bytes, of a file that is plain UTF-8. A row's position
@@ -54,12 +64,7 @@ impl Piece {
         if let Some(mark) = self.followed {
             return Ok(Box::new(followed::Followed::new(self, mark, offset)?));
         }
-        let file = Handle::require(&self.path)?;
-        if !self.path.is_pinned() && mark(&file, self.len)? != Some(self.version) {
-            let message = "it was rewritten while it was being read: start the query again";
-            return Err(Error::new(ErrorKind::Io, message).context(cannot("read", &self.path)));
-        }
-        let raw = file.stream(offset, self.len)?;
+        let raw = self.stored(offset)?;
         if self.range.is_some() {
             return Ok(raw);
         }
@@ -96,12 +101,28 @@ impl Piece {
         self.range.map_or(line, |(start, _)| offset - start)
     }
 
-    pub fn failed(&self, error: io::Error) -> Error {
-        let error = error.downcast::<Error>().unwrap_or_else(Error::from);
-        let place = cannot("read", &self.path);
-        // A bucket's errors name their place already.
-        if error.to_string().starts_with(&place) { error } else { error.context(place) }
+    /// Refuses to skip a row whose text goes on to `end`, beyond what was read of it.
+    pub fn check_skipped(&self, end: u64, line: u64) -> Result<()> {
+        if end <= self.skip {
+            return Ok(());
+        }
+        Err(self.failed(bad_data(format_args!(
+            "the row on line {line} was read when the file seemed complete, and the file has grown \
+             since, so that row was cut short. Put the rows from there on in a new file and remove \
+             this one; for files that are written in pieces, see `settle_time` and `tail`"
+        ))))
     }
+
+    pub fn failed(&self, error: io::Error) -> Error {
+        failed(&self.path, error)
+    }
+}
+
+fn failed(path: &Path, error: io::Error) -> Error {
+    let error = error.downcast::<Error>().unwrap_or_else(Error::from);
+    let place = cannot("read", path);
+    // A bucket's errors name their place already.
+    if error.to_string().starts_with(&place) { error } else { error.context(place) }
 }
 
 /// The first bytes of `input`, and all of it.

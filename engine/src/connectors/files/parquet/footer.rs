@@ -13,7 +13,7 @@ use parquet::schema::types::ColumnDescPtr;
 use penstock_core::error::{Error, ErrorKind, Result};
 
 use super::super::fs::{Handle, cannot};
-use super::super::input::{Piece, mark};
+use super::super::input::Piece;
 use super::decoding;
 use crate::connectors::arrow::UUID;
 
@@ -29,11 +29,7 @@ type Version = (PathBuf, u64, u64);
 
 impl Footers {
     pub(super) fn open(&self, piece: &Piece) -> Result<(Handle, ArrowReaderMetadata)> {
-        let file = Handle::require(&piece.path)?;
-        if mark(&file, piece.len)? != Some(piece.version) {
-            let message = "it was rewritten while it was being read: start the query again";
-            return Err(Error::new(ErrorKind::Io, message).context(cannot("read", &piece.path)));
-        }
+        let file = piece.handle()?;
         let version = (piece.path.to_path_buf(), piece.len, piece.version);
         // The planner comes first, with no range, and must not trust what an earlier query saw.
         let known = |(kept, _): &&(Version, _)| piece.range.is_some() && *kept == version;
@@ -48,6 +44,12 @@ impl Footers {
     }
 }
 
+/// Whether a file that starts with `head` and ends with `tail` has been begun as Parquet and not ended.
+pub(in super::super) fn lacks_footer(head: &[u8], tail: &[u8]) -> bool {
+    let is_begun = head.starts_with(MAGIC) || head.len() > 1 && MAGIC.starts_with(head);
+    is_begun && !(tail.len() > MAGIC.len() && tail.ends_with(MAGIC))
+}
+
 pub(super) fn read(file: &Handle, path: &Path, len: u64) -> Result<ArrowReaderMetadata> {
     let refuse = |why| Err(Error::new(ErrorKind::Data, why).context(cannot("read", path)));
     let end = file.read_at(len.saturating_sub(8), 8)?;
@@ -55,9 +57,7 @@ pub(super) fn read(file: &Handle, path: &Path, len: u64) -> Result<ArrowReaderMe
         Some((size, MAGIC)) => u64::from(u32::from_le_bytes(*size)),
         Some((_, b"PARE")) => return refuse("it is encrypted, which is not supported"),
         _ if file.read_at(0, 4)? == MAGIC => {
-            return refuse(
-                "it has no Parquet footer: it is cut short, or still being written (see `settle_time`)",
-            );
+            return refuse("it has no Parquet footer: it is cut short");
         }
         _ => return refuse("it is not a Parquet file; to leave out other files, see `glob`"),
     };

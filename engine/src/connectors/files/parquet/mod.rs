@@ -8,7 +8,7 @@ mod writer;
 
 use std::path::Path;
 
-pub(super) use footer::Footers;
+pub(super) use footer::{Footers, lacks_footer};
 use parquet::errors::ParquetError;
 use penstock_core::error::{Error, ErrorKind, Result, catch_panic};
 pub(super) use reader::{GroupReader, row_groups};

@@ -19,6 +19,7 @@ use super::super::input::Piece;
 use super::chunks::Chunks;
 use super::{decoding, folders};
 use crate::connectors::arrow::{Decoder, Rows, Selection};
+use crate::terminal::warn_of_loss;
 
 /// A row group of up to this size is read in one go, and a larger one bit by bit.
 const SMALL_BYTES: u64 = 16 << 20;
@@ -129,8 +130,11 @@ impl GroupReader {
         // A misspelled column would otherwise read as missing values without a word.
         if first == 0 && !selection.suspects.is_empty() {
             let (path, absent) = (path.display(), selection.suspects.join("`, `"));
-            tracing::warn!(
-                "{path} has no column named `{absent}`, and has columns that no field names"
+            warn_of_loss(
+                "a missing column",
+                format_args!(
+                    "{path} has no column named `{absent}`, and has columns that no field names"
+                ),
             );
         }
         Ok(Self { group, selection, rows: None, position: 0 })

@@ -15,6 +15,8 @@ use super::keys::Keys;
 pub(super) struct Listing {
     /// The folder that names are relative to.
     pub root: PathBuf,
+    /// The user has asked for some of the folder's files, and not for whatever it holds.
+    pub is_selective: bool,
     pattern: GlobMatcher,
     /// How many folders deep the pattern can match, unless it is any number.
     depth: Option<usize>,
@@ -39,8 +41,8 @@ pub(super) fn is_pattern(part: &Component<'_>) -> bool {
 }
 
 fn is_unfinished(name: &str) -> bool {
-    const ENDS: [&str; 7] =
-        [".tmp", ".temp", ".part", ".partial", ".crdownload", "._COPYING_", "~"];
+    const ENDS: [&str; 8] =
+        [".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", "._COPYING_", "~"];
     // Office puts a lock file `~$name` beside a file that it has open.
     name.starts_with(['.', '_'])
         || name.starts_with("~$")
@@ -86,12 +88,13 @@ impl Parts {
 impl Listing {
     pub fn new(files: &Files) -> Result<Self> {
         // These sources expect their one file to come and go.
-        let awaited = files.tail || files.delete_when_read || files.archive_to.is_some();
+        let awaited = files.tail || files.takes_away();
         let keys = Keys::of(files)?;
         let Parts { root, mut pattern, single, left_out } = match &keys {
             Some(keys) => keys.parts(files, awaited)?,
             None => Parts::on_disk(files, awaited)?,
         };
+        let is_selective = single.is_some() || files.glob.is_some() || root != files.path;
         if files.recursive {
             pattern.insert_str(0, "**/");
         }
@@ -102,7 +105,7 @@ impl Listing {
         let depth = (!pattern.contains("**")).then(|| pattern.matches('/').count());
         let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
         let pattern = glob.map_err(|error| Error::wrap(ErrorKind::Query, error))?.compile_matcher();
-        Ok(Self { root, pattern, depth, single, left_out, keys })
+        Ok(Self { root, is_selective, pattern, depth, single, left_out, keys })
     }
 
     pub fn bucket(&self) -> Option<&Bucket> {
@@ -136,6 +139,11 @@ impl Listing {
             (None, None) => self.walk("", self.depth, &mut names)?,
         }
         Ok(names)
+    }
+
+    /// Whether a file of this name would be listed.
+    pub fn wants(&self, name: &str) -> bool {
+        self.single.as_ref().map_or_else(|| self.wants_key(name), |single| single == name)
     }
 
     /// Whether a walk would come to this path, and take it.

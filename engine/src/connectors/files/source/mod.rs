@@ -1,32 +1,42 @@
 //! The file source. What it has read is in its ledger.
 
+mod departed;
 mod keys;
+mod known;
 mod listing;
+mod readiness;
 mod rotation;
+mod seen;
+mod splits;
+mod table;
 mod tail;
 mod tidy;
 mod whole;
+mod writers;
 
 use std::time::Duration;
 
 use listing::Listing;
 pub(super) use listing::natural;
 use penstock_core::connector::{
-    Backlog, Description, Planner, ReadContext, Reader, Source, SourceContext, Split,
+    Backlog, Description, Planner, Purpose, ReadContext, Reader, Source, SourceContext, Split,
 };
 use penstock_core::error::Result;
 use penstock_core::record::{Record, Schema};
 use penstock_core::time::days;
 
 use super::input::Piece;
-use super::{Files, Role, format};
+use super::{Files, Role, format, fs};
 
 /// A folder is one partition.
 const PARTITION: &str = "0";
 
+/// How soon a planner that waits for a file looks at it again.
+const RETRY_AFTER: Duration = Duration::from_millis(10);
+
 impl<T: Record> Source<T> for Files {
     fn describe(&self) -> Description {
-        self.description()
+        if self.takes_away() { self.description().consuming() } else { self.description() }
     }
 
     fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>> {
@@ -47,17 +57,24 @@ impl Files {
     fn planner_of(&self, schema: Schema, cx: &SourceContext) -> Result<Box<dyn Planner>> {
         self.check(Role::Source)?;
         self.format.check(&schema, &[])?;
-        let folder =
-            Folder { listing: Listing::new(self)?, files: self.clone(), schema, cx: cx.clone() };
+        let listing = Listing::new(self)?;
+        let id = listing.bucket().is_none().then(|| fs::folder_id(&listing.root)).flatten();
+        let folder = Folder { listing, id, files: self.clone(), schema, cx: cx.clone() };
+        table::check_has_files(&folder)?;
         Ok(match self.tail {
             true => Box::new(tail::TailPlanner::new(folder)?),
             false => Box::new(whole::FilePlanner::new(folder)?),
         })
     }
 
+    fn takes_away(&self) -> bool {
+        self.delete_when_read || self.archive_to.is_some()
+    }
+
     fn piece(&self, split: &Split) -> Result<Piece> {
         let mut piece: Piece = split.spec()?;
         piece.path.reach_by(self.bucket()?);
+        piece.path.reach_through(&self.kept_open, piece.id);
         Ok(piece)
     }
 }
@@ -66,6 +83,8 @@ impl Files {
 struct Folder {
     files: Files,
     listing: Listing,
+    /// On a disk, it tells the folder from a copy of it and from another.
+    id: Option<u64>,
     schema: Schema,
     cx: SourceContext,
 }
@@ -73,6 +92,10 @@ struct Folder {
 impl Folder {
     fn path(&self, name: &str) -> std::path::PathBuf {
         self.listing.root.join(name)
+    }
+
+    fn tidies(&self) -> bool {
+        self.files.takes_away() && self.cx.purpose() == Purpose::Stream
     }
 
     fn backlog(&self, has_more: bool) -> Backlog {

@@ -5,14 +5,16 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
 
-use penstock_core::error::Result;
+use penstock_core::error::{ErrorKind, Result};
 use penstock_core::time::{Timestamp, mins};
 use serde::{Deserialize, Serialize};
 
 use super::super::fs::{self, Handle, Stat};
-use super::super::input::{is_rotation_of, mark};
+use super::super::input::{Content, Fingerprint, Method, is_rotation_of, mark};
 use super::Folder;
+use crate::terminal::warn_of_loss;
 
 pub(super) const HEAD_BYTES: u64 = 256;
 
@@ -33,11 +35,35 @@ pub(super) struct Log {
     /// The file as this run last checked it.
     #[serde(skip)]
     pub checked: Option<Stat>,
+    /// The files that this run has found not to be the log in compressed form.
+    #[serde(skip)]
+    pub unlike: Vec<Stat>,
 }
 
 impl Log {
     pub fn goes_on_in(&self, file: &Handle) -> Result<bool> {
         Ok(mark(file, self.offset)? == self.mark)
+    }
+
+    /// Whether rotation has compressed the log into `file`.
+    fn is_packed_in(&mut self, file: &Handle, stat: Stat) -> Result<bool> {
+        let mut content = Content::new(file, stat.len)?;
+        let (Some(hash), Some(_)) = (self.mark, content.compression) else { return Ok(false) };
+        if self.unlike.contains(&stat) {
+            return Ok(false);
+        }
+        let read = Fingerprint { method: Method::Ends, len: self.offset, hash };
+        let mut compare = || {
+            Ok(content.read_at(0, self.head.len() as u64)? == self.head
+                && content.starts_with(&read)?)
+        };
+        let outcome: Result<bool> = compare();
+        match outcome {
+            Ok(true) => return Ok(true),
+            Err(error) if error.kind() != ErrorKind::Data => return Err(error),
+            _ => self.unlike.push(stat),
+        }
+        Ok(false)
     }
 
     pub fn is_recorded_as(&self, other: &Self) -> bool {
@@ -46,10 +72,16 @@ impl Log {
     }
 
     fn move_to(&mut self, name: &str, stat: Stat) {
-        self.rotated |= name != self.name;
+        // A path that is widened to the parent folder gives a live log a longer name.
+        self.rotated |= !is_same_but_for_root(name, &self.name);
         (self.name, self.id, self.missing_since, self.checked) =
             (name.to_owned(), stat.id, None, Some(stat));
     }
+}
+
+/// Whether two names can be of one file, as seen from a folder and from one above it.
+fn is_same_but_for_root(one: &str, other: &str) -> bool {
+    Path::new(one).ends_with(other) || Path::new(other).ends_with(one)
 }
 
 pub(super) struct NewFile {
@@ -63,6 +95,8 @@ pub(super) struct Survey {
     pub logs: BTreeMap<u64, Log>,
     pub found: BTreeMap<u64, Stat>,
     pub new: Vec<NewFile>,
+    /// The logs that have been compressed, with the files that they have become.
+    pub packed: Vec<(u64, String, Stat)>,
 }
 
 /// The file that was listed under `name`, unless another has taken its place.
@@ -96,7 +130,8 @@ impl Survey {
         let named = stats(folder, before.values().map(|log| log.name.clone()))?;
         let by_id: HashMap<_, _> =
             listed.iter().chain(&named).map(|file| (file.1.id, file)).collect();
-        let mut survey = Self { logs: before.clone(), found: BTreeMap::new(), new: Vec::new() };
+        let (found, new, packed) = Default::default();
+        let mut survey = Self { logs: before.clone(), found, new, packed };
         let mut emptied = HashSet::new();
         for (key, log) in &mut survey.logs {
             let Some((name, stat)) = by_id.get(&log.id) else { continue };
@@ -160,8 +195,10 @@ impl Survey {
         let now = folder.cx.now();
         let searched = log.missing_since.is_some_and(|since| now.since(since) > mins(1));
         let mut candidates = if searched { Vec::new() } else { neighbours(folder, log)? };
-        // Ids change when the folder moves to another disk.
-        candidates.extend(listed.iter().filter(|(name, _)| *name == log.name).cloned());
+        // Ids change when the folder is copied, or moves to another disk.
+        let is_it =
+            |name: &str| name == log.name || !searched && is_same_but_for_root(name, &log.name);
+        candidates.extend(listed.iter().filter(|(name, _)| is_it(name)).cloned());
         candidates.retain(|(_, stat)| !claimed.contains(&stat.id) && stat.len > 0);
         candidates.sort_by_key(|(name, stat)| {
             (stat.id != log.id, *name != log.name, Reverse(stat.modified))
@@ -182,6 +219,15 @@ impl Survey {
                 }
             }
         }
+        // A compressed file is complete only once no plain one is left.
+        for (name, stat) in candidates.iter().filter(|_| shorter.is_none()) {
+            let Some(file) = open_listed(folder, name, stat)? else { return Ok(None) };
+            if log.is_packed_in(&file, *stat)? {
+                claimed.insert(stat.id);
+                self.packed.push((key, name.clone(), *stat));
+                return Ok(Some(()));
+            }
+        }
         if let Some((name, stat, head, mark)) = shorter {
             // Lines that came between the copy and the truncation were read, and are not in the copy.
             log.move_to(name, stat);
@@ -189,10 +235,14 @@ impl Survey {
             claimed.insert(stat.id);
             self.found.insert(key, stat);
         } else if emptied {
-            tracing::warn!(
-                "{} was truncated or rewritten after {} bytes, and no copy is beside it: it is read from its start",
-                folder.path(&log.name).display(),
-                log.offset
+            warn_of_loss(
+                "a truncated log",
+                format_args!(
+                    "{} was truncated or rewritten after {} bytes, and no copy is beside it: it is \
+                     read from its start, and lines that came just before that are lost",
+                    folder.path(&log.name).display(),
+                    log.offset
+                ),
             );
             self.logs.remove(&key);
         } else if !listed.is_empty() {

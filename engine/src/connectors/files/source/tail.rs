@@ -14,7 +14,8 @@ use super::super::fs::{self, Stat};
 use super::super::input::{Compression, Piece, mark};
 use super::listing::{natural, pause_after};
 use super::rotation::{HEAD_BYTES, Log, Survey, open_listed};
-use super::{Folder, split_of_range};
+use super::{Folder, PARTITION, split_of_range};
+use crate::terminal::warn_of_loss;
 
 #[derive(Default, Serialize, Deserialize)]
 struct BytesRead {
@@ -31,6 +32,8 @@ struct Growth {
     stat: Stat,
     /// No line break is to be expected after its last line.
     finished: bool,
+    /// The log has been compressed into this file.
+    packed: bool,
 }
 
 pub(super) struct TailPlanner {
@@ -71,7 +74,7 @@ impl TailPlanner {
             Some(logs) => logs,
             none => none.insert(load(ledger)?),
         };
-        let Some(Survey { logs, found, new }) = Survey::take(&self.folder, before)? else {
+        let Some(Survey { logs, found, new, packed }) = Survey::take(&self.folder, before)? else {
             return Ok(false);
         };
         for (key, was) in &*before {
@@ -90,8 +93,15 @@ impl TailPlanner {
             .chain(new.into_iter().map(|file| (None, file.name, file.stat, file.rotated)))
             .map(|(key, name, stat, rotated)| {
                 let finished = rotated && now.since(stat.modified) >= settle_time;
-                Growth { key, name, stat, finished }
+                Growth { key, name, stat, finished, packed: false }
             })
+            .chain(packed.into_iter().map(|(key, name, stat)| Growth {
+                key: Some(key),
+                name,
+                stat,
+                finished: true,
+                packed: true,
+            }))
             .collect();
         // Rotation numbers files backwards, so their names say little of their order.
         grown.sort_by(|a, b| {
@@ -108,6 +118,27 @@ impl TailPlanner {
         log.map_or(0, |log| log.offset)
     }
 
+    /// Adds a split for the unread lines of a log that has been compressed, and forgets the log.
+    fn take_packed(
+        &mut self,
+        growth: Growth,
+        ledger: &mut Ledger,
+        splits: &mut Vec<Split>,
+    ) -> Result<u64> {
+        let (skip, Growth { key, name, stat, .. }) = (self.offset_of(&growth), growth);
+        let (Some(key), Some(file)) = (key, open_listed(&self.folder, &name, &stat)?) else {
+            return Ok(0);
+        };
+        let (len, version) = (stat.len, mark(&file, stat.len)?.unwrap_or(0));
+        let piece =
+            Piece { path: file.place(), len, version, id: stat.id, skip, ..Piece::default() };
+        splits.push(Split::new(PARTITION, &piece)?);
+        ledger.remove(&key.to_string());
+        self.logs.get_or_insert_default().remove(&key);
+        self.skipped.insert(stat.id);
+        Ok(len)
+    }
+
     /// Adds splits for about `budget` bytes of a file's finished rows, and gives how many they are.
     fn take(
         &mut self,
@@ -116,7 +147,11 @@ impl TailPlanner {
         ledger: &mut Ledger,
         splits: &mut Vec<Split>,
     ) -> Result<u64> {
-        let (from, Growth { key, ref name, stat, finished }) = (self.offset_of(&growth), growth);
+        if growth.packed {
+            return self.take_packed(growth, ledger, splits);
+        }
+        let (from, Growth { key, ref name, stat, finished, packed }) =
+            (self.offset_of(&growth), growth);
         let (files, logs) = (&self.folder.files, self.logs.get_or_insert_default());
         let Some(file) = open_listed(&self.folder, name, &stat)? else { return Ok(0) };
         let old = key.and_then(|key| logs.get(&key));
@@ -137,7 +172,13 @@ impl TailPlanner {
         };
         if Compression::of(&head).is_some() {
             if self.skipped.insert(stat.id) {
-                tracing::warn!("{} is compressed, so `tail` leaves it out", file.path.display());
+                let path = file.path.display();
+                warn_of_loss(
+                    "a compressed log",
+                    format_args!(
+                        "{path} is compressed, so `tail` leaves it out, unless it was following it"
+                    ),
+                );
             }
             return Ok(0);
         } else if !piece.is_plain(&head) {
@@ -174,13 +215,20 @@ impl TailPlanner {
             rotated: finished || old.is_some_and(|log| log.rotated),
             missing_since: None,
             checked: None,
+            unlike: Vec::new(),
         };
         ledger.insert(&key.to_string(), &log)?;
         logs.insert(key, log);
         self.read =
             BytesRead { files: self.read.files.max(key + 1), bytes: self.read.bytes + end - from };
         if cut_short && end < stat.len {
-            self.grown.push_front(Growth { key: Some(key), name: name.clone(), stat, finished });
+            self.grown.push_front(Growth {
+                key: Some(key),
+                name: name.clone(),
+                stat,
+                finished,
+                packed,
+            });
         } else {
             self.held_bytes += stat.len - end;
         }
@@ -228,7 +276,8 @@ impl Planner for TailPlanner {
     }
 
     fn lag(&self) -> Option<u64> {
-        let unread = self.grown.iter().map(|growth| growth.stat.len - self.offset_of(growth));
+        let unread =
+            self.grown.iter().map(|growth| growth.stat.len.saturating_sub(self.offset_of(growth)));
         Some(self.held_bytes + unread.sum::<u64>())
     }
 }

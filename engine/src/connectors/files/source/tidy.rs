@@ -1,23 +1,120 @@
-//! Archives or deletes files whose rows are committed.
+//! Archives or deletes files whose rows are committed, once they can no longer change.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use penstock_core::error::Result;
 
-use super::super::fs::{self, Stat};
+use super::super::fs::{self, Handle, Stat};
+use super::super::input::mark;
 use super::super::remote::{Bucket, side_by_side};
 use super::Folder;
+use super::known::twins;
+use super::readiness::{SHORT_WAIT, Sighting, is_whole_blocks};
+use super::seen::Seen;
+use super::writers::{Writers, is_foreign};
+
+/// A file that has been read to its end.
+struct Finished {
+    /// Its rows are committed once the offset has reached this.
+    number: u64,
+    name: String,
+    sighting: Sighting,
+    /// It may have a writer that [`Writers`] does not see, so it must be still for a while.
+    is_doubtful: bool,
+}
+
+pub(super) struct Tidier {
+    /// By number.
+    files: VecDeque<Finished>,
+    pub committed: u64,
+    /// The files that have been taken away, and that the ledger still has.
+    pub gone: Vec<String>,
+}
+
+impl Tidier {
+    pub fn new(committed: u64) -> Self {
+        Self { files: VecDeque::new(), committed, gone: Vec::new() }
+    }
+
+    pub fn add(&mut self, folder: &Folder, number: u64, name: String, stat: Stat, grew: bool) {
+        let is_doubtful = folder.listing.bucket().is_none()
+            && (grew || is_whole_blocks(stat.len) || is_foreign(&folder.path(&name)));
+        let sighting = Sighting::new(folder, stat);
+        self.files.push_back(Finished { number, name, sighting, is_doubtful });
+    }
+
+    /// Takes away the committed files that have no writer. A doubtful one must have been `still` so long.
+    pub fn take_away(&mut self, folder: &Folder, still: Duration) -> Result<()> {
+        if self.files.front().is_none_or(|file| file.number > self.committed) {
+            return Ok(());
+        }
+        let read: HashSet<_> = self.files.iter().map(|file| file.name.clone()).collect();
+        let (mut due, mut kept, mut writers) = (Vec::new(), VecDeque::new(), Writers::default());
+        for file in std::mem::take(&mut self.files) {
+            let stays = file.number > self.committed
+                || file.is_doubtful && file.sighting.still_for(folder) < still
+                || folder.listing.bucket().is_none()
+                    && (writers.have_open(&folder.path(&file.name))
+                        || has_unread_twin(folder, &file.name, &read, &mut writers)?);
+            match stays {
+                true => kept.push_back(file),
+                false => due.push((file.name, file.sighting.stat)),
+            }
+        }
+        self.files = kept;
+        self.gone.append(&mut take_unchanged(folder, due)?);
+        Ok(())
+    }
+
+    /// Gives the doubtful files a last moment, at the end of a run. What stays is for the next run.
+    pub fn finish(&mut self, folder: &Folder) -> Result<()> {
+        let waiting = self.files.iter().filter(|file| file.number <= self.committed);
+        let doubtful = waiting.filter(|file| file.is_doubtful);
+        let newest = doubtful.map(|file| file.sighting.still_for(folder)).min();
+        std::thread::sleep(SHORT_WAIT.saturating_sub(newest.unwrap_or(SHORT_WAIT)));
+        self.take_away(folder, SHORT_WAIT)
+    }
+}
+
+/// A file that is taken away is forgotten, so the `.gz` that is being made of it would count as new.
+fn has_unread_twin(
+    folder: &Folder,
+    name: &str,
+    read: &HashSet<String>,
+    writers: &mut Writers,
+) -> Result<bool> {
+    for twin in twins(name).filter(|twin| !read.contains(twin) && folder.listing.wants(twin)) {
+        let path = folder.path(&twin);
+        if fs::stat(&path)?.is_some_and(|stat| stat.len > 0 || writers.have_open(&path)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Whether the archive shows that an earlier run did not get to move the file that it read as `name`.
+pub(super) fn was_left(folder: &Folder, name: &str, seen: &Seen) -> Result<bool> {
+    let archive = folder.files.archive_to.as_ref().filter(|_| folder.listing.bucket().is_none());
+    let Some(archive) = archive else { return Ok(false) };
+    // The search for a free name ends early at the file, if it is there.
+    let is_another = |path: &Path| match Handle::open(path)? {
+        Some(file) => Ok(mark(&file, seen.stat.len)? != seen.mark),
+        None => Ok(false),
+    };
+    Ok(fs::stat(&free_name(&archive.join(name), is_another)?)?.is_none())
+}
 
 /// Takes away those of `files` that are still as they were read, durably, and gives their names.
-pub(super) fn take_away(folder: &Folder, files: Vec<(String, Stat)>) -> Result<Vec<String>> {
+fn take_unchanged(folder: &Folder, files: Vec<(String, Stat)>) -> Result<Vec<String>> {
     if let Some(bucket) = folder.listing.bucket() {
         return take_objects(folder, bucket, &files);
     }
     let (mut gone, mut emptied) = (Vec::new(), BTreeSet::new());
     for (name, read) in files {
         let path = folder.path(&name);
-        if !fs::stat(&path)?.is_some_and(|now| now.is_unchanged(&read)) {
+        if fs::stat(&path)? != Some(read) {
             // The next listing finds it changed or missing.
             continue;
         }

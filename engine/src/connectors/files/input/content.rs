@@ -1,0 +1,188 @@
+//! What a file holds once it is decompressed, and a fingerprint by which that is known again.
+//!
+//! A fingerprint costs a bounded amount of reading, so that a backlog is not read twice.
+
+use std::io::{self, Read};
+
+use penstock_core::error::Result;
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
+
+use super::super::fs::Handle;
+use super::followed::MARKED_BYTES;
+use super::{Compression, Input, MAGIC_BYTES, encoding, encoding_named, failed};
+
+/// So much is hashed whole. Of more, this many evenly spread blocks are.
+const SAMPLED_BYTES: u64 = 64 << 10;
+const SAMPLES: u64 = 16;
+
+/// No more than this of a compressed file is unpacked into memory.
+const UNPACKED_BYTES: u64 = 16 << 20;
+
+pub(in super::super) struct Content<'a> {
+    pub file: &'a Handle,
+    /// How much of the file counts. What has been added since is left alone.
+    stored_len: u64,
+    /// The first bytes as they are stored.
+    pub magic: Vec<u8>,
+    pub compression: Option<Compression>,
+    unpacked: Option<Vec<u8>>,
+    /// A decoder and how far it has come, so that reads in rising order cost one pass.
+    decoder: Option<(Input, u64)>,
+}
+
+impl<'a> Content<'a> {
+    pub fn new(file: &'a Handle, stored_len: u64) -> Result<Self> {
+        let magic = file.read_at(0, MAGIC_BYTES.min(stored_len))?;
+        let compression = Compression::of(&magic);
+        Ok(Self { file, stored_len, magic, compression, unpacked: None, decoder: None })
+    }
+
+    fn stream(&self) -> Result<Input> {
+        let stored = self.file.stream(0, self.stored_len)?;
+        Ok(match self.compression {
+            Some(compression) => compression.decoder(stored),
+            None => stored,
+        })
+    }
+
+    fn count(&self, mut input: impl Read) -> Result<u64> {
+        io::copy(&mut input, &mut io::sink()).map_err(|error| failed(&self.file.path, error))
+    }
+
+    /// Its length, where that is known without a pass over it.
+    pub fn len(&self) -> Option<u64> {
+        match self.compression {
+            Some(_) => self.unpacked.as_ref().map(|bytes| bytes.len() as u64),
+            None => Some(self.stored_len),
+        }
+    }
+
+    /// Its length, by a pass over it if need be. It fails on compressed data that is cut short.
+    pub fn measure(&self) -> Result<u64> {
+        self.len().map_or_else(|| self.count(self.stream()?), Ok)
+    }
+
+    /// Decompresses it into memory, unless it is too large for that.
+    pub fn unpack(&mut self) -> Result<()> {
+        if self.len().is_none() && self.stored_len < UNPACKED_BYTES {
+            let bytes = self.read_at(0, UNPACKED_BYTES)?;
+            self.unpacked = ((bytes.len() as u64) < UNPACKED_BYTES).then_some(bytes);
+        }
+        Ok(())
+    }
+
+    /// The `len` bytes at `offset`, or fewer where it ends.
+    pub fn read_at(&mut self, offset: u64, len: u64) -> Result<Vec<u8>> {
+        if let Some(total) = self.len() {
+            let (start, end) = (offset.min(total), total.min(offset + len));
+            return match &self.unpacked {
+                Some(bytes) => Ok(bytes[start as usize..end as usize].to_vec()),
+                None => self.file.read_at(start, end - start),
+            };
+        }
+        let (mut decoder, reached) = match self.decoder.take() {
+            Some((decoder, reached)) if reached <= offset => (decoder, reached),
+            _ => (self.stream()?, 0),
+        };
+        let skipped = self.count(decoder.by_ref().take(offset - reached))?;
+        let mut bytes = Vec::new();
+        let read = decoder.by_ref().take(len).read_to_end(&mut bytes);
+        let read = read.map_err(|error| failed(&self.file.path, error))?;
+        self.decoder = Some((decoder, reached + skipped + read as u64));
+        Ok(bytes)
+    }
+
+    /// How long its first `len` bytes are as UTF-8.
+    pub fn len_as_text(&mut self, len: u64, encoding: Option<&str>) -> Result<u64> {
+        let (magic, named) = (self.read_at(0, MAGIC_BYTES)?, encoding.map(encoding_named));
+        let named = named.transpose()?;
+        if encoding::is_utf8(&magic, named) {
+            return Ok(len);
+        }
+        let text = encoding::to_utf8(&magic, named, Box::new(self.stream()?.take(len)));
+        self.count(text.map_err(|error| failed(&self.file.path, error))?)
+    }
+
+    /// The fingerprint of its first `len` bytes, or `None` if it no longer has so many.
+    pub fn fingerprint_to(&mut self, len: u64) -> Result<Option<Fingerprint>> {
+        // In a bucket, each sample would be a request.
+        let is_far = self.file.is_object() && self.unpacked.is_none() && len > SAMPLED_BYTES;
+        let method = if is_far { Method::Ends } else { Method::Samples };
+        Ok(self.hash(method, len)?.map(|hash| Fingerprint { method, len, hash }))
+    }
+
+    /// The best fingerprint of a compressed file that has not been unpacked.
+    pub fn fingerprint_packed(&mut self) -> Result<Option<Fingerprint>> {
+        if let Some(Compression::Gzip) = self.compression {
+            let trailer = self.file.read_at(self.stored_len.saturating_sub(8), 8)?;
+            let [crc, len] = trailer.as_chunks().0 else { return Ok(None) };
+            let (hash, len) = (u32::from_le_bytes(*crc).into(), u32::from_le_bytes(*len).into());
+            // The trailer is of the last member alone, and BGZF ends with an empty one.
+            return Ok((len > 0).then_some(Fingerprint { method: Method::Crc, len, hash }));
+        }
+        let (method, len) = (Method::Start, SAMPLED_BYTES);
+        Ok(self.hash(method, len)?.map(|hash| Fingerprint { method, len, hash }))
+    }
+
+    pub fn starts_with(&mut self, known: &Fingerprint) -> Result<bool> {
+        Ok(self.hash(known.method, known.len)? == Some(known.hash))
+    }
+
+    fn hash(&mut self, method: Method, len: u64) -> Result<Option<u64>> {
+        if self.len().is_some_and(|total| total < len) {
+            return Ok(None);
+        }
+        let (blocks, size) = match method {
+            Method::Crc => return self.crc(len),
+            Method::Ends => (2, len.min(MARKED_BYTES)),
+            _ if len <= SAMPLED_BYTES => (1, len),
+            _ => (SAMPLES, SAMPLED_BYTES / SAMPLES),
+        };
+        let mut bytes = Vec::new();
+        for block in 0..blocks {
+            bytes.append(&mut self.read_at((len - size) * block / (blocks - 1).max(1), size)?);
+        }
+        Ok((bytes.len() as u64 == blocks * size).then(|| XxHash3_64::oneshot(&bytes)))
+    }
+
+    fn crc(&self, len: u64) -> Result<Option<u64>> {
+        let mut input = flate2::CrcReader::new(self.stream()?.take(len));
+        Ok((self.count(&mut input)? == len).then(|| input.crc().sum().into()))
+    }
+}
+
+/// Which bytes a fingerprint is a hash of. Checkpoints hold these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(in super::super) enum Method {
+    /// The first and the last, as for a [`mark`](super::mark).
+    Ends,
+    /// All, or of many, evenly spread blocks.
+    Samples,
+    /// All, by the sum that gzip keeps.
+    Crc,
+    /// The start of content whose length is not known.
+    Start,
+}
+
+/// A hash of the first `len` bytes of some content. It is saved as an array, which takes a
+/// fraction of a map's memory in a ledger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "(Method, u64, u64)", into = "(Method, u64, u64)")]
+pub(in super::super) struct Fingerprint {
+    pub method: Method,
+    pub len: u64,
+    pub hash: u64,
+}
+
+impl From<(Method, u64, u64)> for Fingerprint {
+    fn from((method, len, hash): (Method, u64, u64)) -> Self {
+        Self { method, len, hash }
+    }
+}
+
+impl From<Fingerprint> for (Method, u64, u64) {
+    fn from(Fingerprint { method, len, hash }: Fingerprint) -> Self {
+        (method, len, hash)
+    }
+}

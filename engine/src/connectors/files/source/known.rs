@@ -1,0 +1,311 @@
+//! Which file that has been read, if any, a file is.
+//!
+//! It must start with the content that was read. Content alone proves nothing, since two files may
+//! be equal, so one of these must hold too:
+//!
+//! - It has that file's name, with or without `.gz` or `.zst`.
+//! - That file has left its name, and this one has its id, its time, or its name in a subfolder.
+//! - That file left just as this one came, and no other that has left had the same content.
+//!
+//! An entry's key is its file's name. Once another file has that name, the key has a NUL and a
+//! number after it. An entry goes when the source itself has taken its file away, or when listings
+//! that did show other files have lacked it for `forget_after`. So a disk that is away for a while
+//! costs nothing.
+
+use std::collections::{HashMap, HashSet};
+
+use penstock_core::connector::Ledger;
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::time::Timestamp;
+
+use super::super::fs::{Stat, cannot};
+use super::super::input::{Content, Fingerprint, Method, mark};
+use super::departed::{Clue, Departed};
+use super::seen::{Extent, Seen};
+use super::{Folder, tidy};
+use crate::terminal::warn_of_loss;
+
+/// Many files start with the same few bytes, so a shorter start is no sign of a renaming.
+const TELLING_BYTES: u64 = 32;
+
+/// The entry that a file goes on from.
+pub(super) struct Match {
+    key: String,
+    pub seen: Seen,
+    pub extent: Extent,
+}
+
+pub(super) struct Known {
+    /// A copy of the ledger's `missing_since`, from the first listing on.
+    missing: HashMap<String, Timestamp>,
+    departed: Departed,
+    is_loaded: bool,
+    /// Entries up to this number are of earlier runs.
+    inherited: u64,
+    /// The ledger has a change that a later run might not work out again.
+    pub needs_commit: bool,
+}
+
+fn name_in(key: &str) -> &str {
+    key.split('\0').next().unwrap_or(key)
+}
+
+/// The names that a file has before or after it is compressed in place.
+pub(super) fn twins(name: &str) -> impl Iterator<Item = String> {
+    const ENDS: [&str; 3] = [".gz", ".zst", ".zstd"];
+    let stem = ENDS.iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name);
+    let ends = [""].into_iter().chain(ENDS);
+    ends.map(move |end| format!("{stem}{end}")).filter(move |twin| twin != name)
+}
+
+impl Known {
+    pub fn new(inherited: u64) -> Self {
+        let (missing, departed) = Default::default();
+        Self { missing, departed, is_loaded: false, inherited, needs_commit: false }
+    }
+
+    pub fn has_departed(&self, key: &str) -> bool {
+        self.departed.contains(key)
+    }
+
+    /// The ledger hears that a file was taken away only with the next commit, which a run that
+    /// has read everything never makes.
+    fn may_be_taken_away(&self, folder: &Folder, seen: &Seen) -> bool {
+        folder.tidies() && !seen.kept && seen.number <= self.inherited
+    }
+
+    /// Takes note that an entry's file no longer has its name.
+    pub fn note_departure(&mut self, folder: &Folder, key: &str, seen: &Seen, is_news: bool) {
+        let mut clues = vec![Clue::Id(seen.stat.id)];
+        // What comes after the source has taken a file away is a new delivery, however like it.
+        let is_sought = !self.may_be_taken_away(folder, seen);
+        if is_sought {
+            clues.extend([Clue::Name(name_in(key)), Clue::Modified(seen.stat.modified)]);
+            clues.extend(seen.fingerprint().map(Clue::Content));
+        }
+        self.departed.insert(key, &clues, is_news && is_sought);
+    }
+
+    pub fn note_listing(
+        &mut self,
+        folder: &Folder,
+        names: &[String],
+        ledger: &mut Ledger,
+    ) -> Result<()> {
+        self.departed.begin_listing();
+        if !std::mem::replace(&mut self.is_loaded, true) {
+            for key in ledger.keys() {
+                if let Some(seen @ Seen { missing_since: Some(since), .. }) = ledger.get(key)? {
+                    self.missing.insert(key.to_owned(), since);
+                    self.note_departure(folder, key, &seen, false);
+                }
+            }
+        }
+        let (now, listed) =
+            (folder.cx.now(), HashSet::<&str>::from_iter(names.iter().map(|n| &**n)));
+        // A disk that is not mounted looks like an empty folder, so that starts no clock.
+        let is_news = |key: &&str| match self.missing.get(*key) {
+            _ if names.is_empty() => !self.departed.contains(key),
+            Some(since) => now.since(*since) >= folder.forget_after(),
+            None => true,
+        };
+        let absent = ledger.keys().filter(|key| !listed.contains(key)).filter(is_news);
+        for key in absent.map(str::to_owned).collect::<Vec<_>>() {
+            if self.missing.contains_key(&key) {
+                self.forget(&key, ledger);
+                continue;
+            }
+            // A file that only the pattern leaves out today must not be read again tomorrow.
+            if folder.listing.stat(&key)?.is_none()
+                && let Some(seen) = ledger.get::<Seen>(&key)?
+            {
+                self.note_departure(folder, &key, &seen, !self.departed.contains(&key));
+                if !names.is_empty() {
+                    ledger.insert(&key, &Seen { missing_since: Some(now), ..seen })?;
+                    self.missing.insert(key, now);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn forget(&mut self, key: &str, ledger: &mut Ledger) {
+        ledger.remove(key);
+        self.missing.remove(key);
+        self.departed.remove(key);
+    }
+
+    /// The entry that accounts for the most of the file. `own` is the fingerprint of all of it.
+    pub fn identify(
+        &self,
+        folder: &Folder,
+        (name, stat): (&str, &Stat),
+        own: Option<Fingerprint>,
+        content: &mut Content<'_>,
+        ledger: &Ledger,
+    ) -> Result<Option<Match>> {
+        let mut best: Option<Match> = None;
+        for key in self.candidates(name, stat, ledger) {
+            let Some(seen) = ledger.get::<Seen>(&key)? else { continue };
+            let Some(extent) = seen.extent_in(stat, content)? else { continue };
+            let found = Match { key, seen, extent };
+            if best.as_ref().is_none_or(|best| extent > best.extent)
+                && self.is_credible(folder, (name, stat), &found, content)?
+            {
+                best = Some(found);
+            }
+        }
+        match best {
+            Some(Match { key, extent: Extent::Unknown, .. }) => {
+                let message = format!(
+                    "it starts like {}, which has been read, and zstd does not say how long that \
+                     was: give it another name to have all its rows read",
+                    folder.path(name_in(&key)).display()
+                );
+                let error = Error::new(ErrorKind::Data, message);
+                Err(error.context(cannot("read", &content.file.path)))
+            }
+            Some(found) => Ok(Some(found)),
+            None => self.identify_by_content(folder, stat, own, content, ledger),
+        }
+    }
+
+    fn candidates(&self, name: &str, stat: &Stat, ledger: &Ledger) -> Vec<String> {
+        let departed = |clue: Clue<'_>| self.departed.find(&clue).map(str::to_owned);
+        let mut keys: Vec<_> = departed(Clue::Id(stat.id)).collect();
+        keys.push(name.to_owned());
+        for twin in twins(name) {
+            keys.extend(departed(Clue::Name(&twin)));
+            keys.extend((ledger.contains(&twin) && !self.departed.contains(&twin)).then_some(twin));
+        }
+        for (slash, _) in name.match_indices('/') {
+            keys.extend(departed(Clue::Name(&name[slash + 1..])));
+        }
+        keys.extend(departed(Clue::Modified(stat.modified)));
+        let mut tried = HashSet::new();
+        keys.retain(|key| ledger.contains(key) && tried.insert(key.clone()));
+        keys
+    }
+
+    /// Whether a file that starts with what an entry has read is that entry's file.
+    fn is_credible(
+        &self,
+        folder: &Folder,
+        (name, stat): (&str, &Stat),
+        Match { key, seen, extent }: &Match,
+        content: &mut Content<'_>,
+    ) -> Result<bool> {
+        let (was, has_its_name) = (&seen.stat, key == name);
+        let is_namesake = has_its_name || twins(name).any(|twin| twin == name_in(key));
+        // Where files have no time of birth, a new one can get the id of one that was deleted.
+        let has_its_id = stat.id == was.id && (stat.modified == was.modified || stat.len > was.len);
+        match *extent {
+            Extent::Unknown => return Ok(is_namesake),
+            Extent::Upto(_) if !folder.files.format.can_grow() => return Ok(false),
+            Extent::Upto(len) if stat.id != was.id && alters_only_line(content, len)? => {
+                return Ok(false);
+            }
+            _ => {}
+        }
+        Ok(if has_its_id {
+            true
+        } else if has_its_name && self.may_be_taken_away(folder, seen) {
+            seen.folder.is_none_or(|id| Some(id) != folder.id)
+                && tidy::was_left(folder, name, seen)?
+        } else if has_its_name {
+            // Where files are taken away, a name is free again as soon as its file is committed.
+            !(folder.tidies() && !seen.kept && stat.id != was.id && *extent == Extent::All)
+        } else {
+            is_namesake
+                || stat.modified == was.modified
+                || name.strip_suffix(name_in(key)).is_some_and(|above| above.ends_with('/'))
+                || stat.id == was.id && self.departed.has_just_left(key)
+        })
+    }
+
+    /// Finds a file that was renamed by copying and deleting, as an object always is.
+    fn identify_by_content(
+        &self,
+        folder: &Folder,
+        stat: &Stat,
+        own: Option<Fingerprint>,
+        content: &mut Content<'_>,
+        ledger: &Ledger,
+    ) -> Result<Option<Match>> {
+        if !self.departed.has_any_just_left() {
+            return Ok(None);
+        }
+        let by_mark = |hash| Fingerprint { method: Method::Ends, len: stat.len, hash };
+        let prints = own.into_iter().chain(mark(content.file, stat.len)?.map(by_mark));
+        let equal = prints.flat_map(|print| self.departed.find(&Clue::Content(print)));
+        let keys = equal.chain(self.departed.few_just_left());
+        for key in keys.filter(|key| self.departed.has_just_left(key)) {
+            let Some(seen) = ledger.get::<Seen>(key)? else { continue };
+            let Some(print) = seen.fingerprint() else { continue };
+            if self.departed.find(&Clue::Content(print)).count() > 1
+                || seen.folder.is_some_and(|id| Some(id) != folder.id)
+            {
+                continue;
+            }
+            let extent = match seen.extent_in(stat, content)? {
+                Some(Extent::All) => Extent::All,
+                Some(Extent::Upto(len))
+                    if len >= TELLING_BYTES && folder.files.format.can_grow() =>
+                {
+                    Extent::Upto(len)
+                }
+                _ => continue,
+            };
+            warn_of_loss(
+                "a file taken for another",
+                format_args!(
+                    "{} has the rows of {}, which has just gone, so they are not read again",
+                    content.file.path.display(),
+                    folder.path(name_in(key)).display()
+                ),
+            );
+            return Ok(Some(Match { key: key.to_owned(), seen, extent }));
+        }
+        Ok(None)
+    }
+
+    /// Records `seen` under `name`, in place of the entry that it goes on from.
+    pub fn record(
+        &mut self,
+        folder: &Folder,
+        name: &str,
+        seen: &Seen,
+        from: Option<&Match>,
+        ledger: &mut Ledger,
+    ) -> Result<()> {
+        let from = from.map(|found| &*found.key);
+        self.needs_commit |= from != Some(name) || self.missing.contains_key(name);
+        // The file that had the name may yet turn up under another.
+        if from != Some(name)
+            && let Some(mut former) = ledger.get::<Seen>(name)?
+        {
+            let key = format!("{name}\0{}", former.number);
+            let since = *former.missing_since.get_or_insert(folder.cx.now());
+            let is_news = self.departed.has_just_left(name) || !self.departed.contains(name);
+            self.note_departure(folder, &key, &former, is_news);
+            ledger.insert(&key, &former)?;
+            self.missing.insert(key, since);
+        }
+        // A plain file that is still beside its compressed twin keeps its entry.
+        if let Some(key) = from.filter(|key| self.departed.contains(key)) {
+            self.forget(key, ledger);
+        }
+        self.missing.remove(name);
+        self.departed.remove(name);
+        ledger.insert(name, seen)
+    }
+}
+
+/// Whether the first `len` bytes are the start of the first line, as `1` is of `12`. Another file
+/// that starts so is more likely new than a longer version.
+fn alters_only_line(content: &mut Content<'_>, len: u64) -> Result<bool> {
+    let start = content.read_at(0, len.min(4 << 10) + 1)?;
+    Ok(start.len() as u64 == len + 1
+        && memchr::memchr2(b'\n', b'\r', &start).is_none()
+        && !start.trim_ascii_start().starts_with(b"["))
+}

@@ -1,0 +1,235 @@
+//! Whether a file can be read to its end, or may be in the middle of being written.
+//!
+//! A file that gives no cause for doubt is read at once. Otherwise it waits while a process has it
+//! open for writing, or until it has been still for a time that depends on how strong the doubt is.
+
+use std::time::{Duration, Instant};
+
+use penstock_core::connector::Purpose;
+use penstock_core::error::{ErrorKind, Result};
+use penstock_core::time::{Timestamp, mins, secs};
+use serde::de::IgnoredAny;
+
+use super::super::format::Format;
+use super::super::fs::Stat;
+use super::super::input::{BOM, Compression, Content, MAGIC_BYTES, Piece};
+use super::super::json_layout::{Framing, JsonLayout};
+use super::Folder;
+use super::writers::{Writers, is_foreign};
+
+/// A file that is likely to be complete waits so long, and the query with it.
+pub(super) const SHORT_WAIT: Duration = secs(1);
+
+/// A file that is likely to be unfinished waits so long, while the query goes on.
+pub(super) const LONG_WAIT: Duration = mins(1);
+
+/// How much of a file's end is looked at.
+const TAIL_BYTES: u64 = 4 << 10;
+
+/// A compressed file of up to this size is always unpacked, and a larger one only while it is new.
+const SMALL_BYTES: u64 = 64 << 10;
+const NEW_FOR: Duration = secs(5);
+
+/// Programs that buffer their output pause after a whole number of blocks.
+pub(super) fn is_whole_blocks(len: u64) -> bool {
+    len.is_multiple_of(1024)
+}
+
+/// A version of a file, and since when it has been seen.
+#[derive(Clone, Copy)]
+pub(super) struct Sighting {
+    pub stat: Stat,
+    pub since: Timestamp,
+    at: Instant,
+}
+
+impl Sighting {
+    pub fn new(folder: &Folder, stat: Stat) -> Self {
+        Self { stat, since: folder.cx.now(), at: Instant::now() }
+    }
+
+    /// A file's time may lie in the future and a session's clock may stand, so any clock will do.
+    pub fn still_for(&self, folder: &Folder) -> Duration {
+        let by_file = Timestamp::now().since(self.stat.modified);
+        by_file.max(self.at.elapsed()).max(folder.cx.now().since(self.since))
+    }
+}
+
+/// Why a file waits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cause {
+    Settling,
+    Open,
+    Changing,
+    /// It may well be complete, so the query waits for it.
+    Doubtful,
+    Unfinished,
+    /// Only a lookup table waits for this.
+    Blank,
+}
+
+impl Cause {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Settling => "is within its `settle_time`",
+            Self::Open => "is still open for writing",
+            Self::Changing | Self::Doubtful => "is still being written",
+            Self::Unfinished => "is cut short, or still being written",
+            Self::Blank => "is blank (`glob` can leave it out)",
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    /// With a whole row, or as its format prescribes.
+    Finished,
+    /// With a line break that may be inside a row.
+    Line,
+    /// With a row that has no line break, or in a way that cannot be told.
+    Bare,
+    /// Inside a JSON value.
+    CutRow,
+    /// Inside compressed data, an array or a Parquet file, which cannot be read at all.
+    CutFile,
+}
+
+/// What is known of a file apart from its content.
+pub(super) struct History {
+    pub sighting: Sighting,
+    /// It has been seen to grow in place.
+    pub grew: bool,
+    /// It may be becoming a copy of a file that has been read.
+    pub has_namesake: bool,
+}
+
+/// Why the end of a file cannot be read yet. `is_last_look` is for a run that will not list again.
+pub(super) fn cause_to_wait(
+    folder: &Folder,
+    content: &mut Content<'_>,
+    piece: &Piece,
+    history: &History,
+    writers: &mut Writers,
+    is_last_look: bool,
+) -> Result<Option<Cause>> {
+    let (path, purpose) = (&content.file.path, folder.cx.purpose());
+    let (still_for, is_lookup) = (history.sighting.still_for(folder), purpose == Purpose::Lookup);
+    // An object is whole or not there.
+    let on_disk = !content.file.is_object();
+    let is_new = on_disk && (still_for < NEW_FOR || history.grew);
+    let ending = match unpack(content, piece, is_new, history.grew) {
+        Ok(()) if on_disk => ending(folder, content, piece),
+        outcome => outcome.map(|()| Ending::Finished),
+    };
+    let ending = match ending {
+        Err(error) if error.kind() == ErrorKind::Data && on_disk => Ending::CutFile,
+        ending => ending?,
+    };
+    if on_disk && (ending != Ending::Finished || history.has_namesake || is_lookup) {
+        if writers.have_open(path) {
+            return Ok(Some(Cause::Open));
+        } else if !content.file.stat()?.is_unchanged(&history.sighting.stat) {
+            return Ok(Some(Cause::Changing));
+        }
+    }
+    let is_likely_cut = match ending {
+        _ if is_lookup && piece.len == 0 => return Ok(Some(Cause::Blank)),
+        Ending::CutRow | Ending::CutFile if is_lookup => return Ok(Some(Cause::Unfinished)),
+        _ if is_lookup && is_blank(content)? => return Ok(Some(Cause::Blank)),
+        Ending::Finished | Ending::Line if is_lookup && on_disk && is_foreign(path) => false,
+        Ending::Finished | Ending::Line => return Ok(None),
+        Ending::CutFile => purpose == Purpose::Stream,
+        Ending::CutRow => !is_last_look,
+        Ending::Bare if is_whole_blocks(piece.len) => !is_last_look,
+        Ending::Bare if history.grew || is_foreign(path) => false,
+        Ending::Bare => return Ok(None),
+    };
+    Ok(match is_likely_cut {
+        true => (still_for < LONG_WAIT).then_some(Cause::Unfinished),
+        false => (still_for < SHORT_WAIT).then_some(Cause::Doubtful),
+    })
+}
+
+/// Only decompressing shows that compressed data is whole. A backlog is spared that second pass.
+fn unpack(content: &mut Content<'_>, piece: &Piece, is_new: bool, grew: bool) -> Result<()> {
+    if piece.len <= SMALL_BYTES || is_new {
+        content.unpack()?;
+    }
+    if grew {
+        content.measure()?;
+    }
+    Ok(())
+}
+
+fn is_blank(content: &mut Content<'_>) -> Result<bool> {
+    let head = content.read_at(0, TAIL_BYTES)?;
+    let text = head.strip_prefix(BOM).unwrap_or(&head);
+    Ok((head.len() as u64) < TAIL_BYTES && text.trim_ascii().is_empty())
+}
+
+fn tail_of(content: &mut Content<'_>, len: u64) -> Result<Vec<u8>> {
+    content.read_at(len.saturating_sub(TAIL_BYTES), TAIL_BYTES)
+}
+
+fn ending(folder: &Folder, content: &mut Content<'_>, piece: &Piece) -> Result<Ending> {
+    let Some(len) = content.len() else { return Ok(Ending::Bare) };
+    let tail = tail_of(content, len)?;
+    let by_line = if tail.ends_with(b"\n") { Ending::Line } else { Ending::Bare };
+    Ok(match folder.files.format {
+        #[cfg(feature = "parquet")]
+        Format::Parquet if super::super::parquet::lacks_footer(&content.magic, &tail) => {
+            Ending::CutFile
+        }
+        #[cfg(feature = "parquet")]
+        Format::Parquet => Ending::Finished,
+        _ if Compression::is_begun(&content.magic) => Ending::CutFile,
+        Format::Json if is_array(folder, content, piece)? => match tail.trim_ascii_end() {
+            [.., b']'] => Ending::Finished,
+            // In UTF-16 the bracket has a zero beside it.
+            _ if tail.contains(&0) => Ending::Bare,
+            _ => Ending::CutFile,
+        },
+        Format::Json => json_ending(&tail, len <= TAIL_BYTES).unwrap_or(by_line),
+        Format::Csv if tail.contains(&b'"') => by_line,
+        _ if by_line == Ending::Line => Ending::Finished,
+        _ => by_line,
+    })
+}
+
+/// What the last line of JSON tells, if it starts a row.
+fn json_ending(tail: &[u8], is_all: bool) -> Option<Ending> {
+    let text = tail.trim_ascii_end();
+    let start = memchr::memrchr(b'\n', text).map(|at| at + 1).or(is_all.then_some(0))?;
+    let line = Some(&text[start..]).filter(|line| matches!(line.first(), Some(b'{' | b'[')))?;
+    match serde_json::from_slice::<IgnoredAny>(line) {
+        Ok(_) => Some(Ending::Finished),
+        Err(error) if error.is_eof() && !tail.ends_with(b"\n") => Some(Ending::CutRow),
+        Err(_) => None,
+    }
+}
+
+fn is_array(folder: &Folder, content: &mut Content<'_>, piece: &Piece) -> Result<bool> {
+    if folder.files.format != Format::Json {
+        return Ok(false);
+    }
+    let head = content.read_at(0, MAGIC_BYTES)?;
+    let text = head.strip_prefix(BOM).unwrap_or(&head).trim_ascii_start();
+    Ok(text.starts_with(b"[")
+        && JsonLayout::detect(piece, &folder.schema)?.framing == Framing::Array)
+}
+
+/// How many of the first `len` bytes a longer version of the file would start with. That is all of
+/// them, but for the bracket that closes an array.
+pub(super) fn lasting_len(
+    folder: &Folder,
+    content: &mut Content<'_>,
+    piece: &Piece,
+    len: u64,
+) -> Result<u64> {
+    if !is_array(folder, content, piece)? {
+        return Ok(len);
+    }
+    let tail = tail_of(content, len)?;
+    let rows = tail.trim_ascii_end().strip_suffix(b"]").map_or(&tail[..], <[u8]>::trim_ascii_end);
+    Ok(len - (tail.len() - rows.len()) as u64)
+}

@@ -1,0 +1,71 @@
+//! The ledger's entry for a file that has been read, and how much of another file it accounts for.
+
+use penstock_core::error::Result;
+use penstock_core::time::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::super::fs::Stat;
+use super::super::input::{Content, Fingerprint, Method, mark};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Seen {
+    /// The file as it was when it was read, but with the length of the part that was.
+    pub stat: Stat,
+    /// The [`mark`] of that part as it is stored.
+    pub mark: Option<u64>,
+    /// How many times a file had been read with this one.
+    pub number: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing_since: Option<Timestamp>,
+    /// That part, decompressed. Release 0.1.0 wrote neither this field nor those below.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<Fingerprint>,
+    /// The id of the source's folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<u64>,
+    /// The run that read it was not going to take it away.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub kept: bool,
+}
+
+/// How much of a file has been read. More is greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Extent {
+    /// The file starts like one of which it is not known how long it was.
+    Unknown,
+    /// So many bytes of its content.
+    Upto(u64),
+    All,
+}
+
+impl Seen {
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        let by_mark = |hash| Fingerprint { method: Method::Ends, len: self.stat.len, hash };
+        self.content.or(self.mark.map(by_mark))
+    }
+
+    /// `None` unless the file starts with what was read.
+    pub fn extent_in(&self, stat: &Stat, content: &mut Content<'_>) -> Result<Option<Extent>> {
+        let stored_len = self.stat.len;
+        let same_bytes = stat.len >= stored_len && mark(content.file, stored_len)? == self.mark;
+        let is_all = same_bytes && stat.len == stored_len;
+        if content.compression.is_some() && is_all {
+            return Ok(Some(Extent::All));
+        } else if content.compression.is_some() && same_bytes {
+            // Further gzip members or zstd frames have been appended.
+            return Ok(Some(Extent::Upto(Content::new(content.file, stored_len)?.measure()?)));
+        }
+        let Some(known) = self.fingerprint() else { return Ok(None) };
+        // The ends of an object say less than its ETag.
+        let is_edited = is_all && known.method == Method::Ends && stat.has_other_tag(&self.stat);
+        Ok(if is_edited || !content.starts_with(&known)? {
+            None
+        } else if known.method == Method::Start {
+            Some(Extent::Unknown)
+        } else if is_all || content.read_at(known.len, 1)?.is_empty() {
+            Some(Extent::All)
+        } else {
+            Some(Extent::Upto(known.len))
+        })
+    }
+}
