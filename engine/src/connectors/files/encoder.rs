@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::error::Result;
 use penstock_core::record::{Record, Schema};
 
 use super::csv::CsvWriter;
@@ -64,8 +64,9 @@ impl Body {
 /// Turns rows into the bytes of a file.
 pub(super) struct Encoder {
     files: Files,
-    #[cfg(feature = "parquet")]
     schema: Schema,
+    #[cfg(feature = "parquet")]
+    parquet: parquet::RowCheck,
     csv: CsvWriter,
     cells: Cells,
     header: Option<Vec<u8>>,
@@ -76,20 +77,31 @@ impl Encoder {
         let (csv, cells) = (CsvWriter::new(files), Cells::new(schema));
         Self {
             files: files.clone(),
-            #[cfg(feature = "parquet")]
             schema: schema.clone(),
+            #[cfg(feature = "parquet")]
+            parquet: parquet::RowCheck::new(schema),
             csv,
             cells,
             header: None,
         }
     }
 
-    /// Takes the next row. The cells are filled if the format or the partitions need them.
+    /// Takes the next row. The cells are filled if the format or the partitions need them. After
+    /// an error, which is the row's own, the encoder is as it was.
     pub fn load(&mut self, row: &impl Record) -> Result<&Cells> {
         if matches!(self.files.format, Format::Csv | Format::Text)
             || !self.files.partition_by.is_empty()
         {
-            self.cells.fill(row)?;
+            let filled = self.cells.fill(row);
+            // Half of an untyped row must not decide what the columns are.
+            if filled.is_err() && self.header.is_none() {
+                self.cells = Cells::new(&self.schema);
+            }
+            filled?;
+        }
+        #[cfg(feature = "parquet")]
+        if self.files.format == Format::Parquet {
+            self.parquet.check(row)?;
         }
         // The columns of an untyped row are known only now.
         self.header.get_or_insert_with(|| {
@@ -116,8 +128,9 @@ impl Encoder {
         }
     }
 
-    /// Writes the row that was last loaded.
-    pub fn write(&self, row: &impl Record, body: &mut Body) -> Result<()> {
+    /// Writes the row that was last loaded. Where that row is at fault, it writes nothing, and
+    /// gives what is wrong with it.
+    pub fn write(&self, row: &impl Record, body: &mut Body) -> Result<Option<String>> {
         let out = &mut body.unwritten;
         match self.files.format {
             #[cfg(feature = "parquet")]
@@ -128,11 +141,19 @@ impl Encoder {
                     .push(row, out)?,
             },
             Format::Csv => self.csv.row(&self.cells, self.header(), out),
-            Format::Text => text::write_line(&self.cells, &self.files.partition_by, out)?,
+            Format::Text => match text::line_of(&self.cells, &self.files.partition_by) {
+                Ok(line) => {
+                    out.extend_from_slice(line);
+                    out.push(b'\n');
+                }
+                Err(error) => return Ok(Some(error.to_string())),
+            },
             Format::Json => {
-                write_line(row, out).map_err(|error| Error::wrap(ErrorKind::Data, error))?;
+                if let Err(error) = write_line(row, out) {
+                    return Ok(Some(format!("a row cannot be written as JSON: {error}")));
+                }
             }
         }
-        Ok(())
+        Ok(None)
     }
 }

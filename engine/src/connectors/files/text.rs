@@ -56,8 +56,8 @@ impl<T: DeserializeOwned> Reader<T> for TextReader {
     }
 }
 
-/// Writes the one cell that does not name a folder.
-pub(super) fn write_line(cells: &Cells, partition_by: &[String], out: &mut Vec<u8>) -> Result<()> {
+/// The one cell that does not name a folder, if it can be a line.
+pub(super) fn line_of<'a>(cells: &'a Cells, partition_by: &[String]) -> Result<&'a [u8]> {
     let mut lines = (cells.names().zip(cells.texts()))
         .filter(|(name, _)| !partition_by.iter().any(|column| column == name));
     let problem = match (lines.next(), lines.next()) {
@@ -65,11 +65,7 @@ pub(super) fn write_line(cells: &Cells, partition_by: &[String], out: &mut Vec<u
             text if memchr::memchr2(b'\n', b'\r', text).is_some() => {
                 format!("the row {} has a line break", super::input::shown(text))
             }
-            text => {
-                out.extend_from_slice(text);
-                out.push(b'\n');
-                return Ok(());
-            }
+            text => return Ok(text),
         },
         _ => "a row has other than one column".to_owned(),
     };

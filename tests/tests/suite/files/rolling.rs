@@ -123,6 +123,33 @@ fn a_roll_that_was_cut_off_is_finished() {
     }
 }
 
+#[test]
+fn held_rows_do_not_leave_with_their_folder_unnoticed() {
+    for has_more in [false, true] {
+        let job = Job::new();
+        let sink = Files::text(job.path("out")).roll_after(days(1));
+        let query = start(&job, sink.clone()).unwrap();
+        feed(&job, &query, 1).unwrap();
+        job.rename("out", "taken");
+        let fed = if has_more { feed(&job, &query, 2) } else { Ok(()) };
+        assert_mentions(fed.and(query.stop()).unwrap_err(), &["out/.penstock", "put it back"]);
+        for _ in 0..2 {
+            assert_mentions(start(&job, sink.clone()).unwrap_err(), &["put it back"]);
+        }
+
+        job.rename("taken", "out");
+        let query = start(&job, sink.clone()).unwrap();
+        feed(&job, &query, 3).and(query.stop()).unwrap();
+        assert_eq!(texts(&job.path("out")).concat(), if has_more { "1\n2\n3\n" } else { "1\n3\n" });
+
+        // After a clean stop, nothing is hidden in it.
+        job.rename("out", "taken");
+        let query = start(&job, sink).unwrap();
+        feed(&job, &query, 4).and(query.stop()).unwrap();
+        assert_eq!(texts(&job.path("out")), ["4\n"]);
+    }
+}
+
 /// Moves the files of `in` to `done`, and their numbers to partitioned, rolling files in `out`.
 fn copy_numbers(folder: &Path) {
     let source =

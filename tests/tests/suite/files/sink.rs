@@ -1,9 +1,11 @@
 //! What the sink writes, and where.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
 use penstock::ErrorKind;
+use penstock::connector::BadRow;
 use penstock::prelude::*;
 
 use super::rig::*;
@@ -122,5 +124,71 @@ fn a_batch_without_rows_leaves_no_file() {
         writer.checkpoint_store(job.store.clone()).trigger(Trigger::once()).start().unwrap();
     query.await_termination().unwrap();
     assert_eq!(query.last_progress().unwrap().num_input_rows, 2);
+    assert_eq!(job.names("out"), NONE);
+}
+
+#[test]
+fn no_two_files_have_one_path_on_a_volume_that_folds_case() {
+    for rolls in [false, true] {
+        let folder = tempfile::tempdir().unwrap();
+        let files = Files::csv(folder.path()).partition_by(["shop"]);
+        let files = if rolls { files.roll_after(days(1)) } else { files };
+        write(&["US", "us", "Us"].map(|shop| sale(shop, 1)), files).unwrap();
+        let paths = visible(folder.path());
+        let names: BTreeSet<_> = paths.iter().map(|path| path.file_name().unwrap()).collect();
+        assert_eq!(names.len(), 3, "{paths:#?}");
+    }
+}
+
+/// Text that cannot be serialized if it is `bad`.
+#[derive(Clone, Debug, Serialize, Deserialize, Record)]
+struct Picky {
+    shop: String,
+    #[serde(serialize_with = "unless_bad")]
+    #[record(with = String)]
+    note: String,
+}
+
+fn unless_bad<S: serde::Serializer>(note: &str, to: S) -> Result<S::Ok, S::Error> {
+    if note == "bad" { Err(serde::ser::Error::custom("it is bad")) } else { to.serialize_str(note) }
+}
+
+#[test]
+fn a_row_that_cannot_be_written_is_a_bad_row_and_leaves_nothing() {
+    let long = format!("{},x", "x".repeat(300));
+    for (files, row, why, text) in [
+        (
+            Files::json as fn(PathBuf) -> Files,
+            &*long,
+            "too long",
+            "{\"shop\":\"a\",\"note\":\"1\"}\n",
+        ),
+        (Files::json, "b,bad", "it is bad", "{\"shop\":\"a\",\"note\":\"1\"}\n"),
+        (Files::csv, "a,bad", "it is bad", "shop,note\na,1\n"),
+        (Files::text, "b,\"two\nlines\"", "line break", "1\n"),
+    ] {
+        let (job, bad) = (Job::new(), MemorySink::<BadRow>::new());
+        job.append("in/a.csv", format!("shop,note\n{row}\na,1\n"));
+        let rows = job.session.read_stream().source(Files::csv(job.path("in"))).load::<Picky>();
+        let sink = files(job.path("out")).partition_by(["shop"]);
+        let writer = rows.unwrap().write_stream().sink(sink).dead_letters(bad.clone());
+        let writer = writer.checkpoint_store(job.store.clone()).trigger(Trigger::available_now());
+        writer.start().unwrap().await_termination().unwrap();
+
+        let [letter] = &bad.rows()[..] else { panic!("{:?}", bad.rows()) };
+        assert_mentions(letter, &["a.csv, line 2", why]);
+        let [file] = &visible(&job.path("out"))[..] else { panic!("not one file") };
+        assert_eq!(fs::read_to_string(file).unwrap(), text);
+    }
+}
+
+#[test]
+fn a_batch_of_nothing_but_refused_rows_leaves_no_file() {
+    let (job, input) = (Job::new(), MemoryStream::new());
+    input.add([Picky { shop: "a".into(), note: "bad".into() }]);
+    let writer = job.session.read_stream().source(input).load::<Picky>().unwrap().write_stream();
+    let writer = writer.sink(Files::json(job.path("out"))).skip_bad_rows();
+    let query = writer.checkpoint_store(job.store.clone()).start().unwrap();
+    query.process_all_available().and(query.stop()).unwrap();
     assert_eq!(job.names("out"), NONE);
 }

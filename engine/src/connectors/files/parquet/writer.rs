@@ -70,6 +70,30 @@ fn encoder(schema: SchemaRef, codec: Compression) -> Result<ArrowWriter<Vec<u8>>
         .map_err(unencodable)
 }
 
+/// Tries rows out. One that fails halfway spoils the builder that it is in, with all its rows.
+pub(in super::super) struct RowCheck {
+    schema: Schema,
+    rows: Option<BatchBuilder>,
+}
+
+impl RowCheck {
+    pub fn new(schema: &Schema) -> Self {
+        Self { schema: schema.clone(), rows: None }
+    }
+
+    pub fn check(&mut self, row: &impl Record) -> Result<()> {
+        let rows = match &mut self.rows {
+            Some(rows) => rows,
+            none => none.insert(BatchBuilder::new(&self.schema)?),
+        };
+        let outcome = rows.push(row);
+        if outcome.is_err() || rows.rows() >= BATCH_ROWS || rows.bytes() >= BATCH_BYTES {
+            self.rows = None;
+        }
+        outcome
+    }
+}
+
 /// The rows of one file, on their way to being its bytes.
 pub(in super::super) struct Table {
     rows: BatchBuilder,

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::OnceLock;
 
 use penstock_core::connector::{Epoch, SinkContext};
 use penstock_core::error::{Error, ErrorKind, Result};
@@ -15,17 +14,16 @@ use super::rolling::Roller;
 use super::target::{Staging, Target};
 use super::writer::FileWriter;
 use super::{OWNER, STAGING, check_claim, check_sole_writer, epochs_in, identity};
+use crate::terminal::warn_of_loss;
 
 pub(super) struct DiskSink {
     files: Files,
     roller: Roller,
-    /// Set once this process has seen the folder claimed for the sink.
-    claimed: OnceLock<()>,
 }
 
 impl DiskSink {
     pub fn new(files: Files) -> Self {
-        Self { roller: Roller::new(&files), files, claimed: OnceLock::new() }
+        Self { roller: Roller::new(&files), files }
     }
 
     fn staging(&self) -> PathBuf {
@@ -35,6 +33,52 @@ impl DiskSink {
     fn owner(&self) -> Result<Option<String>> {
         let Some(file) = Handle::open(&self.staging().join(OWNER))? else { return Ok(None) };
         Ok(Some(String::from_utf8_lossy(&file.read_at(0, 64 << 10)?).into_owned()))
+    }
+
+    /// Whether the folder that the query has claimed is no longer at its path.
+    fn is_gone(&self) -> bool {
+        !fs::is_folder(&self.staging())
+    }
+
+    fn gone_with_rows(&self) -> Error {
+        let message = format!(
+            "{} has been moved or deleted, with committed rows that may not have been shown yet: \
+             put it back, or to go on without them, make an empty folder of that name",
+            self.staging().display()
+        );
+        Error::new(ErrorKind::Io, message)
+    }
+
+    fn claim(&self, cx: &SinkContext) -> Result<()> {
+        let staging = self.staging();
+        let draft = staging.join(format!(".0-{}{OWNER}", cx.run_id));
+        fs::create_folder(&staging)?;
+        fs::append(&draft, identity(cx).as_bytes(), true)?;
+        fs::rename(&draft, &staging.join(OWNER))?;
+        fs::sync_folder(&staging)
+    }
+
+    /// Deals with the files of a commit that were staged in a folder which has gone.
+    fn publish_without_folder(
+        &self,
+        cx: &SinkContext,
+        epoch: Epoch,
+        staged: &[String],
+    ) -> Result<()> {
+        let is_held = |handle: &String| handle.contains(&format!(" {STAGING}/"));
+        if cx.committed != Some(epoch.number) || staged.iter().any(is_held) {
+            return Err(self.gone_with_rows());
+        }
+        // Most likely the last run did publish them, and then they went with the rest.
+        warn_of_loss(
+            "an output folder that has gone",
+            format_args!(
+                "the last run did not stop cleanly, and {} has gone since: any files of its last \
+                 batch that were still in there are not shown",
+                self.staging().display()
+            ),
+        );
+        Ok(())
     }
 }
 
@@ -48,15 +92,21 @@ impl Target for DiskSink {
     }
 
     fn open(&self, cx: &SinkContext) -> Result<()> {
-        if self.owner()? == Some(identity(cx)) {
-            return Ok(());
+        if cx.committed.is_none() || !self.is_gone() {
+            return if self.owner()? == Some(identity(cx)) { Ok(()) } else { self.claim(cx) };
         }
-        let staging = self.staging();
-        let draft = staging.join(format!(".0-{}{OWNER}", cx.run_id));
-        fs::create_folder(&staging)?;
-        fs::append(&draft, identity(cx).as_bytes(), true)?;
-        fs::rename(&draft, &staging.join(OWNER))?;
-        fs::sync_folder(&staging)
+        // A folder that has gone is made anew only by `clean`, once `publish` has missed nothing.
+        if self.files.rolls() {
+            warn_of_loss(
+                "a rolling sink without its folder",
+                format_args!(
+                    "{} is not there: if this sink had another folder and its last run did not \
+                     stop cleanly, committed rows are still hidden in that",
+                    self.staging().display()
+                ),
+            );
+        }
+        Ok(())
     }
 
     fn stage(
@@ -66,18 +116,24 @@ impl Target for DiskSink {
         epoch: Epoch,
         worker: usize,
     ) -> Result<Box<dyn Staging>> {
+        if self.roller.holds_rows() && self.is_gone() {
+            return Err(self.gone_with_rows());
+        }
         // Staged on a disk that process 0 does not see, a file would count as published.
-        if self.claimed.get().is_none() && self.owner()? != Some(identity(cx)) {
-            let message = "the folder is not the one that the query has claimed: in a cluster, \
-                           all processes must share it";
+        if self.owner()? != Some(identity(cx)) {
+            let message = "the folder is not the one that the query has claimed: it must stay in \
+                           place while the query runs, and in a cluster all processes must share it";
             return Err(Error::new(ErrorKind::Query, message));
         }
-        self.claimed.get_or_init(|| ());
         Ok(Box::new(FileWriter::new(&self.files, schema, cx, epoch, worker)))
     }
 
     /// A handle is the name of a staged file, a space, and where in the folder the file goes.
-    fn publish(&self, _: &SinkContext, _: Epoch, staged: &[String]) -> Result<()> {
+    fn publish(&self, cx: &SinkContext, epoch: Epoch, staged: &[String]) -> Result<()> {
+        // A staged file that is missing counts as published, so the folder itself must not be.
+        if !staged.is_empty() && self.is_gone() {
+            return self.publish_without_folder(cx, epoch, staged);
+        }
         let mut folders = BTreeSet::new();
         for (staged, target) in staged.iter().filter_map(|handle| handle.split_once(' ')) {
             let target = self.files.path.join(target);
@@ -90,10 +146,16 @@ impl Target for DiskSink {
     }
 
     fn release(&self, now: Timestamp) -> Result<Option<Timestamp>> {
+        if self.roller.holds_rows() && self.is_gone() {
+            return Err(self.gone_with_rows());
+        }
         self.roller.release(now)
     }
 
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()> {
+        if self.is_gone() {
+            self.claim(cx)?;
+        }
         check_sole_writer(cx, self.owner()?)?;
         let staged = epochs_in(&self.staging(), ".")?;
         let mut stale = staged.iter().filter(|(epoch, _)| *epoch <= through);

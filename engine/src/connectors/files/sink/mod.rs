@@ -19,7 +19,7 @@ use penstock_core::connector::{Delivery, Sink, SinkContext};
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::{Record, Schema};
 use penstock_core::shape::{AnyTrigger, AppendOnly};
-use target::Target;
+use target::{FileSink, Target};
 
 use super::{Files, Role, fs};
 use crate::connectors::cells::Cells;
@@ -32,11 +32,15 @@ impl<T: Record> Sink<T> for Files {
     type Triggers = AnyTrigger;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        Ok(Delivery::staged(self.description(), self.into_target(&T::schema())?))
+        Ok(Delivery::staged(self.description(), FileSink::new(self.into_target(&T::schema())?)))
     }
 }
 
 impl Files {
+    fn rolls(&self) -> bool {
+        self.roll_at_bytes.is_some() || self.roll_after.is_some()
+    }
+
     fn into_target(self, schema: &Schema) -> Result<Box<dyn Target>> {
         self.check(Role::Sink)?;
         if *schema != Schema::Any {

@@ -35,7 +35,7 @@ impl Partitions {
             folder.push('=');
             let value = cells.texts().nth(*place).flatten().filter(|value| !value.is_empty());
             escape(value.unwrap_or("__HIVE_DEFAULT_PARTITION__"), folder);
-            // Found now, it fails the batch. Found after the commit, it would fail every restart.
+            // Found now, it is a bad row. Found after the commit, it would fail every restart.
             if folder.len() - start > MAX_NAME_BYTES || folder.len() > MAX_PATH_BYTES {
                 let message = format!("a value of `{column}` is too long for the name of a folder");
                 return Err(Error::new(ErrorKind::Data, message));

@@ -118,6 +118,10 @@ impl Roller {
         folders.map(Path::to_owned).collect()
     }
 
+    pub fn holds_rows(&self) -> bool {
+        !self.waiting.lock().is_empty()
+    }
+
     /// Takes note that nothing waits any more.
     pub fn forget(&self) {
         self.waiting.lock().clear();

@@ -1,8 +1,9 @@
 //! Parts the file sink from its type of row. Only the encoding of a row is generic, so that a
 //! program does not compile the rest again for each of its queries.
 
+use parking_lot::Mutex;
 use penstock_core::connector::{Epoch, SinkContext, StagedSink, Writer};
-use penstock_core::error::Result;
+use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::{Record, Schema};
 use penstock_core::time::Timestamp;
 
@@ -31,38 +32,103 @@ pub(super) trait Staging: Send {
     fn into_handles(self: Box<Self>) -> Result<Vec<String>>;
 }
 
-impl<T: Record> StagedSink<T> for Box<dyn Target> {
+pub(super) struct FileSink {
+    target: Box<dyn Target>,
+    /// The run that has cleaned the target, and so has taken over what earlier runs held.
+    cleaned_by: Mutex<Option<String>>,
+}
+
+impl FileSink {
+    pub fn new(target: Box<dyn Target>) -> Self {
+        Self { target, cleaned_by: Mutex::default() }
+    }
+}
+
+impl<T: Record> StagedSink<T> for FileSink {
     fn check(&self, cx: &SinkContext) -> Result<()> {
-        Target::check(&**self, cx)
+        self.target.check(cx)
     }
 
     fn open(&self, cx: &SinkContext) -> Result<()> {
-        Target::open(&**self, cx)
+        self.target.open(cx)
     }
 
     fn writer(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn Writer<T>>> {
-        Ok(Box::new(self.stage(&T::schema(), cx, epoch, worker)?))
+        Ok(Box::new(self.target.stage(&T::schema(), cx, epoch, worker)?))
     }
 
     fn publish(&self, cx: &SinkContext, epoch: Epoch, staged: &[String]) -> Result<()> {
-        Target::publish(&**self, cx, epoch, staged)
+        self.target.publish(cx, epoch, staged)
     }
 
-    fn release(&self, _: &SinkContext, now: Timestamp) -> Result<Option<Timestamp>> {
-        Target::release(&**self, now)
+    fn release(&self, cx: &SinkContext, now: Timestamp) -> Result<Option<Timestamp>> {
+        if self.cleaned_by.lock().as_ref() == Some(&cx.run_id) {
+            return self.target.release(now);
+        }
+        // The run is starting, and may yet be refused. Cleaning shows all that is held, and up to
+        // the last commit, which has been published, it drops only what failed runs staged.
+        cx.committed.iter().try_for_each(|epoch| self.target.clean(cx, *epoch))?;
+        Ok(None)
     }
 
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()> {
-        Target::clean(&**self, cx, through)
+        self.target.clean(cx, through)?;
+        *self.cleaned_by.lock() = Some(cx.run_id.clone());
+        Ok(())
     }
 }
 
 impl<T: Record> Writer<T> for Box<dyn Staging> {
     fn write(&mut self, rows: Vec<T>) -> Result<()> {
+        match self.write_or_reject(rows)?.into_iter().next() {
+            Some((_, problem)) => Err(Error::new(ErrorKind::Data, problem)),
+            None => Ok(()),
+        }
+    }
+
+    fn write_or_reject(&mut self, rows: Vec<T>) -> Result<Vec<(usize, String)>> {
         self.files().write(&rows)
     }
 
     fn finish(self: Box<Self>) -> Result<Vec<String>> {
         (*self).into_handles()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use penstock_core::connector::engine::{epoch, sink_context};
+    use penstock_core::shape::OutputMode;
+    use penstock_core::time::days;
+
+    use super::super::super::Files;
+    use super::*;
+
+    #[test]
+    fn a_start_shows_all_committed_rows_and_no_others_before_it_cleans() {
+        let folder = tempfile::tempdir().unwrap();
+        let run = |id: &str, committed| {
+            let files = Files::text(folder.path()).roll_after(days(1));
+            let sink: Box<dyn StagedSink<u8>> =
+                Box::new(FileSink::new(files.into_target(&u8::schema()).unwrap()));
+            let (query, name, mode) = ("query".to_owned(), "sink".to_owned(), OutputMode::Append);
+            let cx = sink_context(query, id.repeat(8), name, mode, committed, Default::default());
+            sink.check(&cx).and_then(|()| sink.open(&cx)).unwrap();
+            (sink, cx)
+        };
+        let (sink, cx) = run("a", None);
+        let stage = |number: u8| {
+            let mut writer = sink.writer(&cx, epoch(number.into(), 0), 0).unwrap();
+            writer.write(vec![number]).and_then(|()| writer.finish()).unwrap()
+        };
+        sink.publish(&cx, epoch(1, 0), &stage(1)).unwrap();
+        let (committed, _uncommitted) = (stage(2), stage(3));
+
+        let (sink, cx) = run("b", Some(2));
+        sink.publish(&cx, epoch(2, 0), &committed).unwrap();
+        sink.release(&cx, Timestamp::MAX).unwrap();
+        let shown = super::super::epochs_in(folder.path(), "part-").unwrap();
+        let texts = shown.iter().map(|(_, path)| std::fs::read_to_string(path).unwrap());
+        assert_eq!(texts.collect::<Vec<_>>(), ["1\n2\n"]);
     }
 }

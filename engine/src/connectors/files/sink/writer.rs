@@ -1,10 +1,10 @@
-//! Stages one worker's rows of one epoch. A file is begun by a row, and so none is empty.
+//! Stages one worker's rows of one epoch. A file without a row is never made.
 
 use std::collections::{BTreeMap, BinaryHeap};
 use std::path::{Path, PathBuf};
 
 use penstock_core::connector::{Epoch, SinkContext};
-use penstock_core::error::{Error, Result};
+use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::{Record, Schema};
 
 use super::super::encoder::{Body, Encoder};
@@ -23,8 +23,10 @@ const GROUPS_BYTES: usize = 64 << 20;
 struct Part {
     /// Its partition folder, with the closing `/`.
     folder: String,
-    /// Its number among this writer's files of that folder.
+    /// Its number among this writer's files.
     number: usize,
+    /// It has none if the row that began it was refused.
+    has_rows: bool,
     path: PathBuf,
     written: u64,
     body: Body,
@@ -32,6 +34,9 @@ struct Part {
 
 impl Part {
     fn flush(&mut self, durably: bool) -> Result<()> {
+        if !self.has_rows {
+            return Ok(());
+        }
         fs::append(&self.path, &self.body.unwritten[..], durably)?;
         self.written += self.body.unwritten.len() as u64;
         self.body.unwritten.clear();
@@ -75,23 +80,22 @@ impl FileWriter {
 
     /// The part that takes the next row of `self.folder`.
     fn part(&mut self) -> Result<usize> {
-        let mut number = 0;
         if let Some(&at) = self.open.get(&self.folder) {
             let part = &mut self.parts[at];
             let len = part.written + part.body.len();
-            if self.files.roll_at_bytes.is_none_or(|limit| len < limit) {
+            if !part.has_rows || self.files.roll_at_bytes.is_none_or(|limit| len < limit) {
                 return Ok(at);
             }
             part.body.end()?;
             part.flush(false)?;
-            (part.body, number) = (Body::default(), part.number + 1);
+            part.body = Body::default();
         }
         let (at, folder) = (self.parts.len(), self.folder.clone());
         let path = self.files.path.join(STAGING).join(format!("{}-{at}.tmp", self.staged));
         let mut body = Body::default();
         body.unwritten.extend(self.encoder.header());
         self.open.insert(folder.clone(), at);
-        self.parts.push(Part { folder, number, path, written: 0, body });
+        self.parts.push(Part { folder, number: at, has_rows: false, path, written: 0, body });
         Ok(at)
     }
 
@@ -113,25 +117,45 @@ impl FileWriter {
     fn handle(&self, Part { folder, number, path, .. }: &Part) -> String {
         let staged = path.file_name().map_or(Path::new(""), Path::new).display();
         let (name, extension) = (&self.name, self.files.format.extension());
-        if self.files.roll_at_bytes.is_none() && self.files.roll_after.is_none() {
-            return format!("{staged} {folder}{name}.{extension}");
+        let rolls = self.files.rolls();
+        if !rolls && folder.is_empty() {
+            return format!("{staged} {name}.{extension}");
         }
+        // On a volume that folds case, `US` and `us` are one folder, so the names must differ too.
         let name = format!("{name}-{number:04}.{extension}");
+        if !rolls {
+            return format!("{staged} {folder}{name}");
+        }
         format!("{staged} {}", rolling::segment_path(folder, &name, &self.encoder.kind()))
     }
 
-    pub fn write<T: Record>(&mut self, rows: &[T]) -> Result<()> {
-        for row in rows {
-            let cells = self.encoder.load(row)?;
-            let partitions = match &mut self.partitions {
-                Some(partitions) => partitions,
-                none => none.insert(Partitions::new(cells, &self.files.partition_by)?),
+    /// Gives the indexes of the rows that it cannot write, with what is wrong with each.
+    pub fn write<T: Record>(&mut self, rows: &[T]) -> Result<Vec<(usize, String)>> {
+        let mut refused = Vec::new();
+        for (index, row) in rows.iter().enumerate() {
+            let problem = match self.load(row) {
+                Ok(()) => {
+                    let at = self.part()?;
+                    let problem = self.encoder.write(row, &mut self.parts[at].body)?;
+                    self.parts[at].has_rows |= problem.is_none();
+                    problem
+                }
+                Err(error) if error.kind() == ErrorKind::Data => Some(error.to_string()),
+                Err(error) => return Err(error),
             };
-            partitions.folder(cells, &mut self.folder)?;
-            let at = self.part()?;
-            self.encoder.write(row, &mut self.parts[at].body)?;
+            refused.extend(problem.map(|problem| (index, problem)));
         }
-        self.bound_memory()
+        self.bound_memory().map(|()| refused)
+    }
+
+    /// Hands a row to the encoder, and finds its folder.
+    fn load(&mut self, row: &impl Record) -> Result<()> {
+        let cells = self.encoder.load(row)?;
+        let partitions = match &mut self.partitions {
+            Some(partitions) => partitions,
+            none => none.insert(Partitions::new(cells, &self.files.partition_by)?),
+        };
+        partitions.folder(cells, &mut self.folder)
     }
 
     fn bound_memory(&mut self) -> Result<()> {
@@ -157,6 +181,7 @@ impl Staging for FileWriter {
     }
 
     fn into_handles(mut self: Box<Self>) -> Result<Vec<String>> {
+        self.parts.retain(|part| part.has_rows);
         self.parts.iter_mut().try_for_each(|part| {
             part.body.end()?;
             part.flush(true)?;
