@@ -149,3 +149,32 @@ fn what_cannot_be_written_is_refused_at_the_start() {
     assert_mentions(write(&[i128::MAX], out()).unwrap_err(), &["`value`", "cannot be written"]);
     assert!(visible(&folder.path("out")).is_empty());
 }
+
+#[test]
+fn a_row_that_cannot_be_written_leaves_the_others_whole() {
+    let (folder, session, input) = (Folder::new(), session(1), MemoryStream::new());
+    let row = |shop: &str, n: i128| (shop.to_owned(), vec![1, n], shop.to_owned());
+    input.add([row("a", 2), row("a", i128::MAX), row("b", i128::MAX), row("a", 3)]);
+    let writer = session.read_stream().source(input).load().unwrap().write_stream();
+    let writer = writer.sink(folder.files("out").partition_by(["_3"])).skip_bad_rows();
+    let writer = writer.checkpoint_store(MemoryStore::new()).trigger(Trigger::available_now());
+    writer.start().unwrap().await_termination().unwrap();
+    assert_eq!(visible(&folder.path("out")).len(), 1);
+    let rows = folder.read::<(String, Vec<i128>, String)>("out/*/*").unwrap();
+    assert_eq!(rows, [row("a", 2), row("a", 3)]);
+}
+
+#[test]
+fn a_file_that_has_no_footer_yet_waits() {
+    let (folder, session, sink) = (Folder::new(), session(1), MemorySink::<i64>::new());
+    write(&[1_i64, 2], folder.files("whole")).unwrap();
+    let bytes = std::fs::read(&visible(&folder.path("whole"))[0]).unwrap();
+    std::fs::create_dir(folder.path("in")).unwrap();
+    let rows = session.read_stream().source(folder.files("in")).load().unwrap();
+    let query = rows.write_stream().sink(sink.clone()).start().unwrap();
+    for (len, rows) in [(4, &[][..]), (bytes.len() - 2, &[]), (bytes.len(), &[1, 2])] {
+        std::fs::write(folder.path("in/a"), &bytes[..len]).unwrap();
+        query.process_all_available().unwrap();
+        assert_eq!(sink.take(), rows);
+    }
+}

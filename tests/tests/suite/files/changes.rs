@@ -46,11 +46,12 @@ fn new_content_under_a_known_name_is_read() {
 
 #[test]
 fn a_change_in_the_middle_of_a_file_makes_it_another() {
-    let job = Job::new();
-    let text = |middle| format!("{0}{middle}\n{0}", "same\n".repeat(1000));
-    for middle in ["a", "b"] {
-        job.put("in/a", text(middle));
-        assert_eq!(job.run(job.lines()).len(), 2001);
+    for lines in [10, 1000] {
+        let (job, same) = (Job::new(), format!("{:199}\n", "same").repeat(lines));
+        for middle in ["a", "b"] {
+            job.put("in/a", format!("{same}{middle}\n{same}"));
+            assert_eq!(job.run(job.lines()).len(), 2 * lines + 1);
+        }
     }
 }
 
@@ -182,7 +183,7 @@ fn equal_files_are_each_read() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_file_that_is_written_in_place_gives_whole_rows_and_stays_until_it_is_closed() {
-    for deletes in [false, true] {
+    for (deletes, last) in [(false, ""), (true, ""), (true, "1234567890")] {
         let job = Job::new();
         let files = if deletes { csv(&job).delete_when_read() } else { csv(&job) };
         let (query, mut rows) = (job.start(files, false).unwrap(), Vec::new());
@@ -194,11 +195,11 @@ fn a_file_that_is_written_in_place_gives_whole_rows_and_stays_until_it_is_closed
             job.clock.advance(hours(1));
             assert_eq!(job.names("in"), ["a.csv"]);
         }
-        file.write_all(b"1234567890").unwrap();
+        file.write_all(last.as_bytes()).unwrap();
         assert_eq!(job.catch_up(&query), NONE);
         drop(file);
         rows.append(&mut job.catch_up(&query));
-        assert!(rows == vec!["1234567890"; 5001], "{} rows", rows.len());
+        assert!(rows == vec!["1234567890"; 5000 + last.len().min(1)], "{} rows", rows.len());
         assert_eq!(job.names("in").is_empty(), deletes);
     }
 }

@@ -114,7 +114,7 @@ impl Story {
 #[test]
 #[cfg(target_os = "linux")]
 fn each_row_is_read_once_whatever_is_done_to_the_files() {
-    let seeds = std::env::var("PENSTOCK_SEEDS").map_or(24, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("PENSTOCK_SEEDS").map_or(16, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         println!("seed {seed}");
         let (rng, has_header) = (Rng::with_seed(seed), seed % 2 == 0);

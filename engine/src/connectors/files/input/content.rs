@@ -1,6 +1,6 @@
 //! What a file holds once it is decompressed, and a fingerprint by which that is known again.
 //!
-//! A fingerprint costs a bounded amount of reading, so that a backlog is not read twice.
+//! A fingerprint by samples costs a bounded amount of reading, so that a backlog is not read twice.
 
 use std::io::{self, Read};
 
@@ -104,11 +104,17 @@ impl<'a> Content<'a> {
         self.count(text.map_err(|error| failed(&self.file.path, error))?)
     }
 
-    /// The fingerprint of its first `len` bytes, or `None` if it no longer has so many.
-    pub fn fingerprint_to(&mut self, len: u64) -> Result<Option<Fingerprint>> {
-        // In a bucket, each sample would be a request.
-        let is_far = self.file.is_object() && self.unpacked.is_none() && len > SAMPLED_BYTES;
-        let method = if is_far { Method::Ends } else { Method::Samples };
+    /// A fingerprint of its first `len` bytes, by all of them if it is to be `thorough`. It is
+    /// `None` if there are no longer so many, or if it would say no more than their mark.
+    pub fn fingerprint_to(&mut self, len: u64, thorough: bool) -> Result<Option<Fingerprint>> {
+        let is_remote = self.file.is_object() && self.unpacked.is_none();
+        let method = match len > SAMPLED_BYTES {
+            // In a bucket, each sample would be a request.
+            true if is_remote && len == self.stored_len => return Ok(None),
+            true if is_remote => Method::Ends,
+            true if thorough => Method::Crc,
+            _ => Method::Samples,
+        };
         Ok(self.hash(method, len)?.map(|hash| Fingerprint { method, len, hash }))
     }
 
@@ -147,7 +153,11 @@ impl<'a> Content<'a> {
     }
 
     fn crc(&self, len: u64) -> Result<Option<u64>> {
-        let mut input = flate2::CrcReader::new(self.stream()?.take(len));
+        let bytes: Box<dyn Read> = match &self.unpacked {
+            Some(bytes) => Box::new(&bytes[..]),
+            None => self.stream()?,
+        };
+        let mut input = flate2::CrcReader::new(bytes.take(len));
         Ok((self.count(&mut input)? == len).then(|| input.crc().sum().into()))
     }
 }
@@ -173,6 +183,18 @@ pub(in super::super) struct Fingerprint {
     pub method: Method,
     pub len: u64,
     pub hash: u64,
+}
+
+impl Fingerprint {
+    /// Whether some of the bytes could change without its changing.
+    pub fn has_gaps(&self) -> bool {
+        match self.method {
+            Method::Ends => self.len > 2 * MARKED_BYTES,
+            Method::Samples => self.len > SAMPLED_BYTES,
+            Method::Crc => false,
+            Method::Start => true,
+        }
+    }
 }
 
 impl From<(Method, u64, u64)> for Fingerprint {

@@ -18,6 +18,7 @@ use penstock_core::connector::Ledger;
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::time::Timestamp;
 
+use super::super::format::RANGE_BYTES;
 use super::super::fs::{Stat, cannot};
 use super::super::input::{Content, Fingerprint, Method, mark};
 use super::departed::{Clue, Departed};
@@ -33,6 +34,27 @@ pub(super) struct Match {
     key: String,
     pub seen: Seen,
     pub extent: Extent,
+}
+
+impl Match {
+    /// A file that was hashed by samples may have been edited between them, and not just touched.
+    fn report_if_unsure(&self, folder: &Folder, name: &str, stat: &Stat) {
+        let Self { key, seen, extent } = self;
+        if (&**key, *extent) == (name, Extent::All)
+            && stat.modified != seen.stat.modified
+            && seen.folder.is_some_and(|id| Some(id) == folder.id)
+            && seen.fingerprint().is_some_and(|print| print.has_gaps())
+        {
+            warn_of_loss(
+                "a large file that may have been edited",
+                format_args!(
+                    "{} has a new time, but the length and the samples of what was read, so it is \
+                     not read again",
+                    folder.path(name).display()
+                ),
+            );
+        }
+    }
 }
 
 pub(super) struct Known {
@@ -81,7 +103,9 @@ impl Known {
         let is_sought = !self.may_be_taken_away(folder, seen);
         if is_sought {
             clues.extend([Clue::Name(name_in(key)), Clue::Modified(seen.stat.modified)]);
-            clues.extend(seen.fingerprint().map(Clue::Content));
+            clues.extend(
+                seen.content.into_iter().chain(seen.mark_as_fingerprint()).map(Clue::Content),
+            );
         }
         self.departed.insert(key, &clues, is_news && is_sought);
     }
@@ -165,7 +189,10 @@ impl Known {
                 let error = Error::new(ErrorKind::Data, message);
                 Err(error.context(cannot("read", &content.file.path)))
             }
-            Some(found) => Ok(Some(found)),
+            Some(found) => {
+                found.report_if_unsure(folder, name, stat);
+                Ok(Some(found))
+            }
             None => self.identify_by_content(folder, stat, own, content, ledger),
         }
     }
@@ -238,7 +265,9 @@ impl Known {
         let by_mark = |hash| Fingerprint { method: Method::Ends, len: stat.len, hash };
         let prints = own.into_iter().chain(mark(content.file, stat.len)?.map(by_mark));
         let equal = prints.flat_map(|print| self.departed.find(&Clue::Content(print)));
-        let keys = equal.chain(self.departed.few_just_left());
+        // A file that has also grown can be found only by trying, which may cost a pass each time.
+        let is_small = content.len().is_some_and(|len| len <= RANGE_BYTES);
+        let keys = equal.chain(self.departed.few_just_left().filter(|_| is_small));
         for key in keys.filter(|key| self.departed.has_just_left(key)) {
             let Some(seen) = ledger.get::<Seen>(key)? else { continue };
             let Some(print) = seen.fingerprint() else { continue };

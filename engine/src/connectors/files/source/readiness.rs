@@ -84,8 +84,8 @@ impl Cause {
 enum Ending {
     /// With a whole row, or as its format prescribes.
     Finished,
-    /// With a line break that may be inside a row.
-    Line,
+    /// With a line break or a bracket, which may yet be inside a row.
+    Closed,
     /// With a row that has no line break, or in a way that cannot be told.
     Bare,
     /// Inside a JSON value.
@@ -116,6 +116,10 @@ pub(super) fn cause_to_wait(
     let (still_for, is_lookup) = (history.sighting.still_for(folder), purpose == Purpose::Lookup);
     // An object is whole or not there.
     let on_disk = !content.file.is_object();
+    // This spares a file that is being compressed a pass at each look.
+    if history.grew && content.compression.is_some() && writers.have_open(path) {
+        return Ok(Some(Cause::Open));
+    }
     let is_new = on_disk && (still_for < NEW_FOR || history.grew);
     let ending = match unpack(content, piece, is_new, history.grew) {
         Ok(()) if on_disk => ending(folder, content, piece),
@@ -136,8 +140,8 @@ pub(super) fn cause_to_wait(
         _ if is_lookup && piece.len == 0 => return Ok(Some(Cause::Blank)),
         Ending::CutRow | Ending::CutFile if is_lookup => return Ok(Some(Cause::Unfinished)),
         _ if is_lookup && is_blank(content)? => return Ok(Some(Cause::Blank)),
-        Ending::Finished | Ending::Line if is_lookup && on_disk && is_foreign(path) => false,
-        Ending::Finished | Ending::Line => return Ok(None),
+        Ending::Finished | Ending::Closed if is_lookup && on_disk && is_foreign(path) => false,
+        Ending::Finished | Ending::Closed => return Ok(None),
         Ending::CutFile => purpose == Purpose::Stream,
         Ending::CutRow => !is_last_look,
         Ending::Bare if is_whole_blocks(piece.len) => !is_last_look,
@@ -174,7 +178,7 @@ fn tail_of(content: &mut Content<'_>, len: u64) -> Result<Vec<u8>> {
 fn ending(folder: &Folder, content: &mut Content<'_>, piece: &Piece) -> Result<Ending> {
     let Some(len) = content.len() else { return Ok(Ending::Bare) };
     let tail = tail_of(content, len)?;
-    let by_line = if tail.ends_with(b"\n") { Ending::Line } else { Ending::Bare };
+    let by_line = if tail.ends_with(b"\n") { Ending::Closed } else { Ending::Bare };
     Ok(match folder.files.format {
         #[cfg(feature = "parquet")]
         Format::Parquet if super::super::parquet::lacks_footer(&content.magic, &tail) => {
@@ -184,14 +188,14 @@ fn ending(folder: &Folder, content: &mut Content<'_>, piece: &Piece) -> Result<E
         Format::Parquet => Ending::Finished,
         _ if Compression::is_begun(&content.magic) => Ending::CutFile,
         Format::Json if is_array(folder, content, piece)? => match tail.trim_ascii_end() {
-            [.., b']'] => Ending::Finished,
+            [.., b']'] => Ending::Closed,
             // In UTF-16 the bracket has a zero beside it.
             _ if tail.contains(&0) => Ending::Bare,
             _ => Ending::CutFile,
         },
         Format::Json => json_ending(&tail, len <= TAIL_BYTES).unwrap_or(by_line),
         Format::Csv if tail.contains(&b'"') => by_line,
-        _ if by_line == Ending::Line => Ending::Finished,
+        _ if by_line == Ending::Closed => Ending::Finished,
         _ => by_line,
     })
 }

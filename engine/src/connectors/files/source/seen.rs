@@ -40,8 +40,11 @@ pub(super) enum Extent {
 
 impl Seen {
     pub fn fingerprint(&self) -> Option<Fingerprint> {
-        let by_mark = |hash| Fingerprint { method: Method::Ends, len: self.stat.len, hash };
-        self.content.or(self.mark.map(by_mark))
+        self.content.or(self.mark_as_fingerprint())
+    }
+
+    pub fn mark_as_fingerprint(&self) -> Option<Fingerprint> {
+        self.mark.map(|hash| Fingerprint { method: Method::Ends, len: self.stat.len, hash })
     }
 
     /// `None` unless the file starts with what was read.

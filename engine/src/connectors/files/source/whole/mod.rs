@@ -1,8 +1,9 @@
 //! Plans the reading of each row of a folder's files once, without `tail`.
 //!
-//! A listing finds the files that are new or have changed. For each, `readiness` says whether its
-//! end can be read yet, `known` how much of it has been read under any name, and `splits` cuts the
-//! rest. The folder is listed only when no file of the last listing is left to read.
+//! A listing finds the files that are new or have changed, and `take` plans each of them. The folder
+//! is listed only when no file of the last listing is left to read.
+
+mod take;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -13,14 +14,13 @@ use penstock_core::time::secs;
 use serde::{Deserialize, Serialize};
 
 use super::super::fs::{Handle, Stat, cannot};
-use super::super::input::{Content, Piece, mark};
-use super::known::{Known, twins};
+use super::known::Known;
 use super::listing::{natural, pause_after};
-use super::readiness::{self, Cause, History, LONG_WAIT, SHORT_WAIT, Sighting};
-use super::seen::{Extent, Seen};
+use super::readiness::{Cause, LONG_WAIT, SHORT_WAIT, Sighting};
+use super::seen::Seen;
 use super::tidy::Tidier;
 use super::writers::Writers;
-use super::{Folder, RETRY_AFTER, splits, table};
+use super::{Folder, RETRY_AFTER, table};
 use crate::terminal::warn_of_loss;
 
 /// In a folder of more files than this, those that have been read are looked at only so often.
@@ -30,8 +30,8 @@ const AUDIT_EVERY: Duration = secs(10);
 /// The longest that a batch, or the end of a run, waits for files that keep changing.
 const MAX_WAIT: Duration = secs(2);
 
-/// So many planned files stay open until they are committed. Others are opened again by name.
-const KEPT_OPEN: usize = 32;
+/// The files of a listing that has no more to read than this are hashed whole.
+const THOROUGH_BYTES: u64 = 64 << 20;
 
 #[derive(Default, Serialize, Deserialize)]
 struct FilesRead {
@@ -67,6 +67,8 @@ pub(super) struct FilePlanner {
     tidier: Tidier,
     unread: VecDeque<Listed>,
     unread_bytes: u64,
+    /// The last listing found more than [`THOROUGH_BYTES`].
+    is_backlog: bool,
     waiting: HashMap<String, Waiting>,
     /// As of a moment after the listing of the files that are being taken.
     writers: Writers,
@@ -90,6 +92,7 @@ impl FilePlanner {
             read,
             unread: VecDeque::new(),
             unread_bytes: 0,
+            is_backlog: false,
             waiting: HashMap::new(),
             writers: Writers::default(),
             audited: None,
@@ -139,9 +142,14 @@ impl FilePlanner {
     fn changed(&mut self, names: Vec<String>, ledger: &Ledger, first: bool) -> Result<Vec<Listed>> {
         let mut changed = Vec::new();
         for name in names {
-            let Some(stat) = self.folder.listing.stat(&name)? else { continue };
+            let (stat, seen) = (self.folder.listing.stat(&name)?, ledger.get::<Seen>(&name)?);
+            let Some(stat) = stat else {
+                // It may have moved during the listing, which then has its new name too.
+                seen.inspect(|seen| self.known.note_departure(&self.folder, &name, seen, true));
+                continue;
+            };
             let mut bytes = stat.len;
-            if let Some(seen) = ledger.get::<Seen>(&name)? {
+            if let Some(seen) = seen {
                 self.ids.insert(seen.stat.id);
                 if self.known.has_departed(&name) {
                     // It is back, or another file has its name.
@@ -180,6 +188,7 @@ impl FilePlanner {
         }
         files.sort_by(|a, b| natural(&a.name, &b.name));
         self.unread_bytes = files.iter().map(|file| file.bytes).sum();
+        self.is_backlog = self.unread_bytes > THOROUGH_BYTES;
         (self.unread, self.writers) = (files.into(), Writers::default());
     }
 
@@ -199,175 +208,6 @@ impl FilePlanner {
         };
         let waiting = Waiting { cause, sighting, bytes, grew, was_open, is_fresh };
         self.waiting.insert(name.to_owned(), waiting);
-    }
-
-    fn history(&self, name: &str, stat: Stat, file: &Handle, ledger: &Ledger) -> Result<History> {
-        let mut grew = self.waiting.get(name).is_some_and(|waiting| {
-            let was = &waiting.sighting.stat;
-            waiting.grew || waiting.cause != Cause::Settling && was.id == stat.id && *was != stat
-        });
-        let seen = ledger.get::<Seen>(name)?;
-        // A writer that left out its last line break before is likely to do so again.
-        if let Some(Seen { stat: was, .. }) = &seen
-            && was.id == stat.id
-            && (1..stat.len).contains(&was.len)
-        {
-            grew |= file.read_at(was.len - 1, 1)? == b"\n";
-        }
-        let has_namesake = seen.is_some() || twins(name).any(|twin| ledger.contains(&twin));
-        Ok(History { sighting: self.sighting(name, stat), grew, has_namesake })
-    }
-
-    /// The splits of what can be read of a file now, which it records as read.
-    fn take(&mut self, listed: &Listed, ledger: &mut Ledger) -> Result<Vec<Split>> {
-        let name = &*listed.name;
-        let Some(file) = self.folder.listing.open(name)? else {
-            if self.is_lookup() {
-                let error = Error::new(ErrorKind::Io, "it went away while the table was read");
-                return Err(error.context(cannot("read", &self.folder.path(name))));
-            }
-            self.waiting.remove(name);
-            return Ok(Vec::new());
-        };
-        let stat = file.stat()?;
-        if stat.len == 0 && !self.is_lookup() {
-            self.waiting.remove(name);
-            return Ok(Vec::new());
-        } else if !stat.is_unchanged(&listed.stat) {
-            self.writers = Writers::default();
-            if self.folder.files.settle_time.is_some() {
-                self.hold(name, Cause::Settling, self.sighting(name, stat), stat.len, false);
-                return Ok(Vec::new());
-            }
-        } else if let Some(waiting) = self.waiting.get(name)
-            && waiting.cause == Cause::Unfinished
-            && waiting.sighting.stat == stat
-            && waiting.sighting.still_for(&self.folder) < LONG_WAIT
-            && !self.frozen
-        {
-            return Ok(Vec::new());
-        }
-        match self.take_open(name, stat, &file, ledger) {
-            // Whatever went wrong may have been the change itself, so the file gets another look.
-            Err(_) if !file.is_object() && self.folder.listing.stat(name)? != Some(stat) => {
-                self.hold(name, Cause::Changing, self.sighting(name, stat), stat.len, false);
-                Ok(Vec::new())
-            }
-            Ok(splits) if !splits.is_empty() && self.open.len() < KEPT_OPEN => {
-                self.folder.files.kept_open.offer(&file, stat.id);
-                self.open.push_back((self.read.files, file));
-                Ok(splits)
-            }
-            outcome => outcome,
-        }
-    }
-
-    fn take_open(
-        &mut self,
-        name: &str,
-        stat: Stat,
-        file: &Handle,
-        ledger: &mut Ledger,
-    ) -> Result<Vec<Split>> {
-        let history = self.history(name, stat, file, ledger)?;
-        let piece = Piece {
-            path: file.place(),
-            len: stat.len,
-            version: mark(file, stat.len)?.unwrap_or(0),
-            id: stat.id,
-            exactly: (self.is_lookup() && !file.is_object()).then_some(stat),
-            encoding: self.folder.files.encoding.clone(),
-            ..Piece::default()
-        };
-        let content = &mut Content::new(file, stat.len)?;
-        let (folder, writers) = (&self.folder, &mut self.writers);
-        let cause =
-            readiness::cause_to_wait(folder, content, &piece, &history, writers, self.frozen)?;
-        let Some(cause) = cause else {
-            return self.take_complete(name, content, piece, &history, ledger);
-        };
-        self.hold(name, cause, history.sighting, stat.len, history.grew);
-        if self.is_lookup() || content.compression.is_some() {
-            return Ok(Vec::new());
-        }
-        self.take_finished_rows(name, content, &piece, &history, ledger)
-    }
-
-    fn take_complete(
-        &mut self,
-        name: &str,
-        content: &mut Content<'_>,
-        piece: Piece,
-        history: &History,
-        ledger: &mut Ledger,
-    ) -> Result<Vec<Split>> {
-        let (folder, stat, mark) = (&self.folder, history.sighting.stat, Some(piece.version));
-        let mut own = match content.len() {
-            Some(len) => {
-                let len = readiness::lasting_len(folder, content, &piece, len)?;
-                content.fingerprint_to(len)?
-            }
-            None => content.fingerprint_packed()?,
-        };
-        let found = self.known.identify(folder, (name, &stat), own, content, ledger)?;
-        let splits = match found.as_ref().map(|found| found.extent) {
-            Some(Extent::All) => Vec::new(),
-            Some(Extent::Upto(from)) => splits::of_rest(folder, content, piece, from)?,
-            _ => splits::of_rest(folder, content, piece, 0)?,
-        };
-        // What was learned of the plain file is more than a large compressed one tells.
-        if splits.is_empty() && content.len().is_none() {
-            own = found.as_ref().and_then(|found| found.seen.content).or(own);
-        }
-        let (number, kept) = (self.count(name, &splits), !self.folder.tidies());
-        let folder = self.folder.id;
-        let seen = Seen { stat, mark, number, missing_since: None, content: own, folder, kept };
-        self.known.record(&self.folder, name, &seen, found.as_ref(), ledger)?;
-        self.ids.insert(stat.id);
-        let was_open = self.waiting.remove(name).is_some_and(|waiting| waiting.was_open);
-        if self.folder.tidies() {
-            // A writer that was seen once would be seen again.
-            let has_unseen_writer = history.grew && !was_open;
-            self.tidier.add(&self.folder, number, name.to_owned(), stat, has_unseen_writer);
-        }
-        Ok(splits)
-    }
-
-    fn take_finished_rows(
-        &mut self,
-        name: &str,
-        content: &mut Content<'_>,
-        piece: &Piece,
-        history: &History,
-        ledger: &mut Ledger,
-    ) -> Result<Vec<Split>> {
-        let (folder, mut stat) = (&self.folder, history.sighting.stat);
-        let found = self.known.identify(folder, (name, &stat), None, content, ledger)?;
-        let from = match found.as_ref().map(|found| found.extent) {
-            Some(Extent::Upto(from)) => from,
-            None if !history.has_namesake => 0,
-            // Either all is read, or it is too early to tell whether the same rows are coming again.
-            _ => return Ok(Vec::new()),
-        };
-        let finished = splits::of_finished_rows(folder, content, piece, from)?;
-        let end = finished.as_ref().map_or(from, |(_, end)| *end);
-        self.waiting.entry(name.to_owned()).and_modify(|waiting| waiting.bytes = stat.len - end);
-        let Some((splits, _)) = finished else { return Ok(Vec::new()) };
-        stat.len = end;
-        let (mark, content) = (mark(content.file, end)?, content.fingerprint_to(end)?);
-        let (number, folder) = (self.count(name, &splits), self.folder.id);
-        let seen = Seen { stat, mark, number, missing_since: None, content, folder, kept: true };
-        self.known.record(&self.folder, name, &seen, found.as_ref(), ledger)?;
-        self.ids.insert(stat.id);
-        Ok(splits)
-    }
-
-    /// Moves the offset past `splits`, and gives the number with which they will be committed.
-    fn count(&mut self, name: &str, splits: &[Split]) -> u64 {
-        if !splits.is_empty() {
-            self.read = FilesRead { files: self.read.files + 1, last: Some(name.to_owned()) };
-        }
-        self.read.files
     }
 
     /// Takes files until a batch is full or none is left.
