@@ -78,6 +78,8 @@ pub fn sift<T: Record>(source: impl Source<T>) -> (Vec<T>, Vec<BadRow>) {
     let (session, good, bad) = (session(1), MemorySink::new(), MemorySink::new());
     let rows = session.read_stream().source(source).load().unwrap();
     let writer = rows.write_stream().sink(good.clone()).dead_letters(bad.clone());
+    let checkpoint = tempfile::tempdir().unwrap();
+    let writer = writer.checkpoint_location(checkpoint.path());
     writer.trigger(Trigger::available_now()).start().unwrap().await_termination().unwrap();
     (good.rows(), bad.rows())
 }

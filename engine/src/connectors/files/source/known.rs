@@ -172,6 +172,9 @@ impl Known {
         for key in self.candidates(name, stat, ledger) {
             let Some(seen) = ledger.get::<Seen>(&key)? else { continue };
             let Some(extent) = seen.extent_in(stat, content)? else { continue };
+            // The bracket that closes an array lies beyond its fingerprint.
+            let is_equal = own.is_some() && own == seen.content && content.len().is_some();
+            let extent = if is_equal { Extent::All } else { extent };
             let found = Match { key, seen, extent };
             if best.as_ref().is_none_or(|best| extent > best.extent)
                 && self.is_credible(folder, (name, stat), &found, content)?
@@ -237,14 +240,18 @@ impl Known {
         Ok(if has_its_id {
             true
         } else if has_its_name && self.may_be_taken_away(folder, seen) {
-            seen.folder.is_none_or(|id| Some(id) != folder.id)
-                && tidy::was_left(folder, name, seen)?
+            // In the same folder, another id means another delivery. In a copy it means nothing.
+            match seen.folder {
+                None => stat.is_unchanged(was) || tidy::was_left(folder, name, seen)?,
+                id => id != folder.id && tidy::was_left(folder, name, seen)?,
+            }
         } else if has_its_name {
             // Where files are taken away, a name is free again as soon as its file is committed.
-            !(folder.tidies() && !seen.kept && stat.id != was.id && *extent == Extent::All)
+            let is_another = stat.id != was.id && stat.modified != was.modified;
+            !(folder.tidies() && !seen.kept && is_another && *extent == Extent::All)
         } else {
             is_namesake
-                || stat.modified == was.modified
+                || stat.modified == was.modified && *extent == Extent::All
                 || name.strip_suffix(name_in(key)).is_some_and(|above| above.ends_with('/'))
                 || stat.id == was.id && self.departed.has_just_left(key)
         })

@@ -114,7 +114,7 @@ fn take_unchanged(folder: &Folder, files: Vec<(String, Stat)>) -> Result<Vec<Str
     let (mut gone, mut emptied) = (Vec::new(), BTreeSet::new());
     for (name, read) in files {
         let path = folder.path(&name);
-        if fs::stat(&path)? != Some(read) {
+        if !fs::stat(&path)?.is_some_and(|now| now.is_unchanged(&read)) {
             // The next listing finds it changed or missing.
             continue;
         }
