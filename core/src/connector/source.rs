@@ -1,4 +1,5 @@
 use std::any::Any;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
@@ -106,6 +107,7 @@ opaque_debug!(SourceContext);
 pub struct SourceSetup {
     pub start: Option<Offset>,
     pub purpose: Purpose,
+    pub written_folders: Vec<PathBuf>,
     pub waker: Waker,
     pub workers: usize,
     pub max_batch_bytes: u64,
@@ -128,6 +130,11 @@ impl SourceContext {
     /// What the source is read for.
     pub fn purpose(&self) -> Purpose {
         self.0.purpose
+    }
+
+    /// The folders of the query's outputs and of its checkpoint, which are no input.
+    pub fn written_folders(&self) -> &[PathBuf] {
+        &self.0.written_folders
     }
 
     /// Wake it when input arrives, and the query plans at once.

@@ -29,7 +29,7 @@ pub(crate) fn collect(
     plan.check()?;
     let (steps, sinks) = (plan.steps.len(), plan.sinks.iter().map(|_| None).collect());
     let (plan, settings) = (Arc::new(plan), Settings { cluster: None, ..settings.clone() });
-    let job = Job::new(plan, settings, sinks, OnBadRow::Fail, Arc::default(), Arc::default());
+    let job = Job::new(plan, settings, sinks, None, OnBadRow::Fail, Arc::default(), Arc::default());
     let (alarm, inbox) = Alarm::new();
     let mut sources = Sources::bind(&job, purpose, &Offsets::new(), &[], &alarm.waker())?;
     let (state, unchanged) = (Merge::new(Vec::new(), true)?, Rewrite::default());

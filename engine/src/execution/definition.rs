@@ -185,10 +185,12 @@ impl Definition {
             None => OnBadRow::Fail,
         };
         let sinks = plan.sinks.iter().zip(&self.sinks).enumerate().map(bind).collect();
+        let store = &self.place.store;
         Job::new(
             plan,
             settings.clone(),
             sinks,
+            store.is_lasting().then(|| store.location().into()),
             on_bad_row,
             stopping.clone(),
             control.activities.clone(),

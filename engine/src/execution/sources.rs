@@ -72,6 +72,7 @@ impl Sources {
             let cx = source_context(SourceSetup {
                 start: offsets.get(&id).cloned(),
                 purpose,
+                written_folders: job.written_folders(),
                 waker: waker.clone(),
                 workers: settings.all_workers(),
                 max_batch_bytes: settings.max_batch_bytes,

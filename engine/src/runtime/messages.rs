@@ -1,5 +1,6 @@
 //! What a query's thread and its workers say to each other.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -27,6 +28,8 @@ pub(crate) struct Job {
     pub settings: Settings,
     /// By sink of the plan. The rows of a sink that has none are put in the reports.
     pub sinks: Vec<Option<SinkBinding>>,
+    /// Where the checkpoint is, if it outlasts the process.
+    pub checkpoint: Option<PathBuf>,
     pub on_bad_row: OnBadRow,
     pub stopping: Arc<AtomicBool>,
     pub activities: Arc<Activities>,
@@ -41,13 +44,30 @@ impl Job {
         plan: Arc<Plan>,
         settings: Settings,
         sinks: Vec<Option<SinkBinding>>,
+        checkpoint: Option<PathBuf>,
         on_bad_row: OnBadRow,
         stopping: Arc<AtomicBool>,
         activities: Arc<Activities>,
     ) -> Arc<Self> {
         let shares = plan.steps.iter().map(|_| ReadersShare::default()).collect();
         let steady = SteadyClock::starting_at(settings.clock.clone());
-        Arc::new(Self { plan, settings, sinks, on_bad_row, stopping, activities, steady, shares })
+        Arc::new(Self {
+            plan,
+            settings,
+            sinks,
+            checkpoint,
+            on_bad_row,
+            stopping,
+            activities,
+            steady,
+            shares,
+        })
+    }
+
+    /// The folders of the outputs and of the checkpoint.
+    pub fn written_folders(&self) -> Vec<PathBuf> {
+        let outputs = self.sinks.iter().flatten().map(|sink| &sink.description.folder);
+        outputs.chain([&self.checkpoint]).flatten().cloned().collect()
     }
 
     /// Whether rows wait for the end of their tick: at an exchange, or on their way to process 0.

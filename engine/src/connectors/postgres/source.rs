@@ -86,6 +86,8 @@ impl TableSource {
 
 impl<T: Record> Source<T> for TableSource {
     fn describe(&self) -> Description {
+        // A record with type parameters is stored by its fields once its schema has been asked for.
+        T::schema();
         Description::new("postgres", self.label())
     }
 

@@ -141,4 +141,20 @@ fn a_query_may_not_read_its_own_output_or_checkpoint() {
     assert_mentions(run(all(), &elsewhere("b"), &same).unwrap_err(), &["own checkpoint"]);
     assert_eq!(std::fs::read_dir(input.path()).unwrap().count(), 1, "a refusal writes nothing");
     run(Files::csv(input.path().join("*.csv")), &same, &elsewhere("c")).unwrap();
+    let matching = run(Files::json(input.path().join("*.json")), &same, &elsewhere("c"));
+    assert_mentions(matching.unwrap_err(), &["part-", "own output"]);
+}
+
+#[test]
+fn an_output_and_a_checkpoint_below_the_input_are_left_out() {
+    let input = folder_of(&[("a.json", "{\"shop\":\"a\",\"unit_price\":1}\n")]);
+    let (session, output) = (Session::new().unwrap(), input.path().join("out"));
+    for _run in 0..3 {
+        let sales = session.read_stream().source(Files::json(input.path()).recursive());
+        let writer = sales.load::<Sale>().unwrap().write_stream().sink(Files::json(&output));
+        let writer = writer.checkpoint_location(input.path().join("checkpoint"));
+        writer.trigger(Trigger::available_now()).start().unwrap().await_termination().unwrap();
+    }
+    let written = session.read().source(Files::json(&output)).load::<Sale>().unwrap();
+    assert_eq!(written.collect().unwrap().len(), 1);
 }

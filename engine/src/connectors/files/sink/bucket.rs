@@ -32,11 +32,6 @@ impl BucketSink {
         Self { roller: Roller::new(&files), files, uploads, log: Mutex::default() }
     }
 
-    fn owner(&self) -> Result<Option<String>> {
-        let bytes = self.uploads.bucket.objects.read(&self.uploads.staging().join(OWNER))?;
-        Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
-    }
-
     fn epochs_in(&self, folder: &Path, prefix: &str, deep: bool) -> Result<Vec<(u64, PathBuf)>> {
         let found = self.uploads.epochs_in(folder, prefix, deep)?.into_iter();
         Ok(found.map(|(epoch, url, _)| (epoch, url)).collect())
@@ -60,6 +55,11 @@ impl Target for BucketSink {
         let unused =
             newest.is_none() && self.epochs_in(&self.uploads.staging(), ".", false)?.is_empty();
         check_claim(cx, self.owner()?, newest, unused)
+    }
+
+    fn owner(&self) -> Result<Option<String>> {
+        let bytes = self.uploads.bucket.objects.read(&self.uploads.staging().join(OWNER))?;
+        Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
     fn open(&self, cx: &SinkContext) -> Result<()> {

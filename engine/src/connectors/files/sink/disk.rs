@@ -30,11 +30,6 @@ impl DiskSink {
         self.files.path.join(STAGING)
     }
 
-    fn owner(&self) -> Result<Option<String>> {
-        let Some(file) = Handle::open(&self.staging().join(OWNER))? else { return Ok(None) };
-        Ok(Some(String::from_utf8_lossy(&file.read_at(0, 64 << 10)?).into_owned()))
-    }
-
     /// Whether the folder that the query has claimed is no longer at its path.
     fn is_gone(&self) -> bool {
         !fs::is_folder(&self.staging())
@@ -89,6 +84,11 @@ impl Target for DiskSink {
         let newest = committed.max();
         let unused = newest.is_none() && epochs_in(&self.staging(), ".")?.is_empty();
         check_claim(cx, self.owner()?, newest, unused)
+    }
+
+    fn owner(&self) -> Result<Option<String>> {
+        let Some(file) = Handle::open(&self.staging().join(OWNER))? else { return Ok(None) };
+        Ok(Some(String::from_utf8_lossy(&file.read_at(0, 64 << 10)?).into_owned()))
     }
 
     fn open(&self, cx: &SinkContext) -> Result<()> {

@@ -44,7 +44,7 @@ impl Files {
     fn into_target(self, schema: &Schema) -> Result<Box<dyn Target>> {
         self.check(Role::Sink)?;
         if *schema != Schema::Any {
-            Partitions::new(&Cells::new(schema), &self.partition_by)?;
+            Partitions::new(&Cells::new(schema), &self)?;
         }
         self.format.check_writable(schema, &self.partition_by)?;
         Ok(match self.bucket()? {

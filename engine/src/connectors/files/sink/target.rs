@@ -7,11 +7,14 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::{Record, Schema};
 use penstock_core::time::Timestamp;
 
+use super::identity;
 use super::writer::FileWriter;
 
 /// A [`StagedSink`] for any record.
 pub(super) trait Target: Send + Sync + 'static {
     fn check(&self, cx: &SinkContext) -> Result<()>;
+    /// What the folder's owner file says.
+    fn owner(&self) -> Result<Option<String>>;
     fn open(&self, cx: &SinkContext) -> Result<()>;
     fn stage(
         &self,
@@ -47,6 +50,10 @@ impl FileSink {
 impl<T: Record> StagedSink<T> for FileSink {
     fn check(&self, cx: &SinkContext) -> Result<()> {
         self.target.check(cx)
+    }
+
+    fn is_claimed(&self, cx: &SinkContext) -> Result<bool> {
+        Ok(self.target.owner()? == Some(identity(cx)))
     }
 
     fn open(&self, cx: &SinkContext) -> Result<()> {
@@ -112,7 +119,8 @@ mod tests {
             let sink: Box<dyn StagedSink<u8>> =
                 Box::new(FileSink::new(files.into_target(&u8::schema()).unwrap()));
             let (query, name, mode) = ("query".to_owned(), "sink".to_owned(), OutputMode::Append);
-            let cx = sink_context(query, id.repeat(8), name, mode, committed, Default::default());
+            let cx =
+                sink_context(query, id.repeat(8), name, mode, committed, None, Default::default());
             sink.check(&cx).and_then(|()| sink.open(&cx)).unwrap();
             (sink, cx)
         };

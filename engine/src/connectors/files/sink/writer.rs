@@ -153,7 +153,7 @@ impl FileWriter {
         let cells = self.encoder.load(row)?;
         let partitions = match &mut self.partitions {
             Some(partitions) => partitions,
-            none => none.insert(Partitions::new(cells, &self.files.partition_by)?),
+            none => none.insert(Partitions::new(cells, &self.files)?),
         };
         partitions.folder(cells, &mut self.folder)
     }

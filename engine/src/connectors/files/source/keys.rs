@@ -79,8 +79,7 @@ impl Keys {
         deep: bool,
         wanted: impl Fn(&str) -> bool,
     ) -> Result<Vec<String>> {
-        let found = self.bucket.objects.under(root, deep)?.into_iter();
-        let found = found.filter(|(name, _)| wanted(name));
+        let found = self.bucket.list(root, deep, wanted)?.into_iter();
         let mut listed = self.listed.lock();
         *listed = found.map(|(name, object)| (name, Stat::of_object(&object))).collect();
         Ok(listed.keys().cloned().collect())

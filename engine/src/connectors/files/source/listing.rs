@@ -11,6 +11,7 @@ use super::super::Files;
 use super::super::fs::{self, Handle, Stat};
 use super::super::remote::Bucket;
 use super::keys::Keys;
+use super::own::OwnFolders;
 
 pub(super) struct Listing {
     /// The folder that names are relative to.
@@ -24,6 +25,7 @@ pub(super) struct Listing {
     single: Option<String>,
     /// The archive, where it is inside the root.
     left_out: Option<PathBuf>,
+    own: OwnFolders,
     /// `None` on a disk.
     keys: Option<Keys>,
 }
@@ -86,7 +88,8 @@ impl Parts {
 }
 
 impl Listing {
-    pub fn new(files: &Files) -> Result<Self> {
+    /// `written` are the folders of the query's outputs and its checkpoint.
+    pub fn new(files: &Files, written: &[PathBuf]) -> Result<Self> {
         // These sources expect their one file to come and go.
         let awaited = files.tail || files.takes_away();
         let keys = Keys::of(files)?;
@@ -105,7 +108,8 @@ impl Listing {
         let depth = (!pattern.contains("**")).then(|| pattern.matches('/').count());
         let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
         let pattern = glob.map_err(|error| Error::wrap(ErrorKind::Query, error))?.compile_matcher();
-        Ok(Self { root, is_selective, pattern, depth, single, left_out, keys })
+        let own = OwnFolders::new(&root, written);
+        Ok(Self { root, is_selective, pattern, depth, single, left_out, own, keys })
     }
 
     pub fn bucket(&self) -> Option<&Bucket> {
@@ -138,6 +142,7 @@ impl Listing {
             }
             (None, None) => self.walk("", self.depth, &mut names)?,
         }
+        self.own.leave_out(&self.root, &mut names)?;
         Ok(names)
     }
 

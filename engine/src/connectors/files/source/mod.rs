@@ -4,6 +4,7 @@ mod departed;
 mod keys;
 mod known;
 mod listing;
+mod own;
 mod readiness;
 mod rotation;
 mod seen;
@@ -36,6 +37,8 @@ const RETRY_AFTER: Duration = Duration::from_millis(10);
 
 impl<T: Record> Source<T> for Files {
     fn describe(&self) -> Description {
+        // A record with type parameters is stored by its fields once its schema has been asked for.
+        T::schema();
         if self.takes_away() { self.description().consuming() } else { self.description() }
     }
 
@@ -57,7 +60,7 @@ impl Files {
     fn planner_of(&self, schema: Schema, cx: &SourceContext) -> Result<Box<dyn Planner>> {
         self.check(Role::Source)?;
         self.format.check(&schema, &[])?;
-        let listing = Listing::new(self)?;
+        let listing = Listing::new(self, cx.written_folders())?;
         let id = listing.bucket().is_none().then(|| fs::folder_id(&listing.root)).flatten();
         let folder = Folder { listing, id, files: self.clone(), schema, cx: cx.clone() };
         table::check_has_files(&folder)?;
