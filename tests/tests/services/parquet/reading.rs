@@ -192,3 +192,36 @@ write('in/3', {'n': [7]})
     assert_eq!(sift::<i64>(files), (vec![7], vec![]));
     assert!(visible(&folder.path("in")).is_empty());
 }
+
+#[test]
+fn leaving_out_columns_does_not_change_what_a_query_reads() {
+    #[derive(Clone, Serialize, Deserialize, Record)]
+    struct Envelope {
+        id: i64,
+        body: Sale,
+    }
+    impl std::ops::Deref for Envelope {
+        type Target = Sale;
+
+        fn deref(&self) -> &Sale {
+            &self.body
+        }
+    }
+    #[derive(Clone, Serialize, Deserialize, Record)]
+    struct Crossed {
+        #[serde(rename(deserialize = "right"))]
+        left: i64,
+        #[serde(rename(deserialize = "left"))]
+        right: i64,
+    }
+    let (folder, session) = (Folder::new(), session(1));
+    write(&[Envelope { id: 1, body: sale("north", 250) }], folder.files("envelopes")).unwrap();
+    let envelopes = session.read().source(folder.files("envelopes")).load::<Envelope>().unwrap();
+    let prices = stream_query! { from e in envelopes; select e.unit_price; };
+    assert_eq!(prices.collect().unwrap(), [Some(250)]);
+
+    write(&[Crossed { left: 1, right: 2 }], folder.files("crossed")).unwrap();
+    let crossed = session.read().source(folder.files("crossed")).load::<Crossed>().unwrap();
+    let whole = crossed.clone().map(|row| row.left).collect().unwrap();
+    assert_eq!(stream_query! { from row in crossed; select row.left; }.collect().unwrap(), whole);
+}

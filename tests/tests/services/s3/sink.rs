@@ -17,6 +17,26 @@ fn partitions_are_folders_with_escaped_names() {
 }
 
 #[test]
+fn a_partition_that_makes_too_long_a_key_is_a_bad_row() {
+    #[derive(Clone, Serialize, Deserialize, Record)]
+    struct Deep {
+        a: String,
+        b: String,
+        c: String,
+        d: String,
+    }
+    let deep = |part: String| Deep { a: part.clone(), b: part.clone(), c: part.clone(), d: part };
+    let (rig, session, input) = (Rig::new(), session(1), MemoryStream::new());
+    input.add([deep("x".repeat(250)), deep("y".into())]);
+    let writer = session.read_stream().source(input).load::<Deep>().unwrap().write_stream();
+    let writer = writer.sink(rig.output().partition_by(["a", "b", "c", "d"])).skip_bad_rows();
+    let writer = writer.checkpoint_location(rig.url("checkpoint"));
+    writer.trigger(Trigger::available_now()).start().unwrap().await_termination().unwrap();
+    let [Deep { a, .. }] = &read(rig.output().recursive()).unwrap()[..] else { panic!("one row") };
+    assert_eq!(a, "y");
+}
+
+#[test]
 fn rolling_joins_commits_under_one_header() {
     let rig = Rig::new();
     (0..3).for_each(|n| rig.put(&format!("in/{n}"), format!("{}\n", 2 * n)));
