@@ -125,7 +125,7 @@ impl Target for DiskSink {
                            place while the query runs, and in a cluster all processes must share it";
             return Err(Error::new(ErrorKind::Query, message));
         }
-        Ok(Box::new(FileWriter::new(&self.files, schema, cx, epoch, worker)))
+        Ok(Box::new(FileWriter::new(&self.files, self.staging(), schema, cx, epoch, worker)))
     }
 
     /// A handle is the name of a staged file, a space, and where in the folder the file goes.

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::super::Files;
 use super::super::fs::{self, Handle};
-use super::super::remote::{Remote, side_by_side};
+use super::super::remote::side_by_side;
 use super::STAGING;
 use super::target::Staging;
 use super::uploads::{Uploads, encode};
@@ -69,8 +69,8 @@ impl SpoolWriter {
         worker: usize,
     ) -> Result<Self> {
         let spool = Spool::new(cx)?;
-        let local = Files { path: spool.root().into(), remote: Remote::default(), ..files.clone() };
-        let writer = Box::new(FileWriter::new(&local, schema, cx, epoch, worker));
+        let writer =
+            Box::new(FileWriter::new(files, spool.root().join(STAGING), schema, cx, epoch, worker));
         Ok(Self { writer, uploads, spool })
     }
 }

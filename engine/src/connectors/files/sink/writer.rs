@@ -10,8 +10,8 @@ use penstock_core::record::{Record, Schema};
 use super::super::encoder::{Body, Encoder};
 use super::super::{Files, fs};
 use super::partition::Partitions;
+use super::rolling;
 use super::target::Staging;
-use super::{STAGING, rolling};
 
 /// A writer appends to its files once it holds this much for each.
 const BUFFER_BYTES: usize = 256 << 10;
@@ -46,6 +46,8 @@ impl Part {
 
 pub(super) struct FileWriter {
     files: Files,
+    /// The local folder that it writes to.
+    staging: PathBuf,
     encoder: Encoder,
     /// They are found with the first row, since an untyped one brings its columns with it.
     partitions: Option<Partitions>,
@@ -61,6 +63,7 @@ pub(super) struct FileWriter {
 impl FileWriter {
     pub fn new(
         files: &Files,
+        staging: PathBuf,
         schema: &Schema,
         cx: &SinkContext,
         epoch: Epoch,
@@ -68,6 +71,7 @@ impl FileWriter {
     ) -> Self {
         Self {
             files: files.clone(),
+            staging,
             encoder: Encoder::new(files, schema),
             partitions: None,
             staged: format!(".{}-{}-{worker}", epoch.number, cx.run_id),
@@ -91,7 +95,7 @@ impl FileWriter {
             part.body = Body::default();
         }
         let (at, folder) = (self.parts.len(), self.folder.clone());
-        let path = self.files.path.join(STAGING).join(format!("{}-{at}.tmp", self.staged));
+        let path = self.staging.join(format!("{}-{at}.tmp", self.staged));
         let mut body = Body::default();
         body.unwritten.extend(self.encoder.header());
         self.open.insert(folder.clone(), at);
@@ -188,7 +192,7 @@ impl Staging for FileWriter {
             part.body = Body::default();
             Ok::<_, Error>(())
         })?;
-        fs::sync_folder(&self.files.path.join(STAGING))?;
+        fs::sync_folder(&self.staging)?;
         Ok(self.parts.iter().map(|part| self.handle(part)).collect())
     }
 }
