@@ -237,6 +237,17 @@ pub fn using_only<T, S>(fields: Option<&[&str]>, rows: Dataset<T, S>) -> Dataset
 /// What the body of a fused closure ends in.
 pub const DONE: Result<(), BoxError> = Ok(());
 
+/// What a step stores of a row when no later clause reads any of it. It is read from any value,
+/// since the query may have stored more before an edit.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Nothing;
+
+impl<'de> serde::Deserialize<'de> for Nothing {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> std::result::Result<Self, D::Error> {
+        serde::de::IgnoredAny::deserialize(input).map(|_| Self)
+    }
+}
+
 /// The error for a stored key whose variant the enum no longer has.
 pub fn unknown_variant(name: &str) -> Error {
     Error::new(ErrorKind::Query, format!("a saved key has the unknown variant `{name}`"))

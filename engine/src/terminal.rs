@@ -1,7 +1,6 @@
 //! Standard error, which the progress bars of all the process's queries share with what is printed.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::sync::OnceLock;
 
 use indicatif::MultiProgress;
@@ -36,6 +35,7 @@ pub(crate) fn print_once(cause: &str, message: std::fmt::Arguments<'_>) {
     {
         // A message can quote a row, whose line breaks and escape codes must stay text.
         let line = message.to_string().replace(char::is_control, " ");
-        let _ = above_bars(|| writeln!(std::io::stderr(), "penstock: {line}"));
+        // A test harness captures only the macro's output. It panics if nobody reads standard error.
+        let _ = above_bars(|| std::panic::catch_unwind(|| eprintln!("penstock: {line}")));
     }
 }

@@ -55,6 +55,10 @@ pub trait OwnedKey: Sized + 'static {
 
     #[doc(hidden)]
     fn key_schema() -> Schema;
+
+    /// Adds the names under which the variants of its enums are written.
+    #[doc(hidden)]
+    fn variants(_names: &mut Vec<&'static str>) {}
 }
 
 /// Reads a whole key.
@@ -213,6 +217,10 @@ impl<T: OwnedKey> OwnedKey for Vec<T> {
     fn key_schema() -> Schema {
         Schema::list(T::key_schema())
     }
+
+    fn variants(names: &mut Vec<&'static str>) {
+        T::variants(names);
+    }
 }
 
 #[diagnostic::do_not_recommend]
@@ -241,6 +249,10 @@ impl<T: OwnedKey> OwnedKey for Option<T> {
     fn key_schema() -> Schema {
         Schema::optional(T::key_schema())
     }
+
+    fn variants(names: &mut Vec<&'static str>) {
+        T::variants(names);
+    }
 }
 
 macro_rules! tuple {
@@ -265,6 +277,10 @@ macro_rules! tuple {
 
             fn key_schema() -> Schema {
                 Schema::Tuple(vec![$($name::key_schema()),+])
+            }
+
+            fn variants(names: &mut Vec<&'static str>) {
+                $($name::variants(names);)+
             }
         }
     };

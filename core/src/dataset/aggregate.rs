@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::keyed::{key_aspect, needs_time, never_late};
+use super::keyed::{key_aspect, key_variants, needs_time, never_late};
 use super::{Dataset, Keyed};
 use crate::aggregate::{
     Aggregator, Always, Argument, Column, Columns, Maybe, Named, Presence, Rank, Top,
@@ -231,6 +231,7 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, G: Grouping, C: Columns<V
             Aggregate::new(columns.clone(), layout.clone(), whole, rows.clone(), setup)
         });
         node.clues.aggregates_were = self.were;
+        node.clues.key_variants = key_variants::<K>();
         let forgets = TypeId::of::<<S::Time as TimeFact>::Forgets>() == TypeId::of::<Bounded>();
         let unbounded = !(whole || windowed && forgets);
         let wires = vec![Wire::keyed::<Pane<C::State>>()];

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::keyed::{needs_time, never_late};
+use super::keyed::{key_variants, needs_time, never_late};
 use super::{Dataset, Keyed};
 use crate::chunk::Wire;
 use crate::codec::{Key, OwnedKey};
@@ -48,6 +48,7 @@ struct Sides<L, LS, R, RS> {
     left: Keyed<(), L, LS>,
     right: Keyed<(), R, RS>,
     key: String,
+    key_variants: Vec<&'static str>,
     condition: Option<Condition<L, R>>,
     bound: Bound,
     grid: Option<Grid>,
@@ -71,6 +72,7 @@ impl<K: Key, L: Data, LS: Shape> Keyed<K, L, LS> {
             left: self.erase_key(),
             right: right.erase_key(),
             key: K::Joined::key_schema().to_string(),
+            key_variants: key_variants::<K::Joined>(),
             condition: None,
             bound: Bound::None,
             grid: None,
@@ -182,7 +184,7 @@ impl<J: JoinKind, L: Data, LS: Shape, R: Data, RS: Shape> Joined<J, L, LS, R, RS
 
 impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
     fn swapped(self) -> Sides<R, RS, L, LS> {
-        let Self { left, right, key, condition, bound, grid, within, fault } = self;
+        let Self { left, right, key, key_variants, condition, bound, grid, within, fault } = self;
         let swap = |condition: Condition<L, R>| -> Condition<R, L> {
             Arc::new(move |right, left| condition(left, right))
         };
@@ -190,6 +192,7 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
             left: right,
             right: left,
             key,
+            key_variants,
             condition: condition.map(swap),
             bound,
             grid,
@@ -221,7 +224,7 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
         keeps: Keeps,
         row: impl Fn(Span, Option<L>, Option<R>) -> U + Send + Sync + 'static,
     ) -> Node {
-        let Self { left, right, key, condition, bound, grid, within, fault } = self;
+        let Self { left, right, key, key_variants, condition, bound, grid, within, fault } = self;
         // A stored row can still be emitted, with its own time, until it is evicted.
         let time = match bound {
             Bound::None => TimeEffect::Lose,
@@ -243,7 +246,9 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
         let matcher = Arc::new(Matcher { keeps, condition, row });
         let node = Node::running("join", inputs, move |_| Join::new(matcher.clone(), bound));
         let aspects = [("kind", keeps.name.to_owned()), ("key", key), ("within", within)];
-        let node = node.meaning(aspects.map(|(aspect, value)| (aspect.to_owned(), value)).into());
+        let mut node =
+            node.meaning(aspects.map(|(aspect, value)| (aspect.to_owned(), value)).into());
+        node.clues.key_variants = key_variants;
         let node =
             Node { wires: vec![Wire::keyed::<L>(), Wire::keyed::<R>()], time, fault, ..node };
         if matches!(bound, Bound::None) {

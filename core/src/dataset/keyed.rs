@@ -1,5 +1,6 @@
 //! Keying rows, and the keyed steps that need no builder of their own.
 
+use std::any::type_name;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use crate::error::BoxError;
 use crate::operator::process::{FiresOn, Process, RunProcess, Timers};
 use crate::operator::{Dedup, Gate, KeyBy, KeyedEmitter, LateRows, Operator, Route, Setup};
 use crate::plan::{Node, Output};
-use crate::record::Data;
+use crate::record::{Data, without_paths};
 use crate::rules::CanForgetKeys;
 use crate::shape::{AfterKeyed, Bounded, Shape, Unbounded, Watermarked};
 use crate::time::{show, to_micros};
@@ -141,6 +142,12 @@ pub(super) fn key_aspect<K: OwnedKey>() -> (String, String) {
     ("key".to_owned(), K::key_schema().to_string())
 }
 
+pub(super) fn key_variants<K: OwnedKey>() -> Vec<&'static str> {
+    let mut names = Vec::new();
+    K::variants(&mut names);
+    names
+}
+
 /// For a step that finds no row late, so that a sink for late rows would stay empty unnoticed.
 pub(super) fn never_late(node: Node) -> Node {
     let advice = "it refuses no row as late: remove its `late into`";
@@ -189,7 +196,8 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
         let node = Node::running("distinct", vec![input], move |_| Dedup::<V>::new(remember));
         // A longer or shorter memory is a safe edit: it applies to the keys that come from then on.
         let forgets = ("forgets keys".to_owned(), remember.is_some().to_string());
-        let node = node.meaning(vec![key_aspect::<K>(), forgets]);
+        let mut node = node.meaning(vec![key_aspect::<K>(), forgets]);
+        node.clues.key_variants = key_variants::<K>();
         let within = remember.map(|remember| format!("; within {}", show(remember)));
         let detail = format!("key: {}{}", K::key_schema(), within.unwrap_or_default());
         Node { wires: vec![Wire::keyed::<V>()], ordered: true, detail, ..node }
@@ -212,7 +220,12 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
         let process = Arc::new(process);
         let node = Node::running("process", vec![input], move |_| RunProcess::new(process.clone()));
         let mut node = node.meaning(vec![key_aspect::<K>()]);
-        node.clues.words.insert("processor".to_owned(), std::any::type_name::<P>().to_owned());
+        node.clues.key_variants = key_variants::<K>();
+        node.clues.words.insert("processor".to_owned(), type_name::<P>().to_owned());
+        // State of another type is checked as it loads. State of the same type would load into any processor.
+        let [state, processor] = [type_name::<P::State>(), type_name::<P>()].map(without_paths);
+        let processor = processor.split('<').next().unwrap_or_default().to_owned();
+        node.clues.words.insert(format!("the processor of its `{state}`"), processor);
         let node = if P::Timers::EVENT { needs_time(node) } else { never_late(node) };
         let unbounded = !P::Timers::CLOCK;
         Dataset::of(Node { wires: vec![Wire::keyed::<V>()], ordered: true, unbounded, ..node })

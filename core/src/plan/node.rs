@@ -72,6 +72,8 @@ pub struct Clues {
     pub aggregates_were: BTreeMap<String, Vec<String>>,
     /// What its closures compute, in words, by aspect.
     pub words: BTreeMap<String, String>,
+    /// The names that the enums in its key are written under.
+    pub key_variants: Vec<&'static str>,
     /// The name of its rows' type.
     pub rows: &'static str,
     /// The call that made it.

@@ -120,6 +120,21 @@ impl Uses {
     }
 }
 
+/// The names in `{name}`, `{name:?}` and `{:width$}`.
+pub(super) fn names_in_format(text: &str) -> Vec<String> {
+    let (text, mut names) = (text.replace("{{", ""), Vec::new());
+    for (hole, _) in text.split('{').skip(1).filter_map(|rest| rest.split_once('}')) {
+        let (argument, spec) = hole.split_once(':').unwrap_or((hole, ""));
+        let widths = spec.split_inclusive('$').filter_map(|part| part.strip_suffix('$'));
+        let widths = widths
+            .filter_map(|part| part.rsplit(|c: char| c != '_' && !c.is_alphanumeric()).next());
+        for name in widths.map(|name| name.trim_start_matches('0')).chain([argument.trim()]) {
+            names.extend(syn::parse_str::<Ident>(name).map(|name| name.unraw().to_string()));
+        }
+    }
+    names
+}
+
 /// The name and the fields of `a.b.c`. A tuple's field ends the path.
 pub(super) fn path_of(expr: &Expr) -> Option<Vec<&Ident>> {
     match expr {
@@ -164,28 +179,9 @@ impl Finder {
         self.shadowed.truncate(outer);
     }
 
-    /// The names in `{name}`, `{name:?}` and `{:width$}`.
     fn format_string(&mut self, text: &syn::LitStr) {
-        for hole in text
-            .value()
-            .replace("{{", "")
-            .split('{')
-            .skip(1)
-            .filter_map(|rest| rest.split_once('}'))
-        {
-            let (argument, spec) = hole.0.split_once(':').unwrap_or((hole.0, ""));
-            let widths = spec.split_inclusive('$').filter_map(|part| part.strip_suffix('$'));
-            let widths = widths
-                .filter_map(|part| part.rsplit(|c: char| c != '_' && !c.is_alphanumeric()).next());
-            for name in widths.map(|name| name.trim_start_matches('0')).chain([argument.trim()]) {
-                if let Ok(name) = syn::parse_str::<Ident>(name) {
-                    self.found(
-                        &[&Ident::new(&name.unraw().to_string(), text.span())],
-                        false,
-                        false,
-                    );
-                }
-            }
+        for name in names_in_format(&text.value()) {
+            self.found(&[&Ident::new(&name, text.span())], false, false);
         }
     }
 

@@ -24,6 +24,8 @@ struct Twin<'a> {
     functions: Vec<TokenStream>,
     /// Tests that those of them which have no other way to be written do have the traits.
     conditions: Vec<TokenStream>,
+    /// Stands for the type of each such field.
+    probes: Vec<TokenStream>,
     /// No serde name is the Rust name of another field or variant.
     names_are_clear: bool,
 }
@@ -98,6 +100,7 @@ impl Twin<'_> {
     fn probed(&mut self, field: &Field<'_>, ty: &TokenStream, overruled: bool) -> TokenStream {
         let (penstock, serde) = (&self.container.penstock, &field.serde);
         let probe = quote!(#penstock::__private::field::Field::<#ty>(::core::marker::PhantomData));
+        self.probes.push(probe.clone());
         let function = |one_way, suffix| {
             self.path(serde, one_way)
                 .or_else(|| self.path(serde, "with").map(|with| quote!(#with::#suffix)))
@@ -239,6 +242,7 @@ pub(super) fn impls(
         twin: quote!(__Twin #turbofish),
         functions: Vec::new(),
         conditions: Vec::new(),
+        probes: Vec::new(),
         names_are_clear: true,
     };
     let bounds = twin.without_self(bounds.clone());
@@ -266,7 +270,7 @@ pub(super) fn impls(
     let (remote, default) = (name.to_string(), twin.default(&container.serde));
     let as_derived =
         twin.names_are_clear && !attributes.iter().any(|serde| serde.has(&CHANGE_OUTPUT));
-    let Twin { functions, conditions, twin, .. } = twin;
+    let Twin { functions, conditions, probes, twin, .. } = twin;
     Some(quote! {
         #[allow(warnings, clippy::all, clippy::pedantic)]
         const _: () = {
@@ -286,6 +290,10 @@ pub(super) fn impls(
 
                 fn is_possible() -> bool {
                     true #(&& #conditions)*
+                }
+
+                fn register_fields() {
+                    #(#probes.register();)*
                 }
 
                 fn write<__S: __serde::Serializer>(&self, __out: __S) -> ::core::result::Result<__S::Ok, __S::Error> {

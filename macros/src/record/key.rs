@@ -1,8 +1,8 @@
 //! Makes a record a key wherever all its fields are.
 //!
 //! The bounds are written with `for<'a>`, which has the compiler check them where the type is used
-//! as a key, and not where it is declared. A variant is written by name, so that adding or
-//! reordering variants changes no key.
+//! as a key, and not where it is declared. A variant is written by serde's name for it, so
+//! that adding or reordering variants changes no key.
 
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote};
@@ -17,11 +17,12 @@ struct Parts {
     encode: TokenStream,
     decode: TokenStream,
     schema: TokenStream,
+    variants: TokenStream,
 }
 
 fn parts(fields: &[Field<'_>], penstock: &TokenStream) -> Parts {
-    let [mut bounds, mut pattern, mut encode, mut decode, mut schema]: [TokenStream; 5] =
-        Default::default();
+    let [mut bounds, mut pattern, mut encode, mut decode, mut schema, mut variants]: [TokenStream;
+        6] = Default::default();
     for (at, Field { member, ty, with, custom, .. }) in fields.iter().enumerate() {
         let local = format_ident!("__field{at}");
         let (key, value, unwrap) = if with.is_some() || *custom {
@@ -39,8 +40,9 @@ fn parts(fields: &[Field<'_>], penstock: &TokenStream) -> Parts {
             .to_tokens(&mut decode);
         quote!(#penstock::Field::new(#name, <#key as #penstock::OwnedKey>::key_schema()),)
             .to_tokens(&mut schema);
+        quote!(<#key as #penstock::OwnedKey>::variants(__names);).to_tokens(&mut variants);
     }
-    Parts { bounds, pattern, encode, decode, schema }
+    Parts { bounds, pattern, encode, decode, schema, variants }
 }
 
 fn mentions(tokens: TokenStream, name: &Ident) -> bool {
@@ -57,24 +59,32 @@ pub(super) fn impls(
     own_bounds: &TokenStream,
 ) -> TokenStream {
     let (penstock, name) = (&container.penstock, &input.ident);
-    let (bounds, encode, decode, schema) = match &container.body {
+    let (bounds, encode, decode, schema, variants) = match &container.body {
         Body::Struct(fields) => {
-            let Parts { bounds, pattern, encode, decode, schema } = parts(fields, penstock);
+            let Parts { bounds, pattern, encode, decode, schema, variants } =
+                parts(fields, penstock);
             let schema = quote!(#penstock::Schema::Struct(::std::vec![#schema]));
             (
                 bounds,
                 quote!(let Self { #pattern } = self; #encode),
                 quote!(Self { #decode }),
                 schema,
+                variants,
             )
         }
         Body::Enum(variants) if variants.is_empty() => return TokenStream::new(),
         Body::Enum(variants) => {
-            let [mut all_bounds, mut encoders, mut decoders]: [TokenStream; 3] = Default::default();
-            for variant in variants {
-                let Parts { bounds, pattern, encode, decode, .. } =
+            let [mut all_bounds, mut encoders, mut decoders, mut names]: [TokenStream; 4] =
+                Default::default();
+            for (at, variant) in variants.iter().enumerate() {
+                let Parts { bounds, pattern, encode, decode, variants: inner, .. } =
                     parts(&variant.fields, penstock);
-                let (ident, tag) = (variant.ident, &variant.name);
+                let (ident, mut tag) = (variant.ident, variant.name.clone());
+                // Serde may write several variants alike, and they are different keys all the same.
+                if variants[..at].iter().any(|earlier| earlier.name == tag) {
+                    tag = format!("{tag}::{ident}");
+                }
+                names.extend(quote!(__names.push(#tag); #inner));
                 all_bounds.extend(bounds);
                 encoders.extend(quote!(Self::#ident { #pattern } => { #penstock::Key::encode(#tag, __out); #encode }));
                 decoders.extend(quote!(#tag => Self::#ident { #decode },));
@@ -86,6 +96,7 @@ pub(super) fn impls(
                 quote!(match self { #encoders }),
                 quote!(match __input.str()? { #decoders #unknown }),
                 schema,
+                names,
             )
         }
     };
@@ -116,6 +127,10 @@ pub(super) fn impls(
 
             fn key_schema() -> #penstock::Schema {
                 #schema
+            }
+
+            fn variants(__names: &mut ::std::vec::Vec<&'static str>) {
+                #variants
             }
         }
     }

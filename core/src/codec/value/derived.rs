@@ -9,6 +9,7 @@
 //! aggregate or a processor's state, and not only where it is the whole row.
 
 use std::any::{TypeId, type_name};
+use std::cmp::Reverse;
 use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::sync::{Arc, Once, OnceLock};
@@ -30,6 +31,9 @@ pub trait Derived: Data {
 
     /// Whether each field has a way to be written. If not, the record is left to serde.
     fn is_possible() -> bool;
+
+    /// Registers the records in those of its fields that its schema does not describe.
+    fn register_fields();
 
     /// Writes the derived form.
     fn write<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error>;
@@ -53,14 +57,43 @@ pub(super) fn register_all() {
 /// Has `R` stored in its derived form from now on.
 pub fn register<R: Derived>() {
     if find(TypeId::of::<R>()).is_none() && R::is_possible() {
-        // A pointer hands serde what it points to without a call of ours, so each needs an entry.
         register_in::<R, Box<R>>();
         register_in::<R, Arc<R>>();
+        register_in::<R, Reverse<R>>();
         register_in::<R, R>();
+        R::register_fields();
     }
 }
 
-fn register_in<R: Derived, H: std::borrow::Borrow<R> + From<R> + 'static>() {
+/// A record, or a type that hands serde the record in it without a call of ours.
+trait Holds<R>: 'static {
+    fn around(record: R) -> Self;
+    fn record(&self) -> &R;
+}
+
+macro_rules! holders {
+    ($($holder:ty: $around:expr, |$held:ident| $record:expr;)*) => {$(
+        impl<R: 'static> Holds<R> for $holder {
+            fn around(record: R) -> Self {
+                $around(record)
+            }
+
+            fn record(&self) -> &R {
+                let $held = self;
+                $record
+            }
+        }
+    )*};
+}
+
+holders! {
+    R: std::convert::identity, |held| held;
+    Box<R>: Box::new, |held| held;
+    Arc<R>: Arc::new, |held| held;
+    Reverse<R>: Reverse, |held| &held.0;
+}
+
+fn register_in<R: Derived, H: Holds<R>>() {
     let record = RecordType {
         id: (hash_key(type_name::<R>().as_bytes()) as u32).to_le_bytes(),
         serializes_as_derived: R::SERIALIZES_AS_DERIVED,
@@ -71,11 +104,11 @@ fn register_in<R: Derived, H: std::borrow::Borrow<R> + From<R> + 'static>() {
         },
     };
     // Sequences and maps are written by reference, and an option reads its content unseen.
-    insert(Entry::writing::<&H>(record, |held, out| R::write((*held).borrow(), out)));
-    insert(Entry::reading::<Option<H>>(record, |input| Ok(Some(R::read(input)?.into()))));
+    insert(Entry::writing::<&H>(record, |held, out| R::write(H::record(held), out)));
+    insert(Entry::reading::<Option<H>>(record, |input| Ok(Some(H::around(R::read(input)?)))));
     insert(Entry {
-        write: Entry::writing::<H>(record, |held, out| R::write(held.borrow(), out)).write,
-        ..Entry::reading::<H>(record, |input| Ok(R::read(input)?.into()))
+        write: Entry::writing::<H>(record, |held, out| R::write(H::record(held), out)).write,
+        ..Entry::reading::<H>(record, |input| Ok(H::around(R::read(input)?)))
     });
 }
 

@@ -12,6 +12,12 @@ use serde::{Deserialize, Serialize};
 /// The aspects of a step's words that an edit may change. They only tell steps apart.
 const HINTS: [&str; 2] = ["clauses", "processor"];
 
+/// The aspect of a step that gives rows their time. It has no state, so the steps after it answer for it.
+const EVENT_TIME: &str = "event time";
+
+/// The start of the aspect that names a processor, which a step's own name overrules.
+const PROCESSOR: &str = "the processor";
+
 /// What a commit records of each, beside a step's [`Meaning`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -36,11 +42,16 @@ pub(crate) struct Identity {
     pub modes: BTreeSet<String>,
     /// What its closures compute, by aspect.
     pub words: BTreeMap<String, String>,
+    /// The words for the event time of its rows, by the id of their source.
+    pub times: BTreeMap<String, String>,
+    /// The names that the enums in its key are written under.
+    pub key_variants: BTreeSet<String>,
     /// Whether an output keeps rows in its own target until they are published.
     pub stages: bool,
-    /// The rest are hashes, since they are only compared: of the clauses that lead to it, of each
-    /// thing that it feeds, and of the calls that made it and its inputs.
+    /// The rest are hashes, since they are only compared: of the clauses that lead to it, of the
+    /// places that it writes to, of each thing that it feeds, and of the calls that made it and its inputs.
     pub clauses: u64,
+    pub targets: BTreeSet<u64>,
     pub feeds: BTreeSet<u64>,
     pub site: u64,
 }
@@ -81,18 +92,38 @@ fn clauses_up_to(plan: &Plan, at: usize) -> u64 {
     )
 }
 
+fn times_up_to(plan: &Plan, at: usize) -> BTreeMap<String, String> {
+    let mut times = BTreeMap::new();
+    // Earlier steps come first, so the time that holds is the last.
+    for step in plan.upstream_of(at) {
+        if let Some(time) = plan.steps[step].node.clues.words.get(EVENT_TIME) {
+            let sources = plan.sources_of(step).into_iter();
+            times.extend(sources.map(|source| (plan.steps[source].id.clone(), time.clone())));
+        }
+    }
+    times
+}
+
 fn rows_of(plan: &Plan, at: usize) -> String {
     without_paths(plan.steps[at].node.clues.rows)
 }
 
-/// The outputs that a step feeds and, for a source, the stateful steps. For a step those would only
+/// The outputs that a step feeds, of those that have a place.
+fn targets(plan: &Plan, outputs: &[Output], at: usize) -> BTreeSet<u64> {
+    let is_fed = |step: usize| plan.upstream_of(step).any(|upstream| upstream == at);
+    let fed = plan.sinks.iter().zip(outputs).filter(|(sink, _)| sink.step.is_some_and(is_fed));
+    let placed = fed.map(|(_, output)| &output.description).filter(|fed| !fed.place.is_empty());
+    placed.map(|fed| hash(&(&fed.kind, &fed.place))).collect()
+}
+
+/// The kinds of output that a step feeds and, for a source, the stateful steps. For a step those would only
 /// say where it stands among its like, which is what an edit changes.
 fn feeds(plan: &Plan, outputs: &[Output], at: usize) -> BTreeSet<u64> {
     let is_fed = |step: usize| plan.upstream_of(step).any(|upstream| upstream == at);
     let mut all = BTreeSet::new();
     for (sink, Output { description, .. }) in plan.sinks.iter().zip(outputs) {
         if let Some(step) = sink.step.filter(|step| is_fed(*step)) {
-            all.insert(hash(&(&description.kind, &description.place)));
+            all.insert(hash(&description.kind));
             all.insert(hash(&(&description.kind, sink.mode.to_string(), rows_of(plan, step))));
         }
     }
@@ -132,7 +163,8 @@ impl Identity {
                 .collect()
         };
         let mut words = clues.words.clone();
-        words.retain(|aspect, _| !HINTS.contains(&&**aspect));
+        let is_overruled = |aspect: &str| node.name.is_some() && aspect.starts_with(PROCESSOR);
+        words.retain(|aspect, _| !HINTS.contains(&&**aspect) && !is_overruled(aspect));
         Self {
             name: step.name.clone(),
             index: at,
@@ -145,8 +177,11 @@ impl Identity {
             inputs: step.inputs.iter().map(sources).collect(),
             modes: step.modes().filter(|_| node.by_mode).map(|mode| mode.to_string()).collect(),
             words,
+            times: times_up_to(plan, at),
+            key_variants: clues.key_variants.iter().map(ToString::to_string).collect(),
             stages: false,
             clauses: clauses_up_to(plan, at),
+            targets: targets(plan, outputs, at),
             feeds: feeds(plan, outputs, at),
             site: sites_up_to(plan, at),
         }

@@ -5,6 +5,7 @@
 //! and `outputs` judge the pairs. Whatever is paired keeps the id that it is stored under, so state
 //! follows a step that moves, and nothing has to be rewritten for that.
 
+mod differences;
 mod identity;
 mod outputs;
 mod pairing;

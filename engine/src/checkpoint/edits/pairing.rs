@@ -96,8 +96,32 @@ impl<'a> Pairing<'a> {
         pairing
             .pair_if(|old, new| new.name == old.identity.name && (new.named || old.by_name_only));
         pairing.pair_if(|old, new| new.was.iter().any(|name| old.identity.was.contains(name)));
+        let unsaid: Vec<_> = pairing.added().collect();
         levels.iter().for_each(|facts| pairing.pair_by(facts));
+        unsaid.into_iter().for_each(|new| pairing.doubt(new));
         pairing
+    }
+
+    /// Parts a pair that has no output in common, if a like one that is left over has.
+    fn doubt(&mut self, new: usize) {
+        let Some(old) = self.pairs[new] else { return };
+        let fits = |old: usize, new: usize| {
+            let (old, new) = (&self.saved[old], &self.new[new]);
+            !old.identity.targets.is_disjoint(&new.identity.targets)
+                && [Fact::Kind, Fact::Shape].iter().all(|fact| fact.of(old) == fact.of(new))
+        };
+        let mut group = Group {
+            saved: self.unclaimed().filter(|other| fits(*other, new)).collect(),
+            new: self.added().filter(|other| fits(old, *other)).collect(),
+        };
+        let has_rival = !group.saved.is_empty() || !group.new.is_empty();
+        // A source is known by its own place, whatever it feeds.
+        if has_rival && !fits(old, new) && self.new[new].identity.place.is_empty() {
+            self.pairs[new] = None;
+            group.saved.push(old);
+            group.new.push(new);
+            self.ambiguous.push(group);
+        }
     }
 
     /// The saved ones that are neither paired nor ambiguous.
@@ -172,10 +196,15 @@ impl<'a> Pairing<'a> {
     fn pair_by_feeds(&mut self, group: &mut Group) -> Result<(), Contradiction> {
         let (saved, new, same_sites) = (self.saved, self.new, self.has_same_sites(group));
         let shared = |old: usize, at: usize| {
-            saved[old].identity.feeds.intersection(&new[at].identity.feeds).count()
+            let (old, new) = (&saved[old].identity, &new[at].identity);
+            // Where rows are written says more than any likeness does.
+            (
+                old.targets.intersection(&new.targets).count(),
+                old.feeds.intersection(&new.feeds).count(),
+            )
         };
         let is_best = |&(old, at): &(usize, usize)| {
-            let is_less = |rival: usize| rival < shared(old, at);
+            let is_less = |rival| rival < shared(old, at);
             group.saved.iter().all(|other| *other == old || is_less(shared(*other, at)))
                 && group.new.iter().all(|other| *other == at || is_less(shared(old, *other)))
         };

@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use penstock_core::plan::Step;
 
+use super::differences::{
+    START_AFRESH, aggregates, differences, is_source, kept_aggregates, was_line,
+};
 use super::identity::meaning;
 use super::pairing::Fact::{
     Aggregates, Clauses, EndOfPlace, Inputs, Kind, Modes, Place, Rows, Shape,
 };
-use super::pairing::{AGGREGATE, Fact, Known, Pairing, in_plan_order, names};
+use super::pairing::{Fact, Known, Pairing, in_plan_order, names};
 use super::{Edit, Identity, new_id};
 
 const SOURCE_LEVELS: &[&[Fact]] =
@@ -26,92 +29,6 @@ const STEP_LEVELS: &[&[Fact]] = &[
     &[Kind, Inputs],
     &[Kind],
 ];
-
-const START_AFRESH: &str =
-    "to start it afresh, give it a new name and call `drop_unclaimed_state()`";
-
-/// The line that says what a step `was`.
-fn was_line(known: &Known, text: &str) -> String {
-    match is_source(known) {
-        true => format!("add `.was({text:?})` to its dataset"),
-        false => {
-            format!("add `was {text:?};` after its clause, or `.was({text:?})` after its method")
-        }
-    }
-}
-
-fn is_source(known: &Known) -> bool {
-    known.meaning.get("step").is_some_and(|kind| kind == "source")
-}
-
-fn aggregates(known: &Known) -> impl Iterator<Item = &str> {
-    known.meaning.keys().filter_map(|aspect| aspect.strip_prefix(AGGREGATE))
-}
-
-/// For each aggregate of `old` that `new` still has, its name there.
-fn kept_aggregates<'a>(old: &'a Known, new: &'a Known) -> BTreeMap<&'a str, &'a str> {
-    let mut kept = BTreeMap::new();
-    for (name, were) in &new.identity.aggregates_were {
-        let has_served = |was: &&str| {
-            old.identity
-                .aggregates_were
-                .get(name)
-                .is_some_and(|were| were.iter().any(|one| one == was))
-        };
-        let renamed =
-            aggregates(old).find(|old| were.iter().any(|was| was == old) && !has_served(old));
-        kept.extend(renamed.map(|old| (old, name.as_str())));
-    }
-    for name in aggregates(new).filter(|name| aggregates(old).any(|old| old == *name)) {
-        if !kept.values().any(|taken| *taken == name) {
-            kept.entry(name).or_insert(name);
-        }
-    }
-    kept
-}
-
-fn is_reordered(before: &str, now: &str) -> bool {
-    let parts = |text: &str| text.split(", ").map(str::to_owned).collect::<BTreeSet<_>>();
-    parts(before) == parts(now)
-}
-
-/// What would make `new` misread the state of `old`.
-fn differences(old: &Known, new: &Known) -> Vec<String> {
-    let of_step = old.meaning.keys().chain(new.meaning.keys()).chain(new.identity.words.keys());
-    let of_step: BTreeSet<_> = of_step.filter(|aspect| !aspect.starts_with(AGGREGATE)).collect();
-    let of_step = of_step.into_iter().map(|aspect| (aspect.clone(), aspect.clone()));
-    let of_aggregates = kept_aggregates(old, new).into_iter();
-    let of_aggregates =
-        of_aggregates.map(|(old, new)| (format!("{AGGREGATE}{old}"), format!("{AGGREGATE}{new}")));
-    let mut found = Vec::new();
-    for (old_aspect, aspect) in of_step.chain(of_aggregates) {
-        let (before, now) = (old.meaning.get(&old_aspect), new.meaning.get(&aspect));
-        if before != now {
-            let [before, now] = [before, now].map(|value| value.map_or("not set", String::as_str));
-            found.push(format!("{aspect} was {before}, and is now {now}: {START_AFRESH}"));
-            continue;
-        }
-        let words = old.identity.words.get(&old_aspect).zip(new.identity.words.get(&aspect));
-        let Some((before, now)) = words.filter(|(before, now)| before != now) else { continue };
-        let aggregate = aspect.strip_prefix(AGGREGATE);
-        let were = aggregate
-            .map_or(Some(&new.identity.was), |name| new.identity.aggregates_were.get(name));
-        if were.is_some_and(|were| were.contains(before)) {
-            continue;
-        }
-        let advice = match aggregate {
-            Some(_) => format!(
-                "if that is the same value, add `was {before:?}` after the aggregate; {START_AFRESH}"
-            ),
-            None if is_reordered(before, now) => {
-                format!("write its parts in the order `{before}` again")
-            }
-            None => format!("if that is the same value, {}; {START_AFRESH}", was_line(new, before)),
-        };
-        found.push(format!("{aspect} was `{before}`, and is now `{now}`: {advice}"));
-    }
-    found
-}
 
 impl Edit<'_> {
     pub(super) fn pair_sources(&mut self) {
@@ -210,6 +127,14 @@ impl Edit<'_> {
             found.push(format!(
                 "it reads {}, which `{}` has read: swap their names back or, if it is meant to, {confirm}",
                 now.place, other.identity.name
+            ));
+        }
+        let is_other = now.place != before.place && now.rows != before.rows;
+        if is_source(new) && is_other && !now.named && !old.by_name_only {
+            found.push(format!(
+                "it read rows of `{}`, and now reads rows of `{}` from another place: if it is the same \
+                 source, {confirm}; {START_AFRESH}",
+                before.rows, now.rows
             ));
         }
         let shown = |ids: &BTreeSet<String>| {

@@ -98,7 +98,11 @@ impl Lowering<'_> {
             }
         }
         let (value, pattern) = match (&idents[..], &packed[..]) {
-            ([], _) => return Carried { value: quote!(()), pattern: quote!(()), names },
+            ([], _) => {
+                let penstock = self.penstock;
+                let value = if record { quote!(()) } else { quote!(#penstock::__private::Nothing) };
+                return Carried { value, pattern: quote!(_), names };
+            }
             ([ident], [packed]) => (quote!(#packed), quote!(#ident)),
             _ => {
                 let name = self.declare(&idents, record);

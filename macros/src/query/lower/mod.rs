@@ -5,6 +5,7 @@
 
 mod carry;
 mod keyed;
+mod origins;
 mod words;
 
 use proc_macro2::{Span, TokenStream, TokenTree};

@@ -1,87 +1,34 @@
 //! Puts a step's expressions into words, for `Dataset::means`.
 //!
 //! Checkpoints keep these words, so their spelling is part of the format. It depends on the tokens
-//! alone, and not on how they were spaced or on what the rows are called. A name that a `let` has
-//! computed from one field is spelt as that field: the `let` may be edited, but not the field.
+//! alone, and not on how they were spaced or on what the rows are called.
 
-use proc_macro2::{Delimiter, TokenStream, TokenTree};
-use quote::{ToTokens, quote};
-use syn::{Expr, Ident, Pat};
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::{Expr, Pat};
 
-use crate::query::ast::{Aggregate, Kind, Row, Step};
-use crate::query::scope::{Scope, binds};
-use crate::query::uses::{Name, Uses, bound_by};
+use super::origins::{Origin, Origins};
+use crate::query::ast::{Aggregate, Join, Kind, Row, Step};
+use crate::query::scope::Scope;
+use crate::query::steps::conjuncts;
+use crate::query::uses::{Name, bound_by};
 
-#[derive(Default)]
 pub(super) struct Words {
-    /// The names that `from` and each `join` have given to whole rows, with the word for each.
-    rows: Vec<(Ident, String)>,
-    joins: usize,
-    /// The names that are computed from one field, with the words for that field.
-    computed: Vec<(Ident, String)>,
+    origins: Origins,
+    /// The words for the row of each join so far.
+    joined: Vec<String>,
     /// The stateless clauses since the last step that was described.
     clauses: Vec<String>,
 }
 
 impl Words {
     pub fn starting_with(row: &Pat) -> Self {
-        let mut words = Self::default();
-        words.name_row(row, "row".to_owned());
-        words
+        let origins = Origins::starting_with(row, Origin::Place("row".to_owned()));
+        Self { origins, joined: Vec::new(), clauses: Vec::new() }
     }
 
-    fn name_row(&mut self, row: &Pat, word: String) {
-        if let Pat::Ident(row) = row {
-            self.rows.push((row.ident.clone(), word));
-        }
-    }
-
-    fn spell(&self, tokens: TokenStream, computed: &[(Ident, String)], out: &mut String) {
-        let is_word = |c: char| c.is_alphanumeric() || "_\"'".contains(c);
-        let mut is_member = false;
-        for token in tokens {
-            match &token {
-                TokenTree::Group(group) => {
-                    let (open, close) = match group.delimiter() {
-                        Delimiter::Parenthesis => ("(", ")"),
-                        Delimiter::Bracket => ("[", "]"),
-                        Delimiter::Brace => ("{", "}"),
-                        Delimiter::None => ("", ""),
-                    };
-                    out.push_str(open);
-                    self.spell(group.stream(), computed, out);
-                    out.push_str(close);
-                }
-                TokenTree::Punct(punct) => out.push(punct.as_char()),
-                word => {
-                    let word = word.to_string();
-                    let row = self
-                        .rows
-                        .iter()
-                        .chain(computed)
-                        .rfind(|(name, _)| !is_member && *name == word);
-                    out.extend(out.ends_with(is_word).then_some(' '));
-                    out.push_str(row.map_or(&word, |(_, row)| row));
-                }
-            }
-            is_member = out.ends_with('.') && !out.ends_with("..");
-        }
-    }
-
-    fn list(&self, parts: impl IntoIterator<Item: ToTokens>) -> String {
-        let parts: Vec<_> = parts.into_iter().map(ToTokens::into_token_stream).collect();
-        let spelt = |computed| {
-            let spell = |part: &TokenStream| {
-                let mut text = String::new();
-                self.spell(part.clone(), computed, &mut text);
-                text
-            };
-            Vec::from_iter(parts.iter().map(spell))
-        };
-        // Two parts that come from one field keep their own names, or they could be swapped unseen.
-        let words = spelt(&self.computed);
-        let repeats = words.iter().enumerate().any(|(at, word)| words[..at].contains(word));
-        if repeats { spelt(&[]) } else { words }.join(", ")
+    fn list<'a>(&self, parts: impl IntoIterator<Item = &'a Expr>) -> String {
+        Vec::from_iter(parts.into_iter().map(|part| self.origins.words(part))).join(", ")
     }
 
     fn aggregate(
@@ -101,67 +48,86 @@ impl Words {
     fn stored(&self, aspect: &str, names: &[Name], scope: &Scope) -> Option<(String, String)> {
         let stored =
             names.iter().map(|name| &name.ident).filter(|name| scope.carried.get(name).is_some());
-        let stored: Vec<_> = stored.collect();
-        (stored.len() == 1).then(|| (aspect.to_owned(), self.list(stored)))
+        let [name] = Vec::from_iter(stored)[..] else { return None };
+        // A record is stored by the names of its fields, and so it may gain others.
+        let is_record = matches!(self.origins.get(&name.to_string()), Some(Origin::Fields(_)));
+        (!is_record).then(|| (aspect.to_owned(), self.origins.spell(name)))
     }
 
     /// The words of a step, by aspect. Stateless clauses wait for the step that applies them.
     pub fn of(&mut self, step: &Step, scope: &Scope) -> Vec<(String, String)> {
         let words = self.of_kind(step, scope);
-        self.rebind(step, scope);
+        self.rebind(step);
         words
     }
 
-    fn rebind(&mut self, step: &Step, scope: &Scope) {
-        let bound = binds(&step.kind);
-        let value = match &step.kind {
-            Kind::Let(local) => local.init.as_ref().map(|init| &*init.expr),
-            Kind::Where(Expr::Let(test)) => Some(&*test.expr),
-            _ => None,
-        };
-        let field =
-            value.and_then(|value| self.only_field(&Uses::of(value).among(&scope.before, true)));
-        let starts_anew =
-            matches!(step.kind, Kind::Aggregate(_) | Kind::Process(..) | Kind::Select(..));
-        let stays = |(name, _): &(Ident, String)| {
-            !starts_anew && bound.iter().all(|new| new.ident != *name)
-        };
-        self.rows.retain(stays);
-        self.computed.retain(stays);
-        if let ([name], Some(field)) = (&bound[..], field) {
-            self.computed.push((name.ident.clone(), field));
+    /// Notes the origins of the names that a step binds.
+    fn rebind(&mut self, step: &Step) {
+        let origins = &mut self.origins;
+        match &step.kind {
+            Kind::Let(local) => {
+                let value = local.init.as_ref().map(|init| origins.of(&init.expr));
+                origins.bind(&local.pat, value.unwrap_or(Origin::Reads(String::new())));
+            }
+            Kind::Where(test) => {
+                for part in conjuncts(test) {
+                    if let Expr::Let(test) = part {
+                        origins.bind(&test.pat, origins.of(&test.expr));
+                    }
+                }
+            }
+            Kind::For(pattern, items) => origins.bind(pattern, origins.computed(items)),
+            Kind::Select(Some(pattern), row) => {
+                let origin = match row {
+                    Row::Value(value) => origins.of(value),
+                    Row::Record(fields) => origins
+                        .of_record(fields.iter().map(|(name, value)| (name.to_string(), value))),
+                };
+                *origins = Origins::starting_with(pattern, origin);
+            }
+            Kind::Process(pattern, _) => {
+                *origins = Origins::starting_with(pattern, Origin::Place("output".to_owned()));
+            }
+            Kind::Aggregate(_) => {
+                let before = std::mem::take(origins);
+                for (name, key) in &step.keys {
+                    origins.set(name, Origin::Place(before.words(key)));
+                }
+            }
+            Kind::Join(join) => self.bind_joined(join),
+            _ => {}
         }
     }
 
-    /// The words for the one field that is used, if that is all.
-    fn only_field(&self, mut used: &Uses) -> Option<String> {
-        let mut path = Vec::new();
-        while let [only] = Vec::from_iter(used.iter())[..] {
-            path.push(&only.ident);
-            if only.whole {
-                return Some(self.list([quote!(#(#path).*)])).filter(|words| words.contains('.'));
-            }
-            used = &only.fields;
+    /// A joined row is known by what it is looked up with, so joins may be added and reordered.
+    fn bind_joined(&mut self, join: &Join) {
+        let keys = self.list(join.on.iter().map(|(left, _)| left)).replace(", ", ",");
+        let mut words = format!("joined({keys})");
+        if self.joined.contains(&words) {
+            words = format!("{}({keys})", Origins::default().spell(&join.pattern));
         }
-        None
+        self.joined.push(words.clone());
+        self.origins.bind(&join.pattern, Origin::Place(words));
     }
 
     fn of_kind(&mut self, step: &Step, scope: &Scope) -> Vec<(String, String)> {
         let one = |aspect: &str, text| (aspect.to_owned(), text);
-        let keys: Vec<&Expr> = step.keys.iter().map(|(_, key)| key).collect();
+        let keys = step.keys.iter().map(|(_, key)| key);
         let mut words = Vec::new();
         match &step.kind {
             Kind::Let(local) => return self.wait(quote!(#local)),
             Kind::Where(test) => return self.wait(quote!(where #test)),
             Kind::For(pattern, items) => return self.wait(quote!(for #pattern in #items)),
             Kind::Select(_, Row::Value(value)) => drop(self.wait(quote!(select #value))),
+            Kind::Time(time, _) => words.push(one("event time", self.list([time]))),
             Kind::Aggregate(all) => {
                 words.push(one("key", self.list(keys)));
                 words.extend(all.iter().map(|each| self.aggregate(each)));
             }
             Kind::Process(..) => words.push(one("key", self.list(keys))),
             Kind::Distinct(by, _) if by.is_empty() => {
-                words.push(one("key", self.list(scope.before.iter().map(|name| &name.ident))));
+                let names = scope.before.iter().map(|name| self.origins.spell(&name.ident));
+                words.push(one("key", Vec::from_iter(names).join(", ")));
             }
             Kind::Distinct(by, _) => words.push(one("key", self.list(by))),
             Kind::Top(top) => {
@@ -170,11 +136,9 @@ impl Words {
                 words.extend(self.stored("stored value", &scope.before, scope));
             }
             Kind::Join(join) => {
-                self.joins += 1;
-                self.name_row(&join.pattern, format!("row{}", self.joins + 1));
                 words.push(one("left key", self.list(join.on.iter().map(|(left, _)| left))));
                 words.extend(self.stored("stored left value", &scope.before, scope));
-                // The right side sees only its own row, which an earlier join must not rename.
+                // The right side sees only its own row.
                 let right = Self::starting_with(&join.pattern);
                 words.push(one("right key", right.list(join.on.iter().map(|(_, right)| right))));
                 words.extend(right.stored("stored right value", &bound_by(&join.pattern), scope));
@@ -186,7 +150,7 @@ impl Words {
     }
 
     fn wait(&mut self, clause: TokenStream) -> Vec<(String, String)> {
-        self.clauses.push(self.list([clause]));
+        self.clauses.push(self.origins.spell(clause));
         Vec::new()
     }
 

@@ -292,7 +292,7 @@ impl World {
 
 #[test]
 fn a_random_edit_is_refused_or_gives_the_answer_of_the_model() {
-    let seeds = std::env::var("PENSTOCK_SEEDS").map_or(120, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("PENSTOCK_SEEDS").map_or(400, |seeds| seeds.parse().unwrap());
     let (mut resumed, mut refused) = (0, 0);
     for seed in 0..seeds {
         let mut rng = Rng::with_seed(seed);

@@ -12,6 +12,7 @@ use penstock_tests::checks::sorted;
 use penstock_tests::fleet::eventually;
 
 use super::{assert_fails, sessions, start_all, try_start_all};
+use crate::values::shapes::Mixed;
 
 #[test]
 fn both_executions_gather_exact_results_in_process_0_and_obey_any_handle() {
@@ -161,4 +162,22 @@ fn a_slow_sink_in_one_process_holds_back_the_readers_of_all() {
     queries.iter().for_each(|query| query.await_termination().unwrap());
     assert_eq!(written.load(SeqCst), ROWS);
     assert!(lead.load(SeqCst) < 20_000, "the readers led by {lead:?} rows");
+}
+
+#[test]
+fn records_come_back_equal_from_another_process() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let rows: Vec<_> = (0..40).map(|id| Mixed::random(id, &mut rng)).collect();
+    let (input, sink, store) = (MemoryStream::new(), MemorySink::new(), MemoryStore::new());
+    input.add(rows.clone());
+    let sessions = sessions(2);
+    let queries = start_all(&sessions, |_, session| {
+        let mixed = session.read_stream().source(input.clone()).load::<Mixed>()?;
+        let writer = mixed.group_by(|row| row.id).distinct().write_stream().sink(sink.clone());
+        writer.checkpoint_store(store.clone()).trigger(Trigger::available_now()).start()
+    });
+    queries.iter().for_each(|query| query.await_termination().unwrap());
+    let mut found = sink.rows();
+    found.sort_by_key(|row| row.id);
+    assert_eq!(found, rows);
 }

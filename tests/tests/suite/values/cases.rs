@@ -66,6 +66,24 @@ fn a_field_is_converted_once_on_its_way_from_a_file_to_a_sink() {
 }
 
 #[test]
+fn a_record_is_found_in_reverse_and_in_a_tagged_one() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
+    struct Scored<T> {
+        id: T,
+        #[serde(skip)]
+        score: i64,
+    }
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
+    #[serde(tag = "type")]
+    enum Event {
+        Order { best: Scored<u8> },
+    }
+    let order = Event::Order { best: Scored { id: 1, score: 9 } };
+    assert_delivered(order.clone());
+    assert_delivered(vec![std::cmp::Reverse(order)]);
+}
+
+#[test]
 fn each_kind_of_record_comes_back_as_a_row_of_its_own() {
     for seed in 0..4 {
         let row = Mixed::random(0, &mut fastrand::Rng::with_seed(seed));

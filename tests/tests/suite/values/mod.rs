@@ -2,5 +2,5 @@
 
 mod cases;
 mod round_trip;
-mod shapes;
+pub mod shapes;
 mod unused_fields;

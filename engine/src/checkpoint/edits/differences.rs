@@ -1,0 +1,115 @@
+//! Compares a saved step with the one that would take its state, and words what is to be done.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::pairing::{AGGREGATE, Known};
+
+pub(super) const START_AFRESH: &str =
+    "to start it afresh, give it a new name and call `drop_unclaimed_state()`";
+
+/// The line that says what a step `was`.
+pub(super) fn was_line(known: &Known, text: &str) -> String {
+    match is_source(known) {
+        true => format!("add `.was({text:?})` to its dataset"),
+        false => {
+            format!("add `was {text:?};` after its clause, or `.was({text:?})` after its method")
+        }
+    }
+}
+
+pub(super) fn is_source(known: &Known) -> bool {
+    known.meaning.get("step").is_some_and(|kind| kind == "source")
+}
+
+pub(super) fn aggregates(known: &Known) -> impl Iterator<Item = &str> {
+    known.meaning.keys().filter_map(|aspect| aspect.strip_prefix(AGGREGATE))
+}
+
+/// For each aggregate of `old` that `new` still has, its name there.
+pub(super) fn kept_aggregates<'a>(old: &'a Known, new: &'a Known) -> BTreeMap<&'a str, &'a str> {
+    let mut kept = BTreeMap::new();
+    for (name, were) in &new.identity.aggregates_were {
+        let has_served = |was: &&str| {
+            old.identity
+                .aggregates_were
+                .get(name)
+                .is_some_and(|were| were.iter().any(|one| one == was))
+        };
+        let renamed =
+            aggregates(old).find(|old| were.iter().any(|was| was == old) && !has_served(old));
+        kept.extend(renamed.map(|old| (old, name.as_str())));
+    }
+    for name in aggregates(new).filter(|name| aggregates(old).any(|old| old == *name)) {
+        if !kept.values().any(|taken| *taken == name) {
+            kept.entry(name).or_insert(name);
+        }
+    }
+    kept
+}
+
+fn is_reordered(before: &str, now: &str) -> bool {
+    let parts = |text: &str| text.split(", ").map(str::to_owned).collect::<BTreeSet<_>>();
+    parts(before) == parts(now)
+}
+
+/// What would make `new` misread the state of `old`.
+pub(super) fn differences(old: &Known, new: &Known) -> Vec<String> {
+    let of_step = old.meaning.keys().chain(new.meaning.keys()).chain(new.identity.words.keys());
+    let of_step: BTreeSet<_> = of_step.filter(|aspect| !aspect.starts_with(AGGREGATE)).collect();
+    let of_step = of_step.into_iter().map(|aspect| (aspect.clone(), aspect.clone()));
+    let of_aggregates = kept_aggregates(old, new).into_iter();
+    let of_aggregates =
+        of_aggregates.map(|(old, new)| (format!("{AGGREGATE}{old}"), format!("{AGGREGATE}{new}")));
+    let mut found = Vec::new();
+    for (old_aspect, aspect) in of_step.chain(of_aggregates) {
+        let (before, now) = (old.meaning.get(&old_aspect), new.meaning.get(&aspect));
+        if before != now {
+            let [before, now] = [before, now].map(|value| value.map_or("not set", String::as_str));
+            found.push(format!("{aspect} was {before}, and is now {now}: {START_AFRESH}"));
+            continue;
+        }
+        let words = old.identity.words.get(&old_aspect).zip(new.identity.words.get(&aspect));
+        let Some((before, now)) = words.filter(|(before, now)| before != now) else { continue };
+        let aggregate = aspect.strip_prefix(AGGREGATE);
+        let were = aggregate
+            .map_or(Some(&new.identity.was), |name| new.identity.aggregates_were.get(name));
+        if were.is_some_and(|were| were.contains(before)) {
+            continue;
+        }
+        let advice = match aggregate {
+            Some(_) => format!(
+                "if that is the same value, add `was {before:?}` after the aggregate; {START_AFRESH}"
+            ),
+            None if is_reordered(before, now) => {
+                format!("write its parts in the order `{before}` again")
+            }
+            None => format!("if that is the same value, {}; {START_AFRESH}", was_line(new, before)),
+        };
+        found.push(format!("{aspect} was `{before}`, and is now `{now}`: {advice}"));
+    }
+    found.extend(changed_time(old, new));
+    found.extend(lost_variant(old, new));
+    found
+}
+
+fn changed_time(old: &Known, new: &Known) -> Option<String> {
+    let both = |(source, before)| Some((before, new.identity.times.get(source)?));
+    let is_changed =
+        |(before, now): &(&String, &String)| before != now && !new.identity.was.contains(before);
+    let (before, now) = old.identity.times.iter().filter_map(both).find(is_changed)?;
+    Some(format!(
+        "its event time was `{before}`, and is now `{now}`: if that is the same value, {}; {START_AFRESH}",
+        was_line(new, before)
+    ))
+}
+
+/// Keys are compared as bytes, so one that was saved under another name would never match again.
+fn lost_variant(old: &Known, new: &Known) -> Option<String> {
+    let mut lost = old.identity.key_variants.difference(&new.identity.key_variants);
+    let lost = lost.find(|name| !new.identity.was.contains(name))?;
+    Some(format!(
+        "its key had a variant that serde wrote as `{lost}`, and has none now: give the variant that \
+         name again or, if no saved key has it, {}; {START_AFRESH}",
+        was_line(new, lost)
+    ))
+}

@@ -1,0 +1,260 @@
+//! Spells an expression by where its values come from, and not by what they are called.
+//!
+//! A name that holds a part of the row is spelt as that part, such as `row.cents`. A computed one is
+//! spelt with what it reads, such as `price(row.cents,row.fee)`: its formula may be edited, as any
+//! stateless step may, but it cannot come to read something else unseen.
+
+use proc_macro2::{Delimiter, TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::{Expr, Ident, Pat};
+
+use crate::query::uses::{bound_by, names_in_format};
+
+/// The methods that give the same value in another wrapping.
+const COPIES: [&str; 7] = ["clone", "to_owned", "cloned", "copied", "as_ref", "as_str", "as_deref"];
+
+/// Words can double with each `let` that reads two others, so longer ones become a hash.
+const MAX_READS_BYTES: usize = 200;
+
+#[derive(Clone)]
+pub(super) enum Origin {
+    /// Words that a field's name can be added to.
+    Place(String),
+    /// What a value that has no name yet is computed from.
+    Reads(String),
+    /// A record or a tuple that the query has put together.
+    Fields(Vec<(String, Origin)>),
+}
+
+impl Origin {
+    fn words(&self) -> String {
+        match self {
+            Self::Place(words) => words.clone(),
+            Self::Reads(reads) => format!("({reads})"),
+            Self::Fields(fields) => {
+                let fields = fields.iter().map(|(name, part)| format!("{name}:{}", part.words()));
+                format!("{{{}}}", Vec::from_iter(fields).join(","))
+            }
+        }
+    }
+
+    fn named(self, name: &str) -> Self {
+        match self {
+            Self::Reads(reads) => Self::Place(format!("{name}({reads})")),
+            other => other,
+        }
+    }
+
+    fn field(&self, name: &str) -> Self {
+        let own = match self {
+            Self::Place(_) => None,
+            Self::Reads(_) => Some(self),
+            Self::Fields(fields) => fields.iter().find(|(own, _)| own == name).map(|own| &own.1),
+        };
+        own.cloned().unwrap_or_else(|| Self::Place(format!("{}.{name}", self.words())))
+    }
+}
+
+/// The origins of the names in scope. Any other name is spelt as it is.
+#[derive(Default)]
+pub(super) struct Origins(Vec<(Ident, Origin)>);
+
+/// Some tokens in words, and the origins that they read, in order.
+#[derive(Default)]
+struct Spelling {
+    text: String,
+    reads: Vec<String>,
+}
+
+impl Spelling {
+    fn push(&mut self, word: &str) {
+        let is_word = |c: char| c.is_alphanumeric() || "_\"'".contains(c);
+        self.text.extend(self.text.ends_with(is_word).then_some(' '));
+        self.text.push_str(word);
+    }
+
+    fn read(&mut self, origin: &Origin) {
+        let words = origin.words();
+        self.push(&words);
+        if !self.reads.contains(&words) {
+            self.reads.push(words);
+        }
+    }
+}
+
+fn is_punct(token: &TokenTree, wanted: char) -> bool {
+    matches!(token, TokenTree::Punct(punct) if punct.as_char() == wanted)
+}
+
+/// Whether these tokens make a method of the name before them.
+fn starts_call(tokens: &[TokenTree]) -> bool {
+    match tokens {
+        [TokenTree::Group(group), ..] => group.delimiter() == Delimiter::Parenthesis,
+        [first, ..] => is_punct(first, ':'),
+        [] => false,
+    }
+}
+
+/// FNV-1a, which no release of Rust can change.
+fn hash(text: &str) -> u64 {
+    let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, step)
+}
+
+fn text(tokens: &impl ToTokens) -> String {
+    tokens.to_token_stream().to_string()
+}
+
+impl Origins {
+    pub fn starting_with(pattern: &Pat, origin: Origin) -> Self {
+        let mut origins = Self::default();
+        origins.bind(pattern, origin);
+        origins
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Origin> {
+        self.0.iter().rfind(|(own, _)| own == name).map(|(_, origin)| origin)
+    }
+
+    pub fn set(&mut self, name: &Ident, origin: Origin) {
+        self.0.push((name.clone(), origin.named(&name.to_string())));
+    }
+
+    /// Gives each name in `pattern` its part of `origin`.
+    pub fn bind(&mut self, pattern: &Pat, origin: Origin) {
+        match pattern {
+            Pat::Ident(name) if name.subpat.is_none() => self.set(&name.ident, origin),
+            Pat::Type(inner) => self.bind(&inner.pat, origin),
+            Pat::Paren(inner) => self.bind(&inner.pat, origin),
+            Pat::Reference(inner) => self.bind(&inner.pat, origin),
+            Pat::TupleStruct(some) if some.path.is_ident("Some") && some.elems.len() == 1 => {
+                self.bind(&some.elems[0], origin);
+            }
+            Pat::Struct(record) => {
+                for field in &record.fields {
+                    self.bind(&field.pat, origin.field(&text(&field.member)));
+                }
+            }
+            Pat::Tuple(syn::PatTuple { elems, .. })
+            | Pat::TupleStruct(syn::PatTupleStruct { elems, .. })
+                if elems.iter().rev().skip(1).all(|part| !matches!(part, Pat::Rest(_))) =>
+            {
+                for (at, part) in elems.iter().enumerate() {
+                    self.bind(part, origin.field(&at.to_string()));
+                }
+            }
+            _ => {
+                for name in bound_by(pattern) {
+                    self.set(&name.ident, Origin::Reads(origin.words()));
+                }
+            }
+        }
+    }
+
+    /// The origin of a value that is only taken from a name, with nothing computed.
+    fn copied(&self, value: &Expr) -> Option<Origin> {
+        match value {
+            Expr::Path(path) => self.get(&path.path.get_ident()?.to_string()).cloned(),
+            Expr::Field(field) => Some(self.copied(&field.base)?.field(&text(&field.member))),
+            Expr::Group(inner) => self.copied(&inner.expr),
+            Expr::Paren(inner) => self.copied(&inner.expr),
+            Expr::Reference(inner) => self.copied(&inner.expr),
+            Expr::Unary(inner) if matches!(inner.op, syn::UnOp::Deref(_)) => {
+                self.copied(&inner.expr)
+            }
+            Expr::MethodCall(call) if COPIES.iter().any(|copy| call.method == copy) => {
+                self.copied(&call.receiver)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn of(&self, value: &Expr) -> Origin {
+        match value {
+            Expr::Struct(record) if record.rest.is_none() => {
+                self.of_record(record.fields.iter().map(|field| (text(&field.member), &field.expr)))
+            }
+            Expr::Tuple(tuple) => {
+                let parts = tuple.elems.iter().enumerate();
+                Origin::Fields(parts.map(|(at, part)| (at.to_string(), self.of(part))).collect())
+            }
+            _ => self.copied(value).unwrap_or_else(|| self.computed(value)),
+        }
+    }
+
+    pub fn of_record<'a>(&self, fields: impl Iterator<Item = (String, &'a Expr)>) -> Origin {
+        let field = |(name, value): (String, _)| (name.clone(), self.of(value).named(&name));
+        Origin::Fields(fields.map(field).collect())
+    }
+
+    pub fn computed(&self, value: &Expr) -> Origin {
+        let mut spelling = Spelling::default();
+        self.spell_into(value.to_token_stream(), &mut spelling);
+        let reads = spelling.reads.join(",");
+        let is_short = reads.len() <= MAX_READS_BYTES;
+        Origin::Reads(if is_short { reads } else { format!("#{:x}", hash(&reads)) })
+    }
+
+    /// The words for an expression, with all of its own formula.
+    pub fn words(&self, value: &Expr) -> String {
+        self.copied(value).map_or_else(|| self.spell(value), |origin| origin.words())
+    }
+
+    pub fn spell(&self, tokens: impl ToTokens) -> String {
+        let mut spelling = Spelling::default();
+        self.spell_into(tokens.into_token_stream(), &mut spelling);
+        spelling.text
+    }
+
+    fn spell_into(&self, tokens: TokenStream, out: &mut Spelling) {
+        let tokens = Vec::from_iter(tokens);
+        let mut rest = &tokens[..];
+        while let [token, after @ ..] = rest {
+            rest = after;
+            match token {
+                TokenTree::Group(group) => {
+                    let (open, close) = match group.delimiter() {
+                        Delimiter::Parenthesis => ("(", ")"),
+                        Delimiter::Bracket => ("[", "]"),
+                        Delimiter::Brace => ("{", "}"),
+                        Delimiter::None => ("", ""),
+                    };
+                    out.text.push_str(open);
+                    self.spell_into(group.stream(), out);
+                    out.text.push_str(close);
+                }
+                TokenTree::Punct(punct) => out.text.push(punct.as_char()),
+                TokenTree::Literal(literal) => {
+                    let literal = literal.to_string();
+                    out.push(&literal);
+                    let names = names_in_format(&literal);
+                    names.iter().filter_map(|name| self.get(name)).for_each(|own| out.read(own));
+                }
+                TokenTree::Ident(name) => rest = self.spell_name(&name.to_string(), rest, out),
+            }
+        }
+    }
+
+    /// Spells a name and the fields that follow it, and gives the tokens after those.
+    fn spell_name<'a>(
+        &self,
+        name: &str,
+        mut rest: &'a [TokenTree],
+        out: &mut Spelling,
+    ) -> &'a [TokenTree] {
+        let is_member = out.text.ends_with('.') && !out.text.ends_with("..");
+        let is_label = rest.first().is_some_and(|next| is_punct(next, ':'));
+        let Some(mut origin) = self.get(name).filter(|_| !is_member && !is_label).cloned() else {
+            out.push(name);
+            return rest;
+        };
+        while let [dot, field @ (TokenTree::Ident(_) | TokenTree::Literal(_)), after @ ..] = rest
+            && is_punct(dot, '.')
+            && !starts_call(after)
+        {
+            (origin, rest) = (origin.field(&field.to_string()), after);
+        }
+        out.read(&origin);
+        rest
+    }
+}
