@@ -185,8 +185,9 @@ impl Twin<'_> {
             let Field { member, name, read_as, serde, .. } = field;
             let ty = self.without_self(field.ty.to_token_stream());
             // The schema names the type of such a field as a record, so it has serde's traits.
-            let is_record = !(with.is_some() || *retagged || outer.has(&["skip"]))
-                && !(field.skipped || field.custom || field.with.is_some());
+            let is_described = !(with.is_some() || *retagged || outer.has(&["skip"]));
+            let is_record =
+                is_described && !(field.skipped || field.custom || field.with.is_some());
             let attributes = match is_record && !serde.has(&["skip_deserializing"]) {
                 true => self.default(serde),
                 false => Some(self.probed(field, &ty, overruled)),

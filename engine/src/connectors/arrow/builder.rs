@@ -3,7 +3,6 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use arrow_array::builder::StringBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
     Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type,
@@ -50,10 +49,11 @@ impl BatchBuilder {
         self.root.bytes()
     }
 
-    /// After an error the columns differ in length, and the builder must be dropped.
+    /// A row that fails leaves nothing behind.
     pub fn push(&mut self, row: &impl Serialize) -> Result<()> {
-        let root = &mut self.root;
-        Ok(if self.single { (row,).serialize(root) } else { row.serialize(root) }?)
+        let (rows, root) = (self.rows(), &mut self.root);
+        let pushed = if self.single { (row,).serialize(root) } else { row.serialize(root) };
+        Ok(pushed.inspect_err(|_| self.root.truncate(rows))?)
     }
 
     /// Takes the rows.
@@ -80,7 +80,8 @@ pub(super) enum Values {
     Float(Vec<f64>),
     /// Microseconds, and whether a `Timestamp` is being written. Another number has no known unit.
     Time(Vec<i64>, bool),
-    Text(StringBuilder),
+    /// The length of each text, and all of them.
+    Text(Vec<usize>, String),
     /// The length of each list, and their items. A map's items are structs of a key and a value.
     List(Vec<usize>, Box<Builder>),
     Struct(Vec<Builder>),
@@ -107,7 +108,7 @@ impl Builder {
             }
             DataType::Float32 | DataType::Float64 => Values::Float(Vec::new()),
             DataType::Timestamp(..) => Values::Time(Vec::new(), false),
-            DataType::Utf8 => Values::Text(StringBuilder::with_capacity(0, 0)),
+            DataType::Utf8 => Values::Text(Vec::new(), String::new()),
             DataType::List(item) | DataType::Map(item, _) => {
                 Values::List(Vec::new(), Box::new(Self::new(item)))
             }
@@ -126,7 +127,7 @@ impl Builder {
             Values::Null | Values::Bool(_) => self.len(),
             Values::Int(..) => 16 * self.len(),
             Values::Float(_) | Values::Time(..) => 8 * self.len(),
-            Values::Text(text) => 4 * self.len() + text.values_slice().len(),
+            Values::Text(_, all) => 8 * self.len() + all.len(),
             Values::List(_, items) => 8 * self.len() + items.bytes(),
             Values::Struct(fields) => fields.iter().map(Self::bytes).sum(),
         }
@@ -149,9 +150,33 @@ impl Builder {
             Values::Int(values, ..) => values.push(0),
             Values::Float(values) => values.push(0.0),
             Values::Time(values, _) => values.push(0),
-            Values::Text(text) => text.append_value(""),
-            Values::List(lengths, _) => lengths.push(0),
+            Values::Text(lengths, _) | Values::List(lengths, _) => lengths.push(0),
             Values::Struct(fields) => fields.iter_mut().for_each(Self::pad),
+        }
+    }
+
+    /// Keeps the first `len` values, and drops any part of one after them.
+    #[cold]
+    fn truncate(&mut self, len: usize) {
+        self.valid.truncate(len);
+        match &mut self.values {
+            Values::Null => {}
+            Values::Bool(values) => values.truncate(len),
+            Values::Int(values, ..) => values.truncate(len),
+            Values::Float(values) => values.truncate(len),
+            Values::Time(values, in_timestamp) => {
+                values.truncate(len);
+                *in_timestamp = false;
+            }
+            Values::Text(lengths, all) => {
+                lengths.truncate(len);
+                all.truncate(lengths.iter().sum());
+            }
+            Values::List(lengths, items) => {
+                lengths.truncate(len);
+                items.truncate(lengths.iter().sum());
+            }
+            Values::Struct(fields) => fields.iter_mut().for_each(|field| field.truncate(len)),
         }
     }
 
@@ -191,8 +216,9 @@ impl Builder {
             Values::Time(values, _) => {
                 array::<TimestampMicrosecondType>(values.drain(..), nulls, data_type)
             }
-            Values::Text(text) => {
-                let (offsets, bytes, _) = text.finish().into_parts();
+            Values::Text(lengths, all) => {
+                let offsets = OffsetBuffer::from_lengths(lengths.drain(..));
+                let bytes = take(all).into_bytes().into();
                 Arc::new(arrow_array::StringArray::try_new(offsets, bytes, nulls)?)
             }
             Values::List(lengths, items) => {

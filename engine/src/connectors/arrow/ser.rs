@@ -177,10 +177,13 @@ impl<'a> Serializer for &'a mut Builder {
 
     fn serialize_str(self, text: &str) -> Done {
         match &mut self.values {
-            Values::Text(all) if all.values_slice().len() + text.len() > MAX_LEN => {
+            Values::Text(_, all) if all.len() + text.len() > MAX_LEN => {
                 return Err(too_long());
             }
-            Values::Text(all) => all.append_value(text),
+            Values::Text(lengths, all) => {
+                lengths.push(text.len());
+                all.push_str(text);
+            }
             Values::Time(values, _) => {
                 values.push(text.parse::<Timestamp>().map_err(Flaw::new)?.as_micros());
             }

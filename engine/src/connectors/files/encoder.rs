@@ -65,8 +65,6 @@ impl Body {
 pub(super) struct Encoder {
     files: Files,
     schema: Schema,
-    #[cfg(feature = "parquet")]
-    parquet: parquet::RowCheck,
     csv: CsvWriter,
     cells: Cells,
     header: Option<Vec<u8>>,
@@ -75,15 +73,7 @@ pub(super) struct Encoder {
 impl Encoder {
     pub fn new(files: &Files, schema: &Schema) -> Self {
         let (csv, cells) = (CsvWriter::new(files), Cells::new(schema));
-        Self {
-            files: files.clone(),
-            schema: schema.clone(),
-            #[cfg(feature = "parquet")]
-            parquet: parquet::RowCheck::new(schema),
-            csv,
-            cells,
-            header: None,
-        }
+        Self { files: files.clone(), schema: schema.clone(), csv, cells, header: None }
     }
 
     /// Takes the next row. The cells are filled if the format or the partitions need them. After
@@ -98,10 +88,6 @@ impl Encoder {
                 self.cells = Cells::new(&self.schema);
             }
             filled?;
-        }
-        #[cfg(feature = "parquet")]
-        if self.files.format == Format::Parquet {
-            self.parquet.check(row)?;
         }
         // The columns of an untyped row are known only now.
         self.header.get_or_insert_with(|| {
@@ -134,12 +120,13 @@ impl Encoder {
         let out = &mut body.unwritten;
         match self.files.format {
             #[cfg(feature = "parquet")]
-            Format::Parquet => match &mut body.table {
-                Some(table) => table.push(row, out)?,
-                none => none
-                    .insert(Box::new(parquet::Table::new(&self.files, &self.schema)?))
-                    .push(row, out)?,
-            },
+            Format::Parquet => {
+                let table = match &mut body.table {
+                    Some(table) => table,
+                    none => none.insert(Box::new(parquet::Table::new(&self.files, &self.schema)?)),
+                };
+                return table.push(row, out);
+            }
             Format::Csv => self.csv.row(&self.cells, self.header(), out),
             Format::Text => match text::line_of(&self.cells, &self.files.partition_by) {
                 Ok(line) => {

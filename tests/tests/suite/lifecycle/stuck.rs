@@ -26,8 +26,14 @@ fn the_status_names_a_stuck_step_or_sink() {
         let (session, (open, wait)) = (session(2), gate());
         let ((input, rows), in_sink) = (numbers(&session), wait.clone());
         let rows = rows.map(move |_| stuck.starts_with("step").then(&wait)).name("slow");
-        let query =
-            rows.write_stream().sink(foreach_batch(move |_, _| Ok(in_sink()))).start().unwrap();
+        let query = rows
+            .write_stream()
+            .sink(foreach_batch(move |_, _| {
+                in_sink();
+                Ok(())
+            }))
+            .start()
+            .unwrap();
         input.add([1]);
         eventually(|| {
             query
@@ -73,7 +79,11 @@ fn an_error_comes_out_while_a_sink_is_stuck_and_no_run_starts_before_it_returns(
         let (wait, given) = (wait.clone(), given.clone());
         let checked =
             rows.clone().try_map(move |n| if n <= limit { Ok(n) } else { Err("too large") });
-        let sink = foreach_batch(move |rows: Vec<u64>, _| Ok((given.push(rows), wait()).0));
+        let sink = foreach_batch(move |rows: Vec<u64>, _| {
+            given.push(rows);
+            wait();
+            Ok(())
+        });
         checked.write_stream().sink(sink).checkpoint_store(store.clone()).start()
     };
     let query = start(1).unwrap();

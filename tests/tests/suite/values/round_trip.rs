@@ -197,12 +197,18 @@ fn records_come_back_equal_from_every_sink_that_takes_them_as_they_are() {
             let writer = writer.also(
                 rows.clone(),
                 Append,
-                foreach_batch(move |rows, _| Ok(batches.lock().unwrap().extend(rows))),
+                foreach_batch(move |rows, _| {
+                    batches.lock().unwrap().extend(rows);
+                    Ok(())
+                }),
             );
             let writer = writer.also(
                 rows.clone(),
                 Append,
-                foreach(move |row| Ok(each.lock().unwrap().push(row))),
+                foreach(move |row| {
+                    each.lock().unwrap().push(row);
+                    Ok(())
+                }),
             );
             writer.also(rows, Append, forward).checkpoint_store(store).start().unwrap()
         });

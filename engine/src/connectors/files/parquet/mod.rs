@@ -12,7 +12,7 @@ pub(super) use footer::{Footers, lacks_footer};
 use parquet::errors::ParquetError;
 use penstock_core::error::{Error, ErrorKind, Result, catch_panic};
 pub(super) use reader::{GroupReader, row_groups};
-pub(super) use writer::{RowCheck, Table, check_columns, codec_named, join};
+pub(super) use writer::{Table, check_columns, codec_named, join};
 
 use super::fs::cannot;
 

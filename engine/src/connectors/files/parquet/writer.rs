@@ -70,30 +70,6 @@ fn encoder(schema: SchemaRef, codec: Compression) -> Result<ArrowWriter<Vec<u8>>
         .map_err(unencodable)
 }
 
-/// Tries rows out. One that fails halfway spoils the builder that it is in, with all its rows.
-pub(in super::super) struct RowCheck {
-    schema: Schema,
-    rows: Option<BatchBuilder>,
-}
-
-impl RowCheck {
-    pub fn new(schema: &Schema) -> Self {
-        Self { schema: schema.clone(), rows: None }
-    }
-
-    pub fn check(&mut self, row: &impl Record) -> Result<()> {
-        let rows = match &mut self.rows {
-            Some(rows) => rows,
-            none => none.insert(BatchBuilder::new(&self.schema)?),
-        };
-        let outcome = rows.push(row);
-        if outcome.is_err() || rows.rows() >= BATCH_ROWS || rows.bytes() >= BATCH_BYTES {
-            self.rows = None;
-        }
-        outcome
-    }
-}
-
 /// The rows of one file, on their way to being its bytes.
 pub(in super::super) struct Table {
     rows: BatchBuilder,
@@ -113,14 +89,17 @@ impl Table {
         Ok(Self { rows, kept, encoder })
     }
 
-    /// Adds a row, and gives `out` the row group that it completes, if it does.
-    pub fn push(&mut self, row: &impl Record, out: &mut Vec<u8>) -> Result<()> {
-        self.rows.push(row)?;
+    /// Adds a row, and gives `out` the row group that it completes, if it does. A row that it
+    /// cannot hold is left out, and it gives what is wrong with that.
+    pub fn push(&mut self, row: &impl Record, out: &mut Vec<u8>) -> Result<Option<String>> {
+        if let Err(error) = self.rows.push(row) {
+            return Ok(Some(error.to_string()));
+        }
         if self.rows.rows() >= BATCH_ROWS || self.rows.bytes() >= BATCH_BYTES {
             self.encode()?;
             self.drain(out);
         }
-        Ok(())
+        Ok(None)
     }
 
     fn encode(&mut self) -> Result<()> {
