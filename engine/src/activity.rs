@@ -72,6 +72,8 @@ pub(crate) enum Delay {
     Call(Callee, Duration),
     /// The source of this index cannot reach its server, for this reason.
     Outage(usize, String),
+    /// The source of this index has this input, which it cannot read yet.
+    Input(usize, String),
 }
 
 /// The threads of one query.
@@ -79,6 +81,8 @@ pub(crate) enum Delay {
 pub(crate) struct Activities {
     threads: Mutex<Vec<Weak<Watched>>>,
     outages: Mutex<BTreeMap<usize, String>>,
+    /// By source, the input that cannot be read yet.
+    waiting_inputs: Mutex<BTreeMap<usize, String>>,
     left_a_worker: AtomicBool,
 }
 
@@ -97,6 +101,12 @@ impl Activities {
         outages.extend(cause.map(|cause| (source, cause)));
     }
 
+    pub fn set_waiting_input(&self, source: usize, input: Option<String>) {
+        let mut inputs = self.waiting_inputs.lock();
+        inputs.remove(&source);
+        inputs.extend(input.map(|input| (source, input)));
+    }
+
     fn longest(&self, wanted: impl Fn(Thread) -> bool) -> Option<(Callee, Duration)> {
         let threads = self.threads.lock();
         let threads = threads.iter().filter_map(Weak::upgrade).filter(|one| wanted(one.thread));
@@ -108,7 +118,11 @@ impl Activities {
         let outage =
             self.outages.lock().first_key_value().map(|(at, why)| Delay::Outage(*at, why.clone()));
         let slow = || self.longest(|_| true).filter(|(_, took)| *took >= SLOW);
-        outage.or_else(|| slow().map(|(callee, took)| Delay::Call(callee, took)))
+        let input = || {
+            let inputs = self.waiting_inputs.lock();
+            inputs.first_key_value().map(|(at, input)| Delay::Input(*at, input.clone()))
+        };
+        outage.or_else(|| slow().map(|(callee, took)| Delay::Call(callee, took))).or_else(input)
     }
 
     /// Whether one of these threads is in a call that a failed run should not wait for.

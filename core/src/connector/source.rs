@@ -67,6 +67,13 @@ pub trait Planner: Send {
         None
     }
 
+    /// Names input that exists and cannot be read yet, and says why, as in `in/a.gz is cut short`.
+    /// It is asked after each `plan`, and must not wait. The query's status shows it, and a drain
+    /// fails rather than leave that input behind.
+    fn waiting_input(&self) -> Option<String> {
+        None
+    }
+
     /// Declares continuous reading: one endless split for each partition, from the current offset.
     /// It is asked again after each epoch, to notice new partitions. A source that gives `None`
     /// is read batch by batch under every trigger.

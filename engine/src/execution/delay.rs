@@ -31,6 +31,15 @@ impl Names {
             Delay::Outage(source, cause) => {
                 (Callee::Source(source), format!("which has an outage: {cause}"))
             }
+            // Other input is read meanwhile, so this holds neither the query nor its watermark.
+            Delay::Input(source, input) => {
+                if !status.is_data_available {
+                    status.message = "Waiting for a source";
+                }
+                let source = &self.steps[source];
+                status.waiting_for = Some(format!("source `{source}`, where {input}"));
+                return;
+            }
         };
         let (message, what) = match callee {
             Callee::Source(at) => ("Waiting for a source", format!("source `{}`", self.steps[at])),

@@ -38,6 +38,8 @@ impl MicroBatchExecution<'_> {
             return Ok(());
         }
         if drain || control.is_draining() {
+            self.0.flush()?;
+            self.0.parts.sources.check_nothing_waits()?;
             self.run_batch(false, true, self.0.timing())?;
             self.0.flush()?;
             control.observed.update(|seen| seen.drained = true);

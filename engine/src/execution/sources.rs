@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use penstock_core::connector::engine::{SourceSetup, ledger_table, source_context};
 use penstock_core::connector::{Backlog, Ledger, Offset, Planner, Purpose, Split};
-use penstock_core::error::{Context, Result, catch_panic};
+use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
 use penstock_core::plan::Body;
 use penstock_core::state::sections;
 
 use super::ticks::Ticks;
-use crate::activity::{Callee, calling};
+use crate::activity::{Activities, Callee, calling};
 use crate::runtime::Job;
 
 /// By the id of the source.
@@ -27,6 +27,7 @@ pub(super) struct BoundSource {
     pub endless: Option<Vec<String>>,
     planner: Box<dyn Planner>,
     ledger: Ledger,
+    activities: Arc<Activities>,
 }
 
 impl BoundSource {
@@ -69,6 +70,7 @@ impl Sources {
             let (name, id) = (planned.name.clone(), planned.id.clone());
             let (clock, activities) = (settings.clock.clone(), job.activities.clone());
             activities.set_outage(step, None);
+            activities.set_waiting_input(step, None);
             let cx = source_context(SourceSetup {
                 start: offsets.get(&id).cloned(),
                 purpose,
@@ -83,7 +85,9 @@ impl Sources {
             let planner =
                 catch_panic(|| source.planner(&cx)).context(|| format!("source `{name}`"))?;
             let (backlog, endless, ledger) = Default::default();
-            let mut source = BoundSource { step, name, id, backlog, endless, planner, ledger };
+            let activities = job.activities.clone();
+            let mut source =
+                BoundSource { step, name, id, backlog, endless, planner, ledger, activities };
             let table = source.table();
             for section in sections(state)?.iter().filter(|section| section.table == table) {
                 section.for_each(|entry| ledger_table(&mut source.ledger).load(entry))?;
@@ -116,6 +120,8 @@ impl Sources {
                 ticks.dealer.enqueue(source.step, batch.splits);
                 planned.push(source.step);
             }
+            let input = source.call(|planner, _| Ok(planner.waiting_input()))?;
+            source.activities.set_waiting_input(source.step, input);
         }
         Ok(planned)
     }
@@ -136,6 +142,19 @@ impl Sources {
         self.0
             .iter_mut()
             .try_for_each(|source| source.call(|planner, ledger| planner.freeze(ledger)))
+    }
+
+    /// Refuses a drain that would close the windows of rows that are still to be read.
+    pub fn check_nothing_waits(&mut self) -> Result<()> {
+        let check = |planner: &mut dyn Planner, _: &mut Ledger| {
+            let Some(input) = planner.waiting_input() else { return Ok(()) };
+            let message = format!(
+                "cannot drain while {input}. The windows are still open: start the query again, \
+                 and drain it once that input is complete"
+            );
+            Err(Error::new(ErrorKind::Io, message))
+        };
+        self.0.iter_mut().try_for_each(|source| source.call(check))
     }
 
     /// The endless splits of the sources that have them, from their current offsets.

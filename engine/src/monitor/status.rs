@@ -51,8 +51,9 @@ pub struct Status {
     pub state: QueryState,
     /// That in words.
     pub message: &'static str,
-    /// What holds it up, in words and by name: a source that cannot reach its server, or a source,
-    /// step, sink or listener whose call has lasted for more than a second.
+    /// What holds it up, in words and by name: a source that cannot reach its server; a source,
+    /// step, sink or listener whose call has lasted for more than a second; or input that cannot be
+    /// read yet, such as a file that is being written.
     pub waiting_for: Option<String>,
     /// Whether it found input when it last looked.
     pub is_data_available: bool,
