@@ -89,6 +89,20 @@ pub(super) fn is_folder(path: &Path) -> bool {
     path.is_dir()
 }
 
+pub(super) fn is_link(path: &Path) -> bool {
+    path.is_symlink()
+}
+
+/// Whether the path leads to anything, be it a folder or a pipe.
+pub(super) fn exists(path: &Path) -> bool {
+    path.exists()
+}
+
+/// When a file was made, where its disk says so.
+pub(super) fn born(path: &Path) -> Option<Timestamp> {
+    fs::metadata(path).and_then(|found| found.created()).ok().map(Timestamp::from)
+}
+
 /// The one spelling of a path that exists.
 pub(super) fn canonical(path: &Path) -> Result<PathBuf> {
     fs::canonicalize(path).context(|| cannot("read", path))
@@ -308,6 +322,18 @@ pub(super) fn rename(from: &Path, to: &Path) -> Result<()> {
         Err(error) if error.kind() == IoKind::NotFound && !from.exists() => Ok(()),
         renamed => renamed.context(|| cannot("write", to)),
     }
+}
+
+/// Moves a file into a folder beside it, which is made if need be, and says whether both were there.
+pub(super) fn move_below(from: &Path, to: &Path) -> Result<bool> {
+    let mut moved = if_found(fs::rename(from, to));
+    if let Ok(None) = moved {
+        moved = match fs::create_dir(folder_of(to)) {
+            Err(error) if error.kind() != IoKind::AlreadyExists => if_found(Err(error)),
+            _ => if_found(fs::rename(from, to)),
+        };
+    }
+    moved.map(|moved| moved.is_some()).context(|| cannot("move", from))
 }
 
 /// Moves a file to any disk. A crash leaves it whole in one place or in both.

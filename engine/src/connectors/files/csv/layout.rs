@@ -92,6 +92,11 @@ impl<'a> Tops<'a> {
     }
 }
 
+fn has_content(row: &[u8]) -> bool {
+    row.iter()
+        .any(|byte| !byte.is_ascii_whitespace() && !DELIMITERS.contains(byte) && *byte != b'"')
+}
+
 /// The delimiter that a line such as `sep=;` names for Excel.
 fn announced(text: &[u8]) -> Option<u8> {
     let (key, rest) = text.split_at_checked(4)?;
@@ -178,6 +183,32 @@ impl Layout {
             ((layout.start, layout.line), layout.header) = (top.next, top.text);
         }
         Ok(layout)
+    }
+
+    /// Whether a row with anything in it follows the header.
+    pub fn has_rows(&self, piece: &Piece) -> Result<bool> {
+        let mut tops = Tops::open(piece, self.delimiter, self.line - 1)?;
+        while let Some(top) = tops.next()? {
+            if has_content(&top.text) && top.text != self.header {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn has_header(&self) -> bool {
+        has_content(&self.header)
+    }
+
+    /// Whether the header lacks a field that is no `Option`, or stops inside the name of any field.
+    pub fn is_header_cut(&self, schema: &Schema) -> bool {
+        let Schema::Struct(fields) = schema else { return false };
+        let last = self.columns.last().filter(|column| !fields.contains(column));
+        let last = last.map(|column| loosely(&column.name));
+        fields.iter().filter(|field| !self.columns.contains(field)).any(|field| {
+            !matches!(field.schema, Schema::Optional(_))
+                || last.as_ref().is_some_and(|last| loosely(&field.name).starts_with(last))
+        })
     }
 
     /// A line above the header that has a number or a time in each column of such, and so is no title.

@@ -131,6 +131,13 @@ impl<'a> Content<'a> {
         Ok(self.hash(method, len)?.map(|hash| Fingerprint { method, len, hash }))
     }
 
+    /// A fingerprint of the start of its first `len` bytes, which is cheap to look for in another
+    /// file, and which a somewhat shorter version has too.
+    pub fn fingerprint_start(&mut self, len: u64) -> Result<Option<Fingerprint>> {
+        let (method, len) = (Method::Start, (len / 2).min(SAMPLED_BYTES / SAMPLES));
+        Ok(self.hash(method, len)?.map(|hash| Fingerprint { method, len, hash }))
+    }
+
     pub fn starts_with(&mut self, known: &Fingerprint) -> Result<bool> {
         Ok(self.hash(known.method, known.len)? == Some(known.hash))
     }

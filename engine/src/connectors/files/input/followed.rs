@@ -19,10 +19,15 @@ pub(in super::super) fn mark(file: &Handle, len: u64) -> Result<Option<u64>> {
     Ok((ends.len() as u64 == 2 * part).then(|| XxHash3_64::oneshot(&ends)))
 }
 
+/// The part of a name that rotation leaves as it is: all but the extension.
+pub(in super::super) fn rotation_stem(name: &str) -> &str {
+    let dot = name.rfind('.').filter(|dot| !name[*dot..].contains('/'));
+    &name[..dot.unwrap_or(name.len())]
+}
+
 /// Whether `name` is one that rotation gives to `original`: `app.log.1` or `app-2013.log` for `app.log`.
 pub(in super::super) fn is_rotation_of(name: &str, original: &str) -> bool {
-    let dot = original.rfind('.').filter(|dot| !original[*dot..].contains('/'));
-    let rest = name.strip_prefix(&original[..dot.unwrap_or(original.len())]);
+    let rest = name.strip_prefix(rotation_stem(original));
     name.len() > original.len() && rest.is_some_and(|rest| rest.starts_with(['.', '-', '_']))
 }
 

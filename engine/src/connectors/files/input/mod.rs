@@ -14,7 +14,7 @@ pub(super) use buffer::{Buffer, Lines, end_of_line, has_lone_cr};
 pub(super) use compression::Compression;
 pub(super) use content::{Content, Fingerprint, Method};
 pub(super) use encoding::{NOT_UTF8, encoding_named};
-pub(super) use followed::{is_rotation_of, mark};
+pub(super) use followed::{is_rotation_of, mark, rotation_stem};
 use parking_lot::Mutex;
 use penstock_core::error::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
@@ -108,8 +108,9 @@ impl Piece {
         }
         Err(self.failed(bad_data(format_args!(
             "the row on line {line} was read when the file seemed complete, and the file has grown \
-             since, so that row was cut short. Put the rows from there on in a new file and remove \
-             this one; for files that are written in pieces, see `settle_time` and `tail`"
+             since, so that row was cut short. To go on, put the rows from that line on in a file \
+             of another name, below the header if there is one, and remove this file. For files \
+             that are written in pieces, see `settle_time` and `tail`"
         ))))
     }
 

@@ -16,6 +16,8 @@ const TRIED: usize = 16;
 pub(super) enum Clue<'a> {
     Id(u64),
     Name(&'a str),
+    /// What rotation leaves of the name.
+    Stem(&'a str),
     Modified(Timestamp),
     Content(Fingerprint),
 }

@@ -4,7 +4,8 @@
 //! be equal, so one of these must hold too:
 //!
 //! - It has that file's name, with or without `.gz` or `.zst`.
-//! - That file has left its name, and this one has its id, its time, or its name in a subfolder.
+//! - That file has left its name, and this one has its id, its time, its name in a subfolder,
+//!   or a name that rotation makes of its name.
 //! - That file left just as this one came, and no other that has left had the same content.
 //!
 //! An entry's key is its file's name. Once another file has that name, the key has a NUL and a
@@ -20,8 +21,11 @@ use penstock_core::time::Timestamp;
 
 use super::super::format::RANGE_BYTES;
 use super::super::fs::{Stat, cannot};
-use super::super::input::{Content, Fingerprint, Method, mark};
+use super::super::input::{Content, Fingerprint, Method, is_rotation_of, mark, rotation_stem};
 use super::departed::{Clue, Departed};
+use super::resemblance::{
+    alters_only_line, ends_inside_row, longer_twin, report_if_restored, twins,
+};
 use super::seen::{Extent, Seen};
 use super::{Folder, tidy};
 use crate::terminal::warn_of_loss;
@@ -72,14 +76,6 @@ fn name_in(key: &str) -> &str {
     key.split('\0').next().unwrap_or(key)
 }
 
-/// The names that a file has before or after it is compressed in place.
-pub(super) fn twins(name: &str) -> impl Iterator<Item = String> {
-    const ENDS: [&str; 3] = [".gz", ".zst", ".zstd"];
-    let stem = ENDS.iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name);
-    let ends = [""].into_iter().chain(ENDS);
-    ends.map(move |end| format!("{stem}{end}")).filter(move |twin| twin != name)
-}
-
 impl Known {
     pub fn new(inherited: u64) -> Self {
         let (missing, departed) = Default::default();
@@ -88,6 +84,22 @@ impl Known {
 
     pub fn has_departed(&self, key: &str) -> bool {
         self.departed.contains(key)
+    }
+
+    /// Whether a file is likely to be one that has left its name, before a look at its content.
+    pub fn may_be_renamed(&self, name: &str, stat: &Stat) -> bool {
+        self.departed.find(&Clue::Id(stat.id)).next().is_some()
+            || self.rotated_into(name).any(|key| self.departed.has_just_left(key))
+    }
+
+    /// The entries that have left a name which rotation may have turned into `name`. A name such
+    /// as `a-2.csv` is common enough to count only just as `a.csv` goes.
+    fn rotated_into<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        let stems = name.match_indices(['.', '-', '_']).map(|(end, _)| &name[..end]);
+        stems.flat_map(|stem| self.departed.find(&Clue::Stem(stem))).filter(move |key| {
+            is_rotation_of(name, name_in(key))
+                && (name.starts_with(name_in(key)) || self.departed.has_just_left(key))
+        })
     }
 
     /// The ledger hears that a file was taken away only with the next commit, which a run that
@@ -102,7 +114,9 @@ impl Known {
         // What comes after the source has taken a file away is a new delivery, however like it.
         let is_sought = !self.may_be_taken_away(folder, seen);
         if is_sought {
-            clues.extend([Clue::Name(name_in(key)), Clue::Modified(seen.stat.modified)]);
+            let name = name_in(key);
+            clues.extend([Clue::Name(name), Clue::Stem(rotation_stem(name))]);
+            clues.push(Clue::Modified(seen.stat.modified));
             clues.extend(
                 seen.content.into_iter().chain(seen.mark_as_fingerprint()).map(Clue::Content),
             );
@@ -182,6 +196,16 @@ impl Known {
                 best = Some(found);
             }
         }
+        if best.as_ref().is_none_or(|best| best.extent != Extent::All)
+            && let Some(whole) = own
+            && let Some((key, seen)) = longer_twin(folder, name, whole, ledger)?
+        {
+            return Ok(Some(Match {
+                key,
+                seen: Seen { content: own, ..seen },
+                extent: Extent::All,
+            }));
+        }
         match best {
             Some(Match { key, extent: Extent::Unknown, .. }) => {
                 let message = format!(
@@ -196,7 +220,16 @@ impl Known {
                 found.report_if_unsure(folder, name, stat);
                 Ok(Some(found))
             }
-            None => self.identify_by_content(folder, stat, own, content, ledger),
+            None => {
+                let found = self.identify_by_content(folder, stat, own, content, ledger)?;
+                if found.is_none()
+                    && own.is_some()
+                    && let Some(seen) = ledger.get::<Seen>(name)?
+                {
+                    report_if_restored(folder, stat, content, &seen)?;
+                }
+                Ok(found)
+            }
         }
     }
 
@@ -212,6 +245,7 @@ impl Known {
             keys.extend(departed(Clue::Name(&name[slash + 1..])));
         }
         keys.extend(departed(Clue::Modified(stat.modified)));
+        keys.extend(self.rotated_into(name).map(str::to_owned));
         let mut tried = HashSet::new();
         keys.retain(|key| ledger.contains(key) && tried.insert(key.clone()));
         keys
@@ -254,6 +288,9 @@ impl Known {
                 || stat.modified == was.modified && *extent == Extent::All
                 || name.strip_suffix(name_in(key)).is_some_and(|above| above.ends_with('/'))
                 || stat.id == was.id && self.departed.has_just_left(key)
+                || self.rotated_into(name).any(|rotated| rotated == key)
+                    && seen.folder.is_none_or(|id| Some(id) == folder.id)
+                    && !matches!(*extent, Extent::Upto(len) if ends_inside_row(content, len)?)
         })
     }
 
@@ -272,21 +309,26 @@ impl Known {
         let by_mark = |hash| Fingerprint { method: Method::Ends, len: stat.len, hash };
         let prints = own.into_iter().chain(mark(content.file, stat.len)?.map(by_mark));
         let equal = prints.flat_map(|print| self.departed.find(&Clue::Content(print)));
-        // A file that has also grown can be found only by trying, which may cost a pass each time.
         let is_small = content.len().is_some_and(|len| len <= RANGE_BYTES);
-        let keys = equal.chain(self.departed.few_just_left().filter(|_| is_small));
-        for key in keys.filter(|key| self.departed.has_just_left(key)) {
+        // A file that has also grown can be found only by trying.
+        let grown = self.departed.few_just_left().map(|key| (key, false));
+        let keys = equal.map(|key| (key, true)).chain(grown);
+        for (key, is_equal) in keys.filter(|(key, _)| self.departed.has_just_left(key)) {
             let Some(seen) = ledger.get::<Seen>(key)? else { continue };
             let Some(print) = seen.fingerprint() else { continue };
             if self.departed.find(&Clue::Content(print)).count() > 1
                 || seen.folder.is_some_and(|id| Some(id) != folder.id)
+                // A try may cost a pass over the file.
+                || !is_equal && !seen.starts_like(content)?.unwrap_or(is_small)
             {
                 continue;
             }
             let extent = match seen.extent_in(stat, content)? {
                 Some(Extent::All) => Extent::All,
                 Some(Extent::Upto(len))
-                    if len >= TELLING_BYTES && folder.files.format.can_grow() =>
+                    if len >= TELLING_BYTES
+                        && folder.files.format.can_grow()
+                        && !ends_inside_row(content, len)? =>
                 {
                     Extent::Upto(len)
                 }
@@ -335,13 +377,4 @@ impl Known {
         self.departed.remove(name);
         ledger.insert(name, seen)
     }
-}
-
-/// Whether the first `len` bytes are the start of the first line, as `1` is of `12`. Another file
-/// that starts so is more likely new than a longer version.
-fn alters_only_line(content: &mut Content<'_>, len: u64) -> Result<bool> {
-    let start = content.read_at(0, len.min(4 << 10) + 1)?;
-    Ok(start.len() as u64 == len + 1
-        && memchr::memchr2(b'\n', b'\r', &start).is_none()
-        && !start.trim_ascii_start().starts_with(b"["))
 }

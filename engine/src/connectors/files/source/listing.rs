@@ -10,6 +10,7 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use super::super::Files;
 use super::super::fs::{self, Handle, Stat};
 use super::super::remote::Bucket;
+use super::aside;
 use super::keys::Keys;
 use super::own::OwnFolders;
 
@@ -136,7 +137,12 @@ impl Listing {
     pub fn names(&self) -> Result<Vec<String>> {
         let mut names = Vec::new();
         match (&self.single, &self.keys) {
-            (Some(name), _) => names.extend(self.stat(name)?.map(|_| name.clone())),
+            (Some(name), keys) => {
+                let set_aside = keys.is_none().then(|| aside::name_of(name));
+                for name in set_aside.into_iter().chain([name.clone()]) {
+                    names.extend(self.stat(&name)?.map(|_| name));
+                }
+            }
             (None, Some(keys)) => {
                 names = keys.list(&self.root, self.depth != Some(0), |key| self.wants_key(key))?;
             }
@@ -170,6 +176,13 @@ impl Listing {
         for entry in entries.into_iter().flatten() {
             let name = entry.name.to_string_lossy();
             let relative = format!("{prefix}{name}");
+            if entry.is_folder && name == aside::FOLDER {
+                for file in fs::list(&folder.join(aside::FOLDER))?.into_iter().flatten() {
+                    let former = format!("{prefix}{}", file.name.to_string_lossy());
+                    names.extend(self.pattern.is_match(&former).then(|| aside::name_of(&former)));
+                }
+                continue;
+            }
             let wanted = match entry.is_folder {
                 false => !is_unfinished(&name) && self.pattern.is_match(&relative),
                 // A link may lead in a circle, and a partition's value may look like anything.

@@ -1,11 +1,16 @@
 //! The file source. What it has read is in its ledger.
 
+mod aside;
 mod departed;
+mod drafts;
 mod keys;
 mod known;
 mod listing;
+mod log;
+mod neighbours;
 mod own;
 mod readiness;
+mod resemblance;
 mod rotation;
 mod seen;
 mod splits;
@@ -22,7 +27,7 @@ pub(super) use listing::natural;
 use penstock_core::connector::{
     Backlog, Description, Planner, Purpose, ReadContext, Reader, Source, SourceContext, Split,
 };
-use penstock_core::error::Result;
+use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::{Record, Schema};
 use penstock_core::time::days;
 
@@ -31,6 +36,9 @@ use super::{Files, Role, format, fs};
 
 /// A folder is one partition.
 const PARTITION: &str = "0";
+
+/// How often one plan looks again for files that move while it looks.
+const MAX_LOOKS: u32 = 100;
 
 /// How soon a planner that waits for a file looks at it again.
 const RETRY_AFTER: Duration = Duration::from_millis(10);
@@ -107,6 +115,12 @@ impl Folder {
             (true, true) => Backlog::Unordered,
             (true, false) => Backlog::Partitions(vec![PARTITION.to_owned()]),
         }
+    }
+
+    /// Ends a run that would otherwise succeed without the files that it cannot catch.
+    fn keeps_moving(&self) -> Error {
+        let error = Error::new(ErrorKind::Io, "its files keep moving: start the query again");
+        error.context(fs::cannot("read", &self.files.pattern()))
     }
 
     fn forget_after(&self) -> Duration {

@@ -14,8 +14,8 @@ use super::super::format::Format;
 use super::super::fs::Stat;
 use super::super::input::{BOM, Compression, Content, MAGIC_BYTES, Piece};
 use super::super::json_layout::{Framing, JsonLayout};
-use super::Folder;
 use super::writers::{Writers, is_foreign};
+use super::{Folder, table};
 
 /// A file that is likely to be complete waits so long, and the query with it.
 pub(super) const SHORT_WAIT: Duration = secs(1);
@@ -64,8 +64,9 @@ pub(super) enum Cause {
     /// It may well be complete, so the query waits for it.
     Doubtful,
     Unfinished,
-    /// Only a lookup table waits for this.
+    /// Only a lookup table waits for this, and for the next.
     Blank,
+    CutHeader,
 }
 
 impl Cause {
@@ -76,6 +77,9 @@ impl Cause {
             Self::Changing | Self::Doubtful => "is still being written",
             Self::Unfinished => "is cut short, or still being written",
             Self::Blank => "is blank (`glob` can leave it out)",
+            Self::CutHeader => {
+                "has no rows and a header that lacks a column, so it seems cut short"
+            }
         }
     }
 }
@@ -136,10 +140,17 @@ pub(super) fn cause_to_wait(
             return Ok(Some(Cause::Changing));
         }
     }
+    if is_lookup {
+        let cause = match ending {
+            _ if piece.len == 0 => Some(Cause::Blank),
+            Ending::CutRow | Ending::CutFile => Some(Cause::Unfinished),
+            _ => table::cause_of_no_rows(folder, content, piece)?,
+        };
+        if cause.is_some() {
+            return Ok(cause);
+        }
+    }
     let is_likely_cut = match ending {
-        _ if is_lookup && piece.len == 0 => return Ok(Some(Cause::Blank)),
-        Ending::CutRow | Ending::CutFile if is_lookup => return Ok(Some(Cause::Unfinished)),
-        _ if is_lookup && is_blank(content)? => return Ok(Some(Cause::Blank)),
         Ending::Finished | Ending::Closed if is_lookup && on_disk && is_foreign(path) => false,
         Ending::Finished | Ending::Closed => return Ok(None),
         Ending::CutFile => purpose == Purpose::Stream,
@@ -163,12 +174,6 @@ fn unpack(content: &mut Content<'_>, piece: &Piece, is_new: bool, grew: bool) ->
         content.measure()?;
     }
     Ok(())
-}
-
-fn is_blank(content: &mut Content<'_>) -> Result<bool> {
-    let head = content.read_at(0, TAIL_BYTES)?;
-    let text = head.strip_prefix(BOM).unwrap_or(&head);
-    Ok((head.len() as u64) < TAIL_BYTES && text.trim_ascii().is_empty())
 }
 
 fn tail_of(content: &mut Content<'_>, len: u64) -> Result<Vec<u8>> {

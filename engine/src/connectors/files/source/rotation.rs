@@ -2,92 +2,29 @@
 //!
 //! A name proves nothing and an id little, so a file counts as the same only if it still holds
 //! what was read of it, by its [`mark`]. The id only says where to look first.
+//!
+//! Of a young log so little has been read, or nothing, that the next log may hold it too. So a
+//! rotated file that has come since the last look has the first claim to be that log.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::Path;
 
-use penstock_core::error::{ErrorKind, Result};
-use penstock_core::time::{Timestamp, mins};
-use serde::{Deserialize, Serialize};
+use penstock_core::error::Result;
+use penstock_core::time::mins;
 
-use super::super::fs::{self, Handle, Stat};
-use super::super::input::{Content, Fingerprint, Method, is_rotation_of, mark};
+use super::super::fs::Stat;
+use super::super::input::{is_rotation_of, mark, rotation_stem};
 use super::Folder;
+use super::log::{HEAD_BYTES, Log, Look, is_same_but_for_root};
+use super::neighbours::{Neighbours, Successor, open_listed, stats};
 use crate::terminal::warn_of_loss;
-
-pub(super) const HEAD_BYTES: u64 = 256;
-
-/// A file that is being followed.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Log {
-    pub name: String,
-    pub id: u64,
-    /// See [`Piece::version`](super::super::input::Piece::version).
-    pub version: u64,
-    /// How much has been read, and the mark of that.
-    pub offset: u64,
-    pub mark: Option<u64>,
-    /// The start of what has been read.
-    pub head: Vec<u8>,
-    pub rotated: bool,
-    pub missing_since: Option<Timestamp>,
-    /// The file as this run last checked it.
-    #[serde(skip)]
-    pub checked: Option<Stat>,
-    /// The files that this run has found not to be the log in compressed form.
-    #[serde(skip)]
-    pub unlike: Vec<Stat>,
-}
-
-impl Log {
-    pub fn goes_on_in(&self, file: &Handle) -> Result<bool> {
-        Ok(mark(file, self.offset)? == self.mark)
-    }
-
-    /// Whether rotation has compressed the log into `file`.
-    fn is_packed_in(&mut self, file: &Handle, stat: Stat) -> Result<bool> {
-        let mut content = Content::new(file, stat.len)?;
-        let (Some(hash), Some(_)) = (self.mark, content.compression) else { return Ok(false) };
-        if self.unlike.contains(&stat) {
-            return Ok(false);
-        }
-        let read = Fingerprint { method: Method::Ends, len: self.offset, hash };
-        let mut compare = || {
-            Ok(content.read_at(0, self.head.len() as u64)? == self.head
-                && content.starts_with(&read)?)
-        };
-        let outcome: Result<bool> = compare();
-        match outcome {
-            Ok(true) => return Ok(true),
-            Err(error) if error.kind() != ErrorKind::Data => return Err(error),
-            _ => self.unlike.push(stat),
-        }
-        Ok(false)
-    }
-
-    pub fn is_recorded_as(&self, other: &Self) -> bool {
-        (&self.name, self.id, self.offset, self.missing_since)
-            == (&other.name, other.id, other.offset, other.missing_since)
-    }
-
-    fn move_to(&mut self, name: &str, stat: Stat) {
-        // A path that is widened to the parent folder gives a live log a longer name.
-        self.rotated |= !is_same_but_for_root(name, &self.name);
-        (self.name, self.id, self.missing_since, self.checked) =
-            (name.to_owned(), stat.id, None, Some(stat));
-    }
-}
-
-/// Whether two names can be of one file, as seen from a folder and from one above it.
-fn is_same_but_for_root(one: &str, other: &str) -> bool {
-    Path::new(one).ends_with(other) || Path::new(other).ends_with(one)
-}
 
 pub(super) struct NewFile {
     pub name: String,
     pub stat: Stat,
     pub rotated: bool,
+    /// A file has one unless it is rotated.
+    pub look: Option<Look>,
 }
 
 pub(super) struct Survey {
@@ -97,30 +34,6 @@ pub(super) struct Survey {
     pub new: Vec<NewFile>,
     /// The logs that have been compressed, with the files that they have become.
     pub packed: Vec<(u64, String, Stat)>,
-}
-
-/// The file that was listed under `name`, unless another has taken its place.
-pub(super) fn open_listed(folder: &Folder, name: &str, listed: &Stat) -> Result<Option<Handle>> {
-    let Some(file) = Handle::open(&folder.path(name))? else { return Ok(None) };
-    Ok((file.stat()?.id == listed.id).then_some(file))
-}
-
-fn stats(folder: &Folder, names: impl IntoIterator<Item = String>) -> Result<Vec<(String, Stat)>> {
-    let mut files = Vec::new();
-    for name in names {
-        files.extend(fs::stat(&folder.path(&name))?.map(|stat| (name, stat)));
-    }
-    Ok(files)
-}
-
-/// The files beside a log that it may have become, whether or not the source's pattern takes them.
-fn neighbours(folder: &Folder, log: &Log) -> Result<Vec<(String, Stat)>> {
-    let prefix = &log.name[..log.name.rfind('/').map_or(0, |slash| slash + 1)];
-    let entries = fs::list(&folder.path(prefix))?.into_iter().flatten();
-    let names = entries.filter_map(|entry| Some(format!("{prefix}{}", entry.name.to_str()?)));
-    let mut files = stats(folder, names)?;
-    files.retain(|(name, stat)| stat.id == log.id || is_rotation_of(name, &log.name));
-    Ok(files)
 }
 
 impl Survey {
@@ -147,31 +60,46 @@ impl Survey {
         }
 
         let mut claimed: HashSet<_> = survey.found.values().map(|stat| stat.id).collect();
-        for key in before.keys().filter(|key| !survey.found.contains_key(key)).collect::<Vec<_>>() {
-            if survey.find(folder, *key, &listed, emptied.contains(key), &mut claimed)?.is_none() {
+        let neighbours = &mut Neighbours::new(folder);
+        let has_changes = before.iter().any(|(key, log)| match survey.found.get(key) {
+            Some(stat) => log.checked != Some(*stat),
+            None => log.missing_since.is_none(),
+        });
+        // The more has been read of a log, the better is its claim to a file.
+        let mut lost: Vec<_> =
+            before.keys().filter(|key| !survey.found.contains_key(key)).collect();
+        lost.sort_by_key(|key| Reverse(before[key].offset));
+        for key in lost {
+            let is_emptied = emptied.contains(key);
+            if survey.find(folder, *key, &listed, is_emptied, &mut claimed, neighbours)?.is_none() {
                 return Ok(None);
             }
         }
+        if has_changes && survey.check_young(folder, &mut claimed, neighbours)?.is_none() {
+            return Ok(None);
+        }
 
+        let mut by_stem = None;
         for (name, stat) in &listed {
-            if stat.len == 0 || !claimed.insert(stat.id) {
+            if !claimed.insert(stat.id) {
                 continue;
             }
-            let originals: Vec<_> =
-                listed.iter().filter(|file| is_rotation_of(name, &file.0)).collect();
+            let originals =
+                originals_of(name, by_stem.get_or_insert_with(|| index_by_stem(&listed)));
             match is_copy(folder, name, stat, &originals)? {
                 None => return Ok(None),
                 Some(true) => {}
                 Some(false) => {
                     let (name, rotated) = (name.clone(), !originals.is_empty());
-                    survey.new.push(NewFile { name, stat: *stat, rotated });
+                    let look = (!rotated).then(|| neighbours.look(&name, *stat)).transpose()?;
+                    survey.new.push(NewFile { name, stat: *stat, rotated, look });
                 }
             }
         }
         // A log that was truncated since it was checked above has made its copy look new.
         for key in survey.found.keys() {
             let log = &survey.logs[key];
-            if survey.new.iter().any(|file| is_rotation_of(&file.name, &log.name)) {
+            if survey.new.iter().any(|file| file.rotated && is_rotation_of(&file.name, &log.name)) {
                 let file = open_listed(folder, &log.name, &survey.found[key])?;
                 if file.map(|file| log.goes_on_in(&file)).transpose()? != Some(true) {
                     return Ok(None);
@@ -179,6 +107,48 @@ impl Survey {
             }
         }
         Ok(Some(survey))
+    }
+
+    /// Moves on those young logs that were copied and truncated, though their files start as before.
+    /// `None` if files moved meanwhile.
+    fn check_young(
+        &mut self,
+        folder: &Folder,
+        claimed: &mut HashSet<u64>,
+        neighbours: &mut Neighbours<'_>,
+    ) -> Result<Option<()>> {
+        for (key, stat) in self.found.clone() {
+            let log = &self.logs[&key];
+            if !log.rotated && log.last_look.is_some_and(|look| look.modified != stat.modified) {
+                let Some(live) = open_listed(folder, &log.name, &stat)? else { return Ok(None) };
+                let is_claimed = |id| claimed.contains(&id);
+                if let Some(successor) = neighbours.successor(log, Some(&live), is_claimed)? {
+                    claimed.remove(&stat.id);
+                    self.go_on_in(key, successor, claimed);
+                }
+            }
+        }
+        for (key, log) in self.logs.iter_mut().filter(|(_, log)| log.is_young()) {
+            if let Some(stat) = self.found.get(key) {
+                log.last_look = Some(neighbours.look(&log.name, *stat)?);
+            }
+        }
+        Ok(Some(()))
+    }
+
+    fn go_on_in(&mut self, key: u64, successor: Successor, claimed: &mut HashSet<u64>) {
+        let Successor { name, stat, is_packed } = successor;
+        let Some(log) = self.logs.get_mut(&key) else { return };
+        claimed.insert(stat.id);
+        if is_packed {
+            // Its former file may be another log's by now.
+            log.id = 0;
+            self.found.remove(&key);
+            self.packed.push((key, name, stat));
+        } else {
+            log.move_to(&name, stat);
+            self.found.insert(key, stat);
+        }
     }
 
     /// Looks for a log that is not where it was. `None` if files moved meanwhile.
@@ -189,17 +159,27 @@ impl Survey {
         listed: &[(String, Stat)],
         emptied: bool,
         claimed: &mut HashSet<u64>,
+        neighbours: &mut Neighbours<'_>,
     ) -> Result<Option<()>> {
         let Some(log) = self.logs.get_mut(&key) else { return Ok(Some(())) };
         // A search can miss a file that is being renamed, so it is repeated for a while.
         let now = folder.cx.now();
         let searched = log.missing_since.is_some_and(|since| now.since(since) > mins(1));
-        let mut candidates = if searched { Vec::new() } else { neighbours(folder, log)? };
+        let mut candidates = if searched { Vec::new() } else { neighbours.places_of(log)? };
         // Ids change when the folder is copied, or moves to another disk.
         let is_it =
             |name: &str| name == log.name || !searched && is_same_but_for_root(name, &log.name);
         candidates.extend(listed.iter().filter(|(name, _)| is_it(name)).cloned());
-        candidates.retain(|(_, stat)| !claimed.contains(&stat.id) && stat.len > 0);
+        // Every file holds what was read of a log of which nothing was.
+        let is_telling = |stat: &Stat| stat.id == log.id || log.offset > 0 && stat.len > 0;
+        candidates.retain(|(_, stat)| !claimed.contains(&stat.id) && is_telling(stat));
+        if log.missing_since.is_none()
+            && (emptied || candidates.iter().all(|(_, stat)| stat.id != log.id))
+            && let Some(successor) = neighbours.successor(log, None, |id| claimed.contains(&id))?
+        {
+            self.go_on_in(key, successor, claimed);
+            return Ok(Some(()));
+        }
         candidates.sort_by_key(|(name, stat)| {
             (stat.id != log.id, *name != log.name, Reverse(stat.modified))
         });
@@ -220,7 +200,7 @@ impl Survey {
             }
         }
         // A compressed file is complete only once no plain one is left.
-        for (name, stat) in candidates.iter().filter(|_| shorter.is_none()) {
+        for (name, stat) in &candidates {
             let Some(file) = open_listed(folder, name, stat)? else { return Ok(None) };
             if log.is_packed_in(&file, *stat)? {
                 claimed.insert(stat.id);
@@ -246,6 +226,21 @@ impl Survey {
             );
             self.logs.remove(&key);
         } else if !listed.is_empty() {
+            if log.missing_since.is_none()
+                && !log.rotated
+                && listed.iter().any(|(name, _)| *name == log.name)
+                && log.last_look.is_none_or(|look| look.folder == folder.id)
+            {
+                warn_of_loss(
+                    "a log that has gone",
+                    format_args!(
+                        "{} was replaced after {} bytes, and the old file is neither beside it nor \
+                         in a folder just below: lines that came just before that are lost",
+                        folder.path(&log.name).display(),
+                        log.offset
+                    ),
+                );
+            }
             // An empty listing counts for nothing: a disk that is not mounted gives one.
             match log.missing_since {
                 Some(since) if now.since(since) >= folder.forget_after() => {
@@ -256,6 +251,23 @@ impl Survey {
         }
         Ok(Some(()))
     }
+}
+
+type ByStem<'a> = HashMap<&'a str, Vec<&'a (String, Stat)>>;
+
+fn index_by_stem(listed: &[(String, Stat)]) -> ByStem<'_> {
+    let mut by_stem = ByStem::new();
+    for file in listed {
+        by_stem.entry(rotation_stem(&file.0)).or_default().push(file);
+    }
+    by_stem
+}
+
+/// The listed files of which `name` is a rotated name.
+fn originals_of<'a>(name: &str, by_stem: &ByStem<'a>) -> Vec<&'a (String, Stat)> {
+    let stems =
+        name.match_indices(['.', '-', '_']).filter_map(|(end, _)| by_stem.get(&name[..end]));
+    stems.flatten().copied().filter(|file| is_rotation_of(name, &file.0)).collect()
 }
 
 /// Whether a file is the start of one of `originals`, as a copy is until its original is truncated.

@@ -20,6 +20,9 @@ pub(super) struct Seen {
     /// That part, decompressed. Release 0.1.0 wrote neither this field nor those below.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub content: Option<Fingerprint>,
+    /// The start of that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start: Option<Fingerprint>,
     /// The id of the source's folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub folder: Option<u64>,
@@ -45,6 +48,11 @@ impl Seen {
 
     pub fn mark_as_fingerprint(&self) -> Option<Fingerprint> {
         self.mark.map(|hash| Fingerprint { method: Method::Ends, len: self.stat.len, hash })
+    }
+
+    /// Whether the file starts as this one did, if that is known. It costs little.
+    pub fn starts_like(&self, content: &mut Content<'_>) -> Result<Option<bool>> {
+        self.start.map(|start| content.starts_with(&start)).transpose()
     }
 
     /// `None` unless the file starts with what was read.

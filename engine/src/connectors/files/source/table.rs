@@ -1,12 +1,16 @@
-//! Keeps a table from being empty because its path is wrong or its files are away.
+//! Keeps a table from being empty because its path is wrong, or its files are away or hollow.
 
+use std::io::{BufReader, Read};
 use std::time::Instant;
 
 use penstock_core::connector::Purpose;
 use penstock_core::error::{Error, ErrorKind, Result};
 
-use super::super::fs::cannot;
-use super::readiness::SHORT_WAIT;
+use super::super::csv::Layout;
+use super::super::format::Format;
+use super::super::fs::{self, cannot};
+use super::super::input::{BOM, Content, Piece};
+use super::readiness::{Cause, SHORT_WAIT};
 use super::{Folder, RETRY_AFTER};
 
 /// Refuses a table that has no file. Only a folder that is collected may be empty.
@@ -25,6 +29,58 @@ pub(super) fn check_has_files(folder: &Folder) -> Result<()> {
         std::thread::sleep(RETRY_AFTER * 10);
     }
     Ok(())
+}
+
+/// Refuses a table for a name that was listed and leads nowhere.
+pub(super) fn check_absent(folder: &Folder, name: &str) -> Result<()> {
+    let path = folder.path(name);
+    let message = match folder.cx.purpose() {
+        Purpose::Stream => return Ok(()),
+        _ if fs::is_link(&path) => "it is a link to a file that is not there",
+        Purpose::Lookup => "it went away while the table was read",
+        _ => return Ok(()),
+    };
+    Err(Error::new(ErrorKind::Io, message).context(cannot("read", &path)))
+}
+
+/// Why a file of a lookup table would give no rows without plainly being an empty table.
+pub(super) fn cause_of_no_rows(
+    folder: &Folder,
+    content: &mut Content<'_>,
+    piece: &Piece,
+) -> Result<Option<Cause>> {
+    if is_blank(content, piece)? {
+        return Ok(Some(Cause::Blank));
+    } else if folder.files.format != Format::Csv {
+        return Ok(None);
+    }
+    let cause = Layout::detect(&folder.files, piece, &folder.schema).and_then(|layout| {
+        Ok(if layout.has_rows(piece)? {
+            None
+        } else if !layout.has_header() {
+            Some(Cause::Blank)
+        } else {
+            layout.is_header_cut(&folder.schema).then_some(Cause::CutHeader)
+        })
+    });
+    match cause {
+        // Reading meets the same fault, and reports it.
+        Err(error) if error.kind() == ErrorKind::Data => Ok(None),
+        cause => cause,
+    }
+}
+
+fn is_blank(content: &mut Content<'_>, piece: &Piece) -> Result<bool> {
+    if content.read_at(0, 64)?.iter().any(u8::is_ascii_alphanumeric) {
+        return Ok(false);
+    }
+    for byte in BufReader::new(piece.open(0)?).bytes() {
+        let byte = byte.map_err(|error| piece.failed(error))?;
+        if !byte.is_ascii_whitespace() && !BOM.contains(&byte) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 pub(super) fn no_files(folder: &Folder) -> Error {

@@ -1,7 +1,7 @@
 //! Plans the reading of files that grow. The ledger says how far each has been read, and
 //! `rotation` finds where each of them is now.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use penstock_core::connector::{Batch, Ledger, Offset, Planner, Split};
@@ -9,12 +9,15 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::time::mins;
 use serde::{Deserialize, Serialize};
 
-use super::super::format;
-use super::super::fs::{self, Stat};
+use super::super::csv::Layout;
+use super::super::format::{self, Format};
+use super::super::fs::{self, Handle, Stat};
 use super::super::input::{Compression, Piece, mark};
 use super::listing::{natural, pause_after};
-use super::rotation::{HEAD_BYTES, Log, Survey, open_listed};
-use super::{Folder, PARTITION, split_of_range};
+use super::log::{HEAD_BYTES, Log};
+use super::neighbours::open_listed;
+use super::rotation::{NewFile, Survey};
+use super::{Folder, MAX_LOOKS, PARTITION, RETRY_AFTER, split_of_range};
 use crate::terminal::warn_of_loss;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -26,7 +29,7 @@ struct BytesRead {
 
 /// What a file has beyond what has been read of it.
 struct Growth {
-    /// Its key, unless nothing of it has been read.
+    /// Its key, unless it has a rotated name and nothing of it has been read.
     key: Option<u64>,
     name: String,
     stat: Stat,
@@ -44,6 +47,10 @@ pub(super) struct TailPlanner {
     grown: VecDeque<Growth>,
     /// The bytes of unfinished lines.
     held_bytes: u64,
+    /// The first file that has an unfinished row.
+    held_in: Option<String>,
+    /// Files have moved since the last survey, which therefore does not tell what is unread.
+    is_stale: bool,
     /// The compressed files that have been reported, by id.
     skipped: HashSet<u64>,
     /// A later run must not have to work out a rotation again, since the files may have moved on.
@@ -60,6 +67,8 @@ impl TailPlanner {
             logs: None,
             grown: VecDeque::new(),
             held_bytes: 0,
+            held_in: None,
+            is_stale: false,
             skipped: HashSet::new(),
             needs_commit: false,
             frozen: false,
@@ -67,15 +76,17 @@ impl TailPlanner {
         })
     }
 
-    /// Finds what has grown, and says whether it could: a rotation under way spoils the view.
-    fn survey(&mut self, ledger: &mut Ledger) -> Result<bool> {
+    /// Finds what has grown, unless a rotation under way spoils the view.
+    fn survey(&mut self, ledger: &mut Ledger) -> Result<()> {
         let (start, now) = (Instant::now(), self.folder.cx.now());
         let before = match &mut self.logs {
             Some(logs) => logs,
             none => none.insert(load(ledger)?),
         };
-        let Some(Survey { logs, found, new, packed }) = Survey::take(&self.folder, before)? else {
-            return Ok(false);
+        let Some(Survey { mut logs, found, new, packed }) = Survey::take(&self.folder, before)?
+        else {
+            self.is_stale = true;
+            return Ok(());
         };
         for (key, was) in &*before {
             match logs.get(key) {
@@ -90,7 +101,7 @@ impl TailPlanner {
         let old =
             old.map(|(key, stat)| (Some(key), logs[&key].name.clone(), stat, logs[&key].rotated));
         let mut grown: Vec<_> = old
-            .chain(new.into_iter().map(|file| (None, file.name, file.stat, file.rotated)))
+            .chain(new.iter().map(|file| (None, file.name.clone(), file.stat, file.rotated)))
             .map(|(key, name, stat, rotated)| {
                 let finished = rotated && now.since(stat.modified) >= settle_time;
                 Growth { key, name, stat, finished, packed: false }
@@ -108,14 +119,37 @@ impl TailPlanner {
             let order = |growth: &Growth| (growth.key.unwrap_or(u64::MAX), growth.stat.modified);
             order(a).cmp(&order(b)).then_with(|| natural(&a.name, &b.name))
         });
-        (*before, self.grown, self.held_bytes) = (logs, grown.into(), 0);
+        // A log may be rotated before it has a row to read, so it is recorded at once. A file with
+        // a rotated name is not, since it may yet turn out to be a copy.
+        let new: HashMap<_, _> = new.iter().map(|file| (&*file.name, file)).collect();
+        for growth in grown.iter_mut().filter(|growth| growth.key.is_none()) {
+            let NewFile { name, stat, look, .. } = new[&*growth.name];
+            if look.is_some() {
+                let key = self.read.files;
+                (growth.key, self.read.files) = (Some(key), key + 1);
+                let (name, id, checked) = (name.clone(), stat.id, Some(*stat));
+                let log = Log { name, id, checked, last_look: *look, ..Log::default() };
+                ledger.insert(&key.to_string(), &log)?;
+                logs.insert(key, log);
+                self.needs_commit = true;
+            }
+        }
+        grown.retain(|growth| growth.stat.len > 0);
+        (*before, self.grown) = (logs, grown.into());
+        (self.held_bytes, self.held_in, self.is_stale) = (0, None, false);
         self.survey_took = start.elapsed();
-        Ok(true)
+        Ok(())
     }
 
     fn offset_of(&self, growth: &Growth) -> u64 {
         let log = growth.key.zip(self.logs.as_ref()).and_then(|(key, logs)| logs.get(&key));
         log.map_or(0, |log| log.offset)
+    }
+
+    /// Notes that a file is no longer as it was surveyed, so that none of its bytes are taken.
+    fn has_moved(&mut self) -> Result<u64> {
+        self.is_stale = true;
+        Ok(0)
     }
 
     /// Adds a split for the unread lines of a log that has been compressed, and forgets the log.
@@ -127,7 +161,7 @@ impl TailPlanner {
     ) -> Result<u64> {
         let (skip, Growth { key, name, stat, .. }) = (self.offset_of(&growth), growth);
         let (Some(key), Some(file)) = (key, open_listed(&self.folder, &name, &stat)?) else {
-            return Ok(0);
+            return self.has_moved();
         };
         let (len, version) = (stat.len, mark(&file, stat.len)?.unwrap_or(0));
         let piece =
@@ -153,19 +187,19 @@ impl TailPlanner {
         let (from, Growth { key, ref name, stat, finished, packed }) =
             (self.offset_of(&growth), growth);
         let (files, logs) = (&self.folder.files, self.logs.get_or_insert_default());
-        let Some(file) = open_listed(&self.folder, name, &stat)? else { return Ok(0) };
+        let Some(file) = open_listed(&self.folder, name, &stat)? else { return self.has_moved() };
         let old = key.and_then(|key| logs.get(&key));
         // In this order, the two marks are of one file even if it is truncated between them.
-        let Some(whole) = mark(&file, stat.len)? else { return Ok(0) };
+        let Some(whole) = mark(&file, stat.len)? else { return self.has_moved() };
         let head = file.read_at(0, HEAD_BYTES)?;
         if old.map(|log| log.goes_on_in(&file)).transpose()? == Some(false) {
-            return Ok(0);
+            return self.has_moved();
         }
         let key = key.unwrap_or(self.read.files);
         let mut piece = Piece {
             path: file.place(),
             len: stat.len,
-            version: old.map_or(whole, |log| log.version),
+            version: old.filter(|log| log.offset > 0).map_or(whole, |log| log.version),
             range: Some((from, stat.len)),
             followed: Some(whole),
             ..Piece::default()
@@ -187,7 +221,7 @@ impl TailPlanner {
         }
         let mut ranges =
             match format::finished_rows(files, &piece, &self.folder.schema, from, budget) {
-                Err(_) if mark(&file, stat.len)? != Some(whole) => return Ok(0),
+                Err(_) if mark(&file, stat.len)? != Some(whole) => return self.has_moved(),
                 ranges => ranges?,
             };
         let mut end = ranges.last().map_or(from, |(_, end)| *end);
@@ -197,15 +231,20 @@ impl TailPlanner {
             end = stat.len;
         }
         let (reached, intact) = (mark(&file, end)?, mark(&file, stat.len)? == Some(whole));
-        if end == from || !intact {
+        if !intact {
+            return self.has_moved();
+        } else if end == from {
             self.held_bytes += stat.len - from;
+            if self.held_in.is_none() && !is_only_header(&self.folder, &file, &piece)? {
+                self.held_in = Some(name.clone());
+            }
             return Ok(0);
         }
         (piece.len, piece.followed) = (end, reached);
         for range in ranges {
             splits.push(split_of_range(&piece, range)?);
         }
-        let log = Log {
+        let mut log = Log {
             name: name.clone(),
             id: stat.id,
             version: piece.version,
@@ -214,9 +253,11 @@ impl TailPlanner {
             head: head[..head.len().min(end as usize)].to_vec(),
             rotated: finished || old.is_some_and(|log| log.rotated),
             missing_since: None,
+            last_look: old.and_then(|log| log.last_look),
             checked: None,
             unlike: Vec::new(),
         };
+        log.last_look = log.last_look.filter(|_| log.is_young());
         ledger.insert(&key.to_string(), &log)?;
         logs.insert(key, log);
         self.read =
@@ -229,11 +270,19 @@ impl TailPlanner {
                 finished,
                 packed,
             });
-        } else {
+        } else if end < stat.len {
             self.held_bytes += stat.len - end;
+            self.held_in.get_or_insert_with(|| name.clone());
         }
         Ok(end - from)
     }
+}
+
+fn is_only_header(folder: &Folder, file: &Handle, piece: &Piece) -> Result<bool> {
+    Ok(folder.files.format == Format::Csv
+        && file.read_at(piece.len - 1, 1)? == b"\n"
+        && Layout::detect(&folder.files, piece, &folder.schema)
+            .is_ok_and(|layout| layout.start >= piece.len))
 }
 
 fn load(ledger: &Ledger) -> Result<BTreeMap<u64, Log>> {
@@ -246,12 +295,20 @@ fn load(ledger: &Ledger) -> Result<BTreeMap<u64, Log>> {
 
 impl Planner for TailPlanner {
     fn plan(&mut self, ledger: &mut Ledger) -> Result<Option<Batch>> {
-        if self.grown.is_empty() && !self.frozen {
-            self.survey(ledger)?;
-        }
         let (mut splits, mut budget) = (Vec::new(), self.folder.cx.max_batch_bytes().max(1));
-        while let Some(growth) = self.grown.pop_front_if(|_| budget > 0) {
-            budget = budget.saturating_sub(self.take(growth, budget, ledger, &mut splits)?);
+        for surveys in 1.. {
+            if self.grown.is_empty() && (!self.frozen || self.is_stale) {
+                self.survey(ledger)?;
+            }
+            while let Some(growth) = self.grown.pop_front_if(|_| budget > 0) {
+                budget = budget.saturating_sub(self.take(growth, budget, ledger, &mut splits)?);
+            }
+            if !self.is_stale || !splits.is_empty() || surveys == MAX_LOOKS && !self.frozen {
+                break;
+            } else if surveys == MAX_LOOKS {
+                return Err(self.folder.keeps_moving());
+            }
+            std::thread::sleep(RETRY_AFTER);
         }
         let worthwhile = std::mem::take(&mut self.needs_commit) || !splits.is_empty();
         Ok(worthwhile.then(|| Batch::new(splits, self.folder.backlog(!self.grown.is_empty()))))
@@ -263,16 +320,16 @@ impl Planner for TailPlanner {
 
     fn freeze(&mut self, ledger: &mut Ledger) -> Result<()> {
         self.frozen = true;
-        for _ in 0..10 {
-            if self.survey(ledger)? {
-                break;
-            }
-        }
-        Ok(())
+        self.survey(ledger)
     }
 
     fn poll_after(&self) -> Option<Duration> {
         Some(pause_after(self.survey_took))
+    }
+
+    fn waiting_input(&self) -> Option<String> {
+        let path = self.folder.path(self.held_in.as_ref()?);
+        Some(format!("{} has a last row that lacks its line break", path.display()))
     }
 
     fn lag(&self) -> Option<u64> {

@@ -9,11 +9,11 @@ use penstock_core::error::Result;
 use super::super::fs::{self, Handle, Stat};
 use super::super::input::mark;
 use super::super::remote::{Bucket, side_by_side};
-use super::Folder;
-use super::known::twins;
 use super::readiness::{SHORT_WAIT, Sighting, is_whole_blocks};
+use super::resemblance::twins;
 use super::seen::Seen;
 use super::writers::{Writers, is_foreign};
+use super::{Folder, aside};
 
 /// A file that has been read to its end.
 struct Finished {
@@ -31,11 +31,13 @@ pub(super) struct Tidier {
     pub committed: u64,
     /// The files that have been taken away, and that the ledger still has.
     pub gone: Vec<String>,
+    /// A file was set aside and has stayed there, where only a listing finds it.
+    pub has_left_aside: bool,
 }
 
 impl Tidier {
     pub fn new(committed: u64) -> Self {
-        Self { files: VecDeque::new(), committed, gone: Vec::new() }
+        Self { files: VecDeque::new(), committed, gone: Vec::new(), has_left_aside: false }
     }
 
     pub fn add(&mut self, folder: &Folder, number: u64, name: String, stat: Stat, grew: bool) {
@@ -57,6 +59,7 @@ impl Tidier {
                 || file.is_doubtful && file.sighting.still_for(folder) < still
                 || folder.listing.bucket().is_none()
                     && (writers.have_open(&folder.path(&file.name))
+                        || is_place_taken(folder, &file.name)
                         || has_unread_twin(folder, &file.name, &read, &mut writers)?);
             match stays {
                 true => kept.push_back(file),
@@ -64,8 +67,10 @@ impl Tidier {
             }
         }
         self.files = kept;
-        self.gone.append(&mut take_unchanged(folder, due)?);
-        Ok(())
+        let mut gone = take_unchanged(folder, due, &mut self.has_left_aside)?;
+        let has_made_room = gone.iter().any(|name| aside::former_name(name).is_some());
+        self.gone.append(&mut gone);
+        if has_made_room { self.take_away(folder, still) } else { Ok(()) }
     }
 
     /// Gives the doubtful files a last moment, at the end of a run. What stays is for the next run.
@@ -76,6 +81,11 @@ impl Tidier {
         std::thread::sleep(SHORT_WAIT.saturating_sub(newest.unwrap_or(SHORT_WAIT)));
         self.take_away(folder, SHORT_WAIT)
     }
+}
+
+/// Whether an earlier file of this name is still set aside.
+fn is_place_taken(folder: &Folder, name: &str) -> bool {
+    fs::exists(&folder.path(&aside::name_of(name)))
 }
 
 /// A file that is taken away is forgotten, so the `.gz` that is being made of it would count as new.
@@ -107,29 +117,59 @@ pub(super) fn was_left(folder: &Folder, name: &str, seen: &Seen) -> Result<bool>
 }
 
 /// Takes away those of `files` that are still as they were read, durably, and gives their names.
-fn take_unchanged(folder: &Folder, files: Vec<(String, Stat)>) -> Result<Vec<String>> {
+fn take_unchanged(
+    folder: &Folder,
+    files: Vec<(String, Stat)>,
+    has_left_aside: &mut bool,
+) -> Result<Vec<String>> {
     if let Some(bucket) = folder.listing.bucket() {
         return take_objects(folder, bucket, &files);
     }
-    let (mut gone, mut emptied) = (Vec::new(), BTreeSet::new());
+    let is_as_read = |path: &Path, read: &Stat| -> Result<bool> {
+        Ok(fs::stat(path)?.is_some_and(|now| now.is_unchanged(read)))
+    };
+    // Whatever is passed over here, the next listing finds changed, renamed or missing.
+    let (mut leaving, mut emptied) = (Vec::new(), BTreeSet::new());
     for (name, read) in files {
-        let path = folder.path(&name);
-        if !fs::stat(&path)?.is_some_and(|now| now.is_unchanged(&read)) {
-            // The next listing finds it changed or missing.
+        let (path, former) = (folder.path(&name), aside::former_name(&name));
+        if !is_as_read(&path, &read)? {
+            continue;
+        }
+        emptied.insert(fs::folder_of(&folder.path(former.as_ref().unwrap_or(&name))).to_owned());
+        let place = folder.path(&aside::name_of(&name));
+        // A relative link would lead nowhere from there, and its file outlasts it anyway.
+        if former.is_some() || fs::is_link(&path) {
+            leaving.push((name, path, read));
+        } else if fs::move_below(&path, &place)? {
+            leaving.push((name, place, read));
+        }
+    }
+    let (mut gone, mut writers) = (Vec::new(), Writers::default());
+    for (name, path, read) in leaving {
+        // In this order, a writer is either seen or has left its rows.
+        let is_just_aside = path != folder.path(&name);
+        if is_just_aside && writers.may_have_open(&path) || !is_as_read(&path, &read)? {
+            *has_left_aside = true;
             continue;
         }
         match &folder.files.archive_to {
             Some(archive) => {
+                let to = archive.join(aside::former_name(&name).as_ref().unwrap_or(&name));
                 let is_taken = |path: &Path| Ok(fs::stat(path)?.is_some());
-                fs::relocate(&path, &free_name(&archive.join(&name), is_taken)?)?;
+                fs::relocate(&path, &free_name(&to, is_taken)?)?;
             }
             None => fs::remove(&path)?,
         }
-        emptied.insert(fs::folder_of(&path).to_owned());
         gone.push(name);
     }
     // A file that a power cut brought back after it was forgotten would be read again.
-    emptied.iter().try_for_each(|folder| fs::sync_folder(folder))?;
+    for folder in emptied {
+        let hidden = folder.join(aside::FOLDER);
+        if !fs::remove_if_empty(&hidden) && fs::is_folder(&hidden) {
+            fs::sync_folder(&hidden)?;
+        }
+        fs::sync_folder(&folder)?;
+    }
     Ok(gone)
 }
 

@@ -1,7 +1,8 @@
 //! Plans the reading of each row of a folder's files once, without `tail`.
 //!
 //! A listing finds the files that are new or have changed, and `take` plans each of them. The folder
-//! is listed only when no file of the last listing is left to read.
+//! is listed only when no file of the last listing is left to read. A run that is ending lists
+//! again only if a file has moved since it was listed.
 
 mod take;
 
@@ -13,14 +14,15 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::time::secs;
 use serde::{Deserialize, Serialize};
 
-use super::super::fs::{Handle, Stat, cannot};
+use super::super::fs::{self, Handle, Stat, cannot};
+use super::drafts::Drafts;
 use super::known::Known;
 use super::listing::{natural, pause_after};
 use super::readiness::{Cause, LONG_WAIT, SHORT_WAIT, Sighting};
 use super::seen::Seen;
 use super::tidy::Tidier;
 use super::writers::Writers;
-use super::{Folder, RETRY_AFTER, table};
+use super::{Folder, MAX_LOOKS, RETRY_AFTER, table};
 use crate::terminal::warn_of_loss;
 
 /// In a folder of more files than this, those that have been read are looked at only so often.
@@ -46,6 +48,8 @@ struct Listed {
     stat: Stat,
     /// About how much of it is unread.
     bytes: u64,
+    /// It seems to be the rest of a file that has been read, and so is older than any new file.
+    is_rest: bool,
 }
 
 /// A file whose end cannot be read yet.
@@ -65,6 +69,7 @@ pub(super) struct FilePlanner {
     read: FilesRead,
     known: Known,
     tidier: Tidier,
+    drafts: Drafts,
     unread: VecDeque<Listed>,
     unread_bytes: u64,
     /// The last listing found more than [`THOROUGH_BYTES`].
@@ -78,7 +83,10 @@ pub(super) struct FilePlanner {
     /// Each with the number with which it will be committed.
     open: VecDeque<(u64, Handle)>,
     frozen: bool,
+    /// A file has left the name under which it was listed, and may be under another.
+    is_listing_stale: bool,
     waiting_since: Option<Instant>,
+    has_reported_waiting: bool,
     look_took: Duration,
 }
 
@@ -88,6 +96,7 @@ impl FilePlanner {
         Ok(Self {
             known: Known::new(read.files),
             tidier: Tidier::new(read.files),
+            drafts: Drafts::new(),
             folder,
             read,
             unread: VecDeque::new(),
@@ -99,7 +108,9 @@ impl FilePlanner {
             ids: HashSet::new(),
             open: VecDeque::new(),
             frozen: false,
+            is_listing_stale: false,
             waiting_since: None,
+            has_reported_waiting: false,
             look_took: Duration::ZERO,
         })
     }
@@ -108,11 +119,16 @@ impl FilePlanner {
         self.folder.cx.purpose() == Purpose::Lookup
     }
 
+    fn must_list_again(&self) -> bool {
+        self.is_listing_stale || self.tidier.has_left_aside
+    }
+
     fn forget_tidied(&mut self, ledger: &mut Ledger) {
         self.tidier.gone.drain(..).for_each(|name| self.known.forget(&name, ledger));
     }
 
     fn list(&mut self, ledger: &mut Ledger) -> Result<()> {
+        (self.is_listing_stale, self.tidier.has_left_aside) = (false, false);
         let names = self.folder.listing.names()?;
         self.known.note_listing(&self.folder, &names, ledger)?;
         let (is_first, is_small) = (self.audited.is_none(), names.len() <= MANY_FILES);
@@ -134,6 +150,9 @@ impl FilePlanner {
         }
         let names: HashSet<_> = changed.iter().map(|file| &file.name).collect();
         self.waiting.retain(|name, _| names.contains(name));
+        for file in &mut changed {
+            file.is_rest |= self.known.may_be_renamed(&file.name, &file.stat);
+        }
         self.queue(changed);
         Ok(())
     }
@@ -144,11 +163,16 @@ impl FilePlanner {
         for name in names {
             let (stat, seen) = (self.folder.listing.stat(&name)?, ledger.get::<Seen>(&name)?);
             let Some(stat) = stat else {
-                // It may have moved during the listing, which then has its new name too.
+                let path = self.folder.path(&name);
+                // A pipe or the like is no file, but has not gone either.
+                if !fs::exists(&path) {
+                    table::check_absent(&self.folder, &name)?;
+                    self.is_listing_stale |= !fs::is_link(&path);
+                }
                 seen.inspect(|seen| self.known.note_departure(&self.folder, &name, seen, true));
                 continue;
             };
-            let mut bytes = stat.len;
+            let (mut bytes, mut is_rest) = (stat.len, false);
             if let Some(seen) = seen {
                 self.ids.insert(seen.stat.id);
                 if self.known.has_departed(&name) {
@@ -162,18 +186,19 @@ impl FilePlanner {
                 } else if stat.id != seen.stat.id || stat.len < seen.stat.len {
                     self.known.note_departure(&self.folder, &name, &seen, true);
                 } else {
-                    bytes -= seen.stat.len;
+                    (bytes, is_rest) = (bytes - seen.stat.len, true);
                 }
             }
             // An empty file may be about to be written.
             if stat.len > 0 || self.is_lookup() {
-                changed.push(Listed { name, stat, bytes });
+                changed.push(Listed { name, stat, bytes, is_rest });
             }
         }
         Ok(changed)
     }
 
     fn queue(&mut self, mut files: Vec<Listed>) {
+        self.drafts.note_changes(files.iter().map(|file| &*file.name));
         if let Some(time) = self.folder.files.settle_time {
             files.retain(|file| {
                 let sighting = self.sighting(&file.name, file.stat);
@@ -186,7 +211,7 @@ impl FilePlanner {
                 is_settled
             });
         }
-        files.sort_by(|a, b| natural(&a.name, &b.name));
+        files.sort_by(|a, b| b.is_rest.cmp(&a.is_rest).then_with(|| natural(&a.name, &b.name)));
         self.unread_bytes = files.iter().map(|file| file.bytes).sum();
         self.is_backlog = self.unread_bytes > THOROUGH_BYTES;
         (self.unread, self.writers) = (files.into(), Writers::default());
@@ -232,6 +257,7 @@ impl FilePlanner {
         let fresh = self.waiting.iter().filter(|(_, waiting)| waiting.is_fresh);
         let fresh: Vec<_> = fresh.map(|(name, waiting)| (name.clone(), waiting.bytes)).collect();
         if fresh.is_empty()
+            || self.has_reported_waiting
             || self.waiting_since.get_or_insert_with(Instant::now).elapsed() >= MAX_WAIT
             || self.folder.cx.is_stopping()
         {
@@ -244,7 +270,7 @@ impl FilePlanner {
                 // One that has gone is queued too, so that `take` deals with that.
                 let stat = self.folder.listing.stat(&name)?;
                 let stat = stat.unwrap_or(self.waiting[&name].sighting.stat);
-                files.push(Listed { name, stat, bytes });
+                files.push(Listed { name, stat, bytes, is_rest: false });
             }
             self.queue(files);
         }
@@ -252,13 +278,8 @@ impl FilePlanner {
     }
 
     /// Says what a run that is ending leaves unread. A table cannot be had without it.
-    fn report_waiting(&mut self) -> Result<()> {
-        let waiting = std::mem::take(&mut self.waiting);
-        let order = |(a, one): &(&String, &Waiting), (b, other): &(&String, &Waiting)| {
-            let is_asked_for = |waiting: &Waiting| waiting.cause == Cause::Settling;
-            is_asked_for(one).cmp(&is_asked_for(other)).then_with(|| natural(a, b))
-        };
-        let Some((name, first)) = waiting.iter().min_by(order) else {
+    fn report_waiting(&self) -> Result<()> {
+        let Some((name, first)) = first_of(self.waiting.iter()) else {
             let is_empty = self.is_lookup() && self.read.files == 0;
             return if is_empty { Err(table::no_files(&self.folder)) } else { Ok(()) };
         };
@@ -269,7 +290,7 @@ impl FilePlanner {
             return Err(error.context(cannot("read", &path)));
         }
         let fate = if is_stream { "left for the next run" } else { "left out" };
-        let (count, path) = (waiting.len(), path.display());
+        let (count, path) = (self.waiting.len(), path.display());
         warn_of_loss(
             "files that wait",
             format_args!("files with rows that are {fate}: {count}, such as {path}, which {cause}"),
@@ -278,15 +299,26 @@ impl FilePlanner {
     }
 }
 
+/// The waiting file to name. One that the user has asked to wait comes last.
+fn first_of<'a>(
+    files: impl Iterator<Item = (&'a String, &'a Waiting)>,
+) -> Option<(&'a String, &'a Waiting)> {
+    let is_asked_for = |waiting: &Waiting| waiting.cause == Cause::Settling;
+    files.min_by(|(a, one), (b, other)| {
+        is_asked_for(one).cmp(&is_asked_for(other)).then_with(|| natural(a, b))
+    })
+}
+
 impl Planner for FilePlanner {
     fn plan(&mut self, ledger: &mut Ledger) -> Result<Option<Batch>> {
         if !self.frozen {
             self.waiting_since = None;
         }
+        let mut looks = 0;
         let splits = loop {
             let started = Instant::now();
             self.forget_tidied(ledger);
-            let lists = self.unread.is_empty() && !self.frozen;
+            let lists = self.unread.is_empty() && (!self.frozen || self.must_list_again());
             if lists {
                 self.list(ledger)?;
                 self.look_took = started.elapsed();
@@ -297,16 +329,26 @@ impl Planner for FilePlanner {
                 break splits;
             }
             self.look_took = started.elapsed();
+            if self.must_list_again() && !self.folder.cx.is_stopping() {
+                looks += 1;
+                match looks < MAX_LOOKS {
+                    true => std::thread::sleep(RETRY_AFTER),
+                    false if self.frozen => return Err(self.folder.keeps_moving()),
+                    false => break splits,
+                }
+                continue;
+            }
             // What was left of an earlier listing has given nothing, which says nothing of now.
             if (lists || self.frozen) && !self.retry()? {
                 break splits;
             }
         };
         self.forget_tidied(ledger);
-        if self.frozen && splits.is_empty() {
+        if self.frozen && splits.is_empty() && !self.has_reported_waiting {
+            self.has_reported_waiting = true;
             self.report_waiting()?;
         }
-        let backlog = self.folder.backlog(!self.unread.is_empty());
+        let backlog = self.folder.backlog(!self.unread.is_empty() || self.is_listing_stale);
         let worthwhile = std::mem::take(&mut self.known.needs_commit) || !splits.is_empty();
         Ok(worthwhile.then(|| Batch::new(splits, backlog)))
     }
@@ -316,7 +358,7 @@ impl Planner for FilePlanner {
     }
 
     fn freeze(&mut self, ledger: &mut Ledger) -> Result<()> {
-        (self.frozen, self.waiting_since) = (true, None);
+        (self.frozen, self.waiting_since, self.has_reported_waiting) = (true, None, false);
         self.forget_tidied(ledger);
         self.list(ledger)
     }
@@ -330,6 +372,16 @@ impl Planner for FilePlanner {
 
     fn poll_after(&self) -> Option<Duration> {
         Some(pause_after(self.look_took))
+    }
+
+    fn waiting_input(&self) -> Option<String> {
+        let unread = || self.waiting.iter().filter(|(_, waiting)| waiting.bytes > 0);
+        let (name, first) = first_of(unread())?;
+        let (path, cause) = (self.folder.path(name), first.cause.describe());
+        Some(match unread().count() {
+            1 => format!("{} {cause}", path.display()),
+            count => format!("{} {cause} (one of {count} files that wait)", path.display()),
+        })
     }
 
     fn lag(&self) -> Option<u64> {

@@ -2,15 +2,17 @@
 //! been read under any name, and `splits` cuts the rest.
 
 use penstock_core::connector::{Ledger, Purpose, Split};
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::error::Result;
 
-use super::super::super::fs::{Handle, Stat, cannot};
+use super::super::super::fs::{Handle, Stat};
 use super::super::super::input::{Content, Fingerprint, Piece, mark};
-use super::super::known::{Match, twins};
+use super::super::drafts::Verdict;
+use super::super::known::Match;
 use super::super::readiness::{self, Cause, History, LONG_WAIT};
+use super::super::resemblance::twins;
 use super::super::seen::{Extent, Seen};
-use super::super::splits;
 use super::super::writers::Writers;
+use super::super::{splits, table};
 use super::{FilePlanner, FilesRead, Listed};
 
 /// So many planned files stay open until they are committed. Others are opened again by name.
@@ -38,17 +40,21 @@ impl FilePlanner {
     pub(super) fn take(&mut self, listed: &Listed, ledger: &mut Ledger) -> Result<Vec<Split>> {
         let name = &*listed.name;
         let Some(file) = self.folder.listing.open(name)? else {
-            if self.is_lookup() {
-                let error = Error::new(ErrorKind::Io, "it went away while the table was read");
-                return Err(error.context(cannot("read", &self.folder.path(name))));
-            }
+            table::check_absent(&self.folder, name)?;
+            self.is_listing_stale = true;
             self.waiting.remove(name);
             return Ok(Vec::new());
         };
         let stat = file.stat()?;
+        // The listed file may have been renamed, or copied and truncated.
+        self.is_listing_stale |= !self.is_lookup()
+            && !file.is_object()
+            && !stat.is_unchanged(&listed.stat)
+            && (stat.id != listed.stat.id || stat.len < listed.stat.len);
         // Only a listing can tell where a file has come from that has taken the name since the last.
         let is_unlisted = stat.id != listed.stat.id && self.ids.contains(&stat.id);
         if (stat.len == 0 || is_unlisted) && !self.is_lookup() {
+            self.is_listing_stale = true;
             self.waiting.remove(name);
             return Ok(Vec::new());
         } else if !stat.is_unchanged(&listed.stat) {
@@ -88,6 +94,20 @@ impl FilePlanner {
         ledger: &mut Ledger,
     ) -> Result<Vec<Split>> {
         let history = self.history(name, stat, file, ledger)?;
+        if !history.has_namesake && !self.known.may_be_renamed(name, &stat) {
+            let (drafts, queued) = (&mut self.drafts, self.unread.iter().map(|file| &*file.name));
+            let verdict =
+                drafts.judge(&self.folder, (file, stat), queued, ledger, &mut self.writers)?;
+            let cause = match verdict {
+                Verdict::Delivery => None,
+                Verdict::OpenDraft => Some(Cause::Open),
+                Verdict::Moved => Some(Cause::Changing),
+            };
+            if let Some(cause) = cause {
+                self.hold(name, cause, history.sighting, stat.len, history.grew);
+                return Ok(Vec::new());
+            }
+        }
         let piece = Piece {
             path: file.place(),
             len: stat.len,
@@ -139,7 +159,8 @@ impl FilePlanner {
         if splits.is_empty() && content.len().is_none() {
             own = found.as_ref().and_then(|found| found.seen.content).or(own);
         }
-        let seen = self.entry(name, &splits, (stat, mark, own), true);
+        let start = self.start_of(content, own)?;
+        let seen = Seen { start, ..self.entry(name, &splits, (stat, mark, own), true) };
         self.record(name, &seen, found.as_ref(), Some(history), ledger)?;
         Ok(splits)
     }
@@ -156,8 +177,12 @@ impl FilePlanner {
         let found = self.known.identify(folder, (name, &stat), None, content, ledger)?;
         let from = match found.as_ref().map(|found| found.extent) {
             Some(Extent::Upto(from)) => from,
+            Some(Extent::All) => {
+                self.waiting.entry(name.to_owned()).and_modify(|waiting| waiting.bytes = 0);
+                return Ok(Vec::new());
+            }
             None if !history.has_namesake => 0,
-            // Either all is read, or it is too early to tell whether the same rows are coming again.
+            // It is too early to tell whether the same rows are coming again.
             _ => return Ok(Vec::new()),
         };
         let finished = splits::of_finished_rows(folder, content, piece, from)?;
@@ -165,10 +190,27 @@ impl FilePlanner {
         self.waiting.entry(name.to_owned()).and_modify(|waiting| waiting.bytes = stat.len - end);
         let Some((splits, _)) = finished else { return Ok(Vec::new()) };
         let is_all = std::mem::replace(&mut stat.len, end) == end;
-        let read = (stat, mark(content.file, end)?, content.fingerprint_to(end, false)?);
-        let seen = self.entry(name, &splits, read, is_all);
+        let own = content.fingerprint_to(end, false)?;
+        let (read, start) = ((stat, mark(content.file, end)?, own), self.start_of(content, own)?);
+        let seen = Seen { start, ..self.entry(name, &splits, read, is_all) };
         self.record(name, &seen, found.as_ref(), is_all.then_some(history), ledger)?;
         Ok(splits)
+    }
+
+    /// See [`Seen::start`]. A table is never compared again, and in a bucket it would be a request.
+    fn start_of(
+        &self,
+        content: &mut Content<'_>,
+        read: Option<Fingerprint>,
+    ) -> Result<Option<Fingerprint>> {
+        match read {
+            Some(read)
+                if self.folder.cx.purpose() == Purpose::Stream && !content.file.is_object() =>
+            {
+                content.fingerprint_start(read.len)
+            }
+            _ => Ok(None),
+        }
     }
 
     /// Moves the offset past `splits`, and gives the entry for the file that they end.
@@ -184,7 +226,7 @@ impl FilePlanner {
         }
         let (number, folder) = (self.read.files, self.folder.id);
         let kept = !(is_all && self.folder.tidies());
-        Seen { stat, mark, number, missing_since: None, content, folder, kept }
+        Seen { stat, mark, number, missing_since: None, content, start: None, folder, kept }
     }
 
     /// Puts an entry in the ledger. A file that has been read to its end comes with its history.

@@ -1,0 +1,89 @@
+//! What names and bytes say of whether a file is a form of one that has been read.
+
+use penstock_core::connector::Ledger;
+use penstock_core::error::Result;
+
+use super::super::fs::Stat;
+use super::super::input::{Content, Fingerprint, Method};
+use super::Folder;
+use super::seen::Seen;
+use crate::terminal::warn_of_loss;
+
+/// The names that a file has before or after it is compressed in place.
+pub(super) fn twins(name: &str) -> impl Iterator<Item = String> {
+    const ENDS: [&str; 3] = [".gz", ".zst", ".zstd"];
+    let stem = ENDS.iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name);
+    let ends = [""].into_iter().chain(ENDS);
+    ends.map(move |end| format!("{stem}{end}")).filter(move |twin| twin != name)
+}
+
+/// The entry of a twin that is still there, if what has been read of that starts with `own`, which
+/// is all of this file. `gzip -k` leaves such a pair once the original grows.
+pub(super) fn longer_twin(
+    folder: &Folder,
+    name: &str,
+    own: Fingerprint,
+    ledger: &Ledger,
+) -> Result<Option<(String, Seen)>> {
+    if own.method == Method::Start || !folder.files.format.can_grow() {
+        return Ok(None);
+    }
+    for twin in twins(name) {
+        let Some(seen) = ledger.get::<Seen>(&twin)? else { continue };
+        if seen.fingerprint().is_some_and(|read| read.len > own.len)
+            && let Some(file) = folder.listing.open(&twin)?
+        {
+            let stat = file.stat()?;
+            let content = &mut Content::new(&file, stat.len)?;
+            // The twin may be half written, and is judged in its own turn.
+            let is_as_read = seen.extent_in(&stat, content).is_ok_and(|extent| extent.is_some());
+            if is_as_read && content.starts_with(&own)? {
+                return Ok(Some((twin, seen)));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// Warns of a file that may be an earlier version of what was read under its name. A fingerprint
+/// of the longer one cannot tell, and to leave it unread could lose new rows.
+pub(super) fn report_if_restored(
+    folder: &Folder,
+    stat: &Stat,
+    content: &mut Content<'_>,
+    seen: &Seen,
+) -> Result<()> {
+    if stat.len < seen.stat.len
+        && (seen.kept || !folder.tidies())
+        && seen.starts_like(content)?.unwrap_or(stat.modified < seen.stat.modified)
+    {
+        warn_of_loss(
+            "a file that has become shorter",
+            format_args!(
+                "{} starts as it did but is shorter than what was read of it, so all of it is \
+                 read: if it is an older copy that was restored, its rows are repeated",
+                content.file.path.display()
+            ),
+        );
+    }
+    Ok(())
+}
+
+/// Whether the first `len` bytes end inside a line. In a JSON array, lines are no rows.
+pub(super) fn ends_inside_row(content: &mut Content<'_>, len: u64) -> Result<bool> {
+    let start = content.read_at(0, 64)?;
+    // In UTF-16 a line break has a zero beside it.
+    let width = if start.contains(&0) { 2 } else { 1 };
+    let around = content.read_at(len.saturating_sub(width), 2 * width)?;
+    Ok(memchr::memchr2(b'\n', b'\r', &around).is_none()
+        && !start.trim_ascii_start().starts_with(b"["))
+}
+
+/// Whether the first `len` bytes are the start of the first line, as `1` is of `12`. Another file
+/// that starts so is more likely new than a longer version.
+pub(super) fn alters_only_line(content: &mut Content<'_>, len: u64) -> Result<bool> {
+    let start = content.read_at(0, len.min(4 << 10) + 1)?;
+    Ok(start.len() as u64 == len + 1
+        && memchr::memchr2(b'\n', b'\r', &start).is_none()
+        && !start.trim_ascii_start().starts_with(b"["))
+}
