@@ -355,3 +355,103 @@ fn a_file_that_is_replaced_between_its_planning_and_its_reading_is_read_as_plann
     });
     assert_eq!(rows.collect().unwrap().iter().sum::<usize>(), 100_002);
 }
+
+#[test]
+fn a_file_that_grows_and_is_renamed_and_compressed_gives_its_new_rows() {
+    for (rows, to) in [(1, "in/a.csv.1.gz"), (1, "in/a-1.csv.gz"), (150_000, "in/other.gz")] {
+        each_way(csv, |job, look| {
+            job.put("in/a.csv", format!("value\n{}", "1234567890\n".repeat(rows)));
+            assert_eq!(look().len(), rows);
+            job.append("in/a.csv", "more\n");
+            job.pack("in/a.csv", to);
+            job.set_modified(to, SystemTime::UNIX_EPOCH);
+            job.put("in/a.csv", "value\nnext\n");
+            assert!(look() == ["more", "next"], "{to}");
+        });
+    }
+}
+
+#[test]
+fn a_compressed_copy_of_a_file_that_has_grown_since_is_not_read() {
+    each_way(csv, |job, look| {
+        job.put("in/a.csv", "value\n1\n");
+        assert_eq!(look(), ["1"]);
+        job.put("in/a.csv.gz", gzip("value\n1\n"));
+        job.append("in/a.csv", "2\n");
+        assert_eq!(look(), ["2"]);
+        job.put("in/a.csv.gz", gzip("value\n1\n2\n3\n"));
+        job.append("in/a.csv", "3\n4\n");
+        assert_eq!(look(), ["3", "4"]);
+    });
+}
+
+#[test]
+fn a_shorter_file_with_the_same_start_is_read_with_a_warning() {
+    each_way(csv, |job, look| {
+        job.put("in/a.csv", "value\n1\n2\n3\n");
+        assert_eq!(look().len(), 3);
+        job.put("in/a.csv", "value\n1\n2\n");
+        assert_eq!(look(), ["1", "2"]);
+        assert_mentions(job.warnings().concat(), &["a.csv", "shorter", "restored"]);
+    });
+}
+
+#[test]
+fn the_rest_of_a_known_file_comes_before_new_files() {
+    for rotate in [Job::rename, Job::pack] {
+        let job = Job::new();
+        let files = csv(&job).max_files_per_trigger(1);
+        job.put("in/app.csv", "value\n1\n");
+        assert_eq!(job.run(files.clone()), ["1"]);
+        job.append("in/app.csv", "2\n");
+        rotate(&job, "in/app.csv", "in/app.csv.1");
+        job.put("in/app.csv", "value\n3\n");
+        job.start(files, true).unwrap().await_termination().unwrap();
+        assert_eq!(job.sink.take(), ["2", "3"]);
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_draft_of_a_longer_version_gives_only_its_new_rows() {
+    each_way(csv, |job, look| {
+        job.put("in/a.csv", "value\n1\n2\n");
+        assert_eq!(look(), ["1", "2"]);
+        let mut draft = fs::File::create(job.path("in/sedAbc123")).unwrap();
+        for piece in ["value\n1\n", "2\n3\n"] {
+            draft.write_all(piece.as_bytes()).unwrap();
+            job.set_modified("in/sedAbc123", SystemTime::now() - secs(2));
+            assert_eq!(look(), NONE);
+        }
+        drop(draft);
+        job.rename("in/sedAbc123", "in/a.csv");
+        assert_eq!(look(), ["3"]);
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_file_that_starts_like_another_and_stays_open_is_read_in_the_end() {
+    let job = Job::new();
+    let query = job.start_on_request(job.lines());
+    job.put("in/monday", "up\n");
+    assert_eq!(job.catch_up(&query), ["up"]);
+    let mut log = fs::File::create(job.path("in/tuesday")).unwrap();
+    log.write_all(b"up\n1\n").unwrap();
+    assert_eq!(job.catch_up(&query), NONE);
+    job.clock.advance(mins(2));
+    assert_eq!(job.catch_up(&query), ["1", "up"]);
+}
+
+#[test]
+fn the_advice_for_a_row_that_was_cut_short_gets_the_query_going() {
+    let (job, row) = (Job::new(), "1".repeat(40));
+    job.put("in/a", format!("value\n{row}"));
+    assert_eq!(job.run(csv(&job)), [&*row]);
+    job.put("in/a", format!("value\n{row}2"));
+    let error = job.start(csv(&job), true).unwrap().await_termination().unwrap_err();
+    assert_mentions(error, &["line 2", "another name", "below the header", "remove this file"]);
+    job.put("in/a-rest", format!("value\n{row}2"));
+    fs::remove_file(job.path("in/a")).unwrap();
+    assert_eq!(job.run(csv(&job)), [format!("{row}2")]);
+}

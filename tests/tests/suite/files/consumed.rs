@@ -1,7 +1,8 @@
 //! When a file is read, and what becomes of it and of its entry in the checkpoint afterwards.
 
 use std::fs;
-use std::time::SystemTime;
+use std::io::Write;
+use std::time::{Duration, SystemTime};
 
 use penstock::prelude::*;
 use penstock::storage::Store;
@@ -166,4 +167,64 @@ fn the_lag_is_in_bytes() {
     query.await_termination().unwrap();
     let lags: Vec<_> = query.recent_progress().iter().map(|batch| batch.sources[0].lag).collect();
     assert_eq!(lags, [Some(20), Some(10), Some(0)]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_file_that_is_open_under_another_name_stays() {
+    let job = Job::new();
+    let mut file = fs::File::create(job.path("other")).unwrap();
+    fs::hard_link(job.path("other"), job.path("in/a")).unwrap();
+    fs::remove_file(job.path("other")).unwrap();
+    for row in ["1", "2"] {
+        writeln!(file, "{row}").unwrap();
+        job.set_modified("in/a", SystemTime::UNIX_EPOCH);
+        assert_eq!(job.run(job.lines().delete_when_read()), [row]);
+        assert_eq!(job.names("in"), ["a"]);
+    }
+}
+
+#[test]
+fn a_file_that_grew_as_it_was_taken_away_is_read_to_its_end() {
+    for path in ["in", "in/a.txt"] {
+        let job = Job::new();
+        let files = Files::text(job.path(path));
+        job.append("in/a.txt", "1\n");
+        assert_eq!(job.run(files.clone()), ["1"]);
+        // A crash leaves this, after one writer came just before the move and another just after.
+        fs::create_dir(job.path("in/.penstock-leaving")).unwrap();
+        job.append("in/a.txt", "2\n");
+        job.rename("in/a.txt", "in/.penstock-leaving/a.txt");
+        job.append("in/a.txt", "3\n");
+        assert_eq!(job.run(files.archive_to(job.path("done"))), ["2", "3"]);
+        assert_eq!(fs::read_dir(job.path("in")).unwrap().count(), 0);
+        assert_eq!(job.names("done"), ["a.1.txt", "a.txt"]);
+        assert_eq!(fs::read_to_string(job.path("done/a.txt")).unwrap(), "1\n2\n");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn rows_that_brief_writers_append_are_not_taken_away_unread() {
+    let job = Job::new();
+    let query = job.start(job.lines().delete_when_read(), false).unwrap();
+    let rows: Vec<_> = (0..600).map(|n| format!("{n:03}")).collect();
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            for (n, row) in rows.iter().enumerate() {
+                let mut options = fs::File::options();
+                let path = job.path(&format!("in/{}", n / 3));
+                let mut file = options.create(true).append(true).open(path).unwrap();
+                // The pauses move each opening and closing about in the source's work.
+                std::thread::sleep(Duration::from_micros(n as u64 * 37 % 2000));
+                file.write_all(format!("{row}\n").as_bytes()).unwrap();
+                drop(file);
+                std::thread::sleep(Duration::from_micros(n as u64 * 101 % 5000));
+            }
+        });
+        while !writer.is_finished() {
+            query.process_all_available().unwrap();
+        }
+    });
+    assert_eq!(job.catch_up(&query), rows);
 }

@@ -15,6 +15,12 @@ struct File {
     text: String,
     /// The file while it is being written, and the bytes that are still to come.
     writer: Option<(fs::File, Vec<u8>)>,
+    /// The name under which a longer version is being written.
+    draft: Option<String>,
+    /// Its name at the last look.
+    looked_as: String,
+    /// Its name is all that ties it to what was read, so it is left alone until the next look.
+    is_busy: bool,
 }
 
 impl File {
@@ -61,6 +67,7 @@ impl Story {
         open.set_modified(SystemTime::now() - secs(2)).unwrap();
         if rest.is_empty() {
             file.writer = None;
+            file.draft.take().into_iter().for_each(|draft| self.job.rename(&draft, &file.name));
             let original = file.name.strip_suffix(".gz");
             original.into_iter().for_each(|name| fs::remove_file(self.job.path(name)).unwrap());
         }
@@ -70,13 +77,24 @@ impl Story {
         if self.files.is_empty() || self.rng.u8(..6) == 0 {
             let (name, text) = (self.name(), self.new_text());
             let writer = self.begin(&name, text.clone().into_bytes());
-            return self.files.push(File { name, text, writer });
+            return self.files.push(File {
+                name,
+                text,
+                writer,
+                draft: None,
+                looked_as: String::new(),
+                is_busy: false,
+            });
         }
-        let mut file = self.files.swap_remove(self.rng.usize(..self.files.len()));
-        let action = self.rng.u8(..8);
+        let at = self.rng.usize(..self.files.len());
+        if self.files[at].is_busy {
+            return;
+        }
+        let mut file = self.files.swap_remove(at);
+        let action = self.rng.u8(..11);
         println!("{action} on {}, which is open: {}", file.name, file.writer.is_some());
         match action {
-            0 if file.is_plain() || file.writer.is_none() => {
+            0 if file.is_plain() && file.draft.is_none() || file.writer.is_none() => {
                 let name = self.name() + if file.is_plain() { "" } else { ".gz" };
                 self.job.rename(&file.name, &name);
                 file.name = name;
@@ -96,6 +114,21 @@ impl Story {
             5 if file.is_plain() => {
                 file.name += ".gz";
                 file.writer = self.begin(&file.name, gzip(&file.text));
+            }
+            8 if file.is_plain() && file.looked_as == file.name => {
+                let rows = self.rows();
+                self.job.append(&file.name, &rows);
+                file.text += &rows;
+                let rotated = format!("{}.{}.gz", file.name, self.count);
+                self.job.pack(&file.name, &rotated);
+                file.name = rotated;
+                file.is_busy = true;
+            }
+            9 if file.is_plain() => {
+                file.text += &self.rows();
+                let draft = self.name();
+                file.writer = self.begin(&draft, file.text.clone().into_bytes());
+                file.draft = Some(draft);
             }
             6 => return fs::remove_file(self.job.path(&file.name)).unwrap(),
             _ => self.job.set_modified(&file.name, SystemTime::now()),
@@ -138,6 +171,45 @@ fn each_row_is_read_once_whatever_is_done_to_the_files() {
             }
             let unread = story.rows_due().find(|row| !read.contains(row));
             assert_eq!(unread, None, "seed {seed}");
+            story
+                .files
+                .iter_mut()
+                .for_each(|file| (file.is_busy, file.looked_as) = (false, file.name.clone()));
+        }
+    }
+}
+
+#[test]
+fn each_line_of_a_log_is_read_once_however_it_is_rotated() {
+    let seeds = std::env::var("PENSTOCK_SEEDS").map_or(16, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        let (job, mut rng) = (Job::new(), Rng::with_seed(seed));
+        let (format, header): (fn(_) -> _, _) =
+            if seed % 2 == 0 { (Files::csv, "value\n") } else { (Files::text, "") };
+        let source = format(job.path(if seed % 4 < 2 { "in/app.log" } else { "in/app*" })).tail();
+        let (mut query, mut count) = (job.start_on_request(source.clone()), 0);
+        job.append("in/app.log", header);
+        job.catch_up(&query);
+        for look in 0..30 {
+            job.await_next_file_time();
+            let mut written = Vec::new();
+            let mut write = |rng: &mut Rng| {
+                for _ in 0..rng.u8(..2) {
+                    count += 1;
+                    job.append("in/app.log", format!("{count}\n"));
+                    written.push(count.to_string());
+                }
+            };
+            write(&mut rng);
+            if let Some(rotate) = super::tail::ROTATIONS.get(rng.usize(..6)) {
+                rotate(&job, look, header);
+            }
+            write(&mut rng);
+            if rng.u8(..4) == 0 {
+                query.stop().unwrap();
+                query = job.start_on_request(source.clone());
+            }
+            assert_eq!(job.catch_up(&query), sorted(written), "seed {seed}, look {look}");
         }
     }
 }

@@ -188,6 +188,10 @@ impl Planner for Gated<Box<dyn Planner>> {
     fn committed(&mut self, offset: &Offset) -> Result<()> {
         self.0.committed(offset)
     }
+
+    fn waiting_input(&self) -> Option<String> {
+        self.0.waiting_input()
+    }
 }
 
 /// A query from the folder `in`, with one checkpoint for all its runs and a clock that is set by hand.
@@ -232,12 +236,28 @@ impl Job {
         self.rename("draft", name);
     }
 
+    /// Waits until a file that is written gets a later time than all before it.
+    pub fn await_next_file_time(&self) {
+        let now = || {
+            self.append("clock", ".");
+            fs::metadata(self.path("clock")).unwrap().modified().unwrap()
+        };
+        let before = now();
+        while now() == before {}
+    }
+
     pub fn set_modified(&self, name: &str, time: SystemTime) {
         fs::File::options().write(true).open(self.path(name)).unwrap().set_modified(time).unwrap();
     }
 
     pub fn rename(&self, from: &str, to: &str) {
         fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    /// Compresses a file as `gzip` does, under the name `to`.
+    pub fn pack(&self, from: &str, to: &str) {
+        self.put(to, gzip(&fs::read_to_string(self.path(from)).unwrap()));
+        fs::remove_file(self.path(from)).unwrap();
     }
 
     pub fn names(&self, folder: &str) -> Vec<String> {

@@ -36,7 +36,23 @@ fn a_lookup_table_that_is_missing_or_half_there_is_refused() {
     }
     job.append("cut/a", &gzip("shop\na\nb\n")[..15]);
     job.set_modified("cut/a", SystemTime::UNIX_EPOCH);
+    let spaces = " ".repeat(5000);
+    for (name, text) in [
+        ("commas", ",\n,\n"),
+        ("sep", "sep=,\n"),
+        ("spaces", &spaces),
+        ("no_shop", "unit_price,sh"),
+        ("no_price", "shop,unit_p"),
+    ] {
+        job.append(name, text);
+        job.set_modified(name, SystemTime::UNIX_EPOCH);
+    }
     for (path, why) in [
+        ("commas", "is blank"),
+        ("sep", "is blank"),
+        ("spaces", "is blank"),
+        ("no_shop", "lacks a column"),
+        ("no_price", "lacks a column"),
         ("half/*.CSV", "no file matches"),
         ("in", "has no file"),
         ("blank", "is blank"),
@@ -72,4 +88,16 @@ fn a_lookup_table_that_is_being_rewritten_keeps_its_last_version() {
     drop(file);
     job.clock.advance(mins(11));
     assert_eq!(joined(), 1);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_table_with_a_link_that_leads_nowhere_is_refused() {
+    let job = Job::new();
+    job.append("in/a", "shop\na\n");
+    std::os::unix::fs::symlink(job.path("gone"), job.path("in/b")).unwrap();
+    let files = Files::csv(job.path("in"));
+    assert_mentions(join_with(&job, files.clone()).err().unwrap(), &["in/b", "link"]);
+    assert_mentions(read::<Sale>(files).unwrap_err(), &["in/b", "link"]);
+    assert_eq!(job.run(job.lines()), ["a", "shop"]);
 }

@@ -187,3 +187,91 @@ fn a_wider_path_does_not_make_a_live_log_a_rotated_one() {
     job.clock.advance(days(1));
     assert_eq!(job.run(job.lines().recursive().tail()), NONE);
 }
+
+/// The ways in which `in/app.log` is rotated to a name that ends in `number`, and begun anew.
+pub const ROTATIONS: [fn(&Job, u32, &str); 4] = [
+    |job, number, start| {
+        job.rename("in/app.log", &format!("in/app.log.{number}"));
+        job.append("in/app.log", start);
+    },
+    |job, number, start| {
+        fs::copy(job.path("in/app.log"), job.path(&format!("in/app-{number}.log"))).unwrap();
+        fs::write(job.path("in/app.log"), start).unwrap();
+    },
+    |job, number, start| {
+        job.pack("in/app.log", &format!("in/app.log.{number}.gz"));
+        job.append("in/app.log", start);
+    },
+    |job, number, start| {
+        let text = fs::read_to_string(job.path("in/app.log")).unwrap();
+        job.put(&format!("in/app.log.{number}.gz"), gzip(&text));
+        fs::write(job.path("in/app.log"), start).unwrap();
+    },
+];
+
+#[test]
+fn a_log_of_which_nothing_or_only_its_usual_start_was_read_is_followed_through_rotation() {
+    let starts: [(fn(_) -> _, _, &[&str]); 3] =
+        [(Files::text, "", &[]), (Files::text, "up\n", &["up"]), (Files::csv, "value\n", &[])];
+    for (format, start, start_rows) in starts {
+        for (way, rotate) in ROTATIONS.iter().enumerate() {
+            for (path, restarts) in [("app.log", true), ("app.log", false), ("app*", true)] {
+                println!("{start:?}, rotation {way}, {path}, restarts: {restarts}");
+                let job = Job::new();
+                let files = format(job.path("in").join(path)).tail();
+                let query = (!restarts).then(|| job.start_on_request(files.clone()));
+                let run = || job.run(files.clone());
+                let look = || query.as_ref().map_or_else(run, |query| job.catch_up(query));
+                job.append("in/app.log", start);
+                assert_eq!(look(), start_rows);
+                job.await_next_file_time();
+                job.append("in/app.log", "1\n");
+                rotate(&job, 1, start);
+                assert_eq!(look(), [&["1"], start_rows].concat());
+                job.await_next_file_time();
+                job.append("in/app.log", "2\n");
+                rotate(&job, 2, &format!("{start}3\n"));
+                assert_eq!(look(), [&["2", "3"], start_rows].concat());
+                assert_eq!(look(), NONE);
+            }
+        }
+    }
+}
+
+#[test]
+fn an_empty_log_is_not_taken_for_its_neighbours() {
+    let job = Job::new();
+    let files = Files::text(job.path("in/app.log")).tail();
+    job.append("in/app.log.1", "old\n");
+    job.append("in/app.log", "");
+    assert_eq!(job.run(files.clone()), NONE);
+    let old = fs::metadata(job.path("in/app.log.1")).unwrap().modified().unwrap();
+    job.pack("in/app.log.1", "in/app.log.2.gz");
+    job.set_modified("in/app.log.2.gz", old);
+    job.append("in/app-error.log", "other\n");
+    job.append("in/app.log", "1\n");
+    assert_eq!(job.run(files), ["1"]);
+}
+
+#[test]
+fn a_log_is_followed_into_a_subfolder_and_reported_if_it_goes_further() {
+    for to in ["in/old/app.log", "in/old/app.log.1", "in/old/app.log.1.gz", "away"] {
+        let job = Job::new();
+        let files = Files::text(job.path("in/app.log")).tail();
+        fs::create_dir(job.path("in/old")).unwrap();
+        job.append("in/app.log", "1\n");
+        assert_eq!(job.run(files.clone()), ["1"]);
+        job.append("in/app.log", "2\n");
+        let rotate = if to.ends_with(".gz") { Job::pack } else { Job::rename };
+        rotate(&job, "in/app.log", to);
+        job.append("in/app.log", "3\n");
+        if to == "away" {
+            assert_eq!(job.run(files.clone()), ["3"]);
+            assert_mentions(job.warnings().concat(), &["app.log was replaced", "lost"]);
+        } else {
+            assert_eq!(job.run(files.clone()), ["2", "3"], "{to}");
+        }
+        assert_eq!(job.run(files), NONE);
+        assert_eq!(job.warnings(), NONE);
+    }
+}
