@@ -444,6 +444,20 @@ fn a_file_that_starts_like_another_and_stays_open_is_read_in_the_end() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_file_that_is_renamed_in_the_middle_of_a_row_is_known_by_its_new_name() {
+    let job = Job::new();
+    let query = job.start_on_request(job.lines());
+    let mut file = fs::File::create(job.path("in/a")).unwrap();
+    file.write_all(b"1\ntw").unwrap();
+    assert_eq!(job.catch_up(&query), ["1"]);
+    job.rename("in/a", "in/b");
+    assert_eq!(job.catch_up(&query), NONE);
+    job.put("in/b", "1\ntwo\n");
+    assert_eq!(job.catch_up(&query), ["two"]);
+}
+
+#[test]
 fn the_advice_for_a_row_that_was_cut_short_gets_the_query_going() {
     let (job, row) = (Job::new(), "1".repeat(40));
     job.put("in/a", format!("value\n{row}"));

@@ -41,6 +41,10 @@ pub(super) struct Match {
 }
 
 impl Match {
+    pub fn is_renaming(&self, name: &str, stat: &Stat) -> bool {
+        self.key != name && self.seen.stat.id == stat.id
+    }
+
     /// A file that was hashed by samples may have been edited between them, and not just touched.
     fn report_if_unsure(&self, folder: &Folder, name: &str, stat: &Stat) {
         let Self { key, seen, extent } = self;

@@ -188,7 +188,14 @@ impl FilePlanner {
         let finished = splits::of_finished_rows(folder, content, piece, from)?;
         let end = finished.as_ref().map_or(from, |(_, end)| *end);
         self.waiting.entry(name.to_owned()).and_modify(|waiting| waiting.bytes = stat.len - end);
-        let Some((splits, _)) = finished else { return Ok(Vec::new()) };
+        let Some((splits, _)) = finished else {
+            // A file that was renamed may be replaced before it has another row, and lose its id.
+            if let Some(found) = found.filter(|found| found.is_renaming(name, &stat)) {
+                let seen = Seen { missing_since: None, ..found.seen };
+                self.record(name, &seen, Some(&found), None, ledger)?;
+            }
+            return Ok(Vec::new());
+        };
         let is_all = std::mem::replace(&mut stat.len, end) == end;
         let own = content.fingerprint_to(end, false)?;
         let (read, start) = ((stat, mark(content.file, end)?, own), self.start_of(content, own)?);
