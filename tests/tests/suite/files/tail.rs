@@ -211,8 +211,8 @@ pub const ROTATIONS: [fn(&Job, u32, &str); 4] = [
 
 #[test]
 fn a_log_of_which_nothing_or_only_its_usual_start_was_read_is_followed_through_rotation() {
-    let starts: [(fn(_) -> _, _, &[&str]); 3] =
-        [(Files::text, "", &[]), (Files::text, "up\n", &["up"]), (Files::csv, "value\n", &[])];
+    let (text, none) = (Files::text as fn(_) -> _, &NONE[..]);
+    let starts = [(text, "", none), (text, "up\n", &["up"]), (Files::csv, "value\n", none)];
     for (format, start, start_rows) in starts {
         for (way, rotate) in ROTATIONS.iter().enumerate() {
             for (path, restarts) in [("app.log", true), ("app.log", false), ("app*", true)] {
