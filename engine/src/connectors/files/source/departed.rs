@@ -39,6 +39,10 @@ pub(super) struct Departed {
 }
 
 impl Departed {
+    pub fn is_empty(&self) -> bool {
+        self.clues.is_empty()
+    }
+
     pub fn contains(&self, key: &str) -> bool {
         self.clues.contains_key(key)
     }

@@ -92,8 +92,9 @@ impl Known {
 
     /// Whether a file is likely to be one that has left its name, before a look at its content.
     pub fn may_be_renamed(&self, name: &str, stat: &Stat) -> bool {
-        self.departed.find(&Clue::Id(stat.id)).next().is_some()
-            || self.rotated_into(name).any(|key| self.departed.has_just_left(key))
+        !self.departed.is_empty()
+            && (self.departed.find(&Clue::Id(stat.id)).next().is_some()
+                || self.rotated_into(name).any(|key| self.departed.has_just_left(key)))
     }
 
     /// The entries that have left a name which rotation may have turned into `name`. A name such
@@ -187,7 +188,9 @@ impl Known {
         ledger: &Ledger,
     ) -> Result<Option<Match>> {
         let mut best: Option<Match> = None;
-        for key in self.candidates(name, stat, ledger) {
+        let candidates = self.candidates(name, stat, ledger);
+        let has_candidates = !candidates.is_empty();
+        for key in candidates {
             let Some(seen) = ledger.get::<Seen>(&key)? else { continue };
             let Some(extent) = seen.extent_in(stat, content)? else { continue };
             // The bracket that closes an array lies beyond its fingerprint.
@@ -201,6 +204,7 @@ impl Known {
             }
         }
         if best.as_ref().is_none_or(|best| best.extent != Extent::All)
+            && has_candidates
             && let Some(whole) = own
             && let Some((key, seen)) = longer_twin(folder, name, whole, ledger)?
         {
@@ -249,7 +253,9 @@ impl Known {
             keys.extend(departed(Clue::Name(&name[slash + 1..])));
         }
         keys.extend(departed(Clue::Modified(stat.modified)));
-        keys.extend(self.rotated_into(name).map(str::to_owned));
+        if !self.departed.is_empty() {
+            keys.extend(self.rotated_into(name).map(str::to_owned));
+        }
         let mut tried = HashSet::new();
         keys.retain(|key| ledger.contains(key) && tried.insert(key.clone()));
         keys

@@ -18,6 +18,10 @@ use super::{FilePlanner, FilesRead, Listed};
 /// So many planned files stay open until they are committed. Others are opened again by name.
 const KEPT_OPEN: usize = 32;
 
+/// More queued files than this are a backlog of many, in which a file of up to this size is small.
+const FEW_FILES: usize = 100;
+const SMALL_BYTES: u64 = 64 << 10;
+
 impl FilePlanner {
     fn history(&self, name: &str, stat: Stat, file: &Handle, ledger: &Ledger) -> Result<History> {
         let mut grew = self.waiting.get(name).is_some_and(|waiting| {
@@ -210,7 +214,10 @@ impl FilePlanner {
         content: &mut Content<'_>,
         read: Option<Fingerprint>,
     ) -> Result<Option<Fingerprint>> {
-        match read {
+        // A small file can be found without it, so a backlog of such is spared the work.
+        let is_spared =
+            |read: &Fingerprint| read.len <= SMALL_BYTES && self.unread.len() > FEW_FILES;
+        match read.filter(|read| !is_spared(read)) {
             Some(read)
                 if self.folder.cx.purpose() == Purpose::Stream && !content.file.is_object() =>
             {
