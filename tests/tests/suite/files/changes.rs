@@ -469,3 +469,17 @@ fn the_advice_for_a_row_that_was_cut_short_gets_the_query_going() {
     fs::remove_file(job.path("in/a")).unwrap();
     assert_eq!(job.run(csv(&job)), [format!("{row}2")]);
 }
+
+#[test]
+fn an_equal_file_that_has_just_come_is_among_the_available_input() {
+    let (folder, session, sink) =
+        (tempfile::tempdir().unwrap(), Session::new().unwrap(), MemorySink::new());
+    let lines = session.read_stream().source(Files::text(folder.path())).load::<String>().unwrap();
+    let query = lines.write_stream().sink(sink.clone()).start().unwrap();
+    for (count, name) in (1..).zip(["a", "b", "c"]) {
+        std::fs::write(folder.path().join(name), "the very same line in each of the files\n")
+            .unwrap();
+        query.process_all_available().unwrap();
+        assert_eq!(sink.rows().len(), count);
+    }
+}
