@@ -1,8 +1,10 @@
 //! Spells an expression by where its values come from, and not by what they are called.
 //!
-//! A name that holds a part of the row is spelt as that part, such as `row.cents`. A computed one is
-//! spelt with what it reads, such as `price(row.cents,row.fee)`: its formula may be edited, as any
-//! stateless step may, but it cannot come to read something else unseen.
+//! A name that holds a field, or is the only one computed from it, is spelt as that field, such as
+//! `row.cents`. Any other is spelt with what it reads, such as `price(row.cents,row.fee)`. So a formula
+//! may be edited, as any stateless step may, but it cannot come to read something else unseen.
+
+use std::collections::BTreeSet;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use quote::ToTokens;
@@ -22,6 +24,8 @@ pub(super) enum Origin {
     Place(String),
     /// What a value that has no name yet is computed from.
     Reads(String),
+    /// The one field that a value is computed from, and the value's name.
+    OneField { field: String, name: String },
     /// A record or a tuple that the query has put together.
     Fields(Vec<(String, Origin)>),
 }
@@ -29,7 +33,7 @@ pub(super) enum Origin {
 impl Origin {
     fn words(&self) -> String {
         match self {
-            Self::Place(words) => words.clone(),
+            Self::Place(words) | Self::OneField { field: words, .. } => words.clone(),
             Self::Reads(reads) => format!("({reads})"),
             Self::Fields(fields) => {
                 let fields = fields.iter().map(|(name, part)| format!("{name}:{}", part.words()));
@@ -40,14 +44,37 @@ impl Origin {
 
     fn named(self, name: &str) -> Self {
         match self {
+            Self::Reads(field) if field.contains('.') && !field.contains(',') => {
+                Self::OneField { field, name: name.to_owned() }
+            }
             Self::Reads(reads) => Self::Place(format!("{name}({reads})")),
             other => other,
         }
     }
 
+    /// Has values that are computed from the same field, as a year and a month are, keep their names.
+    fn tell_apart<'a>(
+        all: impl Iterator<Item = &'a mut Self>,
+        computed: &mut BTreeSet<(String, String)>,
+    ) {
+        let all = Vec::from_iter(all);
+        for origin in &all {
+            if let Self::OneField { field, name } = origin {
+                computed.insert((field.clone(), name.clone()));
+            }
+        }
+        for origin in all {
+            if let Self::OneField { field, name } = origin
+                && computed.iter().any(|(same, other)| same == field && other != name)
+            {
+                *origin = Self::Place(format!("{name}({field})"));
+            }
+        }
+    }
+
     fn field(&self, name: &str) -> Self {
         let own = match self {
-            Self::Place(_) => None,
+            Self::Place(_) | Self::OneField { .. } => None,
             Self::Reads(_) => Some(self),
             Self::Fields(fields) => fields.iter().find(|(own, _)| own == name).map(|own| &own.1),
         };
@@ -57,7 +84,11 @@ impl Origin {
 
 /// The origins of the names in scope. Any other name is spelt as it is.
 #[derive(Default)]
-pub(super) struct Origins(Vec<(Ident, Origin)>);
+pub(super) struct Origins {
+    names: Vec<(Ident, Origin)>,
+    /// Each field that a value has been computed from, with that value's name.
+    computed: BTreeSet<(String, String)>,
+}
 
 /// Some tokens in words, and the origins that they read, in order.
 #[derive(Default)]
@@ -113,11 +144,12 @@ impl Origins {
     }
 
     pub fn get(&self, name: &str) -> Option<&Origin> {
-        self.0.iter().rfind(|(own, _)| own == name).map(|(_, origin)| origin)
+        self.names.iter().rfind(|(own, _)| own == name).map(|(_, origin)| origin)
     }
 
     pub fn set(&mut self, name: &Ident, origin: Origin) {
-        self.0.push((name.clone(), origin.named(&name.to_string())));
+        self.names.push((name.clone(), origin.named(&name.to_string())));
+        Origin::tell_apart(self.names.iter_mut().map(|(_, origin)| origin), &mut self.computed);
     }
 
     /// Gives each name in `pattern` its part of `origin`.
@@ -184,7 +216,9 @@ impl Origins {
 
     pub fn of_record<'a>(&self, fields: impl Iterator<Item = (String, &'a Expr)>) -> Origin {
         let field = |(name, value): (String, _)| (name.clone(), self.of(value).named(&name));
-        Origin::Fields(fields.map(field).collect())
+        let mut fields = Vec::from_iter(fields.map(field));
+        Origin::tell_apart(fields.iter_mut().map(|(_, origin)| origin), &mut BTreeSet::new());
+        Origin::Fields(fields)
     }
 
     pub fn computed(&self, value: &Expr) -> Origin {

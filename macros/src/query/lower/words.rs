@@ -28,7 +28,13 @@ impl Words {
     }
 
     fn list<'a>(&self, parts: impl IntoIterator<Item = &'a Expr>) -> String {
-        Vec::from_iter(parts.into_iter().map(|part| self.origins.words(part))).join(", ")
+        let parts = Vec::from_iter(parts.into_iter().map(|part| (part, self.origins.words(part))));
+        // Two parts that come from one field are spelt as written, or they could be swapped unseen.
+        let spell = |(part, words): &(&Expr, String)| {
+            let is_alone = parts.iter().filter(|(_, other)| other == words).count() == 1;
+            if is_alone { words.clone() } else { Origins::default().spell(part) }
+        };
+        Vec::from_iter(parts.iter().map(spell)).join(", ")
     }
 
     fn aggregate(

@@ -37,8 +37,8 @@ fn a_let_may_get_another_formula_but_not_other_inputs() {
     job.run(Update, totals!(p; let pair = format!("{}>{}", p.from, p.to); let due = p.cents + 1; group by pair; aggregate n = sum(due); select n;));
     let swapped = totals!(p; let (a, b) = (&p.from, &p.to); let pair = format!("{b}>{a}"); let due = p.cents + 1; group by pair; aggregate n = sum(due); select n;);
     job.refuses(Update, swapped, &["key was `pair(row.from,row.to)`"]);
-    let other = totals!(p; let pair = format!("{}>{}", p.from, p.to); let net = p.cents - 1; group by pair; aggregate n = sum(net); select n;);
-    job.refuses(Update, other, &["was `sum(due(row.cents))`, and is now `sum(net(row.cents))`"]);
+    let other = totals!(p; let pair = format!("{}>{}", p.from, p.to); let due = p.cents + 1; let net = p.cents - 1; group by pair; aggregate n = sum(net); select n;);
+    job.refuses(Update, other, &["was `sum(row.cents)`, and is now `sum(net(row.cents))`"]);
 
     job.put("in", &["ada,bob,10,1,0"]);
     let raised = totals!(p; let pair = format!("{}>{}", p.from, p.to); let due = p.cents + 2; group by pair; aggregate n = sum(due); select n;);

@@ -43,7 +43,7 @@ fn each_cause_gets_one_line_on_standard_error() {
     }
     let mut child = Command::new(std::env::current_exe().unwrap());
     let output = child
-        .args([std::thread::current().name().unwrap(), "--exact"])
+        .args([std::thread::current().name().unwrap(), "--exact", "--nocapture"])
         .env(CHILD, "1")
         .output()
         .unwrap();
