@@ -94,12 +94,12 @@ impl<T, S> Dataset<T, S> {
     /// ```
     /// use penstock::prelude::*;
     ///
-    /// # let folder = tempfile::tempdir()?;
+    /// let store = penstock::storage::MemoryStore::new();
     /// let (session, input, output) = (Session::new()?, MemoryStream::new(), MemorySink::new());
     /// let firsts = || session.read_stream().source(input.clone()).load::<u8>().map(Dataset::distinct);
     /// for (rows, firsts) in [([1, 2], firsts()?.name("old")), ([2, 3], firsts()?.name("new").was("old"))] {
     ///     input.add(rows);
-    ///     let writer = firsts.write_stream().sink(output.clone()).checkpoint_location(&folder);
+    ///     let writer = firsts.write_stream().sink(output.clone()).checkpoint_store(store.clone());
     ///     writer.trigger(Trigger::available_now()).start()?.await_termination()?;
     /// }
     /// assert_eq!(output.rows(), [1, 2, 3]);
