@@ -7,31 +7,28 @@ pub fn setting(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run `tests/services.sh`"))
 }
 
-/// Runs `during` while `server` is down, and starts it again with its data, also after a panic.
-pub fn outage<T>(server: &str, during: impl FnOnce() -> T) -> T {
-    struct Restart<'a>(&'a str);
-    impl Drop for Restart<'_> {
+/// Runs `during` between two commands to `server`. The second is given after a panic too.
+fn between<T>([first, second]: [&str; 2], server: &str, during: impl FnOnce() -> T) -> T {
+    struct Finally<'a>(&'a str, &'a str);
+    impl Drop for Finally<'_> {
         fn drop(&mut self) {
-            control("start", self.0);
+            control(self.0, self.1);
         }
     }
-    control("stop", server);
-    let _restart = Restart(server);
+    control(first, server);
+    let _finally = Finally(second, server);
     during()
+}
+
+/// Runs `during` while `server` is down, and starts it again with its data.
+pub fn outage<T>(server: &str, during: impl FnOnce() -> T) -> T {
+    between(["stop", "start"], server, during)
 }
 
 /// Runs `during` while `server` is frozen: its connections stay open, and nothing is answered.
 #[cfg(feature = "kafka")]
 pub fn paused<T>(server: &str, during: impl FnOnce() -> T) -> T {
-    struct Resume<'a>(&'a str);
-    impl Drop for Resume<'_> {
-        fn drop(&mut self) {
-            control("resume", self.0);
-        }
-    }
-    control("pause", server);
-    let _resume = Resume(server);
-    during()
+    between(["pause", "resume"], server, during)
 }
 
 fn control(action: &str, server: &str) {

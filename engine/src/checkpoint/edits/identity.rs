@@ -108,9 +108,13 @@ fn rows_of(plan: &Plan, at: usize) -> String {
     without_paths(plan.steps[at].node.clues.rows)
 }
 
+fn is_fed_by(plan: &Plan, step: usize, feeder: usize) -> bool {
+    plan.upstream_of(step).any(|upstream| upstream == feeder)
+}
+
 /// The outputs that a step feeds, of those that have a place.
 fn targets(plan: &Plan, outputs: &[Output], at: usize) -> BTreeSet<u64> {
-    let is_fed = |step: usize| plan.upstream_of(step).any(|upstream| upstream == at);
+    let is_fed = |step| is_fed_by(plan, step, at);
     let fed = plan.sinks.iter().zip(outputs).filter(|(sink, _)| sink.step.is_some_and(is_fed));
     let placed = fed.map(|(_, output)| &output.description).filter(|fed| !fed.place.is_empty());
     placed.map(|fed| hash(&(&fed.kind, &fed.place))).collect()
@@ -119,7 +123,7 @@ fn targets(plan: &Plan, outputs: &[Output], at: usize) -> BTreeSet<u64> {
 /// The kinds of output that a step feeds and, for a source, the stateful steps. For a step those would only
 /// say where it stands among its like, which is what an edit changes.
 fn feeds(plan: &Plan, outputs: &[Output], at: usize) -> BTreeSet<u64> {
-    let is_fed = |step: usize| plan.upstream_of(step).any(|upstream| upstream == at);
+    let is_fed = |step| is_fed_by(plan, step, at);
     let mut all = BTreeSet::new();
     for (sink, Output { description, .. }) in plan.sinks.iter().zip(outputs) {
         if let Some(step) = sink.step.filter(|step| is_fed(*step)) {
@@ -153,7 +157,10 @@ impl Identity {
         let step = &plan.steps[at];
         let (node, clues) = (&step.node, &step.node.clues);
         let (kind, place) = match &node.body {
-            Body::Source(source, _) => (source.describe().kind, source.describe().place),
+            Body::Source(source, _) => {
+                let Description { kind, place, .. } = source.describe();
+                (kind, place)
+            }
             _ => (node.kind.to_owned(), String::new()),
         };
         let sources = |input: &usize| {

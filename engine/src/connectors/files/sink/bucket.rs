@@ -107,9 +107,8 @@ impl Target for BucketSink {
         check_sole_writer(cx, self.owner()?)?;
         spool::sweep(cx);
         let mut log = RollLog::new(&self.uploads, cx, through);
-        let rolls = self.files.roll_at_bytes.is_some() || self.files.roll_after.is_some();
         // This comes first, or an older run could commit a roll whose upload has been dropped.
-        if rolls || !self.held()?.is_empty() || !log.numbers()?.is_empty() {
+        if self.files.rolls() || !self.held()?.is_empty() || !log.numbers()?.is_empty() {
             log.take_over()?;
             *self.log.lock() = Some(log);
             let folders: BTreeSet<_> = self.roller.folders_of(&self.held()?);

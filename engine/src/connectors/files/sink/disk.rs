@@ -44,6 +44,13 @@ impl DiskSink {
         Error::new(ErrorKind::Io, message)
     }
 
+    fn check_held_rows(&self) -> Result<()> {
+        if self.roller.holds_rows() && self.is_gone() {
+            return Err(self.gone_with_rows());
+        }
+        Ok(())
+    }
+
     fn claim(&self, cx: &SinkContext) -> Result<()> {
         let staging = self.staging();
         let draft = staging.join(format!(".0-{}{OWNER}", cx.run_id));
@@ -116,9 +123,7 @@ impl Target for DiskSink {
         epoch: Epoch,
         worker: usize,
     ) -> Result<Box<dyn Staging>> {
-        if self.roller.holds_rows() && self.is_gone() {
-            return Err(self.gone_with_rows());
-        }
+        self.check_held_rows()?;
         // Staged on a disk that process 0 does not see, a file would count as published.
         if self.owner()? != Some(identity(cx)) {
             let message = "the folder is not the one that the query has claimed: it must stay in \
@@ -146,9 +151,7 @@ impl Target for DiskSink {
     }
 
     fn release(&self, now: Timestamp) -> Result<Option<Timestamp>> {
-        if self.roller.holds_rows() && self.is_gone() {
-            return Err(self.gone_with_rows());
-        }
+        self.check_held_rows()?;
         self.roller.release(now)
     }
 
