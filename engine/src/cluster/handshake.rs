@@ -17,20 +17,26 @@ use sha2::Sha256;
 const MAGIC: &[u8; 10] = b"penstock/1";
 
 /// How long the other side may take over its part.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Who is calling, and what it runs.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Hello {
+    /// The version of Penstock.
     pub version: String,
     /// The hash of the executable, where that can be read.
     pub build: Option<u64>,
+    /// The caller's index in `peers`.
     pub process: usize,
+    /// The address of every process.
     pub peers: Vec<String>,
+    /// How many workers it has.
     pub workers: usize,
+    /// The name by which all processes know the query.
     pub query: String,
+    /// The hash of the plan's text.
     pub plan: u64,
-    /// What process 0 has welcomed it with, unless that is who it calls.
+    /// The number that process 0 gave this attempt to connect. `None` in a call to process 0.
     pub attempt: Option<u64>,
 }
 
@@ -80,14 +86,18 @@ fn invalid(what: &str) -> io::Error {
 }
 
 /// A socket that must have given all that is asked of it by a deadline, however it trickles.
-pub(super) struct Timed<'a>(pub &'a TcpStream, pub Instant);
+pub(super) struct Timed<'a> {
+    socket: &'a TcpStream,
+    deadline: Instant,
+}
 
 impl Read for Timed<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let silent = || io::Error::new(IoKind::TimedOut, "it did not answer in time");
-        let left = self.1.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
-        self.0.set_read_timeout(Some(left.ok_or_else(silent)?))?;
-        match self.0.read(buffer) {
+        let left =
+            self.deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
+        self.socket.set_read_timeout(Some(left.ok_or_else(silent)?))?;
+        match self.socket.read(buffer) {
             Err(error) if error.kind() == IoKind::WouldBlock => Err(silent()),
             Ok(0) => Err(io::Error::new(IoKind::UnexpectedEof, "it closed the connection")),
             read => read,
@@ -98,8 +108,8 @@ impl Read for Timed<'_> {
 impl<'a> Timed<'a> {
     pub fn new(socket: &'a TcpStream) -> io::Result<Self> {
         socket.set_nodelay(true)?;
-        socket.set_write_timeout(Some(PATIENCE))?;
-        Ok(Self(socket, Instant::now() + PATIENCE))
+        socket.set_write_timeout(Some(HANDSHAKE_TIMEOUT))?;
+        Ok(Self { socket, deadline: Instant::now() + HANDSHAKE_TIMEOUT })
     }
 
     fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
@@ -114,7 +124,7 @@ impl<'a> Timed<'a> {
 
     pub fn send(&mut self, message: &[u8]) -> io::Result<()> {
         let len = u16::try_from(message.len()).map_err(|_| invalid("the message is too long"))?;
-        self.0.write_all(&[&len.to_be_bytes(), message].concat())
+        self.socket.write_all(&[&len.to_be_bytes(), message].concat())
     }
 
     pub fn send_verdict(&mut self, verdict: &Verdict) -> io::Result<()> {
@@ -124,7 +134,7 @@ impl<'a> Timed<'a> {
     /// Exchanges greetings, and gives this side's challenge and the other's.
     fn greet(&mut self) -> io::Result<([u8; 16], [u8; 16])> {
         let own = uuid::Uuid::new_v4().into_bytes();
-        self.0.write_all(&[&MAGIC[..], &own].concat())?;
+        self.socket.write_all(&[&MAGIC[..], &own].concat())?;
         if self.array()? != *MAGIC {
             return Err(invalid("it is not a Penstock process"));
         }

@@ -21,7 +21,9 @@ use penstock_core::time::secs;
 #[derive(Clone)]
 #[must_use]
 pub struct Cluster {
+    /// The `host:port` of each process.
     pub(crate) peers: Vec<String>,
+    /// The index of this process in `peers`.
     pub(crate) process: usize,
     pub(super) secret: String,
     pub(crate) connect_timeout: Duration,
@@ -29,7 +31,7 @@ pub struct Cluster {
     pub(crate) rejoin_within: Option<Duration>,
 }
 
-fn wrong(message: impl std::fmt::Display) -> Error {
+fn invalid(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Query, message)
 }
 
@@ -72,7 +74,7 @@ impl Cluster {
         let get = |name: &str| get(&format!("PENSTOCK_{name}")).filter(|text| !text.is_empty());
         let require = |name: &str| {
             get(name).ok_or_else(|| {
-                wrong(format!(
+                invalid(format!(
                     "PENSTOCK_{name} is not set: a cluster needs PENSTOCK_PEERS, PENSTOCK_PROCESS and PENSTOCK_SECRET"
                 ))
             })
@@ -82,7 +84,7 @@ impl Cluster {
                 let time =
                     text.trim().parse().ok().and_then(|s| Duration::try_from_secs_f64(s).ok());
                 time.ok_or_else(|| {
-                    wrong(format!("PENSTOCK_{name} is {text:?}, and no number of seconds"))
+                    invalid(format!("PENSTOCK_{name} is {text:?}, and no number of seconds"))
                 })
             };
             get(name).map(parse).transpose()
@@ -93,7 +95,7 @@ impl Cluster {
         let (peers, process) = (require("PEERS")?, require("PROCESS")?);
         let index = process.trim().parse();
         let index =
-            index.map_err(|_| wrong(format!("PENSTOCK_PROCESS is {process:?}, and no index")))?;
+            index.map_err(|_| invalid(format!("PENSTOCK_PROCESS is {process:?}, and no index")))?;
         let cluster = Self::new(peers.split(',').map(str::trim), index, require("SECRET")?);
         Ok(Some(Self {
             connect_timeout: seconds("CONNECT_SECS")?.unwrap_or(cluster.connect_timeout),
@@ -103,25 +105,28 @@ impl Cluster {
         }))
     }
 
+    /// Refuses settings with which no cluster could form.
     pub(crate) fn check(&self) -> Result<()> {
         let count = self.peers.len();
         for (at, peer) in self.peers.iter().enumerate() {
             let parts = peer.rsplit_once(':').filter(|(host, _)| !host.is_empty());
             if !parts.is_some_and(|(_, port)| matches!(port.parse::<u16>(), Ok(1..))) {
-                return Err(wrong(format!(
+                return Err(invalid(format!(
                     "the address of process {at} is {peer:?}, and no `host:port`"
                 )));
             } else if self.peers[..at].contains(peer) {
-                return Err(wrong(format!("two processes have the address {peer}")));
+                return Err(invalid(format!("two processes have the address {peer}")));
             }
         }
         if self.process >= count {
             let process = self.process;
-            Err(wrong(format!("this is process {process}, but there are {count}, counted from 0")))
+            Err(invalid(format!(
+                "this is process {process}, but there are {count}, counted from 0"
+            )))
         } else if self.secret.is_empty() {
-            Err(wrong("the cluster's secret is empty"))
+            Err(invalid("the cluster's secret is empty"))
         } else if self.peer_timeout < Duration::from_millis(10) {
-            Err(wrong("the peer timeout must be at least 10 ms"))
+            Err(invalid("the peer timeout must be at least 10 ms"))
         } else {
             Ok(())
         }
@@ -155,7 +160,7 @@ mod tests {
     }
 
     #[test]
-    fn variables_give_a_cluster_or_say_what_is_wrong() {
+    fn variables_give_a_cluster_or_say_what_is_invalid() {
         assert!(read("SECRET=s").unwrap().is_none());
         let cluster =
             read("PEERS=a:1, [::1]:2;PROCESS=1;SECRET=hush;REJOIN_SECS=1.5").unwrap().unwrap();

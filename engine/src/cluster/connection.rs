@@ -1,4 +1,7 @@
 //! The connection to one peer. Each frame is a byte for its kind, its length, and its body.
+//!
+//! Sending never fails. Whatever goes wrong shows on the reading side, as a [`Frame::End`], so that
+//! a run learns of it in one place.
 
 use std::io::{self, BufReader, ErrorKind as IoKind, IoSlice, Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -10,54 +13,73 @@ use penstock_core::codec::{decode, encode_by_serde};
 use penstock_core::error::{Error, Result};
 use serde::Serialize;
 
-use super::farewell::{Farewell, peer_lost};
+use super::close_reason::{CloseReason, peer_lost};
+use super::settings::Cluster;
 
-const BEAT: u8 = 0;
+// The kinds of frame.
+const HEARTBEAT: u8 = 0;
 const ROWS: u8 = 1;
 const MESSAGE: u8 = 2;
-const FAREWELL: u8 = 3;
+const CLOSE: u8 = 3;
 
-/// How long a process that is leaving waits for its farewell to be returned.
+/// How long a process that is closing waits for the peer to close too.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// What [`PeerConnection::receive`] gives.
 pub(crate) enum Frame {
     /// Bytes of the dataflow, which have been added to the caller's buffer.
     Rows,
+    /// An encoded message from the peer's [`PeerConnection::send`].
     Message(Vec<u8>),
     /// The peer has ended its run, or has been lost. `true` says that the query was drained.
     End(Result<bool>),
 }
 
-struct Inlet {
+/// The reading side of a connection.
+struct Incoming {
     input: BufReader<TcpStream>,
+    /// How the connection ended, once it has.
     end: Option<Result<bool>>,
 }
 
-pub(crate) struct Link {
-    /// Names this process and the peer in messages.
-    names: (String, String),
+/// An authenticated connection, on which any thread may send.
+pub(crate) struct PeerConnection {
+    /// The index of this process.
+    own_process: usize,
+    /// What messages call the peer.
+    peer_name: String,
+    /// How long the peer may be silent before it counts as lost.
     timeout: Duration,
     socket: TcpStream,
     /// Held while a frame is written.
     writing: Mutex<()>,
-    inlet: Mutex<Inlet>,
-    leaving: AtomicBool,
+    incoming: Mutex<Incoming>,
+    /// Stops the heartbeats.
+    closing: AtomicBool,
 }
 
-impl Link {
-    pub(super) fn new(
-        socket: TcpStream,
-        names: (String, String),
-        timeout: Duration,
-    ) -> Result<Self> {
+impl PeerConnection {
+    /// The connection to the process `peer`.
+    pub(super) fn new(socket: TcpStream, cluster: &Cluster, peer: usize) -> Result<Self> {
+        let timeout = cluster.peer_timeout;
         socket.set_read_timeout(Some(timeout))?;
         // A write that is stuck ends when the reader gives up on the peer.
         socket.set_write_timeout(None)?;
-        let inlet = Mutex::new(Inlet { input: BufReader::new(socket.try_clone()?), end: None });
-        Ok(Self { names, timeout, socket, writing: Mutex::new(()), inlet, leaving: false.into() })
+        let incoming =
+            Mutex::new(Incoming { input: BufReader::new(socket.try_clone()?), end: None });
+        Ok(Self {
+            own_process: cluster.process,
+            peer_name: cluster.name(peer),
+            timeout,
+            socket,
+            writing: Mutex::new(()),
+            incoming,
+            closing: false.into(),
+        })
     }
 
-    /// A failure is for the reader to find, which may still have the peer's farewell to read.
+    /// Writes a frame, with `writing` held. A failure is left for the reader to report, since the
+    /// peer may have sent a [`CloseReason`] that explains it.
     fn write(&self, kind: u8, body: &[u8]) {
         let (kind, len) = ([kind], (body.len() as u64).to_le_bytes());
         let mut parts = &mut [&kind, &len[..], body].map(IoSlice::new)[..];
@@ -75,18 +97,20 @@ impl Link {
         self.write(kind, body);
     }
 
+    /// Sends bytes of the dataflow.
     pub fn send_rows(&self, bytes: &[u8]) {
         self.send_frame(ROWS, bytes);
     }
 
+    /// Sends one of the engine's own messages.
     pub fn send(&self, message: &impl Serialize) {
         self.send_frame(MESSAGE, &encoded(message));
     }
 
-    /// Sends heartbeats until the link is closed and the thread is unparked.
-    pub(super) fn beat(&self) {
-        while !self.leaving.load(SeqCst) {
-            self.send_frame(BEAT, &[]);
+    /// Sends heartbeats until the connection is closing and the thread is unparked.
+    pub(super) fn send_heartbeats(&self) {
+        while !self.closing.load(SeqCst) {
+            self.send_frame(HEARTBEAT, &[]);
             // The peer may have a shorter timeout than this process.
             std::thread::park_timeout((self.timeout / 5).min(Duration::from_millis(500)));
         }
@@ -94,18 +118,18 @@ impl Link {
 
     /// The error for a peer that cannot be counted on any more.
     pub fn lost(&self, why: impl std::fmt::Display) -> Error {
-        peer_lost(format!("{} has lost {}: {why}", self.names.0, self.names.1))
+        peer_lost(format!("process {} has lost {}: {why}", self.own_process, self.peer_name))
     }
 
-    /// Waits for the next frame. Once the link has ended, it gives that end again.
+    /// Waits for the next frame. Once the connection has ended, it gives that end again.
     pub fn receive(&self, rows: &mut Vec<u8>) -> Frame {
-        let Inlet { input, end } = &mut *self.inlet.lock();
+        let Incoming { input, end } = &mut *self.incoming.lock();
         while end.is_none() {
             match read_frame(input, rows) {
                 Ok((ROWS, _)) => return Frame::Rows,
                 Ok((MESSAGE, body)) => return Frame::Message(body),
-                Ok((BEAT, _)) => {}
-                Ok((_, body)) => *end = Some(decode(&body).and_then(Farewell::outcome)),
+                Ok((HEARTBEAT, _)) => {}
+                Ok((_, body)) => *end = Some(decode(&body).and_then(CloseReason::outcome)),
                 Err(error) => {
                     let _ = self.socket.shutdown(Shutdown::Both);
                     *end = Some(Err(match error.kind() {
@@ -118,31 +142,32 @@ impl Link {
                 }
             }
         }
-        Frame::End(end.clone().expect("the link has ended"))
+        Frame::End(end.clone().expect("the connection has ended"))
     }
 
-    pub(super) fn say_farewell(&self, farewell: &Farewell) {
-        self.leaving.store(true, SeqCst);
+    /// Sends the last frame. It gives up if the peer does not take it within [`LINGER`].
+    pub(super) fn send_close(&self, reason: &CloseReason) {
+        self.closing.store(true, SeqCst);
         let _ = self.socket.set_write_timeout(Some(LINGER));
         if let Some(_writing) = self.writing.try_lock_for(LINGER) {
-            self.write(FAREWELL, &encoded(farewell));
+            self.write(CLOSE, &encoded(reason));
         }
         let _ = self.socket.shutdown(Shutdown::Write);
     }
 
-    /// Reads on until the peer's farewell, since closing a socket with unread input can lose what
+    /// Reads on until the peer's last frame, since closing a socket with unread input can lose what
     /// was last written to it.
-    pub(super) fn close(&self) {
+    pub(super) fn finish_close(&self) {
         let deadline = Instant::now() + LINGER;
-        if let Some(mut inlet) = self.inlet.try_lock_until(deadline) {
+        if let Some(mut incoming) = self.incoming.try_lock_until(deadline) {
             let _ = self.socket.set_read_timeout(Some(LINGER));
-            while inlet.end.is_none() && Instant::now() < deadline {
-                let frame = read_frame(&mut inlet.input, &mut Vec::new());
-                if !matches!(frame, Ok((BEAT | ROWS | MESSAGE, _))) {
+            while incoming.end.is_none() && Instant::now() < deadline {
+                let frame = read_frame(&mut incoming.input, &mut Vec::new());
+                if !matches!(frame, Ok((HEARTBEAT | ROWS | MESSAGE, _))) {
                     break;
                 }
             }
-            inlet.end.get_or_insert_with(|| Err(self.lost("the run has ended")));
+            incoming.end.get_or_insert_with(|| Err(self.lost("the run has ended")));
         }
         let _ = self.socket.shutdown(Shutdown::Both);
     }

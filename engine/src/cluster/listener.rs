@@ -1,5 +1,8 @@
-//! A process's listening socket, which all its queries share. Callers that have shown the secret
-//! wait here until their query takes them, and all others are turned away.
+//! A process's listening socket, which all its queries share. A caller that has proved the secret
+//! is held until its query takes it, and any other is refused.
+//!
+//! One thread accepts connections, and each handshake has a thread of its own, so that a slow
+//! caller delays no other.
 
 use std::collections::VecDeque;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -12,26 +15,34 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use penstock_core::error::{Context, Error, ErrorKind, Result};
 
-use super::Cluster;
-use super::handshake::{Hello, PATIENCE, Timed, answer, is_closed};
+use super::handshake::{HANDSHAKE_TIMEOUT, Hello, Timed, answer, is_closed};
+use super::settings::Cluster;
 use crate::io::spawn;
 
 /// With more unfinished handshakes, the oldest is cut off, so silent callers cannot keep a peer out.
 const MAX_HANDSHAKES: usize = 64;
 
+/// A peer that has proved the secret, and waits for a verdict.
+struct Caller {
+    hello: Hello,
+    socket: TcpStream,
+}
+
+/// The queries that wait for peers, and the peers that wait for queries.
 #[derive(Default)]
-struct Lobby {
+struct Waiting {
     /// What each active query says of itself.
     queries: Vec<Hello>,
-    callers: Vec<(Hello, TcpStream)>,
+    callers: Vec<Caller>,
     /// Why the last caller that might have been a peer was turned away.
     last_refusal: Option<String>,
 }
 
-impl Lobby {
+impl Waiting {
+    /// Refuses the callers that do not match a query, and tells them why.
     fn refuse_mismatches(&mut self) {
         let Self { queries, callers, last_refusal } = self;
-        callers.retain(|(caller, socket)| {
+        callers.retain(|Caller { hello: caller, socket }| {
             let Some(reason) = queries.iter().find_map(|own| own.mismatch(caller)) else {
                 return true;
             };
@@ -44,24 +55,29 @@ impl Lobby {
     }
 }
 
+/// What a listener's threads share with its queries.
 #[derive(Default)]
 struct Shared {
-    lobby: Mutex<Lobby>,
+    waiting: Mutex<Waiting>,
+    /// Notified when a caller is added.
     arrived: Condvar,
+    /// Ends the accepting thread.
     closed: AtomicBool,
 }
 
 impl Shared {
+    /// Runs the handshake of one connection.
     fn receive(&self, socket: &TcpStream, from: SocketAddr, secret: &str) {
         let greeted = answer(socket, secret).and_then(|hello| Ok((hello, socket.try_clone()?)));
-        let mut lobby = self.lobby.lock();
+        let mut waiting = self.waiting.lock();
         match greeted {
             Ok((hello, socket)) => {
-                lobby
-                    .callers
-                    .retain(|(old, _)| (old.process, &old.query) != (hello.process, &hello.query));
-                lobby.callers.push((hello, socket));
-                lobby.refuse_mismatches();
+                // A peer calls again only after it has given up its earlier call.
+                waiting.callers.retain(|old| {
+                    old.hello.process != hello.process || old.hello.query != hello.query
+                });
+                waiting.callers.push(Caller { hello, socket });
+                waiting.refuse_mismatches();
                 self.arrived.notify_all();
             }
             Err(_) if self.closed.load(SeqCst) => {}
@@ -69,12 +85,13 @@ impl Shared {
                 let refusal = format!("a connection from {from} was turned away: {error}");
                 tracing::warn!("{refusal}");
                 if error.kind() == std::io::ErrorKind::PermissionDenied {
-                    lobby.last_refusal = Some(refusal);
+                    waiting.last_refusal = Some(refusal);
                 }
             }
         }
     }
 
+    /// Accepts connections until the listener is closed.
     fn listen(self: Arc<Self>, listener: TcpListener, secret: String) {
         let mut handshakes = VecDeque::<Weak<TcpStream>>::new();
         let subscriber = tracing::dispatcher::get_default(Clone::clone);
@@ -102,64 +119,77 @@ impl Shared {
     }
 }
 
-struct Gate {
-    /// The address as it was given, and the secret.
-    identity: (String, String),
+/// A listening socket and its thread. Queries with the same address and secret share one.
+struct Listener {
+    /// The address as it was given.
+    address: String,
+    secret: String,
+    /// The address as it was resolved.
     bound: SocketAddr,
     shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
 }
 
-/// The gates that are open. Each closes with its last query.
-static GATES: Mutex<Vec<Gate>> = Mutex::new(Vec::new());
+/// The listeners that are open. Each closes with its last query.
+static LISTENERS: Mutex<Vec<Listener>> = Mutex::new(Vec::new());
 
-impl Gate {
-    fn open(identity: (String, String)) -> Result<Self> {
-        let failed = || format!("cannot listen on {}", identity.0);
-        let listener = TcpListener::bind(&identity.0).context(failed)?;
+impl Listener {
+    fn open(address: &str, secret: &str) -> Result<Self> {
+        let failed = || format!("cannot listen on {address}");
+        let listener = TcpListener::bind(address).context(failed)?;
         let (bound, shared) = (listener.local_addr().context(failed)?, Arc::<Shared>::default());
-        let (own, secret) = (shared.clone(), identity.1.clone());
+        let (own, own_secret) = (shared.clone(), secret.to_owned());
         let subscriber = tracing::dispatcher::get_default(Clone::clone);
         let thread = spawn("cluster-listen".into(), move || {
-            tracing::dispatcher::with_default(&subscriber, || own.listen(listener, secret));
+            tracing::dispatcher::with_default(&subscriber, || own.listen(listener, own_secret));
         })?;
-        Ok(Self { identity, bound, shared, thread: Some(thread) })
+        Ok(Self {
+            address: address.to_owned(),
+            secret: secret.to_owned(),
+            bound,
+            shared,
+            thread: Some(thread),
+        })
     }
 }
 
-impl Drop for Gate {
+impl Drop for Listener {
     fn drop(&mut self) {
         self.shared.closed.store(true, SeqCst);
         // Only a connection wakes a thread that waits for one.
-        if TcpStream::connect_timeout(&self.bound, PATIENCE).is_ok() {
+        if TcpStream::connect_timeout(&self.bound, HANDSHAKE_TIMEOUT).is_ok() {
             let _ = self.thread.take().map(JoinHandle::join);
         }
     }
 }
 
-/// One query's place at the gate.
-pub(super) struct Reception {
+/// Keeps the listener open for one query, and gives that query its callers.
+pub(super) struct Registration {
     shared: Arc<Shared>,
     query: String,
 }
 
-impl Reception {
+impl Registration {
+    /// Registers the query of `hello`, and starts to listen if no other query has.
     pub fn open(cluster: &Cluster, hello: &Hello) -> Result<Self> {
-        let identity = (cluster.peers[cluster.process].clone(), cluster.secret.clone());
-        let mut gates = GATES.lock();
-        let shared = match gates.iter().find(|gate| gate.identity == identity) {
-            Some(gate) => gate.shared.clone(),
-            None => gates.push_mut(Gate::open(identity)?).shared.clone(),
+        let (address, secret) = (&cluster.peers[cluster.process], &cluster.secret);
+        let mut listeners = LISTENERS.lock();
+        let shared = match listeners
+            .iter()
+            .find(|open| open.address == *address && open.secret == *secret)
+        {
+            Some(listener) => listener.shared.clone(),
+            None => listeners.push_mut(Listener::open(address, secret)?).shared.clone(),
         };
-        let mut lobby = shared.lobby.lock();
-        if lobby.queries.iter().any(|other| other.query == hello.query) {
+        let mut waiting = shared.waiting.lock();
+        if waiting.queries.iter().any(|other| other.query == hello.query) {
             let message =
                 "the processes cannot tell this query from another: give each a `query_name`";
             return Err(Error::new(ErrorKind::Query, message));
         }
-        lobby.queries.push(hello.clone());
-        lobby.refuse_mismatches();
-        drop(lobby);
+        waiting.queries.push(hello.clone());
+        waiting.refuse_mismatches();
+        drop(waiting);
         Ok(Self { shared, query: hello.query.clone() })
     }
 
@@ -171,44 +201,47 @@ impl Reception {
         attempt: Option<u64>,
         limit: Duration,
     ) -> Result<Vec<TcpStream>, usize> {
-        let place = |lobby: &Lobby, process| {
+        let place = |waiting: &Waiting, process| {
             let wanted = (&self.query, attempt, process);
-            lobby
-                .callers
-                .iter()
-                .position(|(hello, _)| (&hello.query, hello.attempt, hello.process) == wanted)
+            waiting.callers.iter().position(|Caller { hello, .. }| {
+                (&hello.query, hello.attempt, hello.process) == wanted
+            })
         };
-        let missing = |lobby: &mut Lobby| {
-            lobby.callers.retain(|(_, socket)| !is_closed(socket));
-            processes.clone().find(|process| place(lobby, *process).is_none())
+        let missing = |waiting: &mut Waiting| {
+            waiting.callers.retain(|caller| !is_closed(&caller.socket));
+            processes.clone().find(|process| place(waiting, *process).is_none())
         };
-        let mut lobby = self.shared.lobby.lock();
-        self.shared.arrived.wait_while_for(&mut lobby, |lobby| missing(lobby).is_some(), limit);
-        if let Some(process) = missing(&mut lobby) {
+        let mut waiting = self.shared.waiting.lock();
+        self.shared.arrived.wait_while_for(
+            &mut waiting,
+            |waiting| missing(waiting).is_some(),
+            limit,
+        );
+        if let Some(process) = missing(&mut waiting) {
             return Err(process);
         }
-        let remove = |process| place(&lobby, process).map(|at| lobby.callers.remove(at).1);
+        let remove = |process| place(&waiting, process).map(|at| waiting.callers.remove(at).socket);
         Ok(processes.filter_map(remove).collect())
     }
 
     /// What might explain why `process` has not come.
     pub fn hint(&self, process: usize) -> Option<String> {
-        let lobby = self.shared.lobby.lock();
-        let elsewhere = lobby
+        let waiting = self.shared.waiting.lock();
+        let elsewhere = waiting
             .callers
             .iter()
-            .find(|(hello, _)| hello.process == process && hello.query != self.query);
-        let elsewhere = elsewhere.map(|(hello, _)| {
+            .find(|Caller { hello, .. }| hello.process == process && hello.query != self.query);
+        let elsewhere = elsewhere.map(|Caller { hello, .. }| {
             format!("it has called for the query `{}`, and this is `{}`", hello.query, self.query)
         });
-        elsewhere.or_else(|| lobby.last_refusal.clone())
+        elsewhere.or_else(|| waiting.last_refusal.clone())
     }
 }
 
-impl Drop for Reception {
+impl Drop for Registration {
     fn drop(&mut self) {
-        let mut gates = GATES.lock();
-        self.shared.lobby.lock().queries.retain(|hello| hello.query != self.query);
-        gates.retain(|gate| !gate.shared.lobby.lock().queries.is_empty());
+        let mut listeners = LISTENERS.lock();
+        self.shared.waiting.lock().queries.retain(|hello| hello.query != self.query);
+        listeners.retain(|listener| !listener.shared.waiting.lock().queries.is_empty());
     }
 }
