@@ -43,36 +43,28 @@ macro_rules! opaque_debug {
 #[cfg(feature = "parquet")]
 pub mod arrow;
 mod cells;
-mod channel;
 mod console;
 mod files;
-mod foreach;
-mod forward;
+mod in_process;
 mod json;
 #[cfg(feature = "kafka")]
 pub mod kafka;
-mod memory;
 #[cfg(any(feature = "parquet", feature = "postgres"))]
 mod micros;
-mod named_table;
 mod names;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod provider;
-mod rate;
 mod registry;
 mod serializers;
 mod socket;
-mod stream;
 
-pub use channel::{Receipt, Sender, channel};
 pub use console::Console;
 pub use files::Files;
-pub use foreach::{Foreach, ForeachBatch, ForeachWriter, Noop, foreach, foreach_batch};
-pub use forward::Forward;
-pub use memory::{MemorySink, MemoryStream};
+pub use in_process::{
+    Foreach, ForeachBatch, ForeachWriter, Forward, FromStream, MemorySink, MemoryStream, Noop,
+    Rate, RateRow, Receipt, Sender, channel, foreach, foreach_batch,
+};
 pub use provider::{DynSink, SinkProvider, SourceProvider};
-pub use rate::{Rate, RateRow};
 pub(crate) use registry::{NamedSink, Registry, SinkRequest};
 pub use socket::Socket;
-pub use stream::FromStream;

@@ -13,7 +13,7 @@ use penstock_core::row::Row;
 use penstock_core::shape::Shape;
 
 use super::files::Role;
-use super::named_table::NamedTable;
+use super::in_process::NamedTable;
 use super::{
     Console, DynSink, Files, MemorySink, Noop, Rate, SinkProvider, Socket, SourceProvider,
 };

@@ -9,7 +9,7 @@ use penstock_core::error::{Context, Error, ErrorKind, Result};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::stream::{Item, Items, Polled};
+use super::in_process::stream::{Item, Items, Polled};
 use crate::io::spawn;
 
 const MAX_LINE_BYTES: u64 = 16 << 20;

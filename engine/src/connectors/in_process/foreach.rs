@@ -9,7 +9,7 @@ use penstock_core::error::{BoxError, Error, ErrorKind, Result};
 use penstock_core::record::Data;
 use penstock_core::shape::{AnyMode, AnyTrigger, MicroBatchOnly};
 
-fn users(error: BoxError) -> Error {
+fn user_error(error: BoxError) -> Error {
     Error::wrap(ErrorKind::User, error)
 }
 
@@ -80,46 +80,53 @@ impl<T: Data, W: ForeachWriter<T>> Sink<T> for Foreach<W> {
     type Triggers = AnyTrigger;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        Ok(Delivery::immediate(Description::new("foreach", ""), Caller(self.0))
+        Ok(Delivery::immediate(Description::new("foreach", ""), UserCode(self.0))
             .checkpoint_optional())
     }
 }
 
 /// Delivers to the user's writer or closure.
-struct Caller<C>(C);
+struct UserCode<C>(C);
 
-impl<T: Data, W: ForeachWriter<T>> ImmediateSink<T> for Caller<W> {
+impl<T: Data, W: ForeachWriter<T>> ImmediateSink<T> for UserCode<W> {
     fn writer(&self, _: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn Writer<T>>> {
         let mut writer = self.0.clone();
-        let wanted = writer.open(worker, epoch.batch_id).map_err(users)?;
-        Ok(Box::new(Opened { writer, wanted, close: Some(W::close) }))
+        let takes_rows = writer.open(worker, epoch.batch_id).map_err(user_error)?;
+        Ok(Box::new(OpenWriter { writer, takes_rows, close: Some(W::close) }))
     }
 }
 
 type Close<W> = fn(&mut W, bool) -> Result<(), BoxError>;
 
-struct Opened<W> {
+/// One worker's clone of the user's writer, for one epoch. It is closed exactly once: by `finish`,
+/// or else when it is dropped.
+struct OpenWriter<W> {
     writer: W,
-    wanted: bool,
-    /// Taken when it is called.
+    /// What `open` returned.
+    takes_rows: bool,
+    /// [`ForeachWriter::close`], until it has been called. `Drop` cannot name the trait, since it
+    /// does not know the type of the rows.
     close: Option<Close<W>>,
 }
 
-impl<T, W: ForeachWriter<T>> Writer<T> for Opened<W> {
+impl<T, W: ForeachWriter<T>> Writer<T> for OpenWriter<W> {
     fn write(&mut self, rows: Vec<T>) -> Result<()> {
         rows.into_iter()
-            .filter(|_| self.wanted)
+            .filter(|_| self.takes_rows)
             .try_for_each(|row| self.writer.process(row))
-            .map_err(users)
+            .map_err(user_error)
     }
 
     fn finish(mut self: Box<Self>) -> Result<Vec<String>> {
-        self.close.take().map_or(Ok(()), |close| close(&mut self.writer, false)).map_err(users)?;
+        self.close
+            .take()
+            .map_or(Ok(()), |close| close(&mut self.writer, false))
+            .map_err(user_error)?;
         Ok(Vec::new())
     }
 }
 
-impl<W> Drop for Opened<W> {
+impl<W> Drop for OpenWriter<W> {
     fn drop(&mut self) {
         // The query is already failing, with a better error than this one could be.
         let _ = self.close.take().map(|close| close(&mut self.writer, true));
@@ -158,19 +165,21 @@ impl<T: Data, F: FnMut(Vec<T>, u64) -> Result<(), BoxError> + Send + 'static> Si
     type Triggers = MicroBatchOnly;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        Ok(Delivery::batches(Description::new("foreach_batch", ""), Caller(self.0))
+        Ok(Delivery::batches(Description::new("foreach_batch", ""), UserCode(self.0))
             .checkpoint_optional())
     }
 }
 
-impl<T, F: FnMut(Vec<T>, u64) -> Result<(), BoxError> + Send + 'static> BatchSink<T> for Caller<F> {
+impl<T, F: FnMut(Vec<T>, u64) -> Result<(), BoxError> + Send + 'static> BatchSink<T>
+    for UserCode<F>
+{
     fn publish(
         &mut self,
         _: &SinkContext,
         epoch: Epoch,
         rows: &mut dyn Iterator<Item = Result<T>>,
     ) -> Result<()> {
-        (self.0)(rows.collect::<Result<_>>()?, epoch.batch_id).map_err(users)
+        (self.0)(rows.collect::<Result<_>>()?, epoch.batch_id).map_err(user_error)
     }
 }
 
@@ -183,7 +192,7 @@ impl<T: Data> Sink<T> for Noop {
     type Triggers = AnyTrigger;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        Ok(Delivery::immediate(Description::new("noop", ""), Caller(foreach(|_| Ok(())).0))
+        Ok(Delivery::immediate(Description::new("noop", ""), UserCode(foreach(|_| Ok(())).0))
             .checkpoint_optional())
     }
 }

@@ -1,4 +1,4 @@
-//! Committed rows into async code.
+//! A sink that hands committed rows to async code.
 
 use std::pin::Pin;
 use std::time::{Duration, Instant};
@@ -16,7 +16,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use crate::io::block_while;
 
 /// How long a query that is stopping waits for a consumer that takes nothing.
-const PATIENCE: Duration = Duration::from_secs(1);
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A sink that hands committed rows to a [`futures::Sink`] or a [`Stream`]. A slow consumer slows
 /// the query. If the query fails or stops in the middle of a batch, the next run sends all of that
@@ -37,6 +37,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// ```
 pub struct Forward<T>(Consumer<T>);
 
+/// The user's sink, and the tokio runtime to poll it in.
 struct Consumer<T> {
     sink: Pin<Box<dyn futures::Sink<T, Error = Error> + Send>>,
     runtime: Option<Handle>,
@@ -73,12 +74,13 @@ impl<T: Data> Sink<T> for Forward<T> {
     }
 }
 
+/// Blocks on `step`, but once the query is stopping, for no longer than [`STOP_TIMEOUT`].
 fn wait(cx: &SinkContext, step: impl Future<Output = Result<()>>) -> Result<()> {
     let mut stopping_since = None;
     let done = block_while(step, || {
         let waited =
             cx.is_stopping().then(|| stopping_since.get_or_insert_with(Instant::now).elapsed());
-        waited.is_none_or(|waited| waited < PATIENCE).then_some(PATIENCE / 10)
+        waited.is_none_or(|waited| waited < STOP_TIMEOUT).then_some(STOP_TIMEOUT / 10)
     });
     done.unwrap_or_else(|| {
         Err(Error::new(ErrorKind::Stopped, "the query stopped while its consumer took no rows"))

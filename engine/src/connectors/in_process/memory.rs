@@ -12,13 +12,16 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::Data;
 use penstock_core::shape::{AnyMode, AnyTrigger, OutputMode};
 
-/// Nothing else tells two streams, or two sinks, apart after an edit.
-fn described() -> Description {
+/// A description with a random location. After an edit of the query, nothing else would tell two
+/// memory streams, or two memory sinks, apart.
+fn unique_description() -> Description {
     Description::new("memory", "").at(uuid::Uuid::new_v4())
 }
 
+/// What the clones of a [`MemoryStream`] share.
 struct Log<T> {
     rows: Vec<T>,
+    /// The queries to wake when rows are added.
     readers: Vec<Waker>,
 }
 
@@ -48,7 +51,7 @@ impl<T: Data> MemoryStream<T> {
     pub fn new() -> Self {
         let log = Arc::new(Mutex::new(Log { rows: Vec::new(), readers: Vec::new() }));
         let shared = log.clone();
-        let source = Simple::new(described(), move |cx| {
+        let source = Simple::new(unique_description(), move |cx| {
             Ok(LogReader { log: shared.clone(), waker: cx.waker().clone() })
         });
         Self { log, source: Arc::new(source) }
@@ -65,6 +68,7 @@ impl<T: Data> MemoryStream<T> {
 
 delegate_source!([T: Data] MemoryStream<T>, T, source);
 
+/// Reads a [`Log`] for one run. Its offset is the number of rows read.
 struct LogReader<T> {
     log: Arc<Mutex<Log<T>>>,
     waker: Waker,
@@ -98,22 +102,33 @@ impl<T: Data> SimpleSource for LogReader<T> {
     }
 }
 
-struct Table<T> {
+/// The newest epoch that a sink has published. An epoch that comes again is skipped.
+struct Marker {
+    /// The query and the output that write the sink.
+    owner: String,
+    epoch: u64,
+}
+
+fn owner(cx: &SinkContext) -> String {
+    format!("{}/{}", cx.query_id, cx.name)
+}
+
+/// What the clones of a [`MemorySink`] share.
+struct SinkState<T> {
     description: Description,
     rows: Vec<T>,
-    /// The query that writes it, and the newest epoch that it has published.
-    marker: Option<(String, u64)>,
+    marker: Option<Marker>,
 }
 
 /// A sink that keeps its rows for you to read. Its clones are the same sink. It holds every row
 /// that it is given, or in complete mode the last result, and a query can restart on it in any mode.
-pub struct MemorySink<T>(Arc<Mutex<Table<T>>>);
+pub struct MemorySink<T>(Arc<Mutex<SinkState<T>>>);
 
 impl<T: Data> MemorySink<T> {
     /// An empty sink.
     pub fn new() -> Self {
-        Self(Arc::new(Mutex::new(Table {
-            description: described(),
+        Self(Arc::new(Mutex::new(SinkState {
+            description: unique_description(),
             rows: Vec::new(),
             marker: None,
         })))
@@ -147,13 +162,11 @@ impl<T: Data> BatchSink<T> for MemorySink<T> {
 
     fn open(&mut self, cx: &SinkContext) -> Result<Option<u64>> {
         match &self.0.lock().marker {
-            Some((owner, _)) if *owner != format!("{}/{}", cx.query_id, cx.name) => {
-                Err(Error::new(
-                    ErrorKind::Query,
-                    "it holds the output of another query or sink: use a new one",
-                ))
-            }
-            marker => Ok(marker.as_ref().map(|(_, epoch)| *epoch)),
+            Some(marker) if marker.owner != owner(cx) => Err(Error::new(
+                ErrorKind::Query,
+                "it holds the output of another query or sink: use a new one",
+            )),
+            marker => Ok(marker.as_ref().map(|marker| marker.epoch)),
         }
     }
 
@@ -164,13 +177,13 @@ impl<T: Data> BatchSink<T> for MemorySink<T> {
         rows: &mut dyn Iterator<Item = Result<T>>,
     ) -> Result<()> {
         let mut rows = rows.collect::<Result<Vec<_>>>()?;
-        let mut table = self.0.lock();
-        if table.marker.as_ref().is_none_or(|(_, published)| *published < epoch.number) {
+        let mut state = self.0.lock();
+        if state.marker.as_ref().is_none_or(|marker| marker.epoch < epoch.number) {
             if cx.mode == OutputMode::Complete {
-                table.rows.clear();
+                state.rows.clear();
             }
-            table.rows.append(&mut rows);
-            table.marker = Some((format!("{}/{}", cx.query_id, cx.name), epoch.number));
+            state.rows.append(&mut rows);
+            state.marker = Some(Marker { owner: owner(cx), epoch: epoch.number });
         }
         Ok(())
     }

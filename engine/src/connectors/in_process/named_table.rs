@@ -5,18 +5,19 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::Data;
 use penstock_core::shape::{AnyMode, AnyTrigger, OutputMode};
 
-use super::MemorySink;
+use super::memory::MemorySink;
 
 /// A memory sink that is empty at each `start`, and so can recover only where each batch refills it.
-pub(super) struct NamedTable<T> {
+pub(in crate::connectors) struct NamedTable<T> {
     rows: MemorySink<T>,
-    /// The query that it has served from its first commit on, and that may open it again to rejoin a cluster.
-    whole_for: Option<String>,
+    /// The id of the query whose rows it holds from the first commit on. That query may open it
+    /// again in any mode, as it does when it rejoins a cluster.
+    complete_for: Option<String>,
 }
 
 impl<T> NamedTable<T> {
     pub fn new(rows: MemorySink<T>) -> Self {
-        Self { rows, whole_for: None }
+        Self { rows, complete_for: None }
     }
 }
 
@@ -36,9 +37,9 @@ impl<T: Data> BatchSink<T> for NamedTable<T> {
 
     fn open(&mut self, cx: &SinkContext) -> Result<Option<u64>> {
         if cx.committed.is_none() {
-            self.whole_for = Some(cx.query_id.clone());
+            self.complete_for = Some(cx.query_id.clone());
         }
-        if self.whole_for.as_ref() != Some(&cx.query_id) && cx.mode != OutputMode::Complete {
+        if self.complete_for.as_ref() != Some(&cx.query_id) && cx.mode != OutputMode::Complete {
             return Err(Error::new(
                 ErrorKind::Query,
                 "the memory format recovers from a checkpoint only in complete mode, because its earlier \

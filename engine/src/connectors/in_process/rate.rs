@@ -3,15 +3,17 @@
 use std::time::Duration;
 
 use penstock_core::connector::{
-    Backlog, Batch, Description, Ledger, Offset, Planner, Read, Reader, RowBuffer, Source,
-    SourceContext, Split,
+    Backlog, Batch, Description, Ledger, Offset, Planner, Read, ReadContext, Reader, RowBuffer,
+    Source, SourceContext, Split,
 };
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::{Record, Schema};
 use penstock_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
+/// What a row counts as, against the size of a batch.
 const ROW_BYTES: u64 = 16;
+/// The most rows in one split.
 const SPLIT_ROWS: u64 = 64 * 1024;
 
 /// A row of [`Rate`].
@@ -81,10 +83,12 @@ struct Range {
     start: Timestamp,
     partition: u64,
     from: u64,
+    /// `None` under a continuous trigger, where the reader never ends.
     until: Option<u64>,
 }
 
 impl Rate {
+    /// When the row numbered `value` is due.
     fn due(&self, start: Timestamp, value: u64) -> Timestamp {
         let micros = (u128::from(value) * 1_000_000).div_ceil(self.rows_per_second.into());
         start + Duration::from_micros(micros.try_into().unwrap_or(u64::MAX))
@@ -125,11 +129,7 @@ impl Source<RateRow> for Rate {
         Ok(Box::new(RatePlanner { rate: *self, position, cx: cx.clone(), frozen: None }))
     }
 
-    fn open(
-        &self,
-        split: &Split,
-        _: &penstock_core::connector::ReadContext<'_>,
-    ) -> Result<Box<dyn Reader<RateRow>>> {
+    fn open(&self, split: &Split, _: &ReadContext<'_>) -> Result<Box<dyn Reader<RateRow>>> {
         let range: Range = split.spec()?;
         Ok(Box::new(RateReader { rate: *self, range, next: range.from }))
     }
@@ -139,6 +139,7 @@ struct RatePlanner {
     rate: Rate,
     position: Position,
     cx: SourceContext,
+    /// Once the source is frozen, only the rows that were due by this time are given.
     frozen: Option<Timestamp>,
 }
 
@@ -201,6 +202,7 @@ impl Planner for RatePlanner {
 struct RateReader {
     rate: Rate,
     range: Range,
+    /// The index of the next row within the partition.
     next: u64,
 }
 

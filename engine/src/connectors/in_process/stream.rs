@@ -14,21 +14,28 @@ use penstock_core::error::{BoxError, Error, ErrorKind, Result};
 use penstock_core::record::Data;
 use tokio::runtime::Handle;
 
+/// The most rows that one batch takes.
 const BATCH_ROWS: usize = 64 * 1024;
 
-/// A row, and whom to tell of its commit.
-pub(super) type Item<T> = Result<(T, Option<oneshot::Sender<()>>)>;
-pub(super) type Items<T> = Pin<Box<dyn Stream<Item = Item<T>> + Send>>;
+/// A row, and the sender of its receipt if it has one.
+pub(in crate::connectors) type Item<T> = Result<(T, Option<oneshot::Sender<()>>)>;
+pub(in crate::connectors) type Items<T> = Pin<Box<dyn Stream<Item = Item<T>> + Send>>;
 
 /// Polls a stream for one run.
-pub(super) struct Polled<T> {
+pub(in crate::connectors) struct Polled<T> {
+    /// `None` once the stream has ended.
     items: Option<Items<T>>,
+    /// Wakes the query when the stream has more.
     waker: Waker,
+    /// The tokio runtime to poll it in.
     runtime: Option<Handle>,
-    /// The rows taken since the last batch, and how many were taken in all runs together.
+    /// The rows taken since the last batch.
     taken: Vec<T>,
+    /// How many rows all runs have taken together. It is the source's offset.
     count: u64,
-    cut_short: bool,
+    /// Whether the last poll stopped before the stream was pending.
+    may_have_more: bool,
+    /// The receipts to send, each with the offset whose commit covers its row.
     receipts: VecDeque<(u64, oneshot::Sender<()>)>,
 }
 
@@ -42,7 +49,7 @@ impl<T> Polled<T> {
             runtime,
             taken: Vec::new(),
             count,
-            cut_short: false,
+            may_have_more: false,
             receipts: VecDeque::new(),
         })
     }
@@ -54,11 +61,11 @@ impl<T: Data> SimpleSource for Polled<T> {
 
     fn latest_offset(&mut self) -> Result<Option<u64>> {
         let _runtime = self.runtime.as_ref().map(Handle::enter);
-        self.cut_short = true;
+        self.may_have_more = true;
         while let Some(items) = self.items.as_mut().filter(|_| self.taken.len() < BATCH_ROWS) {
             match items.poll_next_unpin(&mut Context::from_waker(&self.waker)) {
                 Poll::Pending => {
-                    self.cut_short = false;
+                    self.may_have_more = false;
                     break;
                 }
                 Poll::Ready(None) => self.items = None,
@@ -79,7 +86,7 @@ impl<T: Data> SimpleSource for Polled<T> {
     }
 
     fn has_more(&self) -> bool {
-        self.cut_short && self.items.is_some()
+        self.may_have_more && self.items.is_some()
     }
 
     fn get_batch(&mut self, _: Option<&u64>, _: &u64) -> Result<Vec<T>> {
