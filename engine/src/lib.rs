@@ -60,6 +60,8 @@ pub mod monitor;
 
 mod runtime;
 
+pub mod format;
+
 pub mod connectors;
 
 mod trigger;

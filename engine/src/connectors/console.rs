@@ -6,7 +6,7 @@ use penstock_core::error::Result;
 use penstock_core::record::Record;
 use penstock_core::shape::{AnyMode, AnyTrigger};
 
-use super::cells::Cells;
+use crate::format::cells::Cells;
 use crate::terminal::above_bars;
 
 /// A sink that prints each batch that has rows as a table, once it is committed.

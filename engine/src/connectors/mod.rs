@@ -42,21 +42,15 @@ macro_rules! opaque_debug {
 
 #[cfg(feature = "parquet")]
 pub mod arrow;
-mod cells;
 mod console;
 mod files;
 mod in_process;
-mod json;
 #[cfg(feature = "kafka")]
 pub mod kafka;
-#[cfg(any(feature = "parquet", feature = "postgres"))]
-mod micros;
-mod names;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod provider;
 mod registry;
-mod serializers;
 mod socket;
 
 pub use console::Console;

@@ -14,7 +14,7 @@ use penstock_core::record::{Field, Schema};
 
 use super::cell::Cell;
 use super::flaw::Flaw;
-use crate::connectors::names::loosely;
+use crate::format::names::loosely;
 
 /// The key and the value in the metadata of a field whose 16 bytes are a UUID.
 pub(in super::super) const UUID: (&str, &str) = ("ARROW:extension:name", "arrow.uuid");

@@ -13,7 +13,7 @@ use super::cell::Cell;
 use super::column::{Column, Named};
 use super::flaw::Flaw;
 use super::variant::Variant;
-use crate::connectors::micros::Micros;
+use crate::format::micros::Micros;
 
 #[derive(Clone, Copy)]
 pub(super) struct Value<'a> {

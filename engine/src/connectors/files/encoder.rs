@@ -10,8 +10,8 @@ use super::format::Format;
 #[cfg(feature = "parquet")]
 use super::parquet;
 use super::{Files, text};
-use crate::connectors::cells::Cells;
-use crate::connectors::json::write_line;
+use crate::format::cells::Cells;
+use crate::format::{Encode, Json};
 
 /// The part of a file that is in memory.
 #[derive(Default)]
@@ -136,9 +136,12 @@ impl Encoder {
                 Err(error) => return Ok(Some(error.to_string())),
             },
             Format::Json => {
-                if let Err(error) = write_line(row, out) {
-                    return Ok(Some(format!("a row cannot be written as JSON: {error}")));
+                let start = out.len();
+                if let Err(error) = Json.encode(row, out) {
+                    out.truncate(start);
+                    return Ok(Some(error.to_string()));
                 }
+                out.push(b'\n');
             }
         }
         Ok(None)

@@ -1,6 +1,7 @@
 //! The formats, and how each one's files are cut, read and joined.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use penstock_core::connector::{ReadContext, Reader};
 use penstock_core::error::Result;
@@ -14,11 +15,10 @@ use super::json_reader::JsonReader;
 use super::json_values::ValueReader;
 #[cfg(feature = "parquet")]
 use super::parquet;
-use super::spelling::Spelling;
 use super::text::{self, TextReader};
 #[cfg(feature = "parquet")]
 use crate::connectors::arrow::Decoder;
-use crate::connectors::json::LineDecoder;
+use crate::format::{Decode, FormatContext, Json};
 
 /// A plain file is cut into ranges of about this size, which workers read side by side.
 pub(super) const RANGE_BYTES: u64 = 1 << 20;
@@ -94,14 +94,13 @@ pub(super) fn reader<T: Record>(
         Format::Text => Box::new(TextReader::open(piece, schema)?),
         Format::Json => {
             let layout = piece.json.map_or_else(|| JsonLayout::detect(&piece, &schema), Ok)?;
-            if layout.is_clean() && piece.skip == 0 && files.spelling == Spelling::default() {
-                Box::new(JsonReader::open(
-                    piece,
-                    &schema,
-                    LineDecoder::new::<T>(|field| cx.uses(field)),
-                )?)
+            let json = Arc::new(Json { spelling: files.spelling.clone() });
+            let decoder =
+                Decode::<T>::decoder(json, &FormatContext::new(&schema).reading::<T>(cx))?;
+            if layout.is_clean() && piece.skip == 0 {
+                Box::new(JsonReader::open(piece, decoder)?)
             } else {
-                Box::new(ValueReader::open(piece, layout, schema, files.spelling.clone())?)
+                Box::new(ValueReader::open(piece, layout, decoder)?)
             }
         }
     })
@@ -159,7 +158,7 @@ pub(super) fn ranges(
     let by_lines = match files.format {
         Format::Json => {
             let layout = *piece.json.insert(JsonLayout::detect(piece, schema)?);
-            JsonLayout { loose_keys: false, ..layout }.is_clean()
+            layout.is_clean()
         }
         _ => !has_lone_cr(&piece.head(64 << 10)?.0),
     };

@@ -6,13 +6,11 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::input::{Piece, has_lone_cr};
-use super::json_repair::field_for;
 
 const HEAD_BYTES: usize = 64 << 10;
 
-/// So many rows are looked at for where they end, and so many for their keys.
+/// So many rows are looked at for where they end.
 const SAMPLE: usize = 3;
-const KEY_SAMPLE: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Framing {
@@ -29,8 +27,6 @@ pub(super) struct JsonLayout {
     pub framing: Framing,
     /// Some lines end in CR alone.
     pub lone_cr: bool,
-    /// Some keys are the record's names in another case or spacing.
-    pub loose_keys: bool,
 }
 
 impl JsonLayout {
@@ -43,11 +39,11 @@ impl JsonLayout {
             None if has_loose_values(text, whole) => Framing::Values,
             None => Framing::Lines,
         };
-        Ok(Self { framing, lone_cr: has_lone_cr(&head), loose_keys: has_loose_keys(text, schema) })
+        Ok(Self { framing, lone_cr: has_lone_cr(&head) })
     }
 
     pub fn is_clean(self) -> bool {
-        self.framing == Framing::Lines && !self.lone_cr && !self.loose_keys
+        self.framing == Framing::Lines && !self.lone_cr
     }
 }
 
@@ -95,35 +91,4 @@ fn has_loose_values(mut text: &[u8], whole: bool) -> bool {
         text = rest.trim_ascii_start();
     }
     false
-}
-
-/// Serde would take a misspelled optional field for a missing one, without a word.
-fn has_loose_keys(text: &[u8], schema: &Schema) -> bool {
-    let mut rest = if matches!(schema, Schema::Struct(_)) { text } else { &[] };
-    let rows = std::iter::from_fn(|| {
-        rest = &rest[memchr::memchr(b'{', rest)?..];
-        let mut values = serde_json::Deserializer::from_slice(rest).into_iter();
-        let row = values.next()?.ok()?;
-        rest = &rest[values.byte_offset()..];
-        Some(row)
-    });
-    rows.take(KEY_SAMPLE).any(|row| is_loose(&row, schema))
-}
-
-fn is_loose(value: &serde_json::Value, schema: &Schema) -> bool {
-    match (value, schema) {
-        (_, Schema::Optional(schema)) => is_loose(value, schema),
-        (serde_json::Value::Array(items), Schema::List(schema)) => {
-            items.first().is_some_and(|item| is_loose(item, schema))
-        }
-        (serde_json::Value::Object(object), Schema::Struct(fields)) => {
-            object.iter().any(|(key, value)| {
-                field_for(key, fields).is_some_and(|field| {
-                    field.name != *key && !object.contains_key(&field.name)
-                        || is_loose(value, &field.schema)
-                })
-            })
-        }
-        _ => false,
-    }
 }

@@ -4,12 +4,9 @@ use std::io::Read as _;
 
 use penstock_core::connector::{Read, Reader, RowBuffer};
 use penstock_core::error::Result;
-use penstock_core::record::{Record, Schema};
 
 use super::input::{MAX_ROW_BYTES, Piece, row_too_long};
-use super::json_repair::repaired;
-use super::spelling::Spelling;
-use crate::connectors::json::{KeyWatch, LineDecoder};
+use crate::format::{Decoder, Frame};
 
 const BLOCK_BYTES: usize = 64 << 10;
 
@@ -28,12 +25,10 @@ impl Block {
     }
 }
 
-pub(super) struct JsonReader {
+pub(super) struct JsonReader<D> {
     piece: Piece,
     input: Box<dyn std::io::Read + Send>,
-    decoder: Option<LineDecoder>,
-    keys: KeyWatch,
-    schema: Schema,
+    decoder: D,
     block: Block,
     /// The start of the line after the block.
     partial: Vec<u8>,
@@ -43,24 +38,14 @@ pub(super) struct JsonReader {
     line: u64,
 }
 
-impl JsonReader {
-    pub fn open(piece: Piece, schema: &Schema, decoder: Option<LineDecoder>) -> Result<Self> {
+impl<D> JsonReader<D> {
+    pub fn open(piece: Piece, decoder: D) -> Result<Self> {
         let start = piece.range.map_or(0, |(start, _)| start);
         let offset = start.saturating_sub(1);
         let (input, block) =
             (piece.open(offset)?, Block::Bytes(Vec::with_capacity(BLOCK_BYTES + 4096)));
-        let mut reader = Self {
-            piece,
-            input,
-            decoder,
-            keys: KeyWatch::new(schema),
-            schema: schema.clone(),
-            block,
-            partial: Vec::new(),
-            offset,
-            next: 0,
-            line: 0,
-        };
+        let mut reader =
+            Self { piece, input, decoder, block, partial: Vec::new(), offset, next: 0, line: 0 };
         reader.refill()?;
         let bytes = reader.block.bytes();
         reader.next = match start {
@@ -114,7 +99,7 @@ impl JsonReader {
     }
 }
 
-impl<T: Record> Reader<T> for JsonReader {
+impl<T, D: Decoder<T>> Reader<T> for JsonReader<D> {
     fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
         let (start, end) = self.piece.range.unwrap_or((0, u64::MAX));
         while !out.is_full() {
@@ -124,39 +109,25 @@ impl<T: Record> Reader<T> for JsonReader {
             }
             self.line += 1;
             let position = if self.piece.range.is_some() { offset - start } else { self.line };
-            if let (Block::Text(text), Some(decoder)) = (&self.block, &mut self.decoder)
-                // The decoder watches the row's own keys, and leaves nested values to serde_json.
-                && !(self.keys.has_inner_options
-                    && self.keys.suspects_row(first_line(&text.as_bytes()[self.next..])))
-                && let Some(len) =
-                    decoder.decode(&text[self.next..], |row, len| out.push(position, len, row))
+            if let Block::Text(text) = &self.block
+                && let Some(len) = (self.decoder)
+                    .decode_first_line(&text[self.next..], |row, len| out.push(position, len, row))
             {
                 self.next += len;
-            } else {
-                self.next += self.by_serde_json(position, out);
+                continue;
+            }
+            let lines = &self.block.bytes()[self.next..];
+            let line =
+                &lines[..memchr::memchr(b'\n', lines).expect("a block ends with a whole line")];
+            self.next += line.len() + 1;
+            match line.trim_ascii_end() {
+                [] => {}
+                text => match self.decoder.decode(Frame::new(text)) {
+                    Ok(row) => out.push(position, line.len() + 1, row),
+                    Err(error) => out.reject(position, text, error),
+                },
             }
         }
         Ok(Read::More)
-    }
-}
-
-fn first_line(lines: &[u8]) -> &[u8] {
-    &lines[..memchr::memchr(b'\n', lines).expect("a block ends with a whole line")]
-}
-
-impl JsonReader {
-    /// Reads the next line, and gives its length.
-    #[inline(never)]
-    fn by_serde_json<T: Record>(&mut self, position: u64, out: &mut RowBuffer<'_, T>) -> usize {
-        let line = first_line(&self.block.bytes()[self.next..]);
-        match (!self.keys.suspects_row(line)).then(|| serde_json::from_slice(line)) {
-            Some(Ok(row)) => out.push(position, line.len() + 1, row),
-            _ if line.trim_ascii().is_empty() => {}
-            _ => match repaired(line.trim_ascii_end(), &self.schema, &Spelling::default()) {
-                Ok(row) => out.push(position, line.len() + 1, row),
-                Err(error) => out.reject(position, line.trim_ascii_end(), error),
-            },
-        }
-        line.len() + 1
     }
 }

@@ -3,23 +3,15 @@
 
 use penstock_core::connector::{Read, Reader, RowBuffer};
 use penstock_core::error::Result;
-use penstock_core::record::Schema;
-use serde::de::DeserializeOwned;
 
 use super::ROWS_A_CALL;
 use super::input::{Buffer, Lines, Piece, bad_data};
 use super::json_layout::{Framing, JsonLayout};
-use super::json_repair::repaired;
-use super::spelling::Spelling;
-use crate::connectors::json::KeyWatch;
+use crate::format::{Decoder, Frame};
 
-pub(super) struct ValueReader {
+pub(super) struct ValueReader<D> {
     rows: Rows,
-    keys: KeyWatch,
-    schema: Schema,
-    spelling: Spelling,
-    /// A row could be read without an error, and wrongly, if it were not repaired first.
-    always_repair: bool,
+    decoder: D,
 }
 
 enum Rows {
@@ -27,23 +19,17 @@ enum Rows {
     Values(Values),
 }
 
-impl ValueReader {
-    pub fn open(
-        piece: Piece,
-        layout: JsonLayout,
-        schema: Schema,
-        spelling: Spelling,
-    ) -> Result<Self> {
+impl<D> ValueReader<D> {
+    pub fn open(piece: Piece, layout: JsonLayout, decoder: D) -> Result<Self> {
         let rows = match layout.framing {
             Framing::Lines => Rows::Lines(Lines::open(piece)?),
             framing => Rows::Values(Values::open(piece, framing)?),
         };
-        let always_repair = layout.loose_keys || !spelling.has_plain_times();
-        Ok(Self { rows, keys: KeyWatch::new(&schema), schema, spelling, always_repair })
+        Ok(Self { rows, decoder })
     }
 }
 
-impl<T: DeserializeOwned> Reader<T> for ValueReader {
+impl<T, D: Decoder<T>> Reader<T> for ValueReader<D> {
     fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
         for _ in 0..ROWS_A_CALL {
             if out.is_full() {
@@ -57,9 +43,7 @@ impl<T: DeserializeOwned> Reader<T> for ValueReader {
             if text.trim_ascii().is_empty() {
                 continue;
             }
-            let is_plain = !self.always_repair && !self.keys.suspects_row(text);
-            let plain = is_plain.then(|| serde_json::from_slice(text).ok()).flatten();
-            match plain.map_or_else(|| repaired(text, &self.schema, &self.spelling), Ok) {
+            match self.decoder.decode(Frame::new(text)) {
                 Ok(row) => out.push(position, text.len(), row),
                 Err(error) => out.reject(position, text.trim_ascii_end(), error),
             }

@@ -10,7 +10,6 @@ mod fs;
 mod input;
 mod json_layout;
 mod json_reader;
-mod json_repair;
 mod json_values;
 mod options;
 #[cfg(feature = "parquet")]
@@ -18,7 +17,6 @@ mod parquet;
 mod remote;
 mod sink;
 mod source;
-mod spelling;
 mod text;
 
 use std::path::PathBuf;
@@ -29,7 +27,8 @@ use format::Format;
 pub(super) use options::Role;
 use penstock_core::connector::Description;
 use penstock_core::record::Schema;
-use spelling::Spelling;
+
+use crate::format::spelling::{self, Spelling};
 
 /// A reader returns after this many rows even if all were blank, so that its query can be stopped.
 const ROWS_A_CALL: usize = 16 << 10;

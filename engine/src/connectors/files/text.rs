@@ -9,7 +9,7 @@ use super::ROWS_A_CALL;
 use super::csv::from_line;
 use super::input::{Lines, Piece};
 use super::spelling::Spelling;
-use crate::connectors::cells::Cells;
+use crate::format::cells::Cells;
 
 /// Refuses rows that have other than one column, apart from those that name folders.
 pub(super) fn check_columns(schema: &Schema, partition_by: &[String]) -> Result<()> {

@@ -8,7 +8,7 @@ use serde_json::Error;
 
 use super::time;
 use super::types::Kind;
-use crate::connectors::micros::Micros;
+use crate::format::micros::Micros;
 
 /// How a row type takes its columns.
 #[derive(Clone, Copy)]

@@ -9,7 +9,7 @@ use serde::ser::Error as _;
 use super::literal;
 use super::table::Column;
 use super::types::Kind;
-use crate::connectors::serializers::{Failure, columns};
+use crate::format::serializers::{Failure, columns};
 
 /// The rows of an epoch without their type, so that only the encoding is compiled for each one.
 pub(super) trait Rows {

@@ -8,7 +8,7 @@ use serde::ser::{self, Error as _, Impossible};
 
 use super::time;
 use super::types::Kind;
-use crate::connectors::serializers::{Failure, refuse};
+use crate::format::serializers::{Failure, refuse};
 
 /// Appends the value's text, and says whether it has one: NULL has none.
 pub(super) fn write<T: Serialize + ?Sized>(

@@ -8,8 +8,8 @@ use serde::de::value::{BorrowedStrDeserializer, Error};
 use serde::de::{Deserializer, Error as _, Visitor};
 
 use super::super::input::{NOT_UTF8, shown};
-use super::super::json_repair::reworded;
 use super::super::spelling::{SEE_TIME_FORMAT, Spelling};
+use crate::format::messages::reworded;
 
 #[derive(Clone, Copy)]
 pub(super) struct Cell<'a> {

@@ -11,7 +11,7 @@ use super::super::Files;
 use super::super::input::{Buffer, NOT_UTF8, Piece, end_of_line, shown};
 use super::cell::Cell;
 use super::record::{Spans, is_blank, lines_in, record_end};
-use crate::connectors::names::loosely;
+use crate::format::names::loosely;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 

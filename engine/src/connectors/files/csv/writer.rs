@@ -2,7 +2,7 @@
 
 use super::super::Files;
 use super::super::spelling::Spelling;
-use crate::connectors::cells::Cells;
+use crate::format::cells::Cells;
 
 pub(in super::super) struct CsvWriter {
     delimiter: u8,

@@ -22,7 +22,7 @@ use penstock_core::shape::{AnyTrigger, AppendOnly};
 use target::{FileSink, Target};
 
 use super::{Files, Role, fs};
-use crate::connectors::cells::Cells;
+use crate::format::cells::Cells;
 
 const STAGING: &str = ".penstock";
 const OWNER: &str = ".owner";

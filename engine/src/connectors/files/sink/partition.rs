@@ -5,7 +5,7 @@ use std::fmt::Write;
 use penstock_core::error::{Error, ErrorKind, Result};
 
 use super::super::Files;
-use crate::connectors::cells::Cells;
+use crate::format::cells::Cells;
 use crate::storage::objects::is_url;
 
 /// What file systems allow for one name, and well within what they allow for a path.

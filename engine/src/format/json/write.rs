@@ -1,4 +1,4 @@
-//! Writes a record as a line of JSON, byte for byte as serde_json does.
+//! Writes a record as JSON, byte for byte as serde_json does.
 //!
 //! serde_json looks at each byte of each field's name in each row. Here the code for a field is
 //! inlined into the record's, where the name is a constant, and text is checked many bytes at once.
@@ -6,21 +6,14 @@
 use serde::Serialize;
 use serde::ser::{Impossible, SerializeStruct, Serializer};
 
-use super::{Attempt, Declined};
-use crate::connectors::serializers::refuse;
+use super::declined::{Attempt, Declined};
+use crate::format::serializers::refuse;
 
-/// Appends `row` and a line break. After an error, `out` is as it was.
+/// Appends `row`.
 #[inline]
-pub(in crate::connectors) fn write_line<T: Serialize>(
-    row: &T,
-    out: &mut Vec<u8>,
-) -> serde_json::Result<()> {
+pub(super) fn write<T: Serialize>(row: &T, out: &mut Vec<u8>) -> serde_json::Result<()> {
     let start = out.len();
-    if row.serialize(Fast(out)).is_err() {
-        by_serde_json(row, out, start)?;
-    }
-    out.push(b'\n');
-    Ok(())
+    row.serialize(Fast(out)).or_else(|Declined| by_serde_json(row, out, start))
 }
 
 /// Writes `value` over what has been written from `start` on.
@@ -30,13 +23,7 @@ where
     T: Serialize + ?Sized,
 {
     out.truncate(start);
-    serde_json::to_writer(&mut *out, value).inspect_err(|_| out.truncate(start))
-}
-
-impl serde::ser::Error for Declined {
-    fn custom<T: std::fmt::Display>(_: T) -> Self {
-        Self
-    }
+    serde_json::to_writer(out, value)
 }
 
 /// Writes structs, integers and text that needs no escapes, and declines the rest.
@@ -111,7 +98,7 @@ impl<'a> Serializer for Fast<'a> {
     #[inline(always)]
     fn serialize_struct(self, name: &'static str, _: usize) -> Attempt<Fields<'a>> {
         // serde_json's own types speak to it through such names.
-        if name.starts_with('$') { Err(Declined) } else { Ok(Fields(self.0, b'{')) }
+        if name.starts_with('$') { Err(Declined) } else { Ok(Fields { out: self.0, before: b'{' }) }
     }
 
     fn serialize_i128(self, _: i128) -> Attempt<()> {
@@ -128,7 +115,10 @@ impl<'a> Serializer for Fast<'a> {
 }
 
 /// A struct that is being written, and what goes before its next field.
-struct Fields<'a>(&'a mut Vec<u8>, u8);
+struct Fields<'a> {
+    out: &'a mut Vec<u8>,
+    before: u8,
+}
 
 impl SerializeStruct for Fields<'_> {
     type Ok = ();
@@ -139,19 +129,19 @@ impl SerializeStruct for Fields<'_> {
     where
         T: Serialize + ?Sized,
     {
-        self.0.extend_from_slice(&[std::mem::replace(&mut self.1, b','), b'"']);
-        self.0.extend_from_slice(name.as_bytes());
-        self.0.extend_from_slice(b"\":");
-        let start = self.0.len();
-        if value.serialize(Fast(self.0)).is_err() {
-            by_serde_json(value, self.0, start).map_err(|_| Declined)?;
+        self.out.extend_from_slice(&[std::mem::replace(&mut self.before, b','), b'"']);
+        self.out.extend_from_slice(name.as_bytes());
+        self.out.extend_from_slice(b"\":");
+        let start = self.out.len();
+        if value.serialize(Fast(self.out)).is_err() {
+            by_serde_json(value, self.out, start).map_err(|_| Declined)?;
         }
         if is_plain(name) { Ok(()) } else { Err(Declined) }
     }
 
     #[inline(always)]
     fn end(self) -> Attempt<()> {
-        self.0.push(b'}');
-        if self.1 == b',' { Ok(()) } else { Err(Declined) }
+        self.out.push(b'}');
+        if self.before == b',' { Ok(()) } else { Err(Declined) }
     }
 }

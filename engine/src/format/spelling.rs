@@ -6,15 +6,15 @@ use jiff::tz::TimeZone;
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::time::Timestamp;
 
-use super::input::shown;
+use super::messages::shown;
 
 const NULL_WORDS: [&str; 5] = ["NA", "NULL", "null", "N/A", "n/a"];
 
-pub(super) const SEE_TIME_FORMAT: &str =
+pub(crate) const SEE_TIME_FORMAT: &str =
     "for another spelling, set the option `time_format`, such as `%d/%m/%Y` or `%m/%d/%Y %H:%M`";
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Spelling {
+pub(crate) struct Spelling {
     pub null_values: Option<Vec<String>>,
     pub decimal: Option<char>,
     pub thousands: Option<char>,
@@ -41,6 +41,15 @@ fn is_digits(text: &str) -> bool {
 }
 
 impl Spelling {
+    /// With no option set.
+    pub const PLAIN: Self = Self {
+        null_values: None,
+        decimal: None,
+        thousands: None,
+        time_format: None,
+        time_zone: None,
+    };
+
     pub fn check(&self) -> Result<()> {
         let refused = |message: String| Err(Error::new(ErrorKind::Query, message));
         if let Some((name, Err(error))) = self.time_zone.as_ref().map(|n| (n, zone_named(n))) {

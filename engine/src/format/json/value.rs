@@ -6,7 +6,7 @@
 use serde::de::{Deserializer, Visitor};
 use serde_json::de::SliceRead;
 
-use super::{Attempt, Declined};
+use super::declined::{Attempt, Declined};
 
 #[derive(Clone, Copy)]
 pub(super) enum Token<'de> {

@@ -24,7 +24,7 @@ enum Kind {
     Other,
 }
 
-pub(super) struct Cells {
+pub(crate) struct Cells {
     cells: Vec<Cell>,
     /// The row is one value, whatever serde writes for it.
     single: bool,

@@ -2,7 +2,7 @@
 
 use serde::ser::Error as _;
 
-pub(super) type Failure = serde_json::Error;
+pub(crate) type Failure = serde_json::Error;
 
 /// Implements the listed methods of a serializer as errors.
 macro_rules! refuse {
@@ -13,9 +13,9 @@ macro_rules! refuse {
         }
     )*};
 }
-pub(super) use refuse;
+pub(crate) use refuse;
 
-pub(super) fn no_columns() -> Failure {
+pub(crate) fn no_columns() -> Failure {
     Failure::custom("it has no named fields")
 }
 
@@ -24,7 +24,7 @@ macro_rules! columns {
     ($writer:ty) => {
         const _: () = {
             use serde::ser::{self, Impossible};
-            use $crate::connectors::serializers::{no_columns, refuse};
+            use $crate::format::serializers::{no_columns, refuse};
 
             impl ser::Serializer for &mut $writer {
                 type Ok = ();
@@ -108,4 +108,4 @@ macro_rules! columns {
         }
     };
 }
-pub(super) use columns;
+pub(crate) use columns;

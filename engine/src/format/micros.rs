@@ -7,7 +7,7 @@ use serde::de::{Deserializer, Error, Visitor};
 
 /// The body of a `Timestamp`, which takes microseconds only from a format that is not text. That is
 /// also how an untyped `Row` tells a time from text.
-pub(super) struct Micros<E>(i64, PhantomData<E>);
+pub(crate) struct Micros<E>(i64, PhantomData<E>);
 
 impl<E> Micros<E> {
     #[inline]

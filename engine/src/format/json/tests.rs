@@ -8,7 +8,9 @@ use std::fmt::Debug;
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
-use super::{LineDecoder, write_line};
+use super::read::FastPath;
+use super::{probe, write};
+use crate::format::{Decode, Decoder, FormatContext, Frame, Json};
 use crate::{Record, Text, Timestamp};
 
 macro_rules! records {
@@ -141,16 +143,16 @@ fn line(random: &mut Rng, likely: &[&[&str]]) -> String {
     chars.into_iter().collect()
 }
 
-fn decode<T: Record>(decoder: &mut LineDecoder, text: &str) -> Option<(T, usize)> {
+fn decode<T: Record>(decoder: &mut FastPath, text: &str) -> Option<(T, usize)> {
     let mut decoded = None;
-    decoder.decode(text, |row, len| decoded = Some((row, len)));
+    decoder.decode::<T, true>(text, |row, len| decoded = Some((row, len)));
     decoded
 }
 
 fn is_written_alike(row: &impl Serialize) {
     let mut ours = b"before".to_vec();
-    let ours = write_line(row, &mut ours).map(|()| String::from_utf8(ours).unwrap());
-    assert_eq!(ours.ok(), serde_json::to_string(row).ok().map(|line| format!("before{line}\n")));
+    let ours = write::write(row, &mut ours).map(|()| String::from_utf8(ours).unwrap());
+    assert_eq!(ours.ok(), serde_json::to_string(row).ok().map(|line| format!("before{line}")));
 }
 
 #[test]
@@ -174,12 +176,19 @@ fn odd_shapes_are_written_as_serde_json_writes_them() {
 fn agrees<T: Record + Debug>(likely: &[&[&str]]) {
     let lines = std::env::var("PENSTOCK_FUZZ_LINES").map_or(20_000, |lines| lines.parse().unwrap());
     let (mut decoder, mut valid, mut accepted) =
-        (LineDecoder::new::<T>(|_| true).unwrap(), 0_u64, 0);
+        (FastPath::new(&T::schema(), &[]).unwrap(), 0_u64, 0);
+    let cx = FormatContext::new(&crate::Schema::Any);
+    let mut by_probe = Decode::<T>::decoder(Json.into(), &cx).unwrap();
     for seed in 0..lines {
         let line = line(&mut Rng::with_seed(seed), likely);
         let expected = serde_json::from_str::<T>(&line).ok();
         expected.iter().for_each(is_written_alike);
         valid += u64::from(expected.is_some());
+        // With no schema, the same text as a message is read alike.
+        let as_message = by_probe.decode(Frame::new(line.as_bytes())).ok();
+        if expected.is_some() {
+            assert_eq!(format!("{as_message:?}"), format!("{expected:?}"), "seed {seed}: {line}");
+        }
         decoder.by_name_for = (seed % 2) as u32;
         if let Some(ours) =
             decode::<T>(&mut decoder, &format!("{line}\n{}", ["", "\"}\n"][seed as usize / 2 % 2]))
@@ -228,7 +237,7 @@ fn records_with_serde_attributes_agree_with_serde_json() {
 
 #[test]
 fn unused_text_is_left_empty_and_is_still_checked() {
-    let mut decoder = LineDecoder::new::<Plain>(|field| field == "d").unwrap();
+    let mut decoder = FastPath::new(&Plain::schema(), &["b"]).unwrap();
     let (row, _) =
         decode::<Plain>(&mut decoder, "{\"a\":1,\"b\":\"b\",\"c\":2,\"d\":\"d\",\"e\":3}\n")
             .unwrap();
@@ -236,4 +245,36 @@ fn unused_text_is_left_empty_and_is_still_checked() {
     assert!(
         decode::<Plain>(&mut decoder, "{\"a\":1,\"b\":5,\"c\":2,\"d\":\"d\",\"e\":3}\n").is_none()
     );
+}
+
+#[test]
+fn a_type_that_is_no_record_shows_its_fields() {
+    #[derive(Deserialize)]
+    #[expect(dead_code)]
+    struct Tree {
+        #[serde(rename = "at")]
+        time: Option<Timestamp>,
+        sizes: BTreeMap<String, Vec<Wrapped>>,
+        kind: Kind,
+        kids: Vec<Tree>,
+    }
+    assert_eq!(
+        probe::schema_of::<Tree>().to_string(),
+        "{at: timestamp?, sizes: [string => [u16]], kind: any, kids: [any]}"
+    );
+}
+
+#[test]
+fn an_alias_is_not_taken_for_the_next_field() {
+    #[derive(Debug, Deserialize)]
+    #[expect(dead_code)]
+    struct Renamed {
+        #[serde(alias = "b")]
+        a: u8,
+        c: Option<u8>,
+    }
+    let cx = FormatContext::new(&crate::Schema::Any);
+    let mut decoder = Decode::<Renamed>::decoder(Json.into(), &cx).unwrap();
+    let error = decoder.decode(Frame::new(br#"{"a":1,"b":2}"#)).unwrap_err();
+    assert_eq!(error.to_string(), "duplicate field `a`");
 }

@@ -1,96 +1,63 @@
 //! A fast path for JSON objects that hold records.
 //!
 //! It is a serde deserializer that *declines* whatever it is not sure of, and the caller then gives
-//! the line to serde_json. So it has no errors of its own to word, and can only ever differ from
-//! serde_json by accepting a line. It reads plain strings and integers itself, and hands each other
+//! the row to serde_json. So it has no errors of its own to word, and can only ever differ from
+//! serde_json by accepting a row. It reads plain strings and integers itself, and hands each other
 //! value to serde_json.
 //!
 //! When an object has exactly the record's fields in their order, it is offered to serde as a
 //! sequence. The derived code for that is a straight line, with each key a constant to compare.
 
-mod keys;
-mod scan;
-#[cfg(test)]
-mod tests;
-mod value;
-mod write;
+use penstock_core::record::Schema;
+use serde::de::value::StrDeserializer;
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Visitor};
 
-use std::fmt;
+use super::declined::{Attempt, Declined};
+use super::keys::KeyMatcher;
+use super::scan::Scanner;
+use super::value::Value;
 
-pub(super) use keys::KeyWatch;
-use penstock_core::record::{Record, Schema};
-use scan::Scanner;
-use serde::de::value::BorrowedStrDeserializer;
-use serde::de::{self, DeserializeSeed, Visitor};
-pub(super) use write::write_line;
-
-#[derive(Debug)]
-struct Declined;
-
-type Attempt<T> = Result<T, Declined>;
-
-impl fmt::Display for Declined {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("left to serde_json")
-    }
-}
-
-impl std::error::Error for Declined {}
-
-impl de::Error for Declined {
-    fn custom<T: fmt::Display>(_: T) -> Self {
-        Self
-    }
-}
-
-/// Decodes the lines of one file, and learns how they are laid out.
-pub(super) struct LineDecoder {
+/// Decodes the rows of one reader, and learns how they are laid out.
+pub(super) struct FastPath {
     columns: Vec<String>,
-    /// Whether serde's list of the fields is `columns`, once it has been seen. Aliases, for one, add to it.
+    /// Whether serde's list of the fields is `columns`, once it has been seen.
     same_fields: Option<bool>,
     /// A bit for each column that is plain text and that the query does not use.
     unused: u64,
-    /// How many lines to read by name before trying the order again.
-    by_name_for: u32,
-    keys: KeyWatch,
+    /// How many rows to read by name before trying the order again.
+    pub by_name_for: u32,
+    keys: KeyMatcher,
 }
 
-impl LineDecoder {
-    /// A decoder for `T`, if that is a struct. `is_used` takes the name of a Rust field.
-    pub fn new<T: Record>(is_used: impl Fn(&str) -> bool) -> Option<Self> {
-        Self::of(&T::schema(), T::plain_text_fields(), &is_used)
-    }
-
-    fn of(
-        schema: &Schema,
-        texts: Vec<(&str, &str)>,
-        is_used: &dyn Fn(&str) -> bool,
-    ) -> Option<Self> {
+impl FastPath {
+    /// The fast path for rows that are structs. It leaves the `unused_text` columns empty.
+    pub fn new(schema: &Schema, unused_text: &[&str]) -> Option<Self> {
         let Schema::Struct(fields) = schema else { return None };
         let columns: Vec<_> = fields.iter().map(|field| field.name.clone()).collect();
-        let unused = texts.into_iter().filter(|(field, _)| !is_used(field));
-        let unused = unused
-            .filter_map(|(_, column)| columns.iter().take(64).position(|name| name == column));
-        let unused = unused.fold(0, |bits, at| bits | 1 << at);
+        let unused = (0..64).zip(&columns).filter(|(_, name)| unused_text.contains(&name.as_str()));
         let needs_escapes =
             columns.iter().any(|name| name.contains(|c| c < ' ' || c == '"' || c == '\\'));
         Some(Self {
-            columns,
             same_fields: needs_escapes.then_some(false),
-            unused,
+            unused: unused.fold(0, |bits, (at, _)| bits | 1 << at),
             by_name_for: 0,
-            keys: KeyWatch::new(schema),
+            keys: KeyMatcher::new(columns.clone()),
+            columns,
         })
     }
 
-    /// Gives `take` the record on the line at the start of `text` and the length of that line with
-    /// its `\n`, and returns that length. A record is large, and this way it is moved only once.
+    /// Gives `take` a record and the length of its text, and returns that length. A record is large,
+    /// and this way it is moved only once. The record is all of `text`, or with `LINE` its first line.
     #[inline]
-    pub fn decode<T: Record>(&mut self, text: &str, take: impl FnOnce(T, usize)) -> Option<usize> {
+    pub fn decode<T: DeserializeOwned, const LINE: bool>(
+        &mut self,
+        text: &str,
+        take: impl FnOnce(T, usize),
+    ) -> Option<usize> {
         if self.by_name_for == 0 {
             let mut scanner = Scanner::new(text);
-            if let Ok(row) = T::deserialize(InOrder { scanner: &mut scanner, decoder: self })
-                && let Ok(len) = scanner.end_of_record()
+            if let Ok(row) = T::deserialize(InOrder::<LINE> { scanner: &mut scanner, path: self })
+                && let Ok(len) = scanner.end_of_record(LINE)
             {
                 take(row, len);
                 return Some(len);
@@ -98,7 +65,9 @@ impl LineDecoder {
             self.by_name_for = 16;
         }
         self.by_name_for -= 1;
-        by_name(text, &mut self.keys, take)
+        let (row, len) = by_name(text, &mut self.keys, LINE)?;
+        take(row, len);
+        Some(len)
     }
 
     #[cold]
@@ -108,14 +77,14 @@ impl LineDecoder {
 }
 
 #[inline(never)]
-fn by_name<T: Record>(
+fn by_name<T: DeserializeOwned>(
     text: &str,
-    keys: &mut KeyWatch,
-    take: impl FnOnce(T, usize),
-) -> Option<usize> {
+    keys: &mut KeyMatcher,
+    is_line: bool,
+) -> Option<(T, usize)> {
     let mut scanner = Scanner::new(text);
-    let row = T::deserialize(ByName { scanner: &mut scanner, keys, place: 0 }).ok()?;
-    scanner.end_of_record().ok().inspect(|len| take(row, *len))
+    let row = T::deserialize(ByName { scanner: &mut scanner, keys, fields: &[], place: 0 }).ok()?;
+    Some((row, scanner.end_of_record(is_line).ok()?))
 }
 
 /// Implements a deserializer that reads structs alone.
@@ -134,12 +103,13 @@ macro_rules! only_structs {
     };
 }
 
-struct InOrder<'a, 'de> {
+/// Offers an object as a sequence. `LINE` gives each caller a copy of its own, which is then inlined.
+struct InOrder<'a, 'de, const LINE: bool> {
     scanner: &'a mut Scanner<'de>,
-    decoder: &'a mut LineDecoder,
+    path: &'a mut FastPath,
 }
 
-impl<'de> de::Deserializer<'de> for InOrder<'_, 'de> {
+impl<'de, const LINE: bool> de::Deserializer<'de> for InOrder<'_, 'de, LINE> {
     only_structs!();
 
     #[inline(always)]
@@ -149,42 +119,43 @@ impl<'de> de::Deserializer<'de> for InOrder<'_, 'de> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Attempt<V::Value> {
-        let Self { scanner, decoder } = self;
-        if !decoder.same_fields.unwrap_or_else(|| decoder.compare_fields(fields)) {
+        let Self { scanner, path } = self;
+        if !path.same_fields.unwrap_or_else(|| path.compare_fields(fields)) {
             return Err(Declined);
         }
         // A scanner of its own can stay in registers.
-        let mut own = scanner.clone();
-        let row = visitor.visit_seq(Fields {
+        let (mut own, mut next, unused) = (scanner.clone(), 0, path.unused);
+        let row = visitor.visit_seq(Fields::<LINE> {
             scanner: &mut own,
             fields,
-            next: 0,
-            unused: decoder.unused,
+            next: &mut next,
+            unused,
         });
         *scanner = own;
-        row
+        // Serde lists aliases among the fields, and a key's place then says nothing.
+        if next == fields.len() { row } else { Err(Declined) }
     }
 }
 
-struct Fields<'a, 'de> {
+struct Fields<'a, 'de, const LINE: bool> {
     scanner: &'a mut Scanner<'de>,
     fields: &'static [&'static str],
-    next: usize,
+    next: &'a mut usize,
     unused: u64,
 }
 
-impl<'de> Fields<'_, 'de> {
+impl<'de, const LINE: bool> Fields<'_, 'de, LINE> {
     #[inline(always)]
-    fn next_value(&mut self) -> Attempt<value::Value<'de>> {
-        let at = self.next;
-        self.next += 1;
+    fn next_value(&mut self) -> Attempt<Value<'de>> {
+        let at = *self.next;
+        *self.next += 1;
         self.scanner
             .key(if at == 0 { b'{' } else { b',' }, self.fields.get(at).ok_or(Declined)?)?;
         self.scanner.value(at < 64 && self.unused >> at & 1 == 1)
     }
 }
 
-impl<'de> de::SeqAccess<'de> for Fields<'_, 'de> {
+impl<'de, const LINE: bool> de::SeqAccess<'de> for Fields<'_, 'de, LINE> {
     type Error = Declined;
 
     #[inline(always)]
@@ -198,9 +169,13 @@ impl<'de> de::SeqAccess<'de> for Fields<'_, 'de> {
     }
 }
 
+/// Offers an object as a map, with each respelled key under its field's name.
 struct ByName<'a, 'de> {
     scanner: &'a mut Scanner<'de>,
-    keys: &'a mut KeyWatch,
+    keys: &'a mut KeyMatcher,
+    /// The names that serde takes as they are, aliases included.
+    fields: &'static [&'static str],
+    /// How many keys have been read.
     place: usize,
 }
 
@@ -210,9 +185,10 @@ impl<'de> de::Deserializer<'de> for ByName<'_, 'de> {
     fn deserialize_struct<V: Visitor<'de>>(
         mut self,
         _: &'static str,
-        _: &'static [&'static str],
+        fields: &'static [&'static str],
         visitor: V,
     ) -> Attempt<V::Value> {
+        self.fields = fields;
         self.scanner.expect(b'{')?;
         visitor.visit_map(&mut self)
     }
@@ -230,12 +206,10 @@ impl<'de> de::MapAccess<'de> for ByName<'_, 'de> {
             self.scanner.expect(b',')?;
         }
         let key = self.scanner.plain_string().ok_or(Declined)?;
-        if self.keys.suspects_key(self.place, key) {
-            return Err(Declined);
-        }
+        let name = self.keys.respelled(self.place, key).filter(|_| !self.fields.contains(&key));
         self.place += 1;
         self.scanner.expect(b':')?;
-        seed.deserialize(BorrowedStrDeserializer::new(key)).map(Some)
+        seed.deserialize(StrDeserializer::new(name.unwrap_or(key))).map(Some)
     }
 
     #[inline]

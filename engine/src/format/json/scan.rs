@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use serde::de::IgnoredAny;
 
+use super::declined::{Attempt, Declined};
 use super::value::{Token, Value};
-use super::{Attempt, Declined};
 
 const ONES: u64 = u64::from_le_bytes([1; 8]);
 const HIGH: u64 = ONES * 0x80;
@@ -83,10 +83,14 @@ impl<'de> Scanner<'de> {
         (self.peek() == byte).then(|| self.at += 1).ok_or(Declined)
     }
 
+    /// Takes the closing brace and the end of the line or of the text, and gives the length read.
     #[inline(always)]
-    pub fn end_of_record(&mut self) -> Attempt<usize> {
+    pub fn end_of_record(&mut self, is_line: bool) -> Attempt<usize> {
         self.expect(b'}')?;
-        self.expect(b'\n').map(|()| self.at)
+        // Some writers end each message with a line break too.
+        let has_break = self.expect(b'\n').is_ok();
+        let is_end = if is_line { has_break } else { self.at == self.text.len() };
+        is_end.then_some(self.at).ok_or(Declined)
     }
 
     /// Takes `before`, and then `name` as a key with its colon.
@@ -206,7 +210,7 @@ fn value_length(rest: &[u8]) -> Option<usize> {
     if !matches!(rest.first()?, b'"' | b'[' | b'{') {
         return rest.iter().position(|byte| b",} \t\r\n".contains(byte));
     }
-    let line = &rest[..memchr::memchr(b'\n', rest)?];
+    let line = &rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())];
     let mut values = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>();
     values.next()?.ok()?;
     // serde_json limits nesting, and would count one level less here than on the whole line.
