@@ -1,45 +1,19 @@
-//! One value of a column, and the types that it may be read as. What would change it is refused.
+//! The types that a cell may be read as. What would change its value is refused.
 
 use std::fmt;
-use std::ops::Range;
 
 use arrow_buffer::i256;
-use arrow_schema::DataType;
 use penstock_core::record::Schema;
 use penstock_core::time::Timestamp;
 
-use super::column::{Column, Named};
+use super::column::{Cell, NANOS_A_DAY, Named};
 use super::flaw::Flaw;
 
-#[derive(Clone, Copy)]
-pub(super) enum Cell<'a> {
-    Null,
-    /// Whatever is cheapest of the type that is asked for.
-    Blank,
-    /// The text of a partition folder, which has no type of its own.
-    Folder(Option<&'a str>),
-    Bool(bool),
-    Int(i128),
-    Float(f64),
-    /// The digits, and how many of them follow the point.
-    Decimal(&'a i256, i8),
-    /// Nanoseconds since 1970.
-    Instant(i128),
-    /// Nanoseconds from 1970 to the start of the day.
-    Date(i128),
-    /// Nanoseconds since midnight.
-    Clock(i128),
-    Text(&'a str),
-    Bytes(&'a [u8]),
-    Uuid(&'a [u8]),
-    List(&'a Column, &'a Range<usize>),
-    Map(&'a [Column; 2], &'a Range<usize>),
-    Struct(&'a [Named], usize),
-    Unsupported(&'a DataType),
-}
-
+#[inline]
 fn instant(nanos: i128) -> Option<Timestamp> {
-    nanos.div_euclid(1_000).try_into().ok().map(Timestamp::from_micros)
+    // Dividing 128 bits is slow, and the years from 1678 to 2261 need only 64.
+    let near = i64::try_from(nanos).map(|nanos| nanos.div_euclid(1_000));
+    near.or_else(|_| nanos.div_euclid(1_000).try_into()).ok().map(Timestamp::from_micros)
 }
 
 fn decimal_text(digits: &i256, scale: i8) -> String {
@@ -58,6 +32,11 @@ impl<'a> Cell<'a> {
     #[cold]
     pub fn is_not(self, expected: impl fmt::Display) -> Flaw {
         Flaw::new(format_args!("expected {expected}, found {self}"))
+    }
+
+    #[inline]
+    pub fn is_missing(self) -> bool {
+        matches!(self, Self::Null | Self::Absent | Self::Blank | Self::Folder(None))
     }
 
     /// The caller checks the range.
@@ -80,6 +59,7 @@ impl<'a> Cell<'a> {
         whole.ok_or_else(|| self.is_not("a whole number"))
     }
 
+    /// `narrow` asks for a number that an `f32` holds.
     #[inline]
     pub fn float(self, narrow: bool) -> Result<f64, Flaw> {
         let rounded = |x: f64| if narrow { f64::from(x as f32) } else { x };
@@ -149,7 +129,7 @@ impl<'a> Cell<'a> {
                 None => instant(nanos).map(|time| time.to_string()),
             },
             Self::Date(nanos) => utc(nanos).map(|time| time.date().to_string()),
-            Self::Clock(nanos @ 0..86_400_000_000_000) => {
+            Self::Clock(nanos @ 0..NANOS_A_DAY) => {
                 let since = jiff::SignedDuration::from_nanos(nanos as i64);
                 Some((jiff::civil::Time::midnight() + since).to_string())
             }
@@ -168,7 +148,7 @@ impl<'a> Cell<'a> {
             Self::Instant(_) => &Schema::Timestamp,
             Self::Folder(Some(_)) | Self::Text(_) | Self::Uuid(_) => &Schema::String,
             Self::Decimal(..) | Self::Date(_) | Self::Clock(_) => &Schema::String,
-            Self::Null | Self::Blank | Self::Folder(None) => &Schema::Unit,
+            _ if self.is_missing() => &Schema::Unit,
             _ => &Schema::Any,
         }
     }
@@ -178,42 +158,36 @@ impl<'a> Cell<'a> {
 impl fmt::Display for Cell<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const ITEMS: usize = 20;
-        let joined = |parts: &mut dyn Iterator<Item = String>, len: usize| {
-            let more = (len > ITEMS).then(|| "...".to_owned());
-            parts.take(ITEMS).chain(more).collect::<Vec<_>>().join(", ")
+        const LETTERS: usize = 200;
+        let joined = |rows: std::ops::Range<usize>, text: &dyn Fn(usize) -> String| {
+            let more = (rows.len() > ITEMS).then(|| "...".to_owned());
+            rows.take(ITEMS).map(text).chain(more).collect::<Vec<_>>().join(", ")
         };
+        let cut = |len| if len > LETTERS { "..." } else { "" };
         match *self {
             Self::Null | Self::Folder(None) => f.write_str("null"),
+            Self::Absent => f.write_str("that the column is missing"),
             Self::Blank => f.write_str("(not read)"),
             Self::Bool(value) => write!(f, "{value}"),
             Self::Int(n) => write!(f, "{n}"),
             Self::Float(x) => write!(f, "{x:?}"),
             Self::Text(text) | Self::Folder(Some(text)) => {
-                let (start, rest) = text.split_at(text.floor_char_boundary(200));
-                write!(f, "{start:?}{}", if rest.is_empty() { "" } else { "..." })
+                write!(f, "{:?}{}", &text[..text.floor_char_boundary(LETTERS)], cut(text.len()))
             }
             Self::Bytes(bytes) => {
-                let (start, rest) = bytes.split_at(bytes.len().min(200));
-                write!(
-                    f,
-                    "b\"{}\"{}",
-                    start.escape_ascii(),
-                    if rest.is_empty() { "" } else { "..." }
-                )
+                let start = bytes[..bytes.len().min(LETTERS)].escape_ascii();
+                write!(f, "b\"{start}\"{}", cut(bytes.len()))
             }
-            Self::List(items, range) => {
-                let mut items = range.clone().map(|at| items.cell(at).to_string());
-                write!(f, "[{}]", joined(&mut items, range.len()))
+            Self::List(items, rows) => {
+                write!(f, "[{}]", joined(rows.clone(), &|at| items.cell(at).to_string()))
             }
-            Self::Map([keys, values], range) => {
-                let mut all =
-                    range.clone().map(|at| format!("{}: {}", keys.cell(at), values.cell(at)));
-                write!(f, "{{{}}}", joined(&mut all, range.len()))
+            Self::Map([keys, values], rows) => {
+                let entry = |at| format!("{}: {}", keys.cell(at), values.cell(at));
+                write!(f, "{{{}}}", joined(rows.clone(), &entry))
             }
             Self::Struct(parts, row) => {
-                let parts =
-                    parts.iter().map(|part| format!("{}: {}", part.name, part.column.cell(row)));
-                write!(f, "{{{}}}", parts.collect::<Vec<_>>().join(", "))
+                let text = |it: &Named| format!("{}: {}", it.field.name, it.column.cell(row));
+                write!(f, "{{{}}}", parts.iter().map(text).collect::<Vec<_>>().join(", "))
             }
             Self::Unsupported(data_type) => {
                 write!(f, "a value of {data_type}, which cannot be read")

@@ -1,26 +1,64 @@
 //! An array of any Arrow type, in a form that gives the value of a row cheaply.
+//!
+//! Nothing is cast to the type of its field here. `cell` converts each value by itself, so one that
+//! does not fit fails only its own row.
 
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::*;
+use arrow_array::types::{ArrowPrimitiveType, Float16Type};
 use arrow_array::{
     Array, ArrayRef, BinaryArray, BinaryViewArray, FixedSizeBinaryArray, LargeBinaryArray,
     LargeStringArray, OffsetSizeTrait, StringArray, StringViewArray,
 };
-use arrow_buffer::{BooleanBuffer, NullBuffer, ScalarBuffer, i256};
-use arrow_schema::{DataType, Field as ArrowField, TimeUnit};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, NullBuffer, ScalarBuffer, i256};
+use arrow_schema::{DataType, Field as ArrowField, Fields, TimeUnit};
 use penstock_core::record::{Field, Schema};
 
-use super::cell::Cell;
 use super::flaw::Flaw;
 use crate::format::names::loosely;
 
 /// The key and the value in the metadata of a field whose 16 bytes are a UUID.
 pub(in super::super) const UUID: (&str, &str) = ("ARROW:extension:name", "arrow.uuid");
 
-const NANOS_A_DAY: i128 = 86_400_000_000_000;
+pub(super) const NANOS_A_DAY: i128 = 86_400_000_000_000;
 
+type Half = <Float16Type as ArrowPrimitiveType>::Native;
+
+/// One value of a column.
+#[derive(Clone, Copy)]
+pub(super) enum Cell<'a> {
+    Null,
+    /// An item of a tuple that has no column.
+    Absent,
+    /// Whatever is cheapest of the type that is asked for.
+    Blank,
+    /// The text of a partition folder, which has no type of its own.
+    Folder(Option<&'a str>),
+    Bool(bool),
+    Int(i128),
+    Float(f64),
+    /// The digits, and how many of them follow the point.
+    Decimal(&'a i256, i8),
+    /// Nanoseconds since 1970.
+    Instant(i128),
+    /// Nanoseconds from 1970 to the start of the day.
+    Date(i128),
+    /// Nanoseconds since midnight.
+    Clock(i128),
+    Text(&'a str),
+    Bytes(&'a [u8]),
+    Uuid(&'a [u8]),
+    /// The items, and which of them are in this list.
+    List(&'a Column, &'a Range<usize>),
+    /// The keys, the values, and which of them are in this map.
+    Map(&'a [Column; 2], &'a Range<usize>),
+    /// The fields, and the row.
+    Struct(&'a [Named], usize),
+    Unsupported(&'a DataType),
+}
+
+/// A column of a batch, or a part of a nested one.
 pub(super) struct Column {
     nulls: Option<NullBuffer>,
     values: Values,
@@ -28,23 +66,22 @@ pub(super) struct Column {
 
 /// A field of a struct, or a column of a batch.
 pub(super) struct Named {
-    /// The record's name for it, if it has one.
-    pub name: String,
-    pub schema: Schema,
+    /// The record's name for it, if it has one, and what it is read as.
+    pub field: Field,
     pub column: Column,
 }
 
 pub(super) enum Values {
     Null,
     /// It has not been read, since nothing uses it.
-    Blank,
+    Unread,
     /// The value that a partition folder gives to every row.
     Folder(Option<String>),
     Bool(BooleanBuffer),
     Int(ScalarBuffer<i64>),
     Unsigned(ScalarBuffer<u64>),
     Float(ScalarBuffer<f64>),
-    Decimal(Vec<i256>, i8),
+    Decimal(ScalarBuffer<i256>, i8),
     /// Counts, the nanoseconds in their unit, and what they are.
     Time(ScalarBuffer<i64>, i128, fn(i128) -> Cell<'static>),
     Text(StringArray),
@@ -86,24 +123,14 @@ pub(super) fn find(names: &[&str], field: &str, fields: &[Field]) -> Result<Opti
     }
 }
 
-fn widened<T: ArrowPrimitiveType<Native: Into<i64>>>(array: &ArrayRef) -> ScalarBuffer<i64> {
-    array.as_primitive::<T>().values().iter().map(|n| (*n).into()).collect()
+/// The numbers of an array, each in a wider type.
+fn widened<N: ArrowNativeType + Into<W>, W: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<W> {
+    numbers::<N>(array).iter().map(|n| (*n).into()).collect()
 }
 
-fn decimals<T: ArrowPrimitiveType<Native: Into<i128>>>(array: &ArrayRef) -> Vec<i256> {
-    array.as_primitive::<T>().values().iter().map(|n| i256::from_i128((*n).into())).collect()
-}
-
-/// The numbers of an array of times, which have 32 or 64 bits.
-fn counts(array: &ArrayRef) -> ScalarBuffer<i64> {
+fn numbers<N: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<N> {
     let data = array.to_data();
-    let (buffer, offset, len) = (data.buffers()[0].clone(), data.offset(), data.len());
-    match array.data_type().primitive_width() {
-        Some(4) => {
-            ScalarBuffer::<i32>::new(buffer, offset, len).iter().map(|n| i64::from(*n)).collect()
-        }
-        _ => ScalarBuffer::new(buffer, offset, len),
-    }
+    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
 }
 
 fn nanos_in(unit: &TimeUnit) -> i128 {
@@ -124,107 +151,114 @@ fn spans<O: OffsetSizeTrait>(starts: &[O], sizes: &[O]) -> Vec<Range<usize>> {
     starts.iter().zip(sizes).map(span).collect()
 }
 
+/// The schema of a value that is not missing.
+pub(super) fn present(mut schema: &Schema) -> &Schema {
+    while let Schema::Optional(value) = schema {
+        schema = value;
+    }
+    schema
+}
+
+/// The schemas of the keys and the values of a map.
+pub(super) fn entry_of(schema: &Schema) -> [&Schema; 2] {
+    if let Schema::Map(key, value) = schema { [key, value] } else { [&Schema::Any; 2] }
+}
+
+/// What each of a struct's `stored` fields is read as, if the struct is read as `schema`.
+fn read_as(stored: &Fields, schema: &Schema) -> Result<Vec<Field>, Flaw> {
+    let names: Vec<_> = stored.iter().map(|field| field.name().as_str()).collect();
+    let own = match schema {
+        Schema::Enum(variants) => variants.clone(),
+        Schema::Struct(_) | Schema::Tuple(_) => schema.columns(),
+        _ => Vec::new(),
+    };
+    let other = |name: &&str| Field::new(*name, entry_of(schema)[1].clone());
+    let mut fields: Vec<_> = names.iter().map(other).collect();
+    for field in &own {
+        if let Some(at) = find(&names, &field.name, &own)? {
+            fields[at] = field.clone();
+        }
+    }
+    Ok(fields)
+}
+
 impl Column {
     /// `schema` is what the values will be read as. It gives the fields of structs their names.
-    pub fn new(field: &ArrowField, array: &ArrayRef, mut schema: &Schema) -> Result<Self, Flaw> {
-        while let Schema::Optional(value) = schema {
-            schema = value;
-        }
+    pub fn new(field: &ArrowField, array: &ArrayRef, schema: &Schema) -> Result<Self, Flaw> {
+        use DataType::*;
+        let schema = present(schema);
         let list = |ranges, field: &ArrowField, items: &ArrayRef| {
             let item = if let Schema::List(item) = schema { &**item } else { &Schema::Any };
             Self::new(field, items, item).map(|items| Values::List(ranges, Box::new(items)))
         };
         let values = match array.data_type() {
-            DataType::Null => Values::Null,
-            DataType::Boolean => Values::Bool(array.as_boolean().values().clone()),
-            DataType::Int8 => Values::Int(widened::<Int8Type>(array)),
-            DataType::Int16 => Values::Int(widened::<Int16Type>(array)),
-            DataType::Int32 => Values::Int(widened::<Int32Type>(array)),
-            DataType::UInt8 => Values::Int(widened::<UInt8Type>(array)),
-            DataType::UInt16 => Values::Int(widened::<UInt16Type>(array)),
-            DataType::UInt32 => Values::Int(widened::<UInt32Type>(array)),
-            DataType::Int64 | DataType::Duration(_) => Values::Int(counts(array)),
-            DataType::UInt64 => {
-                Values::Unsigned(array.as_primitive::<UInt64Type>().values().clone())
-            }
-            DataType::Float16 => Values::Float(
-                array.as_primitive::<Float16Type>().values().iter().map(|x| x.to_f64()).collect(),
-            ),
-            DataType::Float32 => Values::Float(
-                array
-                    .as_primitive::<Float32Type>()
-                    .values()
-                    .iter()
-                    .map(|x| f64::from(*x))
-                    .collect(),
-            ),
-            DataType::Float64 => {
-                Values::Float(array.as_primitive::<Float64Type>().values().clone())
-            }
-            DataType::Decimal32(_, scale) => {
-                Values::Decimal(decimals::<Decimal32Type>(array), *scale)
-            }
-            DataType::Decimal64(_, scale) => {
-                Values::Decimal(decimals::<Decimal64Type>(array), *scale)
-            }
-            DataType::Decimal128(_, scale) => {
-                Values::Decimal(decimals::<Decimal128Type>(array), *scale)
-            }
-            DataType::Decimal256(_, scale) => {
-                Values::Decimal(array.as_primitive::<Decimal256Type>().values().to_vec(), *scale)
-            }
-            DataType::Timestamp(unit, _) => {
-                Values::Time(counts(array), nanos_in(unit), Cell::Instant)
-            }
-            DataType::Date32 => Values::Time(counts(array), NANOS_A_DAY, Cell::Date),
-            DataType::Date64 => Values::Time(counts(array), 1_000_000, Cell::Date),
-            DataType::Time32(unit) | DataType::Time64(unit) => {
-                Values::Time(counts(array), nanos_in(unit), Cell::Clock)
-            }
-            DataType::Utf8 => Values::Text(array.as_string().clone()),
-            DataType::LargeUtf8 => Values::LargeText(array.as_string().clone()),
-            DataType::Utf8View => Values::ViewText(array.as_string_view().clone()),
-            DataType::Binary => Values::Bytes(array.as_binary().clone()),
-            DataType::LargeBinary => Values::LargeBytes(array.as_binary().clone()),
-            DataType::BinaryView => Values::ViewBytes(array.as_binary_view().clone()),
-            DataType::FixedSizeBinary(16) if field.extension_type_name() == Some(UUID.1) => {
+            Null => Values::Null,
+            Boolean => Values::Bool(array.as_boolean().values().clone()),
+            Int8 => Values::Int(widened::<i8, _>(array)),
+            Int16 => Values::Int(widened::<i16, _>(array)),
+            Int32 => Values::Int(widened::<i32, _>(array)),
+            UInt8 => Values::Int(widened::<u8, _>(array)),
+            UInt16 => Values::Int(widened::<u16, _>(array)),
+            UInt32 => Values::Int(widened::<u32, _>(array)),
+            Int64 | Duration(_) => Values::Int(numbers(array)),
+            UInt64 => Values::Unsigned(numbers(array)),
+            Float16 => Values::Float(widened::<Half, _>(array)),
+            Float32 => Values::Float(widened::<f32, _>(array)),
+            Float64 => Values::Float(numbers(array)),
+            Decimal32(_, scale) => Values::Decimal(widened::<i32, _>(array), *scale),
+            Decimal64(_, scale) => Values::Decimal(widened::<i64, _>(array), *scale),
+            Decimal128(_, scale) => Values::Decimal(widened::<i128, _>(array), *scale),
+            Decimal256(_, scale) => Values::Decimal(numbers(array), *scale),
+            Timestamp(unit, _) => Values::Time(numbers(array), nanos_in(unit), Cell::Instant),
+            Date32 => Values::Time(widened::<i32, _>(array), NANOS_A_DAY, Cell::Date),
+            Date64 => Values::Time(numbers(array), nanos_in(&TimeUnit::Millisecond), Cell::Date),
+            Time32(unit) => Values::Time(widened::<i32, _>(array), nanos_in(unit), Cell::Clock),
+            Time64(unit) => Values::Time(numbers(array), nanos_in(unit), Cell::Clock),
+            Utf8 => Values::Text(array.as_string().clone()),
+            LargeUtf8 => Values::LargeText(array.as_string().clone()),
+            Utf8View => Values::ViewText(array.as_string_view().clone()),
+            Binary => Values::Bytes(array.as_binary().clone()),
+            LargeBinary => Values::LargeBytes(array.as_binary().clone()),
+            BinaryView => Values::ViewBytes(array.as_binary_view().clone()),
+            FixedSizeBinary(16) if field.extension_type_name() == Some(UUID.1) => {
                 Values::Uuid(array.as_fixed_size_binary().clone())
             }
-            DataType::FixedSizeBinary(_) => {
-                Values::FixedBytes(array.as_fixed_size_binary().clone())
-            }
-            DataType::List(item) => {
+            FixedSizeBinary(_) => Values::FixedBytes(array.as_fixed_size_binary().clone()),
+            List(item) => {
                 let lists = array.as_list::<i32>();
                 list(between(lists.value_offsets()), item, lists.values())?
             }
-            DataType::LargeList(item) => {
+            LargeList(item) => {
                 let lists = array.as_list::<i64>();
                 list(between(lists.value_offsets()), item, lists.values())?
             }
-            DataType::ListView(item) => {
+            ListView(item) => {
                 let lists = array.as_list_view::<i32>();
                 list(spans(lists.value_offsets(), lists.value_sizes()), item, lists.values())?
             }
-            DataType::LargeListView(item) => {
+            LargeListView(item) => {
                 let lists = array.as_list_view::<i64>();
                 list(spans(lists.value_offsets(), lists.value_sizes()), item, lists.values())?
             }
-            DataType::FixedSizeList(item, size) => {
+            FixedSizeList(item, size) => {
                 let size = *size as usize;
                 let ranges = (0..array.len()).map(|at| at * size..(at + 1) * size).collect();
                 list(ranges, item, array.as_fixed_size_list().values())?
             }
-            DataType::Map(..) => {
-                let (maps, [key, value]) = (array.as_map(), super::de::entry_of(schema));
+            Map(..) => {
+                let (maps, [key, value]) = (array.as_map(), entry_of(schema));
                 let fields = maps.entries().fields();
                 let keys = Self::new(&fields[0], maps.keys(), key)?;
                 let values = Self::new(&fields[1], maps.values(), value)?;
                 Values::Map(between(maps.value_offsets()), Box::new([keys, values]))
             }
-            DataType::Struct(fields) => {
-                Values::Struct(Self::parts(fields, array.as_struct().columns(), schema)?)
+            Struct(fields) => {
+                let parts = read_as(fields, schema)?.into_iter();
+                let parts = parts.zip(fields.iter().zip(array.as_struct().columns()));
+                let parts = parts.map(|(field, (stored, array))| Named::new(field, stored, array));
+                Values::Struct(parts.collect::<Result<_, _>>()?)
             }
-            DataType::Dictionary(..) => match array.as_any_dictionary() {
+            Dictionary(..) => match array.as_any_dictionary() {
                 coded if coded.values().is_empty() => Values::Null,
                 coded => Values::Dictionary(
                     coded.normalized_keys(),
@@ -236,30 +270,6 @@ impl Column {
         Ok(Self { nulls: array.nulls().cloned(), values })
     }
 
-    fn parts(
-        fields: &arrow_schema::Fields,
-        arrays: &[ArrayRef],
-        schema: &Schema,
-    ) -> Result<Vec<Named>, Flaw> {
-        let names: Vec<_> = fields.iter().map(|field| field.name().as_str()).collect();
-        let own = match schema {
-            Schema::Enum(variants) => variants.clone(),
-            Schema::Struct(_) | Schema::Tuple(_) => schema.columns(),
-            Schema::Map(_, value) => {
-                names.iter().map(|name| Field::new(*name, (**value).clone())).collect()
-            }
-            _ => Vec::new(),
-        };
-        let mut read_as: Vec<_> = names.iter().map(|name| Field::new(*name, Schema::Any)).collect();
-        for field in &own {
-            if let Some(at) = find(&names, &field.name, &own)? {
-                read_as[at] = field.clone();
-            }
-        }
-        let parts = read_as.into_iter().zip(fields.iter().zip(arrays));
-        parts.map(|(read_as, (field, array))| Named::new(read_as, field, array)).collect()
-    }
-
     #[inline]
     pub fn cell(&self, row: usize) -> Cell<'_> {
         if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
@@ -267,7 +277,7 @@ impl Column {
         }
         match &self.values {
             Values::Null => Cell::Null,
-            Values::Blank => Cell::Blank,
+            Values::Unread => Cell::Blank,
             Values::Folder(text) => Cell::Folder(text.as_deref()),
             Values::Bool(values) => Cell::Bool(values.value(row)),
             Values::Int(values) => Cell::Int(values[row].into()),
@@ -293,9 +303,9 @@ impl Column {
 }
 
 impl Named {
-    pub fn new(read_as: Field, field: &ArrowField, array: &ArrayRef) -> Result<Self, Flaw> {
-        let Field { name, schema, .. } = read_as;
-        let column = Column::new(field, array, &schema).map_err(|flaw| flaw.within(&name))?;
-        Ok(Self { name, schema, column })
+    /// `array`, which is `stored` so, to be read as `field`.
+    pub fn new(field: Field, stored: &ArrowField, array: &ArrayRef) -> Result<Self, Flaw> {
+        let column = Column::new(stored, array, &field.schema);
+        Ok(Self { column: column.map_err(|flaw| flaw.within(&field.name))?, field })
     }
 }

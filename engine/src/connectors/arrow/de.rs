@@ -2,52 +2,48 @@
 //!
 //! Where serde does not say which type it wants, as under `flatten` or for a `Row`, the schema does.
 
+use std::fmt::Display;
 use std::ops::Range;
 
-use penstock_core::record::Schema;
+use penstock_core::record::{Field, Schema};
 use penstock_core::time::TIMESTAMP_NAME;
-use serde::de::value::{SeqDeserializer, StrDeserializer};
-use serde::de::{self, DeserializeSeed, Deserializer, Visitor};
+use serde::de::value::{MapAccessDeserializer, SeqDeserializer, StrDeserializer};
+use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
-use super::cell::Cell;
-use super::column::{Column, Named};
+use super::column::{Cell, Named, entry_of, present};
 use super::flaw::Flaw;
-use super::variant::Variant;
 use crate::format::micros::Micros;
 
+/// A cell, and what it is read as.
 #[derive(Clone, Copy)]
 pub(super) struct Value<'a> {
     pub cell: Cell<'a>,
     pub schema: &'a Schema,
 }
 
-pub(super) fn entry_of(schema: &Schema) -> [&Schema; 2] {
-    if let Schema::Map(key, value) = schema { [key, value] } else { [&Schema::Any; 2] }
-}
-
 impl<'a> Value<'a> {
+    #[inline]
     pub fn of(part: &'a Named, row: usize) -> Self {
-        Self { cell: part.column.cell(row), schema: &part.schema }
+        Self { cell: part.column.cell(row), schema: &part.field.schema }
     }
 
-    /// The schema of a value that is there.
-    fn present(self) -> &'a Schema {
-        let mut schema = self.schema;
-        while let Schema::Optional(value) = schema {
-            schema = value;
+    /// The variant that an enum's struct has set, which is the only field that is not null.
+    fn variant(self) -> Result<(&'a Field, Self), Flaw> {
+        if let Cell::Struct(parts, row) = self.cell {
+            let all = parts.iter().map(|part| (&part.field, Self::of(part, row)));
+            let mut set = all.filter(|(_, value)| !matches!(value.cell, Cell::Null));
+            if let (Some(only), None) = (set.next(), set.next()) {
+                return Ok(only);
+            }
         }
-        schema
-    }
-
-    fn is_missing(self) -> bool {
-        matches!(self.cell, Cell::Null | Cell::Blank | Cell::Folder(None))
+        Err(self.cell.is_not("exactly one variant"))
     }
 
     /// The type that it is read as if serde takes any.
     fn wanted(self) -> &'a Schema {
         match self.schema {
-            Schema::Optional(_) if self.is_missing() => &Schema::Unit,
-            _ => match self.present() {
+            Schema::Optional(_) if self.cell.is_missing() => &Schema::Unit,
+            schema => match present(schema) {
                 Schema::Any => self.cell.natural_type(),
                 schema => schema,
             },
@@ -81,9 +77,9 @@ impl<'de> Deserializer<'de> for Value<'_> {
             (String, _) | (Enum(_), Cell::Text(_) | Cell::Folder(_) | Cell::Bytes(_)) => {
                 self.deserialize_str(visitor)
             }
-            (Enum(_), Cell::Struct(..)) => match Variant::of(self)? {
-                Variant(name, value) if *value.schema == Unit => visitor.visit_str(name),
-                Variant(name, value) => visitor.visit_map(OneEntry(Some(name), value)),
+            (Enum(_), Cell::Struct(..)) => match self.variant()? {
+                (field, _) if field.schema == Unit => visitor.visit_str(&field.name),
+                (field, value) => visitor.visit_map(one_entry(field, value)),
             },
             (List(_) | Tuple(_), _) | (_, Cell::List(..)) => self.deserialize_seq(visitor),
             (Any, Cell::Bytes(bytes)) => visitor.visit_bytes(bytes),
@@ -132,11 +128,15 @@ impl<'de> Deserializer<'de> for Value<'_> {
 
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        if self.is_missing() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.cell.is_missing() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
     fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        if self.is_missing() { visitor.visit_unit() } else { Err(self.cell.is_not("null")) }
+        match (self.cell, self.schema) {
+            (Cell::Bool(true), Schema::Bool) => visitor.visit_unit(),
+            (cell, _) if cell.is_missing() => visitor.visit_unit(),
+            (cell, _) => Err(cell.is_not("null")),
+        }
     }
 
     #[inline]
@@ -153,34 +153,52 @@ impl<'de> Deserializer<'de> for Value<'_> {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        let schema = self.present();
-        match (self.cell, schema) {
-            (Cell::List(items, range), _) => {
-                let mut items = Items { items, left: range.clone(), start: range.start, schema };
-                let value = visitor.visit_seq(&mut items)?;
-                if items.left.is_empty() { Ok(value) } else { Err(self.cell.is_not("fewer items")) }
+        match (self.cell, present(self.schema)) {
+            (Cell::List(items, rows), schema) => {
+                let schema = |at: usize| match schema {
+                    Schema::List(item) => item,
+                    Schema::Tuple(items) => items.get(at).unwrap_or(&Schema::Any),
+                    _ => &Schema::Any,
+                };
+                let item = |at| Value { cell: items.cell(rows.start + at), schema: schema(at) };
+                let mut items = Parts::new(0..rows.len(), |at: usize| at.to_string(), item);
+                let list = visitor.visit_seq(&mut items)?;
+                if items.left.is_empty() { Ok(list) } else { Err(self.cell.is_not("fewer items")) }
             }
+            // The items of a tuple are the fields `_1`, `_2` and so on.
             (Cell::Struct(parts, row), Schema::Tuple(items)) => {
-                visitor.visit_seq(Numbered { parts, row, left: 0..items.len() })
+                let number = |part: &Named| part.field.name.strip_prefix('_')?.parse().ok();
+                let item = |at| match parts.iter().find(|part| number(part) == Some(at)) {
+                    Some(part) => Value::of(part, row),
+                    None => Value { cell: Cell::Absent, schema: &Schema::Any },
+                };
+                visitor.visit_seq(Parts::new(1..items.len() + 1, |at| format!("_{at}"), item))
             }
             (Cell::Bytes(bytes) | Cell::Uuid(bytes), _) => {
                 SeqDeserializer::new(bytes.iter().copied()).deserialize_any(visitor)
             }
-            (Cell::Blank, _) => visitor.visit_seq(Numbered { parts: &[], row: 0, left: 0..0 }),
+            (Cell::Blank, _) => visitor.visit_seq(SeqDeserializer::new(std::iter::empty::<u8>())),
             (cell, _) => Err(cell.is_not("a list")),
         }
     }
 
     #[inline]
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        match self.cell {
-            Cell::Struct(parts, row) => visitor.visit_map(Parts { parts, row, next: 0 }),
-            Cell::Map(columns, range) => {
-                let schemas = entry_of(self.present());
-                visitor.visit_map(Entries { columns, schemas, left: range.clone() })
+        match (self.cell, present(self.schema)) {
+            (Cell::Struct(parts, row), _) => {
+                let name = |at: usize| parts[at].field.name.as_str();
+                let value = |at: usize| Value::of(&parts[at], row);
+                visitor.visit_map(Parts::new(0..parts.len(), name, value))
             }
-            Cell::Blank => visitor.visit_map(super::blank::Fields::of(self.present())),
-            cell => Err(cell.is_not("a struct or a map")),
+            (Cell::Map([keys, values], rows), schema) => {
+                let [of_keys, of_values] = entry_of(schema);
+                let key = |at| Value { cell: keys.cell(at), schema: of_keys };
+                let value = |at| Value { cell: values.cell(at), schema: of_values };
+                visitor.visit_map(Parts::new(rows.clone(), key, value))
+            }
+            (Cell::Blank, Schema::Struct(fields)) => visitor.visit_map(blanks(fields)),
+            (Cell::Blank, _) => visitor.visit_map(blanks(&[])),
+            (cell, _) => Err(cell.is_not("a struct or a map")),
         }
     }
 
@@ -191,7 +209,14 @@ impl<'de> Deserializer<'de> for Value<'_> {
         visitor: V,
     ) -> Result<V::Value, Flaw> {
         match (self.cell, names) {
-            (Cell::Struct(..), _) => visitor.visit_enum(Variant::of(self)?),
+            (Cell::Struct(..), _) => {
+                let (field, mut value) = self.variant()?;
+                // A variant that holds nothing is stored as `true`, which then counts as a unit.
+                if let Cell::Bool(true) = value.cell {
+                    value.schema = &Schema::Bool;
+                }
+                visitor.visit_enum(MapAccessDeserializer::new(one_entry(field, value)))
+            }
             (Cell::Blank, [first, ..]) => visitor.visit_enum(StrDeserializer::new(first)),
             (cell, _) => visitor.visit_enum(StrDeserializer::new(&cell.text()?)),
         }
@@ -210,29 +235,65 @@ impl<'de> Deserializer<'de> for Value<'_> {
     forward!(deserialize_map: deserialize_struct(&'static str, &'static [&'static str]));
 }
 
-struct Items<'a> {
-    items: &'a Column,
-    start: usize,
+/// The parts of a nested value, by their numbers. A flaw in one is named after its key.
+pub(super) struct Parts<K, V> {
     left: Range<usize>,
-    /// That of the list or tuple.
-    schema: &'a Schema,
+    key: K,
+    value: V,
+    has_failed: bool,
 }
 
-impl<'de> de::SeqAccess<'de> for Items<'_> {
+impl<K, V> Parts<K, V> {
+    #[inline]
+    fn new(left: Range<usize>, key: K, value: V) -> Self {
+        Self { left, key, value, has_failed: false }
+    }
+
+    /// Whether serde has taken every value of a map.
+    pub fn is_taken(&self) -> bool {
+        self.left.is_empty() && !self.has_failed
+    }
+}
+
+/// A struct with a blank for each of `fields`.
+pub(super) fn blanks<'a>(
+    fields: &'a [Field],
+) -> Parts<impl Fn(usize) -> &'a str, impl Fn(usize) -> Value<'a>> {
+    let blank = |at: usize| Value { cell: Cell::Blank, schema: &fields[at].schema };
+    Parts::new(0..fields.len(), |at: usize| fields[at].name.as_str(), blank)
+}
+
+fn one_entry<'de>(field: &Field, value: Value<'_>) -> impl de::MapAccess<'de, Error = Flaw> {
+    Parts::new(0..1, |_| field.name.as_str(), move |_| value)
+}
+
+/// A value can be the key of a map, as the name of a field can.
+impl IntoDeserializer<'_, Flaw> for Value<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
+impl Display for Value<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.cell.fmt(f)
+    }
+}
+
+impl<'de, 'a, K: Fn(usize) -> String, V: Fn(usize) -> Value<'a>> de::SeqAccess<'de>
+    for Parts<K, V>
+{
     type Error = Flaw;
 
+    #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Flaw> {
         let Some(at) = self.left.next() else { return Ok(None) };
-        let schema = match self.schema {
-            Schema::List(item) => &**item,
-            Schema::Tuple(items) => items.get(at - self.start).unwrap_or(&Schema::Any),
-            _ => &Schema::Any,
-        };
-        let item = seed.deserialize(Value { cell: self.items.cell(at), schema });
-        item.map(Some).map_err(|flaw| flaw.within(&(at - self.start).to_string()))
+        seed.deserialize((self.value)(at)).map(Some).map_err(|flaw| flaw.within(&(self.key)(at)))
     }
 
     fn size_hint(&self) -> Option<usize> {
@@ -240,39 +301,12 @@ impl<'de> de::SeqAccess<'de> for Items<'_> {
     }
 }
 
-/// The items of a tuple, which are the fields `_1`, `_2` and so on.
-struct Numbered<'a> {
-    parts: &'a [Named],
-    row: usize,
-    left: Range<usize>,
-}
-
-impl<'de> de::SeqAccess<'de> for Numbered<'_> {
-    type Error = Flaw;
-
-    fn next_element_seed<S: DeserializeSeed<'de>>(
-        &mut self,
-        seed: S,
-    ) -> Result<Option<S::Value>, Flaw> {
-        let Some(at) = self.left.next() else { return Ok(None) };
-        let is_it = |part: &&Named| part.name.strip_prefix('_').map(str::parse) == Some(Ok(at + 1));
-        let item = match self.parts.iter().find(is_it) {
-            Some(part) => seed.deserialize(Value::of(part, self.row)),
-            None => seed
-                .deserialize(Value { cell: Cell::Null, schema: &Schema::Any })
-                .map_err(|_| Flaw::new("it is missing, and its field is no `Option`")),
-        };
-        item.map(Some).map_err(|flaw| flaw.within(&format!("_{}", at + 1)))
-    }
-}
-
-struct Parts<'a> {
-    parts: &'a [Named],
-    row: usize,
-    next: usize,
-}
-
-impl<'de> de::MapAccess<'de> for Parts<'_> {
+impl<'de, 'a, K, N, V> de::MapAccess<'de> for Parts<K, V>
+where
+    K: Fn(usize) -> N,
+    N: IntoDeserializer<'de, Flaw> + Display,
+    V: Fn(usize) -> Value<'a>,
+{
     type Error = Flaw;
 
     #[inline]
@@ -280,57 +314,16 @@ impl<'de> de::MapAccess<'de> for Parts<'_> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Flaw> {
-        let part = self.parts.get(self.next);
-        part.map(|part| seed.deserialize(StrDeserializer::new(&part.name))).transpose()
+        let key = self.left.clone().next().map(&self.key);
+        key.map(|key| seed.deserialize(key.into_deserializer())).transpose()
     }
 
     #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Flaw> {
-        let part = &self.parts[self.next];
-        self.next += 1;
-        seed.deserialize(Value::of(part, self.row)).map_err(|flaw| flaw.within(&part.name))
-    }
-}
-
-struct Entries<'a> {
-    columns: &'a [Column; 2],
-    schemas: [&'a Schema; 2],
-    left: Range<usize>,
-}
-
-impl<'de> de::MapAccess<'de> for Entries<'_> {
-    type Error = Flaw;
-
-    fn next_key_seed<S: DeserializeSeed<'de>>(
-        &mut self,
-        seed: S,
-    ) -> Result<Option<S::Value>, Flaw> {
-        let key = |at| Value { cell: self.columns[0].cell(at), schema: self.schemas[0] };
-        self.left.clone().next().map(|at| seed.deserialize(key(at))).transpose()
-    }
-
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Flaw> {
-        let ([keys, values], at) = (self.columns, self.left.start);
-        self.left.start += 1;
-        let value = seed.deserialize(Value { cell: values.cell(at), schema: self.schemas[1] });
-        value.map_err(|flaw| flaw.within(&keys.cell(at).to_string()))
-    }
-}
-
-/// A map of one name and its value.
-struct OneEntry<'a>(Option<&'a str>, Value<'a>);
-
-impl<'de> de::MapAccess<'de> for OneEntry<'_> {
-    type Error = Flaw;
-
-    fn next_key_seed<S: DeserializeSeed<'de>>(
-        &mut self,
-        seed: S,
-    ) -> Result<Option<S::Value>, Flaw> {
-        self.0.take().map(|name| seed.deserialize(StrDeserializer::new(name))).transpose()
-    }
-
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Flaw> {
-        seed.deserialize(self.1)
+        let at = self.left.next().ok_or_else(|| Flaw::new("a value has no key"))?;
+        seed.deserialize((self.value)(at)).map_err(|flaw| {
+            self.has_failed = true;
+            flaw.within(&(self.key)(at).to_string())
+        })
     }
 }

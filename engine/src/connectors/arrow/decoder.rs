@@ -7,11 +7,10 @@ use penstock_core::error::Result;
 use penstock_core::record::{Field, Record, Schema};
 use serde::de::DeserializeOwned;
 
-use super::blank;
-use super::cell::Cell;
-use super::column::{Named, Values, find};
+use super::column::{Cell, Named, Values, find};
 use super::de::Value;
 use super::flaw::Flaw;
+use super::probe::Probe;
 
 /// What a row type, in one query, wants of any table.
 #[derive(Clone)]
@@ -23,7 +22,9 @@ pub(in super::super) struct Decoder {
     unused: Vec<String>,
 }
 
+/// Where the values of a field come from.
 enum Origin {
+    /// Its place among the chosen columns.
     Column(usize),
     Unread,
     Folder(Option<String>),
@@ -45,12 +46,13 @@ impl Decoder {
         let (columns, is_struct) = (schema.columns(), matches!(schema, Schema::Struct(_)));
         let unused = T::plain_fields().iter().filter(|(field, _)| !is_used(field));
         let unused = unused.filter_map(|(_, name)| columns.iter().find(|each| each.name == *name));
-        let unused = unused.filter(|column| blank::is_accepted::<T>(column));
+        let unused =
+            unused.filter(|column| Probe::of::<T>(std::slice::from_ref(column)).takes_blanks);
         let unused = unused.map(|column| column.name.clone()).collect();
         // A row that is given its schema at run time wants that and no more.
         let names = match T::schema() {
             Schema::Any if schema == Schema::Any => None,
-            own if own == schema && is_struct => blank::names::<T>(),
+            own if own == schema && is_struct => Probe::of::<T>(&[]).names,
             _ => Some(&[][..]),
         };
         Self { schema, names, unused }
@@ -71,9 +73,8 @@ impl Decoder {
             let only = (is_single(&self.schema) && names.len() == 1).then_some(0);
             if let Some(at) = find(&names, &field.name, &own)?.or(only) {
                 if std::mem::replace(&mut is_named[at], true) {
-                    return Err(Flaw::new("it could be either of two fields")
-                        .within(names[at])
-                        .into());
+                    let flaw = Flaw::new("it could be either of two fields");
+                    return Err(flaw.within(names[at]).into());
                 } else if self.unused.contains(&field.name) {
                     parts.push((field.clone(), Origin::Unread));
                 } else {
@@ -85,6 +86,7 @@ impl Decoder {
                 absent.push(field.name.clone());
             }
         }
+        // Serde may take a column that no field is named after: by an alias, or under `flatten`.
         let (mut columns, mut has_strays) = (Vec::new(), false);
         for (at, read_as) in read_as.into_iter().enumerate() {
             let is_taken = self.names.is_none_or(|taken| taken.contains(&names[at]));
@@ -126,12 +128,13 @@ impl Selection {
     pub fn rows(&self, fields: &Fields, arrays: &[ArrayRef], len: usize) -> Result<Rows> {
         let part = |(field, origin): &(Field, Origin)| {
             let values = match origin {
-                Origin::Column(at) => return Named::new(field.clone(), &fields[*at], &arrays[*at]),
-                Origin::Unread => Values::Blank,
+                Origin::Column(at) => {
+                    return Named::new(field.clone(), &fields[*at], &arrays[*at]);
+                }
+                Origin::Unread => Values::Unread,
                 Origin::Folder(text) => Values::Folder(text.clone()),
             };
-            let Field { name, schema, .. } = field.clone();
-            Ok(Named { name, schema, column: values.into() })
+            Ok(Named { field: field.clone(), column: values.into() })
         };
         let parts = self.parts.iter().map(part).collect::<Result<_, Flaw>>()?;
         let bytes = arrays.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0));
@@ -144,29 +147,23 @@ impl Selection {
 pub(in super::super) struct Rows {
     schema: Schema,
     parts: Vec<Named>,
+    /// The first row that has not been handed over.
     next: usize,
     len: usize,
+    /// The mean size of a row.
     row_bytes: usize,
 }
 
 impl Rows {
     #[inline]
-    pub(super) fn get<T: DeserializeOwned>(&self, row: usize) -> Result<T, Flaw> {
-        let value = match &self.parts[..] {
+    pub fn get<T: DeserializeOwned>(&self, row: usize) -> Result<T, Flaw> {
+        match &self.parts[..] {
             all if !is_single(&self.schema) => {
-                Value { cell: Cell::Struct(all, row), schema: &self.schema }
+                T::deserialize(Value { cell: Cell::Struct(all, row), schema: &self.schema })
             }
-            [only] => {
-                return T::deserialize(Value::of(only, row))
-                    .map_err(|flaw| flaw.within(&only.name));
-            }
-            _ => {
-                return Err(
-                    Flaw::new("there are several columns, and none of this name").within("value")
-                );
-            }
-        };
-        T::deserialize(value)
+            [one] => T::deserialize(Value::of(one, row)).map_err(|it| it.within(&one.field.name)),
+            _ => Err(Flaw::new("there are several columns, and none of this name").within("value")),
+        }
     }
 
     /// Hands over rows until `out` is full, and says whether any are left. `position` is that of the next.

@@ -3,18 +3,17 @@
 //! Each major version of the Arrow crates has types of its own, so all that names them is in a
 //! module for that version. A release may add such a module, and leaves the others as they are.
 
-mod blank;
 mod builder;
 mod cell;
 mod column;
 mod de;
 mod decoder;
 mod flaw;
+mod probe;
 mod ser;
 mod source;
 mod types;
 pub mod v60;
-mod variant;
 
 pub(super) use builder::BatchBuilder;
 pub(super) use column::UUID;

@@ -1,58 +1,83 @@
 //! Adds a value to its column, and refuses one that is not of the column's type.
 
+use arrow_buffer::ArrowNativeType;
+use arrow_schema::DataType;
 use penstock_core::time::{TIMESTAMP_NAME, Timestamp};
 use serde::ser::{self, Serialize, Serializer};
 
-use super::builder::{Builder, Values};
+use super::builder::Builder;
 use super::flaw::Flaw;
+use super::types::MAX_DIGITS;
 
 type Done = Result<(), Flaw>;
 
-/// Arrow counts the bytes of text and the items of lists in 32 bits.
-const MAX_LEN: usize = i32::MAX as usize;
-
-fn too_long() -> Flaw {
-    Flaw::new("one batch cannot hold more than 2 GiB of text, or as many items of lists")
-}
-
 impl Builder {
-    fn accepted(&mut self) -> Done {
+    #[inline]
+    fn push(&mut self, value: impl ArrowNativeType) -> Done {
+        self.values.push(value);
         self.valid.append_non_null();
         Ok(())
     }
 
+    #[inline]
+    fn push_as<N: ArrowNativeType + TryFrom<i128>>(&mut self, n: i128) -> Done {
+        self.push(N::try_from(n).map_err(|_| self.refuse(n))?)
+    }
+
     fn push_int(&mut self, n: i128) -> Done {
-        match &mut self.values {
-            Values::Int(values, least, greatest) if (*least..=*greatest).contains(&n) => {
-                values.push(n);
+        match self.field.data_type() {
+            DataType::Int8 => self.push_as::<i8>(n),
+            DataType::Int16 => self.push_as::<i16>(n),
+            DataType::Int32 => self.push_as::<i32>(n),
+            DataType::Int64 => self.push_as::<i64>(n),
+            DataType::UInt8 => self.push_as::<u8>(n),
+            DataType::UInt16 => self.push_as::<u16>(n),
+            DataType::UInt32 => self.push_as::<u32>(n),
+            DataType::UInt64 => self.push_as::<u64>(n),
+            DataType::Decimal128(..) if n.unsigned_abs() < 10_u128.pow(MAX_DIGITS.into()) => {
+                self.push(n)
             }
-            Values::Time(values, true) => values.push(n as i64),
-            _ => return Err(self.refuse(n)),
+            DataType::Timestamp(..) if self.in_timestamp => self.push_as::<i64>(n),
+            _ => Err(self.refuse(n)),
         }
-        self.accepted()
+    }
+
+    /// Adds a text or a list that ends at `end`. Arrow counts that in 32 bits.
+    fn push_end(&mut self, end: usize) -> Done {
+        let why = "one batch cannot hold more than 2 GiB of text, or as many items of lists";
+        self.offsets.push(end.try_into().map_err(|_| Flaw::new(why))?);
+        self.valid.append_non_null();
+        Ok(())
     }
 
     /// Sets all but one field of an enum's struct to null, and gives that one.
     fn variant(&mut self, name: &str) -> Result<&mut Self, Flaw> {
-        let unknown = || Flaw::new(format_args!("it has no variant `{name}`"));
-        let Values::Struct(fields) = &mut self.values else { return Err(unknown()) };
+        let at = self.children.iter().position(|child| child.field.name() == name);
+        let at = at.filter(|_| self.is_struct());
+        let at = at.ok_or_else(|| Flaw::new(format_args!("it has no variant `{name}`")))?;
         self.valid.append_non_null();
-        let mut chosen = None;
-        for field in fields {
-            if field.field.name() == name {
-                chosen = Some(field);
-            } else {
-                field.push_null()?;
-            }
-        }
-        chosen.ok_or_else(unknown)
+        let mut others = self.children.iter_mut().filter(|child| child.field.name() != name);
+        others.try_for_each(Self::push_null)?;
+        Ok(&mut self.children[at])
     }
 
+    #[inline]
     fn open(&mut self) -> Result<Nested<'_>, Flaw> {
-        match &self.values {
-            Values::List(_, items) => Ok(Nested { first: items.len(), next: 0, of: self }),
-            Values::Struct(_) => Ok(Nested { first: 0, next: 0, of: self }),
-            _ => Err(self.refuse("a nested value")),
+        match self.children.is_empty() {
+            true => Err(self.refuse("a nested value")),
+            false => Ok(Nested { of: self, next: 0 }),
+        }
+    }
+
+    /// Fills a field that serde has skipped, where there is no doubt of its value.
+    fn fill(&mut self) -> Done {
+        if self.field.is_nullable() {
+            self.push_null()
+        } else if self.is_list() {
+            self.open()?.close()
+        } else {
+            let why = "serde left it out: make it an `Option`, or take away its `skip_serializing`";
+            Err(Flaw::new(why))
         }
     }
 }
@@ -60,64 +85,54 @@ impl Builder {
 /// A list, a map or a struct whose parts are being written.
 pub(super) struct Nested<'a> {
     of: &'a mut Builder,
-    /// Where a list starts among the items.
-    first: usize,
     /// The field of a struct that is expected next.
     next: usize,
 }
 
 impl Nested<'_> {
+    /// Makes the field `name` the next.
     fn seek(&mut self, name: &str) -> Done {
-        let Values::Struct(fields) = &self.of.values else {
+        let is_it = |child: &Builder| child.field.name() == name;
+        if !self.of.is_struct() {
             return Err(self.of.refuse("a struct"));
-        };
-        let is_it = |field: &Builder| field.field.name() == name;
-        if !fields.get(self.next).is_some_and(is_it) {
-            let unknown =
-                || Flaw::new("the schema does not have it: rows whose fields vary need JSON");
-            self.next = fields.iter().position(is_it).ok_or_else(|| unknown().within(name))?;
+        } else if !self.of.children.get(self.next).is_some_and(is_it) {
+            let why = "the schema does not have it: rows whose fields vary need JSON";
+            let at = self.of.children.iter().position(is_it);
+            self.next = at.ok_or_else(|| Flaw::new(why).within(name))?;
         }
         Ok(())
     }
 
+    /// Writes an item of a list, or the next field of a struct.
     fn put<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
-        let len = self.of.len();
-        match &mut self.of.values {
-            Values::List(_, items) => value.serialize(&mut **items),
-            Values::Struct(fields) => {
-                let field = fields.get_mut(self.next).filter(|field| field.len() == len);
-                let field = field.ok_or_else(|| Flaw::new("it has more fields than its schema"))?;
-                self.next += 1;
-                value.serialize(&mut *field).map_err(|flaw| flaw.within(field.field.name()))
-            }
-            _ => unreachable!("only lists and structs are opened"),
+        if self.of.is_list() {
+            return value.serialize(&mut self.of.children[0]);
         }
+        // A field that is longer than its struct has its value of this row already.
+        let len = self.of.len();
+        let child = self.of.children.get_mut(self.next).filter(|child| child.len() == len);
+        let child = child.ok_or_else(|| Flaw::new("it has more fields than its schema"))?;
+        self.next += 1;
+        value.serialize(&mut *child).map_err(|flaw| flaw.within(child.field.name()))
     }
 
     fn close(self) -> Done {
-        let len = self.of.len();
-        match &mut self.of.values {
-            Values::List(_, items) if items.len() > MAX_LEN => return Err(too_long()),
-            Values::List(lengths, items) => lengths.push(items.len() - self.first),
-            Values::Struct(fields) => {
-                for field in fields.iter_mut().filter(|field| field.len() == len) {
-                    left_out(field).map_err(|flaw| flaw.within(field.field.name()))?;
-                }
-            }
-            _ => unreachable!("only lists and structs are opened"),
+        if self.of.is_list() {
+            return self.of.push_end(self.of.children[0].len());
         }
-        self.of.accepted()
+        let len = self.of.len();
+        for child in self.of.children.iter_mut().filter(|child| child.len() == len) {
+            child.fill().map_err(|flaw| flaw.within(child.field.name()))?;
+        }
+        self.of.valid.append_non_null();
+        Ok(())
     }
-}
 
-/// Fills a field that serde has skipped, where there is no doubt of its value.
-fn left_out(field: &mut Builder) -> Done {
-    match field.values {
-        _ if field.field.is_nullable() => field.push_null(),
-        Values::List(..) => field.open()?.close(),
-        _ => Err(Flaw::new(
-            "serde left it out: make it an `Option`, or take away its `skip_serializing`",
-        )),
+    /// The structs of a key and a value, if this is a map. Serde also writes a struct with
+    /// flattened fields as a map.
+    fn entries(&mut self) -> Option<&mut Builder> {
+        let is_map = matches!(self.of.field.data_type(), DataType::Map(..));
+        self.of.children.first_mut().filter(|_| is_map)
     }
 }
 
@@ -127,6 +142,18 @@ macro_rules! integers {
             self.push_int(n.into())
         }
     )*};
+}
+
+/// The methods that start a nested value, and then those that start one in a variant.
+macro_rules! opens {
+    ($($method:ident($($type:ty),*))*; $($of_variant:ident)*) => {
+        $(fn $method(self, $(_: $type),*) -> Result<Nested<'a>, Flaw> {
+            self.open()
+        })*
+        $(fn $of_variant(self, _: &str, _: u32, name: &str, _: usize) -> Result<Nested<'a>, Flaw> {
+            self.variant(name)?.open()
+        })*
+    };
 }
 
 impl<'a> Serializer for &'a mut Builder {
@@ -142,7 +169,7 @@ impl<'a> Serializer for &'a mut Builder {
 
     /// A `Timestamp` then gives its microseconds, while an address, say, stays text.
     fn is_human_readable(&self) -> bool {
-        !matches!(self.values, Values::Time(_, true))
+        !self.in_timestamp
     }
 
     integers! {
@@ -156,9 +183,10 @@ impl<'a> Serializer for &'a mut Builder {
     }
 
     fn serialize_bool(self, value: bool) -> Done {
-        let Values::Bool(values) = &mut self.values else { return Err(self.refuse(value)) };
-        values.push(value);
-        self.accepted()
+        match self.field.data_type() {
+            DataType::Boolean => self.push(u8::from(value)),
+            _ => Err(self.refuse(value)),
+        }
     }
 
     fn serialize_f32(self, x: f32) -> Done {
@@ -166,9 +194,11 @@ impl<'a> Serializer for &'a mut Builder {
     }
 
     fn serialize_f64(self, x: f64) -> Done {
-        let Values::Float(values) = &mut self.values else { return Err(self.refuse(x)) };
-        values.push(x);
-        self.accepted()
+        match self.field.data_type() {
+            DataType::Float32 => self.push(x as f32),
+            DataType::Float64 => self.push(x),
+            _ => Err(self.refuse(x)),
+        }
     }
 
     fn serialize_char(self, letter: char) -> Done {
@@ -176,20 +206,17 @@ impl<'a> Serializer for &'a mut Builder {
     }
 
     fn serialize_str(self, text: &str) -> Done {
-        match &mut self.values {
-            Values::Text(_, all) if all.len() + text.len() > MAX_LEN => {
-                return Err(too_long());
+        match self.field.data_type() {
+            DataType::Utf8 => {
+                self.push_end(self.values.len() + text.len())?;
+                self.values.extend_from_slice(text.as_bytes());
+                Ok(())
             }
-            Values::Text(lengths, all) => {
-                lengths.push(text.len());
-                all.push_str(text);
+            DataType::Timestamp(..) => {
+                self.push(text.parse::<Timestamp>().map_err(Flaw::new)?.as_micros())
             }
-            Values::Time(values, _) => {
-                values.push(text.parse::<Timestamp>().map_err(Flaw::new)?.as_micros());
-            }
-            _ => return Err(self.refuse("text")),
+            _ => Err(self.refuse("text")),
         }
-        self.accepted()
     }
 
     fn serialize_bytes(self, bytes: &[u8]) -> Done {
@@ -213,33 +240,25 @@ impl<'a> Serializer for &'a mut Builder {
     }
 
     fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Done {
-        match self.values {
-            Values::Struct(_) => self.variant(variant)?.serialize_bool(true),
-            _ => self.serialize_str(variant),
+        match self.is_struct() {
+            true => self.variant(variant)?.serialize_bool(true),
+            false => self.serialize_str(variant),
         }
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(
-        self,
-        name: &'static str,
-        value: &T,
-    ) -> Done {
-        let mark = |builder: &mut Builder, on| {
-            if let Values::Time(_, in_timestamp) = &mut builder.values {
-                *in_timestamp = on;
-            }
-        };
-        mark(self, name == TIMESTAMP_NAME);
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &str, value: &T) -> Done {
+        self.in_timestamp =
+            name == TIMESTAMP_NAME && matches!(self.field.data_type(), DataType::Timestamp(..));
         value.serialize(&mut *self)?;
-        mark(self, false);
+        self.in_timestamp = false;
         Ok(())
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
         self,
-        _: &'static str,
+        _: &str,
         _: u32,
-        variant: &'static str,
+        variant: &str,
         value: &T,
     ) -> Done {
         let field = self.variant(variant)?;
@@ -251,44 +270,10 @@ impl<'a> Serializer for &'a mut Builder {
         Err(Flaw::new(why).within(variant))
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Result<Nested<'a>, Flaw> {
-        self.open()
-    }
-
-    fn serialize_tuple(self, _: usize) -> Result<Nested<'a>, Flaw> {
-        self.open()
-    }
-
-    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<Nested<'a>, Flaw> {
-        self.open()
-    }
-
-    fn serialize_map(self, _: Option<usize>) -> Result<Nested<'a>, Flaw> {
-        self.open()
-    }
-
-    fn serialize_struct(self, _: &'static str, _: usize) -> Result<Nested<'a>, Flaw> {
-        self.open()
-    }
-
-    fn serialize_tuple_variant(
-        self,
-        _: &'static str,
-        _: u32,
-        variant: &'static str,
-        _: usize,
-    ) -> Result<Nested<'a>, Flaw> {
-        self.variant(variant)?.open()
-    }
-
-    fn serialize_struct_variant(
-        self,
-        _: &'static str,
-        _: u32,
-        variant: &'static str,
-        _: usize,
-    ) -> Result<Nested<'a>, Flaw> {
-        self.variant(variant)?.open()
+    opens! {
+        serialize_seq(Option<usize>) serialize_tuple(usize) serialize_map(Option<usize>)
+        serialize_tuple_struct(&'static str, usize) serialize_struct(&'static str, usize);
+        serialize_tuple_variant serialize_struct_variant
     }
 }
 
@@ -319,23 +304,14 @@ nested! {
     SerializeStructVariant::serialize_field(name);
 }
 
-impl Nested<'_> {
-    /// The keys and the values of a map. Serde also writes a struct with flattened fields as a map.
-    fn entries(&mut self) -> Option<(&mut arrow_buffer::NullBufferBuilder, &mut [Builder; 2])> {
-        let Values::List(_, entries) = &mut self.of.values else { return None };
-        let Values::Struct(parts) = &mut entries.values else { return None };
-        Some((&mut entries.valid, parts.first_chunk_mut()?))
-    }
-}
-
 impl ser::SerializeMap for Nested<'_> {
     type Ok = ();
     type Error = Flaw;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Done {
-        if let Some((valid, [keys, _])) = self.entries() {
-            valid.append_non_null();
-            return key.serialize(keys);
+        if let Some(entries) = self.entries() {
+            entries.valid.append_non_null();
+            return key.serialize(&mut entries.children[0]);
         }
         match serde_json::to_value(key) {
             Ok(serde_json::Value::String(name)) => self.seek(&name),
@@ -345,7 +321,7 @@ impl ser::SerializeMap for Nested<'_> {
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
         match self.entries() {
-            Some((_, [_, values])) => value.serialize(values),
+            Some(entries) => value.serialize(&mut entries.children[1]),
             None => self.put(value),
         }
     }

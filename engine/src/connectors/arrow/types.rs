@@ -11,6 +11,7 @@ use super::flaw::Flaw;
 /// The most digits that other programs read as a decimal.
 pub(super) const MAX_DIGITS: u8 = 38;
 
+/// The schema that rows of `schema` are written with. It refuses rows that have no fixed type.
 pub(in super::super) fn arrow_schema_of(schema: &Schema) -> Result<SchemaRef> {
     let columns = match schema {
         Schema::Any => Err(Flaw::new(
@@ -38,7 +39,7 @@ fn fields_of(fields: &[Field]) -> Result<Fields, Flaw> {
 }
 
 /// A field for each variant, of which a row sets one. Parquet has no unions.
-pub(super) fn variant_fields(variants: &[Field]) -> Vec<Field> {
+fn variant_fields(variants: &[Field]) -> Vec<Field> {
     let field = |Field { name, schema, .. }: &Field| {
         let schema = if *schema == Schema::Unit { Schema::Bool } else { schema.clone() };
         Field::new(name, Schema::optional(schema))

@@ -26,6 +26,19 @@ fn rows_come_back_from_a_batch_and_from_a_slice_of_it() {
 }
 
 #[test]
+fn missing_values_come_back_at_every_depth() {
+    type Inner = (bool, (), String, Vec<Option<bool>>, Option<Payment>);
+    let inner = |payment| (true, (), "a".to_owned(), vec![None, Some(true)], payment);
+    let rows: [Option<Inner>; 3] = [Some(inner(None)), None, Some(inner(Some(Payment::Cash)))];
+    assert_eq!(from_batch::<Option<Inner>>(&to_batch(&rows).unwrap()).unwrap(), rows);
+
+    let pairs = to_batch(&[(true, 1_u8)]).unwrap();
+    assert_eq!(from_batch::<(bool, u8, Option<u8>)>(&pairs).unwrap(), [(true, 1, None)]);
+    assert_mentions(from_batch::<(bool, u8, u8)>(&pairs).unwrap_err(), &["`_3`", "missing"]);
+    assert_mentions(from_batch::<((), u8)>(&pairs).unwrap_err(), &["`_1`", "expected null"]);
+}
+
+#[test]
 fn other_layouts_of_a_type_read_the_same() {
     let texts = [Some("a"), None, Some("longer than twelve bytes")];
     for batch in [
