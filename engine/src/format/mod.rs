@@ -1,5 +1,7 @@
 //! Formats: how bytes become rows, and rows bytes. A format knows nothing of where the bytes rest.
 
+#[cfg(feature = "parquet")]
+pub(crate) mod arrow;
 pub(crate) mod cells;
 mod codec;
 mod context;

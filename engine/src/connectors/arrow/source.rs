@@ -13,7 +13,7 @@ use penstock_core::connector::{
 use penstock_core::error::{Context, Error, ErrorKind, Result};
 use penstock_core::record::Record;
 
-use super::decoder::{Decoder, Rows};
+use crate::format::arrow::{Decoder, Rows};
 
 const SPLIT_ROWS: usize = 16 << 10;
 const PARTITION: &str = "0";

@@ -12,7 +12,7 @@ use super::flaw::Flaw;
 pub(super) const MAX_DIGITS: u8 = 38;
 
 /// The schema that rows of `schema` are written with. It refuses rows that have no fixed type.
-pub(in super::super) fn arrow_schema_of(schema: &Schema) -> Result<SchemaRef> {
+pub(crate) fn arrow_schema_of(schema: &Schema) -> Result<SchemaRef> {
     let columns = match schema {
         Schema::Any => Err(Flaw::new(
             "these rows have no fixed columns, which Parquet and Arrow need: map them to a struct \

@@ -14,7 +14,7 @@ use super::probe::Probe;
 
 /// What a row type, in one query, wants of any table.
 #[derive(Clone)]
-pub(in super::super) struct Decoder {
+pub(crate) struct Decoder {
     schema: Schema,
     /// The names that serde takes, if it says.
     names: Option<&'static [&'static str]>,
@@ -31,7 +31,7 @@ enum Origin {
 }
 
 /// What a row type wants of one table.
-pub(in super::super) struct Selection {
+pub(crate) struct Selection {
     schema: Schema,
     /// The places in the table of the columns to read, in order.
     pub columns: Vec<usize>,
@@ -144,7 +144,7 @@ impl Selection {
 }
 
 /// The rows of one batch.
-pub(in super::super) struct Rows {
+pub(crate) struct Rows {
     schema: Schema,
     parts: Vec<Named>,
     /// The first row that has not been handed over.

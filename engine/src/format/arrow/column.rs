@@ -19,7 +19,7 @@ use super::flaw::Flaw;
 use crate::format::names::loosely;
 
 /// The key and the value in the metadata of a field whose 16 bytes are a UUID.
-pub(in super::super) const UUID: (&str, &str) = ("ARROW:extension:name", "arrow.uuid");
+pub(crate) const UUID: (&str, &str) = ("ARROW:extension:name", "arrow.uuid");
 
 pub(super) const NANOS_A_DAY: i128 = 86_400_000_000_000;
 

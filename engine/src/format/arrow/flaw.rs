@@ -5,7 +5,7 @@ use std::fmt;
 use penstock_core::error::{Error, ErrorKind};
 
 #[derive(Debug)]
-pub(in super::super) struct Flaw {
+pub(crate) struct Flaw {
     /// Such as `address.city`.
     path: String,
     why: String,

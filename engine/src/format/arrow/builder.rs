@@ -18,7 +18,7 @@ use super::flaw::Flaw;
 use super::types::arrow_schema_of;
 
 /// The rows of one record batch.
-pub(in super::super) struct BatchBuilder {
+pub(crate) struct BatchBuilder {
     schema: SchemaRef,
     /// A struct of all the columns.
     root: Builder,
