@@ -1,12 +1,14 @@
-//! Makes librdkafka clients, and hears what they report. All their text passes through
-//! [`Events`], which blanks the secrets in it.
+//! Makes librdkafka clients, and receives what they report.
+//!
+//! librdkafka queues its logs, errors and delivery reports as *events*, and runs their callbacks only
+//! when a client is polled. All their text passes through [`ClientEvents`], which redacts secrets.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock_core::error::Result;
+use penstock_core::error::{Result, refused};
 use rdkafka::client::Client;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
@@ -14,10 +16,10 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::metadata::MetadataTopic;
 use rdkafka::{ClientConfig, ClientContext};
 
-use super::patience::{Attempt, Failure};
-use super::{Kafka, refused};
+use super::retry::{Attempt, Failure};
+use super::settings::Settings;
 
-pub(super) type Consumer = BaseConsumer<Events>;
+pub(super) type Consumer = BaseConsumer<ClientEvents>;
 
 /// The settings that a user may not change, and why.
 const RESERVED: &[(&[&str], &str)] = &[
@@ -35,7 +37,8 @@ const RESERVED: &[(&[&str], &str)] = &[
     ),
 ];
 
-/// Two names of one setting. A default under one must not compete with a choice under the other.
+/// Two names of one setting. Our default under the first is left out if the user has set the
+/// second.
 const ALIASES: &[(&str, &str)] =
     &[("linger.ms", "queue.buffering.max.ms"), ("message.timeout.ms", "delivery.timeout.ms")];
 
@@ -44,12 +47,12 @@ const SECRET_WORDS: &[&str] =
     &["password", "passphrase", "secret", "key.pem", "jaas", "oauthbearer.config", "token"];
 
 /// A client with the user's settings over `defaults`, and `fixed` over both.
-pub(super) fn create<C: FromClientConfigAndContext<Events>>(
-    kafka: &Kafka,
+pub(super) fn create<C: FromClientConfigAndContext<ClientEvents>>(
+    settings: &Settings,
     defaults: &[(&str, &str)],
     fixed: &[(&str, &str)],
 ) -> Result<C> {
-    check(kafka)?;
+    check(settings)?;
     let mut config = ClientConfig::new();
     let common = [
         ("client.id", "penstock"),
@@ -57,32 +60,36 @@ pub(super) fn create<C: FromClientConfigAndContext<Events>>(
         ("reconnect.backoff.max.ms", "1000"),
     ];
     for &(name, value) in common.iter().chain(defaults) {
-        if !ALIASES.iter().any(|(own, other)| *own == name && kafka.settings.contains_key(*other)) {
+        if !ALIASES
+            .iter()
+            .any(|(own, other)| *own == name && settings.properties.contains_key(*other))
+        {
             config.set(name, value);
         }
     }
-    config.extend(kafka.settings.clone());
+    config.extend(settings.properties.clone());
     for &(name, value) in fixed {
         config.set(name, value);
     }
-    config.set("bootstrap.servers", &kafka.servers).set_log_level(RDKafkaLogLevel::Debug);
-    config.create_with_context(Events::new(kafka)).map_err(|error| {
+    config.set("bootstrap.servers", &settings.servers).set_log_level(RDKafkaLogLevel::Debug);
+    config.create_with_context(ClientEvents::new(settings)).map_err(|error| {
         // rdkafka's own text for a bad setting quotes the value.
-        refused(Events::new(kafka).blank(&match error {
+        refused(ClientEvents::new(settings).redact(&match error {
             KafkaError::ClientConfig(_, why, name, _) => format!("the setting `{name}`: {why}"),
             other => format!("the Kafka settings: {other}"),
         }))
     })
 }
 
-fn check(kafka: &Kafka) -> Result<()> {
-    if kafka.servers.trim().is_empty() || kafka.servers.contains('@') {
+/// Refuses servers that hold credentials, and the settings in [`RESERVED`].
+fn check(settings: &Settings) -> Result<()> {
+    if settings.servers.trim().is_empty() || settings.servers.contains('@') {
         return Err(refused(
             "the Kafka servers must be a list of `host:port`; credentials go in the settings \
              `sasl.username` and `sasl.password`",
         ));
     }
-    for name in kafka.settings.keys() {
+    for name in settings.properties.keys() {
         // librdkafka takes a topic's setting with or without this prefix.
         let bare = name.strip_prefix("topic.").unwrap_or(name);
         if let Some((_, why)) = RESERVED.iter().find(|(names, _)| names.contains(&bare)) {
@@ -94,61 +101,74 @@ fn check(kafka: &Kafka) -> Result<()> {
 
 thread_local!(static END_OF_PARTITION: Cell<Option<i64>> = const { Cell::new(None) });
 
-/// The offset of the end-of-partition event that this thread has just polled. rdkafka leaves it
-/// out of the event, and only the text that it gives to the context on the way has it.
+/// The offset of the end-of-partition event that this thread has just polled. rdkafka's error for
+/// that event lacks the offset. But during the poll, on the same thread, it passes a text that has
+/// it to [`ClientEvents::error`], which leaves it here.
 pub(super) fn end_of_partition() -> Option<i64> {
     END_OF_PARTITION.take()
 }
 
-/// A client's context.
-pub(super) struct Events {
-    secrets: Vec<String>,
-    /// The newest reason why a broker could not be used.
-    trouble: Mutex<Option<(Code, String)>>,
-    heard: AtomicU64,
+struct BrokerError {
+    code: Code,
+    /// librdkafka's text, redacted.
+    reason: String,
 }
 
-impl Events {
-    fn new(kafka: &Kafka) -> Self {
+/// Receives one client's events. rdkafka calls this the client's context.
+pub(super) struct ClientEvents {
+    /// The values to redact.
+    secrets: Vec<String>,
+    /// The newest reason why a broker could not be used.
+    last_error: Mutex<Option<BrokerError>>,
+    /// How many events have come. Only its changes matter.
+    events_seen: AtomicU64,
+}
+
+impl ClientEvents {
+    fn new(settings: &Settings) -> Self {
         let is_secret = |name: &str| SECRET_WORDS.iter().any(|word| name.contains(word));
-        let secrets = kafka.settings.iter().filter(|(name, _)| is_secret(&name.to_lowercase()));
+        let secrets =
+            settings.properties.iter().filter(|(name, _)| is_secret(&name.to_lowercase()));
         let mut secrets: Vec<_> =
             secrets.map(|(_, value)| value.clone()).filter(|value| !value.is_empty()).collect();
-        // One secret may be a part of another.
+        // The longest is replaced first, since one secret may be a part of another.
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        Self { secrets, trouble: Mutex::new(None), heard: AtomicU64::new(0) }
+        Self { secrets, last_error: Mutex::new(None), events_seen: AtomicU64::new(0) }
     }
 
-    fn blank(&self, text: &str) -> String {
+    fn redact(&self, text: &str) -> String {
         self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
     }
 
-    /// Counts an event, for [`Events::drain`].
-    pub fn count(&self) {
-        self.heard.fetch_add(1, Ordering::Relaxed);
+    /// Counts an event, for [`ClientEvents::drain`].
+    pub fn count_event(&self) {
+        self.events_seen.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// Calls `poll` until it finds no event. A poll that does not wait serves one, and does not say so.
+    /// Calls `poll` until no event is left. A poll with no timeout handles at most one event and
+    /// does not say whether it did, so the events are counted.
     pub fn drain(&self, mut poll: impl FnMut()) {
         loop {
-            let before = self.heard.load(Ordering::Relaxed);
+            let before = self.events_seen.load(Ordering::Relaxed);
             poll();
-            if self.heard.load(Ordering::Relaxed) == before {
+            if self.events_seen.load(Ordering::Relaxed) == before {
                 return;
             }
         }
     }
 
-    /// The brokers have answered, so what went wrong before explains nothing any more.
-    pub fn recovered(&self) {
-        *self.trouble.lock() = None;
+    /// Forgets the last error. It is called when the brokers have answered, since that error would
+    /// no longer explain anything.
+    pub fn clear_last_error(&self) {
+        *self.last_error.lock() = None;
     }
 
-    /// `what` happened, with the reason that the client last gave, which usually says more.
+    /// A redacted message: `what`, and then the last error of a broker, which usually has the
+    /// cause.
     pub fn explain(&self, what: impl std::fmt::Display) -> String {
-        let what = self.blank(&what.to_string());
-        match &*self.trouble.lock() {
-            Some((_, reason)) => format!("{what}; {reason}"),
+        let what = self.redact(&what.to_string());
+        match &*self.last_error.lock() {
+            Some(BrokerError { reason, .. }) => format!("{what}; {reason}"),
             None => what,
         }
     }
@@ -160,17 +180,17 @@ impl Events {
             other => other.rdkafka_error_code(),
         };
         let reason = self.explain(error);
-        let trouble = self.trouble.lock().as_ref().map(|(code, _)| *code);
-        match (code, trouble) {
-            (Some(code), _) if is_denial(code) => Failure::Lasting(refused(reason)),
+        let last_error = self.last_error.lock().as_ref().map(|error| error.code);
+        match (code, last_error) {
+            (Some(code), _) if is_permanent(code) => Failure::Permanent(refused(reason)),
             (_, Some(Code::Authentication | Code::SSL)) => Failure::Handshake(reason),
-            _ => Failure::Passing(reason),
+            _ => Failure::Transient(reason),
         }
     }
 }
 
-/// Whether the cluster has understood a request, and will never grant it.
-fn is_denial(code: Code) -> bool {
+/// Whether the brokers have understood a request, and will never grant it.
+fn is_permanent(code: Code) -> bool {
     matches!(
         code,
         Code::TopicAuthorizationFailed
@@ -184,48 +204,51 @@ fn is_denial(code: Code) -> bool {
     )
 }
 
-impl ClientContext for Events {
+impl ClientContext for ClientEvents {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.count();
-        tracing::debug!(target: "librdkafka", ?level, facility, "{}", self.blank(message));
+        self.count_event();
+        tracing::debug!(target: "librdkafka", ?level, facility, "{}", self.redact(message));
     }
 
     fn stats_raw(&self, _: &[u8]) {
-        self.count();
+        self.count_event();
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.count();
+        self.count_event();
         match error.rdkafka_error_code().unwrap_or(Code::Fail) {
             Code::PartitionEOF => {
                 let rest = reason.split_once("at offset ").map(|(_, rest)| rest);
                 END_OF_PARTITION.set(rest.and_then(|rest| rest.split(' ').next()?.parse().ok()));
             }
-            // It follows the error of the last broker, which has the cause.
-            Code::AllBrokersDown if self.trouble.lock().is_some() => {}
-            code => *self.trouble.lock() = Some((code, self.blank(reason))),
+            // This follows the last broker's own error, which says more and so is kept.
+            Code::AllBrokersDown if self.last_error.lock().is_some() => {}
+            code => {
+                *self.last_error.lock() = Some(BrokerError { code, reason: self.redact(reason) })
+            }
         }
     }
 }
 
-impl ConsumerContext for Events {}
+impl ConsumerContext for ClientEvents {}
 
-/// Serves the events of a consumer that has no records on its own queue, and says whether any was an error.
-pub(super) fn serve(consumer: &Consumer) -> bool {
+/// Handles a consumer's events, and says whether any was an error. No record is lost by this, since
+/// records go to their partitions' own queues.
+pub(super) fn poll_events(consumer: &Consumer) -> bool {
     let mut failed = false;
     consumer.context().drain(|| failed |= consumer.poll(Duration::ZERO).is_some());
     failed
 }
 
-/// The failure of a consumer's request.
+/// Classifies the error of a consumer's request, after handling the events that may explain it.
 pub(super) fn failure(consumer: &Consumer, error: &KafkaError) -> Failure {
-    serve(consumer);
+    poll_events(consumer);
     consumer.context().failure(error)
 }
 
 /// The numbers of the partitions of a topic that must exist.
 pub(super) fn partitions_of(
-    client: &Client<Events>,
+    client: &Client<ClientEvents>,
     topic: &str,
     timeout: Duration,
     failure: impl Fn(&KafkaError) -> Failure,
@@ -233,23 +256,25 @@ pub(super) fn partitions_of(
     let metadata = client.fetch_metadata(Some(topic), timeout).map_err(|error| failure(&error))?;
     match metadata.topics().iter().find(|found| found.name() == topic) {
         Some(found) => listed_partitions(client.context(), found),
-        None => Err(Failure::Passing(format!("the broker said nothing of the topic `{topic}`"))),
+        None => Err(Failure::Transient(format!("the broker said nothing of the topic `{topic}`"))),
     }
 }
 
 /// The numbers of the partitions in a topic's metadata.
-pub(super) fn listed_partitions(events: &Events, topic: &MetadataTopic) -> Attempt<Vec<i32>> {
+pub(super) fn listed_partitions(events: &ClientEvents, topic: &MetadataTopic) -> Attempt<Vec<i32>> {
     let name = topic.name();
     match topic.error().map(Code::from) {
         None => Ok(topic.partitions().iter().map(|partition| partition.id()).collect()),
-        // A broker that has just started may not have heard of it yet.
+        // A broker that has just started may not have events_seen of it yet.
         Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => {
-            Err(Failure::Missing(format!("the topic `{name}` does not exist")))
+            Err(Failure::UnknownTopic(format!("the topic `{name}` does not exist")))
         }
-        Some(code) if is_denial(code) => {
-            Err(Failure::Lasting(refused(format!("topic `{name}`: {code}"))))
+        Some(code) if is_permanent(code) => {
+            Err(Failure::Permanent(refused(format!("topic `{name}`: {code}"))))
         }
-        Some(code) => Err(Failure::Passing(events.explain(format_args!("topic `{name}`: {code}")))),
+        Some(code) => {
+            Err(Failure::Transient(events.explain(format_args!("topic `{name}`: {code}"))))
+        }
     }
 }
 

@@ -25,32 +25,77 @@
 //! # Ok::<(), penstock::Error>(())
 //! ```
 
+// # How it works
+//
+// | Where | Holds |
+// | --- | --- |
+// | `builder` | `Kafka`, from which a user makes sources and sinks |
+// | `source/` | Reading. Its module comment has the parts and the two ways of reading |
+// | `sink/` | Writing, in transactions or at once |
+// | `by_name/` | `format("kafka")`: Spark's options and columns, on top of those two |
+// | `message` | The row that a source gives, and the record that a sink sends |
+// | `settings`, `client` | What a user has set, and the librdkafka clients that are made from it |
+// | `retry`, `outage` | How long to wait for brokers, and how the query's status shows that wait |
+//
+// ## The engine's words
+//
+// A *run* is one start of a query, until it stops or fails. A source's *planner* decides what is
+// read next and cuts it into *splits*, and a worker reads each split with a *reader*. An *epoch* is
+// the unit that commits: one write to the checkpoint saves the sources' offsets, the state and the
+// epoch's output together. Until a sink has *published* that output, it waits in the checkpoint's
+// *outbox*. The *brokers* are Kafka's servers; a *cluster* is several Penstock processes.
+//
+// ## Threads
+//
+// | Thread | Does |
+// | --- | --- |
+// | The query's | Runs the planner, which asks the brokers where the partitions end |
+// | Each worker | Runs readers, which take records from queues and decode them; and an immediate sink |
+// | The engine's commit thread | Has the transactional sink publish each epoch, after its commit |
+// | librdkafka's own | Do all network I/O. They fetch ahead into a queue for each partition, and send |
+// | `kafka-metadata` | Under a continuous trigger, asks where the partitions end, in the planner's place |
+// | `kafka-marker` | Makes one call of a transaction that might never return |
+//
+// ## The path of one record, from topic to topic
+//
+// 1. librdkafka fetches it into its partition's queue (`source/fetcher`), usually before it is asked for.
+// 2. The planner sees that the partition has grown, and plans a range of offsets (`source/planner`).
+// 3. A worker's reader takes it from the queue (`source/partition_queue`) and decodes it into a
+//    `Message` (`source/reader`, `source/typed`). One that does not decode is a bad row.
+// 4. The query's steps run. The engine puts the resulting row in the outbox, and commits the epoch
+//    with the offset after the record.
+// 5. The sink encodes the epoch's rows (`sink/transactional`) and sends them in one Kafka
+//    transaction, with a marker that holds the epoch's number (`sink/transaction`).
+//
+// ## Why that is exactly once
+//
+// - **Each record counts once.** Offsets are saved only in the checkpoint, in the same commit as
+//   the state and output that came from them. After a crash the query goes back to that commit, and
+//   what it reads again has left no trace. Only committed records are read, and offsets that were
+//   deleted before they were read fail the query, unless the user has accepted that gap.
+// - **No row is lost.** An epoch stays in the outbox until it has been published, and a new run
+//   first publishes what is left there.
+// - **No row is repeated.** The rows and the marker become visible together or not at all, and an
+//   epoch that the marker covers is skipped.
+// - **An older run cannot interfere.** All runs share a transactional id, so Kafka aborts the older
+//   producer's transaction when a newer one starts. The older run then finds another run's marker,
+//   and fails.
+//
+// That holds for consumers that read with `read_committed`. An immediate sink skips the outbox and
+// the transaction, and so is at least once.
+
+mod builder;
+mod by_name;
 mod client;
-mod cluster;
-mod cursor;
-mod decode;
-mod feed;
-mod format;
 mod message;
-mod offsets;
 mod outage;
-mod outpost;
-mod patience;
-mod planner;
-mod producer;
-mod reader;
-mod rows;
-mod scout;
+mod retry;
+mod settings;
 mod sink;
 mod source;
-mod subscription;
-mod survey;
-mod transaction;
 
-pub use cluster::Kafka;
-pub use decode::{Decode, Json, Raw, Utf8};
-pub(super) use format::Format;
+pub use builder::Kafka;
+pub(super) use by_name::Provider as Format;
 pub use message::{Header, Message, Outgoing};
-use penstock_core::error::refused;
 pub use sink::KafkaSink;
-pub use source::{KafkaSource, Start};
+pub use source::{Decode, Json, KafkaSource, Raw, Start, Utf8};

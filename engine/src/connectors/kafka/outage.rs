@@ -1,37 +1,39 @@
-//! Tells a query's status of its source's outage, for as long as any thread is waiting it out.
+//! Shows a source's outage in the query's status, for as long as any thread is waiting for the brokers.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use penstock_core::connector::SourceContext;
 
-pub(super) struct Outages {
+/// Shared by all the threads of one source's run.
+pub(super) struct OutageReporter {
     cx: SourceContext,
-    /// The status changes under this lock, so that it ends as the count does.
-    noticed: Mutex<usize>,
+    /// How many guards there are. The status changes under this lock, so it always agrees with the
+    /// count.
+    waiting_threads: Mutex<usize>,
 }
 
-/// One thread's notice of an outage. Dropping the last ends the outage.
-pub(super) struct Notice(Arc<Outages>);
+/// Held by a thread that is waiting. Dropping the last one ends the outage.
+pub(super) struct OutageGuard(Arc<OutageReporter>);
 
-impl Outages {
+impl OutageReporter {
     pub fn new(cx: &SourceContext) -> Self {
-        Self { cx: cx.clone(), noticed: Mutex::new(0) }
+        Self { cx: cx.clone(), waiting_threads: Mutex::new(0) }
     }
 
-    pub fn notice(self: &Arc<Self>, cause: String) -> Notice {
-        let mut noticed = self.noticed.lock();
-        *noticed += 1;
+    pub fn report(self: &Arc<Self>, cause: String) -> OutageGuard {
+        let mut waiting_threads = self.waiting_threads.lock();
+        *waiting_threads += 1;
         self.cx.set_outage(Some(cause));
-        Notice(self.clone())
+        OutageGuard(self.clone())
     }
 }
 
-impl Drop for Notice {
+impl Drop for OutageGuard {
     fn drop(&mut self) {
-        let mut noticed = self.0.noticed.lock();
-        *noticed -= 1;
-        if *noticed == 0 {
+        let mut waiting_threads = self.0.waiting_threads.lock();
+        *waiting_threads -= 1;
+        if *waiting_threads == 0 {
             self.0.cx.set_outage(None);
         }
     }

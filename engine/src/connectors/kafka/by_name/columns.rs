@@ -1,17 +1,18 @@
-//! `format("kafka")`: Spark's columns. The type of `key` and of `value` chooses its encoding.
+//! Spark's columns, to and from records. The type of `key` and of `value` chooses its encoding.
 
 use std::sync::Arc;
 
 use penstock_core::connector::{
     Description, Planner, ReadContext, Reader, Source, SourceContext, Split,
 };
-use penstock_core::error::{BoxError, Result};
+use penstock_core::error::{BoxError, Result, refused};
 use penstock_core::record::{Field, Record, Schema, Text};
 use penstock_core::row::{Row, Value};
 
-use super::reader::{Convert, Fetched};
-use super::subscription::Subscription;
-use super::{Decode, Header, Json, Message, Outgoing, Utf8, refused};
+use crate::connectors::kafka::message::{Header, Message, Outgoing};
+use crate::connectors::kafka::source::{
+    Decode, Json, RawRecord, RawSource, Subscription, ToRow, Utf8,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Encoding {
@@ -46,13 +47,16 @@ fn byte_list(bytes: &[u8]) -> Value {
 }
 
 pub(super) struct RowSource {
-    subscription: Subscription,
-    columns: Columns,
+    raw: RawSource,
+    columns: Arc<Columns>,
 }
 
-/// The columns to fill, and a struct of them.
-#[derive(Clone)]
-struct Columns(Arc<(Vec<Field>, Schema)>);
+/// The columns to fill.
+struct Columns {
+    fields: Vec<Field>,
+    /// The struct of `fields`, which each row is made to conform to.
+    schema: Schema,
+}
 
 impl RowSource {
     pub fn new(subscription: Subscription, schema: &Schema, headers: bool) -> Result<Self> {
@@ -71,32 +75,31 @@ impl RowSource {
                 other.name
             )));
         }
-        let columns = Columns(Arc::new((fields.clone(), Schema::Struct(fields))));
-        Ok(Self { subscription, columns })
+        let columns = Arc::new(Columns { fields: fields.clone(), schema: Schema::Struct(fields) });
+        Ok(Self { raw: RawSource::new(subscription), columns })
     }
 }
 
 impl Source<Row> for RowSource {
     fn describe(&self) -> Description {
-        self.subscription.describe()
+        self.raw.describe()
     }
 
     fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>> {
-        self.subscription.planner(cx)
+        self.raw.planner(cx)
     }
 
     fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn Reader<Row>>> {
-        self.subscription.open(split, self.columns.clone(), cx)
+        self.raw.open(split, self.columns.clone(), cx)
     }
 
     fn locate(&self, split: &Split, position: u64) -> String {
-        Subscription::locate(split, position)
+        RawSource::locate(split, position)
     }
 }
 
-impl Convert<Row> for Columns {
-    fn convert(&self, record: &Fetched<'_>) -> Result<Row, String> {
-        let (fields, whole) = &*self.0;
+impl ToRow<Row> for Arc<Columns> {
+    fn to_row(&self, record: &RawRecord<'_>) -> Result<Row, String> {
         let column = |Field { name, schema, .. }: &Field| {
             let value = match name.as_str() {
                 "key" => record.key(&Encoding::of(schema))?.unwrap_or_default(),
@@ -113,8 +116,8 @@ impl Convert<Row> for Columns {
             };
             Ok((Text::from(name.as_str()), value))
         };
-        let row: Row = fields.iter().map(column).collect::<Result<_, String>>()?;
-        row.conform(whole).map_err(|error| error.to_string())
+        let row: Row = self.fields.iter().map(column).collect::<Result<_, String>>()?;
+        row.conform(&self.schema).map_err(|error| error.to_string())
     }
 }
 

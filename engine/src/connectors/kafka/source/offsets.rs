@@ -1,4 +1,4 @@
-//! Places in topics, and what it means when one is no longer there.
+//! Partitions and offsets, and the checks that no record is skipped in silence.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,7 +12,7 @@ use crate::terminal::warn_of_loss;
 
 /// A partition of a topic.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Partition {
+pub(in crate::connectors::kafka) struct Partition {
     pub topic: Text,
     pub number: i32,
 }
@@ -34,10 +34,11 @@ impl fmt::Display for Partition {
     }
 }
 
+/// An offset for each partition.
 pub(super) type Offsets = BTreeMap<Partition, i64>;
 
 /// Offsets as the checkpoint and the progress hold them, and as Spark does: `{"topic": {"0": 23}}`.
-pub(super) type ByTopic = BTreeMap<String, BTreeMap<i32, i64>>;
+pub(in crate::connectors::kafka) type ByTopic = BTreeMap<String, BTreeMap<i32, i64>>;
 
 pub(super) fn by_topic(offsets: &Offsets) -> ByTopic {
     let mut topics = ByTopic::new();
@@ -47,20 +48,40 @@ pub(super) fn by_topic(offsets: &Offsets) -> ByTopic {
     topics
 }
 
-pub(super) fn by_partition(topics: &ByTopic) -> Offsets {
+pub(in crate::connectors::kafka) fn by_partition(topics: &ByTopic) -> Offsets {
     let all = topics.iter().flat_map(|(topic, partitions)| {
         partitions.iter().map(|(number, offset)| (Partition::new(topic, *number), *offset))
     });
     all.collect()
 }
 
+/// What one split reads: some offsets of a partition, or all from one on.
+#[derive(Serialize, Deserialize)]
+pub(super) struct OffsetRange {
+    /// The id of the planner's `Assignment`, by which a reader in the same process finds it.
+    pub assignment: u64,
+    pub partition: Partition,
+    /// Where the partition's first split of the same batch starts. A process without the planner
+    /// starts to fetch there, since a later split may be opened first.
+    pub batch_from: i64,
+    /// The first offset.
+    pub from: i64,
+    /// The offset after the last, or `None` for an endless split.
+    pub until: Option<i64>,
+}
+
 /// The ranges of offsets that the user has agreed to lose.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Gaps(pub Vec<(Partition, Range<i64>)>);
+pub(in crate::connectors::kafka) struct AcceptedGaps(Vec<(Partition, Range<i64>)>);
 
-impl Gaps {
-    /// Where to read on from, when `wanted` is next and the partition starts at `first`.
-    pub fn resume(&self, partition: &Partition, wanted: i64, first: i64) -> Result<i64> {
+impl AcceptedGaps {
+    pub fn add(&mut self, partition: Partition, offsets: Range<i64>) {
+        self.0.push((partition, offsets));
+    }
+
+    /// Where to read on from, when `wanted` is next and the oldest offset left is `first`. If
+    /// offsets between them have been deleted, it fails unless the user has accepted that gap.
+    pub fn resume_at(&self, partition: &Partition, wanted: i64, first: i64) -> Result<i64> {
         if wanted >= first {
             return Ok(wanted);
         }
@@ -86,8 +107,8 @@ impl Gaps {
     }
 }
 
-/// Refuses to wait at `wanted` in a partition that ends before it, which would skip what is
-/// written up to there.
+/// Fails if the partition ends before `wanted`. Waiting there would skip, in silence, whatever is
+/// written up to that offset.
 pub(super) fn check_end(partition: &Partition, wanted: i64, end: i64) -> Result<()> {
     if wanted <= end {
         return Ok(());

@@ -1,4 +1,7 @@
 //! Keeps a run's offsets, and cuts what lies beyond them into splits.
+//!
+//! The engine calls `plan` for each micro-batch. Under a continuous trigger it calls `partitions` and
+//! `reached` after each epoch instead. Either way it saves `offset` with each commit.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,71 +9,72 @@ use std::time::Duration;
 use penstock_core::connector::{
     Backlog, Batch, Ledger, Offset, Placement, Planner, SourceContext, Split,
 };
-use penstock_core::error::Result;
-use serde::{Deserialize, Serialize};
+use penstock_core::error::{Result, refused};
 
-use super::feed::Feed;
-use super::offsets::{ByTopic, Offsets, Partition, by_partition, by_topic, check_end};
-use super::patience::Patience;
-use super::scout::Scout;
-use super::subscription::Subscription;
-use super::survey::Survey;
-use super::{Start, refused};
+use super::assignment::Assignment;
+use super::metadata::PartitionBounds;
+use super::metadata_poller::MetadataPoller;
+use super::offsets::{ByTopic, OffsetRange, Offsets, Partition, by_partition, by_topic, check_end};
+use super::subscription::{Start, Subscription};
+use crate::connectors::kafka::retry::RetryPolicy;
 use crate::terminal::warn_of_loss;
 
-/// Splits state their size, so that each is read in one go. One of unknown size could be left
-/// half read at the end of a tick, which the next of its partition would wait for in vain.
+/// The size of a split. The engine reads a split that states its size in one go. It could set one
+/// of unknown size aside half read, and the partition's next split would then wait for it for ever.
 const SPLIT_BYTES: u64 = 1 << 20;
 
-/// A split: some offsets of a partition, or all from one on.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Span {
-    pub feed: u64,
-    pub partition: Partition,
-    /// Where the partition's first split of the same batch starts.
-    pub batch_from: i64,
-    pub from: i64,
-    pub until: Option<i64>,
-}
-
 pub(super) struct KafkaPlanner {
-    scout: Option<Scout>,
-    feed: Arc<Feed>,
-    /// Partitions that are no longer read stay, so that one that comes back is not read twice.
+    /// Only under a continuous trigger.
+    poller: Option<MetadataPoller>,
+    assignment: Arc<Assignment>,
+    /// The next offset of each partition. Partitions that are no longer read stay, so that one that
+    /// comes back is not read twice.
     offsets: Offsets,
     /// The partitions that are read, and where they ended when they were last seen.
     ends: Offsets,
+    /// `ends` no longer move, so that the query can finish the input that exists and stop.
     frozen: bool,
+    /// The most offsets in a batch, if the user has said.
     max_offsets: Option<u64>,
+    /// Otherwise, about the most bytes in a batch.
     max_batch_bytes: u64,
     discovery_interval: Duration,
 }
 
 impl KafkaPlanner {
+    /// Takes the offsets from the checkpoint or, in a query's first run, from the subscription, and
+    /// starts to fetch.
     pub fn start(subscription: &Subscription, cx: &SourceContext) -> Result<Self> {
         if subscription.max_offsets == Some(0) {
             return Err(refused("`max_offsets_per_trigger` must be at least 1"));
         }
-        let patience = Patience::of_source(&subscription.kafka, cx);
-        let feed = Arc::new(Feed::new(subscription, patience)?);
-        let survey = feed.patience.at_start().retry(|timeout| feed.look(timeout))?;
+        let retry_policy = RetryPolicy::of_source(&subscription.settings, cx);
+        let assignment = Arc::new(Assignment::new(subscription, retry_policy)?);
+        let bounds = assignment
+            .fetcher
+            .retry_policy
+            .at_start()
+            .retry(|timeout| assignment.refresh_bounds(timeout))?;
         let mut offsets = match cx.start::<ByTopic>()? {
             Some(saved) => by_partition(&saved),
-            None => first_offsets(subscription, &feed, &survey)?,
+            None => first_offsets(subscription, &assignment, &bounds)?,
         };
-        for (partition, first) in &survey.starts {
+        // Retention may have deleted records while the query was not running.
+        for (partition, first) in &bounds.starts {
             if let Some(offset) = offsets.get_mut(partition) {
-                *offset = feed.gaps.resume(partition, *offset, *first)?;
+                *offset = assignment.fetcher.gaps.resume_at(partition, *offset, *first)?;
             }
         }
         for (partition, next) in &offsets {
-            if !survey.ends.contains_key(partition) && feed.surveyor.wants(&partition.topic) {
+            if !bounds.ends.contains_key(partition)
+                && assignment.fetcher.metadata.is_subscribed(&partition.topic)
+            {
                 warn_of_deletion(partition, *next);
             }
         }
         let mut planner = Self {
-            scout: None,
-            feed,
+            poller: None,
+            assignment,
             offsets,
             ends: Offsets::new(),
             frozen: false,
@@ -78,39 +82,48 @@ impl KafkaPlanner {
             max_batch_bytes: cx.max_batch_bytes(),
             discovery_interval: subscription.discovery_interval,
         };
-        planner.adopt_current(survey)?;
+        planner.check_and_apply(bounds)?;
         Ok(planner)
     }
 
-    pub fn feed(&self) -> &Arc<Feed> {
-        &self.feed
+    pub fn assignment(&self) -> &Arc<Assignment> {
+        &self.assignment
     }
 
-    fn look(&mut self) -> Result<()> {
-        let survey = self.feed.patience.retry(|timeout| self.feed.look(timeout))?;
-        self.adopt_current(survey)
+    /// Asks the brokers where the partitions end, and waits for the answer.
+    fn refresh(&mut self) -> Result<()> {
+        let bounds = self
+            .assignment
+            .fetcher
+            .retry_policy
+            .retry(|timeout| self.assignment.refresh_bounds(timeout))?;
+        self.check_and_apply(bounds)
     }
 
-    /// Adopts a survey that was made after the offsets last moved, and so cannot end before them.
-    fn adopt_current(&mut self, survey: Survey) -> Result<()> {
-        for (partition, end) in &survey.ends {
+    /// Applies bounds that were read after `offsets` last moved. An end before an offset then means
+    /// that the topic has been truncated.
+    fn check_and_apply(&mut self, bounds: PartitionBounds) -> Result<()> {
+        for (partition, end) in &bounds.ends {
             self.offsets.get(partition).map_or(Ok(()), |next| check_end(partition, *next, *end))?;
         }
-        self.adopt(survey)
+        self.apply(bounds)
     }
 
-    fn adopt(&mut self, survey: Survey) -> Result<()> {
-        for (partition, end) in self.ends.iter().filter(|(p, _)| !survey.ends.contains_key(p)) {
-            // The reader of an endless split is ahead of the offsets, which move with the commits.
-            let next = self.offsets[partition].max(self.feed.cursor(partition).next());
-            self.feed.gaps.resume(partition, next, *end)?;
+    /// Takes in new ends, new partitions and deleted ones.
+    fn apply(&mut self, bounds: PartitionBounds) -> Result<()> {
+        for (partition, end) in self.ends.iter().filter(|(p, _)| !bounds.ends.contains_key(p)) {
+            // The partition has been deleted, which is a loss if it had records that were not read.
+            // The reader of an endless split is ahead of `offsets`, which move once an epoch.
+            let next = self.offsets[partition].max(self.assignment.queue(partition).next_offset());
+            self.assignment.fetcher.gaps.resume_at(partition, next, *end)?;
             warn_of_deletion(partition, next);
         }
-        for (partition, first) in &survey.starts {
+        // A new partition is read from its oldest record.
+        for (partition, first) in &bounds.starts {
             self.offsets.entry(partition.clone()).or_insert(*first);
         }
-        self.feed.follow(&survey.ends, &self.offsets)?;
-        self.ends = survey.ends;
+        self.assignment.add_new_partitions(&bounds.ends, &self.offsets)?;
+        self.ends = bounds.ends;
         Ok(())
     }
 
@@ -120,10 +133,12 @@ impl KafkaPlanner {
         self.ends.iter().map(move |(partition, end)| (partition, left(partition, *end)))
     }
 
+    /// A split that stays with its partition's process, where the queue is.
     fn split(&self, partition: &Partition, from: i64, until: Option<i64>) -> Result<Split> {
-        let (feed, batch_from) = (self.feed.id, self.offsets[partition]);
-        let span = Span { feed, partition: partition.clone(), batch_from, from, until };
-        Ok(Split::new(partition.name(), &span)?.placed(Placement::WithPartition))
+        let (assignment, batch_from) = (self.assignment.id, self.offsets[partition]);
+        let range =
+            OffsetRange { assignment, partition: partition.clone(), batch_from, from, until };
+        Ok(Split::new(partition.name(), &range)?.placed(Placement::WithPartition))
     }
 }
 
@@ -137,24 +152,30 @@ fn warn_of_deletion(partition: &Partition, next: i64) {
     );
 }
 
-fn first_offsets(subscription: &Subscription, feed: &Feed, survey: &Survey) -> Result<Offsets> {
+/// Where a query's first run starts.
+fn first_offsets(
+    subscription: &Subscription,
+    assignment: &Assignment,
+    bounds: &PartitionBounds,
+) -> Result<Offsets> {
     let mut offsets = match subscription.start {
-        Start::Earliest => survey.starts.clone(),
-        Start::Latest => survey.ends.clone(),
+        Start::Earliest => bounds.starts.clone(),
+        Start::Latest => bounds.ends.clone(),
         Start::Time(time) => {
             // Kafka's times are whole milliseconds, and none may be before the one asked for.
             let millis = time.as_micros().saturating_add(999).div_euclid(1000);
-            let found =
-                feed.patience.retry(|timeout| feed.surveyor.at_time(survey, millis, timeout))?;
+            let found = assignment.fetcher.retry_policy.retry(|timeout| {
+                assignment.fetcher.metadata.offsets_from_time(bounds, millis, timeout)
+            })?;
             let start = |(partition, &end): (&Partition, &i64)| {
                 (partition.clone(), found.get(partition).map_or(end, |found| end.min(*found)))
             };
-            survey.ends.iter().map(start).collect()
+            bounds.ends.iter().map(start).collect()
         }
     };
     let given = subscription.start_offsets.iter().map(|(partition, at)| (partition, Some(*at)));
     for (partition, offset) in given.chain(subscription.start_at_end.iter().map(|p| (p, None))) {
-        let end = survey.ends.get(partition).ok_or_else(|| {
+        let end = bounds.ends.get(partition).ok_or_else(|| {
             refused(format!(
                 "there is a start offset for {partition}, which the source does not have"
             ))
@@ -167,9 +188,9 @@ fn first_offsets(subscription: &Subscription, feed: &Feed, survey: &Survey) -> R
     Ok(offsets)
 }
 
-/// Shares `cap` in proportion to the backlogs. The small ones go first and are rounded up, since a
-/// partition that got nothing would hold the watermark.
-fn shares<P>(mut backlogs: Vec<(P, u64)>, mut cap: u64) -> Vec<(P, u64)> {
+/// Shares `cap` offsets among the partitions, in proportion to their backlogs. The small ones go
+/// first and are rounded up, since a partition that got nothing would hold the watermark back.
+fn share_out<P>(mut backlogs: Vec<(P, u64)>, mut cap: u64) -> Vec<(P, u64)> {
     backlogs.retain(|(_, unread)| *unread > 0);
     backlogs.sort_by_key(|(_, unread)| *unread);
     let mut total: u128 = backlogs.iter().map(|(_, unread)| u128::from(*unread)).sum();
@@ -184,13 +205,13 @@ fn shares<P>(mut backlogs: Vec<(P, u64)>, mut cap: u64) -> Vec<(P, u64)> {
 impl Planner for KafkaPlanner {
     fn plan(&mut self, _: &mut Ledger) -> Result<Option<Batch>> {
         if !self.frozen {
-            self.look()?;
+            self.refresh()?;
         }
-        let record_bytes = self.feed.record_bytes();
+        let record_bytes = self.assignment.bytes_per_record();
         let cap = self.max_offsets.unwrap_or((self.max_batch_bytes / record_bytes).max(1));
         let backlogs = self.unread().map(|(partition, unread)| (partition.clone(), unread));
         let (step, mut splits) = ((SPLIT_BYTES / record_bytes).max(1), Vec::new());
-        for (partition, share) in shares(backlogs.collect(), cap) {
+        for (partition, share) in share_out(backlogs.collect(), cap) {
             let start = self.offsets[&partition];
             let end = start + share as i64;
             for from in (start..end).step_by(step as usize) {
@@ -211,9 +232,10 @@ impl Planner for KafkaPlanner {
     }
 
     fn freeze(&mut self, _: &mut Ledger) -> Result<()> {
-        (self.scout, self.frozen) = (None, true);
-        self.feed.surveyor.forget();
-        self.look()
+        self.poller = None;
+        self.frozen = true;
+        self.assignment.fetcher.metadata.expire_discovery();
+        self.refresh()
     }
 
     fn lag(&self) -> Option<u64> {
@@ -221,12 +243,14 @@ impl Planner for KafkaPlanner {
     }
 
     fn partitions(&mut self) -> Result<Option<Vec<Split>>> {
-        let scout = match &mut self.scout {
-            Some(scout) => scout,
-            none => none.insert(Scout::start(self.feed.clone(), self.discovery_interval)?),
+        let poller = match &mut self.poller {
+            Some(poller) => poller,
+            slot @ None => slot
+                .insert(MetadataPoller::start(self.assignment.clone(), self.discovery_interval)?),
         };
-        if let Some(survey) = scout.take()? {
-            self.adopt(survey)?;
+        // Readers may have passed these ends since they were read, so they are not checked.
+        if let Some(bounds) = poller.take()? {
+            self.apply(bounds)?;
         }
         let endless = |partition| self.split(partition, self.offsets[partition], None);
         self.ends.keys().map(endless).collect::<Result<_>>().map(Some)

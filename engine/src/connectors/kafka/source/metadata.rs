@@ -1,99 +1,116 @@
 //! Asks the brokers which partitions there are, and where each starts and ends.
 //!
-//! It has a client of its own, since a request would wait behind the long poll of a fetch.
+//! It has a consumer of its own, since a request would wait behind the long poll of a fetch.
 
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use penstock_core::error::Result;
+use penstock_core::error::{Result, refused};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::KafkaError;
 use rdkafka::{Offset, TopicPartitionList};
 use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
 
-use super::client::{self, Consumer};
 use super::offsets::{Offsets, Partition};
-use super::patience::{Attempt, Failure};
-use super::refused;
 use super::subscription::{Subscription, Topics};
+use crate::connectors::kafka::client::{self, Consumer};
+use crate::connectors::kafka::retry::{Attempt, Failure};
 
-/// The subscribed partitions. Both maps have them all.
-#[derive(Default)]
-pub(super) struct Survey {
-    /// Each one's first offset when partitions were last looked for.
+/// Where the subscribed partitions start and end. Both maps have all of them.
+pub(super) struct PartitionBounds {
+    /// Each one's oldest offset, as of the last search for partitions.
     pub starts: Offsets,
-    /// Each one's last stable offset, which is before any open transaction.
+    /// Each one's last stable offset: the end of its records, or the start of its oldest open
+    /// transaction.
     pub ends: Offsets,
 }
 
-enum Wanted {
+/// [`Topics`], checked and compiled.
+enum TopicFilter {
     Named(Vec<String>),
     Matching(Regex),
 }
 
-pub(super) struct Surveyor {
-    consumer: Consumer,
-    wanted: Wanted,
-    interval: Duration,
-    discovered: Mutex<Option<(Instant, Offsets)>>,
+/// The result of a search for partitions, which is reused for `discovery_interval`.
+struct Discovery {
+    at: Instant,
+    /// The partitions that were found, and the oldest offset of each.
+    starts: Offsets,
 }
 
-impl Surveyor {
+pub(super) struct MetadataClient {
+    consumer: Consumer,
+    filter: TopicFilter,
+    discovery_interval: Duration,
+    discovered: Mutex<Option<Discovery>>,
+}
+
+impl MetadataClient {
     pub fn new(subscription: &Subscription) -> Result<Self> {
-        let wanted = match &subscription.topics {
+        let filter = match &subscription.topics {
             Topics::Named(names) if names.is_empty() => {
                 return Err(refused("a Kafka source needs at least one topic"));
             }
             Topics::Named(names) => {
                 names.iter().try_for_each(|name| client::check_topic_name(name))?;
-                Wanted::Named(names.clone())
+                TopicFilter::Named(names.clone())
             }
-            Topics::Matching(pattern) => Wanted::Matching(whole_name(pattern)?),
+            Topics::Matching(pattern) => TopicFilter::Matching(whole_name(pattern)?),
         };
         let fixed = [("isolation.level", "read_committed"), ("enable.auto.commit", "false")];
-        let consumer = client::create(&subscription.kafka, &[], &fixed)?;
-        let interval = subscription.discovery_interval;
-        Ok(Self { consumer, wanted, interval, discovered: Mutex::new(None) })
+        let consumer = client::create(&subscription.settings, &[], &fixed)?;
+        let discovery_interval = subscription.discovery_interval;
+        Ok(Self { consumer, filter, discovery_interval, discovered: Mutex::new(None) })
     }
 
     /// Whether a topic of this name would be read.
-    pub fn wants(&self, topic: &str) -> bool {
-        match &self.wanted {
-            Wanted::Named(names) => names.iter().any(|name| name == topic),
-            Wanted::Matching(pattern) => !topic.starts_with("__") && pattern.is_match(topic),
+    pub fn is_subscribed(&self, topic: &str) -> bool {
+        match &self.filter {
+            TopicFilter::Named(names) => names.iter().any(|name| name == topic),
+            TopicFilter::Matching(pattern) => !topic.starts_with("__") && pattern.is_match(topic),
         }
     }
 
-    /// Makes the next look search for partitions.
-    pub fn forget(&self) {
+    /// Makes the next call of [`Self::bounds`] search for partitions.
+    pub fn expire_discovery(&self) {
         *self.discovered.lock() = None;
     }
 
-    pub fn look(&self, timeout: Duration) -> Attempt<Survey> {
-        // It is put back only on success, since the cause of a failure may be a deleted topic.
-        let known = self.discovered.lock().take().filter(|(at, _)| at.elapsed() < self.interval);
-        let (at, starts) = match known {
+    /// Asks where the partitions end. If `discovery_interval` has passed, it first searches for
+    /// partitions and asks where they start.
+    pub fn bounds(&self, timeout: Duration) -> Attempt<PartitionBounds> {
+        // The discovery is put back only on success, since a failure may be due to a deleted topic.
+        let known = self.discovered.lock().take();
+        let discovery = match known.filter(|known| known.at.elapsed() < self.discovery_interval) {
             Some(known) => known,
-            None => {
-                (Instant::now(), self.edges(&self.discover(timeout)?, Offset::Beginning, timeout)?)
-            }
+            None => Discovery {
+                at: Instant::now(),
+                starts: self.offsets_at(&self.discover(timeout)?, Offset::Beginning, timeout)?,
+            },
         };
-        let ends = self.edges(starts.keys(), Offset::End, timeout)?;
-        *self.discovered.lock() = Some((at, starts.clone()));
-        client::serve(&self.consumer);
-        self.consumer.context().recovered();
-        Ok(Survey { starts, ends })
+        let starts = discovery.starts.clone();
+        let ends = self.offsets_at(starts.keys(), Offset::End, timeout)?;
+        *self.discovered.lock() = Some(discovery);
+        client::poll_events(&self.consumer);
+        self.consumer.context().clear_last_error();
+        Ok(PartitionBounds { starts, ends })
     }
 
     /// The first offset of this time or later, for each partition that has one.
-    pub fn at_time(&self, survey: &Survey, millis: i64, timeout: Duration) -> Attempt<Offsets> {
-        let found = self.list(survey.ends.keys(), Offset::Offset(millis.max(0)), timeout)?;
+    pub fn offsets_from_time(
+        &self,
+        bounds: &PartitionBounds,
+        millis: i64,
+        timeout: Duration,
+    ) -> Attempt<Offsets> {
+        let found =
+            self.list_offsets(bounds.ends.keys(), Offset::Offset(millis.max(0)), timeout)?;
         Ok(found.into_iter().filter_map(|(partition, offset)| Some((partition, offset?))).collect())
     }
 
-    /// Where the partitions begin or end.
-    pub fn edges<'a>(
+    /// Where the partitions start or end, as `edge` is `Offset::Beginning` or `Offset::End`.
+    pub fn offsets_at<'a>(
         &self,
         partitions: impl IntoIterator<Item = &'a Partition>,
         edge: Offset,
@@ -101,13 +118,14 @@ impl Surveyor {
     ) -> Attempt<Offsets> {
         let known = |(partition, offset): (Partition, Option<i64>)| match offset {
             Some(offset) => Ok((partition, offset)),
-            None => Err(Failure::Passing(format!("{partition} has no leader"))),
+            None => Err(Failure::Transient(format!("{partition} has no leader"))),
         };
-        self.list(partitions, edge, timeout)?.into_iter().map(known).collect()
+        self.list_offsets(partitions, edge, timeout)?.into_iter().map(known).collect()
     }
 
-    /// One request to each leader. Kafka takes the two edges as special times.
-    fn list<'a>(
+    /// Kafka's ListOffsets, in one request to each leader. It takes the start and the end as
+    /// special times.
+    fn list_offsets<'a>(
         &self,
         partitions: impl IntoIterator<Item = &'a Partition>,
         time: Offset,
@@ -131,13 +149,14 @@ impl Surveyor {
         Ok(found)
     }
 
+    /// The subscribed partitions that exist now.
     fn discover(&self, timeout: Duration) -> Attempt<Vec<Partition>> {
         let mut found = std::collections::BTreeSet::new();
         let mut add = |topic: &str, numbers: Vec<i32>| {
             found.extend(numbers.into_iter().map(|number| Partition::new(topic, number)));
         };
-        match &self.wanted {
-            Wanted::Named(names) => {
+        match &self.filter {
+            TopicFilter::Named(names) => {
                 for name in names {
                     let failed = |error: &_| self.failed(error);
                     add(
@@ -146,10 +165,10 @@ impl Surveyor {
                     );
                 }
             }
-            Wanted::Matching(_) => {
+            TopicFilter::Matching(_) => {
                 let all = self.consumer.fetch_metadata(None, timeout);
                 for topic in all.map_err(|error| self.failed(&error))?.topics() {
-                    if self.wants(topic.name()) {
+                    if self.is_subscribed(topic.name()) {
                         add(
                             topic.name(),
                             client::listed_partitions(self.consumer.context(), topic)?,
@@ -166,7 +185,8 @@ impl Surveyor {
     }
 }
 
-/// Topic names are ASCII, so the pattern needs no Unicode tables.
+/// Compiles a pattern that must match a whole name. Topic names are ASCII, so it needs no Unicode
+/// tables.
 fn whole_name(pattern: &str) -> Result<Regex> {
     let config = syntax::Config::new().unicode(false).utf8(false);
     let wrong = |error: &dyn std::fmt::Display| refused(format!("the topic pattern: {error}"));

@@ -1,19 +1,20 @@
-//! `format("kafka")`: Spark's options.
+//! Reads Spark's options into a source or a sink.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_core::connector::Source;
-use penstock_core::error::Result;
+use penstock_core::error::{Result, refused};
 use penstock_core::record::Schema;
 use penstock_core::row::Row;
 use penstock_core::time::Timestamp;
 
-use super::offsets::{ByTopic, Partition, by_partition};
-use super::rows::{RowSource, row_encoder};
-use super::subscription::{Subscription, Topics};
-use super::{Kafka, Start, refused};
+use super::columns::{RowSource, row_encoder};
+use crate::connectors::kafka::builder::Kafka;
+use crate::connectors::kafka::source::{
+    ByTopic, Partition, Start, Subscription, Topics, by_partition,
+};
 use crate::connectors::{DynSink, SinkProvider, SourceProvider};
 use crate::options::Options;
 
@@ -21,9 +22,9 @@ use crate::options::Options;
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 
-pub(in crate::connectors) struct Format;
+pub(in crate::connectors) struct Provider;
 
-impl SourceProvider for Format {
+impl SourceProvider for Provider {
     fn options(&self) -> &[&str] {
         &[
             "kafka.*",
@@ -44,11 +45,13 @@ impl SourceProvider for Format {
     fn source(&self, options: &Options, schema: &Schema) -> Result<Arc<dyn Source<Row>>> {
         let topics = match (options.get::<String>("subscribe")?, options.get("subscribe_pattern")?)
         {
-            (Some(names), None) => Topics::Named(listed(&names).map(str::to_owned).collect()),
+            (Some(names), None) => {
+                Topics::Named(comma_separated(&names).map(str::to_owned).collect())
+            }
             (None, Some(pattern)) => Topics::Matching(pattern),
             _ => return Err(refused("set one of the options `subscribe` and `subscribe_pattern`")),
         };
-        let mut subscription = Subscription::new(&cluster(options)?, topics);
+        let mut subscription = Subscription::new(&brokers(options)?.settings, topics);
         set_start(&mut subscription, options)?;
         subscription.max_offsets = options.get("max_offsets_per_trigger")?;
         if let Some(millis) = options.get("discovery_interval_ms")? {
@@ -60,32 +63,34 @@ impl SourceProvider for Format {
                  to accept that one gap with the option `accept_gap`",
             ));
         }
-        for text in listed(&options.get::<String>("accept_gap")?.unwrap_or_default()) {
-            subscription.gaps.0.push(gap(text).ok_or_else(|| {
+        for text in comma_separated(&options.get::<String>("accept_gap")?.unwrap_or_default()) {
+            let (partition, offsets) = parse_gap(text).ok_or_else(|| {
                 refused(format!(
                     "the option `accept_gap` cannot be {text:?}: write `orders:0:10..25`"
                 ))
-            })?);
+            })?;
+            subscription.gaps.add(partition, offsets);
         }
         let headers = options.get("include_headers")?.unwrap_or(false);
         Ok(Arc::new(RowSource::new(subscription, schema, headers)?))
     }
 }
 
-impl SinkProvider for Format {
+impl SinkProvider for Provider {
     fn options(&self) -> &[&str] {
         &["kafka.*", "topic", "immediate", "group_id_prefix", "retry_for_ms"]
     }
 
     fn sink(&self, options: &Options, schema: &Schema) -> Result<DynSink> {
-        let sink = cluster(options)?.sink(options.require::<String>("topic")?);
+        let sink = brokers(options)?.sink(options.require::<String>("topic")?);
         let sink = sink.encode(row_encoder(schema)?);
         let immediate = options.get("immediate")?.unwrap_or(false);
         Ok(DynSink::new(if immediate { sink.immediate() } else { sink }))
     }
 }
 
-fn cluster(options: &Options) -> Result<Kafka> {
+/// Reads the options that sources and sinks share.
+fn brokers(options: &Options) -> Result<Kafka> {
     let mut kafka = Kafka::new(options.require::<String>("kafka.bootstrap.servers")?);
     for (name, value) in options.with_prefix("kafka.") {
         let name = name.to_lowercase();
@@ -102,6 +107,7 @@ fn cluster(options: &Options) -> Result<Kafka> {
     Ok(kafka)
 }
 
+/// Reads `starting_offsets` and `starting_timestamp`.
 fn set_start(subscription: &mut Subscription, options: &Options) -> Result<()> {
     let text = options.get::<String>("starting_offsets")?;
     match (text.as_deref().map(str::trim), options.get("starting_timestamp")?) {
@@ -133,12 +139,12 @@ fn set_start(subscription: &mut Subscription, options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn listed(text: &str) -> impl Iterator<Item = &str> {
+fn comma_separated(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// Parses `topic:partition:from..until`.
-fn gap(text: &str) -> Option<(Partition, Range<i64>)> {
+fn parse_gap(text: &str) -> Option<(Partition, Range<i64>)> {
     let (topic, rest) = text.split_once(':')?;
     let (number, offsets) = rest.split_once(':')?;
     let (from, until) = offsets.split_once("..")?;

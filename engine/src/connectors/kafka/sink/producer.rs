@@ -10,39 +10,43 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
 
-use super::client::{self, Events};
-use super::patience::{Attempt, Failure, Patience};
-use super::{Kafka, Outgoing};
+use crate::connectors::kafka::client::{self, ClientEvents};
+use crate::connectors::kafka::message::{self, Outgoing};
+use crate::connectors::kafka::retry::{Attempt, Failure, RetryPolicy};
+use crate::connectors::kafka::settings::Settings;
 
-const POLL: Duration = Duration::from_millis(2);
+const POLL_TIMEOUT: Duration = Duration::from_millis(2);
 
-/// What has become of the records that one writer has sent.
+/// The delivery reports of one writer or transaction. Each record carries a reference to it.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(in crate::connectors::kafka) struct Deliveries {
+    /// How many records have been sent and have no report yet.
     unconfirmed: AtomicUsize,
+    /// The first error in a report.
     error: Mutex<Option<KafkaError>>,
 }
 
-impl ProducerContext for Events {
-    type DeliveryOpaque = Arc<Tally>;
+impl ProducerContext for ClientEvents {
+    type DeliveryOpaque = Arc<Deliveries>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, tally: Arc<Tally>) {
-        self.count();
+    fn delivery(&self, result: &DeliveryResult<'_>, deliveries: Arc<Deliveries>) {
+        self.count_event();
         if let Err((error, _)) = result {
-            tally.error.lock().get_or_insert_with(|| error.clone());
+            deliveries.error.lock().get_or_insert_with(|| error.clone());
         }
-        tally.unconfirmed.fetch_sub(1, Ordering::Release);
+        deliveries.unconfirmed.fetch_sub(1, Ordering::Release);
     }
 }
 
+/// A producer for one topic.
 pub(super) struct Producer {
-    pub client: BaseProducer<Events>,
+    pub client: BaseProducer<ClientEvents>,
     topic: String,
 }
 
 impl Producer {
     pub fn new(
-        kafka: &Kafka,
+        settings: &Settings,
         topic: &str,
         defaults: &[(&str, &str)],
         fixed: &[(&str, &str)],
@@ -50,66 +54,74 @@ impl Producer {
         client::check_topic_name(topic)?;
         // librdkafka's own partitioner hashes with CRC32, and Java's with Murmur2.
         let common = [("partitioner", "murmur2_random"), ("queue.buffering.max.kbytes", "65536")];
+        // With idempotence, librdkafka's own retries neither repeat nor reorder records.
         let fixed = [fixed, &[("enable.idempotence", "true")]].concat();
-        let client = client::create(kafka, &[&common, defaults].concat(), &fixed)?;
+        let client = client::create(settings, &[&common, defaults].concat(), &fixed)?;
         Ok(Self { client, topic: topic.to_owned() })
     }
 
     /// Refuses a topic that does not exist, and a cluster that cannot be reached.
-    pub fn check_topic(&self, patience: &Patience) -> Result<()> {
+    pub fn check_topic(&self, retry_policy: &RetryPolicy) -> Result<()> {
         let (client, failed) = (self.client.client(), |error: &_| self.failure(error));
         let partitions = |timeout| client::partitions_of(client, &self.topic, timeout, failed);
-        patience.at_start().retry(partitions).map(drop)
+        retry_policy.at_start().retry(partitions).map(drop)
     }
 
-    /// Takes in the answers that have arrived.
-    pub fn serve(&self) {
+    /// Handles the delivery reports and errors that have arrived.
+    pub fn poll_events(&self) {
         self.client.context().drain(|| self.client.poll(Duration::ZERO));
     }
 
+    /// Classifies the error of a request, after handling the events that may explain it.
     pub fn failure(&self, error: &KafkaError) -> Failure {
-        self.serve();
+        self.poll_events();
         self.client.context().failure(error)
     }
 
     /// Queues a record, and waits if the queue is full.
-    pub fn send(&self, record: &Outgoing, tally: &Arc<Tally>, patience: &Patience) -> Attempt<()> {
-        let (mut record, mut wait) = (self.native(record, tally)?, None);
-        tally.unconfirmed.fetch_add(1, Ordering::Relaxed);
+    pub fn send(
+        &self,
+        record: &Outgoing,
+        deliveries: &Arc<Deliveries>,
+        retry_policy: &RetryPolicy,
+    ) -> Attempt<()> {
+        let (mut record, mut timer) = (self.to_native(record, deliveries)?, None);
+        deliveries.unconfirmed.fetch_add(1, Ordering::Relaxed);
         loop {
             match self.client.send(record) {
                 Ok(()) => return Ok(()),
                 Err((KafkaError::MessageProduction(Code::QueueFull), unsent)) => record = unsent,
                 Err((error, unsent)) => {
-                    tally.unconfirmed.fetch_sub(1, Ordering::Relaxed);
-                    // Its cause, if an earlier record has failed the transaction.
-                    self.serve();
-                    self.check(tally)?;
+                    deliveries.unconfirmed.fetch_sub(1, Ordering::Relaxed);
+                    // If an earlier record has failed the transaction, its error is the real cause.
+                    self.poll_events();
+                    self.check_deliveries(deliveries)?;
                     let bytes = unsent.payload.map_or(0, <[u8]>::len);
                     return Err(self.undelivered(&error, &format!("a record of {bytes} bytes")));
                 }
             }
-            self.client.poll(POLL);
-            wait.get_or_insert_with(|| patience.wait()).check(|| self.silence())?;
+            self.client.poll(POLL_TIMEOUT);
+            timer.get_or_insert_with(|| retry_policy.timer()).check(|| self.why_waiting())?;
         }
     }
 
-    fn native<'a>(
+    /// Checks a record, and gives it in rdkafka's form.
+    fn to_native<'a>(
         &'a self,
         record: &'a Outgoing,
-        tally: &Arc<Tally>,
-    ) -> Result<BaseRecord<'a, [u8], [u8], Arc<Tally>>> {
-        let wrong = |what| Error::new(ErrorKind::Data, format!("topic `{}`: {what}", self.topic));
+        deliveries: &Arc<Deliveries>,
+    ) -> Result<BaseRecord<'a, [u8], [u8], Arc<Deliveries>>> {
+        let invalid = |what| Error::new(ErrorKind::Data, format!("topic `{}`: {what}", self.topic));
         // librdkafka would take these to mean "now" and "any".
         if let Some(time) = record.timestamp.filter(|time| time.as_millis() <= 0) {
-            return Err(wrong(format!(
+            return Err(invalid(format!(
                 "a record's time must be after the start of 1970, not {time}"
             )));
         }
         if let Some(partition @ ..0) = record.partition {
-            return Err(wrong(format!("there is no partition {partition}")));
+            return Err(invalid(format!("there is no partition {partition}")));
         }
-        let add = |all: OwnedHeaders, header: &super::Header| {
+        let add = |all: OwnedHeaders, header: &message::Header| {
             all.insert(Header { key: &header.key, value: header.value.as_deref() })
         };
         let headers = &record.headers;
@@ -120,40 +132,47 @@ impl Producer {
             key: record.key.as_deref(),
             timestamp: record.timestamp.map(|time| time.as_millis()),
             headers: (!headers.is_empty()).then(|| headers.iter().fold(OwnedHeaders::new(), add)),
-            delivery_opaque: tally.clone(),
+            delivery_opaque: deliveries.clone(),
         })
     }
 
-    /// Fails if a record of `tally` is known not to have been delivered.
-    pub fn check(&self, tally: &Tally) -> Attempt<()> {
-        let error = tally.error.lock().clone();
+    /// Fails if a record of `deliveries` is known not to have been delivered.
+    pub fn check_deliveries(&self, deliveries: &Deliveries) -> Attempt<()> {
+        let error = deliveries.error.lock().clone();
         error.map_or(Ok(()), |error| Err(self.undelivered(&error, "a record")))
     }
 
-    /// Waits until every record of `tally` has been delivered.
-    pub fn confirm(&self, tally: &Tally, patience: &Patience) -> Attempt<()> {
-        let (mut wait, mut before) = (patience.wait(), usize::MAX);
+    /// Waits until every record of `deliveries` has been delivered. Each report restarts the timer.
+    pub fn wait_for_deliveries(
+        &self,
+        deliveries: &Deliveries,
+        retry_policy: &RetryPolicy,
+    ) -> Attempt<()> {
+        let (mut timer, mut before) = (retry_policy.timer(), usize::MAX);
         loop {
-            let unconfirmed = tally.unconfirmed.load(Ordering::Acquire);
-            self.check(tally)?;
+            let unconfirmed = deliveries.unconfirmed.load(Ordering::Acquire);
+            self.check_deliveries(deliveries)?;
             if unconfirmed == 0 {
-                self.client.context().recovered();
+                self.client.context().clear_last_error();
                 return Ok(());
             }
             if std::mem::replace(&mut before, unconfirmed) != unconfirmed {
-                wait.reset();
+                timer.reset();
             }
-            wait.check(|| self.silence())?;
-            // It times out while any writer has records on their way.
-            let _ = self.client.flush(POLL);
+            timer.check(|| self.why_waiting())?;
+            // This handles delivery reports. Its timeout means nothing, since it also waits for the
+            // records of other writers.
+            let _ = self.client.flush(POLL_TIMEOUT);
         }
     }
 
-    fn silence(&self) -> String {
+    fn why_waiting(&self) -> String {
         let what = format_args!("records for the topic `{}` are not confirmed", self.topic);
         self.client.context().explain(what)
     }
 
+    /// Tells a record that Kafka will never take, which is an error of the data, from other
+    /// failures.
     fn undelivered(&self, error: &KafkaError, record: &str) -> Failure {
         let (code, hint) = match error.rdkafka_error_code() {
             Some(code @ (Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)) => {

@@ -1,4 +1,4 @@
-//! Where the brokers are, and how to talk to them.
+//! Where a user starts: the brokers' settings, and the sources and sinks that are made from them.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,8 +7,9 @@ use std::time::Duration;
 use penstock_core::record::Data;
 use penstock_core::time::mins;
 
-use super::subscription::Topics;
-use super::{KafkaSink, KafkaSource};
+use super::settings::Settings;
+use super::sink::KafkaSink;
+use super::source::{KafkaSource, Subscription, Topics};
 
 /// A Kafka cluster, from which sources and sinks are made. It connects when a query starts.
 ///
@@ -29,67 +30,63 @@ use super::{KafkaSink, KafkaSource};
 #[derive(Clone)]
 #[must_use]
 pub struct Kafka {
-    pub(super) servers: String,
-    pub(super) settings: BTreeMap<String, String>,
-    pub(super) id_prefix: String,
-    pub(super) retry_for: Duration,
+    pub(super) settings: Settings,
 }
 
 impl Kafka {
     /// The cluster of these bootstrap servers: `host:port`, separated by commas.
     pub fn new(servers: impl Into<String>) -> Self {
-        Self {
+        let settings = Settings {
             servers: servers.into(),
-            settings: BTreeMap::new(),
+            properties: BTreeMap::new(),
             id_prefix: "penstock".to_owned(),
             retry_for: mins(10),
-        }
+        };
+        Self { settings }
     }
 
     /// Passes a setting to librdkafka. `start` refuses one that is unknown, and one that the
     /// guarantees rest on, such as `isolation.level`.
     pub fn set(mut self, name: impl Into<String>, value: impl ToString) -> Self {
-        self.settings.insert(name.into(), value.to_string());
+        self.settings.properties.insert(name.into(), value.to_string());
         self
     }
 
     /// What the group ids and transactional ids start with, for a cluster that grants access by
     /// prefix. The default is `penstock`. Change it only after a clean stop, since a sink finds its
     /// marker by its id.
-    pub fn id_prefix(self, prefix: impl Into<String>) -> Self {
-        Self { id_prefix: prefix.into(), ..self }
+    pub fn id_prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.settings.id_prefix = prefix.into();
+        self
     }
 
     /// How long an outage is retried before the query fails. The default is 10 minutes. `start`
     /// waits 30 seconds at most for its first answer.
-    pub fn retry_for(self, limit: Duration) -> Self {
-        Self { retry_for: limit, ..self }
+    pub fn retry_for(mut self, limit: Duration) -> Self {
+        self.settings.retry_for = limit;
+        self
     }
 
     /// A source of these topics, which must exist.
     pub fn subscribe(&self, topics: impl IntoIterator<Item: Into<String>>) -> KafkaSource {
-        KafkaSource::new(self, Topics::Named(topics.into_iter().map(Into::into).collect()))
+        let topics = Topics::Named(topics.into_iter().map(Into::into).collect());
+        KafkaSource::new(Subscription::new(&self.settings, topics))
     }
 
     /// A source of the topics whose whole name matches a regular expression, now or later.
     /// Names that start with `__`, as Kafka's own do, never match.
     pub fn subscribe_pattern(&self, pattern: impl Into<String>) -> KafkaSource {
-        KafkaSource::new(self, Topics::Matching(pattern.into()))
+        KafkaSource::new(Subscription::new(&self.settings, Topics::Matching(pattern.into())))
     }
 
     /// A sink that writes to this topic, which must exist.
     pub fn sink<T: Data>(&self, topic: impl Into<String>) -> KafkaSink<T> {
-        KafkaSink::new(self, topic.into())
+        KafkaSink::new(&self.settings, topic.into())
     }
 }
 
 impl fmt::Debug for Kafka {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // What comes before an `@` is a password that was put in the wrong place.
-        let servers = self.servers.rsplit('@').next().unwrap_or_default();
-        f.debug_struct("Kafka")
-            .field("servers", &servers)
-            .field("settings", &self.settings.keys())
-            .finish_non_exhaustive()
+        self.settings.redacted().fmt(f)
     }
 }

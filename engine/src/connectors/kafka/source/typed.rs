@@ -1,4 +1,4 @@
-//! The typed source.
+//! The source that a user builds, whose rows are [`Message`]s.
 
 use std::fmt;
 use std::ops::Range;
@@ -9,28 +9,16 @@ use penstock_core::connector::{
     Description, Planner, ReadContext, Reader, Source, SourceContext, Split,
 };
 use penstock_core::error::Result;
-use penstock_core::time::Timestamp;
 
+use super::decode::{Decode, Json, Utf8};
 use super::offsets::Partition;
-use super::reader::{Convert, Fetched};
-use super::subscription::{Subscription, Topics};
-use super::{Decode, Json, Kafka, Message, Utf8};
+use super::raw::RawSource;
+use super::record::{RawRecord, ToRow};
+use super::subscription::{Start, Subscription};
+use crate::connectors::kafka::message::Message;
 
-/// Where a query's first run starts to read. The offsets are saved before `start` returns, and
-/// later runs go on from the checkpoint.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Start {
-    /// At the oldest record.
-    #[default]
-    Earliest,
-    /// After the newest committed record.
-    Latest,
-    /// At each partition's first record of this time or later, or at its end if it has none.
-    Time(Timestamp),
-}
-
-/// A source of the committed records of some topics, as [`Message`]s. [`Kafka::subscribe`] makes it.
+/// A source of the committed records of some topics, as [`Message`]s.
+/// [`Kafka::subscribe`](crate::connectors::kafka::Kafka::subscribe) makes it.
 ///
 /// `K` and `V` are the [decoders](Decode) of keys and values. Partitions that appear after the
 /// query's first start are read from their beginning.
@@ -52,74 +40,73 @@ pub enum Start {
 /// ```
 #[must_use]
 pub struct KafkaSource<K = Utf8, V = Json> {
-    subscription: Subscription,
+    raw: RawSource,
     key: Arc<K>,
     value: Arc<V>,
 }
 
 impl KafkaSource {
-    pub(super) fn new(kafka: &Kafka, topics: Topics) -> Self {
-        let subscription = Subscription::new(kafka, topics);
-        Self { subscription, key: Arc::new(Utf8), value: Arc::new(Json) }
+    pub(in crate::connectors::kafka) fn new(subscription: Subscription) -> Self {
+        Self { raw: RawSource::new(subscription), key: Arc::new(Utf8), value: Arc::new(Json) }
     }
 }
 
 impl<K, V> KafkaSource<K, V> {
     /// Decodes keys with this, in place of [`Utf8`].
     pub fn key<D>(self, decoder: D) -> KafkaSource<D, V> {
-        KafkaSource { subscription: self.subscription, key: Arc::new(decoder), value: self.value }
+        KafkaSource { raw: self.raw, key: Arc::new(decoder), value: self.value }
     }
 
     /// Decodes values with this, in place of [`Json`].
     pub fn value<D>(self, decoder: D) -> KafkaSource<K, D> {
-        KafkaSource { subscription: self.subscription, key: self.key, value: Arc::new(decoder) }
+        KafkaSource { raw: self.raw, key: self.key, value: Arc::new(decoder) }
     }
 
     /// Where the first run starts. The default is [`Start::Earliest`].
     pub fn start(mut self, start: Start) -> Self {
-        self.subscription.start = start;
+        self.raw.subscription.start = start;
         self
     }
 
     /// Has the first run start one partition at this offset. The others follow [`Self::start`].
     pub fn start_offset(mut self, topic: &str, partition: i32, offset: i64) -> Self {
-        self.subscription.start_offsets.insert(Partition::new(topic, partition), offset);
+        self.raw.subscription.start_offsets.insert(Partition::new(topic, partition), offset);
         self
     }
 
     /// Reads at most this many offsets in a micro-batch, shared among the partitions by their
     /// backlog. Otherwise a batch keeps to about the session's `max_batch_bytes`.
     pub fn max_offsets_per_trigger(mut self, offsets: u64) -> Self {
-        self.subscription.max_offsets = Some(offsets);
+        self.raw.subscription.max_offsets = Some(offsets);
         self
     }
 
     /// How often to look for new partitions and topics. The default is 5 seconds.
     pub fn discovery_interval(mut self, interval: Duration) -> Self {
-        self.subscription.discovery_interval = interval;
+        self.raw.subscription.discovery_interval = interval;
         self
     }
 
     /// Goes on if unread records of this partition have been deleted, provided that all of them are
     /// within `offsets`. Any other loss still fails the query, so the call can stay in the program.
     pub fn accept_gap(mut self, topic: &str, partition: i32, offsets: Range<i64>) -> Self {
-        self.subscription.gaps.0.push((Partition::new(topic, partition), offsets));
+        self.raw.subscription.gaps.add(Partition::new(topic, partition), offsets);
         self
     }
 }
 
 impl<K, V> Clone for KafkaSource<K, V> {
     fn clone(&self) -> Self {
-        let Self { subscription, key, value } = self;
-        Self { subscription: subscription.clone(), key: key.clone(), value: value.clone() }
+        let Self { raw, key, value } = self;
+        Self { raw: raw.clone(), key: key.clone(), value: value.clone() }
     }
 }
 
 impl<K, V> fmt::Debug for KafkaSource<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Subscription { kafka, topics, start, .. } = &self.subscription;
+        let Subscription { settings, topics, start, .. } = &self.raw.subscription;
         f.debug_struct("KafkaSource")
-            .field("kafka", kafka)
+            .field("kafka", &settings.redacted())
             .field("topics", topics)
             .field("start", start)
             .finish_non_exhaustive()
@@ -130,11 +117,11 @@ impl<Key: 'static, Value: 'static, K: Decode<Key>, V: Decode<Value>> Source<Mess
     for KafkaSource<K, V>
 {
     fn describe(&self) -> Description {
-        self.subscription.describe()
+        self.raw.describe()
     }
 
     fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>> {
-        self.subscription.planner(cx)
+        self.raw.planner(cx)
     }
 
     fn open(
@@ -143,11 +130,11 @@ impl<Key: 'static, Value: 'static, K: Decode<Key>, V: Decode<Value>> Source<Mess
         cx: &ReadContext<'_>,
     ) -> Result<Box<dyn Reader<Message<Key, Value>>>> {
         let (key, value) = (self.key.clone(), self.value.clone());
-        self.subscription.open(split, Decoders { key, value, headers: cx.uses("headers") }, cx)
+        self.raw.open(split, Decoders { key, value, headers: cx.uses("headers") }, cx)
     }
 
     fn locate(&self, split: &Split, position: u64) -> String {
-        Subscription::locate(split, position)
+        RawSource::locate(split, position)
     }
 }
 
@@ -157,8 +144,8 @@ struct Decoders<K, V> {
     headers: bool,
 }
 
-impl<Key, Value, K: Decode<Key>, V: Decode<Value>> Convert<Message<Key, Value>> for Decoders<K, V> {
-    fn convert(&self, record: &Fetched<'_>) -> Result<Message<Key, Value>, String> {
+impl<Key, Value, K: Decode<Key>, V: Decode<Value>> ToRow<Message<Key, Value>> for Decoders<K, V> {
+    fn to_row(&self, record: &RawRecord<'_>) -> Result<Message<Key, Value>, String> {
         Ok(Message {
             key: record.key(&*self.key)?,
             value: record.value(&*self.value)?,

@@ -1,0 +1,100 @@
+//! The sink that a user builds.
+
+use std::fmt;
+
+use penstock_core::connector::{Delivery, Description, Sink};
+use penstock_core::error::{BoxError, Result};
+use penstock_core::record::Data;
+use penstock_core::shape::{AnyMode, AnyTrigger};
+
+use super::encode::RowEncoder;
+use super::immediate::Immediate;
+use super::transactional::Transactional;
+use crate::connectors::kafka::message::Outgoing;
+use crate::connectors::kafka::settings::Settings;
+
+/// A sink that writes a record for each row: by default the row as JSON, without a key.
+/// [`Kafka::sink`](crate::connectors::kafka::Kafka::sink) makes it.
+///
+/// Each commit's rows are written in one transaction, so a consumer that reads committed records
+/// sees them exactly once. That needs a checkpoint location. Every mode and trigger is taken.
+///
+/// ```
+/// use penstock::connectors::kafka::{Kafka, Outgoing};
+/// use penstock::prelude::*;
+///
+/// #[derive(Clone, Serialize, Deserialize)]
+/// struct Stock { item: String, left: u32 }
+///
+/// let kafka = Kafka::new("localhost:9092");
+/// let as_json = kafka.sink("stock").key(|stock: &Stock| stock.item.clone());
+/// let compacted = kafka.sink("stock").encode(|stock: &Stock| {
+///     let record = match stock.left {
+///         0 => Outgoing::tombstone(),
+///         left => Outgoing::new(left.to_string()),
+///     };
+///     Ok(record.key(&*stock.item))
+/// });
+/// ```
+#[must_use]
+pub struct KafkaSink<T> {
+    settings: Settings,
+    topic: String,
+    encoder: RowEncoder<T>,
+    immediate: bool,
+}
+
+impl<T: Data> KafkaSink<T> {
+    pub(in crate::connectors::kafka) fn new(settings: &Settings, topic: String) -> Self {
+        Self { settings: settings.clone(), topic, encoder: RowEncoder::default(), immediate: false }
+    }
+
+    /// Gives each record a key, in place of any from [`Self::encode`]. A key goes to the partition
+    /// that the Java client picks for it.
+    pub fn key<K: Into<Vec<u8>>>(mut self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
+        self.encoder.key = Some(Box::new(move |row| key(row).into()));
+        self
+    }
+
+    /// Makes each row's record, for another encoding, headers, a time or a tombstone. An error
+    /// makes it a bad row of an [immediate](Self::immediate) sink, and otherwise fails the query.
+    pub fn encode(
+        mut self,
+        encode: impl Fn(&T) -> Result<Outgoing, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.encoder.record = Box::new(encode);
+        self
+    }
+
+    /// Sends rows as they come, before the commit and without a transaction. That has the lowest
+    /// latency and needs no checkpoint location, but after a failure some rows are sent again.
+    pub fn immediate(self) -> Self {
+        Self { immediate: true, ..self }
+    }
+}
+
+impl<T> fmt::Debug for KafkaSink<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KafkaSink")
+            .field("kafka", &self.settings.redacted())
+            .field("topic", &self.topic)
+            .field("immediate", &self.immediate)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<T: Data> Sink<T> for KafkaSink<T> {
+    type Modes = AnyMode;
+    type Triggers = AnyTrigger;
+
+    fn delivery(self) -> Result<Delivery<T>> {
+        let description = Description::new("kafka", &self.topic);
+        let Self { settings, topic, encoder, immediate } = self;
+        Ok(if immediate {
+            let sink = Immediate::connect(settings, &topic, encoder)?;
+            Delivery::immediate(description, sink).checkpoint_optional().in_source_order()
+        } else {
+            Delivery::batches(description, Transactional::new(settings, topic, encoder))
+        })
+    }
+}

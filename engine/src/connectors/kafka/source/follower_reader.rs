@@ -1,0 +1,72 @@
+//! Reading in a process of a cluster other than 0, which has no planner.
+//!
+//! Such a process makes an [`Assignment`] of its own, and adds each partition when it is first given
+//! a split of it. The engine gives all of a partition's splits to one process, so its queue is read
+//! without holes.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use penstock_core::connector::{Offset, Read, ReadContext, Reader, RowBuffer};
+use penstock_core::error::Result;
+
+use super::assignment::Assignment;
+use super::metadata_poller::MetadataPoller;
+use super::offsets::{OffsetRange, Offsets};
+use super::reader::KafkaReader;
+use super::record::ToRow;
+use super::subscription::Subscription;
+use crate::connectors::kafka::retry::RetryPolicy;
+
+/// What a source's readers in this process share, until the run ends.
+struct Shared {
+    /// Started with the first endless split, since only those need to know where partitions end.
+    poller: Mutex<Option<MetadataPoller>>,
+    assignment: Arc<Assignment>,
+}
+
+pub(super) struct FollowerReader<R> {
+    reader: KafkaReader<R>,
+    shared: Arc<Shared>,
+}
+
+impl<R> FollowerReader<R> {
+    pub fn open(
+        subscription: &Subscription,
+        range: OffsetRange,
+        to_row: R,
+        cx: &ReadContext<'_>,
+    ) -> Result<Self> {
+        let shared = cx.shared(|| {
+            let retry_policy = RetryPolicy::new(&subscription.settings, cx.stopping());
+            let assignment = Arc::new(Assignment::new(subscription, retry_policy)?);
+            Ok(Shared { poller: Mutex::new(None), assignment })
+        })?;
+        let assignment = shared.assignment.clone();
+        // The lock also keeps two workers from adding one partition at once.
+        let mut poller = shared.poller.lock();
+        // Until the poller has asked, all that is known of the end is that it is not before this.
+        let start = Offsets::from([(range.partition.clone(), range.batch_from)]);
+        assignment.add_new_partitions(&start, &start)?;
+        if range.until.is_none() && poller.is_none() {
+            let interval = subscription.discovery_interval;
+            *poller = Some(MetadataPoller::start(assignment.clone(), interval)?);
+        }
+        drop(poller);
+        Ok(Self { reader: KafkaReader::open(assignment, range, to_row), shared })
+    }
+}
+
+impl<T, R: ToRow<T>> Reader<T> for FollowerReader<R> {
+    fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
+        // With no planner here, the readers must fail the query when the poller has given up.
+        if let Some(poller) = &*self.shared.poller.lock() {
+            poller.take()?;
+        }
+        self.reader.read(out)
+    }
+
+    fn position(&self) -> Result<Offset> {
+        self.reader.position()
+    }
+}

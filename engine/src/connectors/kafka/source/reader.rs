@@ -1,0 +1,109 @@
+//! Reads one split from its partition's queue, and tells the engine what to expect of it next.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use penstock_core::connector::{Offset, Read, Reader, RowBuffer};
+use penstock_core::error::Result;
+
+use super::assignment::Assignment;
+use super::offsets::OffsetRange;
+use super::partition_queue::{PartitionQueue, QueueState};
+use super::record::ToRow;
+use crate::connectors::kafka::retry::RetryTimer;
+
+/// How soon a waiting reader looks again. New records wake it, but a broker's failure or a new end
+/// of the partition does not.
+const RECHECK: Option<Duration> = Some(Duration::from_millis(100));
+
+pub(super) struct KafkaReader<R> {
+    queue: Arc<PartitionQueue>,
+    assignment: Arc<Assignment>,
+    range: OffsetRange,
+    to_row: R,
+    /// Times the wait of a split that has an end, while its records do not arrive.
+    fetch_timer: Option<RetryTimer>,
+    /// The offset at which an endless split has told the engine that it is caught up, while it
+    /// still is. It is a `Cell` because `position` clears it.
+    reported_caught_up: Cell<Option<i64>>,
+    /// Whether the last answer to the engine was [`Read::Pending`].
+    is_pending: bool,
+}
+
+impl<R> KafkaReader<R> {
+    pub fn open(assignment: Arc<Assignment>, range: OffsetRange, to_row: R) -> Self {
+        let queue = assignment.queue(&range.partition);
+        assert!(queue.can_start_at(range.from), "a partition's splits do not overlap");
+        Self {
+            queue,
+            assignment,
+            range,
+            to_row,
+            fetch_timer: None,
+            reported_caught_up: Cell::new(None),
+            is_pending: false,
+        }
+    }
+
+    /// The answer to the engine. `Behind` holds the watermark back, and `Pending` does not.
+    fn answer(&mut self, state: &QueueState) -> Result<Read> {
+        let Self { assignment, range, queue, fetch_timer, reported_caught_up, .. } = self;
+        let caught_up_at = matches!(state, QueueState::CaughtUp).then(|| queue.next_offset());
+        let has_changed = reported_caught_up.replace(caught_up_at) != caught_up_at;
+        Ok(match state {
+            QueueState::OutputFull => Read::More,
+            QueueState::Done => Read::Done,
+            // The engine takes no notice of a split that only answers `Pending`, so one `More`
+            // comes first. Catching up lets the watermark move. And an offset that has passed only
+            // transaction markers must be committed too, or their deletion would look like a loss.
+            QueueState::CaughtUp if has_changed => Read::More,
+            QueueState::EarlierSplitUnfinished | QueueState::CaughtUp => Read::Pending(RECHECK),
+            // For an endless split, it is the metadata poller that gives up after `retry_for`.
+            QueueState::Fetching if range.until.is_none() => Read::Behind(RECHECK),
+            QueueState::Fetching => {
+                let fetcher = &assignment.fetcher;
+                fetch_timer.get_or_insert_with(|| fetcher.retry_policy.timer()).check(|| {
+                    let (partition, next) = (&range.partition, queue.next_offset());
+                    fetcher.explain(format_args!("{partition}, offset {next} has not arrived"))
+                })?;
+                Read::Behind(RECHECK)
+            }
+        })
+    }
+}
+
+impl<T, R: ToRow<T>> Reader<T> for KafkaReader<R> {
+    fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
+        let (waker, mut records, mut bytes) = (out.waker().clone(), 0, 0);
+        let state =
+            self.queue.read(&self.assignment.fetcher, &self.range, &waker, &mut |record| {
+                let position = (record.offset - self.range.from) as u64;
+                let value = record.value.unwrap_or_default();
+                let size = record.key.map_or(0, <[u8]>::len) + value.len();
+                (records, bytes) = (records + 1, bytes + size as u64);
+                match self.to_row.to_row(&record) {
+                    Ok(row) => out.push(position, size, row),
+                    Err(error) => out.reject(position, value, error),
+                }
+                !out.is_full()
+            })?;
+        if records > 0 {
+            self.assignment.note_read(records, bytes);
+            self.fetch_timer = None;
+        }
+        let answer = self.answer(&state)?;
+        self.is_pending = matches!(answer, Read::Pending(_));
+        Ok(answer)
+    }
+
+    /// The engine asks an endless split for this at the end of each epoch.
+    fn position(&self) -> Result<Offset> {
+        if !self.is_pending {
+            // The epoch ends with this split counted as behind, so the next epoch must be told
+            // again that it has caught up.
+            self.reported_caught_up.set(None);
+        }
+        Offset::new(&(&self.range.partition, self.queue.next_offset()))
+    }
+}
