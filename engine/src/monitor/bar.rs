@@ -17,9 +17,16 @@ const TEMPLATE: &str = "{prefix:.bold} [{wide_bar:.cyan/blue}] {percent:>3}% {ms
 
 #[derive(Default)]
 struct Backlog {
-    /// For each source, what it has worked off and what it has left.
-    sources: HashMap<String, (u64, u64)>,
+    /// The sources that have had a backlog, by name.
+    sources: HashMap<String, SourceBacklog>,
+    /// How many rows have been read.
     rows: u64,
+}
+
+/// In the source's own unit.
+struct SourceBacklog {
+    done: u64,
+    left: u64,
 }
 
 impl Backlog {
@@ -28,26 +35,38 @@ impl Backlog {
         for source in &batch.sources {
             let Some(lag) = source.lag else { continue };
             match self.sources.get_mut(&source.name) {
-                Some((done, left)) => (*done, *left) = (*done + left.saturating_sub(lag), lag),
+                Some(backlog) => {
+                    backlog.done += backlog.left.saturating_sub(lag);
+                    backlog.left = lag;
+                }
                 // A live source is always a little behind, which is no backlog.
                 None if lag > source.num_input_rows => {
-                    self.sources.insert(source.name.clone(), (0, lag));
+                    self.sources.insert(source.name.clone(), SourceBacklog { done: 0, left: lag });
                 }
                 None => {}
             }
         }
         self.rows += batch.num_input_rows;
-        if self.sources.values().all(|(_, left)| *left == 0) {
+        if self.sources.values().all(|source| source.left == 0) {
             return None;
         }
-        let fraction = |&(done, left): &(u64, u64)| done as f64 / (done as f64 + left as f64);
+        let fraction = |&SourceBacklog { done, left }: &SourceBacklog| {
+            done as f64 / (done as f64 + left as f64)
+        };
         Some(self.sources.values().map(fraction).sum::<f64>() / self.sources.len() as f64)
     }
 }
 
 /// One query's bar.
 #[derive(Default)]
-pub(super) struct BacklogBar(Mutex<(Backlog, Option<ProgressBar>)>);
+pub(super) struct BacklogBar(Mutex<BarState>);
+
+#[derive(Default)]
+struct BarState {
+    backlog: Backlog,
+    /// `None` while there is no backlog.
+    bar: Option<ProgressBar>,
+}
 
 impl BacklogBar {
     pub fn if_on_terminal() -> Option<Self> {
@@ -56,13 +75,13 @@ impl BacklogBar {
 
     /// Takes the bars off the screen until the next [`Self::show`], so that listeners can print.
     pub fn hide(&self) {
-        if self.0.lock().1.is_some() {
+        if self.0.lock().bar.is_some() {
             let _ = bars().clear();
         }
     }
 
     pub fn show(&self, event: &QueryEvent) {
-        let (backlog, bar) = &mut *self.0.lock();
+        let BarState { backlog, bar } = &mut *self.0.lock();
         if let QueryEvent::Progress(batch) = event
             && let Some(fraction) = backlog.after(batch)
         {

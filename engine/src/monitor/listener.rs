@@ -1,10 +1,12 @@
+//! A query's events, and the listeners that are told of them.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use penstock_core::error::{Error, catch_panic};
 
-use super::Progress;
+use super::progress::Progress;
 
 /// Which run of which query an event is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,14 +58,16 @@ impl Listeners {
         let _removed: Vec<_> = self.all.lock().extract_if(.., |(other, _)| *other == id).collect();
     }
 
+    /// Calls each listener. The lock is not held meanwhile, so a listener may add or remove one. A
+    /// panic is logged, and does not fail the query.
     pub fn post(&self, event: &QueryEvent) {
         let listeners = self.all.lock().clone();
         for (_, listener) in listeners {
-            let heard = catch_panic(|| {
+            let outcome = catch_panic(|| {
                 listener(event);
                 Ok(())
             });
-            if let Err(error) = heard {
+            if let Err(error) = outcome {
                 tracing::warn!("a query listener {error}");
             }
         }

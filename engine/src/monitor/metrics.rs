@@ -8,14 +8,13 @@ use penstock_core::time::Timestamp;
 
 use super::{Progress, QueryEvent, QueryInfo, StepProgress};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 pub(super) enum Kind {
     Counter,
     Gauge,
     Histogram,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Metric {
     pub name: &'static str,
     pub kind: Kind,
@@ -62,11 +61,13 @@ const PHASES: [(&str, &str); 4] = [
     ("publish", "publish"),
 ];
 
+/// What an event does to one series.
 #[derive(Clone, Copy)]
 pub(super) enum Change {
     Count(u64),
     Set(f64),
-    /// Moves a gauge. The end of one run can be announced after the start of the next.
+    /// Adds to a gauge. `ACTIVE` is moved and not set, since one run's end can be announced after
+    /// the next run's start.
     Move(f64),
     Observe(f64),
 }
@@ -74,6 +75,7 @@ pub(super) enum Change {
 /// The first label is always `query`.
 pub(super) type Labels = Vec<(&'static str, String)>;
 
+/// The values of the label `outcome`, each with its number of rows.
 pub(super) fn outcomes(step: &StepProgress) -> [(&'static str, u64); 5] {
     [
         ("emitted", step.output),

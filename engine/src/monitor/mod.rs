@@ -1,4 +1,6 @@
-//! What a query says about itself.
+//! What a query says about itself: its `status` now, the `progress` of each batch, and the events
+//! that a `listener` is told. `observers` passes each event to the `metrics`, the `web` monitor, the
+//! application's listeners and the progress `bar`. Nothing here can change what a query does.
 
 mod bar;
 mod listener;

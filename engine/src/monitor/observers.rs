@@ -1,4 +1,4 @@
-//! All who hear of a session's queries, in the order in which they hear.
+//! Everything that is told of a session's query events, and in which order.
 
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ impl Observers {
         let (run, session) = (Listeners::default(), self.clone());
         run.add(Arc::new(record_metrics));
         #[cfg(feature = "monitor")]
-        run.add(Arc::new(self.servers.board.listener(plan, status)));
+        run.add(Arc::new(self.servers.run_log.listener(plan, status)));
         let bar = progress_bar.then(BacklogBar::if_on_terminal).flatten();
         run.add(Arc::new(move |event| {
             bar.iter().for_each(BacklogBar::hide);

@@ -1,3 +1,5 @@
+//! What each batch did, under the names that Spark gives it.
+
 use std::collections::BTreeMap;
 
 use penstock_core::connector::Offset;

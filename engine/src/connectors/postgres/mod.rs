@@ -17,34 +17,35 @@
 //! # Ok::<(), penstock::Error>(())
 //! ```
 
+// | Where | Holds |
+// | --- | --- |
+// | `builder` | `Postgres`, from which a user makes sinks and sources |
+// | `sink/` | Writing each epoch in one transaction, exactly once |
+// | `source/` | Reading one snapshot of a table or a query |
+// | `provider` | `format("postgres")` |
+// | `server`, `connection_string`, `tls` | Where the server is, and how to reach it |
+// | `connection`, `failure` | Blocking calls, and which of their failures are retried |
+// | `catalog`, `types`, `name`, `time` | Column types, names and times, as both directions need them |
+//
 // Values travel in Postgres's text form in both directions. The server then does the parsing and
 // the range checks, and enums, domains and the types of extensions need no code here.
+
+mod builder;
 mod catalog;
-mod decode;
-mod encode;
-mod fault;
-mod format;
-mod link;
-mod literal;
-mod marker;
+mod connection;
+mod connection_string;
+mod failure;
 mod name;
-mod publisher;
-mod quarantine;
-mod renames;
-mod runs;
-mod scan;
+mod provider;
 mod server;
 mod sink;
 mod source;
-mod table;
 mod time;
 mod tls;
 mod types;
-mod url;
-mod write;
 
-pub(super) use format::Format;
-pub use server::Postgres;
+pub use builder::Postgres;
+pub(super) use provider::Provider as Format;
 pub use sink::TableSink;
 pub use source::TableSource;
 pub use tls::SslMode;

@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use penstock_core::error::Result;
-
-use super::fault::refused;
+use penstock_core::error::{Result, refused};
 
 /// The server would cut a longer name short, and two names could become one.
 const MAX_BYTES: usize = 63;
@@ -17,6 +15,7 @@ pub(super) fn quoted_list(names: impl IntoIterator<Item: AsRef<str>>) -> String 
     names.into_iter().map(|name| quoted(name.as_ref())).collect::<Vec<_>>().join(", ")
 }
 
+/// Refuses a name that Postgres would not keep as it is.
 pub(super) fn check(name: &str) -> Result<()> {
     if name.is_empty() || name.len() > MAX_BYTES || name.contains('\0') {
         return Err(refused(format!(
@@ -26,7 +25,7 @@ pub(super) fn check(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// It is displayed as SQL.
+/// A table's name, which is displayed as quoted SQL.
 #[derive(Clone)]
 pub(super) struct TableName {
     pub schema: Option<String>,

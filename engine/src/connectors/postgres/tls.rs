@@ -4,10 +4,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use native_tls::{Certificate, Identity, TlsConnector};
-use penstock_core::error::{Error, Result};
+use penstock_core::error::{Error, Result, refused};
 use postgres_native_tls::MakeTlsConnector;
-
-use super::fault::refused;
 
 /// Whether a connection is encrypted, and what is checked: libpq's `sslmode`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +41,7 @@ impl FromStr for SslMode {
     }
 }
 
+/// libpq's `sslmode`, `sslrootcert`, `sslcert` and `sslkey`, as far as they were given.
 #[derive(Clone, Default)]
 pub(super) struct Tls {
     pub mode: Option<SslMode>,
@@ -52,6 +51,8 @@ pub(super) struct Tls {
 }
 
 impl Tls {
+    /// The root certificate's file. The name `system` is none: it asks for the system's
+    /// authorities.
     fn root_file(&self) -> Option<&Path> {
         self.root.as_deref().filter(|root| *root != Path::new("system"))
     }

@@ -27,6 +27,7 @@ pub(super) enum Direction {
     Write,
 }
 
+/// The schema without its `Option`s.
 fn present(schema: &Schema) -> &Schema {
     match schema {
         Schema::Optional(inner) => present(inner),
@@ -43,6 +44,7 @@ fn is_integer(schema: &Schema) -> bool {
     matches!(schema, I8 | I16 | I32 | I64 | I128 | U8 | U16 | U32 | U64 | U128)
 }
 
+/// Whether no variant has fields.
 fn are_plain(variants: &[Field]) -> bool {
     variants.iter().all(|variant| variant.schema == Schema::Unit)
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::monitor::Progress;
 use crate::monitor::metrics::watermark_lag;
 
+/// How many points are kept.
 const POINTS: usize = 600;
 /// A point takes further batches until it covers this many milliseconds.
 const SPAN: i64 = 1000;
@@ -32,6 +33,7 @@ struct Point {
 
 #[derive(Serialize)]
 pub(super) struct History {
+    /// Where the newest point ends, and the next will start.
     #[serde(skip)]
     until: i64,
     points: VecDeque<Point>,

@@ -1,11 +1,12 @@
-//! The web monitor: what it remembers of a session's queries, and how it serves that.
+//! The web monitor. `run_log` remembers a session's runs, each with its `plan_view` and `history`, and
+//! their `prometheus` series. `server` listens at an `address`, and `routes` answers from that log.
 
 mod address;
-mod board;
 mod history;
-mod outline;
+mod plan_view;
 mod prometheus;
 mod routes;
+mod run_log;
 mod server;
 
 pub use server::MonitorServer;

@@ -8,7 +8,7 @@ use hyper::header::{
 use hyper::{Method, Request, Response, StatusCode};
 
 use super::address::Hosts;
-use super::board::Board;
+use super::run_log::RunLog;
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
@@ -32,8 +32,9 @@ const PAGE: &str = concat!(
     "</script>\n",
 );
 
+/// What one monitor serves, and to whom.
 pub(super) struct Site {
-    pub board: Arc<Board>,
+    pub run_log: Arc<RunLog>,
     pub hosts: Hosts,
 }
 
@@ -55,6 +56,7 @@ impl Site {
             .expect("the headers are valid")
     }
 
+    /// The content type and the body, or the status and the reason of a refusal.
     fn content<B>(
         &self,
         request: &Request<B>,
@@ -70,9 +72,9 @@ impl Site {
         }
         match request.uri().path() {
             "/" => Ok(("text/html; charset=utf-8", PAGE.replace("NONCE", nonce))),
-            "/metrics" => Ok((PROMETHEUS, self.board.prometheus())),
-            "/progress" => Ok((JSON, self.board.progress())),
-            path => (path.strip_prefix("/history/").and_then(|run| self.board.history(run)))
+            "/metrics" => Ok((PROMETHEUS, self.run_log.prometheus())),
+            "/progress" => Ok((JSON, self.run_log.progress())),
+            path => (path.strip_prefix("/history/").and_then(|run| self.run_log.history(run)))
                 .map(|history| (JSON, history))
                 .ok_or((
                     StatusCode::NOT_FOUND,

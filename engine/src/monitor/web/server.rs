@@ -19,13 +19,13 @@ use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
 
 use super::address::{Hosts, bind};
-use super::board::Board;
 use super::routes::Site;
+use super::run_log::RunLog;
 use crate::io::spawn;
 
 /// Clients that hang must not use up the file descriptors that the queries need.
-const CONNECTIONS: usize = 64;
-const CONNECTION_LIFE: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: usize = 64;
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A running web monitor, from [`Session::serve_monitor`](crate::Session::serve_monitor).
 ///
@@ -38,6 +38,7 @@ pub struct MonitorServer {
 }
 
 struct Running {
+    /// Dropping it ends the thread.
     stop: oneshot::Sender<()>,
     thread: JoinHandle<()>,
 }
@@ -57,11 +58,11 @@ impl MonitorServer {
         }
     }
 
-    fn start(given: &str, board: Arc<Board>) -> Result<Self> {
+    fn start(given: &str, run_log: Arc<RunLog>) -> Result<Self> {
         let listener = bind(given)?;
         listener.set_nonblocking(true)?;
         let address = listener.local_addr()?;
-        let site = Arc::new(Site { board, hosts: Hosts::new(given, address) });
+        let site = Arc::new(Site { run_log, hosts: Hosts::new(given, address) });
         let ((stop, stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
         // The runtime is made on its own thread, since dropping one inside another panics.
         let thread = spawn("penstock-monitor".to_owned(), move || {
@@ -90,9 +91,10 @@ impl std::fmt::Debug for MonitorServer {
     }
 }
 
+/// Serves one request on each connection, until it is dropped.
 async fn accept(listener: TcpListener, site: Arc<Site>) {
-    let room = Arc::new(Semaphore::new(CONNECTIONS));
-    while let Ok(place) = room.clone().acquire_owned().await {
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((socket, _)) = listener.accept().await else {
             // The process may be out of file descriptors for a while.
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -105,22 +107,22 @@ async fn accept(listener: TcpListener, site: Arc<Site>) {
                 .keep_alive(false)
                 .half_close(true)
                 .serve_connection(TokioIo::new(socket), answer);
-            let _ = tokio::time::timeout(CONNECTION_LIFE, connection).await;
-            drop(place);
+            let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
+            drop(permit);
         });
     }
 }
 
-/// A session's monitors, and the board that they all show.
+/// A session's monitors, and the log of runs that they all show.
 #[derive(Default)]
 pub(crate) struct Servers {
-    pub board: Arc<Board>,
+    pub run_log: Arc<RunLog>,
     all: Mutex<Vec<MonitorServer>>,
 }
 
 impl Servers {
     pub fn serve(&self, address: &str) -> Result<MonitorServer> {
-        let server = MonitorServer::start(address, self.board.clone())
+        let server = MonitorServer::start(address, self.run_log.clone())
             .context(|| format!("cannot serve the monitor at `{address}`"))?;
         let mut all = self.all.lock();
         all.retain(|other| other.running.lock().is_some());
@@ -128,6 +130,7 @@ impl Servers {
         Ok(server)
     }
 
+    /// Stops all the monitors, when the session ends.
     pub fn close(&self) {
         self.all.lock().drain(..).for_each(|server| server.stop());
     }

@@ -25,6 +25,10 @@ fn sample(line: &str) -> (Series, f64) {
         labels.push((key.to_owned(), strings.next().unwrap().unwrap()));
         rest = &quoted[strings.byte_offset()..];
     }
+    // The text has the labels in alphabetical order, and a recorder gets `query` first.
+    labels.sort_by_key(|(key, _)| {
+        ["query", "step"].iter().position(|first| first == key).unwrap_or(2)
+    });
     ((name.to_owned(), labels), rest[2..].parse().unwrap())
 }
 

@@ -106,7 +106,7 @@ fn an_outage_is_waited_out_for_as_long_as_the_patience_and_the_query_last() {
         patient.input.add(items([2]));
         stopped.input.add(items([3]));
         let started = Instant::now();
-        fails(hasty.feed(&giving_up, items([4])), Io, &["patience of 300ms", "cannot connect"]);
+        fails(hasty.feed(&giving_up, items([4])), Io, &["retrying for 300ms", "cannot connect"]);
         assert!(started.elapsed() >= millis(300));
         eventually("the rows to be staged", || !stopped.store.list("outbox").unwrap().is_empty());
         stopping.stop().unwrap();

@@ -1,12 +1,10 @@
 //! Refuses a record that writes a field under one name and reads it under another. Columns have the
 //! written names, so serde would pass over that column and give the field its default.
 
-use penstock_core::error::Result;
+use penstock_core::error::{Result, refused};
 use penstock_core::record::Record;
 use serde::de::value::Error;
 use serde::de::{Deserializer, Error as _, Visitor};
-
-use super::fault::refused;
 
 pub(super) fn check<T: Record>() -> Result<()> {
     let mut read: &[&str] = &[];

@@ -1,20 +1,20 @@
-//! `format("postgres")`.
+//! `format("postgres")`: reads its options into a source or a sink.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_core::connector::Source;
-use penstock_core::error::Result;
+use penstock_core::error::{Result, refused};
 use penstock_core::record::Schema;
 use penstock_core::row::Row;
 use penstock_core::rules::SinkModes;
 
-use super::fault::refused;
-use super::{Postgres, TableSink};
+use super::builder::Postgres;
+use super::sink::TableSink;
 use crate::connectors::{DynSink, SinkProvider, SourceProvider};
 use crate::options::Options;
 
-pub(in crate::connectors) struct Format;
+pub(in crate::connectors) struct Provider;
 
 fn server(options: &Options) -> Result<Postgres> {
     let mut server = Postgres::new(&options.require::<String>("url")?)?;
@@ -27,7 +27,7 @@ fn server(options: &Options) -> Result<Postgres> {
     Ok(server)
 }
 
-impl SourceProvider for Format {
+impl SourceProvider for Provider {
     fn options(&self) -> &[&str] {
         &["url", "password", "retry_for_ms", "table", "query"]
     }
@@ -43,7 +43,7 @@ impl SourceProvider for Format {
     }
 }
 
-impl SinkProvider for Format {
+impl SinkProvider for Provider {
     fn options(&self) -> &[&str] {
         &["url", "password", "retry_for_ms", "table", "key", "create_table", "shared", "quarantine"]
     }
@@ -52,14 +52,14 @@ impl SinkProvider for Format {
         let (server, table) = (server(options)?, options.require::<String>("table")?);
         match options.get::<String>("key")? {
             Some(key) => {
-                erased(server.upsert(table, key.split(',').map(str::trim)), options, schema)
+                with_options(server.upsert(table, key.split(',').map(str::trim)), options, schema)
             }
-            None => erased(server.append(table), options, schema),
+            None => with_options(server.append(table), options, schema),
         }
     }
 }
 
-fn erased<Modes: SinkModes>(
+fn with_options<Modes: SinkModes>(
     mut sink: TableSink<Modes>,
     options: &Options,
     schema: &Schema,

@@ -8,19 +8,21 @@ use std::ops::Range;
 use tokio_postgres::types::Type;
 
 use super::encode::Grid;
-use super::fault::{Attempt, Fault};
-use super::link::{Link, Parameter};
-use super::name::{TableName, quoted, quoted_list};
 use super::table::Column;
+use crate::connectors::postgres::connection::{Connection, Parameter};
+use crate::connectors::postgres::failure::{Attempt, Failure};
+use crate::connectors::postgres::name::{TableName, quoted, quoted_list};
 
 /// The statement that writes some columns of a table.
-pub(super) struct Writer {
+pub(super) struct Statement {
     sql: String,
+    /// The number of columns.
     width: usize,
-    copies: bool,
+    /// It is a `COPY`, and not an upsert.
+    is_copy: bool,
 }
 
-impl Writer {
+impl Statement {
     pub fn new(table: &TableName, columns: &[Column], key: Option<&[String]>) -> Self {
         let names = quoted_list(columns.iter().map(|column| &column.name));
         let sql = match key {
@@ -29,31 +31,32 @@ impl Writer {
                 format!("INSERT INTO {table} AS target ({names}) {}", upsert(columns, key))
             }
         };
-        Self { sql, width: columns.len(), copies: key.is_none() }
+        Self { sql, width: columns.len(), is_copy: key.is_none() }
     }
 
     /// Has the server check an upsert's privileges and conflict target.
-    pub fn check(&self, link: &Link) -> Attempt<()> {
-        if self.copies {
+    pub fn check(&self, connection: &Connection) -> Attempt<()> {
+        if self.is_copy {
             return Ok(());
         }
-        link.check(&self.sql, &arrays(&vec![Vec::new(); self.width]))
+        connection.check(&self.sql, &arrays(&vec![Vec::new(); self.width]))
     }
 
-    /// Writes the rows of `grid`, and hands `reject` the origin of each that fails, with the cause.
+    /// Writes the rows of `grid`. For each that fails, it calls `reject` with its index in the
+    /// epoch and the cause.
     pub fn write(
         &self,
-        link: &Link,
+        connection: &Connection,
         grid: &Grid<'_>,
         reject: &mut dyn FnMut(usize, String) -> Attempt<()>,
     ) -> Attempt<()> {
         let mut pending = Vec::from_iter(Some(0..grid.origins.len()).filter(|all| !all.is_empty()));
         while let Some(rows) = pending.pop() {
-            link.run("SAVEPOINT attempt")?;
-            match self.send(link, grid, rows.clone()) {
-                Ok(()) => link.run("RELEASE attempt")?,
-                Err(Fault::Rejected(cause)) => {
-                    link.run("ROLLBACK TO attempt; RELEASE attempt")?;
+            connection.run("SAVEPOINT attempt")?;
+            match self.send(connection, grid, rows.clone()) {
+                Ok(()) => connection.run("RELEASE attempt")?,
+                Err(Failure::Rejected(cause)) => {
+                    connection.run("ROLLBACK TO attempt; RELEASE attempt")?;
                     if rows.len() == 1 {
                         reject(grid.origins[rows.start], cause)?;
                     } else {
@@ -61,17 +64,17 @@ impl Writer {
                         pending.extend([middle..rows.end, rows.start..middle]);
                     }
                 }
-                Err(fault) => return Err(fault),
+                Err(failure) => return Err(failure),
             }
         }
         Ok(())
     }
 
-    fn send(&self, link: &Link, grid: &Grid<'_>, rows: Range<usize>) -> Attempt<()> {
-        if !self.copies {
+    fn send(&self, connection: &Connection, grid: &Grid<'_>, rows: Range<usize>) -> Attempt<()> {
+        if !self.is_copy {
             let column = |at| rows.clone().map(|row| grid.cell(row, at)).collect();
             let columns: Vec<_> = (0..self.width).map(column).collect();
-            return link.insert(&self.sql, &arrays(&columns));
+            return connection.insert(&self.sql, &arrays(&columns));
         }
         let mut data = Vec::new();
         for row in rows {
@@ -80,7 +83,7 @@ impl Writer {
                 data.push(if at + 1 == self.width { b'\n' } else { b'\t' });
             }
         }
-        link.copy(&self.sql, data.into())
+        connection.copy(&self.sql, data.into())
     }
 }
 

@@ -1,14 +1,14 @@
 //! The table that a sink writes: finding it, creating it, and checking that the rows fit.
 
-use penstock_core::error::Result;
+use penstock_core::error::{Result, refused};
 use penstock_core::record::{Field, Schema};
 use tokio_postgres::types::Type;
 
-use super::catalog;
-use super::fault::{Attempt, refused};
-use super::link::Link;
-use super::name::{self, TableName, quoted, quoted_list};
-use super::types::{Direction, Kind, column_type, may_be_null};
+use crate::connectors::postgres::catalog;
+use crate::connectors::postgres::connection::Connection;
+use crate::connectors::postgres::failure::Attempt;
+use crate::connectors::postgres::name::{self, TableName, quoted, quoted_list};
+use crate::connectors::postgres::types::{Direction, Kind, column_type, may_be_null};
 
 /// A column that rows are written to.
 #[derive(Clone, PartialEq)]
@@ -20,17 +20,20 @@ pub(super) struct Column {
     pub has_default: bool,
 }
 
-struct Found {
+/// A column as the catalog describes it.
+struct CatalogColumn {
     column: Column,
+    /// Its type as SQL, for messages.
     declared: String,
     not_null: bool,
     generated: bool,
+    /// This user has the privilege.
     may_insert: bool,
 }
 
 /// The table's name with its schema, if it exists.
-pub(super) fn find(link: &Link, name: &TableName) -> Attempt<Option<TableName>> {
-    let rows = link.query(
+pub(super) fn find(connection: &Connection, name: &TableName) -> Attempt<Option<TableName>> {
+    let rows = connection.query(
         "SELECT n.nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
          WHERE c.oid = to_regclass($1)",
         &[(&name.to_string(), Type::TEXT)],
@@ -40,16 +43,23 @@ pub(super) fn find(link: &Link, name: &TableName) -> Attempt<Option<TableName>> 
 
 /// Creates a table unless it exists, and then it must be [durable](check_durable). `IF NOT EXISTS`
 /// alone would need the right to create tables even then, and fails when two sessions race.
-pub(super) fn ensure(link: &Link, name: &TableName, columns: &str) -> Attempt<TableName> {
-    if let Some(found) = find(link, name)? {
-        return check_durable(link, &found).map(|()| found);
+pub(super) fn ensure(
+    connection: &Connection,
+    name: &TableName,
+    columns: &str,
+) -> Attempt<TableName> {
+    if let Some(found) = find(connection, name)? {
+        return check_durable(connection, &found).map(|()| found);
     }
     let create = format!(
         "SELECT pg_advisory_xact_lock(hashtext('penstock'), 0); \
          CREATE TABLE IF NOT EXISTS {name} ({columns})"
     );
-    link.run(&create).map_err(|fault| fault.context(format_args!("cannot create {name}")))?;
-    Ok(find(link, name)?.ok_or_else(|| refused(format!("{name} is not on the search path")))?)
+    connection
+        .run(&create)
+        .map_err(|failure| failure.context(format_args!("cannot create {name}")))?;
+    Ok(find(connection, name)?
+        .ok_or_else(|| refused(format!("{name} is not on the search path")))?)
 }
 
 /// The columns and the key of a new table for rows with these fields.
@@ -72,13 +82,13 @@ pub(super) fn definition(fields: &[Field], key: Option<&[String]>) -> Result<Str
 /// Checks that rows with `fields` can be written to the table, and gives their columns. Where the
 /// fields are unknown, that is every column that can be written.
 pub(super) fn check(
-    link: &Link,
+    connection: &Connection,
     table: &TableName,
     fields: Option<&[Field]>,
     key: Option<&[String]>,
 ) -> Attempt<Vec<Column>> {
-    check_relation(link, table, key.is_none())?;
-    let found = read_columns(link, table)?;
+    check_relation(connection, table, key.is_none())?;
+    let found = read_columns(connection, table)?;
     let (mut columns, mut problems) = (Vec::new(), Vec::new());
     let writable = found.iter().filter(|found| !found.generated && found.may_insert);
     let untyped: Vec<_> =
@@ -91,7 +101,7 @@ pub(super) fn check(
         }
     }
     let is_written = |name: &str| written.iter().any(|field| field.name == name);
-    for Found { column: Column { name, has_default, .. }, not_null, .. } in &found {
+    for CatalogColumn { column: Column { name, has_default, .. }, not_null, .. } in &found {
         if *not_null && !has_default && !is_written(name) {
             problems
                 .push(format!("the column `{name}` is NOT NULL, and has no default and no field"));
@@ -107,12 +117,12 @@ pub(super) fn check(
         let takes_null = |name| found.iter().any(|at| at.column.name == name && !at.not_null);
         let mut keys = written.iter().filter(|field| key.contains(&field.name));
         let nullable = keys.find(|field| may_be_null(&field.schema) && takes_null(&*field.name));
-        check_index(link, table, key, nullable.map(|field| &*field.name))?;
+        check_index(connection, table, key, nullable.map(|field| &*field.name))?;
     }
     Ok(columns)
 }
 
-fn column_of(Field { name, schema, .. }: &Field, all: &[Found]) -> Result<Column, String> {
+fn column_of(Field { name, schema, .. }: &Field, all: &[CatalogColumn]) -> Result<Column, String> {
     let Some(found) = all.iter().find(|found| found.column.name == *name) else {
         let names = quoted_list(all.iter().map(|found| &found.column.name));
         return Err(format!("there is no column `{name}` among {names}"));
@@ -129,23 +139,23 @@ fn column_of(Field { name, schema, .. }: &Field, all: &[Found]) -> Result<Column
     }
 }
 
-fn check_relation(link: &Link, table: &TableName, copies: bool) -> Attempt<()> {
-    let rows = link.query(
+fn check_relation(connection: &Connection, table: &TableName, is_copy: bool) -> Attempt<()> {
+    let rows = connection.query(
         "SELECT relkind IN ('r', 'p'), row_security_active(oid) FROM pg_class WHERE oid = $1::regclass",
         &[(&table.to_string(), Type::TEXT)],
     )?;
     let problem = match rows.first().map(|row| (row.get(0), row.get(1))) {
         None | Some((false, _)) => "is not an ordinary or a partitioned table",
-        Some((_, true)) if copies => "has row-level security, which COPY refuses: use `upsert`",
-        _ => return check_durable(link, table),
+        Some((_, true)) if is_copy => "has row-level security, which COPY refuses: use `upsert`",
+        _ => return check_durable(connection, table),
     };
     Err(refused(format!("{table} {problem}")).into())
 }
 
 /// Refuses a table that could lose rows whose transaction has committed, in any of its partitions.
-pub(super) fn check_durable(link: &Link, table: &TableName) -> Attempt<()> {
+pub(super) fn check_durable(connection: &Connection, table: &TableName) -> Attempt<()> {
     // `pg_partition_tree` would lock every partition.
-    let rows = link.query(
+    let rows = connection.query(
         "WITH RECURSIVE tree (id) AS ( \
              SELECT $1::regclass::oid UNION ALL \
              SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = id \
@@ -167,8 +177,8 @@ pub(super) fn check_durable(link: &Link, table: &TableName) -> Attempt<()> {
     Err(refused(format!("{what} {problem}")).into())
 }
 
-fn read_columns(link: &Link, table: &TableName) -> Attempt<Vec<Found>> {
-    let attributes = link.query(
+fn read_columns(connection: &Connection, table: &TableName) -> Attempt<Vec<CatalogColumn>> {
+    let attributes = connection.query(
         "SELECT format_type(atttypid, atttypmod), attnotnull, \
                 atthasdef OR attidentity <> '' OR t.typdefault IS NOT NULL, \
                 attgenerated <> '' OR attidentity = 'a', \
@@ -178,9 +188,9 @@ fn read_columns(link: &Link, table: &TableName) -> Attempt<Vec<Found>> {
         &[(&table.to_string(), Type::TEXT)],
     )?;
     let found = attributes.iter().map(|row| {
-        let base = catalog::base_type(link, row.get("atttypid"))?;
+        let base = catalog::base_type(connection, row.get("atttypid"))?;
         let cast = format!("{}.{}", quoted(base.schema()), quoted(base.name()));
-        Ok(Found {
+        Ok(CatalogColumn {
             column: Column {
                 name: row.get("attname"),
                 kind: Kind::of(&base),
@@ -196,15 +206,16 @@ fn read_columns(link: &Link, table: &TableName) -> Attempt<Vec<Found>> {
     found.collect()
 }
 
-/// `nullable` is a key column in which a row can put a NULL.
+/// Checks that an upsert's key has a unique index. `nullable` is a key column in which a row can
+/// put a NULL.
 fn check_index(
-    link: &Link,
+    connection: &Connection,
     table: &TableName,
     key: &[String],
     nullable: Option<&str>,
 ) -> Attempt<()> {
     // `indnullsnotdistinct` is read through JSON because servers before version 15 lack it.
-    let indexes = link.query(
+    let indexes = connection.query(
         "SELECT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid \
                       AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])), \
                 coalesce((to_jsonb(i) ->> 'indnullsnotdistinct')::boolean, false) \

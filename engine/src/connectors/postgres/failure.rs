@@ -4,53 +4,56 @@ use std::error::Error as _;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-pub(super) use penstock_core::error::refused;
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::error::{Error, ErrorKind, Result, refused};
 use penstock_core::time::{millis, secs};
 use tokio_postgres::error::DbError;
 
-pub(super) type Attempt<T> = Result<T, Fault>;
+/// The outcome of one try.
+pub(super) type Attempt<T> = Result<T, Failure>;
 
-pub(super) enum Fault {
+/// Why one try failed.
+pub(super) enum Failure {
     /// The same work may succeed on a new connection.
-    Passing(String),
+    Transient(String),
     /// The server has refused a value or a row.
     Rejected(String),
-    Lasting(Error),
+    /// No other try will work.
+    Permanent(Error),
 }
 
-impl Fault {
+impl Failure {
     pub fn context(self, context: impl Display) -> Self {
         match self {
-            Self::Passing(cause) => Self::Passing(format!("{context}: {cause}")),
+            Self::Transient(cause) => Self::Transient(format!("{context}: {cause}")),
             Self::Rejected(cause) => Self::Rejected(format!("{context}: {cause}")),
-            Self::Lasting(error) => Self::Lasting(error.context(context)),
+            Self::Permanent(error) => Self::Permanent(error.context(context)),
         }
     }
 
-    /// The failure of a statement that writes rows. There, more errors are the fault of a row, which
-    /// must be found if the quarantine is to be a way past it.
+    /// The failure of a statement that writes rows. More errors count as a rejected row there, so
+    /// that the quarantine can take that row and let the query go on.
     pub fn of_rows(error: tokio_postgres::Error) -> Self {
         let cause = error.as_db_error().filter(|error| is_due_to_a_row(error)).map(cause_of);
         match (Self::from(error), cause) {
-            (Self::Lasting(_), Some(cause)) => Self::Rejected(cause),
-            (fault, _) => fault,
+            (Self::Permanent(_), Some(cause)) => Self::Rejected(cause),
+            (failure, _) => failure,
         }
     }
 
+    /// Classifies an error by its SQLSTATE.
     fn of_server(error: &DbError) -> Self {
         let (code, cause) = (error.code().code(), cause_of(error));
         match (code.get(..2).unwrap_or_default(), code) {
             // The connection, a deadlock, a full disk or a shutdown; a lock that was not granted,
             // a standby that is yet to be promoted, or a transaction that the server has ended.
             ("08" | "40" | "53" | "57", _) | (_, "55P03" | "25006" | "25P03" | "25P04") => {
-                Self::Passing(cause)
+                Self::Transient(cause)
             }
             // Two rows for one key, a value or a constraint; a trigger's `RAISE`, or a value that
             // is too large for its index.
             ("21" | "22" | "23", _) | (_, "P0001" | "54000") => Self::Rejected(cause),
-            ("58" | "XX", _) => Self::Lasting(Error::new(ErrorKind::Io, cause)),
-            _ => Self::Lasting(refused(cause)),
+            ("58" | "XX", _) => Self::Permanent(Error::new(ErrorKind::Io, cause)),
+            _ => Self::Permanent(refused(cause)),
         }
     }
 }
@@ -72,7 +75,7 @@ fn is_due_to_a_row(error: &DbError) -> bool {
         || matches!(error.routine(), Some("exec_stmt_raise" | "ExecWithCheckOptions"))
 }
 
-impl From<tokio_postgres::Error> for Fault {
+impl From<tokio_postgres::Error> for Failure {
     fn from(error: tokio_postgres::Error) -> Self {
         if let Some(error) = error.as_db_error() {
             return Self::of_server(error);
@@ -85,55 +88,63 @@ impl From<tokio_postgres::Error> for Fault {
                 || cause.is::<native_tls::Error>() && !text.contains("certificate")
         };
         if error.is_closed() || cause.is_some_and(cut_short) {
-            Self::Passing(text)
+            Self::Transient(text)
         } else {
-            Self::Lasting(refused(text))
+            Self::Permanent(refused(text))
         }
     }
 }
 
-impl From<Error> for Fault {
+impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::Lasting(error)
+        Self::Permanent(error)
     }
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::Passing(cause) => Self::new(ErrorKind::Io, cause),
-            Fault::Rejected(cause) => Self::new(ErrorKind::Data, cause),
-            Fault::Lasting(error) => error,
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Transient(cause) => Self::new(ErrorKind::Io, cause),
+            Failure::Rejected(cause) => Self::new(ErrorKind::Data, cause),
+            Failure::Permanent(error) => error,
         }
     }
 }
 
 /// The pauses between the attempts at one piece of work.
 pub(super) struct Backoff {
-    patience: Duration,
-    /// When the first attempt failed, and the next pause.
-    failing: Option<(Instant, Duration)>,
+    retry_for: Duration,
+    /// `None` until an attempt has failed.
+    failing: Option<Failing>,
+}
+
+#[derive(Clone, Copy)]
+struct Failing {
+    /// When the first attempt failed.
+    since: Instant,
+    /// The next pause.
+    pause: Duration,
 }
 
 impl Backoff {
-    pub fn new(patience: Duration) -> Self {
-        Self { patience, failing: None }
+    pub fn new(retry_for: Duration) -> Self {
+        Self { retry_for, failing: None }
     }
 
     /// How long to pause after a failure, or the error to give up with. There is no pause after the
     /// first, which is most often an idle connection that has been closed.
     pub fn pause(&mut self, cause: &str) -> Result<Duration> {
-        let Some((since, pause)) = self.failing else {
-            self.failing = Some((Instant::now(), millis(50)));
+        let Some(Failing { since, pause }) = self.failing else {
+            self.failing = Some(Failing { since: Instant::now(), pause: millis(50) });
             tracing::info!("connecting to Postgres again: {cause}");
             return Ok(Duration::ZERO);
         };
-        let Some(left) = self.patience.checked_sub(since.elapsed()) else {
-            let message = format!("gave up after a patience of {:?}: {cause}", self.patience);
+        let Some(left) = self.retry_for.checked_sub(since.elapsed()) else {
+            let message = format!("gave up after retrying for {:?}: {cause}", self.retry_for);
             return Err(Error::new(ErrorKind::Io, message));
         };
         tracing::warn!("trying Postgres again for up to {} s more: {cause}", left.as_secs());
-        self.failing = Some((since, (pause * 2).min(secs(5))));
+        self.failing = Some(Failing { since, pause: (pause * 2).min(secs(5)) });
         Ok(pause.min(left))
     }
 }

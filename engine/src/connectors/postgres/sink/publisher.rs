@@ -5,20 +5,20 @@
 use std::time::Instant;
 
 use penstock_core::connector::{BatchSink, Epoch, SinkContext};
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::error::{Error, ErrorKind, Result, refused};
 use penstock_core::record::{Field, Record};
 use penstock_core::time::millis;
 
-use super::Postgres;
 use super::encode::{Grid, Rows, Typed};
-use super::fault::{Attempt, Backoff, Fault, refused};
-use super::link::{Link, stopped};
 use super::marker::Marker;
-use super::name::TableName;
 use super::quarantine::Quarantine;
-use super::runs::{self, Run};
+use super::row_groups::{self, RowGroup};
+use super::statement::Statement;
 use super::table::{self, Column};
-use super::write::Writer;
+use crate::connectors::postgres::connection::{Connection, stopped};
+use crate::connectors::postgres::failure::{Attempt, Backoff, Failure};
+use crate::connectors::postgres::name::TableName;
+use crate::connectors::postgres::server::Server;
 use crate::terminal::warn_of_loss;
 
 /// The size of one statement, which bounds its time and what a rejected row makes us send again.
@@ -35,8 +35,9 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL I
      SELECT set_config('synchronous_commit', 'on', true) \
      WHERE current_setting('synchronous_commit') = 'off'";
 
+/// A [`TableSink`](super::TableSink)'s settings, checked.
 pub(super) struct Settings {
-    pub server: Postgres,
+    pub server: Server,
     pub table: TableName,
     /// `None` where each row names its own columns.
     pub fields: Option<Vec<Field>>,
@@ -56,32 +57,35 @@ struct Target {
 
 pub(super) struct Publisher {
     settings: Settings,
-    link: Option<Link>,
+    /// Kept between epochs, and dropped after any failure.
+    connection: Option<Connection>,
+    /// `None` until the engine opens the sink.
     target: Option<Target>,
 }
 
 impl Publisher {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, link: None, target: None }
+        Self { settings, connection: None, target: None }
     }
 
-    /// It tries once, since a wrong address should not take the whole patience to show.
+    /// Connects, checks the target and gives the marker. It tries once, so that a wrong address shows
+    /// at once and not after `retry_for`.
     fn start(&mut self, cx: &SinkContext) -> Result<Option<u64>> {
-        let link = Link::open(&self.settings.server, Some(cx))?;
-        link.run(BEGIN)?;
-        if !link
+        let connection = Connection::open(&self.settings.server, Some(cx))?;
+        connection.run(BEGIN)?;
+        if !connection
             .query("SELECT WHERE current_setting('transaction_read_only')::boolean", &[])?
             .is_empty()
         {
-            let place = self.settings.server.place();
+            let place = self.settings.server.location();
             return Err(Error::new(
                 ErrorKind::Io,
                 format!("{place} is read-only, as a standby is"),
             ));
         }
-        let target = Target::open(&link, cx, &self.settings)?;
-        link.run("COMMIT")?;
-        self.link = Some(link);
+        let target = Target::open(&connection, cx, &self.settings)?;
+        connection.run("COMMIT")?;
+        self.connection = Some(connection);
         Ok(self.target.insert(target).marker.published)
     }
 
@@ -89,15 +93,16 @@ impl Publisher {
         if rows.count() == 0 {
             return Ok(());
         }
-        let Self { settings, link, target } = self;
+        let Self { settings, connection, target } = self;
         let target = target.as_mut().expect("a sink is opened before it publishes");
         let mut is_retry = false;
-        let quarantined = transact(link, &settings.server, cx, |link| {
+        let quarantined = transact(connection, &settings.server, cx, |connection| {
+            // The table may have been altered since the last attempt.
             if std::mem::replace(&mut is_retry, true) {
-                target.columns = target.current_columns(link, settings)?;
+                target.columns = target.current_columns(connection, settings)?;
             }
-            match target.marker.advance(link, cx, epoch.number)? {
-                true => target.write(link, cx, epoch, rows, settings),
+            match target.marker.advance(connection, cx, epoch.number)? {
+                true => target.write(connection, cx, epoch, rows, settings),
                 false => Ok(0),
             }
         })?;
@@ -138,23 +143,23 @@ impl<T: Record> BatchSink<T> for Publisher {
 /// Commits `work`, on as many connections as it takes. After any failure the connection is
 /// dropped, which rolls its transaction back.
 fn transact<R>(
-    kept: &mut Option<Link>,
-    server: &Postgres,
+    kept: &mut Option<Connection>,
+    server: &Server,
     cx: &SinkContext,
-    mut work: impl FnMut(&Link) -> Attempt<R>,
+    mut work: impl FnMut(&Connection) -> Attempt<R>,
 ) -> Result<R> {
-    let mut backoff = Backoff::new(server.patience);
+    let mut backoff = Backoff::new(server.retry_for);
     loop {
-        let link = kept.take().map_or_else(|| Link::open(server, Some(cx)), Ok);
-        let attempt = link.and_then(|link| {
-            link.run(BEGIN)?;
-            let done = work(&link)?;
-            link.run("COMMIT")?;
-            *kept = Some(link);
+        let connection = kept.take().map_or_else(|| Connection::open(server, Some(cx)), Ok);
+        let attempt = connection.and_then(|connection| {
+            connection.run(BEGIN)?;
+            let done = work(&connection)?;
+            connection.run("COMMIT")?;
+            *kept = Some(connection);
             Ok(done)
         });
         let pause = match attempt {
-            Err(Fault::Passing(cause)) => backoff.pause(&cause)?,
+            Err(Failure::Transient(cause)) => backoff.pause(&cause)?,
             settled => return Ok(settled?),
         };
         let paused = Instant::now();
@@ -168,73 +173,78 @@ fn transact<R>(
 }
 
 impl Target {
-    fn open(link: &Link, cx: &SinkContext, settings: &Settings) -> Attempt<Self> {
+    fn open(connection: &Connection, cx: &SinkContext, settings: &Settings) -> Attempt<Self> {
         let (name, fields, key) =
             (&settings.table, settings.fields.as_deref(), settings.key.as_deref());
         let missing = |advice| refused(format!("there is no table {name}: {advice}")).into();
-        let table = match (table::find(link, name)?, fields) {
+        let table = match (table::find(connection, name)?, fields) {
             (Some(table), _) => table,
             (None, Some(fields)) if settings.create => {
-                table::ensure(link, name, &table::definition(fields, key)?)?
+                table::ensure(connection, name, &table::definition(fields, key)?)?
             }
             (None, Some(_)) => return Err(missing("create it, or call `create_table()`")),
             (None, None) => {
                 return Err(missing("create it, since these rows have no fixed columns"));
             }
         };
-        let columns = table::check(link, &table, fields, key)?;
-        Writer::new(&table, &columns, key).check(link)?;
-        let marker = Marker::open(link, cx, &table, settings.shared)?;
+        let columns = table::check(connection, &table, fields, key)?;
+        Statement::new(&table, &columns, key).check(connection)?;
+        let marker = Marker::open(connection, cx, &table, settings.shared)?;
         let quarantine = settings.quarantine.as_ref();
         let quarantine =
-            quarantine.map(|name| Quarantine::open(link, cx, name, &table)).transpose()?;
+            quarantine.map(|name| Quarantine::open(connection, cx, name, &table)).transpose()?;
         Ok(Self { table, columns, marker, quarantine })
     }
 
-    fn current_columns(&self, link: &Link, settings: &Settings) -> Attempt<Vec<Column>> {
-        table::check(link, &self.table, settings.fields.as_deref(), settings.key.as_deref())
+    fn current_columns(
+        &self,
+        connection: &Connection,
+        settings: &Settings,
+    ) -> Attempt<Vec<Column>> {
+        table::check(connection, &self.table, settings.fields.as_deref(), settings.key.as_deref())
     }
 
     /// Writes the rows, and gives the number that went to the quarantine.
     fn write(
         &self,
-        link: &Link,
+        connection: &Connection,
         cx: &SinkContext,
         epoch: Epoch,
         rows: &dyn Rows,
         settings: &Settings,
     ) -> Attempt<usize> {
-        let runs = match settings.fields {
-            Some(_) => vec![Run { rows: 0..rows.count(), columns: self.columns.clone() }],
-            None => runs::split(rows, &self.columns, settings.key.as_deref()),
+        let groups = match settings.fields {
+            Some(_) => vec![RowGroup { rows: 0..rows.count(), columns: self.columns.clone() }],
+            None => row_groups::split(rows, &self.columns, settings.key.as_deref()),
         };
-        let write = |run| self.write_run(link, cx, epoch, rows, run, settings);
-        let quarantined = runs.iter().map(write).sum::<Attempt<usize>>()?;
+        let write = |group| self.write_group(connection, cx, epoch, rows, group, settings);
+        let quarantined = groups.iter().map(write).sum::<Attempt<usize>>()?;
         // A partition may have been added since the start. Those that got rows are locked by now.
-        table::check_durable(link, &self.table)?;
+        table::check_durable(connection, &self.table)?;
         Ok(quarantined)
     }
 
-    fn write_run(
+    fn write_group(
         &self,
-        link: &Link,
+        connection: &Connection,
         cx: &SinkContext,
         epoch: Epoch,
         rows: &dyn Rows,
-        run: &Run,
+        group: &RowGroup,
         settings: &Settings,
     ) -> Attempt<usize> {
-        let writer = Writer::new(&self.table, &run.columns, settings.key.as_deref());
-        let (mut grid, mut next, mut quarantined) = (Grid::new(&run.columns), run.rows.start, 0);
+        let statement = Statement::new(&self.table, &group.columns, settings.key.as_deref());
+        let (mut grid, mut next, mut quarantined) =
+            (Grid::new(&group.columns), group.rows.start, 0);
         let mut unchecked = true;
-        while next < run.rows.end {
+        while next < group.rows.end {
             let mut rejected = Vec::new();
             let mut reject = |at: usize, cause: String| {
                 // The row may fit a column that has been widened since it was last looked at.
                 if std::mem::take(&mut unchecked)
-                    && self.current_columns(link, settings)? != self.columns
+                    && self.current_columns(connection, settings)? != self.columns
                 {
-                    return Err(Fault::Passing(format!("{} has been altered", self.table)));
+                    return Err(Failure::Transient(format!("{} has been altered", self.table)));
                 }
                 if self.quarantine.is_none() {
                     return Err(self.rejection(epoch, at, &cause, &rows.json(at)).into());
@@ -242,21 +252,22 @@ impl Target {
                 rejected.push((cause, rows.json(at)));
                 Ok(())
             };
-            let end = run.rows.end.min(next + STATEMENT_ROWS);
+            let end = group.rows.end.min(next + STATEMENT_ROWS);
             while next < end && grid.bytes() < STATEMENT_BYTES {
                 rows.encode(next, &mut grid).or_else(|cause| reject(next, cause))?;
                 next += 1;
             }
-            writer.write(link, &grid, &mut reject)?;
+            statement.write(connection, &grid, &mut reject)?;
             grid.clear();
             if let Some(quarantine) = self.quarantine.as_ref().filter(|_| !rejected.is_empty()) {
-                quarantine.keep(link, cx, epoch, &rejected)?;
+                quarantine.keep(connection, cx, epoch, &rejected)?;
                 quarantined += rejected.len();
             }
         }
         Ok(quarantined)
     }
 
+    /// The error for a rejected row, when there is no quarantine.
     fn rejection(&self, epoch: Epoch, at: usize, cause: &str, json: &str) -> Error {
         let shown = &json[..json.floor_char_boundary(300)];
         let message = format!(

@@ -1,13 +1,14 @@
-//! Reads a connection string. The TLS settings are taken out, since the client knows few of them,
-//! and the client reads the rest. No error quotes the string: any part of a mistyped one may be
-//! part of the password.
+//! Reads a connection string. `tokio_postgres::Config` parses it, but refuses `sslrootcert`, `sslcert`,
+//! `sslkey` and the `verify-` modes, so the TLS settings are taken out first.
+//!
+//! No error quotes the string, since any part of a mistyped one may be part of the password.
 
 use std::error::Error as _;
 
-use penstock_core::error::{Error, Result};
+use penstock_core::error::{Error, Result, refused};
+use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 
-use super::fault::refused;
 use super::tls::Tls;
 
 /// Parameters of libpq that the client lacks, and that are safe to name.
@@ -29,8 +30,10 @@ fn malformed(reason: impl std::fmt::Display) -> Error {
 pub(super) fn parse(text: &str) -> Result<(Config, Tls)> {
     let (text, mut tls) = (text.trim(), Tls::default());
     let is_url = text.starts_with("postgres://") || text.starts_with("postgresql://");
-    let rest = if is_url { strip_url(text, &mut tls)? } else { strip_pairs(text, &mut tls)? };
+    let rest =
+        if is_url { url_without_tls(text, &mut tls)? } else { pairs_without_tls(text, &mut tls)? };
     let mut config: Config = rest.parse().map_err(|error: tokio_postgres::Error| {
+        // Only this message of the client is sure to quote nothing from the string.
         match error.source().map(ToString::to_string) {
             Some(cause) if cause.starts_with("invalid value for option") => malformed(cause),
             _ => malformed("it has a parameter that is unknown or has no value"),
@@ -48,8 +51,8 @@ pub(super) fn parse(text: &str) -> Result<(Config, Tls)> {
     Ok((config, tls))
 }
 
-/// Says whether `key` is a TLS setting, which is then set.
-fn take(key: &str, value: &str, tls: &mut Tls) -> Result<bool> {
+/// Sets `key` in `tls` if it is a TLS setting, and says whether it is.
+fn set_if_tls(key: &str, value: &str, tls: &mut Tls) -> Result<bool> {
     match key {
         "sslmode" => tls.mode = Some(value.parse().map_err(malformed)?),
         "sslrootcert" => tls.root = Some(value.into()),
@@ -63,7 +66,8 @@ fn take(key: &str, value: &str, tls: &mut Tls) -> Result<bool> {
     Ok(true)
 }
 
-fn strip_url(url: &str, tls: &mut Tls) -> Result<String> {
+/// Moves the TLS settings of a `postgres://` URL into `tls`, and gives the rest.
+fn url_without_tls(url: &str, tls: &mut Tls) -> Result<String> {
     let after_scheme = url.split_once("://").map_or(url, |(_, rest)| rest);
     // The client would cut at the first `@`, and show the rest of a password as the host.
     if let Some((credentials, rest)) = after_scheme.split_once('@')
@@ -77,26 +81,15 @@ fn strip_url(url: &str, tls: &mut Tls) -> Result<String> {
     let mut kept = Vec::new();
     for parameter in parameters.split('&').filter(|parameter| !parameter.is_empty()) {
         let (key, value) = parameter.split_once('=').unwrap_or((parameter, ""));
-        if !take(key, &percent_decoded(value), tls)? {
+        if !set_if_tls(key, &percent_decode_str(value).decode_utf8_lossy(), tls)? {
             kept.push(parameter);
         }
     }
     Ok(format!("{base}?{}", kept.join("&")))
 }
 
-fn percent_decoded(text: &str) -> String {
-    let mut parts = text.split('%');
-    let mut bytes = Vec::from(parts.next().unwrap_or_default());
-    for part in parts {
-        match part.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
-            Some(byte) => bytes.extend([byte].into_iter().chain(part[2..].bytes())),
-            None => bytes.extend([b'%'].into_iter().chain(part.bytes())),
-        }
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
-}
-
-fn strip_pairs(mut text: &str, tls: &mut Tls) -> Result<String> {
+/// The same for `key=value` pairs.
+fn pairs_without_tls(mut text: &str, tls: &mut Tls) -> Result<String> {
     let mut kept = String::new();
     while !text.is_empty() {
         let is_key = |key: &str| key.chars().all(|c| c.is_ascii_lowercase() || c == '_');
@@ -106,7 +99,7 @@ fn strip_pairs(mut text: &str, tls: &mut Tls) -> Result<String> {
                 malformed("expected `postgres://user@host/database` or `host=.. user=.. dbname=..`")
             })?;
         let (value, after) = split_value(rest).ok_or_else(|| malformed("a quote is not closed"))?;
-        if !take(key, &value, tls)? {
+        if !set_if_tls(key, &value, tls)? {
             kept += &format!("{key}={} ", &rest[..rest.len() - after.len()]);
         }
         text = after.trim_start();
@@ -114,7 +107,7 @@ fn strip_pairs(mut text: &str, tls: &mut Tls) -> Result<String> {
     Ok(kept)
 }
 
-/// The value that `text` starts with, and what follows it.
+/// The value that `text` starts with, and what follows it. `None` if a quote is not closed.
 fn split_value(text: &str) -> Option<(String, &str)> {
     let quoted = text.starts_with('\'');
     let (mut chars, mut value) = (text[usize::from(quoted)..].chars(), String::new());

@@ -8,7 +8,7 @@ use serde::ser::Error as _;
 
 use super::literal;
 use super::table::Column;
-use super::types::Kind;
+use crate::connectors::postgres::types::Kind;
 use crate::format::serializers::{Failure, columns};
 
 /// The rows of an epoch without their type, so that only the encoding is compiled for each one.
@@ -21,6 +21,7 @@ pub(super) trait Rows {
     fn json(&self, at: usize) -> String;
 }
 
+/// An epoch's rows of one type.
 pub(super) struct Typed<T> {
     rows: Vec<T>,
     /// A row is one value, whatever serde writes for it.
@@ -66,12 +67,15 @@ impl<T: Record> Rows for Typed<T> {
 /// Encoded rows. A column that a row leaves out is NULL.
 pub(super) struct Grid<'a> {
     columns: &'a [Column],
+    /// The text of all cells, one after another.
     text: String,
+    /// Where each cell is in `text`, row by row. `None` is NULL.
     cells: Vec<Option<Range<usize>>>,
     /// The place of each row in its epoch.
     pub origins: Vec<usize>,
     /// Whether any row has had a field for each column.
     pub named: Vec<bool>,
+    /// The column that the next value goes to.
     next: usize,
 }
 
@@ -95,6 +99,7 @@ impl<'a> Grid<'a> {
         self.cells[row * self.columns.len() + column].clone().map(|range| &self.text[range])
     }
 
+    /// Makes the column of this name the next.
     fn seek(&mut self, name: &str) -> Result<(), Failure> {
         if self.columns.get(self.next).is_none_or(|column| column.name != name) {
             let found = self.columns.iter().position(|column| column.name == name);
@@ -105,6 +110,7 @@ impl<'a> Grid<'a> {
         Ok(())
     }
 
+    /// Writes a value to the next column of the last row.
     fn put<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Failure> {
         let column = self.columns.get(self.next);
         let column = column.ok_or_else(|| Failure::custom("it has more fields than columns"))?;

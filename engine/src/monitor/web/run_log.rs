@@ -10,56 +10,61 @@ use penstock_core::time::Timestamp;
 use serde_json::json;
 
 use super::history::History;
-use super::outline::Outline;
-use super::prometheus::Series;
+use super::plan_view::PlanView;
+use super::prometheus::Exporter;
 use crate::monitor::metrics::query_label;
 use crate::monitor::{Progress, QueryEvent, QueryInfo, Status};
 
 /// How many runs that have ended are remembered.
-const ENDED: usize = 50;
+const MAX_ENDED_RUNS: usize = 50;
 
-type StatusOf = Box<dyn Fn() -> Status + Send + Sync>;
+type GetStatus = Box<dyn Fn() -> Status + Send + Sync>;
 
-struct Run {
+/// One run of a query.
+struct RunEntry {
     info: QueryInfo,
-    status: StatusOf,
+    status: GetStatus,
     started: Timestamp,
     ended: Option<Timestamp>,
+    /// The kind and the message of its error, as the page shows them.
     error: Option<serde_json::Value>,
     batches: u64,
-    outline: Outline,
+    plan_view: PlanView,
     history: History,
+    /// The progress of its newest batch.
     last: Option<Arc<Progress>>,
 }
 
 #[derive(Default)]
 struct State {
     /// In the order of their starts.
-    runs: Vec<Run>,
-    series: Series,
+    runs: Vec<RunEntry>,
+    exporter: Exporter,
 }
 
+/// A session's active runs, and the latest that have ended.
 #[derive(Default)]
-pub(crate) struct Board(Mutex<State>);
+pub(crate) struct RunLog(Mutex<State>);
 
-impl Board {
-    /// The listener of one run, which is on the board from its `Started` event on.
+impl RunLog {
+    /// The listener of one run, which is in the log from its `Started` event on.
     pub fn listener<S: Fn() -> Status + Send + Sync + 'static>(
         self: &Arc<Self>,
         plan: &Plan,
         status: S,
     ) -> impl Fn(&QueryEvent) + Send + Sync + use<S> {
-        let board = self.clone();
-        let waiting = Mutex::new(Some((Outline::of(plan), Box::new(status) as StatusOf)));
+        let run_log = self.clone();
+        // Taken by the `Started` event, which brings the run's ids.
+        let waiting = Mutex::new(Some((PlanView::of(plan), Box::new(status) as GetStatus)));
         move |event| {
-            let mut state = board.0.lock();
-            state.series.record(event);
+            let mut state = run_log.0.lock();
+            state.exporter.record(event);
             match event {
                 QueryEvent::Started(info) => {
                     let parts = waiting.lock().take();
-                    state
-                        .runs
-                        .extend(parts.map(|(outline, status)| Run::new(info, outline, status)));
+                    state.runs.extend(
+                        parts.map(|(plan_view, status)| RunEntry::new(info, plan_view, status)),
+                    );
                 }
                 QueryEvent::Progress(batch) => state.add(batch),
                 QueryEvent::Terminated(info, error) => state.end(info, error.as_ref()),
@@ -68,56 +73,60 @@ impl Board {
         }
     }
 
+    /// The body of `/metrics`.
     pub(super) fn prometheus(&self) -> String {
-        self.0.lock().series.to_string()
+        self.0.lock().exporter.text()
     }
 
+    /// The body of `/progress`.
     pub(super) fn progress(&self) -> String {
         let now = Timestamp::now();
         let queries: Vec<_> = self.0.lock().runs.iter().map(|run| run.json(now)).collect();
         json!({ "now": now, "queries": queries }).to_string()
     }
 
+    /// The body of `/history/RUN_ID`.
     pub(super) fn history(&self, run_id: &str) -> Option<String> {
-        serde_json::to_string(&self.0.lock().run(run_id)?.history).ok()
+        serde_json::to_string(&self.0.lock().find(run_id)?.history).ok()
     }
 }
 
 impl State {
-    fn run(&mut self, run_id: &str) -> Option<&mut Run> {
+    fn find(&mut self, run_id: &str) -> Option<&mut RunEntry> {
         self.runs.iter_mut().find(|run| run.info.run_id == run_id)
     }
 
     fn add(&mut self, batch: &Arc<Progress>) {
-        let Some(run) = self.run(&batch.run_id) else { return };
+        let Some(run) = self.find(&batch.run_id) else { return };
         run.batches += 1;
-        run.outline.add(batch);
+        run.plan_view.add(batch);
         run.history.add(batch, Timestamp::now().as_millis());
         run.last = Some(batch.clone());
     }
 
     fn end(&mut self, info: &QueryInfo, error: Option<&Error>) {
-        let Some(run) = self.run(&info.run_id) else { return };
+        let Some(run) = self.find(&info.run_id) else { return };
         run.ended = Some(Timestamp::now());
         run.error = error.map(
             |error| json!({ "kind": format!("{:?}", error.kind()), "message": error.to_string() }),
         );
+        // Beyond the limit, the run that ended first is dropped, and with its last run a query's series.
         let ended = self.runs.iter().enumerate().filter_map(|(at, run)| Some((run.ended?, at)));
-        if let Some((_, oldest)) = ended.clone().min().filter(|_| ended.count() > ENDED) {
+        if let Some((_, oldest)) = ended.clone().min().filter(|_| ended.count() > MAX_ENDED_RUNS) {
             let gone = self.runs.remove(oldest).info;
             if self.runs.iter().all(|run| query_label(&run.info) != query_label(&gone)) {
-                self.series.forget(query_label(&gone));
+                self.exporter.forget(query_label(&gone));
             }
         }
     }
 }
 
-impl Run {
-    fn new(info: &QueryInfo, outline: Outline, status: StatusOf) -> Self {
+impl RunEntry {
+    fn new(info: &QueryInfo, plan_view: PlanView, status: GetStatus) -> Self {
         let started = Timestamp::now();
         let (info, history) = (info.clone(), History::since(started.as_millis()));
         let (ended, error, batches, last) = Default::default();
-        Self { info, status, started, ended, error, batches, outline, history, last }
+        Self { info, status, started, ended, error, batches, plan_view, history, last }
     }
 
     fn json(&self, now: Timestamp) -> serde_json::Value {
@@ -133,7 +142,7 @@ impl Run {
             "statusText": status.to_string(),
             "batches": self.batches,
             "inputRowsPerSecond": self.history.rate(self.ended.unwrap_or(now).as_millis()),
-            "plan": self.outline,
+            "plan": self.plan_view,
             "lastProgress": self.last,
         })
     }

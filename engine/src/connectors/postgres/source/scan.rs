@@ -1,16 +1,16 @@
 //! One pass over a table or a query. It goes through one cursor, and so sees one snapshot.
 
-use penstock_core::error::Result;
+use penstock_core::error::{Result, refused};
 use penstock_core::record::{Field, Schema};
 use tokio_postgres::SimpleQueryRow;
 use tokio_postgres::types::Type;
 
-use super::Postgres;
-use super::catalog::{self, Selected};
-use super::fault::{Attempt, refused};
-use super::link::Link;
-use super::name::quoted_list;
-use super::types::{Direction, Kind};
+use crate::connectors::postgres::catalog::{self, Selected};
+use crate::connectors::postgres::connection::Connection;
+use crate::connectors::postgres::failure::Attempt;
+use crate::connectors::postgres::name::quoted_list;
+use crate::connectors::postgres::server::Server;
+use crate::connectors::postgres::types::{Direction, Kind};
 
 /// Fixes the text forms of values, whatever the server's defaults, and plans for reading every row.
 /// A stricter isolation would take the snapshot before the wait for a table's lock, and a table that
@@ -19,22 +19,17 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED, READ ONLY; SET LOCAL 
      SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL cursor_tuple_fraction = 1";
 
 pub(super) struct Scan {
-    link: Link,
+    connection: Connection,
     /// The field and the conversion of each value of a row.
     pub fields: Vec<(String, Kind)>,
 }
 
 impl Scan {
     /// Selects the columns of `select` that `schema` has, with `''` for those that are `unused`.
-    pub fn open(
-        server: &Postgres,
-        select: &str,
-        schema: &Schema,
-        unused: &[&str],
-    ) -> Attempt<Self> {
-        let link = Link::open(server, None)?;
-        link.run(BEGIN)?;
-        let columns = &catalog::columns_of(&link, select)?;
+    pub fn open(server: &Server, select: &str, schema: &Schema, unused: &[&str]) -> Attempt<Self> {
+        let connection = Connection::open(server, None)?;
+        connection.run(BEGIN)?;
+        let columns = &catalog::columns_of(&connection, select)?;
         let wanted = match schema {
             Schema::Any => columns.iter().map(|at| Field::new(&at.name, Schema::Any)).collect(),
             schema => schema.columns(),
@@ -63,15 +58,15 @@ impl Scan {
             values.join(", "),
             aliases.join(", ")
         );
-        link.execute(&declare, &[])?;
-        Ok(Self { link, fields })
+        connection.execute(&declare, &[])?;
+        Ok(Self { connection, fields })
     }
 
     /// The next rows, or none at the end.
     pub fn fetch(&self) -> Attempt<Vec<SimpleQueryRow>> {
-        let rows = self.link.query_texts("FETCH 4096 FROM penstock_rows")?;
+        let rows = self.connection.query_texts("FETCH 4096 FROM penstock_rows")?;
         if rows.is_empty() {
-            self.link.run("COMMIT")?;
+            self.connection.run("COMMIT")?;
         }
         Ok(rows)
     }

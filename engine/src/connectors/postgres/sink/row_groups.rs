@@ -1,4 +1,4 @@
-//! Cuts rows that name their own columns into runs that one statement can write.
+//! Cuts rows that name their own columns into groups that one statement can write.
 //!
 //! A column that a row leaves out gets its default, and an update leaves it alone. A statement would
 //! set it to NULL if another of its rows had that column, so such rows must not share one.
@@ -9,20 +9,20 @@ use super::encode::{Grid, Rows};
 use super::table::Column;
 
 /// Rows that follow each other, and the columns that they are written to.
-pub(super) struct Run {
+pub(super) struct RowGroup {
     pub rows: Range<usize>,
     pub columns: Vec<Column>,
 }
 
-/// The runs of `rows`, in order. `key` is that of an upsert.
-pub(super) fn split(rows: &dyn Rows, columns: &[Column], key: Option<&[String]>) -> Vec<Run> {
+/// The groups of `rows`, in order. `key` is that of an upsert.
+pub(super) fn split(rows: &dyn Rows, columns: &[Column], key: Option<&[String]>) -> Vec<RowGroup> {
     // In a new row, NULL is the same as no value unless the column has a default.
     let is_always_written = |column: &Column| match key {
         Some(key) => key.contains(&column.name),
         None => !column.has_default,
     };
     let always: Vec<_> = columns.iter().map(is_always_written).collect();
-    let (mut grid, mut runs, mut last) = (Grid::new(columns), Vec::<Run>::new(), Vec::new());
+    let (mut grid, mut groups, mut last) = (Grid::new(columns), Vec::<RowGroup>::new(), Vec::new());
     for at in 0..rows.count() {
         grid.named.clone_from(&always);
         // A row that fails here fails again when it is written, and is rejected then.
@@ -30,15 +30,15 @@ pub(super) fn split(rows: &dyn Rows, columns: &[Column], key: Option<&[String]>)
             grid.named.fill(true);
         }
         grid.clear();
-        match runs.last_mut() {
-            Some(run) if grid.named == last => run.rows.end = at + 1,
+        match groups.last_mut() {
+            Some(group) if grid.named == last => group.rows.end = at + 1,
             _ => {
                 let written = columns.iter().zip(&grid.named).filter(|(_, named)| **named);
                 let columns = written.map(|(column, _)| column.clone()).collect();
-                runs.push(Run { rows: at..at + 1, columns });
+                groups.push(RowGroup { rows: at..at + 1, columns });
                 last.clone_from(&grid.named);
             }
         }
     }
-    runs
+    groups
 }

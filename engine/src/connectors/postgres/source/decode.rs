@@ -6,8 +6,8 @@ use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Vi
 use serde::forward_to_deserialize_any;
 use serde_json::Error;
 
-use super::time;
-use super::types::Kind;
+use crate::connectors::postgres::time;
+use crate::connectors::postgres::types::Kind;
 use crate::format::micros::Micros;
 
 /// How a row type takes its columns.

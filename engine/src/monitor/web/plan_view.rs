@@ -20,12 +20,12 @@ struct Node {
 }
 
 #[derive(Serialize)]
-pub(super) struct Outline {
+pub(super) struct PlanView {
     steps: Vec<Node>,
     sinks: Vec<Node>,
 }
 
-impl Outline {
+impl PlanView {
     pub fn of(plan: &Plan) -> Self {
         let steps = plan.steps.iter().filter(|step| !step.node.helper).map(|step| Node {
             name: step.name.clone(),

@@ -6,8 +6,8 @@ use penstock_core::time::Timestamp;
 use serde::Serialize;
 use serde::ser::{self, Error as _, Impossible};
 
-use super::time;
-use super::types::Kind;
+use crate::connectors::postgres::time;
+use crate::connectors::postgres::types::Kind;
 use crate::format::serializers::{Failure, refuse};
 
 /// Appends the value's text, and says whether it has one: NULL has none.

@@ -3,10 +3,10 @@
 use penstock_core::connector::{Epoch, SinkContext};
 use tokio_postgres::types::Type;
 
-use super::fault::Attempt;
-use super::link::{Link, Parameter};
-use super::name::TableName;
 use super::table;
+use crate::connectors::postgres::connection::{Connection, Parameter};
+use crate::connectors::postgres::failure::Attempt;
+use crate::connectors::postgres::name::TableName;
 
 /// `json`, because `jsonb` would reject a row for the same NUL character as the target did.
 const COLUMNS: &str = "query_id text NOT NULL, sink text NOT NULL, batch_id bigint NOT NULL, \
@@ -15,6 +15,7 @@ const COLUMNS: &str = "query_id text NOT NULL, sink text NOT NULL, batch_id bigi
 
 pub(super) struct Quarantine {
     pub table: TableName,
+    /// The table that rejected them.
     target: String,
     /// The database can store every character.
     is_unicode: bool,
@@ -22,27 +23,29 @@ pub(super) struct Quarantine {
 
 impl Quarantine {
     pub fn open(
-        link: &Link,
+        connection: &Connection,
         cx: &SinkContext,
         name: &TableName,
         target: &TableName,
     ) -> Attempt<Self> {
-        let table = table::ensure(link, name, COLUMNS)?;
-        let is_unicode = link.query("SELECT getdatabaseencoding() = 'UTF8'", &[])?[0].get(0);
+        let table = table::ensure(connection, name, COLUMNS)?;
+        let is_unicode = connection.query("SELECT getdatabaseencoding() = 'UTF8'", &[])?[0].get(0);
         let quarantine = Self { table, target: target.to_string(), is_unicode };
-        quarantine.insert(cx, 0, &[], |sql, values| link.check(sql, values))?;
+        quarantine.insert(cx, 0, &[], |sql, values| connection.check(sql, values))?;
         Ok(quarantine)
     }
 
-    /// Takes the cause and the JSON of each row.
+    /// Inserts rejected rows, each given as its cause and its JSON.
     pub fn keep(
         &self,
-        link: &Link,
+        connection: &Connection,
         cx: &SinkContext,
         epoch: Epoch,
         rows: &[(String, String)],
     ) -> Attempt<()> {
-        self.insert(cx, epoch.batch_id, rows, |sql, values| link.execute(sql, values).map(drop))
+        self.insert(cx, epoch.batch_id, rows, |sql, values| {
+            connection.execute(sql, values).map(drop)
+        })
     }
 
     fn insert(
@@ -68,7 +71,7 @@ impl Quarantine {
             (&data, Type::TEXT_ARRAY),
         ];
         run(&sql, &values)
-            .map_err(|fault| fault.context(format_args!("the quarantine {}", self.table)))
+            .map_err(|failure| failure.context(format_args!("the quarantine {}", self.table)))
     }
 
     /// Escapes, as JSON does, the characters for which the target may have rejected the row.

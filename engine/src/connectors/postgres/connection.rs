@@ -15,30 +15,36 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row, SimpleQueryMessage, SimpleQueryRow};
 
-use super::fault::{Attempt, Fault};
-use super::{Postgres, SslMode};
+use super::failure::{Attempt, Failure};
+use super::server::Server;
+use super::tls::SslMode;
 use crate::io::on_network;
 
 /// A query that is stopping still publishes its last batch, unless a statement takes this long.
 const STOPPING_GRACE: Duration = Duration::from_secs(5);
 
+/// A value of a statement, with its type, so that the statement need not be prepared.
 pub(super) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
-pub(super) struct Link {
+pub(super) struct Connection {
     client: Client,
+    /// The task that does the I/O, on the network runtime.
     driver: JoinHandle<()>,
     /// How long one statement may take.
     limit: Duration,
+    /// A sink's run, whose stop ends a long wait.
     sink: Option<SinkContext>,
+    /// A call was given up before its answer came.
     abandoned: Cell<bool>,
 }
 
+/// The error of a wait that ended because the query is stopping.
 pub(super) fn stopped() -> Error {
     Error::new(ErrorKind::Stopped, "the query stopped while it waited for Postgres")
 }
 
 /// Waits for `call` until `limit` has passed or the sink's query has been stopping for too long.
-fn watch<T>(
+fn wait_for<T>(
     call: impl Future<Output = T>,
     limit: Duration,
     sink: Option<&SinkContext>,
@@ -54,21 +60,23 @@ fn watch<T>(
                 return Err(stopped().into());
             }
             if started.elapsed() > limit {
-                return Err(Fault::Passing(format!("the server gave no answer in {limit:?}")));
+                return Err(Failure::Transient(format!("the server gave no answer in {limit:?}")));
             }
         }
     })?
 }
 
-impl Link {
-    /// A sink's statements are of a bounded size, and so have a time limit. A user's query has none.
-    pub fn open(server: &Postgres, sink: Option<&SinkContext>) -> Attempt<Self> {
+impl Connection {
+    /// Connects, for a sink if `sink` is given. A sink's statements are of a bounded size, and so
+    /// have a time limit. A source's have none.
+    pub fn open(server: &Server, sink: Option<&SinkContext>) -> Attempt<Self> {
         let connected = Self::connect(server, sink);
-        connected
-            .map_err(|fault| fault.context(format_args!("cannot connect to {}", server.place())))
+        connected.map_err(|failure| {
+            failure.context(format_args!("cannot connect to {}", server.location()))
+        })
     }
 
-    fn connect(server: &Postgres, sink: Option<&SinkContext>) -> Attempt<Self> {
+    fn connect(server: &Server, sink: Option<&SinkContext>) -> Attempt<Self> {
         let hosts = server.config.get_hosts();
         // As in libpq, a Unix socket needs no TLS in any mode.
         let over_tcp = hosts.iter().any(|host| matches!(host, Host::Tcp(_)))
@@ -80,35 +88,36 @@ impl Link {
             config.ssl_mode(negotiation).connect(tls.clone()).await
         };
         let negotiate = async {
-            let (client, connection) = match mode {
+            let (client, socket) = match mode {
                 SslMode::Disable => connect(Negotiation::Disable).await?,
                 SslMode::Prefer => match connect(Negotiation::Prefer).await {
                     Err(error) if may_be_due_to_tls(&error) => {
-                        let telling = |plain| if has_no_rule(&plain) { error } else { plain };
-                        connect(Negotiation::Disable).await.map_err(telling)?
+                        // If plain text is not allowed either, the first error says more.
+                        let better_error = |plain| if has_no_rule(&plain) { error } else { plain };
+                        connect(Negotiation::Disable).await.map_err(better_error)?
                     }
                     connected => connected?,
                 },
                 _ => connect(Negotiation::Require).await?,
             };
             // A failure of the connection reaches the caller through the client.
-            let driver = tokio::spawn(async { drop(connection.await) });
+            let driver = tokio::spawn(async { drop(socket.await) });
             Ok::<_, tokio_postgres::Error>((client, driver))
         };
         // The client's own timeout is for each host's socket, and leaves out the handshake.
-        let each = server.config.get_connect_timeout().copied().unwrap_or(Duration::MAX);
+        let per_host = server.config.get_connect_timeout().copied().unwrap_or(Duration::MAX);
         let (client, driver) =
-            watch(negotiate, each.saturating_mul(hosts.len() as u32 + 1), sink)??;
-        let limit = sink.map_or(Duration::MAX, |_| server.patience.max(secs(60)));
+            wait_for(negotiate, per_host.saturating_mul(hosts.len() as u32 + 1), sink)??;
+        let limit = sink.map_or(Duration::MAX, |_| server.retry_for.max(secs(60)));
         Ok(Self { client, driver, limit, sink: sink.cloned(), abandoned: Cell::new(false) })
     }
 
     fn wait<T>(&self, call: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Attempt<T> {
-        Ok(self.answer(call)??)
+        Ok(self.wait_or_abandon(call)??)
     }
 
-    fn answer<T>(&self, call: impl Future<Output = T>) -> Attempt<T> {
-        watch(call, self.limit, self.sink.as_ref()).inspect_err(|_| self.abandoned.set(true))
+    fn wait_or_abandon<T>(&self, call: impl Future<Output = T>) -> Attempt<T> {
+        wait_for(call, self.limit, self.sink.as_ref()).inspect_err(|_| self.abandoned.set(true))
     }
 
     /// Runs statements that take no values.
@@ -126,6 +135,7 @@ impl Link {
         self.query(&format!("EXPLAIN {sql}"), values).map(drop)
     }
 
+    /// Runs one statement, and gives its rows.
     pub fn query(&self, sql: &str, values: &[Parameter<'_>]) -> Attempt<Vec<Row>> {
         self.wait(self.client.query_typed(sql, values))
     }
@@ -153,16 +163,19 @@ impl Link {
 
     /// Runs a statement that writes the query's rows, which are in `values`.
     pub fn insert(&self, sql: &str, values: &[Parameter<'_>]) -> Attempt<()> {
-        self.answer(self.client.execute_typed(sql, values))?.map(drop).map_err(Fault::of_rows)
+        self.wait_or_abandon(self.client.execute_typed(sql, values))?
+            .map(drop)
+            .map_err(Failure::of_rows)
     }
 
+    /// Runs a `COPY .. FROM STDIN` with these rows.
     pub fn copy(&self, sql: &str, data: Bytes) -> Attempt<()> {
-        let copied = self.answer(async {
+        let copied = self.wait_or_abandon(async {
             let mut sink = pin!(self.client.copy_in::<_, Bytes>(sql).await?);
             sink.send(data).await?;
             sink.finish().await.map(drop)
         });
-        copied?.map_err(Fault::of_rows)
+        copied?.map_err(Failure::of_rows)
     }
 }
 
@@ -176,7 +189,7 @@ fn has_no_rule(error: &tokio_postgres::Error) -> bool {
     error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
 }
 
-impl Drop for Link {
+impl Drop for Connection {
     /// The connection ends by itself once it has every answer, which an abandoned call may never get.
     fn drop(&mut self) {
         if self.abandoned.get() {

@@ -1,19 +1,18 @@
-//! What a user says about a sink.
+//! The sink that a user builds, and the checks of its settings that need no server.
 
 use std::marker::PhantomData;
 
 use penstock_core::connector::{Delivery, Description, Sink};
-use penstock_core::error::Result;
+use penstock_core::error::{Result, refused};
 use penstock_core::record::{Record, Schema};
 use penstock_core::rules::SinkModes;
 use penstock_core::shape::AnyTrigger;
 
-use super::Postgres;
-use super::fault::refused;
-use super::name::{TableName, quoted_list};
 use super::publisher::{Publisher, Settings};
+use crate::connectors::postgres::name::{TableName, quoted_list};
+use crate::connectors::postgres::server::Server;
 
-/// Writes a query's rows to a table exactly once. [`Postgres::append`] and [`Postgres::upsert`]
+/// Writes a query's rows to a table exactly once. [`Postgres::append`](crate::connectors::postgres::Postgres::append) and [`Postgres::upsert`](crate::connectors::postgres::Postgres::upsert)
 /// make one, and `Modes` is the output modes that it takes.
 ///
 /// Each batch is one transaction, which also moves the sink's row in the table `penstock_markers`,
@@ -52,8 +51,9 @@ use super::publisher::{Publisher, Settings};
 #[derive(Debug)]
 #[must_use]
 pub struct TableSink<Modes> {
-    server: Postgres,
+    server: Server,
     table: String,
+    /// The key of an upsert, or `None` to append.
     key: Option<Vec<String>>,
     create: bool,
     shared: bool,
@@ -64,12 +64,16 @@ pub struct TableSink<Modes> {
 }
 
 impl<Modes> TableSink<Modes> {
-    pub(super) fn new(server: Postgres, table: String, key: Option<Vec<String>>) -> Self {
+    pub(in crate::connectors::postgres) fn new(
+        server: Server,
+        table: String,
+        key: Option<Vec<String>>,
+    ) -> Self {
         let (create, shared, quarantine, schema, modes) = Default::default();
         Self { server, table, key, create, shared, quarantine, schema, modes }
     }
 
-    pub(super) fn with_schema(self, schema: Schema) -> Self {
+    pub(in crate::connectors::postgres) fn with_schema(self, schema: Schema) -> Self {
         Self { schema: Some(schema), ..self }
     }
 
@@ -132,7 +136,7 @@ impl<T: Record, Modes: SinkModes> Sink<T> for TableSink<Modes> {
     type Triggers = AnyTrigger;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        let detail = format!("{} at {}", self.table, self.server.place());
+        let detail = format!("{} at {}", self.table, self.server.location());
         let publisher = Publisher::new(self.settings(T::schema())?);
         Ok(Delivery::batches(Description::new("postgres", detail), publisher))
     }

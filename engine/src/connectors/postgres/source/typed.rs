@@ -13,20 +13,20 @@ use penstock_core::error::{Error, Result};
 use penstock_core::record::{Record, Schema};
 use tokio_postgres::SimpleQueryRow;
 
-use super::Postgres;
 use super::decode::{Cell, Layout, decode};
-use super::fault::{Attempt, Backoff, Fault};
-use super::name::TableName;
 use super::renames;
 use super::scan::Scan;
+use crate::connectors::postgres::failure::{Attempt, Backoff, Failure};
+use crate::connectors::postgres::name::TableName;
+use crate::connectors::postgres::server::Server;
 
 #[derive(Clone, Debug)]
-pub(super) enum Relation {
+pub(in crate::connectors::postgres) enum Relation {
     Table(String),
     Query(String),
 }
 
-/// The rows of a table or a query, from [`Postgres::table`] or [`Postgres::query`].
+/// The rows of a table or a query, from [`Postgres::table`](crate::connectors::postgres::Postgres::table) or [`Postgres::query`](crate::connectors::postgres::Postgres::query).
 ///
 /// Read it with `session.read()`, to look rows up in it or to collect it. Each read sees one
 /// snapshot, and fetches only the row type's columns. A struct takes them by name, and a tuple or a
@@ -51,28 +51,28 @@ pub(super) enum Relation {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct TableSource {
-    server: Postgres,
+    server: Server,
     relation: Relation,
     /// The columns, where they are not the row type's own.
     schema: Option<Schema>,
     /// The server has answered before, so it is worth waiting for.
-    reached: Arc<AtomicBool>,
+    was_reached: Arc<AtomicBool>,
 }
 
 impl TableSource {
-    pub(super) fn new(server: Postgres, relation: Relation) -> Self {
-        Self { server, relation, schema: None, reached: Arc::default() }
+    pub(in crate::connectors::postgres) fn new(server: Server, relation: Relation) -> Self {
+        Self { server, relation, schema: None, was_reached: Arc::default() }
     }
 
-    pub(super) fn with_schema(self, schema: Schema) -> Self {
+    pub(in crate::connectors::postgres) fn with_schema(self, schema: Schema) -> Self {
         Self { schema: Some(schema), ..self }
     }
 
     /// A query's text is left out, since it may hold a secret.
     fn label(&self) -> String {
         match &self.relation {
-            Relation::Table(name) => format!("{name} at {}", self.server.place()),
-            Relation::Query(_) => format!("a query at {}", self.server.place()),
+            Relation::Table(name) => format!("{name} at {}", self.server.location()),
+            Relation::Query(_) => format!("a query at {}", self.server.location()),
         }
     }
 
@@ -92,7 +92,7 @@ impl<T: Record> Source<T> for TableSource {
     }
 
     fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>> {
-        Ok(Box::new(Once { planned: cx.start()?.unwrap_or(false) }))
+        Ok(Box::new(OneBatch { planned: cx.start()?.unwrap_or(false) }))
     }
 
     fn open(&self, _: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn Reader<T>>> {
@@ -115,7 +115,7 @@ impl<T: Record> Source<T> for TableSource {
             scan: None,
             fetched: VecDeque::new(),
             position: 0,
-            backoff: Backoff::new(self.server.patience),
+            backoff: Backoff::new(self.server.retry_for),
             not_before: Instant::now(),
         }))
     }
@@ -125,11 +125,12 @@ impl<T: Record> Source<T> for TableSource {
     }
 }
 
-struct Once {
+/// Plans one split, once in the life of a checkpoint.
+struct OneBatch {
     planned: bool,
 }
 
-impl Planner for Once {
+impl Planner for OneBatch {
     fn plan(&mut self, _: &mut Ledger) -> Result<Option<Batch>> {
         if std::mem::replace(&mut self.planned, true) {
             return Ok(None);
@@ -152,14 +153,20 @@ impl Planner for Once {
 
 struct TableReader {
     source: TableSource,
+    /// The `SELECT` whose rows are read.
     select: String,
     schema: Schema,
+    /// Text columns that the query does not read, and that are not fetched.
     unused: Vec<&'static str>,
     layout: Layout,
+    /// `None` before the first fetch, and after a failure.
     scan: Option<Scan>,
+    /// Rows that have been fetched and not yet given.
     fetched: VecDeque<SimpleQueryRow>,
+    /// How many rows have been given.
     position: u64,
     backoff: Backoff,
+    /// When the next attempt may be made.
     not_before: Instant,
 }
 
@@ -169,7 +176,7 @@ impl TableReader {
         let scan = self.scan.take().map_or_else(open, Ok)?;
         self.fetched = scan.fetch()?.into();
         self.scan = Some(scan);
-        self.source.reached.store(true, Ordering::Relaxed);
+        self.source.was_reached.store(true, Ordering::Relaxed);
         Ok(())
     }
 
@@ -178,16 +185,16 @@ impl TableReader {
         if let Some(wait) = self.not_before.checked_duration_since(Instant::now()) {
             return Ok(Some(wait));
         }
-        // Once a row has been given, a new connection would go on in another snapshot.
-        let may_retry = self.position == 0 && self.source.reached.load(Ordering::Relaxed);
+        // OneBatch a row has been given, a new connection would go on in another snapshot.
+        let may_retry = self.position == 0 && self.source.was_reached.load(Ordering::Relaxed);
         match self.fetch() {
             Ok(()) => Ok(None),
-            Err(Fault::Passing(cause)) if may_retry => {
+            Err(Failure::Transient(cause)) if may_retry => {
                 let pause = self.backoff.pause(&cause)?;
                 self.not_before = Instant::now() + pause;
                 Ok(Some(pause))
             }
-            Err(fault) => Err(fault.into()),
+            Err(failure) => Err(failure.into()),
         }
     }
 }
@@ -196,9 +203,9 @@ impl<T: Record> Reader<T> for TableReader {
     fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
         if self.fetched.is_empty() {
             let refilled = self.refill();
-            let placed =
+            let with_label =
                 |error: Error| error.context(format!("cannot read {}", self.source.label()));
-            if let Some(wait) = refilled.map_err(placed)? {
+            if let Some(wait) = refilled.map_err(with_label)? {
                 return Ok(Read::Pending(Some(wait)));
             }
         }
