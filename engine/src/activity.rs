@@ -17,6 +17,9 @@ const SLOW: Duration = Duration::from_secs(1);
 /// A run that has failed waits no longer than this for a call that makes no progress.
 const STUCK: Duration = Duration::from_secs(3);
 
+/// How often a thread that waits for another checks whether that one is stuck.
+pub(crate) const STUCK_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
 /// What a thread can call. A source and a step have their index among the plan's steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Callee {
@@ -83,7 +86,7 @@ pub(crate) struct Activities {
     outages: Mutex<BTreeMap<usize, String>>,
     /// By source, the input that cannot be read yet.
     waiting_inputs: Mutex<BTreeMap<usize, String>>,
-    left_a_worker: AtomicBool,
+    abandoned_a_worker: AtomicBool,
 }
 
 impl Activities {
@@ -131,11 +134,11 @@ impl Activities {
     }
 
     /// Notes that a run has ended without one of its workers.
-    pub fn leave_a_worker(&self) {
-        self.left_a_worker.store(true, Relaxed);
+    pub fn abandon_a_worker(&self) {
+        self.abandoned_a_worker.store(true, Relaxed);
     }
 
-    pub fn has_left_a_worker(&self) -> bool {
-        self.left_a_worker.load(Relaxed)
+    pub fn has_abandoned_a_worker(&self) -> bool {
+        self.abandoned_a_worker.load(Relaxed)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use penstock_core::error::{Error, ErrorKind, Result};
 use tokio_stream::Stream;
 
-use crate::execution::Control;
+use crate::execution::{Completion, Control};
 use crate::io::{block_on, block_timeout, on_engine_thread};
 use crate::monitor::{Progress, QueryState, Status};
 
@@ -52,7 +52,7 @@ impl StreamingQuery {
 
     /// The plan as text: a line for each step, and for each sink with its guarantee.
     pub fn explain(&self) -> String {
-        self.0.identity.get().map(|(_, text)| text.clone()).unwrap_or_default()
+        self.0.identity.get().map(|identity| identity.plan.clone()).unwrap_or_default()
     }
 
     /// What it is doing now.
@@ -133,7 +133,7 @@ impl StreamingQuery {
         let ended = self.0.observed.wait(|seen| {
             let is_met = seen.answered >= request;
             match seen.outcome.clone() {
-                Some(Ok(())) if !is_met && !seen.finished && !seen.drained => {
+                Some(Ok(())) if !is_met && seen.completion == Completion::Incomplete => {
                     Some(Err(cut_short()))
                 }
                 outcome => outcome.or(is_met.then_some(Ok(()))),
@@ -173,7 +173,10 @@ impl StreamingQuery {
                 "the query ended before it could be drained, with its windows open",
             )
         };
-        self.0.observed.read(|seen| seen.drained).then_some(()).ok_or_else(undrained)
+        match self.0.observed.read(|seen| seen.completion) {
+            Completion::Drained => Ok(()),
+            Completion::Finished | Completion::Incomplete => Err(undrained()),
+        }
     }
 }
 

@@ -23,11 +23,12 @@ use penstock_core::time::{Timestamp, to_micros};
 #[derive(Debug)]
 pub struct Trigger<Kind = MicroBatch> {
     pub(crate) schedule: Schedule,
-    /// It was asked to drain at an end that it does not have.
+    /// `then_drain` was called on a trigger that never ends, which `start` refuses.
     pub(crate) endless_drain: bool,
     kind: PhantomData<fn() -> Kind>,
 }
 
+/// A [`Trigger`] without its type. `drain` says that every window is closed at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Schedule {
     Every(Duration),
@@ -39,6 +40,12 @@ pub(crate) enum Schedule {
     },
     /// Only while `process_all_available` or `drain` is waiting, as a test wants it.
     OnRequest,
+}
+
+impl Schedule {
+    pub fn drains(self) -> bool {
+        matches!(self, Self::Once { drain: true } | Self::AvailableNow { drain: true })
+    }
 }
 
 impl<Kind> Trigger<Kind> {

@@ -50,10 +50,6 @@ enum AttemptError {
 
 impl Membership {
     /// Listens for the peers of the query that all processes know as `query`. `plan` is its text.
-    pub fn take(cluster: &Cluster, query: String, plan: &str, workers: usize) -> Result<Self> {
-        Self::listen(cluster, query, plan, workers)
-    }
-
     /// Listens for the peers of the query that all processes know as `query`. `plan` is its text.
     pub fn listen(cluster: &Cluster, query: String, plan: &str, workers: usize) -> Result<Self> {
         let hello = Hello {

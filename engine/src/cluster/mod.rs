@@ -23,9 +23,7 @@ mod network;
 mod settings;
 
 pub(crate) use close_reason::is_peer_lost;
-pub(crate) use connection::{Frame, PeerConnection as Link};
-pub(crate) use membership::Membership as Seat;
+pub(crate) use connection::{Frame, PeerConnection};
+pub(crate) use membership::Membership;
 pub(crate) use network::Network;
 pub use settings::Cluster;
-#[allow(unused_imports)]
-pub(crate) use {connection::PeerConnection, membership::Membership};

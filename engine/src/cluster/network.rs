@@ -17,7 +17,7 @@ use crate::io::spawn;
 pub(crate) struct Network {
     /// What messages call this process.
     own_name: String,
-    pub links: Vec<Option<Arc<PeerConnection>>>,
+    connections: Vec<Option<Arc<PeerConnection>>>,
     /// One thread for each connection.
     heartbeats: Vec<JoinHandle<()>>,
     /// What [`Network::keep_until_closed`] was given.
@@ -27,7 +27,7 @@ pub(crate) struct Network {
 impl Network {
     /// Starts the heartbeats on `sockets`, which are by process and have finished their handshakes.
     pub(super) fn start(cluster: &Cluster, sockets: Vec<Option<TcpStream>>) -> Result<Self> {
-        let (mut links, mut heartbeats) = (Vec::new(), Vec::new());
+        let (mut connections, mut heartbeats) = (Vec::new(), Vec::new());
         for (process, socket) in sockets.into_iter().enumerate() {
             let connect = |socket| PeerConnection::new(socket, cluster, process).map(Arc::new);
             let connection = socket.map(connect).transpose()?;
@@ -35,15 +35,15 @@ impl Network {
                 let name = format!("heartbeat-{process}");
                 heartbeats.push(spawn(name, move || connection.send_heartbeats())?);
             }
-            links.push(connection);
+            connections.push(connection);
         }
         let own_name = cluster.name(cluster.process);
-        Ok(Self { own_name, links, heartbeats, kept: Mutex::default() })
+        Ok(Self { own_name, connections, heartbeats, kept: Mutex::default() })
     }
 
     /// The connections by process, with `None` in the place of this one.
     pub fn connections(&self) -> &[Option<Arc<PeerConnection>>] {
-        &self.links
+        &self.connections
     }
 
     /// Holds something that can be dropped only once the connections have been closed.
@@ -63,13 +63,5 @@ impl Network {
         // Dropping may join threads, so it happens outside the lock.
         let kept = std::mem::take(&mut *self.kept.lock());
         drop(kept);
-    }
-
-    pub fn keep(&self, value: impl Any + Send) {
-        self.keep_until_closed(value);
-    }
-
-    pub fn part(&self, outcome: Result<bool>) {
-        self.close(outcome);
     }
 }

@@ -1,114 +1,79 @@
-//! What a query's thread shares with its handles.
+//! What a query's thread shares with its handles. The handles make requests, by setting a flag and
+//! ringing the alarm. The thread writes what they can observe.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock, mpsc};
-use std::task::{Wake, Waker};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::task::Wake;
 
-use penstock_core::error::Result;
+use penstock_core::error::{Error, Result};
 use penstock_core::plan::Plan;
 
-use super::delay::Names;
+use super::delay::PlanNames;
+use super::mailbox::Alarm;
 use crate::activity::Activities;
 use crate::io::Watch;
 use crate::monitor::{Progress, QueryInfo, QueryState, Status};
-use crate::runtime;
 
 /// How many batches' progress a query remembers.
 const RECENT: usize = 100;
 
-/// Everything that a query's thread waits for comes as one of these.
-#[expect(clippy::large_enum_variant, reason = "most messages are reports, the large variant")]
-pub(super) enum Message {
-    Worker(runtime::Event),
-    /// With the time that the sinks took to publish.
-    Committed(Result<Duration>),
-    Wake,
+/// How much of its work a query has done.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Completion {
+    /// It is still running, or was stopped, or has failed.
+    #[default]
+    Incomplete,
+    /// It has read all that its trigger was to read, and left its windows open.
+    Finished,
+    /// It has read all its input, and closed every window.
+    Drained,
 }
 
-/// Waits for a worker's next event, where nothing else matters.
-pub(super) fn next_event(inbox: &mpsc::Receiver<Message>) -> Result<runtime::Event> {
-    loop {
-        match inbox.recv().expect("the alarm keeps the mailbox open") {
-            Message::Worker(runtime::Event::Failed(error)) => return Err(error),
-            Message::Worker(event) => return Ok(event),
-            _ => {}
-        }
-    }
+/// What is known of a query once it has recovered.
+pub(crate) struct Identity {
+    pub info: QueryInfo,
+    /// The text of `explain`.
+    pub plan: String,
 }
 
-/// Wakes a query's thread, with at most one message however often it is called.
-pub(super) struct Alarm {
-    pub mailbox: mpsc::Sender<Message>,
-    rung: AtomicBool,
-}
-
-impl Alarm {
-    pub fn new() -> (Arc<Self>, mpsc::Receiver<Message>) {
-        let (mailbox, inbox) = mpsc::channel();
-        (Arc::new(Self { mailbox, rung: AtomicBool::new(false) }), inbox)
-    }
-
-    /// Whether it has rung since the last call. Call it before looking at what it announces.
-    pub fn take(&self) -> bool {
-        self.rung.swap(false, SeqCst)
-    }
-
-    pub fn has_rung(&self) -> bool {
-        self.rung.load(SeqCst)
-    }
-
-    pub fn waker(self: &Arc<Self>) -> Waker {
-        self.clone().into()
-    }
-
-    pub fn worker_events(&self) -> runtime::Events {
-        let mailbox = self.mailbox.clone();
-        Arc::new(move |event| drop(mailbox.send(Message::Worker(event))))
-    }
-}
-
-impl Wake for Alarm {
-    fn wake(self: Arc<Self>) {
-        if !self.rung.swap(true, SeqCst) {
-            let _ = self.mailbox.send(Message::Wake);
-        }
-    }
-}
-
+/// What the handles can read, and wait for.
 #[derive(Default)]
 pub(crate) struct Observed {
     pub status: Status,
+    /// The last [`RECENT`] progress reports, oldest first.
     pub recent: VecDeque<Arc<Progress>>,
     /// How many progress reports there have been.
     pub reported: u64,
-    /// The newest `process_all_available` request that has been met.
+    /// The newest catch-up request that has been met.
     pub answered: u64,
+    /// It has recovered and the listeners have been told, so `start()` may return.
     pub started: bool,
-    pub drained: bool,
-    /// Whether it has come to its end by itself, having read all that it was to read.
-    pub finished: bool,
+    pub completion: Completion,
     /// Whether it was asked to stop only because its session was dropped.
     pub abandoned: bool,
     /// Set together with the status.
-    pub failure: Option<penstock_core::error::Error>,
+    pub failure: Option<Error>,
     /// Set last of all, once the query has let go of everything.
     pub outcome: Option<Result<()>>,
 }
 
 pub(crate) struct Control {
     pub name: Option<String>,
+    /// Where the checkpoint is, unless it is temporary.
     pub location: Option<String>,
-    /// The ids and the plan as text, set before the query counts as started.
-    pub identity: OnceLock<(QueryInfo, String)>,
+    /// Set before the query counts as started.
+    pub identity: OnceLock<Identity>,
     pub observed: Watch<Observed>,
     pub(super) alarm: Arc<Alarm>,
-    pub(super) stopping: Arc<AtomicBool>,
     pub(super) activities: Arc<Activities>,
-    names: Names,
+    names: PlanNames,
+    /// It has been asked to stop. The connectors see this too.
+    pub(super) stopping: Arc<AtomicBool>,
+    /// It has been asked to drain.
     draining: AtomicBool,
-    asked: AtomicU64,
+    /// How many catch-up requests there have been, which is the number of the newest.
+    catch_ups: AtomicU64,
 }
 
 impl Control {
@@ -118,22 +83,21 @@ impl Control {
         plan: &Plan,
         alarm: Arc<Alarm>,
     ) -> Self {
-        let (identity, observed, stopping, activities, draining, asked) = Default::default();
-        let names = Names::of(plan);
         Self {
             name,
             location,
-            identity,
-            observed,
+            identity: OnceLock::new(),
+            observed: Watch::default(),
             alarm,
-            stopping,
-            activities,
-            names,
-            draining,
-            asked,
+            activities: Arc::default(),
+            names: PlanNames::of(plan),
+            stopping: Arc::default(),
+            draining: AtomicBool::new(false),
+            catch_ups: AtomicU64::new(0),
         }
     }
 
+    /// The status that the thread last set, with whatever has held it up since.
     pub fn status(&self) -> Status {
         let mut status = self.observed.read(|seen| seen.status.clone());
         if let Some(delay) =
@@ -151,7 +115,7 @@ impl Control {
     }
 
     pub fn info(&self) -> &QueryInfo {
-        &self.identity.get().expect("the query has started").0
+        &self.identity.get().expect("the query has started").info
     }
 
     /// Names the query in logs and errors.
@@ -171,7 +135,7 @@ impl Control {
 
     /// Asks to be told when the input that exists now is done, and gives the request's number.
     pub fn request_catch_up(&self) -> u64 {
-        let request = self.asked.fetch_add(1, SeqCst) + 1;
+        let request = self.catch_ups.fetch_add(1, SeqCst) + 1;
         self.alarm.clone().wake();
         request
     }
@@ -184,14 +148,27 @@ impl Control {
         self.draining.load(SeqCst)
     }
 
-    /// The newest request that has not been met.
-    pub(super) fn open_request(&self) -> Option<u64> {
-        Some(self.asked.load(SeqCst))
+    /// The newest catch-up request, if it has not been met.
+    pub(super) fn open_catch_up(&self) -> Option<u64> {
+        Some(self.catch_ups.load(SeqCst))
             .filter(|asked| self.observed.read(|seen| seen.answered < *asked))
     }
 
     pub(super) fn set_status(&self, change: impl FnOnce(&mut Status)) {
         self.observed.update(|seen| change(&mut seen.status));
+    }
+
+    pub(super) fn set_state(&self, state: QueryState, message: &'static str) {
+        self.set_status(|status| (status.state, status.message) = (state, message));
+    }
+
+    pub(super) fn set_completion(&self, completion: Completion) {
+        self.observed.update(|seen| seen.completion = completion);
+    }
+
+    /// Answers the catch-up requests up to this one.
+    pub(super) fn answer_catch_up(&self, request: u64) {
+        self.observed.update(|seen| seen.answered = seen.answered.max(request));
     }
 
     pub(super) fn record(&self, progress: Arc<Progress>) {
@@ -204,6 +181,7 @@ impl Control {
         });
     }
 
+    /// Waits until the query has ended and let go of everything.
     pub async fn ended(&self) -> Result<()> {
         self.observed.wait(|seen| seen.outcome.clone()).await
     }

@@ -10,10 +10,11 @@ use penstock_core::plan::{Body, Plan, SinkStep};
 use penstock_core::shape::Execution;
 use tempfile::TempDir;
 
-use super::control::Control;
+use super::control::{Control, Identity};
 use crate::checkpoint::{Outbox, Output};
 use crate::config::Settings;
-use crate::runtime::{Job, OnBadRow, RunIds, SinkBinding};
+use crate::monitor::QueryInfo;
+use crate::runtime::{Delivery, Job, OnBadRow, RunIds, SinkBinding};
 use crate::storage::{LocalStore, Store};
 use crate::trigger::Schedule;
 
@@ -24,19 +25,21 @@ pub(crate) struct QuerySpec {
     pub settings: Settings,
     pub execution: Execution,
     pub schedule: Schedule,
+    /// `None` asks for a temporary checkpoint.
     pub store: Option<Arc<dyn Store>>,
     pub skip_bad_rows: bool,
     pub drop_unclaimed_state: bool,
     pub resume_after_drain: bool,
 }
 
-/// Where a run's checkpoint is.
-pub(super) struct Place {
+/// Where a query's checkpoint is.
+pub(super) struct CheckpointStore {
     pub store: Arc<dyn Store>,
+    /// Its folder, if the query was given none. Dropping this deletes it.
     pub temporary: Option<TempDir>,
 }
 
-impl Place {
+impl CheckpointStore {
     fn of(store: Option<Arc<dyn Store>>) -> Result<Self> {
         if let Some(store) = store {
             return Ok(Self { store, temporary: None });
@@ -47,42 +50,44 @@ impl Place {
     }
 }
 
+/// A sink that has been taken from the plan, and that serves every run of the query.
 struct OpenedSink {
     sink: Arc<dyn AnyStagedSink>,
-    outbox: Option<Arc<Outbox>>,
+    delivery: Delivery,
     description: Description,
-    immediate: bool,
     in_order: bool,
+    /// In words, for `explain`.
     guarantee: &'static str,
 }
 
 impl OpenedSink {
-    fn take(planned: &SinkStep, place: &Place) -> Result<Self> {
+    fn take(planned: &SinkStep, checkpoint: &CheckpointStore) -> Result<Self> {
         let output = planned.output.as_ref().and_then(|output| output.delivery.lock().ok()?.take());
         let used = || {
             refused("it has been used by another query: build the dataset again with a new sink")
         };
         let ErasedDelivery { description, sink: delivery, needs_checkpoint, in_order } =
             catch_panic(output.ok_or_else(used)?)?;
-        if needs_checkpoint && place.temporary.is_some() {
+        if needs_checkpoint && checkpoint.temporary.is_some() {
             return Err(refused(format!(
                 "{description} needs a checkpoint: call `checkpoint_location(..)`"
             )));
         }
-        let immediate = matches!(delivery, AnyDelivery::Immediate(_));
-        let (sink, outbox, guarantee) = match delivery {
-            AnyDelivery::Staged(sink) => (sink, None, "exactly once"),
-            AnyDelivery::Immediate(sink) => (sink, None, "at least once, before the commit"),
+        let (sink, delivery, guarantee) = match delivery {
+            AnyDelivery::Staged(sink) => (sink, Delivery::Staged, "exactly once"),
+            AnyDelivery::Immediate(sink) => {
+                (sink, Delivery::Immediate, "at least once, before the commit")
+            }
             AnyDelivery::Batches { encode, sink } => {
                 let guarantee = match sink.keeps_marker() {
                     true => "exactly once",
                     false => "at least once, with the same rows on a retry",
                 };
-                let outbox = Arc::new(Outbox::new(place.store.clone(), encode, sink));
-                (outbox.clone() as _, Some(outbox), guarantee)
+                let outbox = Arc::new(Outbox::new(checkpoint.store.clone(), encode, sink));
+                (outbox.clone() as _, Delivery::Outbox(outbox), guarantee)
             }
         };
-        Ok(Self { sink, outbox, description, immediate, in_order, guarantee })
+        Ok(Self { sink, delivery, description, in_order, guarantee })
     }
 }
 
@@ -90,25 +95,26 @@ impl OpenedSink {
 pub(super) struct Definition {
     pub spec: QuerySpec,
     sinks: Vec<OpenedSink>,
-    pub place: Place,
+    pub checkpoint: CheckpointStore,
 }
 
 impl Definition {
     pub fn of(spec: QuerySpec) -> Result<Self> {
-        let place = Place::of(spec.store.clone())?;
+        let checkpoint = CheckpointStore::of(spec.store.clone())?;
         let take = |sink: &SinkStep| {
-            OpenedSink::take(sink, &place).context(|| format!("sink `{}`", sink.name))
+            OpenedSink::take(sink, &checkpoint).context(|| format!("sink `{}`", sink.name))
         };
         let sinks = spec.plan.sinks.iter().map(take).collect::<Result<_>>()?;
-        let query = Self { sinks, spec, place };
+        let query = Self { sinks, spec, checkpoint };
         query.check_folders()?;
         query.check_consumers()?;
         Ok(query)
     }
 
-    /// Refuses to take input away if the state that has taken in its rows ends with the process.
+    /// Refuses a source that deletes or moves its input, if the checkpoint ends with the process.
+    /// A crash would then lose those rows for good.
     fn check_consumers(&self) -> Result<()> {
-        if self.place.temporary.is_none() && self.place.store.is_lasting() {
+        if self.checkpoint.temporary.is_none() && self.checkpoint.store.is_lasting() {
             return Ok(());
         }
         for step in &self.spec.plan.steps {
@@ -125,7 +131,7 @@ impl Definition {
 
     /// Refuses a source that would take the query's own files for input.
     fn check_folders(&self) -> Result<()> {
-        let checkpoint = PathBuf::from(self.place.store.location());
+        let checkpoint = PathBuf::from(self.checkpoint.store.location());
         let outputs = self.sinks.iter().filter_map(|sink| sink.description.folder.as_ref());
         let written: Vec<_> = (outputs.map(|folder| (folder, "output")))
             .chain([(&checkpoint, "checkpoint")])
@@ -146,21 +152,30 @@ impl Definition {
         Ok(())
     }
 
+    /// The sinks, as they are compared with those of the last commit.
     pub fn outputs(&self) -> Vec<Output> {
         let output = |sink: &OpenedSink| Output {
             description: sink.description.clone(),
-            stages: sink.outbox.is_none() && !sink.immediate,
+            stages: matches!(sink.delivery, Delivery::Staged),
         };
         self.sinks.iter().map(output).collect()
     }
 
+    /// Gives the handles the query's ids and plan. A later run keeps those of the first.
+    pub fn identify(&self, ids: &RunIds, control: &Control) {
+        let (id, run_id) = (ids.query_id.clone(), ids.run_id.clone());
+        let info = QueryInfo { id, run_id, name: self.spec.name.clone() };
+        control.identity.get_or_init(|| Identity { info, plan: self.explain() });
+    }
+
+    /// The job of one run. Every process of a cluster makes the same one from the same `ids`.
     pub fn job(&self, ids: &RunIds, control: &Control) -> Arc<Job> {
         let QuerySpec { plan, settings, skip_bad_rows, .. } = &self.spec;
         let (plan, stopping) = (Arc::new(ids.stored.given_to(plan)), &control.stopping);
         let bind = |(index, (planned, opened)): (usize, (&SinkStep, &OpenedSink))| {
             let (query_id, run_id, id) =
                 (ids.query_id.clone(), ids.run_id.clone(), planned.id.clone());
-            Some(SinkBinding {
+            SinkBinding {
                 index,
                 name: planned.name.clone(),
                 cx: sink_context(
@@ -173,30 +188,30 @@ impl Definition {
                     stopping.clone(),
                 ),
                 sink: opened.sink.clone(),
-                outbox: opened.outbox.clone(),
+                delivery: opened.delivery.clone(),
                 description: opened.description.clone(),
-                immediate: opened.immediate,
                 in_order: opened.in_order,
-            })
+            }
         };
+        // The sink of no step is the one for dead letters.
         let on_bad_row = match plan.sinks.iter().position(|sink| sink.step.is_none()) {
             Some(sink) => OnBadRow::Keep(sink),
             None if *skip_bad_rows => OnBadRow::Skip,
             None => OnBadRow::Fail,
         };
         let sinks = plan.sinks.iter().zip(&self.sinks).enumerate().map(bind).collect();
-        let store = &self.place.store;
-        Job::new(
-            plan,
-            settings.clone(),
+        let store = &self.checkpoint.store;
+        Arc::new(Job {
             sinks,
-            store.is_lasting().then(|| store.location().into()),
+            checkpoint: store.is_lasting().then(|| store.location().into()),
             on_bad_row,
-            stopping.clone(),
-            control.activities.clone(),
-        )
+            stopping: stopping.clone(),
+            activities: control.activities.clone(),
+            ..Job::new(plan, settings.clone())
+        })
     }
 
+    /// The plan as text, with each sink and its guarantee.
     pub fn explain(&self) -> String {
         let plan = &self.spec.plan;
         let mut text = plan.explain();

@@ -5,15 +5,16 @@ use penstock_core::plan::Plan;
 use crate::activity::{Callee, Delay};
 use crate::monitor::{HoldReason, Status, WatermarkHolder};
 
-/// As much of a plan as that takes. A handle outlives its query, and must not keep its sources open.
-pub(super) struct Names {
+/// The names that a status needs. A handle outlives its query, and the plan itself would keep the
+/// sources open.
+pub(super) struct PlanNames {
     steps: Vec<String>,
     sinks: Vec<String>,
     /// The sources whose rows reach a watermark.
     watermarked: Vec<usize>,
 }
 
-impl Names {
+impl PlanNames {
     pub fn of(plan: &Plan) -> Self {
         let watermarks = (0..plan.steps.len()).filter(|at| plan.steps[*at].watermark().is_some());
         Self {
@@ -23,6 +24,7 @@ impl Names {
         }
     }
 
+    /// Words the delay, and puts it in `status`.
     pub fn show(&self, delay: Delay, status: &mut Status) {
         let (callee, why) = match delay {
             Delay::Call(callee, took) => {

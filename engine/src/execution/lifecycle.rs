@@ -1,7 +1,7 @@
-//! `StreamExecution`: a query's own thread, from recovery to the last event.
+//! The main function of a query's thread: start a run, execute it, and tell everyone how it ended.
+//! In a cluster it first connects to the peers, and may start again after losing one.
 
 use std::panic::Location;
-use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -9,27 +9,27 @@ use penstock_core::error::{Error, ErrorKind, Result, catch_panic};
 use penstock_core::shape::Execution;
 
 use super::continuous::ContinuousExecution;
-use super::control::{Alarm, Control, Message};
+use super::control::{Completion, Control};
 use super::definition::{Definition, QuerySpec};
-use super::follow::follow;
+use super::follower::follow;
+use super::mailbox::{Alarm, Mailbox, Message};
 use super::micro_batch::MicroBatchExecution;
-use super::prepare::Start;
 use super::run::Run;
+use super::start::Start;
 use crate::activity::Thread;
-use crate::cluster::{Cluster, Network, Seat, is_peer_lost};
+use crate::cluster::{Cluster, Membership, Network, is_peer_lost};
 use crate::io::spawn;
 use crate::monitor::{Listeners, QueryEvent, QueryState};
 use crate::runtime::Notice;
 use crate::terminal::print_once;
 use crate::trigger::Schedule;
 
-const WAITING: &str = "Waiting for a peer";
-
 /// A query that has not been started.
 pub(crate) struct StreamExecution {
     pub control: Arc<Control>,
     spec: QuerySpec,
-    inbox: mpsc::Receiver<Message>,
+    receiver: mpsc::Receiver<Message>,
+    /// Where the program called `start`, for the log.
     call_site: &'static Location<'static>,
     /// Runs once nothing can refuse the start any more, before the listeners are told.
     recovered: Box<dyn FnOnce() + Send>,
@@ -41,12 +41,12 @@ impl StreamExecution {
         call_site: &'static Location<'static>,
         recovered: Box<dyn FnOnce() + Send>,
     ) -> Self {
-        let (alarm, inbox) = Alarm::new();
+        let (alarm, receiver) = Alarm::new();
         let location = spec.store.as_ref().map(|store| store.location());
         Self {
             control: Arc::new(Control::new(spec.name.clone(), location, &spec.plan, alarm)),
             spec,
-            inbox,
+            receiver,
             call_site,
             recovered,
         }
@@ -88,25 +88,37 @@ impl StreamExecution {
     }
 
     fn run_stream(self, listeners: &Arc<Listeners>) -> Result<()> {
-        let Self { control, spec, inbox, call_site, recovered } = self;
+        let Self { control, spec, receiver, call_site, recovered } = self;
         control.set_status(|status| status.message = "Initializing sources");
-        let (query, inbox, recovered) = (Definition::of(spec)?, Rc::new(inbox), Some(recovered));
-        let mut life = Life { query, control, inbox, listeners, call_site, recovered };
-        let outcome = match life.query.spec.settings.cluster.clone() {
-            Some(cluster) => life.run_in(&cluster),
-            None => life.lead(None),
+        let mut thread = QueryThread {
+            query: Definition::of(spec)?,
+            control: &control,
+            mailbox: Mailbox::new(receiver),
+            listeners,
+            announcer: Announcer {
+                control: &control,
+                listeners,
+                call_site,
+                recovered: Some(recovered),
+                announcements: 0,
+            },
         };
-        let (Err(error), None) = (&outcome, &life.recovered) else { return outcome };
-        let query = life.control.label();
-        let error = error.clone().context(format_args!("query `{query}` failed"));
+        let outcome = match thread.query.spec.settings.cluster.clone() {
+            Some(cluster) => thread.run_in_cluster(&cluster),
+            None => thread.lead(None),
+        };
+        let error = match outcome {
+            Err(error) if thread.announcer.has_started() => error,
+            // An error before the start is returned by `start()`, and so needs no logging.
+            outcome => return outcome,
+        };
+        let query = control.label();
+        let error = error.context(format_args!("query `{query}` failed"));
         tracing::error!("{error}");
-        if !life.control.observed.is_awaited() {
-            print_once(
-                &format!("failure of {}", life.control.info().run_id),
-                format_args!("{error}"),
-            );
+        if !control.observed.is_awaited() {
+            print_once(&format!("failure of {}", control.info().run_id), format_args!("{error}"));
         }
-        if let Some(kept) = life.query.place.temporary.map(tempfile::TempDir::keep) {
+        if let Some(kept) = thread.query.checkpoint.temporary.map(tempfile::TempDir::keep) {
             tracing::warn!(query, "its temporary checkpoint is kept in {}", kept.display());
         }
         Err(error)
@@ -115,7 +127,7 @@ impl StreamExecution {
 
 /// A query that its session's end has cut short must not look as if it had done its work.
 fn unless_abandoned(control: &Control) -> Result<()> {
-    if control.observed.read(|seen| seen.abandoned && !seen.finished && !seen.drained) {
+    if control.observed.read(|seen| seen.abandoned && seen.completion == Completion::Incomplete) {
         let why = "the query was stopped because its session was dropped: keep the `Session` for as \
                    long as its queries are to run";
         return Err(Error::new(ErrorKind::Stopped, why));
@@ -123,142 +135,142 @@ fn unless_abandoned(control: &Control) -> Result<()> {
     Ok(())
 }
 
-/// A query on its own thread. It has one run, unless it loses a peer and waits for it.
-struct Life<'a> {
-    query: Definition,
-    control: Arc<Control>,
-    inbox: Rc<mpsc::Receiver<Message>>,
-    listeners: &'a Arc<Listeners>,
+/// Says that a query is running, which the first time lets `start()` return.
+struct Announcer<'a> {
+    control: &'a Control,
+    listeners: &'a Listeners,
     call_site: &'static Location<'static>,
-    /// `None` once the query has started.
+    /// See [`StreamExecution::recovered`]. `None` once the query has started.
     recovered: Option<Box<dyn FnOnce() + Send>>,
+    /// It grows with each run that gets going.
+    announcements: u64,
 }
 
-impl Life<'_> {
-    /// A run has recovered. If it is the first, the query has now started.
-    fn announce(&self, recovered: Option<Box<dyn FnOnce() + Send>>) {
-        self.control
-            .set_status(|status| (status.state, status.message) = (QueryState::Active, "Running"));
-        let Some(recovered) = recovered else { return };
+impl Announcer<'_> {
+    fn has_started(&self) -> bool {
+        self.recovered.is_none()
+    }
+
+    fn announce(&mut self, definition: &Definition) {
+        self.announcements += 1;
+        self.control.set_state(QueryState::Active, "Running");
+        let Some(recovered) = self.recovered.take() else { return };
         recovered();
         let (info, query) = (self.control.info(), self.control.label());
-        let (call_site, checkpoint) = (self.call_site, self.query.place.store.location());
+        let (call_site, checkpoint) = (self.call_site, definition.checkpoint.store.location());
         tracing::info!(
             query,
             id = info.id,
             run_id = info.run_id,
             "started at {call_site}, with the checkpoint {checkpoint}"
         );
-        for step in self.query.spec.plan.unbounded() {
+        for step in definition.spec.plan.unbounded() {
             tracing::warn!(query, "the state of step `{}` can grow for ever", step.name);
         }
         self.listeners.post(&QueryEvent::Started(info.clone()));
         self.control.observed.update(|seen| seen.started = true);
     }
+}
 
-    /// A wait that a stop has cut short is no failure.
-    fn unless_stopped(&self, outcome: Result<()>) -> Result<()> {
-        let stopping = self.recovered.is_none() && self.control.is_stopping();
-        outcome.or_else(|error| match error.kind() {
-            ErrorKind::Stopped if stopping => Ok(()),
-            _ => Err(error),
-        })
+/// A query on its own thread. It has one run, unless it loses a peer and waits for it.
+struct QueryThread<'a> {
+    query: Definition,
+    control: &'a Arc<Control>,
+    mailbox: Mailbox,
+    listeners: &'a Arc<Listeners>,
+    announcer: Announcer<'a>,
+}
+
+impl QueryThread<'_> {
+    /// A stop makes a connector that waits for its server give up with an error. That is no failure.
+    fn unless_stopped(&self, error: Error) -> Result<()> {
+        let stopping = self.announcer.has_started() && self.control.is_stopping();
+        if stopping && error.kind() == ErrorKind::Stopped { Ok(()) } else { Err(error) }
     }
 
     /// How long to wait for the peers after `error`, if the query is to carry on.
-    fn patience_after(&self, error: &Error) -> Option<Duration> {
+    fn rejoin_limit(&self, error: &Error) -> Option<Duration> {
         let limit = self.query.spec.settings.cluster.as_ref()?.rejoin_within;
         limit.filter(|_| is_peer_lost(error))
     }
 
-    /// A run in the only process, or in process 0.
+    /// A run in the only process, or in the leader of a cluster.
     fn lead(&mut self, network: Option<&Network>) -> Result<()> {
-        let mut recovered = self.recovered.take();
         let start = Start {
             query: &self.query,
             network,
-            control: &self.control,
-            inbox: self.inbox.clone(),
+            control: self.control,
+            mailbox: &self.mailbox,
             listeners: self.listeners.clone(),
-            rejoining: recovered.is_none(),
-            announce: &mut || self.announce(recovered.take()),
+            rejoining: self.announcer.has_started(),
+            announce: &mut || self.announcer.announce(&self.query),
         };
-        let prepared = start.prepare();
-        self.recovered = recovered;
-        let mut run = match prepared {
+        let mut run = match start.into_run() {
             Ok(run) => run,
-            Err(error) => return self.unless_stopped(Err(error)),
+            Err(error) => return self.unless_stopped(error),
         };
-        run.parts.ticks.runtime.tell(None, Notice::Started);
-        let recovered = self.recovered.take();
-        self.announce(recovered);
-        let QuerySpec { execution, schedule, .. } = self.query.spec;
-        let Err(error) = catch_panic(|| run_activated_stream(&mut run, execution, schedule)) else {
-            return Ok(());
-        };
-        let goes_on = self.patience_after(&error).is_some();
-        let outcome = self.unless_stopped(Err(error));
-        if !goes_on {
+        run.ticks.runtime().notify_all(Notice::Started);
+        self.announcer.announce(&self.query);
+        let Err(error) = catch_panic(|| execute(&mut run, &self.query.spec)) else { return Ok(()) };
+        let rejoins = self.rejoin_limit(&error).is_some();
+        let outcome = self.unless_stopped(error);
+        if !rejoins {
+            // This has the connectors give up their retries, so that the threads can end.
             self.control.request_stop();
         }
-        run.salvage();
+        run.finish_pending_commit();
         outcome
     }
 
     fn follow(&mut self, network: &Network) -> Result<()> {
-        let mut recovered = self.recovered.take();
-        let started = &mut || self.announce(recovered.take());
-        let outcome = follow(&self.query, network, &self.control, &self.inbox, started);
-        self.recovered = recovered;
-        outcome
+        let announce = &mut || self.announcer.announce(&self.query);
+        follow(&self.query, network, self.control, &self.mailbox, announce)
     }
 
-    fn run_in(&mut self, cluster: &Cluster) -> Result<()> {
-        let (control, spec) = (self.control.clone(), &self.query.spec);
-        let known_as = control.name.as_ref().or(control.location.as_ref());
+    /// Connects and runs, and does so again each time that a peer is lost, if the cluster allows that.
+    fn run_in_cluster(&mut self, cluster: &Cluster) -> Result<()> {
+        let (control, spec) = (self.control, &self.query.spec);
+        let known_as = control.name.clone().or(control.location.clone()).unwrap_or_default();
         let plan = format!("{:?}\n{}", spec.execution, self.query.explain());
-        let seat = Seat::take(
-            cluster,
-            known_as.cloned().unwrap_or_default(),
-            &plan,
-            spec.settings.workers,
-        )?;
+        let membership = Membership::listen(cluster, known_as, &plan, spec.settings.workers)?;
         let (mut since, mut limit) = (Instant::now(), cluster.connect_timeout);
+        let mut announcements_at_last_loss = None;
         loop {
-            let network = match seat.connect(since, limit, &|| control.is_stopping()) {
+            let network = match membership.connect(since, limit, &|| control.is_stopping()) {
                 Ok(network) => network,
-                Err(error) => return self.unless_stopped(Err(error)),
+                Err(error) => return self.unless_stopped(error),
             };
             let outcome = catch_panic(|| match cluster.process {
                 0 => self.lead(Some(&network)),
                 _ => self.follow(&network),
             });
-            network.part(outcome.clone().map(|()| control.observed.read(|seen| seen.drained)));
-            let Err(error) = self.unless_stopped(outcome) else { return Ok(()) };
-            let Some(patience) = self.patience_after(&error) else { return Err(error) };
+            let drained = control.observed.read(|seen| seen.completion == Completion::Drained);
+            network.close(outcome.clone().map(|()| drained));
+            let Err(error) = outcome.or_else(|error| self.unless_stopped(error)) else {
+                return Ok(());
+            };
+            let Some(rejoin_limit) = self.rejoin_limit(&error) else { return Err(error) };
             tracing::warn!(
-                "{error}; waiting up to {patience:?} for the cluster to come together again"
+                "{error}; waiting up to {rejoin_limit:?} for the cluster to come together again"
             );
             // Runs that never got going do not put off the time limit.
-            if control.observed.read(|seen| seen.status.message != WAITING) {
-                (since, limit) = (Instant::now(), patience);
+            let announcements = self.announcer.announcements;
+            if announcements_at_last_loss.replace(announcements) != Some(announcements) {
+                (since, limit) = (Instant::now(), rejoin_limit);
             }
-            control.set_status(|status| {
-                (status.state, status.message) = (QueryState::Reconfiguring, WAITING);
-            });
-            self.inbox.try_iter().for_each(drop);
-            control.alarm.take();
+            control.set_state(QueryState::Reconfiguring, "Waiting for a peer");
+            self.mailbox.clear(&control.alarm);
         }
     }
 }
 
-/// The trigger chooses the execution.
-fn run_activated_stream(run: &mut Run, execution: Execution, schedule: Schedule) -> Result<()> {
-    match (execution, schedule) {
+/// Runs the execution that the trigger has chosen, and then ends the run cleanly.
+fn execute(run: &mut Run, spec: &QuerySpec) -> Result<()> {
+    match (spec.execution, spec.schedule) {
         (Execution::Continuous | Execution::RealTime, Schedule::Every(interval)) => {
-            ContinuousExecution::new(run, interval).run_activated_stream()?;
+            ContinuousExecution::new(run).execute(interval)?;
         }
-        _ => MicroBatchExecution(run).run_activated_stream(schedule)?,
+        (_, schedule) => MicroBatchExecution::new(run).execute(schedule)?,
     }
     run.close()
 }

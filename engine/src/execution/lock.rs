@@ -8,15 +8,16 @@ use penstock_core::error::{Error, ErrorKind, Result};
 
 use crate::storage::Store;
 
-pub(super) struct Lock {
+pub(super) struct CheckpointLock {
     location: String,
+    /// The store's guard. The mutex only makes it `Sync`.
     _held: Mutex<Box<dyn Any + Send>>,
 }
 
 /// The locks of this process's runs that have ended while a sink was still publishing.
-static LEFT_BEHIND: Mutex<Vec<Weak<Lock>>> = Mutex::new(Vec::new());
+static LEFT_BEHIND: Mutex<Vec<Weak<CheckpointLock>>> = Mutex::new(Vec::new());
 
-impl Lock {
+impl CheckpointLock {
     pub fn take(store: &dyn Store, run_id: &str) -> Result<Arc<Self>> {
         let location = store.location();
         // The store's own refusal would say not to start again, and here that soon works.
@@ -31,6 +32,7 @@ impl Lock {
         Ok(Arc::new(Self { location, _held: Mutex::new(held) }))
     }
 
+    /// Notes that the run has ended, while a thread that is stuck still holds the lock.
     pub fn leave_behind(self: &Arc<Self>) {
         let mut all = LEFT_BEHIND.lock();
         all.retain(|lock| lock.strong_count() > 0);

@@ -1,4 +1,7 @@
-//! `MicroBatchExecution`: fix each source's range, run it, commit it, and wait for the trigger.
+//! The micro-batch execution: plan each source's batch, run it, commit it, and wait for the trigger.
+//!
+//! A batch is an epoch. It is planned only after the one before it has been handed to the commit
+//! thread, and runs while that one commits.
 
 use std::time::{Duration, Instant};
 
@@ -6,169 +9,214 @@ use penstock_core::error::Result;
 use penstock_core::shape::OutputMode;
 use penstock_core::time::Timestamp;
 
-use super::control::Control;
+use super::control::Completion;
 use super::progress::Timing;
 use super::run::Run;
 use crate::config::NoDataBatches;
 use crate::runtime::TickEnd;
 use crate::trigger::{Schedule, next_multiple};
 
-/// With a shorter interval than this, an idle query skips triggers until a source wakes it.
-const DOZE: Duration = Duration::from_millis(20);
+/// With a shorter interval than this, an idle query skips triggers for up to this long, unless a
+/// source wakes it. That keeps it from using a core to find nothing.
+const IDLE_INTERVAL: Duration = Duration::from_millis(20);
 
-pub(super) struct MicroBatchExecution<'a>(pub &'a mut Run);
+/// Why a batch is run.
+#[derive(Clone, Copy, PartialEq)]
+enum BatchKind {
+    /// Sources have input.
+    Input,
+    /// A timer is due, or the watermark has moved.
+    NoData,
+    /// It is the last, and closes every window.
+    Drain,
+}
 
-impl MicroBatchExecution<'_> {
-    pub fn run_activated_stream(mut self, schedule: Schedule) -> Result<()> {
-        let control = self.0.parts.control.clone();
-        let drain = match schedule {
-            Schedule::Once { drain } => {
-                let (timing, parts) = (self.0.timing(), &mut self.0.parts);
-                let planned = parts.sources.plan_all(&mut parts.ticks)?;
-                self.run_planned(&planned, timing)?;
-                drain
-            }
-            Schedule::AvailableNow { drain } => self.run_available().map(|()| drain)?,
-            Schedule::Every(interval) => {
-                self.repeat(|this, control| this.every(interval, control)).map(|()| false)?
-            }
-            Schedule::OnRequest => self.repeat(Self::on_request).map(|()| false)?,
-        };
-        if control.is_stopping() {
+pub(super) struct MicroBatchExecution<'a> {
+    run: &'a mut Run,
+}
+
+impl<'a> MicroBatchExecution<'a> {
+    pub fn new(run: &'a mut Run) -> Self {
+        Self { run }
+    }
+
+    /// Runs batches until the schedule has no more, or the query is stopped or drained.
+    pub fn execute(mut self, schedule: Schedule) -> Result<()> {
+        match schedule {
+            Schedule::Once { .. } => self.run_once()?,
+            Schedule::AvailableNow { .. } => self.run_available()?,
+            Schedule::Every(interval) => self.repeat(|this| this.trigger_and_wait(interval))?,
+            Schedule::OnRequest => self.repeat(Self::trigger_on_request)?,
+        }
+        if self.run.control.is_stopping() {
             return Ok(());
         }
-        if drain || control.is_draining() {
-            self.0.flush()?;
-            self.0.parts.sources.check_nothing_waits()?;
-            self.run_batch(false, true, self.0.timing())?;
-            self.0.flush()?;
-            control.observed.update(|seen| seen.drained = true);
+        let mut completion = Completion::Finished;
+        if schedule.drains() || self.run.control.is_draining() {
+            self.run.wait_for_commit()?;
+            self.run.sources.check_nothing_waits()?;
+            self.run_batch(BatchKind::Drain, self.run.start_timing())?;
+            self.run.wait_for_commit()?;
+            completion = Completion::Drained;
         }
-        control.observed.update(|seen| seen.finished = true);
+        self.run.control.set_completion(completion);
         Ok(())
     }
 
+    /// Runs all the input that there is now as one batch.
+    fn run_once(&mut self) -> Result<()> {
+        let timing = self.run.start_timing();
+        let planned = self.run.sources.plan_all(&mut self.run.ticks.splits)?;
+        self.run_planned(&planned, timing).map(drop)
+    }
+
+    /// Runs the input that there is now, in as many batches as it needs.
     fn run_available(&mut self) -> Result<()> {
-        self.0.parts.sources.freeze()?;
-        while !self.0.parts.control.is_stopping() && self.trigger()? {}
+        self.run.sources.freeze()?;
+        while !self.run.control.is_stopping() && self.trigger()? {}
         Ok(())
     }
 
-    /// Takes turns until the query is stopping, or is draining and has read what there is.
-    fn repeat(&mut self, turn: impl Fn(&mut Self, &Control) -> Result<()>) -> Result<()> {
-        let control = self.0.parts.control.clone();
+    /// Repeats `turn` until the query is stopping, or is draining and has read what there is.
+    fn repeat(&mut self, turn: impl Fn(&mut Self) -> Result<()>) -> Result<()> {
         loop {
-            control.alarm.take();
-            if control.is_stopping() {
+            self.run.control.alarm.reset();
+            if self.run.control.is_stopping() {
                 return Ok(());
             }
-            if control.is_draining() {
+            if self.run.control.is_draining() {
                 return self.run_available();
             }
-            turn(self, &control)?;
+            turn(self)?;
         }
     }
 
-    fn on_request(&mut self, control: &Control) -> Result<()> {
-        match control.open_request() {
+    /// Fires the trigger only while a catch-up request is open.
+    fn trigger_on_request(&mut self) -> Result<()> {
+        match self.run.control.open_catch_up() {
             Some(_) if self.trigger()? => Ok(()),
-            Some(request) => self.0.caught_up(Some(request)),
-            None => self.0.wait(None, None).map(|_| ()),
+            Some(request) => self.run.report_idle(Some(request)),
+            None => self.run.wait().map(drop),
         }
     }
 
-    /// Fires the trigger, and waits for the next.
-    fn every(&mut self, interval: Duration, control: &Control) -> Result<()> {
-        let interrupted = || control.is_stopping() || control.is_draining();
-        let (request, started) = (control.open_request(), self.0.now());
+    /// Fires the trigger, and waits until it is time for the next.
+    fn trigger_and_wait(&mut self, interval: Duration) -> Result<()> {
+        // The request is read first, so a trigger that then finds nothing has met it.
+        let (request, started) = (self.run.control.open_catch_up(), self.run.steady_time());
         let ran = self.trigger()?;
         if !ran {
-            self.0.caught_up(request)?;
+            self.run.report_idle(request)?;
         }
         if interval.is_zero() {
-            if !ran && !control.alarm.has_rung() {
-                self.0.wait(self.0.parts.sources.poll_after(), self.0.next_alarm(started))?;
+            // If the alarm has rung, a wait for a commit may already have taken its message.
+            if !ran && !self.run.control.alarm.has_rung() {
+                self.run
+                    .wait_at_most(self.run.sources.poll_after(), self.next_deadline(started))?;
             }
             return Ok(());
         }
-        let took = self.0.now().since(started);
+        let took = self.run.steady_time().since(started);
         if took > interval {
-            let query = control.label();
+            let query = self.run.control.label();
             tracing::warn!(
                 query,
                 "a batch is falling behind: it took {took:?}, and the trigger interval is {interval:?}"
             );
         }
-        control.set_status(|status| status.message = "Waiting for next trigger");
+        self.run.control.set_status(|status| status.message = "Waiting for next trigger");
         let next = next_multiple(started, interval);
-        let dozes = !ran && interval < DOZE;
-        let mut until = if dozes { next.max(self.doze_until(started)) } else { next };
+        let skips_triggers = !ran && interval < IDLE_INTERVAL;
+        let mut until = if skips_triggers { next.max(self.idle_until(started)) } else { next };
         loop {
-            if control.alarm.take() {
+            let control = &self.run.control;
+            if control.alarm.reset() {
                 until = next;
             }
-            if interrupted() || self.0.now() >= until {
+            if control.is_stopping() || control.is_draining() || self.run.steady_time() >= until {
                 return Ok(());
             }
-            self.0.wait(None, Some(until))?;
+            self.run.wait_at_most(None, Some(until))?;
         }
     }
 
-    /// When a query that found nothing at `looked` must look again, if nothing wakes it.
-    fn doze_until(&self, looked: Timestamp) -> Timestamp {
-        let until = looked + self.0.parts.sources.poll_after().map_or(DOZE, |poll| poll.min(DOZE));
-        self.0.next_alarm(looked).map_or(until, |alarm| alarm.min(until))
+    /// When a timer or an idle watermark next needs a trigger. That counts from the `last` trigger
+    /// and not from now, or a manual clock that has jumped in between would wake nobody.
+    fn next_deadline(&self, last: Timestamp) -> Option<Timestamp> {
+        let idle_check = self.run.watermarks.idle_check_interval().map(|interval| last + interval);
+        idle_check.into_iter().chain(self.run.next_timer()).min()
+    }
+
+    /// When a query whose `last` trigger found nothing must look again, if nothing wakes it.
+    fn idle_until(&self, last: Timestamp) -> Timestamp {
+        let poll_after = self.run.sources.poll_after().unwrap_or(IDLE_INTERVAL);
+        let until = last + poll_after.min(IDLE_INTERVAL);
+        self.next_deadline(last).map_or(until, |deadline| deadline.min(until))
     }
 
     /// Runs a batch if there is anything to do, and says whether there was.
     fn trigger(&mut self) -> Result<bool> {
-        let (timing, planned) = (self.0.timing(), self.0.plan()?);
+        let timing = self.run.start_timing();
+        let planned = self.run.plan_batch()?;
         self.run_planned(&planned, timing)
     }
 
+    /// The same, once the sources of the steps `planned` have queued their batches.
     fn run_planned(&mut self, planned: &[usize], timing: Timing) -> Result<bool> {
-        self.0.observe_silence(planned, self.0.now());
-        let (has_input, due) = (!planned.is_empty(), self.0.has_due_work());
-        self.0.parts.control.set_status(|status| {
-            (status.is_data_available, status.is_trigger_active) = (has_input, has_input || due);
-            status.message = match (has_input, due) {
-                (true, _) => "Processing new data",
-                (_, true) => "No new data but cleaning up state",
-                _ => "Waiting for data to arrive",
-            };
+        self.run.advance_idle_watermarks(planned, self.run.steady_time());
+        let (kind, message) = if !planned.is_empty() {
+            (Some(BatchKind::Input), "Processing new data")
+        } else if self.run.has_due_work() {
+            (Some(BatchKind::NoData), "No new data but cleaning up state")
+        } else {
+            (None, "Waiting for data to arrive")
+        };
+        self.run.control.set_status(|status| {
+            status.is_data_available = kind == Some(BatchKind::Input);
+            status.is_trigger_active = kind.is_some();
+            status.message = message;
         });
-        if has_input || due {
-            self.run_batch(has_input, false, Timing { planned: Instant::now(), ..timing })?;
+        if let Some(kind) = kind {
+            self.run_batch(kind, Timing { planned: Instant::now(), ..timing })?;
         }
-        Ok(has_input || due)
+        Ok(kind.is_some())
     }
 
-    fn run_batch(&mut self, has_input: bool, drain: bool, timing: Timing) -> Result<()> {
-        self.0.refresh_tables(true)?;
-        let job = self.0.parts.job.clone();
-        // Complete mode would write its whole result twice.
-        let follow_up = has_input
+    /// Runs the queued splits as one epoch, and starts its commit.
+    fn run_batch(&mut self, kind: BatchKind, timing: Timing) -> Result<()> {
+        self.run.tables.refresh_and_wait()?;
+        let (job, has_input) = (&self.run.job, kind == BatchKind::Input);
+        // This setting adds a batch without input to the epoch, to act on the new watermark at once.
+        // Complete mode would then write its whole result twice.
+        let has_follow_up = has_input
             && job.settings.no_data_batches == NoDataBatches::Always
             && job.plan.sinks.iter().all(|sink| sink.mode != OutputMode::Complete);
-        self.run_ticks(self.0.tick_end(has_input, !follow_up), drain)?;
-        if follow_up {
-            self.run_ticks(self.0.tick_end(false, true), false)?;
+        let last = TickEnd { ends_epoch: !has_follow_up, ..self.run.batch_end(has_input) };
+        self.run_ticks(kind, last)?;
+        if has_follow_up {
+            let last = TickEnd { ends_epoch: true, ..self.run.batch_end(false) };
+            self.run_ticks(BatchKind::NoData, last)?;
         }
-        let epoch = self.0.next_epoch();
-        self.0.flush()?;
-        self.0.commit(epoch, self.0.parts.marks.current.clone(), drain, timing)?;
-        self.0.parts.control.set_status(|status| status.is_trigger_active = false);
+        let mut ended = self.run.end_epoch(timing);
+        ended.drained = kind == BatchKind::Drain;
+        self.run.wait_for_commit()?;
+        self.run.start_commit(ended)?;
+        self.run.control.set_status(|status| status.is_trigger_active = false);
         Ok(())
     }
 
-    fn run_ticks(&mut self, last: TickEnd, drain: bool) -> Result<()> {
-        let run = &mut *self.0;
-        let marks = run.parts.marks.begin(&run.parts.job.plan, drain);
-        while !run.parts.ticks.feed(run.epoch, &marks, last) {
-            run.wait(None, None)?;
+    /// Runs ticks until the queued splits are read and reported, and then moves the watermarks.
+    fn run_ticks(&mut self, kind: BatchKind, last: TickEnd) -> Result<()> {
+        let run = &mut *self.run;
+        let watermarks = match kind {
+            BatchKind::Drain => run.watermarks.begin_drain(),
+            BatchKind::Input | BatchKind::NoData => run.watermarks.begin_batch(),
+        };
+        while !run.ticks.send_batch(&watermarks, run.tables.current(), last) {
+            run.wait()?;
         }
-        while !run.parts.ticks.is_settled() {
-            run.wait(None, None)?;
+        while run.ticks.unreported() > 0 {
+            run.wait()?;
         }
         run.advance_watermarks();
         Ok(())

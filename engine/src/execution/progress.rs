@@ -13,29 +13,45 @@ use crate::monitor::{
     EventTimeProgress, Progress, QueryInfo, SinkProgress, SourceProgress, StateProgress,
     StepProgress,
 };
-use crate::runtime::{Job, Report};
+use crate::runtime::{Job, RowCounts, StateSummary};
 use crate::terminal::print_once;
 
-/// When each phase of a batch ended.
+/// When an epoch began, and when it had been planned.
 #[derive(Clone, Copy)]
 pub(super) struct Timing {
+    /// Its beginning by the session's clock.
     pub timestamp: Timestamp,
     pub started: Instant,
     pub planned: Instant,
-    pub ran: Instant,
 }
 
 impl Timing {
     pub fn start(timestamp: Timestamp) -> Self {
         let now = Instant::now();
-        Self { timestamp, started: now, planned: now, ran: now }
+        Self { timestamp, started: now, planned: now }
     }
 }
 
-pub(super) struct Reporter {
+/// An epoch's progress, which lacks its durations until the commit is done.
+pub(super) struct PendingProgress {
+    progress: Progress,
+    timing: Timing,
+    /// When the workers had finished the epoch.
+    ran: Instant,
+}
+
+impl PendingProgress {
+    pub fn set_watermark(&mut self, watermark: Option<Timestamp>) {
+        self.progress.event_time = EventTimeProgress { watermark };
+    }
+}
+
+pub(super) struct ProgressBuilder {
     job: Arc<Job>,
     info: QueryInfo,
+    /// Where the last epoch ended, and so the next begins.
     offsets: Offsets,
+    /// When the last epoch began.
     last_start: Instant,
 }
 
@@ -49,32 +65,28 @@ fn counts_of(plan: &Plan, counts: &[Counts], owner: usize) -> Counts {
     Counts { output: counts[owner].output, ..sum }
 }
 
-impl Reporter {
+impl ProgressBuilder {
     pub fn new(job: Arc<Job>, info: QueryInfo, offsets: Offsets) -> Self {
         Self { job, info, offsets, last_start: Instant::now() }
     }
 
-    pub fn progress(
+    /// The progress of an epoch that ends at `offsets`. It also logs the warnings.
+    pub fn build(
         &mut self,
         epoch: Epoch,
-        watermark: Option<Timestamp>,
-        totals: &Report,
+        timing: Timing,
+        rows: &RowCounts,
+        state: &StateSummary,
         sources: &Sources,
         offsets: &Offsets,
-    ) -> Progress {
+    ) -> PendingProgress {
+        let ran = Instant::now();
         let (plan, QueryInfo { id, run_id, name }) = (&self.job.plan, self.info.clone());
-        let event_time = EventTimeProgress { watermark };
-        let mut progress = Progress {
-            id,
-            run_id,
-            name,
-            batch_id: epoch.batch_id,
-            event_time,
-            ..Progress::default()
-        };
+        let mut progress =
+            Progress { id, run_id, name, batch_id: epoch.batch_id, ..Progress::default() };
         for (at, step) in plan.steps.iter().enumerate().filter(|(_, step)| !step.node.helper) {
             let Counts { input, output, filtered, duplicate, late, rejected, future } =
-                counts_of(plan, &totals.counts, at);
+                counts_of(plan, &rows.by_step, at);
             let name = step.name.clone();
             if let Body::Source(source, _) = &step.node.body {
                 progress.num_input_rows += input;
@@ -89,9 +101,9 @@ impl Reporter {
             } else if step.node.meaning.is_some() {
                 progress.state_operators.push(StateProgress {
                     operator_name: name.clone(),
-                    num_rows_total: totals.state[at].rows,
-                    memory_used_bytes: totals.state[at].memory,
-                    spilled_bytes: totals.state[at].spilled,
+                    num_rows_total: state.by_step[at].rows,
+                    memory_used_bytes: state.by_step[at].memory,
+                    spilled_bytes: state.by_step[at].spilled,
                     num_rows_dropped_by_watermark: late,
                 });
             }
@@ -108,8 +120,8 @@ impl Reporter {
                 future,
             });
         }
-        let sinks = self.job.sinks.iter().flatten().zip(&plan.sinks);
-        for ((sink, planned), &num_output_rows) in sinks.zip(&totals.written) {
+        let sinks = self.job.sinks.iter().zip(&plan.sinks);
+        for ((sink, planned), &num_output_rows) in sinks.zip(&rows.by_sink) {
             let input = planned.step.map(|step| plan.steps[step].name.clone());
             let (name, description) = (sink.name.clone(), sink.description.to_string());
             progress.sinks.push(SinkProgress { name, description, input, num_output_rows });
@@ -117,12 +129,14 @@ impl Reporter {
         progress.sink =
             progress.sinks.iter().find(|sink| sink.name == "sink-0").cloned().unwrap_or_default();
         self.offsets.clone_from(offsets);
-        warn(&progress, totals);
-        progress
+        warn(&progress, rows);
+        PendingProgress { progress, timing, ran }
     }
 
-    pub fn timed(&mut self, progress: Progress, timing: Timing, publishing: Duration) -> Progress {
-        let (Timing { timestamp, started, planned, ran }, now) = (timing, Instant::now());
+    /// Adds the durations, under Spark's names, once the epoch is committed and published.
+    pub fn finish(&mut self, pending: PendingProgress, publishing: Duration) -> Progress {
+        let PendingProgress { progress, timing, ran } = pending;
+        let (Timing { timestamp, started, planned }, now) = (timing, Instant::now());
         let millis = |from: Instant, to: Instant| to.duration_since(from).as_millis() as u64;
         let rate = |from: Instant, to: Instant| {
             progress.num_input_rows as f64 / (to - from).as_secs_f64().max(1e-6)
@@ -145,7 +159,7 @@ impl Reporter {
     }
 }
 
-fn warn(progress: &Progress, totals: &Report) {
+fn warn(progress: &Progress, rows: &RowCounts) {
     let (query, batch) = (progress.name.as_deref().unwrap_or(&progress.id), progress.batch_id);
     // A log gets every batch's warning, and a program without one the first of each cause.
     let print = |cause: &str, step: &str, message: &str| {
@@ -166,7 +180,7 @@ fn warn(progress: &Progress, totals: &Report) {
             print("future", step, &message);
         }
     }
-    if let Some(first) = &totals.bad_row {
+    if let Some(first) = &rows.first_bad_row {
         let rows: u64 = progress.steps.iter().map(|step| step.rejected).sum();
         let message = format!("{rows} bad rows, such as {}: {}", first.origin, first.error);
         tracing::warn!(query, batch, "{message}");

@@ -1,4 +1,5 @@
-//! What a start must find out, and finish, of the run before it.
+//! What a start must find out about the run before it, and finish for it: whether this query can
+//! carry on from the last commit, and the publishing of that commit's rows.
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -6,9 +7,10 @@ use std::time::Duration;
 use penstock_core::error::{Result, refused};
 use penstock_core::time::Timestamp;
 
-use super::commit::{each_sink, publish};
-use super::control::{Alarm, Control};
+use super::commit_thread::{Publisher, publish};
+use super::control::Control;
 use super::definition::{Definition, QuerySpec};
+use super::mailbox::{Alarm, Mailbox};
 use super::restore::start_workers;
 use crate::activity::Thread;
 use crate::checkpoint::{Commit, Log, Outbox, Resumption, merged, refusal, resume};
@@ -34,10 +36,10 @@ impl Recovery {
         run_id: String,
         control: &Control,
     ) -> Result<Self> {
-        let Definition { spec, place, .. } = query;
+        let Definition { spec, checkpoint, .. } = query;
         let has_staged =
             newest.is_some_and(|commit| commit.sinks.values().any(|sink| !sink.staged.is_empty()));
-        let waiting = has_staged.then(|| Outbox::waiting(&*place.store)).transpose()?;
+        let waiting = has_staged.then(|| Outbox::waiting(&*checkpoint.store)).transpose()?;
         let is_waiting =
             |handle: &str| waiting.as_ref().is_some_and(|is_waiting| is_waiting(handle));
         let resumption =
@@ -50,7 +52,8 @@ impl Recovery {
             stored: resumption.ids.clone(),
         };
         let job = query.job(&ids, control);
-        each_sink(&job, |binding| {
+        job.each_sink(|binding| {
+            // An output may have another location only if what it had written has moved there too.
             let moved = resumption.moved.iter().find(|(at, _)| *at == binding.index);
             if let Some((_, fault)) = moved
                 && !binding.sink.is_claimed(&binding.cx)?
@@ -61,37 +64,38 @@ impl Recovery {
                 .unpublished
                 .as_ref()
                 .and_then(|commit| commit.sinks.get(&binding.cx.name));
-            binding
-                .outbox
-                .as_ref()
-                .zip(left)
-                .map_or(Ok(()), |(outbox, left)| outbox.check_waiting(&left.staged))
+            match (binding.outbox(), left) {
+                (Some(outbox), Some(left)) => outbox.check_waiting(&left.staged),
+                _ => Ok(()),
+            }
         })?;
         Ok(Self { job, ids, resumption })
     }
 
+    /// Has each sink refuse a destination that it cannot carry on with. It writes nothing.
     pub fn check_sinks(&self) -> Result<()> {
-        each_sink(&self.job, |binding| binding.sink.check(&binding.cx))
+        self.job.each_sink(|binding| binding.sink.check(&binding.cx))
     }
 
+    /// Has each sink claim its destination for this query.
     pub fn open_sinks(&self) -> Result<()> {
-        each_sink(&self.job, |binding| binding.sink.open(&binding.cx))
+        self.job.each_sink(|binding| binding.sink.open(&binding.cx))
     }
 
     /// Shows every row that the last run has committed, and calls `slow` if that takes long.
-    pub fn publish_the_rest(&self, slow: &mut dyn FnMut()) -> Result<()> {
+    pub fn finish_publishing(&self, slow: &mut dyn FnMut()) -> Result<()> {
         let (job, Some(commit)) = (&self.job, &self.resumption.unpublished) else { return Ok(()) };
         let has_rows = |id| commit.sinks.get(id).is_some_and(|left| !left.staged.is_empty());
-        if !job.sinks.iter().flatten().any(|sink| sink.outbox.is_some() && has_rows(&sink.cx.name))
-        {
-            publish(job, commit, true)?;
+        if !job.sinks.iter().any(|sink| sink.outbox().is_some() && has_rows(&sink.cx.name)) {
+            publish(job, commit, Publisher::Recovery)?;
         } else {
+            // Only an outbox calls the user's code with rows, and so may wait for the caller.
             let (done, outcome) = mpsc::channel();
             std::thread::scope(|scope| {
                 scope.spawn(move || {
                     mark_engine_thread();
                     job.activities.watch_this(Thread::Commit);
-                    done.send(publish(job, commit, true))
+                    done.send(publish(job, commit, Publisher::Recovery))
                 });
                 outcome.recv_timeout(PUBLISH_BEFORE_START).unwrap_or_else(|_| {
                     slow();
@@ -99,10 +103,11 @@ impl Recovery {
                 })
             })?;
         }
-        each_sink(job, |binding| binding.sink.release(&binding.cx, Timestamp::MAX).map(drop))
+        job.each_sink(|binding| binding.sink.release(&binding.cx, Timestamp::MAX).map(drop))
     }
 }
 
+/// Refuses to carry on from a drain, unless the user has agreed to.
 pub(super) fn check_drain(commit: &Commit, resume_after_drain: bool) -> Result<()> {
     if commit.drained && !resume_after_drain {
         return Err(refused(
@@ -116,14 +121,21 @@ pub(super) fn check_drain(commit: &Commit, resume_after_drain: bool) -> Result<(
 /// Makes those checks of a start that need only the checkpoint.
 pub(crate) fn check_resumable(mut spec: QuerySpec) -> Result<()> {
     spec.settings.cluster = None;
-    let query @ Definition { spec, place, .. } = &Definition::of(spec)?;
-    Log { store: place.store.clone() }.read(|newest| {
-        let (alarm, inbox) = Alarm::new();
+    let query @ Definition { spec, checkpoint, .. } = &Definition::of(spec)?;
+    Log { store: checkpoint.store.clone() }.read(|newest| {
+        let (alarm, receiver) = Alarm::new();
         let control = Control::new(None, None, &spec.plan, alarm);
         let Recovery { job, resumption, .. } =
             Recovery::of(query, Some(newest), String::new(), &control)?;
-        let state = merged(&place.store, &newest.state, true)?;
-        start_workers(&job, None, state, &resumption.rewrite, &control.alarm, &inbox)?;
+        let state = merged(&checkpoint.store, &newest.state, true)?;
+        start_workers(
+            &job,
+            None,
+            state,
+            &resumption.rewrite,
+            &control.alarm,
+            &Mailbox::new(receiver),
+        )?;
         check_drain(newest, spec.resume_after_drain)
     })
 }

@@ -1,47 +1,50 @@
 //! Starts a run's workers, and streams the saved state to them.
 
 use std::cell::Cell;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use penstock_core::codec::{hash_key, worker_of};
 use penstock_core::error::Result;
 use penstock_core::plan::Body;
 use penstock_core::state::{LayerWriter, Merge, SectionWriter};
 
-use super::control::{Alarm, Message, next_event};
-use super::ticks::Ticks;
+use super::mailbox::{Alarm, Mailbox};
 use crate::checkpoint::{Rewrite, step_of};
 use crate::cluster::Network;
-use crate::runtime::{Command, Event, Job, Report, Runtime};
+use crate::runtime::{Command, Job, Runtime, RuntimeEvent, StateSummary};
 
+/// The state is sent in pieces of about this size, each for one worker.
 const PIECE_BYTES: usize = 1 << 20;
 
-/// How many pieces may wait for their workers.
+/// How many pieces may wait for their workers. That bounds the memory that a restore takes.
 const MAX_UNLOADED: usize = 4;
 
+/// Workers that have loaded their state.
 pub(super) struct Restored {
-    pub ticks: Ticks,
-    /// The size of the workers' state.
-    pub report: Report,
-    /// The sources' tables, as a delta.
+    pub runtime: Runtime,
+    pub state: StateSummary,
+    /// The sources' ledgers, as a delta. They are part of the state, but belong to no worker.
     pub ledgers: Vec<u8>,
 }
 
+/// Gives each entry of `state`, as `rewrite` changes it, to the worker that now owns its key.
 pub(super) fn start_workers(
     job: &Arc<Job>,
     network: Option<&Network>,
     mut state: Merge,
     rewrite: &Rewrite,
     alarm: &Alarm,
-    inbox: &mpsc::Receiver<Message>,
+    mailbox: &Mailbox,
 ) -> Result<Restored> {
-    let mut runtime = Runtime::start(job.clone(), network, alarm.worker_events())?;
+    let mut runtime = Runtime::start(job.clone(), network, alarm.event_sender())?;
     let (worker, mut unloaded, mut ledgers) = (Cell::new(0), 0, Vec::new());
     let mut writer = LayerWriter::new(PIECE_BYTES, |piece| {
         runtime.load(worker.get(), piece);
-        match unloaded {
-            MAX_UNLOADED => drop(next_event(inbox)?),
-            _ => unloaded += 1,
+        if unloaded == MAX_UNLOADED {
+            // Until the first tick, workers send nothing but an answer for each piece.
+            mailbox.next_event()?;
+        } else {
+            unloaded += 1;
         }
         Ok(())
     });
@@ -65,17 +68,18 @@ pub(super) fn start_workers(
                     rewrite.entry(step_of(&table), entry, |entry| writer.push(entry))?;
                 }
             }
+            // The query no longer has the step, and has agreed to lose its state.
             None => {}
         }
     }
     writer.finish()?;
-    runtime.send(&[Command::Survey]);
-    let (mut report, mut missing) = (Report::new(&job.plan), job.workers());
+    runtime.send(&[Command::FinishLoading]);
+    let (mut state, mut missing) = (StateSummary::new(&job.plan), job.workers());
     while missing > 0 {
-        if let Event::Ready(own) = next_event(inbox)? {
-            report.add(own);
+        if let RuntimeEvent::Ready(own) = mailbox.next_event()? {
+            state.add(own);
             missing -= 1;
         }
     }
-    Ok(Restored { ticks: Ticks::new(runtime, job.clone()), report, ledgers })
+    Ok(Restored { runtime, state, ledgers })
 }

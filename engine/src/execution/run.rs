@@ -1,381 +1,288 @@
-//! A query that has recovered, and the moves that both executions are made of.
+//! A query that has recovered. Each of its parts keeps its own state. [`Run`]'s methods are the moves
+//! that involve several of them, and both executions are made of those moves.
 
-use std::rc::Rc;
-use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use penstock_core::connector::engine::epoch;
-use penstock_core::connector::{Backlog, Epoch};
+use penstock_core::connector::Epoch;
 use penstock_core::error::Result;
 use penstock_core::operator::Closing;
-use penstock_core::shape::OutputMode;
 use penstock_core::time::Timestamp;
 
-use super::commit::{Committer, GLANCE, Sealed};
-use super::control::{Control, Message};
-use super::gather::Gatherer;
-use super::lock::Lock;
-use super::progress::{Reporter, Timing};
-use super::sources::{Offsets, Sources};
-use super::tables::Tables;
-use super::ticks::{Flight, Ticks};
+use super::commit_thread::EpochCommit;
+use super::commits::{Commits, InFlightCommit};
+use super::control::Control;
+use super::follower_requests::FollowerRequests;
+use super::lock::CheckpointLock;
+use super::lookup_tables::TableLoader;
+use super::mailbox::{Mailbox, Message};
+use super::progress::{ProgressBuilder, Timing};
+use super::sources::Sources;
+use super::status::StatusReporter;
+use super::ticks::{ReportedTick, Ticks};
 use super::watermarks::Watermarks;
-use crate::activity::{Callee, Thread, calling};
+use crate::activity::{STUCK_CHECK_INTERVAL, Thread};
 use crate::clock::Clock;
 use crate::config::NoDataBatches;
-use crate::monitor::{Listeners, Progress, QueryEvent};
-use crate::runtime::{Ask, Event, Job, Notice, Report, TickEnd};
+use crate::runtime::{Job, RuntimeEvent, StateSummary, TickEnd};
 
 /// With fewer rows of state than this, every source is in every batch, as in Spark.
 const SMALL_STATE: u64 = 50_000;
 
-/// In the order in which they must end: the lock goes once nothing can write any more.
-pub(super) struct Parts {
+/// The fields are dropped in this order: the workers end first, then the commit thread, then the
+/// sources, and the lock goes once nothing can write any more.
+pub(super) struct Run {
     pub ticks: Ticks,
-    pub committer: Committer,
+    pub commits: Commits,
     pub sources: Sources,
-    pub marks: Watermarks,
-    pub tables: Tables,
+    pub watermarks: Watermarks,
+    pub tables: TableLoader,
+    /// The workers' state as of the last reported tick.
+    pub state: StateSummary,
+    pub progress: ProgressBuilder,
+    pub status: StatusReporter,
+    pub follower_requests: FollowerRequests,
     pub job: Arc<Job>,
     pub control: Arc<Control>,
-    #[expect(dead_code, reason = "it is held until it is dropped")]
-    pub lock: Arc<Lock>,
+    pub mailbox: Mailbox,
+    pub _lock: Arc<CheckpointLock>,
 }
 
-pub(super) struct Run {
-    pub parts: Parts,
-    inbox: Rc<mpsc::Receiver<Message>>,
-    listeners: Arc<Listeners>,
-    reporter: Reporter,
-    /// The epoch of the ticks that are opened now.
-    pub epoch: Epoch,
-    /// The sum of the ticks reported since the last commit was requested, with the latest view of the state.
-    pub totals: Report,
-    /// What to do once the commit under way is done.
-    committing: Option<Option<(Progress, Offsets, Timing)>>,
-    said_idle: bool,
-    said_stopping: bool,
-    gatherer: Gatherer,
-    /// The `process_all_available` requests of other processes: the number that each has here,
-    /// the process, and the number that it has there.
-    relayed: Vec<(u64, usize, u64)>,
-}
-
-/// What [`Run::wait`] woke up for, if it matters to an execution.
-pub(super) enum Heard {
-    Busy(u64),
-    Tick(TickSummary),
+/// Why [`Run::wait`] has returned. The run's parts have already taken the news in.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Wakeup {
+    /// An endless split has given a worker its first rows of this tick.
+    FirstRows { tick: u64 },
+    /// Every worker has finished a tick.
+    Reported(TickSummary),
+    /// The commit in flight is done.
+    Committed,
+    /// The alarm has rung. It is for the caller to reset it.
+    Alarm,
+    /// The time is up, or a message has come that changes nothing for an execution.
     Other,
 }
 
+#[derive(Clone, Copy, Debug)]
 pub(super) struct TickSummary {
     pub number: u64,
-    pub sealed: bool,
+    pub ends_epoch: bool,
+    /// By the steady clock.
     pub closed_at: Timestamp,
-    /// Whether it read or wrote anything, or left a reader with more to give.
-    pub active: bool,
+    /// It read and emitted nothing, and left no reader with more to give.
+    pub was_empty: bool,
+}
+
+/// An epoch that gets no more ticks, with what its commit needs from the moment when it ended.
+pub(super) struct EndedEpoch {
+    epoch: Epoch,
+    /// By lane, the watermarks that its last batch ran with.
+    watermarks: Vec<i64>,
+    timing: Timing,
+    /// Its batch has closed every window.
+    pub drained: bool,
 }
 
 impl Run {
-    pub fn new(
-        parts: Parts,
-        inbox: Rc<mpsc::Receiver<Message>>,
-        listeners: Arc<Listeners>,
-        epoch: Epoch,
-        offsets: Offsets,
-        restored: Report,
-    ) -> Self {
-        let reporter = Reporter::new(parts.job.clone(), parts.control.info().clone(), offsets);
-        let run = Self {
-            parts,
-            inbox,
-            listeners,
-            reporter,
-            epoch,
-            totals: restored,
-            committing: None,
-            said_idle: false,
-            said_stopping: false,
-            gatherer: Gatherer::default(),
-            relayed: Vec::new(),
-        };
-        run.show_watermark();
-        run
-    }
-
-    /// The time for intervals and deadlines, which no step of the session's clock moves.
-    pub fn now(&self) -> Timestamp {
-        self.parts.job.steady.now()
+    /// The time for intervals and deadlines. Setting the session's clock does not move it.
+    pub fn steady_time(&self) -> Timestamp {
+        self.job.steady.now()
     }
 
     /// The time by the session's clock.
     fn wall_time(&self) -> Timestamp {
-        self.parts.job.settings.clock.now()
+        self.job.settings.clock.now()
     }
 
-    pub fn timing(&self) -> Timing {
+    pub fn start_timing(&self) -> Timing {
         Timing::start(self.wall_time())
     }
 
-    fn post(&self, event: &QueryEvent) {
-        calling(Callee::Listener, || self.listeners.post(event));
-    }
-
-    pub fn tick_end(&self, had_input: bool, seals: bool) -> TickEnd {
+    /// The end of a tick that is closed now, and is the last of its batch but not of its epoch.
+    pub fn batch_end(&self, had_input: bool) -> TickEnd {
         let closing = Closing { ends_batch: true, had_input, now: self.wall_time().as_micros() };
-        TickEnd { closing, seals, closed_at: self.now() }
+        TickEnd { closing, ends_epoch: false, closed_at: self.steady_time() }
     }
 
-    /// Handles one message, or gives up after `real` or when [`Run::now`] reaches `by_clock`.
-    pub fn wait(&mut self, real: Option<Duration>, by_clock: Option<Timestamp>) -> Result<Heard> {
-        let Parts { job, control, .. } = &self.parts;
-        if control.is_stopping() && !std::mem::replace(&mut self.said_stopping, true) {
-            self.parts.ticks.runtime.tell(None, Notice::Stopping);
+    /// Waits for one message, and handles it.
+    pub fn wait(&mut self) -> Result<Wakeup> {
+        self.wait_at_most(None, None)
+    }
+
+    /// The same, but gives up after `timeout` in real time, or when the steady clock reaches
+    /// `deadline`. The two differ under a clock that is moved by hand.
+    pub fn wait_at_most(
+        &mut self,
+        timeout: Option<Duration>,
+        deadline: Option<Timestamp>,
+    ) -> Result<Wakeup> {
+        if self.control.is_stopping() {
+            self.follower_requests.pass_on_stop(self.ticks.runtime());
         }
-        let by_clock = by_clock.and_then(|time| job.steady.sleep_for(time, &control.alarm.waker()));
-        let message = match real.into_iter().chain(by_clock).min() {
-            Some(timeout) => self.inbox.recv_timeout(timeout).ok(),
-            None => self.inbox.recv().ok(),
+        let sleep_until = |time| self.job.steady.sleep_for(time, &self.control.alarm.waker());
+        let message = match timeout.into_iter().chain(deadline.and_then(sleep_until)).min() {
+            Some(timeout) => self.mailbox.next_within(timeout),
+            None => Some(self.mailbox.next()),
         };
         match message {
-            Some(Message::Worker(Event::Failed(error))) => return Err(error),
-            Some(Message::Worker(Event::Busy(tick))) => return Ok(Heard::Busy(tick)),
-            Some(Message::Worker(Event::Report(tick, report))) => {
-                if let Some(flight) = self.parts.ticks.accept(tick, report) {
-                    return self.reported(flight).map(Heard::Tick);
-                }
+            Some(Message::Runtime(event)) => self.handle_event(event),
+            Some(Message::Committed(outcome)) => {
+                self.committed(outcome).map(|()| Wakeup::Committed)
             }
-            Some(Message::Worker(Event::Asked(process, ask))) => match ask {
-                Ask::Stop => control.request_stop(),
-                Ask::Drain => control.request_drain(),
-                Ask::CatchUp(theirs) => {
-                    self.relayed.push((control.request_catch_up(), process, theirs))
-                }
+            Some(Message::Alarm) => Ok(Wakeup::Alarm),
+            None => Ok(Wakeup::Other),
+        }
+    }
+
+    fn handle_event(&mut self, event: RuntimeEvent) -> Result<Wakeup> {
+        match event {
+            RuntimeEvent::Failed(error) => Err(error),
+            RuntimeEvent::FirstRows { tick } => Ok(Wakeup::FirstRows { tick }),
+            RuntimeEvent::Report { tick, report } => match self.ticks.add_report(tick, *report) {
+                Some(reported) => self.reported(reported).map(Wakeup::Reported),
+                None => Ok(Wakeup::Other),
             },
-            Some(Message::Committed(outcome)) => self.committed(outcome)?,
-            _ => {}
+            RuntimeEvent::Requested { process, request } => {
+                self.follower_requests.receive(process, request, &self.control);
+                Ok(Wakeup::Other)
+            }
+            // The rest come only while state is loaded, or only in a follower.
+            _ => Ok(Wakeup::Other),
         }
-        Ok(Heard::Other)
     }
 
-    fn reported(&mut self, mut flight: Flight) -> Result<TickSummary> {
-        let Parts { job, sources, marks, .. } = &mut self.parts;
-        marks.observe(&job.plan, &flight);
-        self.gatherer.take(job, &mut flight)?;
-        let Flight { tick, report, end, .. } = &mut flight;
-        for source in sources.0.iter_mut().filter(|source| source.endless.is_some()) {
-            let behind = report
-                .behind
-                .iter()
-                .filter_map(|id| tick.read(*id))
-                .filter(|read| read.step == source.step);
-            let behind: Vec<_> = behind.map(|read| read.split.partition().to_owned()).collect();
-            source.backlog =
-                if behind.is_empty() { Backlog::None } else { Backlog::Partitions(behind) };
-        }
-        for (id, position) in report.positions.drain(..) {
-            let read = tick.read(id).expect("a position is of one of the tick's splits");
-            sources.of_step(read.step).reached(read.split.partition(), &position)?;
-        }
-        let moved = report.counts.iter().any(|counts| counts.input + counts.output > 0);
-        let end = end.expect("a tick is closed before it is reported");
-        let (sealed, closed_at) = (end.seals, end.closed_at);
-        let summary = TickSummary {
-            number: tick.number,
-            sealed,
-            closed_at,
-            active: moved || !report.behind.is_empty(),
-        };
-        self.totals.extend(flight.report);
-        Ok(summary)
+    /// Gives each part of a tick's report to its owner.
+    fn reported(&mut self, reported: ReportedTick) -> Result<TickSummary> {
+        let ReportedTick { tick, end, report } = reported;
+        let was_empty = report.rows.is_empty() && report.reading.behind.is_empty();
+        self.watermarks.observe(&tick, &report.rows, &report.event_times);
+        self.commits.add_tick(tick.epoch, report.rows, report.output, &report.outbox_pieces)?;
+        self.sources.observe(&tick, &report.reading)?;
+        self.state = report.state;
+        let TickEnd { ends_epoch, closed_at, .. } = end;
+        Ok(TickSummary { number: tick.number, ends_epoch, closed_at, was_empty })
     }
 
-    /// Queues a batch of the sources that give batches, and gives the steps of those that had one.
-    pub fn plan(&mut self) -> Result<Vec<usize>> {
-        let Parts { marks, sources, ticks, .. } = &mut self.parts;
-        let held: u64 = self.totals.state.iter().map(|size| size.rows).sum();
-        let resting = if held < SMALL_STATE { Vec::new() } else { marks.far_ahead(sources) };
-        sources.plan(ticks, &resting)
+    /// Queues a batch of each source that has one, and gives those sources' steps. Once the state is
+    /// large, a source that is far ahead of the others is left out, since its rows would only add to it.
+    pub fn plan_batch(&mut self) -> Result<Vec<usize>> {
+        let is_small = self.state.rows() < SMALL_STATE;
+        let deferred = if is_small { Vec::new() } else { self.watermarks.far_ahead(&self.sources) };
+        self.sources.plan(&mut self.ticks.splits, &deferred)
     }
 
-    /// Moves the watermarks by what the reported ticks have seen.
+    /// Moves the watermarks by the event times of the reported ticks.
     pub fn advance_watermarks(&mut self) {
-        let Parts { marks, sources, ticks, .. } = &mut self.parts;
-        marks.advance(sources, |step| ticks.is_reading(step));
+        self.watermarks.advance(&self.sources, |step| self.ticks.is_reading_batch_of(step));
         self.show_watermark();
     }
 
-    /// Moves the watermarks by the silence, up to `until`, of the sources that have nothing to read.
-    pub fn observe_silence(&mut self, planned: &[usize], until: Timestamp) {
-        if self.parts.marks.idle_period().is_some() {
-            let Parts { marks, sources, ticks, .. } = &mut self.parts;
-            let behind = |step| {
-                sources
-                    .0
-                    .iter()
-                    .any(|source| source.step == step && source.backlog != Backlog::None)
-            };
-            marks.idle(until.as_micros(), |step| {
-                planned.contains(&step) || ticks.is_reading(step) || behind(step)
+    /// Moves the watermarks that have `idle after`, where their sources have had nothing to read up
+    /// to `until`. The sources of the steps `planned` have just offered a batch, and are not silent.
+    pub fn advance_idle_watermarks(&mut self, planned: &[usize], until: Timestamp) {
+        if self.watermarks.idle_check_interval().is_some() {
+            self.watermarks.advance_idle(until.as_micros(), |step| {
+                planned.contains(&step)
+                    || self.ticks.is_reading_batch_of(step)
+                    || self.sources.has_backlog(step)
             });
             self.show_watermark();
         }
     }
 
-    fn show_watermark(&self) {
-        let Parts { job, marks, sources, control, .. } = &self.parts;
-        let (watermark, holder) = (marks.shown(&marks.next), marks.holder(sources));
-        let close = marks.next_window_close(&job.plan, &self.totals.state);
-        control.set_status(|status| {
-            (status.watermark, status.watermark_holder) = (watermark, holder);
-            status.next_window_close = close;
-        });
+    pub fn show_watermark(&self) {
+        self.status.show_watermark(&self.watermarks, &self.sources, &self.state);
     }
 
-    /// Whether a batch without input would be more than a waste.
+    /// Whether a batch is needed even without input: a processing-time timer is due, or the
+    /// watermark has moved in a way that affects the state.
     pub fn has_due_work(&self) -> bool {
-        self.totals.next_clock_timer.is_some_and(|due| due <= self.wall_time().as_micros())
-            || self.parts.job.settings.no_data_batches != NoDataBatches::Never
-                && self.watermark_matters()
+        let is_due = |timer| timer <= self.wall_time().as_micros();
+        let runs_without_data = self.job.settings.no_data_batches != NoDataBatches::Never;
+        self.state.next_clock_timer.is_some_and(is_due)
+            || runs_without_data && self.watermarks.next_affects(&self.state)
     }
 
-    /// Rows that move the watermark always matter to a stateful step, since lateness follows it.
-    /// Silence matters only once something is due.
-    pub fn watermark_matters(&self) -> bool {
-        let Parts { job, marks, .. } = &self.parts;
-        if marks.next == marks.current {
-            return false;
-        }
-        let steps = job
-            .plan
-            .steps
-            .iter()
-            .zip(marks.by_step(&job.plan, &marks.next))
-            .zip(&self.totals.state);
-        steps.filter(|((step, _), _)| !step.node.wires.is_empty()).any(
-            |((step, watermark), size)| {
-                let evicts =
-                    watermark != i64::MIN && step.modes().any(|mode| mode != OutputMode::Complete);
-                evicts && marks.moved_by_rows || size.due.is_some_and(|due| due <= watermark)
-            },
-        )
+    /// When the first processing-time timer is due, by the steady clock.
+    pub fn next_timer(&self) -> Option<Timestamp> {
+        self.state.next_clock_timer.map(|due| self.job.steady.when(Timestamp::from_micros(due)))
     }
 
-    /// When the clock next needs to be looked at. That counts from when it was last `looked` at and
-    /// acted on, and not from now, or a manual clock that has jumped since would wake nobody.
-    pub fn next_alarm(&self, looked: Timestamp) -> Option<Timestamp> {
-        let silence = self.parts.marks.idle_period().map(|period| looked.as_micros() + period);
-        let steady = &self.parts.job.steady;
-        let timer =
-            self.totals.next_clock_timer.map(|due| steady.when(Timestamp::from_micros(due)));
-        silence.map(Timestamp::from_micros).into_iter().chain(timer).min()
+    /// Ends the epoch of the ticks opened so far. Its last tick must have been closed.
+    pub fn end_epoch(&mut self, timing: Timing) -> EndedEpoch {
+        let (epoch, watermarks) = (self.ticks.end_epoch(), self.watermarks.current().to_vec());
+        EndedEpoch { epoch, watermarks, timing, drained: false }
     }
 
-    /// Gives the ticks that are opened from now on any newer version of a table, and says whether
-    /// there is one. They must be of a new epoch.
-    pub fn refresh_tables(&mut self, wait: bool) -> Result<bool> {
-        let changed = self.parts.tables.refresh(wait)?;
-        self.parts.ticks.tables = self.parts.tables.current.clone();
-        Ok(changed)
-    }
-
-    /// Ends the epoch of the ticks opened so far.
-    pub fn next_epoch(&mut self) -> Epoch {
-        let next = epoch(self.epoch.number + 1, self.epoch.batch_id + 1);
-        self.parts.ticks.dealer.start_epoch();
-        std::mem::replace(&mut self.epoch, next)
-    }
-
-    pub fn is_committing(&self) -> bool {
-        self.committing.is_some()
-    }
-
-    /// Hands over an epoch whose last tick has just been reported, and which ran with `watermarks`.
-    /// No commit may be under way.
-    pub fn commit(
-        &mut self,
-        epoch: Epoch,
-        watermarks: Vec<i64>,
-        drained: bool,
-        mut timing: Timing,
-    ) -> Result<()> {
-        let Parts { job, sources, marks, committer, .. } = &mut self.parts;
-        let (state, next_clock_timer) = (self.totals.state.clone(), self.totals.next_clock_timer);
-        let mut totals = std::mem::replace(
-            &mut self.totals,
-            Report { state, next_clock_timer, ..Report::new(&job.plan) },
-        );
-        let offsets = sources.offsets()?;
-        totals.deltas.push(sources.save()?);
-        timing.ran = Instant::now();
-        let progress =
-            self.reporter.progress(epoch, marks.shown(&watermarks), &totals, sources, &offsets);
-        self.committing = Some(Some((progress, offsets.clone(), timing)));
-        let Report { deltas, staged, .. } = totals;
-        committer.request(Some(Sealed {
-            epoch,
-            offsets,
-            watermarks: marks.saved(watermarks),
-            drained,
-            deltas,
-            staged,
-        }));
-        self.said_idle = false;
+    /// Hands an epoch to the commit thread. No other commit may be in flight.
+    ///
+    /// The epoch's last tick must be the last that was reported, and no batch may have been planned
+    /// since it ended. Only then do the sources' offsets say exactly what the epoch has read.
+    pub fn start_commit(&mut self, ended: EndedEpoch) -> Result<()> {
+        let EndedEpoch { epoch, watermarks, timing, drained } = ended;
+        let (rows, mut output) = self.commits.take_epoch();
+        let offsets = self.sources.offsets()?;
+        output.deltas.push(self.sources.save_ledgers()?);
+        let mut progress =
+            self.progress.build(epoch, timing, &rows, &self.state, &self.sources, &offsets);
+        progress.set_watermark(self.watermarks.shown(&watermarks));
+        let watermarks = self.watermarks.saved(watermarks);
+        let commit = EpochCommit { epoch, offsets, watermarks, drained, output };
+        self.commits.start_commit(commit, progress);
         Ok(())
     }
 
+    /// Takes the commit thread's answer, which is how long the sinks took to publish.
     fn committed(&mut self, outcome: Result<Duration>) -> Result<()> {
-        let committing = self.committing.take().flatten();
+        let commit = self.commits.finished();
         let publishing = outcome?;
-        if let Some((progress, offsets, timing)) = committing {
-            self.parts.sources.committed(&offsets)?;
-            let progress = Arc::new(self.reporter.timed(progress, timing, publishing));
-            self.parts.control.record(progress.clone());
-            self.post(&QueryEvent::Progress(progress));
+        if let Some(InFlightCommit::Epoch { offsets, progress }) = commit {
+            self.sources.acknowledge(&offsets)?;
+            self.status.progress(self.progress.finish(*progress, publishing));
         }
         Ok(())
     }
 
-    /// Waits for the commit under way.
-    pub fn flush(&mut self) -> Result<()> {
-        while self.is_committing() {
-            self.wait(None, None)?;
+    /// Waits until no commit is in flight.
+    pub fn wait_for_commit(&mut self) -> Result<()> {
+        while self.commits.is_in_flight() {
+            self.wait()?;
         }
         Ok(())
     }
 
-    /// There is nothing to do, and was nothing when `request` was made.
-    pub fn caught_up(&mut self, request: Option<u64>) -> Result<()> {
-        if request.is_some() {
-            self.flush()?;
+    /// Says that there is nothing to do. That answers the catch-up request `met`, and all before it.
+    /// It must have been made before the sources were last asked.
+    pub fn report_idle(&mut self, met: Option<u64>) -> Result<()> {
+        if met.is_some() {
+            self.wait_for_commit()?;
         }
-        if !self.is_committing() && !std::mem::replace(&mut self.said_idle, true) {
-            self.post(&QueryEvent::Idle(self.parts.control.info().clone()));
+        if !self.commits.is_in_flight() {
+            self.status.idle();
         }
-        if let Some(request) = request {
-            self.parts.control.observed.update(|seen| seen.answered = request);
-            for (_, process, theirs) in self.relayed.extract_if(.., |(own, ..)| *own <= request) {
-                self.parts.ticks.runtime.tell(Some(process), Notice::Answered(theirs));
-            }
+        if let Some(met) = met {
+            self.control.answer_catch_up(met);
+            self.follower_requests.answer(met, self.ticks.runtime());
         }
         Ok(())
     }
 
     /// Ends the run cleanly.
     pub fn close(&mut self) -> Result<()> {
-        self.flush()?;
-        self.committing = Some(None);
-        self.parts.committer.request(None);
-        self.flush()
+        self.wait_for_commit()?;
+        self.commits.start_close();
+        self.wait_for_commit()
     }
 
-    /// After a failure, lets a commit that is under way finish, so that it is reported and acknowledged.
-    pub fn salvage(&mut self) {
-        while self.is_committing() && !self.parts.job.activities.is_stuck(Thread::Commit) {
-            match self.inbox.recv_timeout(GLANCE) {
-                Ok(Message::Committed(outcome)) => return drop(self.committed(outcome)),
-                Ok(_) | Err(mpsc::RecvTimeoutError::Timeout) => {}
-                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+    /// After a failure, lets a commit that is in flight finish, so that its progress is reported and
+    /// its input is acknowledged. It does not wait for a sink that is stuck.
+    pub fn finish_pending_commit(&mut self) {
+        while self.commits.is_in_flight() && !self.job.activities.is_stuck(Thread::Commit) {
+            if let Some(Message::Committed(outcome)) =
+                self.mailbox.next_within(STUCK_CHECK_INTERVAL)
+            {
+                // The run already has the error that it ends with.
+                let _ = self.committed(outcome);
             }
         }
     }

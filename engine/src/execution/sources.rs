@@ -1,4 +1,8 @@
-//! A run's sources, bound to it. Dropping them stops them.
+//! The planning side of a run's sources: what there is to read, and how far it has been read.
+//! The readers are on the workers. Dropping the sources stops them.
+//!
+//! A source's offset moves when it plans a batch, and not when that batch is read. With endless
+//! splits it moves when an epoch's last tick reports the readers' positions.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,26 +15,33 @@ use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
 use penstock_core::plan::Body;
 use penstock_core::state::sections;
 
-use super::ticks::Ticks;
+use super::splits::SplitScheduler;
 use crate::activity::{Activities, Callee, calling};
-use crate::runtime::Job;
+use crate::runtime::{Job, ReadProgress, Tick};
 
 /// By the id of the source.
 pub(super) type Offsets = BTreeMap<String, Offset>;
 
+/// A source, bound to one run.
 pub(super) struct BoundSource {
     pub step: usize,
+    /// Its name for people.
     pub name: String,
+    /// What the checkpoint knows it by.
     pub id: String,
+    /// The input that it has beyond what has been planned or read. That holds the watermark back.
     pub backlog: Backlog,
     /// The partitions that are read by endless splits, if the source is read that way.
-    pub endless: Option<Vec<String>>,
+    endless: Option<Vec<String>>,
     planner: Box<dyn Planner>,
+    /// What the planner must remember beside its offset, such as the files that it has read.
+    /// It is saved with the state.
     ledger: Ledger,
     activities: Arc<Activities>,
 }
 
 impl BoundSource {
+    /// Calls the planner. The status shows the call if it is slow, and a panic becomes an error.
     fn call<T>(
         &mut self,
         call: impl FnOnce(&mut dyn Planner, &mut Ledger) -> Result<T>,
@@ -41,12 +52,9 @@ impl BoundSource {
         .context(|| format!("source `{}`", self.name))
     }
 
+    /// The name of its ledger among the tables of the state.
     fn table(&self) -> String {
         format!("{}/ledger", self.id)
-    }
-
-    pub fn reached(&mut self, partition: &str, position: &Offset) -> Result<()> {
-        self.call(|planner, _| planner.reached(partition, position))
     }
 }
 
@@ -54,14 +62,17 @@ fn partition_names(splits: &Option<Vec<Split>>) -> Option<Vec<String>> {
     splits.as_ref().map(|splits| splits.iter().map(|split| split.partition().to_owned()).collect())
 }
 
-pub(super) struct Sources(pub Vec<BoundSource>);
+pub(super) struct Sources {
+    all: Vec<BoundSource>,
+}
 
 impl Sources {
+    /// Starts each source of the plan from its offset, with its ledger from the delta `ledgers`.
     pub fn bind(
         job: &Job,
         purpose: Purpose,
         offsets: &Offsets,
-        state: &[u8],
+        ledgers: &[u8],
         waker: &Waker,
     ) -> Result<Self> {
         let (Job { plan, settings, .. }, mut all) = (job, Vec::new());
@@ -89,35 +100,64 @@ impl Sources {
             let mut source =
                 BoundSource { step, name, id, backlog, endless, planner, ledger, activities };
             let table = source.table();
-            for section in sections(state)?.iter().filter(|section| section.table == table) {
+            for section in sections(ledgers)?.iter().filter(|section| section.table == table) {
                 section.for_each(|entry| ledger_table(&mut source.ledger).load(entry))?;
             }
             all.push(source);
         }
-        Ok(Self(all))
+        Ok(Self { all })
     }
 
-    pub fn of_step(&mut self, step: usize) -> &mut BoundSource {
-        self.0.iter_mut().find(|source| source.step == step).expect("the step is a source")
+    pub fn iter(&self) -> impl Iterator<Item = &BoundSource> {
+        self.all.iter()
+    }
+
+    pub fn has_backlog(&self, step: usize) -> bool {
+        self.iter().any(|source| source.step == step && source.backlog != Backlog::None)
+    }
+
+    /// Notes how far a reported tick has read the endless splits.
+    pub fn observe(&mut self, tick: &Tick, reading: &ReadProgress) -> Result<()> {
+        for source in self.all.iter_mut().filter(|source| source.endless.is_some()) {
+            let step = source.step;
+            let partition = |id: u32| {
+                let read = tick.read(id).expect("a report is of its tick's splits");
+                (read.step == step).then(|| read.split.partition())
+            };
+            let behind: Vec<_> =
+                reading.behind.iter().filter_map(|id| partition(*id)).map(str::to_owned).collect();
+            source.backlog =
+                if behind.is_empty() { Backlog::None } else { Backlog::Partitions(behind) };
+            for (id, position) in &reading.positions {
+                if let Some(partition) = partition(*id) {
+                    source.call(|planner, _| planner.reached(partition, position))?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Queues a batch of each source that has one and is not read endlessly. Gives those sources' steps.
-    /// The sources of the steps `resting` are asked only if no other has input.
-    pub fn plan(&mut self, ticks: &mut Ticks, resting: &[usize]) -> Result<Vec<usize>> {
-        match self.plan_of(ticks, |step| !resting.contains(&step))? {
-            planned if planned.is_empty() => self.plan_of(ticks, |step| resting.contains(&step)),
+    /// The sources of the steps `deferred` are asked only if no other has input.
+    pub fn plan(&mut self, splits: &mut SplitScheduler, deferred: &[usize]) -> Result<Vec<usize>> {
+        match self.plan_of(splits, |step| !deferred.contains(&step))? {
+            planned if planned.is_empty() => self.plan_of(splits, |step| deferred.contains(&step)),
             planned => Ok(planned),
         }
     }
 
-    fn plan_of(&mut self, ticks: &mut Ticks, wanted: impl Fn(usize) -> bool) -> Result<Vec<usize>> {
+    fn plan_of(
+        &mut self,
+        splits: &mut SplitScheduler,
+        wanted: impl Fn(usize) -> bool,
+    ) -> Result<Vec<usize>> {
         let mut planned = Vec::new();
-        let polled = self.0.iter_mut().filter(|source| source.endless.is_none());
+        let polled = self.all.iter_mut().filter(|source| source.endless.is_none());
         for source in polled.filter(|source| wanted(source.step)) {
             source.backlog = Backlog::None;
             if let Some(batch) = source.call(|planner, ledger| planner.plan(ledger))? {
                 source.backlog = batch.backlog;
-                ticks.dealer.enqueue(source.step, batch.splits);
+                splits.enqueue(source.step, batch.splits);
                 planned.push(source.step);
             }
             let input = source.call(|planner, _| Ok(planner.waiting_input()))?;
@@ -127,19 +167,20 @@ impl Sources {
     }
 
     /// Queues all the input that there is now.
-    pub fn plan_all(&mut self, ticks: &mut Ticks) -> Result<Vec<usize>> {
+    pub fn plan_all(&mut self, splits: &mut SplitScheduler) -> Result<Vec<usize>> {
         self.freeze()?;
         let mut all = Vec::new();
         loop {
-            match self.plan(ticks, &[])? {
+            match self.plan(splits, &[])? {
                 planned if planned.is_empty() => return Ok(all),
                 planned => all.extend(planned),
             }
         }
     }
 
+    /// Has each source offer no more than the input that it has now.
     pub fn freeze(&mut self) -> Result<()> {
-        self.0
+        self.all
             .iter_mut()
             .try_for_each(|source| source.call(|planner, ledger| planner.freeze(ledger)))
     }
@@ -154,13 +195,13 @@ impl Sources {
             );
             Err(Error::new(ErrorKind::Io, message))
         };
-        self.0.iter_mut().try_for_each(|source| source.call(check))
+        self.all.iter_mut().try_for_each(|source| source.call(check))
     }
 
     /// The endless splits of the sources that have them, from their current offsets.
     pub fn open_endless(&mut self) -> Result<Vec<(usize, Split)>> {
         let mut all = Vec::new();
-        for source in &mut self.0 {
+        for source in &mut self.all {
             let splits = source.call(|planner, _| planner.partitions())?;
             source.endless = partition_names(&splits);
             all.extend(splits.into_iter().flatten().map(|split| (source.step, split)));
@@ -168,8 +209,14 @@ impl Sources {
         Ok(all)
     }
 
+    /// Has all sources give batches again.
+    pub fn close_endless(&mut self) {
+        self.all.iter_mut().for_each(|source| source.endless = None);
+    }
+
+    /// Whether [`Sources::open_endless`] would now give other partitions than it last did.
     pub fn partitions_changed(&mut self) -> Result<bool> {
-        for source in self.0.iter_mut().filter(|source| source.endless.is_some()) {
+        for source in self.all.iter_mut().filter(|source| source.endless.is_some()) {
             if partition_names(&source.call(|planner, _| planner.partitions())?) != source.endless {
                 return Ok(true);
             }
@@ -178,11 +225,12 @@ impl Sources {
     }
 
     pub fn lag(&self, step: usize) -> Option<u64> {
-        self.0.iter().find(|source| source.step == step)?.planner.lag()
+        self.all.iter().find(|source| source.step == step)?.planner.lag()
     }
 
+    /// How soon to ask for a batch again after finding none. `None` if every source will ring the alarm.
     pub fn poll_after(&self) -> Option<Duration> {
-        let polled = self.0.iter().filter(|source| source.endless.is_none());
+        let polled = self.all.iter().filter(|source| source.endless.is_none());
         polled.filter_map(|source| source.planner.poll_after()).min()
     }
 
@@ -190,21 +238,22 @@ impl Sources {
         let offset = |source: &mut BoundSource| {
             Ok((source.id.clone(), source.call(|planner, _| planner.offset())?))
         };
-        self.0.iter_mut().map(offset).collect()
+        self.all.iter_mut().map(offset).collect()
     }
 
     /// The changes to the ledgers since the last call.
-    pub fn save(&mut self) -> Result<Vec<u8>> {
+    pub fn save_ledgers(&mut self) -> Result<Vec<u8>> {
         let mut delta = Vec::new();
-        for source in &mut self.0 {
+        for source in &mut self.all {
             let table = source.table();
             ledger_table(&mut source.ledger).save(&table, &mut delta)?;
         }
         Ok(delta)
     }
 
-    pub fn committed(&mut self, offsets: &Offsets) -> Result<()> {
-        self.0.iter_mut().try_for_each(|source| {
+    /// Tells the sources that the input up to `offsets` is committed, and will not be read again.
+    pub fn acknowledge(&mut self, offsets: &Offsets) -> Result<()> {
+        self.all.iter_mut().try_for_each(|source| {
             let offset = &offsets[&source.id];
             source.call(|planner, _| planner.committed(offset))
         })

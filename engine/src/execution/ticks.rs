@@ -1,99 +1,102 @@
-//! Opens and closes ticks, and gathers the workers' reports.
+//! Opens and closes ticks, and adds up the workers' reports. Ticks are reported in the order in
+//! which they were opened, and at most one is open at a time.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use penstock_core::connector::Epoch;
+use penstock_core::connector::engine::epoch;
 
-use super::dealer::Dealer;
-use crate::runtime::{Command, Job, Report, Runtime, Tick, TickEnd, Versions};
+use super::splits::SplitScheduler;
+use crate::runtime::{
+    Assignment, Command, Job, LookupTables, Report, Runtime, StepWatermarks, Tick, TickEnd,
+};
 
-/// With two ticks unreported, a worker reads for one while it waits for the others' share of the other.
-const MAX_UNREPORTED: usize = 2;
-
-/// Within a batch no row waits for a tick, and a third lets a worker run on while another is held up.
+/// How many closed ticks of a batch may be unreported, which bounds the rows that are on their way.
+/// With two, a worker reads for one while it waits for the others' share of the other. A third lets
+/// it run on while another worker is held up.
 const MAX_UNREPORTED_IN_BATCH: usize = 3;
 
-/// The watermarks that a tick runs with, and those of the batch before, by step.
-pub(super) type StepMarks = (Vec<i64>, Vec<i64>);
-
-/// A tick that has been opened, and the sum of its reports so far.
-pub(super) struct Flight {
-    pub tick: Arc<Tick>,
-    pub end: Option<TickEnd>,
-    pub report: Report,
+/// A tick that has been opened, and that not every worker has reported.
+struct InFlightTick {
+    tick: Arc<Tick>,
+    /// `None` while it is open.
+    end: Option<TickEnd>,
+    /// The sum of its reports so far.
+    report: Report,
+    /// How many workers have yet to report it.
     missing: usize,
 }
 
+/// A tick that every worker has finished.
+pub(super) struct ReportedTick {
+    pub tick: Arc<Tick>,
+    pub end: TickEnd,
+    pub report: Report,
+}
+
 pub(super) struct Ticks {
-    pub runtime: Runtime,
+    runtime: Runtime,
     job: Arc<Job>,
-    pub dealer: Dealer,
-    flights: VecDeque<Flight>,
-    next: u64,
+    /// The splits that the coming ticks are to read.
+    pub splits: SplitScheduler,
+    /// Oldest first.
+    in_flight: VecDeque<InFlightTick>,
+    /// The number and the epoch of the tick that is opened next.
+    next_number: u64,
+    epoch: Epoch,
+    /// Commands wait here for [`Ticks::send`], so that a close and an open wake the workers once.
     unsent: Vec<Command>,
-    /// What the ticks that are opened from now on look rows up in.
-    pub tables: Versions,
 }
 
 impl Ticks {
-    pub fn new(runtime: Runtime, job: Arc<Job>) -> Self {
-        let (flights, next, unsent, tables) = Default::default();
-        Self { runtime, dealer: Dealer::new(&job), job, flights, next, unsent, tables }
+    pub fn new(runtime: Runtime, job: Arc<Job>, epoch: Epoch) -> Self {
+        let (splits, in_flight, unsent) = (SplitScheduler::new(&job), VecDeque::new(), Vec::new());
+        Self { runtime, job, splits, in_flight, next_number: 0, epoch, unsent }
     }
 
-    /// Whether a split with an end is still to be dealt, or may outlast the ticks opened so far.
-    pub fn has_input(&self) -> bool {
-        self.dealer.unfinished().next().is_some()
+    pub fn runtime(&self) -> &Runtime {
+        &self.runtime
     }
 
-    /// Whether another tick may be closed.
-    pub fn has_credit(&self) -> bool {
-        self.unreported() < MAX_UNREPORTED
+    /// How many ticks have been closed and not reported.
+    pub fn unreported(&self) -> usize {
+        self.in_flight.iter().filter(|tick| tick.end.is_some()).count()
     }
 
-    fn unreported(&self) -> usize {
-        self.flights.iter().filter(|flight| flight.end.is_some()).count()
+    /// The splits of sources' batches that are queued, or that a tick in flight reads.
+    fn batch_reads(&self) -> impl Iterator<Item = &Assignment> {
+        let assigned = self.in_flight.iter().flat_map(|in_flight| &in_flight.tick.reads);
+        assigned.filter(|read| !read.endless).chain(self.splits.pending())
     }
 
-    /// Whether every tick that has been closed has been reported.
-    pub fn is_settled(&self) -> bool {
-        self.flights.iter().all(|flight| flight.end.is_none())
+    /// Whether a batch of the source at `step` has been planned, and not all of it reported.
+    pub fn is_reading_batch_of(&self, step: usize) -> bool {
+        self.batch_reads().any(|read| read.step == step)
     }
 
-    /// Whether a tick that has not been reported reads a split of `step` that has an end.
-    pub fn is_reading(&self, step: usize) -> bool {
-        let dealt = self.flights.iter().flat_map(|flight| &flight.tick.reads);
-        dealt.chain(self.dealer.unfinished()).any(|read| read.step == step && !read.endless)
+    /// The same for any source.
+    pub fn is_reading_batch(&self) -> bool {
+        self.batch_reads().next().is_some()
     }
 
-    pub fn open_tick(&self) -> Option<&Tick> {
-        self.flights.back().filter(|flight| flight.end.is_none()).map(|flight| &*flight.tick)
-    }
-
-    pub fn open(&mut self, epoch: Epoch, (watermarks, previous): StepMarks) {
-        let (workers, number) = (self.job.workers(), self.next);
-        let reads = self.dealer.deal();
-        let tick = Arc::new(Tick {
-            number,
-            epoch,
-            watermarks,
-            previous,
-            tables: self.tables.clone(),
-            reads,
-        });
-        self.next += 1;
+    /// Opens a tick, with each worker's share of the queued splits.
+    pub fn open(&mut self, watermarks: StepWatermarks, tables: LookupTables) -> Arc<Tick> {
+        let (number, epoch, reads) = (self.next_number, self.epoch, self.splits.assign());
+        let tick = Arc::new(Tick { number, epoch, watermarks, tables, reads });
+        self.next_number += 1;
         self.unsent.push(Command::Open(tick.clone()));
-        self.flights.push_back(Flight {
-            tick,
+        self.in_flight.push_back(InFlightTick {
+            tick: tick.clone(),
             end: None,
             report: Report::new(&self.job.plan),
-            missing: workers,
+            missing: self.job.workers(),
         });
+        tick
     }
 
     pub fn close(&mut self, end: TickEnd) {
-        self.flights.back_mut().expect("a tick is open").end = Some(end);
+        self.in_flight.back_mut().expect("a tick is open").end = Some(end);
         self.unsent.push(Command::Close(end));
     }
 
@@ -105,27 +108,43 @@ impl Ticks {
         }
     }
 
-    /// Runs as many ticks of a batch as there is credit for, and says whether its last is among them.
-    pub fn feed(&mut self, epoch: Epoch, marks: &StepMarks, last: TickEnd) -> bool {
-        let mut fed = false;
-        while !fed && self.unreported() < MAX_UNREPORTED_IN_BATCH {
-            self.open(epoch, marks.clone());
-            fed = !self.has_input();
+    /// Sends as many ticks of a batch as may be in flight, each already closed. The tick that takes
+    /// the last of the queued splits ends with `last`. Says whether that one has been sent.
+    pub fn send_batch(
+        &mut self,
+        watermarks: &StepWatermarks,
+        tables: &LookupTables,
+        last: TickEnd,
+    ) -> bool {
+        let mut is_last = false;
+        while !is_last && self.unreported() < MAX_UNREPORTED_IN_BATCH {
+            self.open(watermarks.clone(), tables.clone());
+            is_last = !self.splits.has_pending();
             let mut end = last;
-            end.seals &= fed;
-            end.closing.ends_batch &= fed;
+            end.ends_epoch &= is_last;
+            end.closing.ends_batch &= is_last;
             self.close(end);
         }
         self.send();
-        fed
+        is_last
+    }
+
+    /// Gives the epoch of the ticks opened so far. Later ones are of the next.
+    pub fn end_epoch(&mut self) -> Epoch {
+        let next = epoch(self.epoch.number + 1, self.epoch.batch_id + 1);
+        self.splits.start_epoch();
+        std::mem::replace(&mut self.epoch, next)
     }
 
     /// Takes a worker's report, and gives the tick if that was its last.
-    pub fn accept(&mut self, tick: u64, report: Report) -> Option<Flight> {
-        self.dealer.finished(&report.finished);
-        let flight = self.flights.iter_mut().find(|flight| flight.tick.number == tick)?;
-        flight.report.add(report);
-        flight.missing -= 1;
-        self.flights.pop_front_if(|flight| flight.missing == 0)
+    pub fn add_report(&mut self, number: u64, report: Report) -> Option<ReportedTick> {
+        self.splits.finished(&report.reading.finished);
+        let in_flight = self.in_flight.iter_mut().find(|other| other.tick.number == number)?;
+        in_flight.report.add(report);
+        in_flight.missing -= 1;
+        // Each worker reports its ticks in order, so only the oldest can be complete.
+        let InFlightTick { tick, end, report, .. } =
+            self.in_flight.pop_front_if(|oldest| oldest.missing == 0)?;
+        Some(ReportedTick { tick, end: end.expect("only a closed tick is reported"), report })
     }
 }

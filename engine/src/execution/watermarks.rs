@@ -4,35 +4,54 @@
 //! separately for each *lane*. There is a lane for each depth, because a watermark that lies after
 //! another cannot move until that one has let rows through. An edit that adds a stream for new steps
 //! adds a lane too, or all of that stream's backlog would be late.
+//!
+//! A batch runs with fixed watermarks, `current`. What its rows show moves `next`, which the batch
+//! after it runs with. Times are in microseconds, and `i64::MIN` is a watermark that has not started.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
 
 use penstock_core::connector::Backlog;
-use penstock_core::plan::{Plan, WatermarkSpec};
+use penstock_core::plan::{Plan, Step, WatermarkSpec};
+use penstock_core::shape::OutputMode;
 use penstock_core::time::Timestamp;
 
 use super::sources::{BoundSource, Sources};
-use super::ticks::{Flight, StepMarks};
 use crate::checkpoint::{SavedMark, SavedWatermarks};
 use crate::monitor::{HoldReason, WatermarkHolder};
-use crate::runtime::StateSize;
+use crate::runtime::{EventTime, RowCounts, StateSummary, StepWatermarks, Tick};
 
-struct Mark {
+/// A `watermark` step of the plan, and what it has seen.
+struct WatermarkStep {
     step: usize,
     /// It is saved under the ids of its sources, so that it follows them when they are reordered.
     name: String,
+    /// How many watermark steps lie before it.
     depth: usize,
     lane: usize,
     spec: WatermarkSpec,
+    /// The steps of the sources whose rows reach it.
     sources: Vec<usize>,
+    /// Its value, and the greatest time of each partition. This is what a commit keeps.
     seen: SavedMark,
-    /// When the present silence began, and the value then.
-    silence: Option<(i64, i64)>,
-    idle: bool,
+    /// `None` from its last rows until its sources are found to have nothing.
+    silence: Option<Silence>,
     /// The last tick with rows had some that were dated too far ahead.
     saw_future: bool,
     /// How far rows last moved it, or 0 for their first move. None while a backlog of unknown times holds it.
     stride: Option<i64>,
+}
+
+/// A time in which a watermark step gets no rows.
+#[derive(Clone, Copy)]
+struct Silence {
+    /// When it began, by the steady clock.
+    since: i64,
+    /// The step's value then.
+    value: i64,
+    /// It has lasted for the step's `idle after`.
+    is_idle: bool,
 }
 
 /// The source and partition that decide how far a watermark may go, and the greatest time there.
@@ -40,16 +59,17 @@ struct Limit<'a> {
     source: &'a str,
     partition: &'a str,
     time: Option<i64>,
+    /// It has unread input.
     behind: bool,
 }
 
-impl Mark {
+impl WatermarkStep {
     /// The slowest partition with a backlog, or else the one that has come furthest. No unread
     /// input can be far behind its time.
     fn limit<'a>(&'a self, sources: &'a Sources) -> Option<Limit<'a>> {
-        let own = || sources.0.iter().filter(|source| self.sources.contains(&source.step));
+        let feeding = || sources.iter().filter(|source| self.sources.contains(&source.step));
         let greatest = &self.seen.greatest;
-        let backlog = own().flat_map(|BoundSource { id: source, backlog, .. }| {
+        let backlog = feeding().flat_map(|BoundSource { id: source, backlog, .. }| {
             let (named, unordered) = match backlog {
                 Backlog::None => (&[][..], false),
                 Backlog::Partitions(behind) => (&behind[..], false),
@@ -70,37 +90,41 @@ impl Mark {
             };
             times.iter().map(limit)
         });
-        let silent =
-            || Some(Limit { source: &own().next()?.id, partition: "", time: None, behind: false });
+        let silent = || {
+            Some(Limit { source: &feeding().next()?.id, partition: "", time: None, behind: false })
+        };
         let slowest = backlog.min_by_key(|limit| limit.time);
         slowest.or_else(|| seen.max_by_key(|limit| limit.time)).or_else(silent)
     }
 
     /// An idle stream that has never had a row has no time to move on from, and is left out.
     fn counts_in(&self, lane: usize) -> bool {
-        self.lane == lane && !(self.idle && self.seen.greatest.is_empty())
+        let is_idle = self.silence.is_some_and(|silence| silence.is_idle);
+        self.lane == lane && !(is_idle && self.seen.greatest.is_empty())
     }
 }
 
 pub(super) struct Watermarks {
-    marks: Vec<Mark>,
-    /// By lane: what the last batch ran with, and what the next will.
-    pub current: Vec<i64>,
-    pub next: Vec<i64>,
+    plan: Arc<Plan>,
+    steps: Vec<WatermarkStep>,
+    /// By lane, what the batch that began last runs with.
+    current: Vec<i64>,
+    /// By lane, what the next batch will run with. It never goes back.
+    next: Vec<i64>,
     /// Whether rows, and not silence alone, have moved `next` past `current`.
-    pub moved_by_rows: bool,
+    moved_by_rows: bool,
 }
 
 impl Watermarks {
     /// `has_state` says whether the step of an id carries on from the checkpoint.
     pub fn new(
-        plan: &Plan,
+        plan: &Arc<Plan>,
         saved: &SavedWatermarks,
         has_state: impl Fn(&str) -> bool,
         initial: i64,
     ) -> Self {
         let mut alike = HashMap::<String, usize>::new();
-        let mark = |(step, planned): (usize, &penstock_core::plan::Step)| {
+        let restore_step = |(step, planned): (usize, &Step)| {
             let (spec, sources) = (planned.watermark()?, plan.sources_of(step));
             let names: BTreeSet<_> = sources.iter().map(|&at| &*plan.steps[at].id).collect();
             let name = Vec::from_iter(names).join("+");
@@ -109,7 +133,7 @@ impl Watermarks {
                 alike.entry(name.clone()).and_modify(|n| *n += 1).or_default()
             );
             let fresh = || SavedMark { value: initial, lane: None, greatest: Default::default() };
-            Some(Mark {
+            Some(WatermarkStep {
                 step,
                 spec,
                 lane: saved.steps.get(&name).and_then(|seen| seen.lane).unwrap_or(planned.depth),
@@ -118,46 +142,77 @@ impl Watermarks {
                 depth: planned.depth,
                 sources,
                 silence: None,
-                idle: false,
                 saw_future: false,
                 stride: None,
             })
         };
-        let mut marks: Vec<_> = plan.steps.iter().enumerate().filter_map(mark).collect();
-        choose_lanes(&mut marks, plan, saved, has_state);
-        let lanes = marks.iter().map(|mark| mark.lane + 1).max().unwrap_or(0);
+        let mut steps: Vec<_> = plan.steps.iter().enumerate().filter_map(restore_step).collect();
+        choose_lanes(&mut steps, plan, saved, has_state);
+        let lanes = steps.iter().map(|own| own.lane + 1).max().unwrap_or(0);
         let restore = |saved: &[i64]| {
             (0..lanes).map(|at| saved.get(at).copied().unwrap_or(initial)).collect()
         };
         let (current, next): (Vec<_>, Vec<_>) = (restore(&saved.current), restore(&saved.next));
-        Self { marks, moved_by_rows: current != next, current, next }
+        Self { plan: plan.clone(), steps, moved_by_rows: current != next, current, next }
     }
 
     /// What to commit after a batch that ran with `current`.
     pub fn saved(&self, current: Vec<i64>) -> SavedWatermarks {
-        let steps = self.marks.iter().map(|mark| (mark.name.clone(), mark.seen.clone())).collect();
+        let steps = self.steps.iter().map(|own| (own.name.clone(), own.seen.clone())).collect();
         SavedWatermarks { current, next: self.next.clone(), steps }
     }
 
-    /// Starts a batch. One that drains runs with a watermark after every time, which is not kept.
-    pub fn begin(&mut self, plan: &Plan, draining: bool) -> StepMarks {
+    pub fn current(&self) -> &[i64] {
+        &self.current
+    }
+
+    /// Makes `next` current, and gives what the batch's ticks are to run with.
+    pub fn begin_batch(&mut self) -> StepWatermarks {
         let previous = std::mem::replace(&mut self.current, self.next.clone());
         self.moved_by_rows = false;
-        let now = if draining { vec![i64::MAX; self.next.len()] } else { self.next.clone() };
-        (self.by_step(plan, &now), self.by_step(plan, &previous))
+        StepWatermarks { current: self.by_step(&self.current), previous: self.by_step(&previous) }
+    }
+
+    /// The same for a drain, which runs with a watermark after every time. That one is not kept.
+    pub fn begin_drain(&mut self) -> StepWatermarks {
+        let current = self.by_step(&vec![i64::MAX; self.next.len()]);
+        StepWatermarks { current, ..self.begin_batch() }
     }
 
     /// The watermark of each step's input, given that of each lane.
-    pub fn by_step(&self, plan: &Plan, by_lane: &[i64]) -> Vec<i64> {
-        let lane = |step| self.marks.iter().find(|mark| mark.step == step).map(|mark| mark.lane);
-        plan.watermarks(|step| lane(step).map_or(i64::MIN, |lane| by_lane[lane]))
+    fn by_step(&self, by_lane: &[i64]) -> Vec<i64> {
+        let lane = |step| self.steps.iter().find(|own| own.step == step).map(|own| own.lane);
+        self.plan.watermarks(|step| lane(step).map_or(i64::MIN, |lane| by_lane[lane]))
+    }
+
+    /// Whether a batch that ran with `next` would make a difference to a keyed step, even without rows.
+    ///
+    /// A move by rows always does if the step evicts, since it changes which rows are late. An idle
+    /// watermark moves all the time, and needs a batch only if it has passed a window's end or a timer.
+    pub fn next_affects(&self, state: &StateSummary) -> bool {
+        if self.next == self.current {
+            return false;
+        }
+        let steps = self.plan.steps.iter().zip(self.by_step(&self.next)).zip(&state.by_step);
+        let mut keyed = steps.filter(|((step, _), _)| !step.node.wires.is_empty());
+        keyed.any(|((step, watermark), size)| {
+            let evicts =
+                watermark != i64::MIN && step.modes().any(|mode| mode != OutputMode::Complete);
+            evicts && self.moved_by_rows || size.due.is_some_and(|due| due <= watermark)
+        })
     }
 
     /// The lane that the status and the progress show.
     fn first_lane(&self) -> usize {
-        self.marks.iter().filter(|mark| mark.depth == 0).map(|mark| mark.lane).min().unwrap_or(0)
+        self.steps.iter().filter(|own| own.depth == 0).map(|own| own.lane).min().unwrap_or(0)
     }
 
+    /// The watermark that users are shown for the next batch.
+    pub fn next_shown(&self) -> Option<Timestamp> {
+        self.shown(&self.next)
+    }
+
+    /// The one of these watermarks that users are shown, if it has started.
     pub fn shown(&self, by_lane: &[i64]) -> Option<Timestamp> {
         by_lane
             .get(self.first_lane())
@@ -167,75 +222,83 @@ impl Watermarks {
     }
 
     /// Where the first of the query's watermarks must get to for a window to close.
-    pub fn next_window_close(&self, plan: &Plan, state: &[StateSize]) -> Option<Timestamp> {
+    pub fn next_window_close(&self, state: &StateSummary) -> Option<Timestamp> {
         // With that watermark at zero, a step's is how far it trails it.
         let zero: Vec<_> = (0..self.next.len())
             .map(|lane| if lane == self.first_lane() { 0 } else { i64::MIN })
             .collect();
-        let steps = plan.steps.iter().zip(self.by_step(plan, &zero)).zip(state);
+        let steps = self.plan.steps.iter().zip(self.by_step(&zero)).zip(&state.by_step);
         let windowed = steps.filter(|((step, trail), _)| step.has_windows() && *trail != i64::MIN);
         let closes = windowed.filter_map(|((_, trail), size)| size.due?.checked_sub(trail));
         closes.min().map(Timestamp::from_micros)
     }
 
-    /// Notes the times that a tick has seen.
-    pub fn observe(&mut self, plan: &Plan, flight: &Flight) {
-        for mark in &mut self.marks {
-            let counts = flight.report.counts[mark.step];
+    /// Notes the times that a reported tick has seen. It moves no watermark.
+    pub fn observe(&mut self, tick: &Tick, rows: &RowCounts, times: &[EventTime]) {
+        for own in &mut self.steps {
+            let counts = rows.by_step[own.step];
             if counts.input > 0 {
-                (mark.silence, mark.idle, mark.saw_future) = (None, false, counts.future > 0);
+                own.silence = None;
+                own.saw_future = counts.future > 0;
             }
-            for &(_, split, time) in flight.report.times.iter().filter(|seen| seen.0 == mark.step) {
-                let read = split.and_then(|id| flight.tick.read(id));
-                let place = read.map(|read| (&*plan.steps[read.step].id, read.split.partition()));
+            for &EventTime { split, time, .. } in times.iter().filter(|seen| seen.step == own.step)
+            {
+                let read = split.and_then(|id| tick.read(id));
+                let place =
+                    read.map(|read| (&*self.plan.steps[read.step].id, read.split.partition()));
                 let (source, partition) = place.unwrap_or_default();
-                let partitions = mark.seen.greatest.entry(source.to_owned()).or_default();
+                let partitions = own.seen.greatest.entry(source.to_owned()).or_default();
                 let greatest = partitions.entry(partition.to_owned()).or_insert(time);
                 *greatest = time.max(*greatest);
             }
         }
     }
 
-    /// Moves `next` by the times seen. A watermark waits while one of its sources is `reading` a batch.
+    /// Moves `next` by the times seen. A watermark waits while one of its sources is `reading`
+    /// a batch, since the unread splits of that batch may have earlier times.
     pub fn advance(&mut self, sources: &Sources, reading: impl Fn(usize) -> bool) {
-        for mark in
-            self.marks.iter_mut().filter(|mark| !mark.sources.iter().any(|&step| reading(step)))
+        for own in
+            self.steps.iter_mut().filter(|own| !own.sources.iter().any(|&step| reading(step)))
         {
-            let Some(time) = mark.limit(sources).and_then(|limit| limit.time) else {
-                mark.stride = None;
+            let Some(time) = own.limit(sources).and_then(|limit| limit.time) else {
+                own.stride = None;
                 continue;
             };
-            let value = time.saturating_sub(mark.spec.delay);
-            if value > mark.seen.value {
-                let before = std::mem::replace(&mut mark.seen.value, value);
-                mark.stride =
+            let value = time.saturating_sub(own.spec.delay);
+            if value > own.seen.value {
+                let before = std::mem::replace(&mut own.seen.value, value);
+                own.stride =
                     Some(if before == i64::MIN { 0 } else { value.saturating_sub(before) });
             }
         }
         self.moved_by_rows |= self.combine();
     }
 
-    /// Moves `next` by silence. A watermark is not silent while one of its sources is `busy`.
-    pub fn idle(&mut self, now: i64, busy: impl Fn(usize) -> bool) {
-        for mark in &mut self.marks {
-            let Some(idle_after) = mark.spec.idle_after else { continue };
-            if mark.sources.iter().any(|&step| busy(step)) {
+    /// Moves `next` by silence: an idle watermark goes on at the speed of the clock. It is not silent
+    /// while one of its sources is `busy`.
+    pub fn advance_idle(&mut self, now: i64, busy: impl Fn(usize) -> bool) {
+        for own in &mut self.steps {
+            let Some(idle_after) = own.spec.idle_after else { continue };
+            if own.sources.iter().any(|&step| busy(step)) {
                 continue;
             }
-            let (since, value) = *mark.silence.get_or_insert((now, mark.seen.value));
-            mark.idle = now - since >= idle_after;
-            if mark.idle && !mark.seen.greatest.is_empty() {
-                mark.seen.value = mark.seen.value.max(value.saturating_add(now - since));
+            let new = Silence { since: now, value: own.seen.value, is_idle: false };
+            let silence = own.silence.get_or_insert(new);
+            let lasted = now - silence.since;
+            silence.is_idle = lasted >= idle_after;
+            if silence.is_idle && !own.seen.greatest.is_empty() {
+                own.seen.value = own.seen.value.max(silence.value.saturating_add(lasted));
             }
         }
         self.combine();
     }
 
+    /// Raises each lane of `next` to the least of its steps, and says whether any has moved.
     fn combine(&mut self) -> bool {
         let mut moved = false;
         for (lane, next) in self.next.iter_mut().enumerate() {
-            let marks = self.marks.iter().filter(|mark| mark.counts_in(lane));
-            let least = marks.map(|mark| mark.seen.value).min();
+            let steps = self.steps.iter().filter(|own| own.counts_in(lane));
+            let least = steps.map(|own| own.seen.value).min();
             if let Some(least) = least.filter(|least| least > next) {
                 (*next, moved) = (least, true);
             }
@@ -246,62 +309,67 @@ impl Watermarks {
     /// The sources that are reading their backlogs so far ahead of the slowest stream's that it will
     /// not catch up in its next two batches. Their rows could only wait in state.
     pub fn far_ahead(&self, sources: &Sources) -> Vec<usize> {
-        let behind = || sources.0.iter().filter(|source| source.backlog != Backlog::None);
-        let first = || self.marks.iter().filter(|mark| mark.counts_in(self.first_lane()));
-        let slowest = first().min_by_key(|mark| mark.seen.value);
+        let behind = || sources.iter().filter(|source| source.backlog != Backlog::None);
+        let first = || self.steps.iter().filter(|own| own.counts_in(self.first_lane()));
+        let slowest = first().min_by_key(|own| own.seen.value);
         let reach = slowest
-            .filter(|mark| behind().any(|source| mark.sources.contains(&source.step)))
-            .and_then(|mark| Some(mark.seen.value.saturating_add(mark.stride?.saturating_mul(2))));
+            .filter(|own| behind().any(|source| own.sources.contains(&source.step)))
+            .and_then(|own| Some(own.seen.value.saturating_add(own.stride?.saturating_mul(2))));
         let is_ahead = |step: &usize| {
-            let fed = first().filter(|mark| mark.sources.contains(step));
-            fed.map(|mark| mark.seen.value).min().zip(reach).is_some_and(|(own, reach)| own > reach)
+            let fed = first().filter(|own| own.sources.contains(step));
+            fed.map(|own| own.seen.value)
+                .min()
+                .zip(reach)
+                .is_some_and(|(value, reach)| value > reach)
         };
         behind().map(|source| source.step).filter(is_ahead).collect()
     }
 
     /// What the first of the query's watermarks waits for.
     pub fn holder(&self, sources: &Sources) -> Option<WatermarkHolder> {
-        let first = self.marks.iter().filter(|mark| mark.lane == self.first_lane());
-        let mark = first.min_by_key(|mark| (!mark.counts_in(mark.lane), mark.seen.value))?;
-        let Limit { source, partition, time, behind } = mark.limit(sources)?;
+        let first = self.steps.iter().filter(|own| own.lane == self.first_lane());
+        let own = first.min_by_key(|own| (!own.counts_in(own.lane), own.seen.value))?;
+        let Limit { source, partition, time, behind } = own.limit(sources)?;
         let reason = match time {
-            _ if mark.saw_future && (!behind || time.is_none()) => HoldReason::FutureRows,
+            _ if own.saw_future && (!behind || time.is_none()) => HoldReason::FutureRows,
             _ if behind => HoldReason::Backlog,
             Some(_) => HoldReason::CaughtUp,
             None => HoldReason::NoRows,
         };
         // A row that an earlier step made is of no source.
-        let any = || sources.0.iter().find(|source| mark.sources.contains(&source.step));
+        let any = || sources.iter().find(|source| own.sources.contains(&source.step));
         Some(WatermarkHolder {
-            source: sources.0.iter().find(|bound| bound.id == source).or_else(any)?.name.clone(),
+            source: sources.iter().find(|bound| bound.id == source).or_else(any)?.name.clone(),
             partition: Some(partition.to_owned()).filter(|name| !name.is_empty()),
             latest: time.map(Timestamp::from_micros),
             reason,
         })
     }
 
-    /// How often to look at the clock for silence, in microseconds.
-    pub fn idle_period(&self) -> Option<i64> {
-        let periods = self.marks.iter().filter_map(|mark| mark.spec.idle_after);
-        periods.map(|idle_after| (idle_after / 4).clamp(10_000, 250_000)).min()
+    /// How often to look at the clock for silence, if any watermark has `idle after`.
+    pub fn idle_check_interval(&self) -> Option<Duration> {
+        let periods = self.steps.iter().filter_map(|own| own.spec.idle_after);
+        let micros = periods.min().map(|idle_after| (idle_after / 4).clamp(10_000, 250_000))?;
+        Some(Duration::from_micros(micros as u64))
     }
 }
 
 /// Gives the watermarks that an edit has added lanes of their own, unless they feed saved state.
 fn choose_lanes(
-    marks: &mut [Mark],
+    steps: &mut [WatermarkStep],
     plan: &Plan,
     saved: &SavedWatermarks,
     has_state: impl Fn(&str) -> bool,
 ) {
     let reached = |lane: usize| saved.next.get(lane).copied().unwrap_or(i64::MIN);
-    let unused =
-        marks.iter().map(|mark| mark.lane + 1).chain([saved.next.len()]).max().unwrap_or(0);
-    let lanes: Vec<_> = marks.iter().map(|mark| mark.lane).collect();
-    for mark in marks.iter_mut().filter(|mark| !saved.steps.contains_key(&mark.name)) {
-        mark.lane += if reached(mark.lane) == i64::MIN { 0 } else { unused };
+    // A new step moves to a lane beyond all those in use, if its own lane has already started.
+    let unused = steps.iter().map(|own| own.lane + 1).chain([saved.next.len()]).max().unwrap_or(0);
+    let lanes: Vec<_> = steps.iter().map(|own| own.lane).collect();
+    for own in steps.iter_mut().filter(|own| !saved.steps.contains_key(&own.name)) {
+        own.lane += if reached(own.lane) == i64::MIN { 0 } else { unused };
     }
-    // A step that has closed windows must not see its watermark go back.
+    // A step that has closed windows must not see its watermark go back. So the watermarks of one
+    // depth that feed saved state all count in the lane that has come furthest.
     for (at, _) in plan
         .steps
         .iter()
@@ -310,17 +378,17 @@ fn choose_lanes(
     {
         let feeding: Vec<_> = plan
             .upstream_of(at)
-            .filter_map(|step| marks.iter().position(|mark| mark.step == step))
+            .filter_map(|step| steps.iter().position(|own| own.step == step))
             .collect();
         for &own in &feeding {
-            let alike = feeding.iter().filter(|other| marks[**other].depth == marks[own].depth);
-            marks[own].lane = alike
+            let alike = feeding.iter().filter(|other| steps[**other].depth == steps[own].depth);
+            steps[own].lane = alike
                 .map(|other| lanes[*other])
                 .max_by_key(|lane| reached(*lane))
                 .unwrap_or(lanes[own]);
         }
     }
-    marks
+    steps
         .iter_mut()
-        .for_each(|mark| mark.seen.lane = Some(mark.lane).filter(|lane| *lane != mark.depth));
+        .for_each(|own| own.seen.lane = Some(own.lane).filter(|lane| *lane != own.depth));
 }

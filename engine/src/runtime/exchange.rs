@@ -27,10 +27,10 @@ use timely::dataflow::{InputHandle, ProbeHandle};
 use timely::progress::Stamp;
 use timely::{CommunicationConfig, WorkerConfig};
 
-use super::Job;
+use super::job::Job;
 use super::pipe::{Handler, Pipe};
 use crate::activity::Activities;
-use crate::cluster::{self, Network};
+use crate::cluster::{Network, PeerConnection};
 
 /// A timestamp: the epoch and then the tick. Timely takes no tuple at the root of a dataflow.
 type Moment = u128;
@@ -40,29 +40,34 @@ fn moment(epoch: u64, tick: u64) -> Moment {
 }
 
 /// One worker's ends of the channels to the others.
-pub(super) struct Link(Allocator);
+pub(super) struct WorkerChannels(Allocator);
 
 /// Runs `work` on a thread for each worker of this process. Dropping the result waits for them.
 /// `handler` says who takes the messages of each peer.
 pub(super) fn spawn_workers(
     job: &Job,
     network: Option<&Network>,
-    handler: impl Fn(usize, &Arc<cluster::Link>) -> Handler,
-    work: impl Fn(usize, Link) + Send + Sync + 'static,
+    handler: impl Fn(usize, &Arc<PeerConnection>) -> Handler,
+    work: impl Fn(usize, WorkerChannels) + Send + Sync + 'static,
 ) -> Result<WorkerGuards<()>> {
     let failed = |error| Error::new(ErrorKind::Io, format!("cannot start the workers: {error}"));
     let threads = job.settings.workers;
     let (builders, others) = match network {
         Some(network) => {
-            let pipe = |(process, link): (usize, &Option<_>)| {
-                link.as_ref().map(|link| Pipe::new(Arc::clone(link), handler(process, link)))
+            let pipe = |(process, connection): (usize, &Option<_>)| {
+                connection.as_ref().map(|connection| {
+                    Pipe::new(Arc::clone(connection), handler(process, connection))
+                })
             };
             let (pipes, hooks) =
-                (network.links.iter().enumerate().map(pipe).collect(), Hooks::default());
+                (network.connections().iter().enumerate().map(pipe).collect(), Hooks::default());
             let local = ProcessBuilder::new_typed_vector(threads, hooks.refill.clone(), None);
             let (builders, guard) =
                 initialize_networking_from_sockets(local, pipes, job.process(), threads, hooks)?;
-            network.keep(NetworkThreads(Some(guard), job.activities.clone()));
+            network.keep_until_closed(NetworkThreads {
+                guard: Some(guard),
+                activities: job.activities.clone(),
+            });
             (builders.into_iter().map(AllocatorBuilder::Tcp).collect(), Box::new(()) as _)
         }
         None if job.settings.serialize_exchanges => {
@@ -70,20 +75,24 @@ pub(super) fn spawn_workers(
         }
         None => CommunicationConfig::Process(threads).try_build().map_err(failed)?,
     };
-    let work = move |allocator: Allocator| work(allocator.index(), Link(allocator));
+    let work = move |allocator: Allocator| work(allocator.index(), WorkerChannels(allocator));
     timely::communication::initialize_from(builders, others, work).map_err(failed)
 }
 
-/// Timely's threads for the links. They panic after a worker has, which has been reported by then.
-struct NetworkThreads(Option<CommsGuard>, Arc<Activities>);
+/// Timely's threads for the connections. They panic after a worker has, which has been reported by then.
+struct NetworkThreads {
+    /// Dropping it joins the threads.
+    guard: Option<CommsGuard>,
+    activities: Arc<Activities>,
+}
 
 impl Drop for NetworkThreads {
     fn drop(&mut self) {
-        // They end only after the last worker.
-        if self.1.has_left_a_worker() {
-            std::mem::forget(self.0.take());
+        // They end only after the last worker, so with one that is stuck they cannot be joined.
+        if self.activities.has_abandoned_a_worker() {
+            std::mem::forget(self.guard.take());
         }
-        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.0 = None));
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.guard = None));
     }
 }
 
@@ -93,13 +102,14 @@ pub(super) struct Parcel {
     pub tick: u64,
     pub worker: usize,
     pub step: usize,
+    /// Which of the step's inputs it is for.
     pub port: usize,
-    pub load: Load,
+    pub payload: Payload,
 }
 
-/// The sender encodes a chunk that leaves the process, because there an error can still be reported.
+/// What a parcel holds. The sender encodes a chunk that leaves the process, because there an error can still be reported.
 #[derive(Clone, Default)]
-pub(super) enum Load {
+pub(super) enum Payload {
     #[default]
     Empty,
     Typed(Chunk),
@@ -111,18 +121,18 @@ pub(super) enum Load {
 
 impl Parcel {
     pub fn encoded(&self) -> &[u8] {
-        match &self.load {
-            Load::Encoded(bytes) => bytes,
-            Load::Received(bytes) => bytes,
-            Load::Empty => &[],
-            Load::Typed(_) => unreachable!("a chunk is encoded before it leaves its process"),
+        match &self.payload {
+            Payload::Encoded(bytes) => bytes,
+            Payload::Received(bytes) => bytes,
+            Payload::Empty => &[],
+            Payload::Typed(_) => unreachable!("a chunk is encoded before it leaves its process"),
         }
     }
 }
 
 impl Accountable for Parcel {
     fn record_count(&self) -> i64 {
-        i64::from(!matches!(self.load, Load::Empty))
+        i64::from(!matches!(self.payload, Payload::Empty))
     }
 }
 
@@ -137,8 +147,8 @@ impl ContainerBytes for Parcel {
         let [tick, worker, step, port, len] =
             std::array::from_fn(|at| u64::from_le_bytes(words[at]));
         bytes.extract_to(8 * HEADER_WORDS);
-        let load = Load::Received(bytes.extract_to(len as usize));
-        Self { tick, worker: worker as usize, step: step as usize, port: port as usize, load }
+        let payload = Payload::Received(bytes.extract_to(len as usize));
+        Self { tick, worker: worker as usize, step: step as usize, port: port as usize, payload }
     }
 
     fn length_in_bytes(&self) -> usize {
@@ -156,6 +166,7 @@ impl ContainerBytes for Parcel {
     }
 }
 
+/// Sends each parcel, whole, to the worker that it names.
 struct ByWorker;
 
 impl Distributor<Parcel> for ByWorker {
@@ -172,24 +183,27 @@ impl Distributor<Parcel> for ByWorker {
     fn flush<T: Clone, P: Push<Message<T, Parcel>>>(&mut self, _: &Stamp<T>, _: &mut [P]) {}
 }
 
-struct Level {
+/// The exchange before one level.
+struct LevelInput {
     input: InputHandle<Moment, CapacityContainerBuilder<Parcel>>,
     probe: ProbeHandle<Moment>,
     /// Parcels that are still being filled, and their bytes.
     packing: Vec<(Parcel, Vec<u8>)>,
 }
 
+/// One worker's part of the dataflow.
 pub(super) struct Exchange {
     /// From level 1 on.
-    levels: Vec<Level>,
+    levels: Vec<LevelInput>,
+    /// The parcels that timely has delivered, for any level.
     arrived: Rc<RefCell<VecDeque<Parcel>>>,
     worker: timely::worker::Worker,
 }
 
 impl Exchange {
-    pub fn new(link: Link, exchanges: usize) -> Self {
+    pub fn new(channels: WorkerChannels, exchanges: usize) -> Self {
         let config = WorkerConfig::default();
-        let mut worker = timely::worker::Worker::new(config, link.0, Some(Instant::now()));
+        let mut worker = timely::worker::Worker::new(config, channels.0, Some(Instant::now()));
         let arrived = Rc::new(RefCell::new(VecDeque::new()));
         let level = |scope: timely::dataflow::Scope<'_, Moment>| {
             let ((input, parcels), arrived) = (scope.new_input::<Parcel>(), arrived.clone());
@@ -204,7 +218,7 @@ impl Exchange {
                     }
                 },
             );
-            Level { input, probe: received.probe().0, packing: Vec::new() }
+            LevelInput { input, probe: received.probe().0, packing: Vec::new() }
         };
         let levels = match exchanges {
             0 => Vec::new(),
@@ -240,7 +254,7 @@ impl Exchange {
         bytes[start - 8..start].copy_from_slice(&len.to_le_bytes());
         if bytes.len() >= PACKED_BYTES {
             let (parcel, bytes) = packing.swap_remove(at);
-            self.send(level, Parcel { load: Load::Encoded(bytes), ..parcel });
+            self.send(level, Parcel { payload: Payload::Encoded(bytes), ..parcel });
         }
         Ok(())
     }
@@ -248,7 +262,7 @@ impl Exchange {
     /// This worker will send `level` nothing more for the tick.
     pub fn advance(&mut self, level: usize, epoch: u64, tick: u64) {
         for (parcel, bytes) in std::mem::take(&mut self.levels[level - 1].packing) {
-            self.send(level, Parcel { load: Load::Encoded(bytes), ..parcel });
+            self.send(level, Parcel { payload: Payload::Encoded(bytes), ..parcel });
         }
         self.levels[level - 1].input.advance_to(moment(epoch, tick + 1));
     }

@@ -1,7 +1,8 @@
-//! The runtime of a process other than 0: commands come over the link, and events go back.
+//! A follower's runtime: commands come over the connection, and events go back.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, mpsc};
+use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 use penstock_core::codec::decode;
@@ -9,111 +10,137 @@ use penstock_core::connector::AnyWriter;
 use penstock_core::error::{Result, catch_panic};
 use serde_bytes::ByteBuf;
 
+use super::job::Job;
+use super::messages::{Command, EventSender, RuntimeEvent, WorkerInbox};
 use super::pipe::Handler;
-use super::wire::{Order, ToFollower, ToLeader};
-use super::{Command, Event, Events, Inboxes, Job, Staged, Version, Versions};
-use crate::cluster::{Frame, Link};
+use super::report::StagedWriter;
+use super::tick::{LookupTable, LookupTables};
+use super::wire::{SentCommand, SentWriter, ToFollower, ToLeader};
+use crate::cluster::{Frame, PeerConnection};
 use crate::io::spawn;
 
-/// A sink, the number that process 0 knows the writer by, and the writer.
-type Unfinished = (usize, u64, Box<dyn AnyWriter>);
-
-struct Obey {
+/// Turns the leader's messages into commands for the workers of this process.
+struct Follower {
     job: Arc<Job>,
-    workers: Arc<OnceLock<Inboxes>>,
-    tables: Mutex<Versions>,
-    events: Events,
+    workers: Arc<OnceLock<Vec<WorkerInbox>>>,
+    /// The newest tables that the leader has sent.
+    tables: Mutex<LookupTables>,
+    events: EventSender,
 }
 
-impl Obey {
+impl Follower {
     fn message(&self, bytes: &[u8]) -> Result<()> {
         let (workers, mut tables) = (self.workers.wait(), self.tables.lock());
         match decode(bytes)? {
-            ToFollower::Load(worker, delta) => {
-                workers.send_to(worker, &[Command::Load(Arc::new(delta.into_vec()))]);
+            ToFollower::Load { worker, piece } => {
+                workers[worker].send(&[Command::Load(Arc::new(piece.into_vec()))]);
             }
-            ToFollower::Table(step, chunks) => {
+            ToFollower::Table { step, chunks } => {
                 let input =
                     self.job.plan.steps[step].node.table.as_ref().expect("the plans are equal");
                 let chunks = chunks.iter().map(|chunk| (input.wire.decode)(chunk));
-                let table = (input.build)(chunks.collect::<Result<_>>()?);
+                let loaded = (input.build)(chunks.collect::<Result<_>>()?);
                 Arc::make_mut(&mut tables)[step] =
-                    Some(Arc::new(Version { table, encoded: Vec::new() }));
+                    Some(Arc::new(LookupTable { loaded, encoded: Vec::new() }));
             }
-            ToFollower::Orders(orders) => {
-                let command = |order| match order {
-                    Order::Survey => Ok(Command::Survey),
-                    Order::Open(tick) => tick.with(tables.clone()).map(Arc::new).map(Command::Open),
-                    Order::Close(end) => Ok(Command::Close(end)),
+            ToFollower::Commands(sent) => {
+                let command = |sent| match sent {
+                    SentCommand::FinishLoading => Ok(Command::FinishLoading),
+                    SentCommand::Open(tick) => {
+                        tick.into_tick(tables.clone()).map(Arc::new).map(Command::Open)
+                    }
+                    SentCommand::Close(end) => Ok(Command::Close(end)),
                 };
-                workers.send(&orders.into_iter().map(command).collect::<Result<Vec<_>>>()?);
+                let commands = sent.into_iter().map(command).collect::<Result<Vec<_>>>()?;
+                workers.iter().for_each(|worker| worker.send(&commands));
             }
-            ToFollower::Notice(notice) => (self.events)(Event::Told(notice)),
+            ToFollower::Notice(notice) => (self.events)(RuntimeEvent::Notified(notice)),
         }
         Ok(())
     }
 }
 
-/// Takes the frames of any peer. Only process 0 sends messages, but any can bring the run's end.
-pub(super) fn listen(job: Arc<Job>, workers: Arc<OnceLock<Inboxes>>, events: Events) -> Handler {
+/// Takes the frames of any peer. Only the leader sends messages, but any can bring the run's end.
+pub(super) fn handler(
+    job: Arc<Job>,
+    workers: Arc<OnceLock<Vec<WorkerInbox>>>,
+    events: EventSender,
+) -> Handler {
     let tables = Mutex::new(vec![None; job.plan.steps.len()].into());
-    let obey = Obey { job, workers, tables, events };
+    let follower = Follower { job, workers, tables, events };
     Arc::new(move |frame| match frame {
         Frame::Message(bytes) => {
-            if let Err(error) = catch_panic(|| obey.message(&bytes)) {
-                (obey.events)(Event::Failed(error));
+            if let Err(error) = catch_panic(|| follower.message(&bytes)) {
+                (follower.events)(RuntimeEvent::Failed(error));
             }
         }
-        Frame::End(outcome) => (obey.events)(outcome.map_or_else(Event::Failed, Event::Ended)),
+        Frame::End(Ok(drained)) => (follower.events)(RuntimeEvent::Ended { drained }),
+        Frame::End(Err(error)) => (follower.events)(RuntimeEvent::Failed(error)),
         Frame::Rows => {}
     })
 }
 
-/// Sends the workers' events to process 0, and a failure to `local`. Writers are finished on a
-/// thread of their own, as they are in process 0, so that the next epoch can run meanwhile.
-pub(super) fn report(
+/// Sends the workers' events to the leader, and a failure to `local`. Writers are finished on a
+/// thread of their own, as they are in the leader, so that the next epoch can run meanwhile.
+pub(super) fn forward_events(
     job: Arc<Job>,
-    leader: Arc<Link>,
-    local: Events,
-) -> Result<(Events, Finisher)> {
-    let (finish, writers) = mpsc::channel::<Option<Unfinished>>();
-    let (link, failed, stop) = (leader.clone(), local.clone(), finish.clone());
-    let thread = spawn("finish".into(), move || {
-        for (sink, number, writer) in writers.into_iter().map_while(|next| next) {
-            let sink = job.sinks[sink].as_ref().expect("a writer has a sink");
-            match sink.call(|| writer.finish()) {
-                Ok(handles) => link.send(&ToLeader::Finished(number, handles)),
-                Err(error) => return failed(Event::Failed(error)),
-            }
-        }
-    })?;
-    let numbers = AtomicU64::new(0);
+    leader: Arc<PeerConnection>,
+    local: EventSender,
+) -> Result<(EventSender, Finisher)> {
+    let finisher = Finisher::start(job, leader.clone(), local.clone())?;
+    let (tasks, numbers) = (finisher.tasks.clone(), AtomicU64::new(0));
     let events = move |event| match event {
-        Event::Loaded => leader.send(&ToLeader::Loaded),
-        Event::Ready(report) => leader.send(&ToLeader::Ready(report)),
-        Event::Busy(tick) => leader.send(&ToLeader::Busy(tick)),
-        Event::Report(tick, mut report) => {
-            let numbered = |staged| match staged {
-                Staged::Writer(sink, writer) => (sink, numbers.fetch_add(1, Relaxed), writer),
-                Staged::Collected(_) => unreachable!("`collect` runs in one process"),
+        RuntimeEvent::Loaded => leader.send(&ToLeader::Loaded),
+        RuntimeEvent::Ready(state) => leader.send(&ToLeader::Ready(state)),
+        RuntimeEvent::FirstRows { tick } => leader.send(&ToLeader::FirstRows { tick }),
+        RuntimeEvent::Report { tick, mut report } => {
+            let output = std::mem::take(&mut report.output);
+            let number = |staged: &StagedWriter| SentWriter {
+                sink: staged.sink,
+                number: numbers.fetch_add(1, Relaxed),
             };
-            let staged: Vec<_> = report.staged.drain(..).map(numbered).collect();
-            let writers = staged.iter().map(|(sink, number, _)| (*sink, *number)).collect();
-            let deltas = report.deltas.drain(..).map(ByteBuf::from).collect();
-            leader.send(&ToLeader::Report { tick, report, deltas, writers });
-            staged.into_iter().for_each(|writer| drop(finish.send(Some(writer))));
+            let writers: Vec<_> = output.writers.iter().map(number).collect();
+            let deltas = output.deltas.into_iter().map(ByteBuf::from).collect();
+            // The report goes first, so that the leader knows a writer before it hears of its end.
+            leader.send(&ToLeader::Report { tick, report, deltas, writers: writers.clone() });
+            for (sent, staged) in writers.into_iter().zip(output.writers) {
+                let _ = tasks.send(Task::Finish(sent, staged.writer));
+            }
         }
         other => local(other),
     };
-    Ok((Arc::new(events), Finisher(stop, Some(thread))))
+    Ok((Arc::new(events), finisher))
 }
 
-/// Waits for the thread that finishes writers when it is dropped, so that no write outlives the run.
-pub(super) struct Finisher(mpsc::Sender<Option<Unfinished>>, Option<std::thread::JoinHandle<()>>);
+enum Task {
+    Finish(SentWriter, Box<dyn AnyWriter>),
+    Stop,
+}
+
+/// The thread that finishes writers. Dropping this waits for it, so that no write outlives the run.
+pub(super) struct Finisher {
+    tasks: mpsc::Sender<Task>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Finisher {
+    fn start(job: Arc<Job>, leader: Arc<PeerConnection>, local: EventSender) -> Result<Self> {
+        let (tasks, inbox) = mpsc::channel();
+        let thread = spawn("finish".into(), move || {
+            while let Ok(Task::Finish(SentWriter { sink, number }, writer)) = inbox.recv() {
+                match job.sinks[sink].call(|| writer.finish()) {
+                    Ok(handles) => leader.send(&ToLeader::WriterFinished { number, handles }),
+                    Err(error) => return local(RuntimeEvent::Failed(error)),
+                }
+            }
+        })?;
+        Ok(Self { tasks, thread: Some(thread) })
+    }
+}
 
 impl Drop for Finisher {
     fn drop(&mut self) {
-        let _ = self.0.send(None);
-        let _ = self.1.take().map(std::thread::JoinHandle::join);
+        let _ = self.tasks.send(Task::Stop);
+        let _ = self.thread.take().map(JoinHandle::join);
     }
 }

@@ -1,127 +1,170 @@
-//! One worker's operators and writers, and the way of a chunk through them.
+//! The way of a chunk through one worker's instance of the plan.
+//!
+//! A chunk goes depth first, by plain calls, until it reaches a sink, an operator that keeps it, or
+//! an exchange. Each level works on one tick at a time, and chunks of later ticks wait for it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use penstock_core::chunk::{self, Chunk};
-use penstock_core::codec::renew_checks;
-use penstock_core::connector::{AnyWriter, BadRow, Rejected};
-use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
-use penstock_core::operator::{Operator, Setup, StepContext, Target};
-use penstock_core::plan::{Body, SinkStep};
+use penstock_core::codec::{Cursor, renew_checks};
+use penstock_core::error::{Context, Result, catch_panic};
+use penstock_core::operator::{Operator, StepContext, Target};
+use penstock_core::plan::SinkStep;
 use penstock_core::shape::OutputMode;
 
-use super::exchange::{Exchange, Load, Parcel};
-use super::{Job, OnBadRow, Report, Staged, Tick, TickEnd};
-use crate::activity::{Callee, calling};
+use super::bad_rows::{self, RefusedBy};
+use super::exchange::{Exchange, Parcel, Payload, WorkerChannels};
+use super::job::{Job, OnBadRow};
+use super::operators::Operators;
+use super::report::{EventTime, WorkerTick};
+use super::tick::Tick;
+use super::writers::Writers;
 
-/// A tick that this worker has not reported yet.
-pub(super) struct OpenTick {
-    pub tick: Arc<Tick>,
-    pub end: Option<TickEnd>,
-    pub report: Report,
-    dead_letters: Vec<BadRow>,
+/// How far the steps between two exchanges have come.
+#[derive(Clone, Default)]
+struct Level {
+    /// The first tick that it has not closed.
+    tick: u64,
+    /// How many batches it has closed.
+    batches: u64,
+    /// The chunks that have been sent to it and that it has not run yet.
+    waiting: VecDeque<Parcel>,
 }
 
-impl OpenTick {
-    pub fn new(tick: Arc<Tick>, job: &Job) -> Self {
-        Self { tick, end: None, report: Report::new(&job.plan), dead_letters: Vec::new() }
-    }
-}
-
+/// Routes chunks between one worker's operators, its writers and the other workers.
 pub(super) struct Graph {
-    pub index: usize,
-    pub job: Arc<Job>,
-    pub exchange: Exchange,
-    /// By level, the first tick that it has not closed.
-    pub cursors: Vec<u64>,
-    /// By level, how many batches it has closed.
-    batches: Vec<u64>,
-    /// By level, chunks that wait for it to reach their tick.
-    pub waiting: Vec<VecDeque<Parcel>>,
-    pub operators: Vec<Option<Box<dyn Operator>>>,
-    writers: Vec<Option<Box<dyn AnyWriter>>>,
+    /// The index of this worker among those of all processes.
+    worker: usize,
+    job: Arc<Job>,
+    exchange: Exchange,
+    levels: Vec<Level>,
+    operators: Operators,
+    writers: Writers,
 }
 
 impl Graph {
-    pub fn new(index: usize, job: Arc<Job>, exchange: Exchange, levels: usize) -> Self {
-        let operator = |step: &penstock_core::plan::Step| {
-            let Body::Operator(make) = &step.node.body else { return None };
-            Some(make(&Setup {
-                worker: index,
-                workers: job.workers(),
-                modes: step.modes().collect(),
-                owes_updates: step.owes_updates,
-            }))
-        };
+    pub fn new(worker: usize, job: Arc<Job>, channels: WorkerChannels) -> Self {
+        let exchanges = job.plan.steps.iter().map(|step| step.level).max().unwrap_or(0);
         Self {
-            operators: job.plan.steps.iter().map(operator).collect(),
-            writers: job.sinks.iter().map(|_| None).collect(),
-            cursors: vec![0; levels],
-            batches: vec![0; levels],
-            waiting: vec![VecDeque::new(); levels],
-            index,
+            exchange: Exchange::new(channels, exchanges),
+            levels: vec![Level::default(); exchanges + 1],
+            operators: Operators::new(worker, job.clone()),
+            writers: Writers::new(worker, job.clone()),
+            worker,
             job,
-            exchange,
         }
     }
 
+    pub fn operators(&mut self) -> &mut Operators {
+        &mut self.operators
+    }
+
+    pub fn levels(&self) -> usize {
+        self.levels.len()
+    }
+
+    /// The number of the tick that a level is at.
+    pub fn tick_of(&self, level: usize) -> u64 {
+        self.levels[level].tick
+    }
+
+    /// See [`Exchange::step`].
+    pub fn step_exchange(&mut self, idle: Duration) {
+        self.exchange.step(idle);
+    }
+
+    /// Queues what other workers have sent, each parcel at its level.
+    pub fn take_arrivals(&mut self) {
+        while let Some(parcel) = self.exchange.next_arrival() {
+            self.levels[self.job.plan.steps[parcel.step].level].waiting.push_back(parcel);
+        }
+    }
+
+    /// Whether everything that any worker sends a level for this tick has arrived.
+    pub fn has_received_all(&self, level: usize, tick: &Tick) -> bool {
+        self.exchange.is_complete(level, tick.epoch.number, tick.number)
+    }
+
+    /// Runs the chunks that wait for a level and are of its tick. Says whether there were any.
+    pub fn run_waiting(&mut self, level: usize, open: &mut WorkerTick) -> Result<bool> {
+        let mut worked = false;
+        for parcel in std::mem::take(&mut self.levels[level].waiting) {
+            if parcel.tick == open.tick.number {
+                self.unpack(parcel, open)?;
+                worked = true;
+            } else {
+                self.levels[level].waiting.push_back(parcel);
+            }
+        }
+        Ok(worked)
+    }
+
+    /// Gives a parcel's chunks to their step.
+    fn unpack(&mut self, parcel: Parcel, open: &mut WorkerTick) -> Result<()> {
+        let Parcel { step, port, .. } = parcel;
+        if let Payload::Typed(chunk) = parcel.payload {
+            return self.deliver(step, port, chunk, open);
+        }
+        let decode = self.job.plan.steps[step].node.wires[port].decode;
+        let mut input = Cursor::new(parcel.encoded());
+        while !input.rest().is_empty() {
+            let chunk = catch_panic(|| {
+                let len = u64::from_le_bytes(input.array()?);
+                decode(input.take(len as usize)?)
+            });
+            let name = &self.job.plan.steps[step].name;
+            let chunk =
+                chunk.context(|| format!("step `{name}` cannot read a row that it was sent"))?;
+            self.deliver(step, port, chunk, open)?;
+        }
+        Ok(())
+    }
+
     /// Gives a step's input a chunk, or holds the chunk if the step's level is at an earlier tick.
-    pub fn deliver(
+    fn deliver(
         &mut self,
         step: usize,
         port: usize,
         chunk: Chunk,
-        open: &mut OpenTick,
+        open: &mut WorkerTick,
     ) -> Result<()> {
-        let (level, tick) = (self.job.plan.steps[step].level, open.tick.number);
-        if self.cursors[level] != tick {
-            let load = Load::Typed(chunk);
-            self.waiting[level].push_back(Parcel { tick, worker: self.index, step, port, load });
+        let (level, tick) = (&mut self.levels[self.job.plan.steps[step].level], open.tick.number);
+        if level.tick != tick {
+            let payload = Payload::Typed(chunk);
+            level.waiting.push_back(Parcel { tick, worker: self.worker, step, port, payload });
             return Ok(());
         }
-        open.report.counts[step].input += chunk.len() as u64;
-        match self.operators[step] {
-            Some(_) => self.run(step, open, |operator, cx| operator.push(port, chunk, cx)),
-            None => self.pass_on(step, chunk, open),
+        open.report.rows.by_step[step].input += chunk.len() as u64;
+        if self.operators.has(step) {
+            self.run(step, open, |operator, cx| operator.push(port, chunk, cx))
+        } else {
+            self.pass_on(step, None, chunk, open)
         }
     }
 
+    /// Calls a step's operator, if it has one, and routes all that it emits.
     fn run(
         &mut self,
         step: usize,
-        open: &mut OpenTick,
+        open: &mut WorkerTick,
         call: impl FnOnce(&mut dyn Operator, &mut StepContext) -> Result<()>,
     ) -> Result<()> {
-        let Some(operator) = &mut self.operators[step] else { return Ok(()) };
-        let (settings, planned) = (&self.job.settings, &self.job.plan.steps[step]);
-        let guard = settings.future_guard.filter(|_| planned.watermark().is_some());
-        let mut cx = StepContext {
-            epoch: open.tick.epoch.number,
-            watermark: open.tick.watermarks[step],
-            previous: open.tick.previous[step],
-            table: open
-                .tick
-                .tables
-                .get(step)
-                .and_then(|version| Some(version.as_ref()?.table.clone())),
-            horizon: guard.map_or(i64::MAX, |guard| (settings.clock.now() + guard).as_micros()),
-            ..StepContext::default()
-        };
-        calling(Callee::Step(step), || catch_panic(|| call(&mut **operator, &mut cx)))
-            .context(|| format!("step `{}`", planned.name))?;
-        open.report.counts[step] += cx.counts;
+        let Some(cx) = self.operators.call(step, &open.tick, call)? else { return Ok(()) };
+        open.report.rows.by_step[step] += cx.counts;
         for (split, time) in cx.times {
-            let mut times = open.report.times.iter_mut().rev().take(8);
-            match times.find(|seen| (seen.0, seen.1) == (step, split)) {
-                Some(seen) => seen.2 = seen.2.max(time),
-                None => open.report.times.push((step, split, time)),
+            // Merging only keeps the report short, so it is enough to search the last few entries.
+            let mut recent = open.report.event_times.iter_mut().rev().take(8);
+            match recent.find(|seen| seen.step == step && seen.split == split) {
+                Some(seen) => seen.time = seen.time.max(time),
+                None => open.report.event_times.push(EventTime { step, split, time }),
             }
         }
-        self.reject(step, cx.rejected, open)?;
+        bad_rows::handle(&self.job, step, RefusedBy::Step, cx.rejected, open)?;
         cx.emitted.into_iter().try_for_each(|(target, chunk)| match target {
-            Target::Local => self.pass_on(step, chunk, open),
-            Target::Mode(mode) => self.pass_on_in(Some(mode), step, chunk, open),
+            Target::Local => self.pass_on(step, None, chunk, open),
+            Target::Mode(mode) => self.pass_on(step, Some(mode), chunk, open),
             Target::Late => {
                 let sinks = self.sinks_of(step, |sink| sink.late);
                 self.write_all(&sinks, chunk, open)
@@ -130,20 +173,16 @@ impl Graph {
         })
     }
 
-    /// Gives a step's output to every step and sink that takes it.
-    pub fn pass_on(&mut self, step: usize, chunk: Chunk, open: &mut OpenTick) -> Result<()> {
-        self.pass_on_in(None, step, chunk, open)
-    }
-
-    /// The same for those in `mode`, if one is given. Only the last one takes no copy.
-    fn pass_on_in(
+    /// Gives a step's output to every step and sink that takes it, or only to those in `mode`.
+    /// The last of them gets the chunk itself, and the others get copies.
+    pub fn pass_on(
         &mut self,
-        mode: Option<OutputMode>,
         step: usize,
+        mode: Option<OutputMode>,
         chunk: Chunk,
-        open: &mut OpenTick,
+        open: &mut WorkerTick,
     ) -> Result<()> {
-        open.report.counts[step].output += chunk.len() as u64;
+        open.report.rows.by_step[step].output += chunk.len() as u64;
         let job = self.job.clone();
         let is_wanted = |of: OutputMode| mode.is_none_or(|mode| mode == of);
         let sinks = self.sinks_of(step, |sink| !sink.late && is_wanted(sink.mode));
@@ -159,29 +198,29 @@ impl Graph {
         self.deliver(last, port, chunk, open)
     }
 
+    /// Gives a step's output to the steps that take it on `worker`, which may be this one.
     fn send(
         &mut self,
         step: usize,
         worker: usize,
         chunk: Chunk,
-        open: &mut OpenTick,
+        open: &mut WorkerTick,
     ) -> Result<()> {
         let job = self.job.clone();
+        let leaves_process = worker / job.settings.workers != job.process();
         for (&(step, port), chunk) in with_copies(&job.plan.steps[step].consumers, chunk) {
             let next = &job.plan.steps[step];
-            let leaves = worker / job.settings.workers != job.process();
-            let (tick, load) = (open.tick.number, Load::Empty);
-            let parcel = Parcel { tick, worker, step, port, load };
-            if leaves || job.settings.serialize_exchanges {
+            let empty = Parcel { tick: open.tick.number, worker, step, port, ..Parcel::default() };
+            if leaves_process || job.settings.serialize_exchanges {
                 let encode =
                     |bytes: &mut _| catch_panic(|| (next.node.wires[port].encode)(&chunk, bytes));
                 self.exchange
-                    .pack(next.level, parcel, encode)
+                    .pack(next.level, empty, encode)
                     .context(|| format!("step `{}`", next.name))?;
-            } else if worker == self.index {
+            } else if worker == self.worker {
                 self.deliver(step, port, chunk, open)?;
             } else {
-                self.exchange.send(next.level, Parcel { load: Load::Typed(chunk), ..parcel });
+                self.exchange.send(next.level, Parcel { payload: Payload::Typed(chunk), ..empty });
             }
         }
         Ok(())
@@ -195,131 +234,59 @@ impl Graph {
             .collect()
     }
 
-    fn write_all(&mut self, sinks: &[usize], chunk: Chunk, open: &mut OpenTick) -> Result<()> {
-        with_copies(sinks, chunk).try_for_each(|(&sink, chunk)| self.write(sink, chunk, open))
+    /// The level that writes to a sink. Bad rows come from any level, so the last writes them.
+    fn level_of_sink(&self, sink: usize) -> usize {
+        let plan = &self.job.plan;
+        plan.sinks[sink].step.map_or(self.levels.len() - 1, |step| plan.steps[step].level)
     }
 
-    fn write(&mut self, sink: usize, chunk: Chunk, open: &mut OpenTick) -> Result<()> {
-        open.report.written[sink] += chunk.len() as u64;
-        let job = self.job.clone();
-        let planned = &job.plan.sinks[sink];
-        let level = planned.step.map_or(self.batches.len() - 1, |step| job.plan.steps[step].level);
-        let batch = self.batches[level];
-        let Some(binding) = &job.sinks[sink] else {
-            open.report.staged.push(Staged::Collected(chunk));
-            return Ok(());
-        };
-        if let Some(outbox) = binding.outbox.as_ref().filter(|_| self.job.process() > 0) {
-            let piece = binding.call(|| outbox.piece(&chunk, batch))?;
-            open.report.gathered.push((sink, piece.into()));
-            return Ok(());
-        }
-        let rejected = binding.call(|| match &mut self.writers[sink] {
-            Some(writer) => writer.write(chunk, batch),
-            none => none
-                .insert(binding.sink.writer(&binding.cx, open.tick.epoch, self.index)?)
-                .write(chunk, batch),
-        })?;
-        open.report.written[sink] -= rejected.len() as u64;
-        match (planned.step, rejected.first()) {
-            (_, None) => Ok(()),
-            (Some(step), _) => self.apply_policy(step, Some(&planned.name), rejected, open),
-            // A dead letter that its own sink refuses has nowhere left to go.
-            (None, Some(row)) => {
-                Err(Error::new(ErrorKind::Data, &row.error).context(binding.label()))
-            }
-        }
+    fn write_all(&mut self, sinks: &[usize], chunk: Chunk, open: &mut WorkerTick) -> Result<()> {
+        with_copies(sinks, chunk).try_for_each(|(&sink, chunk)| {
+            let batch = self.levels[self.level_of_sink(sink)].batches;
+            self.writers.write(sink, chunk, batch, open)
+        })
     }
 
-    /// Applies the bad-row policy to the rows that a step has refused.
-    pub fn reject(
-        &mut self,
-        step: usize,
-        rejected: Vec<Rejected>,
-        open: &mut OpenTick,
-    ) -> Result<()> {
-        self.apply_policy(step, None, rejected, open)
-    }
-
-    /// The rows count as the step's, also where its `sink` has refused them.
-    fn apply_policy(
-        &self,
-        step: usize,
-        sink: Option<&str>,
-        rejected: Vec<Rejected>,
-        open: &mut OpenTick,
-    ) -> Result<()> {
-        let steps = &self.job.plan.steps;
-        open.report.counts[step].rejected += rejected.len() as u64;
-        for row in rejected {
-            if matches!(self.job.on_bad_row, OnBadRow::Skip) && open.report.bad_row.is_some() {
-                break;
-            }
-            let place = row.origin.place().and_then(|(id, position)| {
-                let read = open.tick.read(id)?;
-                let Body::Source(source, _) = &steps[read.step].node.body else { return None };
-                Some(source.locate(&read.split, position))
-            });
-            let place = place.unwrap_or_else(|| "a row that an earlier step made".to_owned());
-            let row = row.located(place, sink.unwrap_or(&steps[step].name));
-            open.report.bad_row.get_or_insert_with(|| row.clone());
-            match self.job.on_bad_row {
-                OnBadRow::Fail if sink.is_some() => {
-                    return Err(Error::new(ErrorKind::Data, format!("sink `{}`: {row}", row.step)));
-                }
-                OnBadRow::Fail if steps[step].inputs.is_empty() => {
-                    return Err(Error::new(ErrorKind::Data, row));
-                }
-                OnBadRow::Fail => {
-                    return Err(Error::new(ErrorKind::Data, format!("step `{}`: {row}", row.step)));
-                }
-                OnBadRow::Skip => {}
-                OnBadRow::Keep(_) => open.dead_letters.push(row),
-            }
-        }
-        Ok(())
-    }
-
-    /// Closes a tick in each step of a level, upstream first, and moves the level on.
-    pub fn close(&mut self, level: usize, end: TickEnd, open: &mut OpenTick) -> Result<()> {
-        let (job, last) = (self.job.clone(), level + 1 == self.cursors.len());
+    /// Closes a tick in each step of a level, upstream first, and moves the level on to the next.
+    pub fn close(&mut self, level: usize, open: &mut WorkerTick) -> Result<()> {
+        let end = open.end.expect("the first level closes a tick only once it has its end");
+        let (job, is_last) = (self.job.clone(), level + 1 == self.levels.len());
         for (at, step) in job.plan.steps.iter().enumerate().filter(|(_, step)| step.level == level)
         {
+            let has_state = step.node.meaning.is_some();
             self.run(at, open, |operator, cx| operator.close(&end.closing, cx))?;
-            let mut more = end.closing.ends_batch && step.node.meaning.is_some();
+            // Spilled entries that are due come back a part at a time, to keep memory bounded.
+            let mut more = end.closing.ends_batch && has_state;
             while std::mem::take(&mut more) {
                 self.run(at, open, |operator, cx| {
                     operator.close_further(cx).map(|did| more = did)
                 })?;
             }
-            if end.seals && step.node.meaning.is_some() {
-                self.save(at, &mut open.report)?;
+            if end.ends_epoch && has_state {
+                self.operators.save(at, &mut open.report.output.deltas)?;
             }
-            self.survey(at, &mut open.report);
+            self.operators.measure(at, &mut open.report.state);
         }
-        if let (OnBadRow::Keep(sink), true) =
-            (job.on_bad_row, last && !open.dead_letters.is_empty())
+        if let OnBadRow::Keep(sink) = job.on_bad_row
+            && is_last
+            && !open.dead_letters.is_empty()
         {
-            self.write(sink, chunk::unstamped(std::mem::take(&mut open.dead_letters)), open)?;
+            let rows = chunk::unstamped(std::mem::take(&mut open.dead_letters));
+            self.write_all(&[sink], rows, open)?;
         }
-        for (at, sink) in job.plan.sinks.iter().enumerate().filter(|_| end.seals) {
-            let here = sink.step.map_or(last, |step| job.plan.steps[step].level == level);
-            match (self.writers[at].take_if(|_| here), &job.sinks[at]) {
-                // It is finished here so that its rows leave before those of the next epoch.
-                (Some(writer), Some(binding)) if binding.immediate => {
-                    binding.call(|| writer.finish())?;
-                }
-                (writer, _) => {
-                    open.report.staged.extend(writer.map(|writer| Staged::Writer(at, writer)))
+        if end.ends_epoch {
+            for sink in 0..job.sinks.len() {
+                if self.level_of_sink(sink) == level {
+                    self.writers.end_epoch(sink, &mut open.report.output)?;
                 }
             }
+            if is_last {
+                renew_checks();
+            }
         }
-        if end.seals && last {
-            renew_checks();
-        }
-        self.cursors[level] += 1;
-        self.batches[level] += u64::from(end.closing.ends_batch);
-        if !last {
+        self.levels[level].tick += 1;
+        self.levels[level].batches += u64::from(end.closing.ends_batch);
+        if !is_last {
             self.exchange.advance(level + 1, open.tick.epoch.number, open.tick.number);
         }
         Ok(())

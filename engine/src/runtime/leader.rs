@@ -1,4 +1,4 @@
-//! Process 0's view of another process: commands go out, and events come back as if its workers were here.
+//! The leader's view of a follower: commands go out, and events come back as if its workers were here.
 
 use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
@@ -10,14 +10,17 @@ use penstock_core::connector::{AnyWriter, Rejected};
 use penstock_core::error::Result;
 use serde_bytes::ByteBuf;
 
+use super::messages::{Command, EventSender, RuntimeEvent};
 use super::pipe::Handler;
-use super::wire::{Order, SentTick, ToFollower, ToLeader};
-use super::{Command, Event, Events, Staged, Versions};
-use crate::cluster::{Frame, Link};
+use super::report::StagedWriter;
+use super::tick::LookupTables;
+use super::wire::{SentCommand, SentTick, SentWriter, ToFollower, ToLeader};
+use crate::cluster::{Frame, PeerConnection};
 
+/// What finishing a writer gives.
 type Handles = Result<Vec<String>>;
 
-/// A writer that another process is finishing.
+/// A writer that a follower is finishing. To finish it here is to wait for that.
 struct RemoteWriter(mpsc::Receiver<Handles>);
 
 impl AnyWriter for RemoteWriter {
@@ -26,68 +29,81 @@ impl AnyWriter for RemoteWriter {
     }
 
     fn finish(self: Box<Self>) -> Handles {
-        self.0.recv().expect("a writer is told of its link's end")
+        self.0.recv().expect("a writer is told of its connection's end")
     }
 }
 
 /// Turns the frames of `process` into events.
-pub(super) fn listen(process: usize, link: Arc<Link>, events: Events) -> Handler {
+pub(super) fn handler(
+    process: usize,
+    connection: Arc<PeerConnection>,
+    events: EventSender,
+) -> Handler {
     let unfinished = Mutex::new(HashMap::<u64, mpsc::Sender<Handles>>::new());
     Arc::new(move |frame| {
         let message = match frame {
             Frame::Message(bytes) => decode(&bytes),
-            Frame::End(outcome) => outcome.and_then(|_| Err(link.lost("it has left"))),
+            Frame::End(outcome) => outcome.and_then(|_| Err(connection.lost("it has left"))),
             Frame::Rows => return,
         };
         events(match message {
-            Ok(ToLeader::Loaded) => Event::Loaded,
-            Ok(ToLeader::Ready(report)) => Event::Ready(report),
-            Ok(ToLeader::Busy(tick)) => Event::Busy(tick),
-            Ok(ToLeader::Ask(ask)) => Event::Asked(process, ask),
+            Ok(ToLeader::Loaded) => RuntimeEvent::Loaded,
+            Ok(ToLeader::Ready(state)) => RuntimeEvent::Ready(state),
+            Ok(ToLeader::FirstRows { tick }) => RuntimeEvent::FirstRows { tick },
+            Ok(ToLeader::Request(request)) => RuntimeEvent::Requested { process, request },
             Ok(ToLeader::Report { tick, mut report, deltas, writers }) => {
-                report.deltas = deltas.into_iter().map(ByteBuf::into_vec).collect();
-                for (sink, number) in writers {
+                report.output.deltas = deltas.into_iter().map(ByteBuf::into_vec).collect();
+                for SentWriter { sink, number } in writers {
                     let (done, is_done) = mpsc::channel();
                     unfinished.lock().insert(number, done);
-                    report.staged.push(Staged::Writer(sink, Box::new(RemoteWriter(is_done))));
+                    let writer = Box::new(RemoteWriter(is_done));
+                    report.output.writers.push(StagedWriter { sink, writer });
                 }
-                Event::Report(tick, report)
+                RuntimeEvent::Report { tick, report }
             }
-            Ok(ToLeader::Finished(number, handles)) => {
-                return drop(unfinished.lock().remove(&number).map(|done| done.send(Ok(handles))));
+            Ok(ToLeader::WriterFinished { number, handles }) => {
+                if let Some(done) = unfinished.lock().remove(&number) {
+                    let _ = done.send(Ok(handles));
+                }
+                return;
             }
             Err(error) => {
-                unfinished.lock().drain().for_each(|(_, done)| drop(done.send(Err(error.clone()))));
-                Event::Failed(error)
+                // The commit thread may be waiting for one of these.
+                for (_, done) in unfinished.lock().drain() {
+                    let _ = done.send(Err(error.clone()));
+                }
+                RuntimeEvent::Failed(error)
             }
         });
     })
 }
 
 /// The messages that give a follower `commands`. `sent` are the tables that it has.
-pub(super) fn orders(commands: &[Command], sent: &mut Versions) -> Vec<ToFollower> {
-    let (mut messages, mut orders) = (Vec::new(), Vec::new());
+pub(super) fn to_messages(commands: &[Command], sent: &mut LookupTables) -> Vec<ToFollower> {
+    let (mut messages, mut pending) = (Vec::new(), Vec::new());
     for command in commands {
         match command {
-            Command::Survey => orders.push(Order::Survey),
-            Command::Close(end) => orders.push(Order::Close(*end)),
+            Command::FinishLoading => pending.push(SentCommand::FinishLoading),
+            Command::Close(end) => pending.push(SentCommand::Close(*end)),
             Command::Open(tick) => {
                 if !Arc::ptr_eq(sent, &tick.tables) {
-                    messages.push(ToFollower::Orders(std::mem::take(&mut orders)));
+                    // Earlier ticks must be opened with the old tables.
+                    messages.push(ToFollower::Commands(std::mem::take(&mut pending)));
                     for (step, version) in tick.tables.iter().enumerate() {
                         let Some(version) = version else { continue };
                         let had = sent.get(step).and_then(Option::as_ref);
                         if !had.is_some_and(|had| Arc::ptr_eq(had, version)) {
-                            messages.push(ToFollower::Table(step, version.encoded.clone()));
+                            let chunks = version.encoded.clone();
+                            messages.push(ToFollower::Table { step, chunks });
                         }
                     }
                     *sent = tick.tables.clone();
                 }
-                orders.push(Order::Open(SentTick::of(tick)));
+                pending.push(SentCommand::Open(SentTick::of(tick)));
             }
             Command::Load(_) | Command::Stop => unreachable!("these go to one worker or process"),
         }
     }
-    messages.push(ToFollower::Orders(orders));
+    messages.push(ToFollower::Commands(pending));
     messages
 }

@@ -1,8 +1,8 @@
-//! A link, as the socket that timely expects.
+//! A connection, as the socket that timely expects.
 //!
 //! Timely panics when a socket fails or ends in the middle of a message. So this one never fails,
-//! gives only whole messages, and ends with timely's own closing message however the link ends.
-//! The thread that reads it for timely also hands on the link's other frames.
+//! gives only whole messages, and ends with timely's own closing message however the connection ends.
+//! The thread that reads it for timely also hands on the connection's other frames.
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
@@ -11,29 +11,31 @@ use std::sync::Arc;
 use timely::communication::allocator::zero_copy::stream::Stream;
 use timely::communication::networking::MessageHeader;
 
-use crate::cluster::{Frame, Link};
+use crate::cluster::{Frame, PeerConnection};
 
+/// Takes the frames of a connection that are not rows.
 pub(super) type Handler = Arc<dyn Fn(Frame) + Send + Sync>;
 
 pub(super) struct Pipe {
-    link: Arc<Link>,
+    connection: Arc<PeerConnection>,
     handler: Handler,
     received: Vec<u8>,
-    /// How much of `received` timely has been given, and how much is whole messages.
+    /// How much of `received` timely has been given.
     given: usize,
+    /// How much of it is whole messages.
     whole: usize,
     ended: bool,
 }
 
 impl Pipe {
-    pub fn new(link: Arc<Link>, handler: Handler) -> Self {
-        Self { link, handler, received: Vec::new(), given: 0, whole: 0, ended: false }
+    pub fn new(connection: Arc<PeerConnection>, handler: Handler) -> Self {
+        Self { connection, handler, received: Vec::new(), given: 0, whole: 0, ended: false }
     }
 
     fn receive(&mut self) -> io::Result<()> {
         self.received.drain(..self.whole);
         (self.given, self.whole) = (0, 0);
-        match self.link.receive(&mut self.received) {
+        match self.connection.receive(&mut self.received) {
             Frame::Rows => {
                 while let Some(header) = MessageHeader::try_read(&self.received[self.whole..]) {
                     match header.length {
@@ -71,7 +73,7 @@ impl Read for Pipe {
 
 impl Write for Pipe {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.link.send_rows(bytes);
+        self.connection.send_rows(bytes);
         Ok(bytes.len())
     }
 
@@ -82,7 +84,7 @@ impl Write for Pipe {
 
 impl Stream for Pipe {
     fn try_clone(&self) -> io::Result<Self> {
-        Ok(Self::new(self.link.clone(), self.handler.clone()))
+        Ok(Self::new(self.connection.clone(), self.handler.clone()))
     }
 
     fn set_nonblocking(&self, _: bool) -> io::Result<()> {

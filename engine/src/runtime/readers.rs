@@ -1,5 +1,9 @@
 //! One worker's open splits, and how much of each it may still read in the current tick.
+//!
+//! A split of known size is read to its end within its tick. One of unknown size gives about
+//! [`TICK_BYTES`] in each tick until it ends. An endless one is read until the tick is closed.
 
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -8,22 +12,30 @@ use penstock_core::connector::{AnyReader, Read};
 use penstock_core::error::{Context, Result, catch_panic};
 use penstock_core::plan::Body;
 
-use super::graph::{Graph, OpenTick};
-use super::{Assignment, Job};
+use super::bad_rows::{self, RefusedBy};
+use super::graph::Graph;
+use super::job::Job;
+use super::report::WorkerTick;
+use super::tick::{Assignment, Tick};
 use crate::activity::{Callee, calling};
+use crate::io::thread_waker;
 
 /// About how much a worker reads in one tick of splits whose size is not known beforehand.
 const TICK_BYTES: u64 = 1 << 20;
 
+/// How long a worker sleeps if it expects nothing. A command or a reader wakes it sooner.
+pub(super) const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
 struct OpenSplit {
     read: Assignment,
+    /// `None` before the first read, and after the split's end.
     reader: Option<Box<dyn AnyReader>>,
     /// What it has given in this tick, or `None` before it has been asked.
     bytes: Option<u64>,
     has_more: bool,
 }
 
-pub(super) enum Outcome {
+pub(super) enum ReadOutcome {
     /// Rows were read, from an endless split or not.
     Rows { endless: bool },
     /// Nothing can be read now, and perhaps not for this long.
@@ -33,93 +45,107 @@ pub(super) enum Outcome {
 }
 
 pub(super) struct Readers {
+    worker: usize,
+    job: Arc<Job>,
+    /// The tick that `splits` are of.
     tick: Option<u64>,
+    /// The endless ones come first.
     splits: Vec<OpenSplit>,
-    /// Endless splits take turns.
+    /// The endless split that is asked first. They take turns, so that a busy one starves no other.
     turn: usize,
-    /// A tick that sends nothing on buffers nothing, and so needs no credit.
-    buffers: bool,
+    /// See [`Job::buffers_rows`]. Otherwise a tick takes no memory, and may read any amount.
+    buffers_rows: bool,
+    /// Wakes this worker's thread.
     waker: Waker,
 }
 
 impl Readers {
-    pub fn new(buffers: bool, waker: Waker) -> Self {
-        Self { tick: None, splits: Vec::new(), turn: 0, buffers, waker }
+    /// It must be made on the worker's own thread.
+    pub fn new(worker: usize, job: Arc<Job>) -> Self {
+        let (buffers_rows, waker) = (job.buffers_rows(), thread_waker());
+        Self { worker, job, tick: None, splits: Vec::new(), turn: 0, buffers_rows, waker }
     }
 
-    fn enter(&mut self, worker: usize, open: &OpenTick) {
+    /// Takes this worker's splits of a new tick, with the readers of those that go on.
+    fn enter(&mut self, tick: &Tick) {
         let mut before = std::mem::take(&mut self.splits);
-        for read in open.tick.reads.iter().filter(|read| read.worker == worker) {
-            let going_on = before.iter_mut().find(|split| !read.fresh && split.read.id == read.id);
-            let reader = going_on.and_then(|split| split.reader.take());
-            if read.fresh || reader.is_some() {
-                self.splits.push(OpenSplit {
-                    read: read.clone(),
-                    reader,
-                    bytes: None,
-                    has_more: true,
-                });
+        for read in tick.reads.iter().filter(|read| read.worker == self.worker) {
+            let same = before.iter_mut().find(|split| !read.is_new && split.read.id == read.id);
+            let reader = same.and_then(|split| split.reader.take());
+            // An old split with no reader has ended, which the query's thread had not heard yet.
+            if read.is_new || reader.is_some() {
+                let read = read.clone();
+                self.splits.push(OpenSplit { read, reader, bytes: None, has_more: true });
             }
         }
-        self.tick = Some(open.tick.number);
+        self.tick = Some(tick.number);
     }
 
     /// Reads at most one chunk, and pushes it as far as it goes.
-    pub fn read(&mut self, graph: &mut Graph, open: &mut OpenTick) -> Result<Outcome> {
+    pub fn read(&mut self, graph: &mut Graph, open: &mut WorkerTick) -> Result<ReadOutcome> {
         if self.tick != Some(open.tick.number) {
-            self.enter(graph.index, open);
+            self.enter(&open.tick);
         }
-        let (mut idle, mut unfinished) = (Duration::from_secs(60), open.end.is_none());
+        let (mut idle, mut unfinished) = (LONGEST_SLEEP, open.end.is_none());
         let endless = self.splits.iter().take_while(|split| split.read.endless).count();
         self.turn = (self.turn + 1) % endless.max(1);
-        for at in
-            (endless..self.splits.len()).chain(self.turn..endless).chain(0..self.turn.min(endless))
-        {
+        // The splits with an end are read in order, and then the endless ones from `turn` round.
+        for at in (endless..self.splits.len()).chain(self.turn..endless).chain(0..self.turn) {
             let split = &mut self.splits[at];
-            let spent = split.bytes.is_some_and(|bytes| match split.read.endless {
-                true => open.end.is_some() || self.buffers && bytes >= TICK_BYTES / endless as u64,
-                false => {
+            // Each split is asked at least once, so a tick without rows shows that there were none.
+            let has_had_its_share = split.bytes.is_some_and(|bytes| {
+                if split.read.endless {
+                    open.end.is_some() || self.buffers_rows && bytes >= TICK_BYTES / endless as u64
+                } else {
                     !split.has_more || split.read.split.bytes().is_none() && bytes >= TICK_BYTES
                 }
             });
-            if spent {
+            if has_had_its_share {
                 continue;
             }
-            match split.pull(graph, open, &self.waker)? {
-                None => return Ok(Outcome::Rows { endless: split.read.endless }),
+            match split.pull(&self.job, graph, open, &self.waker)? {
+                None => return Ok(ReadOutcome::Rows { endless: split.read.endless }),
                 Some(wait) => idle = idle.min(wait),
             }
-            // The splits after one that is waiting may be of its partition.
+            // The splits after one that is waiting may be of its partition, and must not overtake it.
             if !split.read.endless {
                 unfinished = true;
                 break;
             }
         }
         if unfinished {
-            return Ok(Outcome::Idle(idle));
+            return Ok(ReadOutcome::Idle(idle));
         }
+        self.report_endless(open)?;
+        Ok(ReadOutcome::Done)
+    }
+
+    /// Notes which endless splits have more to give and, at the end of an epoch, where they stand.
+    fn report_endless(&self, open: &mut WorkerTick) -> Result<()> {
+        let ends_epoch = open.end.is_some_and(|end| end.ends_epoch);
         for split in self.splits.iter().filter(|split| split.read.endless) {
-            open.report.behind.extend(split.has_more.then_some(split.read.id));
-            if let Some(reader) =
-                split.reader.as_ref().filter(|_| open.end.is_some_and(|end| end.seals))
-            {
-                open.report.positions.push((split.read.id, reader.position()?));
+            if split.has_more {
+                open.report.reading.behind.push(split.read.id);
+            }
+            if ends_epoch && let Some(reader) = &split.reader {
+                open.report.reading.positions.push((split.read.id, reader.position()?));
             }
         }
-        Ok(Outcome::Done)
+        Ok(())
     }
 }
 
 impl OpenSplit {
-    /// Gives how long to wait if there was nothing to read.
+    /// Reads a chunk into the graph, or gives how long to wait if there was nothing to read.
     fn pull(
         &mut self,
+        job: &Job,
         graph: &mut Graph,
-        open: &mut OpenTick,
+        open: &mut WorkerTick,
         waker: &Waker,
     ) -> Result<Option<Duration>> {
         let Assignment { id, step, ref split, endless, .. } = self.read;
-        let planned = &graph.job.plan.steps[step];
+        let planned = &job.plan.steps[step];
         let Body::Source(source, _) = &planned.node.body else {
             unreachable!("only sources have splits")
         };
@@ -127,14 +153,14 @@ impl OpenSplit {
             let reader = match &mut self.reader {
                 Some(reader) => reader,
                 none => {
-                    let Job { plan, shares, stopping, .. } = &*graph.job;
+                    let Job { plan, shares, stopping, .. } = job;
                     none.insert(source.open(
                         split,
                         &read_context(plan.used_fields(step), &shares[step], stopping),
                     )?)
                 }
             };
-            reader.pull(id, waker, graph.job.settings.clock.now())
+            reader.pull(id, waker, job.settings.clock.now())
         };
         let pulled = calling(Callee::Source(step), || catch_panic(pull))
             .context(|| format!("source `{}`", planned.name))?;
@@ -145,12 +171,12 @@ impl OpenSplit {
             || !endless && pulled.next != Read::Done;
         if pulled.next == Read::Done && !endless {
             self.reader = None;
-            open.report.finished.push(id);
+            open.report.reading.finished.push(id);
         }
-        open.report.counts[step].input += rows;
-        graph.reject(step, pulled.rejected, open)?;
+        open.report.rows.by_step[step].input += rows;
+        bad_rows::handle(job, step, RefusedBy::Step, pulled.rejected, open)?;
         if !pulled.chunk.is_empty() {
-            graph.pass_on(step, pulled.chunk, open)?;
+            graph.pass_on(step, None, pulled.chunk, open)?;
         }
         Ok(match pulled.next {
             Read::Pending(wait) | Read::Behind(wait) if rows == 0 => {

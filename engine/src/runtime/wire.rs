@@ -1,4 +1,4 @@
-//! What process 0 and the other processes say to each other.
+//! What the leader and its followers say to each other.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,10 +9,13 @@ use penstock_core::error::Result;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::{Assignment, Report, Tick, TickEnd, Versions};
+use super::messages::{Notice, Request};
+use super::report::{Report, StateSummary};
+use super::tick::{Assignment, LookupTables, StepWatermarks, Tick, TickEnd};
 use crate::checkpoint::Ids;
 
-/// The first message of a run.
+/// What the leader has learnt from the checkpoint, and a follower needs to make the same job.
+/// It is the first message of a run.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct RunIds {
     pub query_id: String,
@@ -21,102 +24,125 @@ pub(crate) struct RunIds {
     pub committed: Option<u64>,
     /// See `SinkContext::published`. It is by the ids of the sinks.
     pub published: BTreeMap<String, u64>,
+    /// The ids that the checkpoint knows the plan's steps and sinks by.
     pub stored: Ids,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToFollower {
-    /// A delta for the worker of this index in its process.
-    Load(usize, ByteBuf),
+    /// A piece of saved state, for the worker of this index in its process.
+    Load {
+        worker: usize,
+        piece: ByteBuf,
+    },
     /// The encoded chunks of a new version of a step's table.
-    Table(usize, Vec<ByteBuf>),
-    Orders(Vec<Order>),
+    Table {
+        step: usize,
+        chunks: Vec<ByteBuf>,
+    },
+    Commands(Vec<SentCommand>),
     Notice(Notice),
 }
 
 /// A command for every worker.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Order {
-    Survey,
+pub(super) enum SentCommand {
+    FinishLoading,
     Open(SentTick),
     Close(TickEnd),
 }
 
-/// News for the handles of a follower's query.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum Notice {
-    Started,
-    /// Sources and sinks that wait for a server may give up.
-    Stopping,
-    /// The follower's `process_all_available` request of this number has been met.
-    Answered(u64),
-}
-
-/// What the handles of a follower's query want.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum Ask {
-    Stop,
-    Drain,
-    CatchUp(u64),
-}
-
+/// Most of these are the events of the same names.
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToLeader {
     Loaded,
-    Ready(Report),
-    Busy(u64),
-    /// `writers` has a sink and a number for each writer that is still to be finished.
+    Ready(StateSummary),
+    FirstRows {
+        tick: u64,
+    },
+    /// `deltas` and `writers` stand for the report's `output`.
     Report {
         tick: u64,
-        report: Report,
+        report: Box<Report>,
         deltas: Vec<ByteBuf>,
-        writers: Vec<(usize, u64)>,
+        writers: Vec<SentWriter>,
     },
-    Finished(u64, Vec<String>),
-    Ask(Ask),
+    /// The writer of this number has made its rows durable, under these handles.
+    WriterFinished {
+        number: u64,
+        handles: Vec<String>,
+    },
+    Request(Request),
 }
 
+/// A writer that stays in the follower, which will finish it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct SentWriter {
+    pub sink: usize,
+    /// Counts the follower's writers.
+    pub number: u64,
+}
+
+/// A [`Tick`] without its tables, which are sent only when they change.
 #[derive(Serialize, Deserialize)]
 pub(super) struct SentTick {
-    numbers: [u64; 3],
-    watermarks: Vec<i64>,
-    previous: Vec<i64>,
-    reads: Vec<SentRead>,
+    number: u64,
+    epoch: u64,
+    batch_id: u64,
+    watermarks: StepWatermarks,
+    reads: Vec<SentAssignment>,
 }
 
+/// An [`Assignment`], with its split taken apart.
 #[derive(Serialize, Deserialize)]
-struct SentRead {
+struct SentAssignment {
     id: u32,
     step: usize,
-    split: (String, Offset, Option<u64>),
+    partition: String,
+    spec: Offset,
+    bytes: Option<u64>,
     worker: usize,
-    fresh: bool,
+    is_new: bool,
     endless: bool,
+}
+
+impl SentAssignment {
+    fn of(read: &Assignment) -> Self {
+        let &Assignment { id, step, ref split, worker, is_new, endless } = read;
+        let (partition, bytes) = (split.partition().to_owned(), split.bytes());
+        let spec = split.spec().expect("any spec is an offset");
+        Self { id, step, partition, spec, bytes, worker, is_new, endless }
+    }
+
+    fn into_assignment(self) -> Result<Assignment> {
+        let Self { id, step, partition, spec, bytes, worker, is_new, endless } = self;
+        let mut split = Split::new(partition, &spec)?;
+        if let Some(bytes) = bytes {
+            split = split.sized(bytes);
+        }
+        Ok(Assignment { id, step, split: Arc::new(split), worker, is_new, endless })
+    }
 }
 
 impl SentTick {
     pub fn of(tick: &Tick) -> Self {
-        let read = |&Assignment { id, step, ref split, worker, fresh, endless }| {
-            let spec = split.spec().expect("any spec is an offset");
-            let split = (split.partition().to_owned(), spec, split.bytes());
-            SentRead { id, step, split, worker, fresh, endless }
-        };
         Self {
-            numbers: [tick.number, tick.epoch.number, tick.epoch.batch_id],
+            number: tick.number,
+            epoch: tick.epoch.number,
+            batch_id: tick.epoch.batch_id,
             watermarks: tick.watermarks.clone(),
-            previous: tick.previous.clone(),
-            reads: tick.reads.iter().map(read).collect(),
+            reads: tick.reads.iter().map(SentAssignment::of).collect(),
         }
     }
 
-    pub fn with(self, tables: Versions) -> Result<Tick> {
-        let Self { numbers: [number, commit, batch_id], watermarks, previous, reads } = self;
-        let read =
-            |SentRead { id, step, split: (partition, spec, bytes), worker, fresh, endless }| {
-                let split = bytes.into_iter().fold(Split::new(partition, &spec)?, Split::sized);
-                Ok(Assignment { id, step, split: Arc::new(split), worker, fresh, endless })
-            };
-        let reads = reads.into_iter().map(read).collect::<Result<_>>()?;
-        Ok(Tick { number, epoch: epoch(commit, batch_id), watermarks, previous, tables, reads })
+    pub fn into_tick(self, tables: LookupTables) -> Result<Tick> {
+        let reads = self.reads.into_iter().map(SentAssignment::into_assignment);
+        Ok(Tick {
+            number: self.number,
+            epoch: epoch(self.epoch, self.batch_id),
+            watermarks: self.watermarks,
+            tables,
+            reads: reads.collect::<Result<_>>()?,
+        })
     }
 }

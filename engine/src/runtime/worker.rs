@@ -4,106 +4,78 @@ use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use penstock_core::codec::Cursor;
-use penstock_core::error::{Context, Result, catch_panic};
+use penstock_core::error::{Result, catch_panic};
 
-use super::exchange::{Exchange, Link, Load, Parcel};
-use super::graph::{Graph, OpenTick};
-use super::readers::{Outcome, Readers};
-use super::{Command, Event, Job, Report};
-use crate::io::thread_waker;
+use super::exchange::WorkerChannels;
+use super::graph::Graph;
+use super::job::Job;
+use super::messages::{Command, RuntimeEvent};
+use super::readers::{LONGEST_SLEEP, ReadOutcome, Readers};
+use super::report::WorkerTick;
 
+/// Runs the worker of this index, among those of all processes, until it is told to stop.
 pub(super) fn run(
     index: usize,
     job: Arc<Job>,
-    link: Link,
+    channels: WorkerChannels,
     inbox: &mpsc::Receiver<Command>,
-    events: &dyn Fn(Event),
+    events: &dyn Fn(RuntimeEvent),
 ) -> Result<()> {
-    let exchanges = job.plan.steps.iter().map(|step| step.level).max().unwrap_or(0);
-    let graph = Graph::new(index, job, Exchange::new(link, exchanges), exchanges + 1);
-    let readers = Readers::new(graph.job.buffers(), thread_waker());
-    let mut worker = Worker { graph, readers, ticks: VecDeque::new(), announced: None, events };
+    let mut worker = Worker {
+        graph: Graph::new(index, job.clone(), channels),
+        readers: Readers::new(index, job.clone()),
+        ticks: VecDeque::new(),
+        announced: None,
+        events,
+    };
     loop {
         for command in inbox.try_iter() {
             match command {
-                Command::Load(delta) => {
-                    catch_panic(|| worker.graph.load(&delta)).map(|()| events(Event::Loaded))?
+                Command::Load(piece) => {
+                    catch_panic(|| worker.graph.operators().load(&piece))?;
+                    events(RuntimeEvent::Loaded);
                 }
-                Command::Survey => {
-                    let mut report = Report::new(&worker.graph.job.plan);
-                    (0..report.state.len()).for_each(|step| worker.graph.survey(step, &mut report));
-                    events(Event::Ready(report));
+                Command::FinishLoading => {
+                    events(RuntimeEvent::Ready(worker.graph.operators().measure_all()));
                 }
-                Command::Open(tick) => {
-                    worker.ticks.push_back(OpenTick::new(tick, &worker.graph.job))
-                }
+                Command::Open(tick) => worker.ticks.push_back(WorkerTick::new(tick, &job.plan)),
                 Command::Close(end) => {
-                    worker.ticks.back_mut().expect("a tick is open").end = Some(end)
+                    worker.ticks.back_mut().expect("a tick is open").end = Some(end);
                 }
                 Command::Stop => return Ok(()),
             }
         }
-        let closed = worker.receive()?;
-        let idle = worker.read()?;
-        worker.graph.exchange.step(if closed { Duration::ZERO } else { idle });
+        let worked = worker.run_later_levels()?;
+        let idle = worker.run_first_level()?;
+        worker.graph.step_exchange(if worked { Duration::ZERO } else { idle });
     }
-}
-
-/// Gives a parcel's chunks to their step.
-fn unpack(graph: &mut Graph, parcel: Parcel, open: &mut OpenTick) -> Result<()> {
-    let Parcel { step, port, .. } = parcel;
-    if let Load::Typed(chunk) = parcel.load {
-        return graph.deliver(step, port, chunk, open);
-    }
-    let (mut input, decode) =
-        (Cursor::new(parcel.encoded()), graph.job.plan.steps[step].node.wires[port].decode);
-    while !input.rest().is_empty() {
-        let chunk = catch_panic(|| {
-            let len = u64::from_le_bytes(input.array()?);
-            decode(input.take(len as usize)?)
-        });
-        let name = &graph.job.plan.steps[step].name;
-        let chunk =
-            chunk.context(|| format!("step `{name}` cannot read a row that it was sent"))?;
-        graph.deliver(step, port, chunk, open)?;
-    }
-    Ok(())
 }
 
 struct Worker<'a> {
     graph: Graph,
     readers: Readers,
-    ticks: VecDeque<OpenTick>,
-    /// The last tick that was announced as busy.
+    /// The ticks that it has not reported, oldest first. Each level may be at a different one.
+    ticks: VecDeque<WorkerTick>,
+    /// The last tick for which it has sent [`RuntimeEvent::FirstRows`].
     announced: Option<u64>,
-    events: &'a dyn Fn(Event),
+    events: &'a dyn Fn(RuntimeEvent),
 }
 
 impl Worker<'_> {
     /// The place in `ticks` of the tick that a level is at, if that has been opened.
-    fn place(&self, level: usize) -> Option<usize> {
-        self.ticks.iter().position(|open| open.tick.number == self.graph.cursors[level])
+    fn tick_of(&self, level: usize) -> Option<usize> {
+        self.ticks.iter().position(|open| open.tick.number == self.graph.tick_of(level))
     }
 
-    /// Runs what has arrived for the levels after the first, and says whether anything was done.
-    fn receive(&mut self) -> Result<bool> {
-        let (job, mut worked) = (self.graph.job.clone(), false);
-        while let Some(parcel) = self.graph.exchange.next_arrival() {
-            self.graph.waiting[job.plan.steps[parcel.step].level].push_back(parcel);
-        }
-        for level in 1..self.graph.cursors.len() {
-            let Some(at) = self.place(level) else { continue };
-            let (graph, open) = (&mut self.graph, &mut self.ticks[at]);
-            for parcel in std::mem::take(&mut graph.waiting[level]) {
-                if parcel.tick != open.tick.number {
-                    graph.waiting[level].push_back(parcel);
-                    continue;
-                }
-                unpack(graph, parcel, open)?;
-                worked = true;
-            }
-            if graph.exchange.is_complete(level, open.tick.epoch.number, open.tick.number) {
+    /// Runs the chunks that have come through an exchange, and closes the levels that have had all
+    /// of their tick. Says whether there was anything to do.
+    fn run_later_levels(&mut self) -> Result<bool> {
+        self.graph.take_arrivals();
+        let mut worked = false;
+        for level in 1..self.graph.levels() {
+            let Some(at) = self.tick_of(level) else { continue };
+            worked |= self.graph.run_waiting(level, &mut self.ticks[at])?;
+            if self.graph.has_received_all(level, &self.ticks[at].tick) {
                 self.close(level, at)?;
                 worked = true;
             }
@@ -111,28 +83,30 @@ impl Worker<'_> {
         Ok(worked)
     }
 
-    /// Reads a chunk or closes the first level, and gives how long there will be nothing to do.
-    fn read(&mut self) -> Result<Duration> {
-        let Some(at) = self.place(0) else { return Ok(Duration::from_secs(60)) };
+    /// Reads a chunk or closes the first level, and gives how long there will be nothing to read.
+    fn run_first_level(&mut self) -> Result<Duration> {
+        let Some(at) = self.tick_of(0) else { return Ok(LONGEST_SLEEP) };
         let open = &mut self.ticks[at];
         match self.readers.read(&mut self.graph, open)? {
-            Outcome::Idle(wait) => return Ok(wait),
-            Outcome::Rows { endless } => {
+            ReadOutcome::Idle(wait) => return Ok(wait),
+            ReadOutcome::Rows { endless } => {
                 let tick = open.tick.number;
                 if endless && self.announced.replace(tick) != Some(tick) {
-                    (self.events)(Event::Busy(tick));
+                    (self.events)(RuntimeEvent::FirstRows { tick });
                 }
             }
-            Outcome::Done => self.close(0, at)?,
+            ReadOutcome::Done => self.close(0, at)?,
         }
         Ok(Duration::ZERO)
     }
 
+    /// Closes a level's tick, and reports the tick if that was the last level.
     fn close(&mut self, level: usize, at: usize) -> Result<()> {
-        let open = &mut self.ticks[at];
-        self.graph.close(level, open.end.expect("the first level closed it"), open)?;
-        if let Some(open) = self.ticks.pop_front_if(|_| level + 1 == self.graph.cursors.len()) {
-            (self.events)(Event::Report(open.tick.number, open.report));
+        self.graph.close(level, &mut self.ticks[at])?;
+        // No level is behind the last, so its tick is the oldest.
+        if let Some(open) = self.ticks.pop_front_if(|_| level + 1 == self.graph.levels()) {
+            let (tick, report) = (open.tick.number, Box::new(open.report));
+            (self.events)(RuntimeEvent::Report { tick, report });
         }
         Ok(())
     }

@@ -1,33 +1,42 @@
-//! From a query's description to a run: read the checkpoint, make every check, and only then
-//! publish what the last run left and commit the empty epoch that fences it.
+//! From a query's definition to a run.
+//!
+//! It reads the checkpoint and makes every check before it writes, so a start that is refused leaves
+//! the checkpoint as it was. Then it publishes what the last run left, and commits an empty epoch,
+//! the *fence*. A commit is written only if its number is free, so an older run that is still alive
+//! fails at its next commit: it has been *fenced*.
 
-use std::rc::Rc;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use penstock_core::connector::Purpose;
 use penstock_core::connector::engine::epoch;
 use penstock_core::error::{Error, ErrorKind, Result};
 
-use super::commit::{Committer, each_sink};
-use super::control::{Control, Message};
+use super::commit_thread::CommitThread;
+use super::commits::Commits;
+use super::control::{Completion, Control};
 use super::definition::Definition;
-use super::lock::Lock;
+use super::follower_requests::FollowerRequests;
+use super::lock::CheckpointLock;
+use super::lookup_tables::TableLoader;
+use super::mailbox::Mailbox;
+use super::progress::ProgressBuilder;
 use super::recovery::{Recovery, check_drain};
 use super::restore::{Restored, start_workers};
-use super::run::{Parts, Run};
+use super::run::Run;
 use super::sources::Sources;
-use super::tables::Tables;
+use super::status::StatusReporter;
+use super::ticks::Ticks;
 use super::watermarks::Watermarks;
 use crate::checkpoint::{Commit, Layer, Log, Resumption, merged};
 use crate::cluster::Network;
-use crate::monitor::{Listeners, QueryInfo};
-use crate::runtime::RunIds;
+use crate::monitor::Listeners;
 
 fn is_fenced(error: &Error) -> bool {
     error.kind() == ErrorKind::Fenced
 }
 
-/// An error may only show that another run has committed since `newest` was read.
+/// Turns `error` into a fencing if another run has committed since `newest` was read. That run may
+/// have deleted files that this one was reading, so the error itself would mislead.
 fn unless_overtaken(error: Error, log: &Log, newest: Option<&Commit>, own_run: &str) -> Error {
     match log.newest() {
         Ok(Some(now))
@@ -49,7 +58,7 @@ pub(super) struct Start<'a> {
     pub query: &'a Definition,
     pub network: Option<&'a Network>,
     pub control: &'a Arc<Control>,
-    pub inbox: Rc<mpsc::Receiver<Message>>,
+    pub mailbox: &'a Mailbox,
     pub listeners: Arc<Listeners>,
     /// Whether the query has had a run before, which has lost a peer.
     pub rejoining: bool,
@@ -58,27 +67,28 @@ pub(super) struct Start<'a> {
 }
 
 impl Start<'_> {
-    pub fn prepare(mut self) -> Result<Run> {
-        let (log, run_id) = (Log { store: self.query.place.store.clone() }, new_run_id());
-        let lock = Lock::take(&*log.store, &run_id)?;
+    /// Recovers. If an older run is still committing, it fences that one and recovers again.
+    pub fn into_run(mut self) -> Result<Run> {
+        let (log, run_id) = (Log { store: self.query.checkpoint.store.clone() }, new_run_id());
+        let lock = CheckpointLock::take(&*log.store, &run_id)?;
         match self.attempt(&log, &lock, run_id) {
-            // A query that is rejoining its cluster is the older run.
+            // A query that is rejoining its cluster is itself the older run, and gives way.
             Err(error) if is_fenced(&error) && !self.rejoining => {}
             outcome => return outcome,
         }
         self.take_over(&log)?;
+        // The followers have already been sent the ids of the first attempt.
         if self.network.is_some() {
             return Err(Error::new(
                 ErrorKind::Io,
                 "an older run was at work and has now been fenced: start again",
             ));
         }
-        self.inbox.try_iter().for_each(drop);
-        self.control.alarm.take();
+        self.mailbox.clear(&self.control.alarm);
         self.attempt(&log, &lock, new_run_id())
     }
 
-    fn attempt(&mut self, log: &Log, lock: &Arc<Lock>, run_id: String) -> Result<Run> {
+    fn attempt(&mut self, log: &Log, lock: &Arc<CheckpointLock>, run_id: String) -> Result<Run> {
         let newest = log.newest()?;
         self.recover(log, lock, newest.as_ref(), run_id.clone())
             .map_err(|error| unless_overtaken(error, log, newest.as_ref(), &run_id))
@@ -93,7 +103,7 @@ impl Start<'_> {
                 let recovery =
                     Recovery::of(self.query, Some(&newest), run_id.clone(), self.control)?;
                 recovery.check_sinks()?;
-                self.publish_the_rest(&recovery)?;
+                self.finish_publishing(&recovery)?;
                 log.commit(&Commit { run_id: run_id.clone(), ..newest.empty_successor() })
             };
             fence().map_err(|error| unless_overtaken(error, log, Some(&newest), &run_id))
@@ -103,19 +113,10 @@ impl Start<'_> {
         outcome.unwrap_or_else(attempt)
     }
 
-    fn identify(&self, RunIds { query_id, run_id, .. }: &RunIds) {
-        let info = QueryInfo {
-            id: query_id.clone(),
-            run_id: run_id.clone(),
-            name: self.query.spec.name.clone(),
-        };
-        self.control.identity.get_or_init(|| (info, self.query.explain()));
-    }
-
-    fn publish_the_rest(&mut self, recovery: &Recovery) -> Result<()> {
+    fn finish_publishing(&mut self, recovery: &Recovery) -> Result<()> {
         recovery.open_sinks()?;
-        recovery.publish_the_rest(&mut || {
-            self.identify(&recovery.ids);
+        recovery.finish_publishing(&mut || {
+            self.query.identify(&recovery.ids, self.control);
             (self.announce)();
         })
     }
@@ -123,33 +124,40 @@ impl Start<'_> {
     fn recover(
         &mut self,
         log: &Log,
-        lock: &Arc<Lock>,
+        lock: &Arc<CheckpointLock>,
         newest: Option<&Commit>,
         run_id: String,
     ) -> Result<Run> {
         let (spec, control, network) = (&self.query.spec, self.control, self.network);
+
+        // Check and load. Nothing is written yet.
         let recovery = Recovery::of(self.query, newest, run_id.clone(), control)?;
         let Recovery { job, ids, resumption: Resumption { fence, rewrite, .. } } = &recovery;
-        let tables = Tables::load(job)?;
+        let tables = TableLoader::load(job)?;
         recovery.check_sinks()?;
-        network.iter().flat_map(|network| &network.links).flatten().for_each(|link| link.send(ids));
+        for follower in network.iter().flat_map(|network| network.connections()).flatten() {
+            follower.send(ids);
+        }
         let state = merged(&log.store, &fence.state, true)?;
-        let Restored { mut ticks, report, ledgers } =
-            start_workers(job, network, state, rewrite, &control.alarm, &self.inbox)?;
-        ticks.tables = tables.current.clone();
+        let Restored { runtime, state, ledgers } =
+            start_workers(job, network, state, rewrite, &control.alarm, self.mailbox)?;
+        let ticks = Ticks::new(runtime, job.clone(), epoch(fence.epoch + 1, fence.batches));
         let mut sources =
             Sources::bind(job, Purpose::Stream, &fence.offsets, &ledgers, &control.alarm.waker())?;
 
+        // Finish the last run's work. The fence records that nothing is left to publish.
         if let Some(commit) = newest {
-            self.publish_the_rest(&recovery)?;
+            self.finish_publishing(&recovery)?;
             if commit.drained && self.rejoining {
                 // A peer was lost while this very query committed its drain, so nothing is left to do.
-                control.observed.update(|seen| seen.drained = true);
+                control.set_completion(Completion::Drained);
                 control.request_stop();
                 return Err(Error::new(ErrorKind::Stopped, "the query has been drained"));
             }
             check_drain(commit, spec.resume_after_drain)?;
         }
+
+        // Commit the fence, with the state as an edit of the query has changed it.
         let mut fence =
             Commit { run_id, drained: false, offsets: sources.offsets()?, ..fence.clone() };
         if !rewrite.is_empty() {
@@ -163,21 +171,36 @@ impl Start<'_> {
         if newest.is_none() {
             recovery.open_sinks()?;
         }
+
+        // Older runs can commit no more, so what they have staged can go.
         log.sweep(&fence)?;
-        each_sink(job, |binding| binding.sink.clean(&binding.cx, fence.epoch))?;
-        sources.committed(&fence.offsets)?;
+        job.each_sink(|binding| binding.sink.clean(&binding.cx, fence.epoch))?;
+        sources.acknowledge(&fence.offsets)?;
 
         let has_state = |id: &str| newest.is_some_and(|commit| commit.steps.contains_key(id));
         let initial = job.settings.initial_watermark.as_micros();
-        let marks = Watermarks::new(&job.plan, &fence.watermarks, has_state, initial);
-        let (next, offsets) = (epoch(fence.epoch + 1, fence.batches), fence.offsets.clone());
-        let (label, mailbox) =
-            (spec.name.as_deref().unwrap_or("query"), control.alarm.mailbox.clone());
-        let committer =
-            Committer::start(label, job.clone(), log.clone(), fence, lock.clone(), mailbox)?;
-        self.identify(ids);
-        let (job, control, lock) = (job.clone(), control.clone(), lock.clone());
-        let parts = Parts { ticks, committer, sources, marks, tables, job, control, lock };
-        Ok(Run::new(parts, self.inbox.clone(), self.listeners.clone(), next, offsets, report))
+        let watermarks = Watermarks::new(&job.plan, &fence.watermarks, has_state, initial);
+        let (name, offsets) = (spec.name.as_deref().unwrap_or("query"), fence.offsets.clone());
+        let answers = control.alarm.sender();
+        let commit_thread =
+            CommitThread::start(name, job.clone(), log.clone(), fence, lock.clone(), answers)?;
+        self.query.identify(ids, control);
+        let run = Run {
+            ticks,
+            commits: Commits::new(job.clone(), commit_thread),
+            sources,
+            watermarks,
+            tables,
+            state,
+            progress: ProgressBuilder::new(job.clone(), control.info().clone(), offsets),
+            status: StatusReporter::new(control.clone(), self.listeners.clone()),
+            follower_requests: FollowerRequests::default(),
+            job: job.clone(),
+            control: control.clone(),
+            mailbox: self.mailbox.clone(),
+            _lock: lock.clone(),
+        };
+        run.show_watermark();
+        Ok(run)
     }
 }

@@ -1,4 +1,5 @@
-//! The tables that a query looks rows up in, and their refreshing.
+//! Loads the tables that a query looks rows up in, and loads them again when a refresh is due.
+//! An execution takes a new version only between epochs.
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -7,26 +8,31 @@ use penstock_core::connector::Purpose;
 use penstock_core::error::{Context, ErrorKind, Result, catch_panic};
 use penstock_core::time::Timestamp;
 
-use super::batch::collect;
+use super::collect::collect;
 use crate::activity::{Callee, calling};
 use crate::clock::Clock;
 use crate::io::spawn;
-use crate::runtime::{Job, Version, Versions};
+use crate::runtime::{Job, LookupTable, LookupTables};
 use crate::terminal::warn_of_loss;
 
+/// A thread that loads a table.
+type Loading = JoinHandle<Result<Arc<LookupTable>>>;
+
+/// A table that is refreshed.
 struct Refresh {
     step: usize,
+    /// When its next load is to start, by the steady clock.
     due: Timestamp,
-    loading: Option<JoinHandle<Result<Arc<Version>>>>,
+    loading: Option<Loading>,
 }
 
-pub(super) struct Tables {
+pub(super) struct TableLoader {
     job: Arc<Job>,
-    pub current: Versions,
+    current: LookupTables,
     refreshes: Vec<Refresh>,
 }
 
-fn load(job: &Job, step: usize) -> Result<Arc<Version>> {
+fn load(job: &Job, step: usize) -> Result<Arc<LookupTable>> {
     let step = &job.plan.steps[step];
     let table = step.node.table.as_ref().expect("the step looks rows up");
     let version = collect(&table.rows, &job.settings, Purpose::Lookup).and_then(|chunks| {
@@ -36,12 +42,12 @@ fn load(job: &Job, step: usize) -> Result<Arc<Version>> {
             (table.wire.encode)(chunk, &mut bytes)?;
             encoded.push(bytes.into());
         }
-        Ok(Arc::new(Version { table: (table.build)(chunks), encoded }))
+        Ok(Arc::new(LookupTable { loaded: (table.build)(chunks), encoded }))
     });
     version.context(|| format!("the table of step `{}`", step.name))
 }
 
-impl Tables {
+impl TableLoader {
     pub fn load(job: &Arc<Job>) -> Result<Self> {
         let (now, mut refreshes) = (job.steady.now(), Vec::new());
         let mut current = vec![None; job.plan.steps.len()];
@@ -54,9 +60,23 @@ impl Tables {
         Ok(Self { job: job.clone(), current: current.into(), refreshes })
     }
 
-    /// Starts to read the tables that are due, and takes those that have been read. Says whether
+    /// What the ticks that are opened now look rows up in.
+    pub fn current(&self) -> &LookupTables {
+        &self.current
+    }
+
+    /// Starts to load the tables that are due, and takes those that have been loaded. Says whether
     /// there is a new version.
-    pub fn refresh(&mut self, wait: bool) -> Result<bool> {
+    pub fn refresh(&mut self) -> Result<bool> {
+        self.refresh_taking(JoinHandle::is_finished)
+    }
+
+    /// Loads the tables that are due, and waits for them.
+    pub fn refresh_and_wait(&mut self) -> Result<()> {
+        self.refresh_taking(|_| true).map(drop)
+    }
+
+    fn refresh_taking(&mut self, is_taken: fn(&Loading) -> bool) -> Result<bool> {
         let mut changed = false;
         for Refresh { step, due, loading } in &mut self.refreshes {
             let (job, step, now) = (self.job.clone(), *step, self.job.steady.now());
@@ -65,7 +85,7 @@ impl Tables {
                 *due = now + table.and_then(|table| table.rows.refresh).unwrap_or_default();
                 *loading = Some(spawn("refresh".into(), move || catch_panic(|| load(&job, step)))?);
             }
-            let Some(thread) = loading.take_if(|thread| wait || thread.is_finished()) else {
+            let Some(thread) = loading.take_if(|thread| is_taken(thread)) else {
                 continue;
             };
             match calling(Callee::Step(step), || thread.join())

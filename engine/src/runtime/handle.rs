@@ -1,0 +1,150 @@
+//! Starts a run's workers, and is the query thread's way to them.
+
+use std::sync::{Arc, OnceLock, mpsc};
+
+use parking_lot::Mutex;
+use penstock_core::error::{Result, catch_panic};
+use timely::communication::WorkerGuards;
+
+use super::job::Job;
+use super::messages::{Command, EventSender, Notice, Request, RuntimeEvent, WorkerInbox};
+use super::tick::LookupTables;
+use super::wire::{ToFollower, ToLeader};
+use super::{exchange, follower, leader, worker};
+use crate::activity::{Activities, STUCK_CHECK_INTERVAL, Thread};
+use crate::cluster::{Network, PeerConnection};
+use crate::io::mark_engine_thread;
+
+/// The workers of one run. Dropping it ends those of this process, and waits for all that are not stuck.
+pub(crate) struct Runtime {
+    /// The workers of this process.
+    local: Vec<WorkerInbox>,
+    /// By process, with `None` for this one. It is empty outside a cluster.
+    connections: Vec<Option<Arc<PeerConnection>>>,
+    /// The tables that the followers have been sent.
+    sent_tables: LookupTables,
+    /// Dropping these joins the threads.
+    threads: Option<WorkerGuards<()>>,
+    /// Nothing is sent on this. Each worker holds a sender, so it disconnects when all have ended.
+    running: mpsc::Receiver<()>,
+    activities: Arc<Activities>,
+    /// In a follower, the thread that finishes writers.
+    _finisher: Option<follower::Finisher>,
+}
+
+impl Runtime {
+    /// Starts this process's workers. `events` gets all that the query's thread is to hear.
+    pub fn start(job: Arc<Job>, network: Option<&Network>, events: EventSender) -> Result<Self> {
+        let connections = network.map(|network| network.connections().to_vec()).unwrap_or_default();
+        // A follower's workers report to the leader, and not to their own query's thread.
+        let (worker_events, finisher) = match connections.first() {
+            Some(Some(leader)) => {
+                let (to_leader, finisher) =
+                    follower::forward_events(job.clone(), leader.clone(), events.clone())?;
+                (to_leader, Some(finisher))
+            }
+            _ => (events.clone(), None),
+        };
+        // The connections are read before the workers exist, so a follower's handler waits for this.
+        let started = Arc::new(OnceLock::new());
+        let follower_handler = follower::handler(job.clone(), started.clone(), events.clone());
+        let handler = |process: usize, connection: &Arc<PeerConnection>| match job.process() {
+            0 => leader::handler(process, connection.clone(), events.clone()),
+            _ => follower_handler.clone(),
+        };
+
+        let (senders, receivers): (Vec<_>, Vec<_>) =
+            (0..job.settings.workers).map(|_| mpsc::channel()).unzip();
+        let (alive, running) = mpsc::channel();
+        // Timely runs one closure on every thread, so each takes its own ends out of a slot.
+        let slots: Vec<_> = receivers
+            .into_iter()
+            .map(move |inbox| Mutex::new(Some((inbox, alive.clone()))))
+            .collect();
+        let shared = job.clone();
+        let threads = exchange::spawn_workers(&job, network, handler, move |index, channels| {
+            mark_engine_thread();
+            shared.activities.watch_this(Thread::Worker);
+            // By default Linux wakes a sleeper up to 50 µs late, which would be most of a row's latency.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1_000));
+            let (inbox, _alive) = slots[index % slots.len()].lock().take().expect("it starts once");
+            // A panic that left the thread would hang the other workers.
+            let run = || worker::run(index, shared.clone(), channels, &inbox, &*worker_events);
+            if let Err(error) = catch_panic(run) {
+                worker_events(RuntimeEvent::Failed(error));
+            }
+        })?;
+        let local: Vec<_> = (senders.into_iter().zip(threads.guards()))
+            .map(|(commands, guard)| WorkerInbox { commands, thread: guard.thread().clone() })
+            .collect();
+        started.get_or_init(|| local.clone());
+        Ok(Self {
+            local,
+            connections,
+            sent_tables: LookupTables::default(),
+            threads: Some(threads),
+            running,
+            activities: job.activities.clone(),
+            _finisher: finisher,
+        })
+    }
+
+    /// Sends the commands to every worker of every process.
+    pub fn send(&mut self, commands: &[Command]) {
+        self.local.iter().for_each(|worker| worker.send(commands));
+        if !self.connections.is_empty() {
+            for message in leader::to_messages(commands, &mut self.sent_tables) {
+                self.connections.iter().flatten().for_each(|connection| connection.send(&message));
+            }
+        }
+    }
+
+    /// Sends one worker of any process a piece of its saved state.
+    pub fn load(&self, worker: usize, piece: Vec<u8>) {
+        let (process, worker) = (worker / self.local.len(), worker % self.local.len());
+        match self.connection(process) {
+            Some(connection) => connection.send(&ToFollower::Load { worker, piece: piece.into() }),
+            None => self.local[worker].send(&[Command::Load(Arc::new(piece))]),
+        }
+    }
+
+    /// From the leader to one follower.
+    pub fn notify(&self, process: usize, notice: Notice) {
+        if let Some(connection) = self.connection(process) {
+            connection.send(&ToFollower::Notice(notice));
+        }
+    }
+
+    /// From the leader to all followers, if there are any.
+    pub fn notify_all(&self, notice: Notice) {
+        (0..self.connections.len()).for_each(|process| self.notify(process, notice));
+    }
+
+    /// From a follower to the leader.
+    pub fn request(&self, request: Request) {
+        if let Some(leader) = self.connection(0) {
+            leader.send(&ToLeader::Request(request));
+        }
+    }
+
+    fn connection(&self, process: usize) -> Option<&PeerConnection> {
+        self.connections.get(process)?.as_deref()
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        self.local.iter().for_each(|worker| worker.send(&[Command::Stop]));
+        while self.running.recv_timeout(STUCK_CHECK_INTERVAL)
+            == Err(mpsc::RecvTimeoutError::Timeout)
+        {
+            // A worker cannot commit, and stages only under its own run's names, so it is safe to
+            // leave one running.
+            if self.activities.is_stuck(Thread::Worker) {
+                self.activities.abandon_a_worker();
+                return std::mem::forget(self.threads.take());
+            }
+        }
+    }
+}

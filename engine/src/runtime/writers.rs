@@ -1,0 +1,76 @@
+//! One worker's writers. Each is made with its sink's first rows of an epoch, and ends with that epoch.
+
+use std::sync::Arc;
+
+use penstock_core::chunk::Chunk;
+use penstock_core::connector::AnyWriter;
+use penstock_core::error::{Error, ErrorKind, Result};
+
+use super::bad_rows::{self, RefusedBy};
+use super::job::Job;
+use super::report::{EpochOutput, OutboxPiece, StagedWriter, WorkerTick};
+
+pub(super) struct Writers {
+    worker: usize,
+    job: Arc<Job>,
+    by_sink: Vec<Option<Box<dyn AnyWriter>>>,
+}
+
+impl Writers {
+    pub fn new(worker: usize, job: Arc<Job>) -> Self {
+        Self { by_sink: job.sinks.iter().map(|_| None).collect(), worker, job }
+    }
+
+    /// Writes a chunk of the run's `batch`th batch.
+    pub fn write(
+        &mut self,
+        sink: usize,
+        chunk: Chunk,
+        batch: u64,
+        open: &mut WorkerTick,
+    ) -> Result<()> {
+        open.report.rows.by_sink[sink] += chunk.len() as u64;
+        let Some(binding) = self.job.sinks.get(sink) else {
+            open.report.collected.push(chunk);
+            return Ok(());
+        };
+        // A follower never touches the checkpoint, so its rows for an outbox go to the leader.
+        if let Some(outbox) = binding.outbox().filter(|_| self.job.process() > 0) {
+            let bytes = binding.call(|| outbox.piece(&chunk, batch))?.into();
+            open.report.outbox_pieces.push(OutboxPiece { sink, bytes });
+            return Ok(());
+        }
+        let rejected = binding.call(|| {
+            let writer = match &mut self.by_sink[sink] {
+                Some(writer) => writer,
+                none => {
+                    none.insert(binding.sink.writer(&binding.cx, open.tick.epoch, self.worker)?)
+                }
+            };
+            writer.write(chunk, batch)
+        })?;
+        let Some(first) = rejected.first() else { return Ok(()) };
+        open.report.rows.by_sink[sink] -= rejected.len() as u64;
+        let planned = &self.job.plan.sinks[sink];
+        match planned.step {
+            Some(step) => {
+                bad_rows::handle(&self.job, step, RefusedBy::Sink(&planned.name), rejected, open)
+            }
+            // A dead letter that its own sink refuses has nowhere left to go.
+            None => Err(Error::new(ErrorKind::Data, &first.error).context(binding.label())),
+        }
+    }
+
+    /// Hands a sink's writer over to the commit, if this epoch has made one.
+    pub fn end_epoch(&mut self, sink: usize, output: &mut EpochOutput) -> Result<()> {
+        let Some(writer) = self.by_sink[sink].take() else { return Ok(()) };
+        let binding = &self.job.sinks[sink];
+        if binding.is_immediate() {
+            // It is finished here, so that its rows leave before those of the next epoch.
+            binding.call(|| writer.finish())?;
+        } else {
+            output.writers.push(StagedWriter { sink, writer });
+        }
+        Ok(())
+    }
+}
