@@ -210,7 +210,7 @@ struct CatchUp {
     poll_was_empty: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Machine {
     config: Config,
     state: State,
