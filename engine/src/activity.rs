@@ -29,6 +29,7 @@ pub(crate) enum Callee {
     Listener,
 }
 
+/// The kinds of a query's threads.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Thread {
     Query,
@@ -36,6 +37,7 @@ pub(crate) enum Thread {
     Commit,
 }
 
+/// One thread. It holds the only strong reference, so this goes when the thread ends.
 struct Watched {
     thread: Thread,
     /// Its present call, and when that last made progress.
@@ -47,6 +49,7 @@ thread_local!(static THIS_THREAD: OnceCell<Arc<Watched>> = const { OnceCell::new
 /// Runs `call`, which this thread's query is then seen to wait for. A call within another, as of a
 /// sink that collects a table of its own, counts as part of the outer one.
 pub(crate) fn calling<T>(callee: Callee, call: impl FnOnce() -> T) -> T {
+    /// Clears the note when the call returns or panics.
     struct Return(Option<Arc<Watched>>);
     impl Drop for Return {
         fn drop(&mut self) {
@@ -56,12 +59,14 @@ pub(crate) fn calling<T>(callee: Callee, call: impl FnOnce() -> T) -> T {
     let watched = THIS_THREAD.with(|this| this.get().cloned());
     let _return = Return(watched.filter(|watched| {
         let mut present = watched.call.lock();
-        present.is_none() && present.replace((callee, Instant::now())).is_none()
+        let is_outermost = present.is_none();
+        present.get_or_insert_with(|| (callee, Instant::now()));
+        is_outermost
     }));
     call()
 }
 
-/// Notes that this thread's call is getting on, as a sink does that takes further rows.
+/// Notes that this thread's call is making progress, as a sink is that takes further rows.
 pub(crate) fn progress() {
     THIS_THREAD.with(|this| {
         if let Some(watched) = this.get() {
@@ -72,6 +77,7 @@ pub(crate) fn progress() {
 
 /// What holds a query up.
 pub(crate) enum Delay {
+    /// A call that has made no progress for this long.
     Call(Callee, Duration),
     /// The source of this index cannot reach its server, for this reason.
     Outage(usize, String),
@@ -83,6 +89,7 @@ pub(crate) enum Delay {
 #[derive(Default)]
 pub(crate) struct Activities {
     threads: Mutex<Vec<Weak<Watched>>>,
+    /// By source, why it cannot reach its server.
     outages: Mutex<BTreeMap<usize, String>>,
     /// By source, the input that cannot be read yet.
     waiting_inputs: Mutex<BTreeMap<usize, String>>,
@@ -90,6 +97,7 @@ pub(crate) struct Activities {
 }
 
 impl Activities {
+    /// Has the calls of the calling thread count for this query.
     pub fn watch_this(&self, thread: Thread) {
         let watched = Arc::new(Watched { thread, call: Mutex::new(None) });
         let mut threads = self.threads.lock();
@@ -110,6 +118,7 @@ impl Activities {
         inputs.extend(input.map(|input| (source, input)));
     }
 
+    /// The call that has gone longest without progress, on the threads that are `wanted`.
     fn longest(&self, wanted: impl Fn(Thread) -> bool) -> Option<(Callee, Duration)> {
         let threads = self.threads.lock();
         let threads = threads.iter().filter_map(Weak::upgrade).filter(|one| wanted(one.thread));
@@ -117,6 +126,7 @@ impl Activities {
         calls.map(|(callee, since)| (callee, since.elapsed())).max_by_key(|(_, took)| *took)
     }
 
+    /// What the status should name, if anything. An outage comes first, since it explains a slow call.
     pub fn delay(&self) -> Option<Delay> {
         let outage =
             self.outages.lock().first_key_value().map(|(at, why)| Delay::Outage(*at, why.clone()));

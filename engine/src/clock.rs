@@ -43,9 +43,11 @@ pub(crate) struct SteadyClock {
 #[derive(Clone, Copy)]
 struct Reading {
     steady: Timestamp,
-    /// What the monotonic clock and the session's showed at that moment.
+    /// What the monotonic clock showed at that moment.
     instant: Instant,
+    /// What the session's clock showed.
     shown: Timestamp,
+    /// The session's clock is known to run in real time, and so is no longer followed.
     in_real_time: bool,
 }
 
@@ -89,6 +91,7 @@ impl Clock for SteadyClock {
             return Some(left);
         }
         let sleep = self.clock.sleep_for(now.shown + left, waker)?;
+        // A clock that asks for a sleep about as long as the time left runs in real time.
         self.last.lock().in_real_time |= sleep.abs_diff(left) < left / 10;
         Some(sleep)
     }
@@ -108,19 +111,26 @@ impl Clock for SteadyClock {
 /// # Ok::<(), penstock::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct ManualClock(Arc<Mutex<(Timestamp, Vec<Waker>)>>);
+pub struct ManualClock(Arc<Mutex<ManualTime>>);
+
+#[derive(Debug)]
+struct ManualTime {
+    now: Timestamp,
+    /// Who is woken when it next moves.
+    sleepers: Vec<Waker>,
+}
 
 impl ManualClock {
     /// A clock that stands at `now`.
     pub fn new(now: Timestamp) -> Self {
-        Self(Arc::new(Mutex::new((now, Vec::new()))))
+        Self(Arc::new(Mutex::new(ManualTime { now, sleepers: Vec::new() })))
     }
 
     /// Moves the clock on, and wakes the queries that wait for it.
     pub fn advance(&self, by: Duration) {
         let mut state = self.0.lock();
-        state.0 += by;
-        let sleepers = std::mem::take(&mut state.1);
+        state.now += by;
+        let sleepers = std::mem::take(&mut state.sleepers);
         drop(state);
         sleepers.into_iter().for_each(Waker::wake);
     }
@@ -128,11 +138,11 @@ impl ManualClock {
 
 impl Clock for ManualClock {
     fn now(&self) -> Timestamp {
-        self.0.lock().0
+        self.0.lock().now
     }
 
     fn sleep_for(&self, deadline: Timestamp, waker: &Waker) -> Option<Duration> {
-        let (now, sleepers) = &mut *self.0.lock();
+        let ManualTime { now, sleepers } = &mut *self.0.lock();
         if deadline <= *now {
             return Some(Duration::ZERO);
         }

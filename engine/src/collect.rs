@@ -8,7 +8,7 @@ use penstock_core::record::Data;
 use penstock_core::rules::CanCollect;
 
 use crate::execution::collect;
-use crate::shared::Shared;
+use crate::session_state::SessionState;
 
 /// Gives a table [`collect`](Collect::collect).
 pub trait Collect<T, S>: crate::sealed::Sealed {
@@ -24,7 +24,7 @@ impl<T, S> crate::sealed::Sealed for Dataset<T, S> {}
 
 impl<T: Data, S> Collect<T, S> for Dataset<T, S> {
     fn collect(self) -> Result<Vec<T>> {
-        let settings = Shared::of(&self).settings.lock().clone();
+        let settings = SessionState::of(&self).settings.lock().clone();
         collect(node_of(&self), &settings, Purpose::Table).map(in_order)
     }
 }

@@ -1,4 +1,5 @@
-//! Waiting, for threads and for tasks. Nothing here needs an async runtime, or minds being in one.
+//! Starting threads, and waiting for futures and for changes. Nothing here needs an async runtime,
+//! and all of it may be called inside one.
 
 use std::cell::Cell;
 use std::pin::pin;
@@ -18,11 +19,12 @@ pub(crate) fn on_engine_thread() -> bool {
     ENGINE_THREAD.get()
 }
 
+/// Makes [`on_engine_thread`] true, on a thread that [`spawn`] has not started.
 pub(crate) fn mark_engine_thread() {
     ENGINE_THREAD.set(true);
 }
 
-/// Starts a named thread.
+/// Starts a named thread of the engine's, with a stack as large as a main thread's, for users' code.
 pub(crate) fn spawn<T: Send + 'static>(
     name: String,
     run: impl FnOnce() -> T + Send + 'static,
@@ -46,11 +48,11 @@ pub(crate) fn thread_waker() -> Waker {
     Arc::new(Unpark(thread::current())).into()
 }
 
-/// Blocks on `future`. Each time it is pending, `patience` says how much longer to sleep, or
+/// Blocks on `future`. Each time it is pending, `time_left` says how much longer to sleep, or
 /// `None` to give up.
 pub(crate) fn block_while<T>(
     future: impl Future<Output = T>,
-    mut patience: impl FnMut() -> Option<Duration>,
+    mut time_left: impl FnMut() -> Option<Duration>,
 ) -> Option<T> {
     // On a tokio thread, a spent task budget would keep tokio's channels pending for ever.
     let mut future = pin!(tokio::task::coop::unconstrained(future));
@@ -58,13 +60,13 @@ pub(crate) fn block_while<T>(
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(value) => return Some(value),
-            Poll::Pending => thread::park_timeout(patience()?),
+            Poll::Pending => thread::park_timeout(time_left()?),
         }
     }
 }
 
 pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
-    block_while(future, || Some(Duration::from_secs(3600))).expect("the patience never ends")
+    block_while(future, || Some(Duration::from_secs(3600))).expect("it never gives up")
 }
 
 pub(crate) fn block_timeout<T>(future: impl Future<Output = T>, timeout: Duration) -> Option<T> {
@@ -91,9 +93,16 @@ pub(crate) fn on_network<T>(future: impl Future<Output = T>) -> Result<T> {
 /// A value whose changes can be awaited.
 #[derive(Default)]
 pub(crate) struct Watch<T> {
-    state: Mutex<(T, Waiters)>,
+    state: Mutex<Watched<T>>,
 }
 
+#[derive(Default)]
+struct Watched<T> {
+    value: T,
+    waiters: Waiters,
+}
+
+/// The calls of [`Watch::wait`] that are pending, each with an id of its own.
 #[derive(Default)]
 struct Waiters {
     next_id: u64,
@@ -102,17 +111,19 @@ struct Waiters {
 
 impl<T> Watch<T> {
     pub fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
-        read(&self.state.lock().0)
+        read(&self.state.lock().value)
     }
 
+    /// Whether anyone is waiting for a change.
     pub fn is_awaited(&self) -> bool {
-        !self.state.lock().1.wakers.is_empty()
+        !self.state.lock().waiters.wakers.is_empty()
     }
 
+    /// Changes the value, and wakes all who wait once the lock is free.
     pub fn update<R>(&self, update: impl FnOnce(&mut T) -> R) -> R {
         let mut state = self.state.lock();
-        let result = update(&mut state.0);
-        let wakers = std::mem::take(&mut state.1.wakers);
+        let result = update(&mut state.value);
+        let wakers = std::mem::take(&mut state.waiters.wakers);
         drop(state);
         wakers.into_iter().for_each(|(_, waker)| waker.wake());
         result
@@ -120,20 +131,23 @@ impl<T> Watch<T> {
 
     /// Waits until `ready` gives a value. A wait that is dropped leaves nothing behind.
     pub async fn wait<R>(&self, mut ready: impl FnMut(&T) -> Option<R>) -> R {
-        struct Leave<'a, T>(&'a Watch<T>, u64);
-        impl<T> Drop for Leave<'_, T> {
+        struct Unregister<'a, T> {
+            watch: &'a Watch<T>,
+            id: u64,
+        }
+        impl<T> Drop for Unregister<'_, T> {
             fn drop(&mut self) {
-                self.0.state.lock().1.wakers.retain(|(id, _)| *id != self.1);
+                self.watch.state.lock().waiters.wakers.retain(|(id, _)| *id != self.id);
             }
         }
         let id = {
-            let waiters = &mut self.state.lock().1;
+            let waiters = &mut self.state.lock().waiters;
             waiters.next_id += 1;
             waiters.next_id
         };
-        let _leave = Leave(self, id);
+        let _unregister = Unregister { watch: self, id };
         std::future::poll_fn(|cx| {
-            let (value, waiters) = &mut *self.state.lock();
+            let Watched { value, waiters } = &mut *self.state.lock();
             ready(value).map(Poll::Ready).unwrap_or_else(|| {
                 waiters.wakers.retain(|(other, _)| *other != id);
                 waiters.wakers.push((id, cx.waker().clone()));

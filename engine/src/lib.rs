@@ -74,7 +74,7 @@ mod query;
 
 mod manager;
 
-mod shared;
+mod session_state;
 
 mod collect;
 

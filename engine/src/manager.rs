@@ -39,10 +39,12 @@ struct State {
     registered: Vec<Arc<Control>>,
     /// How a query ended since the last reset. An error is not replaced by a clean stop.
     terminated: Option<Result<()>>,
+    /// The session has been dropped.
     closed: bool,
 }
 
 impl State {
+    /// Adds a query, unless another has its name or its checkpoint.
     fn register(&mut self, control: &Arc<Control>) -> Result<()> {
         let taken = |of: fn(&Control) -> &Option<String>| {
             of(control)
@@ -133,12 +135,12 @@ impl StreamingQueryManager {
         let unregister = {
             let (control, state) = (control.clone(), state.clone());
             move || {
-                signals::withdraw(&control);
+                signals::unregister(&control);
                 state.update(|state| state.registered.retain(|other| !Arc::ptr_eq(other, &control)))
             }
         };
         if settings.stop_on_signal {
-            signals::enrol(&control).inspect_err(|_| unregister())?;
+            signals::register(&control).inspect_err(|_| unregister())?;
         }
         let query = StreamingQuery(control.clone());
         let listeners = self.observers.of_run(&plan, move || query.status(), settings.progress_bar);
@@ -165,6 +167,7 @@ impl StreamingQueryManager {
             state.registered.clone()
         });
         all.iter().for_each(|control| control.abandon());
+        // A query's own thread may drop the last session, and cannot wait for itself.
         if !on_engine_thread() {
             all.iter().for_each(|control| drop(block_on(control.ended())));
         }

@@ -10,7 +10,7 @@ use penstock_core::record::{Data, Record, Schema};
 use penstock_core::shape::Shape;
 
 use crate::options::Options;
-use crate::shared::Shared;
+use crate::session_state::SessionState;
 
 /// Describes a source, typed or by the name of its format. Nothing is opened until a query starts.
 ///
@@ -28,7 +28,7 @@ use crate::shared::Shared;
 /// ```
 #[must_use]
 pub struct DataStreamReader<S, From = ByFormat> {
-    session: Arc<Shared>,
+    session: Arc<SessionState>,
     from: From,
     shape: PhantomData<fn() -> S>,
 }
@@ -46,7 +46,7 @@ pub struct ByFormat {
 pub struct FromSource<P>(P);
 
 impl<S: Shape> DataStreamReader<S> {
-    pub(crate) fn new(session: Arc<Shared>) -> Self {
+    pub(crate) fn new(session: Arc<SessionState>) -> Self {
         Self { session, from: ByFormat::default(), shape: PhantomData }
     }
 

@@ -17,7 +17,7 @@ use crate::config::{NoDataBatches, Settings};
 use crate::connectors::{MemorySink, MemoryStream, Registry, SinkProvider, SourceProvider};
 use crate::manager::StreamingQueryManager;
 use crate::reader::DataStreamReader;
-use crate::shared::Shared;
+use crate::session_state::SessionState;
 
 /// Makes datasets, and owns the queries that are started on them. Its clones are the same session,
 /// and dropping the last of them stops its queries.
@@ -33,7 +33,8 @@ use crate::shared::Shared;
 #[derive(Clone)]
 pub struct Session(Arc<Owner>);
 
-struct Owner(Arc<Shared>);
+/// Shared by the clones of a [`Session`] and by nothing else, so it is dropped with the last of them.
+struct Owner(Arc<SessionState>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
@@ -54,7 +55,7 @@ impl Session {
 
     fn with(settings: Settings, registry: Registry) -> Self {
         let (settings, registry, tables) = (settings.into(), registry.into(), Mutex::default());
-        Self(Arc::new(Owner(Arc::new(Shared {
+        Self(Arc::new(Owner(Arc::new(SessionState {
             settings,
             registry,
             tables,
@@ -62,49 +63,49 @@ impl Session {
         }))))
     }
 
-    fn shared(&self) -> &Arc<Shared> {
+    fn state(&self) -> &Arc<SessionState> {
         &self.0.0
     }
 
     pub(crate) fn settings(&self) -> Settings {
-        self.shared().settings.lock().clone()
+        self.state().settings.lock().clone()
     }
 
     /// A session with a copy of this one's settings and formats, and with no queries, listeners or tables.
     pub fn new_session(&self) -> Self {
-        Self::with(self.shared().settings.lock().clone(), self.shared().registry.lock().clone())
+        Self::with(self.state().settings.lock().clone(), self.state().registry.lock().clone())
     }
 
     /// Changes the settings. A query keeps those that it started with.
     pub fn configure(&self, change: impl FnOnce(SessionBuilder) -> SessionBuilder) -> Result<()> {
-        let settings = self.shared().settings.lock().clone();
+        let settings = self.state().settings.lock().clone();
         let changed =
             change(SessionBuilder { workers: Some(settings.workers), settings }).checked()?;
-        *self.shared().settings.lock() = changed;
+        *self.state().settings.lock() = changed;
         Ok(())
     }
 
     /// Reads a source as a stream.
     pub fn read_stream(&self) -> DataStreamReader<Stream> {
-        DataStreamReader::new(self.shared().clone())
+        DataStreamReader::new(self.state().clone())
     }
 
     /// Reads a source as a table: the rows that it has when a query that uses it starts.
     pub fn read(&self) -> DataStreamReader<Static> {
-        DataStreamReader::new(self.shared().clone())
+        DataStreamReader::new(self.state().clone())
     }
 
     /// A table of the given rows.
     pub fn table_of<T: Data>(&self, rows: impl IntoIterator<Item = T>) -> Dataset<T, Static> {
         let source = MemoryStream::new();
         source.add(rows);
-        from_source(Arc::new(source), self.shared().clone())
+        from_source(Arc::new(source), self.state().clone())
     }
 
     /// What the query of this name has written to `format("memory")` so far.
     pub fn table<T: Record>(&self, query_name: &str) -> Result<Dataset<T, Static>> {
         let rows =
-            self.shared().tables.lock().get(query_name).map(MemorySink::rows).ok_or_else(|| {
+            self.state().tables.lock().get(query_name).map(MemorySink::rows).ok_or_else(|| {
                 let message =
                     format!("no query called `{query_name}` has written to `format(\"memory\")`");
                 Error::new(ErrorKind::Query, message)
@@ -114,7 +115,7 @@ impl Session {
 
     /// The session's queries.
     pub fn streams(&self) -> &StreamingQueryManager {
-        &self.shared().manager
+        &self.state().manager
     }
 
     /// Serves a read-only web page of the session's queries at `/`, their progress as JSON at
@@ -141,17 +142,17 @@ impl Session {
     /// Whether this session has [`stop_on_signal`](SessionBuilder::stop_on_signal) and a signal has
     /// come. It tells a job that was interrupted from one that has finished.
     pub fn was_signalled(&self) -> bool {
-        self.shared().settings.lock().stop_on_signal && crate::signals::was_signalled()
+        self.state().settings.lock().stop_on_signal && crate::signals::was_signalled()
     }
 
     /// Lets `read_stream().format(name)` find `provider`. It replaces any other of that name.
     pub fn register_source(&self, name: &str, provider: impl SourceProvider) {
-        self.shared().registry.lock().add_source(name, Arc::new(provider));
+        self.state().registry.lock().add_source(name, Arc::new(provider));
     }
 
     /// Lets `write_stream().format(name)` find `provider`. It replaces any other of that name.
     pub fn register_sink(&self, name: &str, provider: impl SinkProvider) {
-        self.shared().registry.lock().add_sink(name, Arc::new(provider));
+        self.state().registry.lock().add_sink(name, Arc::new(provider));
     }
 }
 
@@ -171,6 +172,7 @@ impl std::fmt::Debug for Session {
 #[must_use]
 pub struct SessionBuilder {
     settings: Settings,
+    /// `None` leaves the number to the environment.
     workers: Option<usize>,
 }
 
@@ -287,6 +289,7 @@ impl SessionBuilder {
         Ok(Session::with(Settings { cluster: None, ..self.checked()? }, Registry::new()))
     }
 
+    /// The settings, completed from the environment and checked.
     fn checked(self) -> Result<Settings> {
         let wrong = |what: String| {
             Error::new(ErrorKind::Query, format!("{what}: it must be from 1 to 4096"))

@@ -16,13 +16,17 @@ use crate::execution::Control;
 use crate::io::spawn;
 
 /// Setting a flag is all that a handler can do on every platform, so a thread looks at it.
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
+/// The queries that a signal stops.
 static QUERIES: Mutex<Vec<Arc<Control>>> = Mutex::new(Vec::new());
-static ENROLLED: Condvar = Condvar::new();
+/// Wakes the thread, which does not poll while there are none.
+static REGISTERED: Condvar = Condvar::new();
+/// Whether `QUERIES` is empty, in a form that a handler may read.
 static NO_QUERIES: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
 static SIGNALLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
+/// The thread and the handlers, which are set up with the first query that asks for them.
 static INSTALLED: LazyLock<Result<()>> = LazyLock::new(|| {
     spawn("penstock-signals".to_owned(), stop_when_signalled)?;
     let install = |signal| {
@@ -38,9 +42,9 @@ fn stop_when_signalled() {
     let mut queries = QUERIES.lock();
     while !was_signalled() {
         if queries.is_empty() {
-            ENROLLED.wait(&mut queries);
+            REGISTERED.wait(&mut queries);
         } else {
-            ENROLLED.wait_for(&mut queries, LOOK_EVERY);
+            REGISTERED.wait_for(&mut queries, POLL_INTERVAL);
         }
     }
     queries.iter().for_each(|control| control.request_stop());
@@ -52,7 +56,7 @@ pub(crate) fn was_signalled() -> bool {
 
 /// Has the next signal stop this query. After a signal it refuses, or a program that restarts its
 /// query, or goes on to another, would not end.
-pub(crate) fn enrol(control: &Arc<Control>) -> Result<()> {
+pub(crate) fn register(control: &Arc<Control>) -> Result<()> {
     INSTALLED.clone()?;
     let mut queries = QUERIES.lock();
     if was_signalled() {
@@ -61,11 +65,11 @@ pub(crate) fn enrol(control: &Arc<Control>) -> Result<()> {
     }
     queries.push(control.clone());
     NO_QUERIES.store(false, SeqCst);
-    ENROLLED.notify_one();
+    REGISTERED.notify_one();
     Ok(())
 }
 
-pub(crate) fn withdraw(control: &Arc<Control>) {
+pub(crate) fn unregister(control: &Arc<Control>) {
     let mut queries = QUERIES.lock();
     queries.retain(|other| !Arc::ptr_eq(other, control));
     NO_QUERIES.store(queries.is_empty(), SeqCst);

@@ -9,48 +9,51 @@ use crate::storage::{MemoryStore, Store};
 
 /// One run's way to the checkpoint. Sinks publish between two of its operations, so a crash before
 /// each operation is also one before and after each publication.
-pub(super) struct Mortal {
+pub(super) struct CrashingStore {
     files: MemoryStore,
-    life: Mutex<Life>,
+    access: Mutex<Access>,
 }
 
-pub(super) enum Life {
-    /// With how many operations it has left, if they are counted.
-    Alive(Option<u64>),
-    /// With the operation that it did not live to make.
-    Dead(String),
+/// Whether a run can still reach its checkpoint.
+pub(super) enum Access {
+    /// It crashes after this many more operations, or with `None` never.
+    Alive { operations_left: Option<u64> },
+    /// It has crashed just before this operation.
+    Dead { before: String },
 }
 
-impl Mortal {
+impl CrashingStore {
     pub fn new(files: MemoryStore, operations: Option<u64>) -> Arc<Self> {
-        Arc::new(Self { files, life: Mutex::new(Life::Alive(operations)) })
+        Arc::new(Self { files, access: Mutex::new(Access::Alive { operations_left: operations }) })
     }
 
     /// Ends the run's access, and says how it stood until then.
-    pub fn kill(&self) -> Life {
-        std::mem::replace(&mut *self.life.lock(), Life::Dead(String::new()))
+    pub fn kill(&self) -> Access {
+        std::mem::replace(&mut *self.access.lock(), Access::Dead { before: String::new() })
     }
 
     pub fn is_dead(&self) -> bool {
-        matches!(*self.life.lock(), Life::Dead(_))
+        matches!(*self.access.lock(), Access::Dead { .. })
     }
 
     /// The lock is held throughout, so that no other thread's operation lands after the crash.
     fn attempt<T>(&self, verb: &str, path: &str, run: impl FnOnce() -> Result<T>) -> Result<T> {
-        let mut life = self.life.lock();
-        match &mut *life {
-            Life::Alive(Some(0)) => *life = Life::Dead(format!("{verb} `{path}`")),
-            Life::Alive(left) => {
+        let mut access = self.access.lock();
+        match &mut *access {
+            Access::Alive { operations_left: Some(0) } => {
+                *access = Access::Dead { before: format!("{verb} `{path}`") }
+            }
+            Access::Alive { operations_left: left } => {
                 *left = left.map(|left| left - 1);
                 return run();
             }
-            Life::Dead(_) => {}
+            Access::Dead { .. } => {}
         }
         Err(Error::new(ErrorKind::Io, "the test has crashed this run"))
     }
 }
 
-impl Store for Mortal {
+impl Store for CrashingStore {
     fn location(&self) -> String {
         self.files.location()
     }

@@ -28,10 +28,11 @@
 //! ```
 
 mod crash;
+mod output;
+mod playthrough;
 mod query;
 mod replay;
 mod session;
-mod world;
 
 pub use query::{TestQuery, TestQueryBuilder};
 pub use session::{TestInput, TestOutput, TestSession};

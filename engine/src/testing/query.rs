@@ -10,9 +10,10 @@ use penstock_core::rules::Starts;
 use penstock_core::shape::{MicroBatch, Shape};
 use penstock_core::time::Timestamp;
 
+use super::output::RecordedOutput;
+use super::playthrough::{Action, AfterDrain, Playthrough, TestSetup};
 use super::replay;
-use super::session::{Outlet, TestInput, TestOutput, TestSession};
-use super::world::{Action, Recipe, World};
+use super::session::{TestInput, TestOutput, TestSession};
 use crate::clock::Clock;
 use crate::query::StreamingQuery;
 use crate::session::{Session, SessionBuilder};
@@ -20,9 +21,10 @@ use crate::writer::{DataStreamWriter, NoSink};
 
 /// A query that runs only when a test says so, and gives rows of `T`. The [module](super) has an example.
 pub struct TestQuery<'a, T> {
-    recipe: Recipe<'a, T>,
+    setup: TestSetup<'a, T>,
+    /// All that the test has done so far, for `check_crashes` to play again.
     script: Vec<Action>,
-    world: World<T>,
+    playthrough: Playthrough<T>,
 }
 
 impl TestQuery<'static, ()> {
@@ -54,20 +56,20 @@ impl<'a, T: Data> TestQuery<'a, T> {
     #[track_caller]
     pub fn add<U: Data>(&mut self, input: TestInput<U>, rows: impl IntoIterator<Item = U>) {
         let rows = Vec::from_iter(rows);
-        self.world.session.stream(input).add(rows.clone());
+        self.playthrough.session.stream(input).add(rows.clone());
         let add = move |session: &TestSession| session.stream(input).add(rows.clone());
         self.script.push(Action::Add(Box::new(add)));
     }
 
     /// Moves the clock on. Timers and idle watermarks notice at the next step.
     pub fn advance(&mut self, by: Duration) {
-        self.world.clock.advance(by);
+        self.playthrough.clock.advance(by);
         self.script.push(Action::Advance(by));
     }
 
     /// The time on the test's clock.
     pub fn now(&self) -> Timestamp {
-        self.world.clock.now()
+        self.playthrough.clock.now()
     }
 
     /// Runs all the rows that have been added as one batch, and then whatever the watermark and
@@ -75,13 +77,13 @@ impl<'a, T: Data> TestQuery<'a, T> {
     /// mode, the last whole result. It is an error if the query fails, or has been drained.
     pub fn step(&mut self) -> Result<Vec<T>> {
         self.refuse_if_ended()?;
-        self.play(Action::Step).map(|()| self.world.results.collect())
+        self.play(Action::Step).map(|()| self.playthrough.results.collect())
     }
 
     /// Like [`Self::step`], but then closes every window, fires every event-time timer, and ends the query.
     pub fn drain(&mut self) -> Result<Vec<T>> {
         self.refuse_if_ended()?;
-        self.play(Action::Drain).map(|()| self.world.results.collect())
+        self.play(Action::Drain).map(|()| self.playthrough.results.collect())
     }
 
     /// The rows that a further output has been given since the last call.
@@ -91,7 +93,7 @@ impl<'a, T: Data> TestQuery<'a, T> {
     /// If the query does not write `output`.
     #[track_caller]
     pub fn collect<U: Data>(&mut self, output: TestOutput<U>) -> Vec<U> {
-        self.world.session.outlet(output, Outlet::collect)
+        self.playthrough.session.recorded(output, RecordedOutput::collect)
     }
 
     /// Ends the run with no chance to write anything, builds the query again, and starts it from
@@ -102,7 +104,7 @@ impl<'a, T: Data> TestQuery<'a, T> {
 
     /// The current run, for its status and progress.
     pub fn query(&self) -> &StreamingQuery {
-        self.world.running()
+        self.playthrough.running()
     }
 
     /// Plays the test so far again, followed by a drain: once undisturbed, and then once for each
@@ -117,11 +119,11 @@ impl<'a, T: Data> TestQuery<'a, T> {
     where
         T: PartialEq + Debug,
     {
-        replay::check(&self.recipe, &self.script)
+        replay::check(&self.setup, &self.script)
     }
 
     fn play(&mut self, action: Action) -> Result<()> {
-        let outcome = self.world.play(&self.recipe, &action);
+        let outcome = self.playthrough.play(&self.setup, &action);
         self.script.push(action);
         outcome
     }
@@ -139,7 +141,7 @@ type Writer<T, S, M, All> = DataStreamWriter<T, S, M, MicroBatch, NoSink, All>;
 
 impl<T> Debug for TestQuery<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TestQuery").field("query", &self.world.query).finish_non_exhaustive()
+        f.debug_struct("TestQuery").field("query", &self.playthrough.query).finish_non_exhaustive()
     }
 }
 
@@ -186,11 +188,15 @@ impl TestQueryBuilder {
         let (Self { settings, now }, call_site) = (self, Location::caller());
         let start = move |session: &TestSession, sink, store, after_drain| {
             let writer = build(session).map_err(|error| Error::wrap(ErrorKind::User, error))?;
-            let writer = if after_drain { writer.resume_after_drain() } else { writer };
+            let writer = match after_drain {
+                AfterDrain::Resume => writer.resume_after_drain(),
+                AfterDrain::AsBuilt => writer,
+            };
             writer.sink(sink).start_on_request(store, call_site)
         };
-        let recipe = Recipe { settings, now, start: Box::new(start) };
-        let mut test = TestQuery { world: World::new(&recipe, None)?, recipe, script: Vec::new() };
+        let setup = TestSetup { settings, now, start: Box::new(start) };
+        let mut test =
+            TestQuery { playthrough: Playthrough::new(&setup, None)?, setup, script: Vec::new() };
         test.play(Action::Restart).map(|()| test)
     }
 }

@@ -1,4 +1,4 @@
-//! The ends of a query under test. They are only names, so that the same test can be played again
+//! The inputs and outputs of a query under test. They are only names, so that the same test can be played again
 //! on sources and sinks that are new.
 
 use std::any::Any;
@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use penstock_core::dataset::Dataset;
 use penstock_core::record::Data;
 
-use super::replay::{Compare, difference};
+use super::output::{Compare, RecordedOutput};
 use crate::connectors::{MemorySink, MemoryStream};
 use crate::session::Session;
 
@@ -57,40 +57,6 @@ macro_rules! names {
 
 names!(TestInput, TestOutput);
 
-/// A sink, and every row that has been taken from it.
-pub(super) struct Outlet<T> {
-    pub sink: MemorySink<T>,
-    pub rows: Vec<T>,
-    /// How many of the rows the test has been given.
-    collected: usize,
-}
-
-impl<T: Data> Outlet<T> {
-    pub fn new() -> Self {
-        Self { sink: MemorySink::new(), rows: Vec::new(), collected: 0 }
-    }
-
-    /// In complete mode the sink holds only the last result, so this is done after every step.
-    pub fn gather(&mut self) {
-        self.rows.append(&mut self.sink.take());
-    }
-
-    pub fn collect(&mut self) -> Vec<T> {
-        self.rows[std::mem::replace(&mut self.collected, self.rows.len())..].to_vec()
-    }
-}
-
-impl<T: Data + PartialEq + Debug> Compare for Outlet<T> {
-    fn gather(&mut self) {
-        Outlet::gather(self);
-    }
-
-    fn difference(&self, undisturbed: &dyn Any) -> Option<String> {
-        let undisturbed: &Self = undisturbed.downcast_ref().expect("an output has one type");
-        difference(&self.rows, &undisturbed.rows)
-    }
-}
-
 /// What a query under test is built from. See [`TestQuery::start`](super::TestQuery::start).
 pub struct TestSession {
     session: Session,
@@ -119,8 +85,11 @@ impl TestSession {
 
     /// The sink whose rows the test collects from `output`.
     pub fn write<T: Data + PartialEq + Debug>(&self, output: TestOutput<T>) -> MemorySink<T> {
-        self.outputs.borrow_mut().entry(output.0).or_insert_with(|| Box::new(Outlet::<T>::new()));
-        self.outlet(output, |outlet| outlet.sink.clone())
+        self.outputs
+            .borrow_mut()
+            .entry(output.0)
+            .or_insert_with(|| Box::new(RecordedOutput::<T>::new()));
+        self.recorded(output, |recorded| recorded.sink.clone())
     }
 
     #[track_caller]
@@ -130,14 +99,17 @@ impl TestSession {
     }
 
     #[track_caller]
-    pub(super) fn outlet<T: Data, R>(
+    pub(super) fn recorded<T: Data, R>(
         &self,
         output: TestOutput<T>,
-        call: impl FnOnce(&mut Outlet<T>) -> R,
+        call: impl FnOnce(&mut RecordedOutput<T>) -> R,
     ) -> R {
         let mut outputs = self.outputs.borrow_mut();
-        let outlet = outputs.get_mut(&output.0).and_then(|any| <dyn Any>::downcast_mut(&mut **any));
-        call(outlet.expect("the query does not write this output: pass it to `session.write(..)`"))
+        let recorded =
+            outputs.get_mut(&output.0).and_then(|any| <dyn Any>::downcast_mut(&mut **any));
+        call(
+            recorded.expect("the query does not write this output: pass it to `session.write(..)`"),
+        )
     }
 }
 

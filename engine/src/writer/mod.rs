@@ -1,12 +1,16 @@
 //! From a dataset to a running query.
+//!
+//! [`DataStreamWriter`]'s type parameters refuse at compile time what cannot work. The values that it
+//! is given go into a `Draft`, which has no type parameters, and makes the remaining checks at `start`.
 
-mod start;
+mod draft;
 
 use std::marker::PhantomData;
 use std::panic::Location;
 use std::path::Path;
 use std::sync::Arc;
 
+use draft::{Draft, OutputDraft, Target};
 use penstock_core::connector::{BadRow, Sink};
 use penstock_core::dataset::{Dataset, node_of};
 use penstock_core::error::Result;
@@ -18,13 +22,12 @@ use penstock_core::rules::{
     WritesTo, mode_refusal,
 };
 use penstock_core::shape::{AnyMode, AnyTrigger, BothOutputs, MicroBatch, Shape};
-use start::{Draft, Target};
 
 use crate::connectors::Registry;
 use crate::io::block_on;
 use crate::query::StreamingQuery;
 use crate::sealed::Sealed;
-use crate::shared::Shared;
+use crate::session_state::SessionState;
 use crate::storage::Store;
 use crate::trigger::{Schedule, Trigger};
 
@@ -38,7 +41,7 @@ pub trait WriteStream<T, S>: Sealed {
 
 impl<T: Data, S: Shape> WriteStream<T, S> for Dataset<T, S> {
     fn write_stream(self) -> DataStreamWriter<T, S> {
-        let draft = Draft::new(Shared::of(&self), node_of(&self).clone(), mode_refusal::<S>);
+        let draft = Draft::new(SessionState::of(&self), node_of(&self).clone(), mode_refusal::<S>);
         DataStreamWriter { dataset: self, draft, types: PhantomData }
     }
 }
@@ -124,6 +127,7 @@ where
 }
 
 impl<T, S, M, K, Sink, All> DataStreamWriter<T, S, M, K, Sink, All> {
+    /// Changes the draft, and gives the writer whatever type the caller returns.
     fn with<M2, K2, Sink2, All2>(
         mut self,
         change: impl FnOnce(&mut Draft),
@@ -148,11 +152,9 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
         self,
         trigger: Trigger<K2>,
     ) -> DataStreamWriter<T, S, M, K2, To, All> {
-        const ENDLESS: &str =
-            "`then_drain` needs `once` or `available_now`: call `drain()` on the query instead";
         self.with(|draft| {
             (draft.execution, draft.schedule) = (K2::EXECUTION, trigger.schedule);
-            draft.fault = trigger.endless_drain.then(|| ENDLESS.to_owned());
+            draft.endless_drain = trigger.endless_drain;
         })
     }
 
@@ -176,7 +178,8 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
     {
         let as_rows = node_of(&self.dataset.clone().try_map(|row| Row::from_record(&row))).clone();
         self.with(|draft| {
-            draft.outputs[0].target = Target::Named(name.to_owned(), Registry::sink::<T>, as_rows)
+            draft.outputs[0].target =
+                Target::Named { format: name.to_owned(), make: Registry::sink::<T>, as_rows }
         })
     }
 
@@ -223,7 +226,7 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
         let (node, target) =
             (node_of(&dataset).clone(), Target::Typed(Arc::new(Output::new(sink))));
         self.with(|draft| {
-            draft.outputs.push(start::Written {
+            draft.outputs.push(OutputDraft {
                 node,
                 mode: mode.into(),
                 refusal: mode_refusal::<S2>,

@@ -13,54 +13,70 @@ use crate::connectors::{MemorySink, NamedSink, Registry, SinkRequest};
 use crate::execution::{QuerySpec, check_resumable};
 use crate::options::Options;
 use crate::query::StreamingQuery;
-use crate::shared::Shared;
+use crate::session_state::SessionState;
 use crate::storage::{self, Store};
 use crate::trigger::Schedule;
 
+/// A query's name, and the rows that it writes to `format("memory")`.
 type NamedTable = (String, MemorySink<Row>);
+/// Why a dataset cannot be written in a mode, if it cannot. It stands for the dataset's type.
 type ModeRefusal = fn(OutputMode) -> Option<&'static str>;
 
+/// Where an output goes.
 pub(super) enum Target {
     Unset,
     Typed(Arc<Output>),
-    /// A format's name, how to find it, and the dataset as `Row`s.
-    Named(String, fn(&Registry, &str, SinkRequest<'_>) -> Result<NamedSink>, Arc<Node>),
+    /// A format that is chosen by its name.
+    Named {
+        format: String,
+        /// Finds the format, and makes its sink for the dataset's row type.
+        make: fn(&Registry, &str, SinkRequest<'_>) -> Result<NamedSink>,
+        /// The dataset as `Row`s, for a format that takes only those.
+        as_rows: Arc<Node>,
+    },
 }
 
-pub(super) struct Written {
+/// A dataset, and how it is to be written.
+pub(super) struct OutputDraft {
     pub node: Arc<Node>,
     pub mode: OutputMode,
     pub refusal: ModeRefusal,
     pub target: Target,
+    /// The names given to `output_was`.
     pub was: Vec<String>,
 }
 
+/// Most fields are described at the methods of `DataStreamWriter` that set them.
 pub(super) struct Draft {
-    session: Arc<Shared>,
-    pub outputs: Vec<Written>,
+    session: Arc<SessionState>,
+    /// The first is the writer's own dataset, and the others come from `also`.
+    pub outputs: Vec<OutputDraft>,
     pub execution: Execution,
     pub schedule: Schedule,
     pub name: Option<String>,
     pub options: Options,
     pub partition_by: Vec<String>,
+    /// An error waits here for `start`, since the method that caused it cannot return one.
     pub store: Option<Result<Arc<dyn Store>>>,
     pub dead_letters: Option<Arc<Output>>,
-    pub fault: Option<String>,
+    /// The trigger has `then_drain`, and never ends.
+    pub endless_drain: bool,
     pub skip_bad_rows: bool,
     pub require_bounded_state: bool,
     pub drop_unclaimed_state: bool,
     pub resume_after_drain: bool,
 }
 
+/// Fails if there is a reason to.
 fn refuse(reason: Option<impl std::fmt::Display>) -> Result<()> {
     reason.map_or(Ok(()), |reason| Err(Error::new(ErrorKind::Query, reason)))
 }
 
 impl Draft {
-    pub fn new(session: Arc<Shared>, node: Arc<Node>, refusal: ModeRefusal) -> Box<Self> {
+    pub fn new(session: Arc<SessionState>, node: Arc<Node>, refusal: ModeRefusal) -> Box<Self> {
         Box::new(Self {
             session,
-            outputs: vec![Written {
+            outputs: vec![OutputDraft {
                 node,
                 mode: OutputMode::Append,
                 refusal,
@@ -74,7 +90,7 @@ impl Draft {
             partition_by: Vec::new(),
             store: None,
             dead_letters: None,
-            fault: None,
+            endless_drain: false,
             skip_bad_rows: false,
             require_bounded_state: false,
             drop_unclaimed_state: false,
@@ -82,6 +98,7 @@ impl Draft {
         })
     }
 
+    /// Puts the checkpoint at a path or URL.
     pub fn locate(&mut self, folder: &std::path::Path) {
         let settings = self.session.settings.lock().clone();
         self.store = Some(storage::at(folder, &settings));
@@ -108,12 +125,16 @@ impl Draft {
         if let (None, Some(folder)) = (&self.store, folder) {
             self.locate(folder.as_ref());
         }
-        refuse(self.fault.take())?;
+        let endless =
+            "`then_drain` needs `once` or `available_now`: call `drain()` on the query instead";
+        refuse(self.endless_drain.then_some(endless))?;
         let (settings, registry) =
             (self.session.settings.lock().clone(), self.session.registry.lock().clone());
 
         let (mut plan, mut table) = (Plan::default(), None);
-        for (at, Written { node, mode, refusal, target, was }) in self.outputs.iter().enumerate() {
+        for (at, OutputDraft { node, mode, refusal, target, was }) in
+            self.outputs.iter().enumerate()
+        {
             refuse(refusal(*mode))?;
             let mut node = node;
             let output = match target {
@@ -130,7 +151,7 @@ impl Draft {
                     refuse((!self.partition_by.is_empty()).then_some(misplaced))?;
                     output.clone()
                 }
-                Target::Named(format, make, as_rows) => {
+                Target::Named { format, make, as_rows } => {
                     let (options, partition_by) = (self.options.clone(), &self.partition_by[..]);
                     let request = SinkRequest {
                         options,
@@ -146,7 +167,9 @@ impl Draft {
             plan.add_output(node, *mode, Some(output));
             plan.sinks.last_mut().expect("it was just added").was.clone_from(was);
         }
-        self.dead_letters.take().into_iter().for_each(|output| plan.add_dead_letters(output));
+        if let Some(output) = self.dead_letters.take() {
+            plan.add_dead_letters(output);
+        }
         plan.check()?;
         for sink in &plan.sinks {
             refuse(

@@ -11,15 +11,19 @@ use crate::config::Settings;
 use crate::connectors::{MemorySink, Registry};
 use crate::manager::StreamingQueryManager;
 
-/// What a session's datasets hold of it, which does not keep its queries running.
-pub(crate) struct Shared {
+/// A dataset holds this and not the `Session`, so that dropping the session stops its queries even
+/// while datasets remain.
+pub(crate) struct SessionState {
     pub settings: Mutex<Settings>,
+    /// The formats that can be chosen by name.
     pub registry: Mutex<Registry>,
+    /// What has been written to `format("memory")`, by the name of the query.
     pub tables: Mutex<HashMap<String, MemorySink<Row>>>,
     pub manager: StreamingQueryManager,
 }
 
-impl Shared {
+impl SessionState {
+    /// The session that a dataset was read in.
     pub fn of<T, S>(dataset: &Dataset<T, S>) -> Arc<Self> {
         node_of(dataset).session().clone().downcast().expect("sources are made by a session")
     }
