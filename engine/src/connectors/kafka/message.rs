@@ -5,6 +5,11 @@ use penstock_core::record::{Record, Schema, Text};
 use penstock_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::format::{Encode, Json};
+
+/// The room that is made for an encoded key or value, which spares most of them a reallocation.
+pub(super) const INITIAL_CAPACITY: usize = 128;
+
 /// A row of a [`KafkaSource`](super::KafkaSource): a record with its key and value decoded.
 ///
 /// ```
@@ -115,9 +120,9 @@ impl Outgoing {
 
     /// A record whose value is this JSON.
     pub fn json(value: &impl Serialize) -> Result<Self> {
-        serde_json::to_vec(value)
-            .map(Self::new)
-            .map_err(|error| Error::wrap(ErrorKind::Data, error))
+        let mut bytes = Vec::with_capacity(INITIAL_CAPACITY);
+        Json.encode(value, &mut bytes).map_err(|error| Error::wrap(ErrorKind::Data, error))?;
+        Ok(Self::new(bytes))
     }
 
     /// A record without a value, which deletes its key from a compacted topic.

@@ -37,6 +37,8 @@
 // | `settings`, `client` | What a user has set, and the librdkafka clients that are made from it |
 // | `retry`, `outage` | How long to wait for brokers, and how the query's status shows that wait |
 //
+// Keys and values are decoded and encoded by `crate::format`'s traits, which files use too.
+//
 // ## The engine's words
 //
 // A *run* is one start of a query, until it stops or fails. A source's *planner* decides what is
@@ -98,4 +100,6 @@ pub use builder::Kafka;
 pub(super) use by_name::Provider as Format;
 pub use message::{Header, Message, Outgoing};
 pub use sink::KafkaSink;
-pub use source::{Decode, Json, KafkaSource, Raw, Start, Utf8};
+pub use source::{KafkaSource, Start};
+
+pub use crate::format::{Decode, Json, Raw, Utf8};

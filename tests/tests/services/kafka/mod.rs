@@ -4,6 +4,7 @@ mod by_name;
 mod cluster;
 mod exactly_once;
 mod faults;
+mod formats;
 mod golden;
 pub mod kills;
 mod loss;

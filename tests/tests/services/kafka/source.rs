@@ -91,7 +91,8 @@ fn a_tombstone_an_empty_value_and_a_malformed_one_differ() {
     let [empty, malformed] = &bad.rows()[..] else { panic!("{:?}", bad.rows()) };
     assert_eq!(empty.origin, format!("topic `{}`, partition 0, offset 1", topic.name));
     assert_eq!(empty.error, "the value: it is empty, which is neither JSON nor a tombstone");
-    assert!(malformed.error.starts_with("the value: field `cents`: invalid type"), "{malformed}");
+    let says = "the value: field `cents`: expected a whole number";
+    assert!(malformed.error.starts_with(says), "{malformed}");
     assert_eq!(malformed.text.as_deref(), Some(r#"{"cents": "many"}"#));
 }
 

@@ -10,9 +10,8 @@ use penstock_core::record::{Field, Record, Schema, Text};
 use penstock_core::row::{Row, Value};
 
 use crate::connectors::kafka::message::{Header, Message, Outgoing};
-use crate::connectors::kafka::source::{
-    Decode, Json, RawRecord, RawSource, Subscription, ToRow, Utf8,
-};
+use crate::connectors::kafka::source::{RawRecord, RawSource, Subscription, ToRow};
+use crate::format::{Decode, Decoder, Encode, FormatContext, Frame, Json, RowError, Utf8};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Encoding {
@@ -32,12 +31,32 @@ impl Encoding {
     }
 }
 
-impl Decode<Value> for Encoding {
-    fn decode(&self, bytes: &[u8]) -> Result<Value, BoxError> {
+/// Decodes the column `key` or `value`.
+enum ColumnDecoder {
+    Text,
+    Bytes,
+    Json(Box<dyn Decoder<Value>>),
+}
+
+impl ColumnDecoder {
+    fn new(schema: &Schema) -> Result<Self> {
+        Ok(match Encoding::of(schema) {
+            Encoding::Text => Self::Text,
+            Encoding::Bytes => Self::Bytes,
+            Encoding::Json => {
+                let cx = FormatContext::new(schema);
+                Self::Json(Box::new(Decode::<Value>::decoder(Arc::new(Json), &cx)?))
+            }
+        })
+    }
+}
+
+impl Decoder<Value> for ColumnDecoder {
+    fn decode(&mut self, frame: Frame<'_>) -> Result<Value, RowError> {
         match self {
-            Self::Text => Utf8.decode(bytes).map(|text: Text| Value::Text(text)),
-            Self::Bytes => Ok(byte_list(bytes)),
-            Self::Json => Json.decode(bytes),
+            Self::Text => Utf8.decode(frame.bytes()).map(Value::Text).map_err(RowError::bad),
+            Self::Bytes => Ok(byte_list(frame.bytes())),
+            Self::Json(decoder) => decoder.decode(frame),
         }
     }
 }
@@ -48,14 +67,8 @@ fn byte_list(bytes: &[u8]) -> Value {
 
 pub(super) struct RowSource {
     raw: RawSource,
-    columns: Arc<Columns>,
-}
-
-/// The columns to fill.
-struct Columns {
+    /// The columns to fill.
     fields: Vec<Field>,
-    /// The struct of `fields`, which each row is made to conform to.
-    schema: Schema,
 }
 
 impl RowSource {
@@ -75,8 +88,7 @@ impl RowSource {
                 other.name
             )));
         }
-        let columns = Arc::new(Columns { fields: fields.clone(), schema: Schema::Struct(fields) });
-        Ok(Self { raw: RawSource::new(subscription), columns })
+        Ok(Self { raw: RawSource::new(subscription), fields })
     }
 }
 
@@ -90,7 +102,7 @@ impl Source<Row> for RowSource {
     }
 
     fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn Reader<Row>>> {
-        self.raw.open(split, self.columns.clone(), cx)
+        self.raw.open(split, RowDecoder::new(&self.fields)?, cx)
     }
 
     fn locate(&self, split: &Split, position: u64) -> String {
@@ -98,15 +110,38 @@ impl Source<Row> for RowSource {
     }
 }
 
-impl ToRow<Row> for Arc<Columns> {
-    fn to_row(&self, record: &RawRecord<'_>) -> Result<Row, String> {
+/// Makes one reader's rows.
+struct RowDecoder {
+    fields: Vec<Field>,
+    /// The struct of `fields`, which each row is made to conform to.
+    schema: Schema,
+    key: ColumnDecoder,
+    value: ColumnDecoder,
+}
+
+impl RowDecoder {
+    fn new(fields: &[Field]) -> Result<Self> {
+        // The decoder of a column that the rows lack is never called.
+        let decoder = |name| match fields.iter().find(|field| field.name == name) {
+            Some(field) => ColumnDecoder::new(&field.schema),
+            None => Ok(ColumnDecoder::Bytes),
+        };
+        let (key, value) = (decoder("key")?, decoder("value")?);
+        Ok(Self { fields: fields.to_vec(), schema: Schema::Struct(fields.to_vec()), key, value })
+    }
+}
+
+impl ToRow<Row> for RowDecoder {
+    fn to_row(&mut self, record: &RawRecord<'_>) -> Result<Row, RowError> {
         let column = |Field { name, schema, .. }: &Field| {
             let value = match name.as_str() {
-                "key" => record.key(&Encoding::of(schema))?.unwrap_or_default(),
-                "value" => match record.value(&Encoding::of(schema))? {
+                "key" => record.decode_key(&mut self.key)?.unwrap_or_default(),
+                "value" => match record.decode_value(&mut self.value)? {
                     Some(value) => value,
                     None if matches!(schema, Schema::Optional(_) | Schema::Any) => Value::Null,
-                    None => return Err("it is a tombstone, and `value` is no `Option`".to_owned()),
+                    None => {
+                        return Err(RowError::bad("it is a tombstone, and `value` is no `Option`"));
+                    }
                 },
                 "topic" => Value::Text(record.partition.topic.clone()),
                 "partition" => Value::Int(record.partition.number.into()),
@@ -116,8 +151,8 @@ impl ToRow<Row> for Arc<Columns> {
             };
             Ok((Text::from(name.as_str()), value))
         };
-        let row: Row = self.fields.iter().map(column).collect::<Result<_, String>>()?;
-        row.conform(&self.schema).map_err(|error| error.to_string())
+        let row: Row = self.fields.iter().map(column).collect::<Result<_, RowError>>()?;
+        row.conform(&self.schema).map_err(RowError::bad)
     }
 }
 
@@ -167,5 +202,10 @@ fn encoded(value: &Value, encoding: Option<Encoding>) -> Result<Option<Vec<u8>>,
         Value::List(items) => items.iter().map(byte).collect(),
         _ => None,
     };
-    Ok(Some(plain.map_or_else(|| serde_json::to_vec(value), Ok)?))
+    if plain.is_some() {
+        return Ok(plain);
+    }
+    let mut json = Vec::new();
+    Json.encode(value, &mut json)?;
+    Ok(Some(json))
 }

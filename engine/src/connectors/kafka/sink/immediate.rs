@@ -7,25 +7,26 @@ use penstock_core::connector::{Epoch, ImmediateSink, SinkContext, Writer};
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::Data;
 
-use super::encode::RowEncoder;
+use super::encode::{RecordEncoder, RecordFormat};
 use super::producer::{Deliveries, Producer};
 use crate::connectors::kafka::retry::{Failure, RetryPolicy};
 use crate::connectors::kafka::settings::Settings;
+use crate::format::RowError;
 
 pub(super) struct Immediate<T> {
     settings: Settings,
-    encoder: Arc<RowEncoder<T>>,
+    format: RecordFormat<T>,
     /// All workers share it, so records reach a partition in the order in which they were sent.
     producer: Arc<Producer>,
 }
 
 impl<T> Immediate<T> {
-    pub fn connect(settings: Settings, topic: &str, encoder: RowEncoder<T>) -> Result<Self> {
+    pub fn connect(settings: Settings, topic: &str, format: RecordFormat<T>) -> Result<Self> {
         // Records never time out by themselves: `retry_for` decides when to give up.
         let defaults = [("linger.ms", "0"), ("message.timeout.ms", "0")];
         let producer = Producer::new(&settings, topic, &defaults, &[])?;
         producer.check_topic(&RetryPolicy::new(&settings, || false))?;
-        Ok(Self { settings, encoder: Arc::new(encoder), producer: Arc::new(producer) })
+        Ok(Self { settings, format, producer: Arc::new(producer) })
     }
 }
 
@@ -33,7 +34,7 @@ impl<T: Data> ImmediateSink<T> for Immediate<T> {
     fn writer(&self, cx: &SinkContext, _: Epoch, _: usize) -> Result<Box<dyn Writer<T>>> {
         let cx = cx.clone();
         Ok(Box::new(ImmediateWriter {
-            encoder: self.encoder.clone(),
+            encoder: self.format.encoder()?,
             producer: self.producer.clone(),
             retry_policy: RetryPolicy::new(&self.settings, move || cx.is_stopping()),
             deliveries: Arc::default(),
@@ -43,7 +44,7 @@ impl<T: Data> ImmediateSink<T> for Immediate<T> {
 
 /// Writes one worker's rows of one epoch.
 struct ImmediateWriter<T> {
-    encoder: Arc<RowEncoder<T>>,
+    encoder: RecordEncoder<T>,
     producer: Arc<Producer>,
     retry_policy: RetryPolicy,
     deliveries: Arc<Deliveries>,
@@ -68,13 +69,16 @@ impl<T: Data> Writer<T> for ImmediateWriter<T> {
     fn write_or_reject(&mut self, rows: Vec<T>) -> Result<Vec<(usize, String)>> {
         let (producer, mut refused) = (&self.producer, Vec::new());
         for (at, row) in rows.iter().enumerate() {
-            let record = self.encoder.encode(row).map_err(Failure::from);
-            match record
-                .and_then(|record| producer.send(&record, &self.deliveries, &self.retry_policy))
-            {
-                Err(Failure::Permanent(error))
-                    if matches!(error.kind(), ErrorKind::Data | ErrorKind::User) =>
-                {
+            let record = match self.encoder.encode(row) {
+                Ok(record) => record,
+                Err(RowError::Bad(reason)) => {
+                    refused.push((at, reason));
+                    continue;
+                }
+                Err(RowError::Fatal(error)) => return Err(error),
+            };
+            match producer.send(&record, &self.deliveries, &self.retry_policy) {
+                Err(Failure::Permanent(error)) if error.kind() == ErrorKind::Data => {
                     refused.push((at, error.to_string()));
                 }
                 sent => sent.map_err(fatal)?,

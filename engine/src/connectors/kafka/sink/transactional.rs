@@ -2,24 +2,34 @@
 //! and hands them over after the commit, again in a later run if need be.
 
 use penstock_core::connector::{BatchSink, Epoch, SinkContext};
-use penstock_core::error::{Context, Result, catch_panic};
+use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
 use penstock_core::record::Data;
 
-use super::encode::RowEncoder;
+use super::encode::{RecordEncoder, RecordFormat};
 use super::transaction::EpochPublisher;
+use crate::connectors::kafka::message::Outgoing;
 use crate::connectors::kafka::settings::Settings;
+use crate::format::RowError;
 
 pub(super) struct Transactional<T> {
     settings: Settings,
     topic: String,
-    encoder: RowEncoder<T>,
+    encoder: RecordEncoder<T>,
     /// `None` until the engine opens the sink.
     publisher: Option<EpochPublisher>,
 }
 
 impl<T> Transactional<T> {
-    pub fn new(settings: Settings, topic: String, encoder: RowEncoder<T>) -> Self {
-        Self { settings, topic, encoder, publisher: None }
+    pub fn new(settings: Settings, topic: String, format: &RecordFormat<T>) -> Result<Self> {
+        Ok(Self { settings, topic, encoder: format.encoder()?, publisher: None })
+    }
+
+    /// The row is committed by now, so it cannot be a bad row any more.
+    fn encode(&mut self, row: &T) -> Result<Outgoing> {
+        self.encoder.encode(row).map_err(|error| match error {
+            RowError::Bad(reason) => Error::new(ErrorKind::User, reason),
+            RowError::Fatal(error) => error,
+        })
     }
 }
 
@@ -45,7 +55,7 @@ impl<T: Data> BatchSink<T> for Transactional<T> {
         let mut records = Vec::new();
         for row in rows {
             let row = row?;
-            let record = catch_panic(|| self.encoder.encode(&row)).context(|| {
+            let record = catch_panic(|| self.encode(&row)).context(|| {
                 format!(
                     "row {} of batch {} is kept in the checkpoint until `key` and `encode` take it",
                     records.len() + 1,

@@ -7,11 +7,12 @@ use penstock_core::error::{BoxError, Result};
 use penstock_core::record::Data;
 use penstock_core::shape::{AnyMode, AnyTrigger};
 
-use super::encode::RowEncoder;
+use super::encode::{PartFormat, RecordFormat};
 use super::immediate::Immediate;
 use super::transactional::Transactional;
 use crate::connectors::kafka::message::Outgoing;
 use crate::connectors::kafka::settings::Settings;
+use crate::format::{Encode, Json};
 
 /// A sink that writes a record for each row: by default the row as JSON, without a key.
 /// [`Kafka::sink`](crate::connectors::kafka::Kafka::sink) makes it.
@@ -40,29 +41,55 @@ use crate::connectors::kafka::settings::Settings;
 pub struct KafkaSink<T> {
     settings: Settings,
     topic: String,
-    encoder: RowEncoder<T>,
+    format: RecordFormat<T>,
     immediate: bool,
 }
 
 impl<T: Data> KafkaSink<T> {
     pub(in crate::connectors::kafka) fn new(settings: &Settings, topic: String) -> Self {
-        Self { settings: settings.clone(), topic, encoder: RowEncoder::default(), immediate: false }
+        let format = RecordFormat { value: PartFormat::value(Json), key: None };
+        Self { settings: settings.clone(), topic, format, immediate: false }
     }
 
     /// Gives each record a key, in place of any from [`Self::encode`]. A key goes to the partition
     /// that the Java client picks for it.
     pub fn key<K: Into<Vec<u8>>>(mut self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
-        self.encoder.key = Some(Box::new(move |row| key(row).into()));
+        self.format.key = Some(PartFormat::key_bytes(move |row| key(row).into()));
         self
     }
 
-    /// Makes each row's record, for another encoding, headers, a time or a tombstone. An error
+    /// Like [`Self::key`], for a key of any type that `format` can write.
+    pub fn key_as<K: 'static>(
+        mut self,
+        format: impl Encode<K>,
+        key: impl Fn(&T) -> K + Send + Sync + 'static,
+    ) -> Self {
+        self.format.key = Some(PartFormat::key(format, key));
+        self
+    }
+
+    /// Writes each row in this format, in place of [`Json`](struct@Json) or [`Self::encode`]. The
+    /// record gets any headers that the format's encoder gives.
+    ///
+    /// ```
+    /// use penstock::connectors::kafka::Kafka;
+    /// use penstock::format::{Json, Utf8};
+    ///
+    /// let lines = Kafka::new("localhost:9092").sink::<String>("lines");
+    /// let lines = lines.value(Utf8).key_as(Json, |line| line.len());
+    /// ```
+    pub fn value(mut self, format: impl Encode<T>) -> Self {
+        self.format.value = PartFormat::value(format);
+        self
+    }
+
+    /// Makes each row's record, for headers, a partition, a time or a tombstone. An error
     /// makes it a bad row of an [immediate](Self::immediate) sink, and otherwise fails the query.
     pub fn encode(
         mut self,
         encode: impl Fn(&T) -> Result<Outgoing, BoxError> + Send + Sync + 'static,
     ) -> Self {
-        self.encoder.record = Box::new(encode);
+        self.format.value = PartFormat::record(encode);
         self
     }
 
@@ -89,12 +116,12 @@ impl<T: Data> Sink<T> for KafkaSink<T> {
 
     fn delivery(self) -> Result<Delivery<T>> {
         let description = Description::new("kafka", &self.topic);
-        let Self { settings, topic, encoder, immediate } = self;
+        let Self { settings, topic, format, immediate } = self;
         Ok(if immediate {
-            let sink = Immediate::connect(settings, &topic, encoder)?;
+            let sink = Immediate::connect(settings, &topic, format)?;
             Delivery::immediate(description, sink).checkpoint_optional().in_source_order()
         } else {
-            Delivery::batches(description, Transactional::new(settings, topic, encoder))
+            Delivery::batches(description, Transactional::new(settings, topic, &format)?)
         })
     }
 }

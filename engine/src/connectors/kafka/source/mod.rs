@@ -5,7 +5,7 @@
 //!
 //! | File | Holds |
 //! | --- | --- |
-//! | `typed`, `decode` | [`KafkaSource`], and how it decodes keys and values |
+//! | `typed` | [`KafkaSource`], and how it makes a `Message` of a record |
 //! | `raw` | [`RawSource`]: a source apart from its row type. It makes the planner and the readers |
 //! | `subscription` | What the user has asked to read |
 //! | `planner` | The run's offsets, and the splits of what lies beyond them |
@@ -26,7 +26,6 @@
 //!   an epoch each reader reports its position, and the planner's offsets move to there.
 
 mod assignment;
-mod decode;
 mod fetcher;
 mod follower_reader;
 mod metadata;
@@ -40,7 +39,6 @@ mod record;
 mod subscription;
 mod typed;
 
-pub use decode::{Decode, Json, Raw, Utf8};
 pub(super) use offsets::{ByTopic, Partition, by_partition};
 pub(super) use raw::RawSource;
 pub(super) use record::{RawRecord, ToRow};

@@ -80,14 +80,14 @@ impl PartitionQueue {
         self.head.lock().taken_until <= from
     }
 
-    /// Passes `take` the records of `range` that have arrived, for as long as it returns `true`.
+    /// Passes `take` the records of `range` that have arrived, for as long as it says that it has room.
     /// It does not wait for records: `waker` is woken when it is worth calling again.
     pub fn read(
         &self,
         fetcher: &Fetcher,
         range: &OffsetRange,
         waker: &Waker,
-        take: &mut dyn FnMut(RawRecord<'_>) -> bool,
+        take: &mut dyn FnMut(RawRecord<'_>) -> Result<bool>,
     ) -> Result<QueueState> {
         // The waker is added before the queue is polled, so no record can arrive unnoticed.
         let mut waiting = self.waiting.lock();
@@ -136,12 +136,12 @@ impl Head {
         fetcher: &Fetcher,
         partition: &Partition,
         until: i64,
-        take: &mut dyn FnMut(RawRecord<'_>) -> bool,
+        take: &mut dyn FnMut(RawRecord<'_>) -> Result<bool>,
     ) -> Result<bool> {
         while self.next < until {
             // A lookahead's offset is `next`, and so it is within this range.
             let (offset, has_room) = if let Some(record) = self.lookahead.take() {
-                (record.offset(), take(RawRecord::new(partition, &record)))
+                (record.offset(), take(RawRecord::new(partition, &record))?)
             } else {
                 let Some(polled) = self.native.poll(Duration::ZERO) else { break };
                 self.saw_eof = matches!(polled, Err(KafkaError::PartitionEOF(_)));
@@ -151,7 +151,7 @@ impl Head {
                         self.lookahead = Some(record.detach());
                         break;
                     }
-                    Ok(record) => (record.offset(), take(RawRecord::new(partition, &record))),
+                    Ok(record) => (record.offset(), take(RawRecord::new(partition, &record))?),
                     Err(KafkaError::PartitionEOF(_)) => {
                         let end = end_of_partition().or_else(|| fetcher.position(partition));
                         self.next = self.next.max(end.unwrap_or(0));

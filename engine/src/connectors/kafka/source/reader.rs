@@ -12,6 +12,7 @@ use super::offsets::OffsetRange;
 use super::partition_queue::{PartitionQueue, QueueState};
 use super::record::ToRow;
 use crate::connectors::kafka::retry::RetryTimer;
+use crate::format::RowError;
 
 /// How soon a waiting reader looks again. New records wake it, but a broker's failure or a new end
 /// of the partition does not.
@@ -84,9 +85,11 @@ impl<T, R: ToRow<T>> Reader<T> for KafkaReader<R> {
                 (records, bytes) = (records + 1, bytes + size as u64);
                 match self.to_row.to_row(&record) {
                     Ok(row) => out.push(position, size, row),
-                    Err(error) => out.reject(position, value, error),
+                    Err(RowError::Bad(reason)) => out.reject(position, value, reason),
+                    // The queue has moved past this record, but the run fails before that is committed.
+                    Err(RowError::Fatal(error)) => return Err(error),
                 }
-                !out.is_full()
+                Ok(!out.is_full())
             })?;
         if records > 0 {
             self.assignment.note_read(records, bytes);

@@ -4,15 +4,15 @@ use penstock_core::error::catch_panic;
 use penstock_core::time::Timestamp;
 use rdkafka::message::Headers;
 
-use super::decode::Decode;
 use super::offsets::Partition;
 use crate::connectors::kafka::message::Header;
+use crate::format::{Decoder, Frame, RowError};
 
-/// Makes a row of a record, or says why it is a bad row.
+/// Makes rows of records. Each reader has its own, which holds its decoders.
 pub(in crate::connectors::kafka) trait ToRow<T>:
     Send + 'static
 {
-    fn to_row(&self, record: &RawRecord<'_>) -> Result<T, String>;
+    fn to_row(&mut self, record: &RawRecord<'_>) -> Result<T, RowError>;
 }
 
 /// A record as the broker gave it. It borrows librdkafka's bytes.
@@ -24,7 +24,7 @@ pub(in crate::connectors::kafka) struct RawRecord<'a> {
     /// `None` for a tombstone.
     pub value: Option<&'a [u8]>,
     /// Headers are parsed only if they are asked for.
-    headers: &'a dyn CopyHeaders,
+    headers: &'a dyn HasHeaders,
 }
 
 impl<'a> RawRecord<'a> {
@@ -34,36 +34,64 @@ impl<'a> RawRecord<'a> {
         Self { partition, offset: record.offset(), timestamp, key, value, headers: record }
     }
 
-    pub fn key<T>(&self, decoder: &impl Decode<T>) -> Result<Option<T>, String> {
-        let key = self.key.map(|bytes| decoder.decode(bytes));
-        key.transpose().map_err(|error| format!("the key: {error}"))
+    pub fn decode_key<T>(&self, decoder: &mut impl Decoder<T>) -> Result<Option<T>, RowError> {
+        self.decode("the key", self.key, decoder)
     }
 
-    pub fn value<T>(&self, decoder: &impl Decode<T>) -> Result<Option<T>, String> {
-        let value = self.value.map(|bytes| decoder.decode(bytes));
-        value.transpose().map_err(|error| format!("the value: {error}"))
+    pub fn decode_value<T>(&self, decoder: &mut impl Decoder<T>) -> Result<Option<T>, RowError> {
+        self.decode("the value", self.value, decoder)
     }
 
-    pub fn headers(&self) -> Result<Vec<Header>, String> {
-        // rdkafka panics on a name that is not UTF-8, and has no other way to read one.
-        catch_panic(|| Ok(self.headers.copy_headers()))
-            .map_err(|_| "a header's name is not UTF-8".to_owned())
+    /// A missing key and a tombstone do not reach the decoder. `part` names them in errors.
+    #[inline]
+    fn decode<T>(
+        &self,
+        part: &str,
+        bytes: Option<&[u8]>,
+        decoder: &mut impl Decoder<T>,
+    ) -> Result<Option<T>, RowError> {
+        let Some(bytes) = bytes else { return Ok(None) };
+        let find_header = |name: &str| self.headers.find_header(name);
+        match decoder.decode(Frame::new(bytes).with_headers(&find_header)) {
+            Ok(decoded) => Ok(Some(decoded)),
+            Err(RowError::Bad(reason)) => Err(RowError::Bad(format!("{part}: {reason}"))),
+            Err(RowError::Fatal(error)) => {
+                let Self { partition, offset, .. } = self;
+                Err(error.context(format!("{partition}, offset {offset}: {part}")).into())
+            }
+        }
+    }
+
+    pub fn headers(&self) -> Result<Vec<Header>, RowError> {
+        self.headers.copy_headers().ok_or_else(|| RowError::bad("a header's name is not UTF-8"))
     }
 }
 
-/// The part of rdkafka's `Message` that is needed later. That trait cannot be `dyn`.
-trait CopyHeaders {
-    fn copy_headers(&self) -> Vec<Header>;
+/// The headers of rdkafka's `Message`, which cannot itself be `dyn`.
+///
+/// rdkafka panics on a name that is not UTF-8, and has no other way to read a header. So both
+/// methods catch that panic.
+trait HasHeaders {
+    /// `None` if a name is not UTF-8.
+    fn copy_headers(&self) -> Option<Vec<Header>>;
+
+    /// The value of the last header of this name.
+    fn find_header(&self, name: &str) -> Option<&[u8]>;
 }
 
-impl<M: rdkafka::Message> CopyHeaders for M {
-    fn copy_headers(&self) -> Vec<Header> {
+impl<M: rdkafka::Message> HasHeaders for M {
+    fn copy_headers(&self) -> Option<Vec<Header>> {
         let headers = self.headers().into_iter().flat_map(Headers::iter);
-        headers
-            .map(|header| Header {
-                key: header.key.to_owned(),
-                value: header.value.map(<[u8]>::to_vec),
-            })
-            .collect()
+        let copies = headers.map(|header| Header {
+            key: header.key.to_owned(),
+            value: header.value.map(<[u8]>::to_vec),
+        });
+        catch_panic(|| Ok(copies.collect())).ok()
+    }
+
+    fn find_header(&self, name: &str) -> Option<&[u8]> {
+        let headers = self.headers()?;
+        let readable = |at| catch_panic(|| Ok(headers.get(at))).ok();
+        (0..headers.count()).rev().filter_map(readable).find(|header| header.key == name)?.value
     }
 }

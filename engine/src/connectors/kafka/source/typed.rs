@@ -9,18 +9,20 @@ use penstock_core::connector::{
     Description, Planner, ReadContext, Reader, Source, SourceContext, Split,
 };
 use penstock_core::error::Result;
+use penstock_core::record::Schema;
 
-use super::decode::{Decode, Json, Utf8};
 use super::offsets::Partition;
 use super::raw::RawSource;
 use super::record::{RawRecord, ToRow};
 use super::subscription::{Start, Subscription};
 use crate::connectors::kafka::message::Message;
+use crate::format::{Decode, Decoder, FormatContext, Json, RowError, Utf8};
 
 /// A source of the committed records of some topics, as [`Message`]s.
 /// [`Kafka::subscribe`](crate::connectors::kafka::Kafka::subscribe) makes it.
 ///
-/// `K` and `V` are the [decoders](Decode) of keys and values. Partitions that appear after the
+/// `K` and `V` are the [formats](Decode) of keys and values. A record that one of them cannot read is
+/// a bad row. A missing key and a tombstone are not decoded. Partitions that appear after the
 /// query's first start are read from their beginning.
 ///
 /// ```
@@ -53,13 +55,13 @@ impl KafkaSource {
 
 impl<K, V> KafkaSource<K, V> {
     /// Decodes keys with this, in place of [`Utf8`].
-    pub fn key<D>(self, decoder: D) -> KafkaSource<D, V> {
-        KafkaSource { raw: self.raw, key: Arc::new(decoder), value: self.value }
+    pub fn key<D>(self, format: D) -> KafkaSource<D, V> {
+        KafkaSource { raw: self.raw, key: Arc::new(format), value: self.value }
     }
 
-    /// Decodes values with this, in place of [`Json`].
-    pub fn value<D>(self, decoder: D) -> KafkaSource<K, D> {
-        KafkaSource { raw: self.raw, key: self.key, value: Arc::new(decoder) }
+    /// Decodes values with this, in place of [`Json`](struct@Json).
+    pub fn value<D>(self, format: D) -> KafkaSource<K, D> {
+        KafkaSource { raw: self.raw, key: self.key, value: Arc::new(format) }
     }
 
     /// Where the first run starts. The default is [`Start::Earliest`].
@@ -129,8 +131,15 @@ impl<Key: 'static, Value: 'static, K: Decode<Key>, V: Decode<Value>> Source<Mess
         split: &Split,
         cx: &ReadContext<'_>,
     ) -> Result<Box<dyn Reader<Message<Key, Value>>>> {
-        let (key, value) = (self.key.clone(), self.value.clone());
-        self.raw.open(split, Decoders { key, value, headers: cx.uses("headers") }, cx)
+        // Keys and values need not be records, so they have no schema here. And the query says only
+        // which fields of a `Message` it uses, and not which fields of those.
+        let format_cx = FormatContext::new(&Schema::Any);
+        let decoder = MessageDecoder {
+            key: self.key.clone().decoder(&format_cx)?,
+            value: self.value.clone().decoder(&format_cx)?,
+            uses_headers: cx.uses("headers"),
+        };
+        self.raw.open(split, decoder, cx)
     }
 
     fn locate(&self, split: &Split, position: u64) -> String {
@@ -138,22 +147,26 @@ impl<Key: 'static, Value: 'static, K: Decode<Key>, V: Decode<Value>> Source<Mess
     }
 }
 
-struct Decoders<K, V> {
-    key: Arc<K>,
-    value: Arc<V>,
-    headers: bool,
+/// One reader's decoders of keys and values.
+struct MessageDecoder<K, V> {
+    key: K,
+    value: V,
+    /// If the query never reads `headers`, they are not copied. The decoders still see them.
+    uses_headers: bool,
 }
 
-impl<Key, Value, K: Decode<Key>, V: Decode<Value>> ToRow<Message<Key, Value>> for Decoders<K, V> {
-    fn to_row(&self, record: &RawRecord<'_>) -> Result<Message<Key, Value>, String> {
+impl<Key, Value, K: Decoder<Key>, V: Decoder<Value>> ToRow<Message<Key, Value>>
+    for MessageDecoder<K, V>
+{
+    fn to_row(&mut self, record: &RawRecord<'_>) -> Result<Message<Key, Value>, RowError> {
         Ok(Message {
-            key: record.key(&*self.key)?,
-            value: record.value(&*self.value)?,
+            key: record.decode_key(&mut self.key)?,
+            value: record.decode_value(&mut self.value)?,
             topic: record.partition.topic.clone(),
             partition: record.partition.number,
             offset: record.offset,
             timestamp: record.timestamp,
-            headers: if self.headers { record.headers()? } else { Vec::new() },
+            headers: if self.uses_headers { record.headers()? } else { Vec::new() },
         })
     }
 }
