@@ -4,6 +4,7 @@ pub mod checks;
 pub mod fleet;
 pub mod legality;
 pub mod logs;
+pub mod pairs;
 pub mod recorder;
 pub mod replay;
 

@@ -12,12 +12,12 @@ use penstock_core::record::{Record, Schema};
 use penstock_core::row::Row;
 use penstock_core::shape::Shape;
 
-use super::files::Role;
 use super::in_process::NamedTable;
 use super::{
     Console, DynSink, Files, MemorySink, Noop, Rate, SinkProvider, Socket, SourceProvider,
 };
 use crate::config::Settings;
+use crate::format::{BuiltIn, FileFormat, Role};
 use crate::options::Options;
 
 /// What a writer has been told about its format.
@@ -48,8 +48,9 @@ fn unknown<'a>(
     built_in: &[&'a str],
     added: impl Iterator<Item = &'a String>,
 ) -> Error {
+    let files: Vec<_> = BuiltIn::all().collect();
     let mut known: Vec<_> = built_in.iter().copied().chain(added.map(String::as_str)).collect();
-    known.extend(Files::formats().collect::<Vec<_>>());
+    known.extend(files.iter().map(BuiltIn::name));
     known.sort_unstable();
     known.dedup();
     let what = match format {
@@ -132,8 +133,8 @@ impl Registry {
                     "files have no schema of their own: call `schema(..)`, or load a record type",
                 ))
             }
-            name if Files::formats().any(|format| format == name) => {
-                let files = Files::by_name(name, Role::Source, resolve)?.in_session(settings)?;
+            name if let Some(format) = BuiltIn::named(name) => {
+                let files = Files::by_options(format, Role::Source, settings, resolve)?;
                 let schema = match schema {
                     Schema::Any if name == "text" => Schema::record([("value", Schema::String)]),
                     schema => schema,
@@ -178,8 +179,8 @@ impl Registry {
                 let DynSink(output) = provider.sink(&resolve(provider.options())?, &T::schema())?;
                 NamedSink { output, takes_rows: true, table: None }
             }
-            (_, name) if Files::formats().any(|format| format == name) => {
-                let files = Files::by_name(name, Role::Sink, resolve)?.in_session(settings)?;
+            (_, name) if let Some(format) = BuiltIn::named(name) => {
+                let files = Files::by_options(format, Role::Sink, settings, resolve)?;
                 return Ok(typed(Output::new::<T, _>(files.partition_by(partition_by))));
             }
             (_, "console") => {

@@ -14,6 +14,8 @@ struct Cell {
     name: String,
     text: String,
     kind: Kind,
+    /// It is left missing, to save the work.
+    is_skipped: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,20 +32,31 @@ pub(crate) struct Cells {
     single: bool,
     /// The columns are those of the first row, which is still to come.
     open: bool,
+    /// The only columns to fill, unless all are.
+    only: Option<Vec<String>>,
+    /// The place of the cell that the next value goes to.
     next: usize,
 }
 
 impl Cells {
     pub fn new(schema: &Schema) -> Self {
+        Self::only(schema, None)
+    }
+
+    /// Cells of which only those of these `columns` are filled.
+    pub fn only(schema: &Schema, columns: Option<Vec<String>>) -> Self {
         let open = *schema == Schema::Any;
-        let columns = schema.columns().into_iter().filter(|_| !open);
-        let cells = columns.map(|column| Cell {
-            name: column.name,
-            text: String::new(),
-            kind: Kind::Missing,
-        });
         let single = !matches!(schema, Schema::Struct(_) | Schema::Tuple(_) | Schema::Any);
-        Self { cells: cells.collect(), single, open, next: 0 }
+        let mut cells = Self { cells: Vec::new(), single, open, only: columns, next: 0 };
+        for column in schema.columns().into_iter().filter(|_| !open) {
+            cells.add_column(column.name);
+        }
+        cells
+    }
+
+    fn add_column(&mut self, name: String) {
+        let is_skipped = self.only.as_ref().is_some_and(|only| !only.contains(&name));
+        self.cells.push(Cell { name, text: String::new(), kind: Kind::Missing, is_skipped });
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -67,7 +80,12 @@ impl Cells {
         self.cells.iter_mut().for_each(|cell| cell.kind = Kind::Missing);
         self.next = 0;
         let filled = if self.single { self.put(row) } else { row.serialize(&mut *self) };
-        self.open = false;
+        // Half of an untyped row must not decide what the columns are.
+        if self.open && filled.is_err() {
+            self.cells.clear();
+        } else {
+            self.open = false;
+        }
         filled.map_err(|error| {
             Error::new(ErrorKind::Data, format!("a row cannot be written as columns: {error}"))
         })
@@ -84,11 +102,7 @@ impl Cells {
                     "`{name}` is not one of the table's columns: rows whose fields vary need JSON"
                 )));
             }
-            self.cells.push(Cell {
-                name: name.to_owned(),
-                text: String::new(),
-                kind: Kind::Missing,
-            });
+            self.add_column(name.to_owned());
         }
         Ok(())
     }
@@ -98,6 +112,10 @@ impl Cells {
             .cells
             .get_mut(self.next)
             .ok_or_else(|| Failure::custom("it has too many fields"))?;
+        self.next += 1;
+        if cell.is_skipped {
+            return Ok(());
+        }
         cell.text.clear();
         cell.kind = match value.serialize(Scalar(&mut cell.text)) {
             Ok(kind) => kind,
@@ -106,7 +124,6 @@ impl Cells {
                 Kind::Other
             }
         };
-        self.next += 1;
         Ok(())
     }
 

@@ -1,20 +1,46 @@
-//! Formats: how bytes become rows, and rows bytes. A format knows nothing of where the bytes rest.
+//! Formats: how bytes become rows, and rows bytes. A format knows nothing of where the bytes rest,
+//! so files, Kafka and sockets share them.
+//!
+//! | To have | Implement |
+//! | --- | --- |
+//! | A format of messages, or with [`Lines`] of files | [`Decode`] and [`Encode`] |
+//! | One that keeps a cache or sees headers | Also a [`Decoder`] and an [`Encoder`] |
+//! | Files that are not lines | [`FileFormat`], with [`ReadFiles`] and [`WriteFiles`] |
 
 #[cfg(feature = "parquet")]
 pub(crate) mod arrow;
+mod buffer;
+mod built_in;
 pub(crate) mod cells;
 mod codec;
 mod context;
-pub(crate) mod json;
+mod csv;
+mod file;
+mod input;
+mod json;
+mod layout;
+mod lines;
 pub(crate) mod messages;
 #[cfg(any(feature = "parquet", feature = "postgres"))]
 pub(crate) mod micros;
 pub(crate) mod names;
+#[cfg(feature = "parquet")]
+mod parquet;
 mod plain;
 pub(crate) mod serializers;
-pub(crate) mod spelling;
+mod spelling;
+mod text;
 
+pub use built_in::BuiltIn;
+pub(crate) use built_in::Role;
 pub use codec::{Decode, Decoder, Encode, Encoder, Frame, RowError};
 pub use context::FormatContext;
+pub use file::{FileFormat, FileWriter, ReadFiles, WriteFiles};
+pub(crate) use input::BOM;
+pub use input::InputFile;
 pub use json::Json;
+pub(crate) use layout::RANGE_BYTES;
+pub use layout::{BinaryLayout, Ending, FileSplit, HeaderOnly, Join, Layout, TextLayout};
+pub use lines::Lines;
+pub(crate) use lines::decode_into;
 pub use plain::{Raw, Utf8};

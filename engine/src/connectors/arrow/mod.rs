@@ -5,7 +5,3 @@
 
 mod source;
 pub mod v60;
-
-pub(super) use crate::format::arrow::{
-    BatchBuilder, Decoder, Rows, Selection, UUID, arrow_schema_of,
-};

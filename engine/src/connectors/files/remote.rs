@@ -8,9 +8,8 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use penstock_core::error::{Error, ErrorKind, Result};
 
-use super::Files;
-use super::format::RANGE_BYTES;
 use crate::config::Settings;
+use crate::format::RANGE_BYTES;
 use crate::options::Options;
 use crate::storage::objects::{Access, Object, Objects, is_stray, is_url};
 
@@ -22,7 +21,7 @@ const HEADS_KEPT: usize = 64;
 const FIRST_BLOCK_BYTES: u64 = RANGE_BYTES + (128 << 10);
 const MAX_BLOCK_BYTES: u64 = 8 << 20;
 
-/// The settings that a [`Files`] has for a bucket, and the connection once it is made.
+/// The settings that `Files` has for a bucket, and the connection once it is made.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Remote {
     access: Access,
@@ -36,34 +35,24 @@ impl Remote {
         Self { access, bucket: Arc::default() }
     }
 
-    pub fn of(options: &Options) -> Result<Self> {
-        Access::of(options).map(Self::new)
+    /// By the options, and for a `path` in a bucket by the session's options for `s3` too.
+    pub fn of(options: &Options, path: &Path, settings: &Settings) -> Result<Self> {
+        let access = Access::of(options)?;
+        Ok(Self::new(if is_url(path) { access.or_session(settings)? } else { access }))
     }
-}
 
-impl Files {
-    /// Reaches an `s3://` path with the settings of `s3`, and not with those of the environment
-    /// alone. The place that `s3` itself names plays no part. It needs the feature `s3`.
     #[cfg(feature = "s3")]
-    pub fn s3(mut self, s3: &crate::storage::S3) -> Self {
-        self.remote = Remote::default();
-        self.remote.access.given = Some(s3.clone());
-        self
-    }
-
-    /// Fills in the session's options for `s3`.
-    pub(in super::super) fn in_session(self, settings: &Settings) -> Result<Self> {
-        if !is_url(&self.path) {
-            return Ok(self);
-        }
-        Ok(Self { remote: Remote::new(self.remote.access.or_session(settings)?), ..self })
+    pub fn given(s3: &crate::storage::S3) -> Self {
+        let mut remote = Self::default();
+        remote.access.given = Some(s3.clone());
+        remote
     }
 
     /// `None` for files on a disk.
-    pub(super) fn bucket(&self) -> Result<Option<Bucket>> {
-        let Remote { access, bucket } = &self.remote;
-        if is_url(&self.path) && bucket.get().is_none() {
-            let objects = access.connect(&self.path)?;
+    pub fn bucket(&self, path: &Path) -> Result<Option<Bucket>> {
+        let Self { access, bucket } = self;
+        if is_url(path) && bucket.get().is_none() {
+            let objects = access.connect(path)?;
             bucket.get_or_init(|| Bucket { objects, heads: Arc::default() });
         }
         Ok(bucket.get().cloned())

@@ -34,7 +34,7 @@ use crate::format::spelling::Spelling;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Json {
-    pub(crate) spelling: Spelling,
+    pub(in crate::format) spelling: Spelling,
 }
 
 /// [`Json`](struct@Json) with no options.

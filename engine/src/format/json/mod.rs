@@ -6,6 +6,7 @@
 
 mod codec;
 mod declined;
+mod files;
 mod keys;
 mod probe;
 mod read;
@@ -14,6 +15,8 @@ mod scan;
 #[cfg(test)]
 mod tests;
 mod value;
+mod values;
 mod write;
 
 pub use codec::Json;
+pub(super) use files::JsonFiles;

@@ -40,7 +40,7 @@ fn assert_same(files: fn(PathBuf) -> Files, clean: &str, texts: Vec<String>) {
             marked.replace('\n', "\r\n").into_bytes(),
             text.replace('\n', "\r").into_bytes(),
             utf16(&marked, u16::to_le_bytes),
-            utf16(&text, u16::to_be_bytes),
+            utf16(&marked, u16::to_be_bytes),
             gzip(&marked),
         ] {
             let rows = rows_of::<Visit>(files, &bytes).map_err(|error| error.to_string());
@@ -189,6 +189,25 @@ fn what_is_ambiguous_names_the_option_that_settles_it() {
     assert_settled("csv", colons.as_bytes(), &[("delimiter", ":")], |files| files.delimiter(':'));
     let above = format!("Total,1200,{TIME}\n{CSV}");
     assert_settled("csv", above.as_bytes(), &[("skip_lines", "1")], |files| files.skip_lines(1));
+}
+
+#[test]
+fn utf16_without_a_mark_names_the_option_that_reads_it() {
+    for (files, clean) in [(Files::csv as fn(_) -> _, CSV), (Files::json, JSON)] {
+        for (order, name) in
+            [(u16::to_le_bytes as fn(_) -> _, "utf-16le"), (u16::to_be_bytes, "utf-16be")]
+        {
+            let text = utf16(clean, order);
+            assert_mentions(
+                rows_of::<Visit>(files, &text).unwrap_err(),
+                &["sales", "`encoding`", name],
+            );
+            assert_eq!(
+                rows_of::<Visit>(|path| files(path).encoding(name), &text).unwrap(),
+                visits()
+            );
+        }
+    }
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod consumed;
 mod golden;
 mod messy;
 mod moving;
+mod own_format;
 mod property;
 mod refusals;
 mod rolling;

@@ -7,7 +7,12 @@ use penstock_core::error::Error;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
-use super::{Input, bad_data};
+use crate::format::messages::bad_data;
+
+pub(super) type Input = Box<dyn Read + Send>;
+
+/// How much of a file is looked at to tell its compression and its encoding.
+pub(super) const MAGIC_BYTES: u64 = 64;
 
 /// The most that a zstd frame may ask to have kept in memory. It is the `zstd` program's own limit.
 const MAX_WINDOW_BYTES: u64 = 128 << 20;

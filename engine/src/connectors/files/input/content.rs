@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use super::super::fs::Handle;
+use super::compression::{Compression, Input, MAGIC_BYTES};
+use super::encoding::{self, encoding_named};
 use super::followed::MARKED_BYTES;
-use super::{Compression, Input, MAGIC_BYTES, encoding, encoding_named, failed};
+use crate::format::messages::cannot_read;
 
 /// So much is hashed whole. Of more, this many evenly spread blocks are.
 const SAMPLED_BYTES: u64 = 64 << 10;
@@ -47,7 +49,7 @@ impl<'a> Content<'a> {
     }
 
     fn count(&self, mut input: impl Read) -> Result<u64> {
-        io::copy(&mut input, &mut io::sink()).map_err(|error| failed(&self.file.path, error))
+        io::copy(&mut input, &mut io::sink()).map_err(|error| cannot_read(&self.file.path, error))
     }
 
     /// Its length, where that is known without a pass over it.
@@ -72,6 +74,14 @@ impl<'a> Content<'a> {
         Ok(())
     }
 
+    /// Its first few bytes.
+    pub fn head(&mut self) -> Result<Vec<u8>> {
+        match self.compression {
+            Some(_) => self.read_at(0, MAGIC_BYTES),
+            None => Ok(self.magic.clone()),
+        }
+    }
+
     /// The `len` bytes at `offset`, or fewer where it ends.
     pub fn read_at(&mut self, offset: u64, len: u64) -> Result<Vec<u8>> {
         if let Some(total) = self.len() {
@@ -88,20 +98,20 @@ impl<'a> Content<'a> {
         let skipped = self.count(decoder.by_ref().take(offset - reached))?;
         let mut bytes = Vec::new();
         let read = decoder.by_ref().take(len).read_to_end(&mut bytes);
-        let read = read.map_err(|error| failed(&self.file.path, error))?;
+        let read = read.map_err(|error| cannot_read(&self.file.path, error))?;
         self.decoder = Some((decoder, reached + skipped + read as u64));
         Ok(bytes)
     }
 
     /// How long its first `len` bytes are as UTF-8.
     pub fn len_as_text(&mut self, len: u64, encoding: Option<&str>) -> Result<u64> {
-        let (magic, named) = (self.read_at(0, MAGIC_BYTES)?, encoding.map(encoding_named));
+        let (magic, named) = (self.head()?, encoding.map(encoding_named));
         let named = named.transpose()?;
         if encoding::is_utf8(&magic, named) {
             return Ok(len);
         }
         let text = encoding::to_utf8(&magic, named, Box::new(self.stream()?.take(len)));
-        self.count(text.map_err(|error| failed(&self.file.path, error))?)
+        self.count(text.map_err(|error| cannot_read(&self.file.path, error))?)
     }
 
     /// A fingerprint of its first `len` bytes, by all of them if it is to be `thorough`. It is

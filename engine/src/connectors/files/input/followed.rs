@@ -1,13 +1,12 @@
 //! Knowing a file by its content, and reading one that may be rotated at any moment.
 
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use penstock_core::error::{Error, ErrorKind, Result};
 use twox_hash::XxHash3_64;
 
 use super::super::fs::{self, Handle};
-use super::Piece;
 
 pub(super) const MARKED_BYTES: u64 = 1024;
 
@@ -41,9 +40,9 @@ pub(super) struct Followed {
 }
 
 impl Followed {
-    pub fn new(piece: &Piece, mark: u64, offset: u64) -> Result<Self> {
-        let (path, file) = (piece.path.to_path_buf(), Handle::open(&piece.path)?);
-        Ok(Self { path, file, offset, len: piece.len, mark })
+    /// Reads from `offset` to `len`, of the file that has `mark` at `len`.
+    pub fn new(path: &Path, offset: u64, len: u64, mark: u64) -> Result<Self> {
+        Ok(Self { path: path.to_owned(), file: Handle::open(path)?, offset, len, mark })
     }
 
     fn next(&mut self, len: u64) -> Result<Vec<u8>> {

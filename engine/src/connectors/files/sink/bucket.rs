@@ -6,20 +6,20 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 use penstock_core::connector::{Epoch, SinkContext};
 use penstock_core::error::Result;
-use penstock_core::record::Schema;
 use penstock_core::time::Timestamp;
 
-use super::super::Files;
 use super::super::remote::{Bucket, side_by_side};
+use super::output::Output;
 use super::roll_log::RollLog;
 use super::rolling::{HELD, Roller};
 use super::spool::{self, SpoolWriter};
-use super::target::{Staging, Target};
+use super::target::Target;
 use super::uploads::{Staged, Uploads, decode};
+use super::writer::Staging;
 use super::{OWNER, check_claim, check_sole_writer, identity};
 
 pub(super) struct BucketSink {
-    files: Files,
+    output: Output,
     uploads: Uploads,
     roller: Roller,
     /// From the start of the run on, if there is anything to roll.
@@ -27,9 +27,9 @@ pub(super) struct BucketSink {
 }
 
 impl BucketSink {
-    pub fn new(files: Files, bucket: Bucket) -> Self {
-        let uploads = Uploads { bucket, root: files.path.clone() };
-        Self { roller: Roller::new(&files), files, uploads, log: Mutex::default() }
+    pub fn new(output: Output, bucket: Bucket) -> Self {
+        let uploads = Uploads { bucket, root: output.path.clone() };
+        Self { roller: Roller::new(&output), output, uploads, log: Mutex::default() }
     }
 
     fn epochs_in(&self, folder: &Path, prefix: &str, deep: bool) -> Result<Vec<(u64, PathBuf)>> {
@@ -50,7 +50,7 @@ impl BucketSink {
 
 impl Target for BucketSink {
     fn check(&self, cx: &SinkContext) -> Result<()> {
-        let shown = self.epochs_in(&self.files.path, "part-", true)?;
+        let shown = self.epochs_in(&self.output.path, "part-", true)?;
         let newest = shown.into_iter().chain(self.held()?).max();
         let unused =
             newest.is_none() && self.epochs_in(&self.uploads.staging(), ".", false)?.is_empty();
@@ -72,29 +72,16 @@ impl Target for BucketSink {
         }
     }
 
-    fn stage(
-        &self,
-        schema: &Schema,
-        cx: &SinkContext,
-        epoch: Epoch,
-        worker: usize,
-    ) -> Result<Box<dyn Staging>> {
-        Ok(Box::new(SpoolWriter::new(
-            &self.files,
-            schema,
-            self.uploads.clone(),
-            cx,
-            epoch,
-            worker,
-        )?))
+    fn stage(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn Staging>> {
+        Ok(Box::new(SpoolWriter::new(&self.output, self.uploads.clone(), cx, epoch, worker)?))
     }
 
     fn publish(&self, cx: &SinkContext, epoch: Epoch, staged: &[String]) -> Result<()> {
         let again = cx.committed == Some(epoch.number);
         side_by_side(staged, |handle| {
-            let staged: Staged = decode(handle.as_bytes(), &self.files.path)?;
+            let staged: Staged = decode(handle.as_bytes(), &self.output.path)?;
             self.uploads.show(&staged, again)?;
-            self.roller.note(&self.files.path.join(&staged.target), || Ok(staged.upload.len))
+            self.roller.note(&self.output.path.join(&staged.target), || Ok(staged.upload.len))
         })
         .map(drop)
     }
@@ -106,9 +93,9 @@ impl Target for BucketSink {
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()> {
         check_sole_writer(cx, self.owner()?)?;
         spool::sweep(cx);
-        let mut log = RollLog::new(&self.uploads, cx, through);
+        let mut log = RollLog::new(&self.uploads, self.output.format.clone(), cx, through);
         // This comes first, or an older run could commit a roll whose upload has been dropped.
-        if self.files.rolls() || !self.held()?.is_empty() || !log.numbers()?.is_empty() {
+        if self.output.options.rolls() || !self.held()?.is_empty() || !log.numbers()?.is_empty() {
             log.take_over()?;
             *self.log.lock() = Some(log);
             let folders: BTreeSet<_> = self.roller.folders_of(&self.held()?);

@@ -5,29 +5,28 @@ use std::path::PathBuf;
 
 use penstock_core::connector::{Epoch, SinkContext};
 use penstock_core::error::{Error, ErrorKind, Result};
-use penstock_core::record::Schema;
 use penstock_core::time::Timestamp;
 
-use super::super::Files;
 use super::super::fs::{self, Handle};
+use super::output::Output;
 use super::rolling::Roller;
-use super::target::{Staging, Target};
-use super::writer::FileWriter;
+use super::target::Target;
+use super::writer::{StagedFiles, Staging};
 use super::{OWNER, STAGING, check_claim, check_sole_writer, epochs_in, identity};
 use crate::terminal::warn_of_loss;
 
 pub(super) struct DiskSink {
-    files: Files,
+    output: Output,
     roller: Roller,
 }
 
 impl DiskSink {
-    pub fn new(files: Files) -> Self {
-        Self { roller: Roller::new(&files), files }
+    pub fn new(output: Output) -> Self {
+        Self { roller: Roller::new(&output), output }
     }
 
     fn staging(&self) -> PathBuf {
-        self.files.path.join(STAGING)
+        self.output.path.join(STAGING)
     }
 
     /// Whether the folder that the query has claimed is no longer at its path.
@@ -87,7 +86,7 @@ impl DiskSink {
 impl Target for DiskSink {
     fn check(&self, cx: &SinkContext) -> Result<()> {
         let committed =
-            epochs_in(&self.files.path, "part-")?.into_iter().chain(self.roller.held()?);
+            epochs_in(&self.output.path, "part-")?.into_iter().chain(self.roller.held()?);
         let newest = committed.max();
         let unused = newest.is_none() && epochs_in(&self.staging(), ".")?.is_empty();
         check_claim(cx, self.owner()?, newest, unused)
@@ -103,7 +102,7 @@ impl Target for DiskSink {
             return if self.owner()? == Some(identity(cx)) { Ok(()) } else { self.claim(cx) };
         }
         // A folder that has gone is made anew only by `clean`, once `publish` has missed nothing.
-        if self.files.rolls() {
+        if self.output.options.rolls() {
             warn_of_loss(
                 "a rolling sink without its folder",
                 format_args!(
@@ -116,13 +115,7 @@ impl Target for DiskSink {
         Ok(())
     }
 
-    fn stage(
-        &self,
-        schema: &Schema,
-        cx: &SinkContext,
-        epoch: Epoch,
-        worker: usize,
-    ) -> Result<Box<dyn Staging>> {
+    fn stage(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn Staging>> {
         self.check_held_rows()?;
         // Staged on a disk that process 0 does not see, a file would count as published.
         if self.owner()? != Some(identity(cx)) {
@@ -130,7 +123,7 @@ impl Target for DiskSink {
                            place while the query runs, and in a cluster all processes must share it";
             return Err(Error::new(ErrorKind::Query, message));
         }
-        Ok(Box::new(FileWriter::new(&self.files, self.staging(), schema, cx, epoch, worker)))
+        Ok(Box::new(StagedFiles::new(&self.output, self.staging(), cx, epoch, worker)))
     }
 
     /// A handle is the name of a staged file, a space, and where in the folder the file goes.
@@ -141,7 +134,7 @@ impl Target for DiskSink {
         }
         let mut folders = BTreeSet::new();
         for (staged, target) in staged.iter().filter_map(|handle| handle.split_once(' ')) {
-            let target = self.files.path.join(target);
+            let target = self.output.path.join(target);
             fs::rename(&self.staging().join(staged), &target)?;
             self.roller.note(&target, || Ok(fs::stat(&target)?.map_or(0, |stat| stat.len)))?;
             folders.insert(fs::folder_of(&target).to_owned());

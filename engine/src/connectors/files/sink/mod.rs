@@ -2,9 +2,11 @@
 
 mod bucket;
 mod disk;
+mod output;
 mod partition;
 mod roll_log;
 mod rolling;
+mod rows;
 mod spool;
 mod target;
 mod uploads;
@@ -14,44 +16,43 @@ use std::path::{Path, PathBuf};
 
 use bucket::BucketSink;
 use disk::DiskSink;
+use output::Output;
 use partition::Partitions;
 use penstock_core::connector::{Delivery, Sink, SinkContext};
 use penstock_core::error::{Error, ErrorKind, Result};
-use penstock_core::record::{Record, Schema};
+use penstock_core::record::Record;
 use penstock_core::shape::{AnyTrigger, AppendOnly};
 use target::{FileSink, Target};
 
-use super::{Files, Role, fs};
-use crate::format::cells::Cells;
+use super::builder::Files;
+use super::fs;
+use crate::format::{FormatContext, Role, WriteFiles};
 
 const STAGING: &str = ".penstock";
 const OWNER: &str = ".owner";
 
-impl<T: Record> Sink<T> for Files {
+impl<T: Record, F: WriteFiles<T>> Sink<T> for Files<F> {
     type Modes = AppendOnly;
     type Triggers = AnyTrigger;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        Ok(Delivery::staged(self.description(), FileSink::new(self.into_target(&T::schema())?)))
+        Ok(Delivery::staged(self.description(), file_sink(self)?))
     }
 }
 
-impl Files {
-    fn rolls(&self) -> bool {
-        self.roll_at_bytes.is_some() || self.roll_after.is_some()
-    }
-
-    fn into_target(self, schema: &Schema) -> Result<Box<dyn Target>> {
-        self.check(Role::Sink)?;
-        if *schema != Schema::Any {
-            Partitions::new(&Cells::new(schema), &self)?;
-        }
-        self.format.check_writable(schema, &self.partition_by)?;
-        Ok(match self.bucket()? {
-            Some(bucket) => Box::new(BucketSink::new(self, bucket)),
-            None => Box::new(DiskSink::new(self)),
-        })
-    }
+fn file_sink<T: Record, F: WriteFiles<T>>(files: Files<F>) -> Result<FileSink<T>> {
+    files.check(Role::Sink)?;
+    let (Files { format, path, remote, sink: options, .. }, schema) = (files, T::schema());
+    let output = Output { path, options, format: format.clone() };
+    Partitions::new(&schema, &output)?;
+    format.check_writable(
+        &FormatContext::new(&schema).partitioned_by(&output.options.partition_by),
+    )?;
+    let target: Box<dyn Target> = match remote.bucket(&output.path)? {
+        Some(bucket) => Box::new(BucketSink::new(output.clone(), bucket)),
+        None => Box::new(DiskSink::new(output.clone())),
+    };
+    Ok(FileSink::new(target, format, output))
 }
 
 /// The epoch that follows `prefix` in a file's name.

@@ -10,6 +10,7 @@
 //! ever creates the number after its own last, so from then on no older run gets past step 2.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use penstock_core::connector::SinkContext;
 use penstock_core::error::{Error, ErrorKind, Result};
@@ -21,6 +22,7 @@ use super::super::source::natural;
 use super::rolling::{HELD, Segment, gather, write_joined};
 use super::spool::Spool;
 use super::uploads::{Staged, Uploads, decode, encode};
+use crate::format::FileFormat;
 use crate::storage::objects::Object;
 
 #[derive(Serialize, Deserialize)]
@@ -35,6 +37,7 @@ struct Roll {
 
 pub(super) struct RollLog {
     uploads: Uploads,
+    format: Arc<dyn FileFormat>,
     folder: PathBuf,
     held: PathBuf,
     epoch: u64,
@@ -44,9 +47,15 @@ pub(super) struct RollLog {
 
 impl RollLog {
     /// The log of a run that starts with `epoch`. It cannot roll before [`Self::take_over`].
-    pub fn new(uploads: &Uploads, cx: &SinkContext, epoch: u64) -> Self {
+    pub fn new(
+        uploads: &Uploads,
+        format: Arc<dyn FileFormat>,
+        cx: &SinkContext,
+        epoch: u64,
+    ) -> Self {
         Self {
             uploads: uploads.clone(),
+            format,
             folder: uploads.staging().join("rolls").join(&cx.query_id),
             held: uploads.staging().join(HELD),
             epoch,
@@ -157,7 +166,7 @@ impl RollLog {
         let mut joined = last.path.clone();
         if copies.len() > 1 {
             joined = spool.file(".joining");
-            write_joined(&copies, &joined)?;
+            write_joined(&*self.format, &copies, &joined)?;
         }
         let note = format!(".{}-{}-roll-{}.tmp", self.epoch, self.cx.run_id, self.last + 1);
         let target = folder.join(&last.name);

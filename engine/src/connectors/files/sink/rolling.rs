@@ -13,17 +13,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock_core::error::Result;
+use penstock_core::error::{Context, Result, refused};
 use penstock_core::time::Timestamp;
 use twox_hash::XxHash3_64;
 
-use super::super::Files;
 use super::super::fs::{self, Handle};
+use super::super::input::Piece;
 use super::super::source::natural;
+use super::output::Output;
 use super::{STAGING, epochs_in};
+use crate::format::{BuiltIn, FileFormat, InputFile, Layout};
 
 pub(super) const HELD: &str = "held";
 const READY: &str = "ready";
@@ -71,6 +74,7 @@ struct Waiting {
 pub(super) struct Roller {
     root: PathBuf,
     held: PathBuf,
+    format: Arc<dyn FileFormat>,
     pub max_bytes: u64,
     max_age: Option<Duration>,
     /// By partition folder. It only says when to look: a roll goes by what is on the disk.
@@ -78,12 +82,13 @@ pub(super) struct Roller {
 }
 
 impl Roller {
-    pub fn new(files: &Files) -> Self {
+    pub fn new(output: &Output) -> Self {
         Self {
-            root: files.path.clone(),
-            held: files.path.join(STAGING).join(HELD),
-            max_bytes: files.roll_at_bytes.unwrap_or(u64::MAX),
-            max_age: files.roll_after,
+            root: output.path.clone(),
+            held: output.path.join(STAGING).join(HELD),
+            format: output.format.clone(),
+            max_bytes: output.options.roll_at_bytes.unwrap_or(u64::MAX),
+            max_age: output.options.roll_after,
             waiting: Mutex::default(),
         }
     }
@@ -180,7 +185,7 @@ impl Roller {
         }
         let draft = self.root.join(STAGING).join(".joining");
         fs::remove(&draft)?;
-        write_joined(segments, &draft)?;
+        write_joined(&*self.format, segments, &draft)?;
         let ready = last.path.with_file_name(format!(".{}~{READY}", last.name));
         fs::rename(&draft, &ready)?;
         fs::sync_folder(fs::folder_of(&ready))?;
@@ -189,11 +194,32 @@ impl Roller {
 }
 
 /// Writes the rows of `segments` to the new file `draft`, durably. All are on a disk.
-pub(super) fn write_joined(segments: &[Segment], draft: &Path) -> Result<()> {
-    let paths = segments.iter().map(|segment| &*segment.path);
-    if super::super::format::rewrite(&segments[0].name, paths, draft)? {
-        return Ok(());
-    }
+pub(super) fn write_joined(own: &dyn FileFormat, segments: &[Segment], draft: &Path) -> Result<()> {
+    // The name decides the format, since a run with another may have left them.
+    let name = &segments[0].name;
+    let is_of = |format: &dyn FileFormat| name.ends_with(&format!(".{}", format.extension()));
+    let built_in = BuiltIn::all().find(|format| is_of(format));
+    let format = if is_of(own) { Some(own) } else { built_in.as_ref().map(|format| format as _) };
+    let join = match format.map(FileFormat::layout) {
+        Some(Layout::Text(_)) => return concatenate(segments, draft),
+        Some(Layout::Binary(binary)) => binary.join(),
+        None => None,
+    };
+    let advice = "run the query once with the format that wrote it, and its cargo feature";
+    let join = join.ok_or_else(|| refused(format_args!("{name} waits to be joined: {advice}")))?;
+    let open =
+        |segment: &Segment| Ok(Arc::new(Piece::of_local(&segment.path)?) as Arc<dyn InputFile>);
+    let files = segments.iter().map(open).collect::<Result<_>>()?;
+    let write = || -> Result<()> {
+        let mut joined = std::fs::File::create(draft)?;
+        join(files, &mut joined)?;
+        Ok(joined.sync_data()?)
+    };
+    write().context(|| fs::cannot("write", draft))
+}
+
+/// Joins text end to end, with the header of the first segment alone.
+fn concatenate(segments: &[Segment], draft: &Path) -> Result<()> {
     for (at, segment) in segments.iter().enumerate() {
         let start = if at == 0 { 0 } else { segment.header_len() };
         let rows = Handle::require(&segment.path)?.stream(start, u64::MAX)?;

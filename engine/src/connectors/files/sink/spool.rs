@@ -7,16 +7,14 @@ use std::path::{Path, PathBuf};
 
 use penstock_core::connector::{Epoch, SinkContext};
 use penstock_core::error::{Context, Result};
-use penstock_core::record::Schema;
 use tempfile::TempDir;
 
-use super::super::Files;
 use super::super::fs::{self, Handle};
 use super::super::remote::side_by_side;
 use super::STAGING;
-use super::target::Staging;
+use super::output::Output;
 use super::uploads::{Uploads, encode};
-use super::writer::FileWriter;
+use super::writer::{StagedFiles, Staging};
 
 /// A file in the folder. It is locked for as long as the folder is in use, and is empty until it is.
 const LOCK: &str = "lock";
@@ -54,15 +52,14 @@ impl Spool {
 }
 
 pub(super) struct SpoolWriter {
-    writer: Box<FileWriter>,
+    writer: Box<StagedFiles>,
     uploads: Uploads,
     spool: Spool,
 }
 
 impl SpoolWriter {
     pub fn new(
-        files: &Files,
-        schema: &Schema,
+        output: &Output,
         uploads: Uploads,
         cx: &SinkContext,
         epoch: Epoch,
@@ -70,13 +67,13 @@ impl SpoolWriter {
     ) -> Result<Self> {
         let spool = Spool::new(cx)?;
         let writer =
-            Box::new(FileWriter::new(files, spool.root().join(STAGING), schema, cx, epoch, worker));
+            Box::new(StagedFiles::new(output, spool.root().join(STAGING), cx, epoch, worker));
         Ok(Self { writer, uploads, spool })
     }
 }
 
 impl Staging for SpoolWriter {
-    fn files(&mut self) -> &mut FileWriter {
+    fn files(&mut self) -> &mut StagedFiles {
         &mut self.writer
     }
 

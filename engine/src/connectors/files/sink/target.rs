@@ -1,14 +1,19 @@
 //! Parts the file sink from its type of row. Only the encoding of a row is generic, so that a
 //! program does not compile the rest again for each of its queries.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use penstock_core::connector::{Epoch, SinkContext, StagedSink, Writer};
-use penstock_core::error::{Error, ErrorKind, Result};
-use penstock_core::record::{Record, Schema};
+use penstock_core::error::Result;
+use penstock_core::record::Record;
 use penstock_core::time::Timestamp;
 
 use super::identity;
-use super::writer::FileWriter;
+use super::output::Output;
+use super::rows::RowWriter;
+use super::writer::Staging;
+use crate::format::WriteFiles;
 
 /// A [`StagedSink`] for any record.
 pub(super) trait Target: Send + Sync + 'static {
@@ -16,38 +21,27 @@ pub(super) trait Target: Send + Sync + 'static {
     /// What the folder's owner file says.
     fn owner(&self) -> Result<Option<String>>;
     fn open(&self, cx: &SinkContext) -> Result<()>;
-    fn stage(
-        &self,
-        schema: &Schema,
-        cx: &SinkContext,
-        epoch: Epoch,
-        worker: usize,
-    ) -> Result<Box<dyn Staging>>;
+    fn stage(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn Staging>>;
     fn publish(&self, cx: &SinkContext, epoch: Epoch, staged: &[String]) -> Result<()>;
     fn release(&self, now: Timestamp) -> Result<Option<Timestamp>>;
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()>;
 }
 
-/// A [`Writer`] for any record.
-pub(super) trait Staging: Send {
-    /// What takes the rows.
-    fn files(&mut self) -> &mut FileWriter;
-    fn into_handles(self: Box<Self>) -> Result<Vec<String>>;
-}
-
-pub(super) struct FileSink {
+pub(super) struct FileSink<T> {
     target: Box<dyn Target>,
+    format: Arc<dyn WriteFiles<T>>,
+    output: Output,
     /// The run that has cleaned the target, and so has taken over what earlier runs held.
     cleaned_by: Mutex<Option<String>>,
 }
 
-impl FileSink {
-    pub fn new(target: Box<dyn Target>) -> Self {
-        Self { target, cleaned_by: Mutex::default() }
+impl<T> FileSink<T> {
+    pub fn new(target: Box<dyn Target>, format: Arc<dyn WriteFiles<T>>, output: Output) -> Self {
+        Self { target, format, output, cleaned_by: Mutex::default() }
     }
 }
 
-impl<T: Record> StagedSink<T> for FileSink {
+impl<T: Record> StagedSink<T> for FileSink<T> {
     fn check(&self, cx: &SinkContext) -> Result<()> {
         self.target.check(cx)
     }
@@ -61,7 +55,8 @@ impl<T: Record> StagedSink<T> for FileSink {
     }
 
     fn writer(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn Writer<T>>> {
-        Ok(Box::new(self.target.stage(&T::schema(), cx, epoch, worker)?))
+        let staging = self.target.stage(cx, epoch, worker)?;
+        Ok(Box::new(RowWriter::new(staging, self.format.clone(), &self.output)?))
     }
 
     fn publish(&self, cx: &SinkContext, epoch: Epoch, staged: &[String]) -> Result<()> {
@@ -85,23 +80,6 @@ impl<T: Record> StagedSink<T> for FileSink {
     }
 }
 
-impl<T: Record> Writer<T> for Box<dyn Staging> {
-    fn write(&mut self, rows: Vec<T>) -> Result<()> {
-        match self.write_or_reject(rows)?.into_iter().next() {
-            Some((_, problem)) => Err(Error::new(ErrorKind::Data, problem)),
-            None => Ok(()),
-        }
-    }
-
-    fn write_or_reject(&mut self, rows: Vec<T>) -> Result<Vec<(usize, String)>> {
-        self.files().write(&rows)
-    }
-
-    fn finish(self: Box<Self>) -> Result<Vec<String>> {
-        (*self).into_handles()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use penstock_core::connector::engine::{epoch, sink_context};
@@ -116,8 +94,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let run = |id: &str, committed| {
             let files = Files::text(folder.path()).roll_after(days(1));
-            let sink: Box<dyn StagedSink<u8>> =
-                Box::new(FileSink::new(files.into_target(&u8::schema()).unwrap()));
+            let sink: Box<dyn StagedSink<u8>> = Box::new(super::super::file_sink(files).unwrap());
             let (query, name, mode) = ("query".to_owned(), "sink".to_owned(), OutputMode::Append);
             let cx =
                 sink_context(query, id.repeat(8), name, mode, committed, None, Default::default());

@@ -11,12 +11,12 @@ use penstock_core::error::Result;
 use penstock_core::time::{Timestamp, secs};
 use twox_hash::XxHash3_64;
 
-use super::super::format::Format;
 use super::super::fs::{self, Handle, Stat};
 use super::super::input::mark;
 use super::Folder;
 use super::readiness::LONG_WAIT;
 use super::writers::Writers;
+use crate::format::Layout;
 
 /// The time that a program gets between closing a draft and renaming it.
 const RENAMED_WITHIN: Duration = Duration::from_millis(250);
@@ -124,7 +124,7 @@ impl Drafts {
     ) -> Result<Option<Stat>> {
         let head = file.read_at(0, HEAD_BYTES)?;
         // A longer array differs from a shorter one in the bracket that closes that.
-        let closing = if is_array(folder, &head) { "\r\n]\r\n".len() as u64 } else { 0 };
+        let closing = if is_enclosed(folder, &head) { "\r\n]\r\n".len() as u64 } else { 0 };
         for start in starts_of(folder, &head) {
             let alike = self.by_start.range((start, String::new())..);
             for (_, name) in alike.take_while(|(other, _)| *other == start).take(TRIED) {
@@ -147,17 +147,16 @@ fn open(folder: &Folder, name: &str) -> Option<Handle> {
     Handle::open(&folder.path(name)).ok().flatten()
 }
 
-fn is_array(folder: &Folder, head: &[u8]) -> bool {
-    folder.files.format == Format::Json && head.trim_ascii_start().starts_with(b"[")
+fn is_enclosed(folder: &Folder, head: &[u8]) -> bool {
+    matches!(folder.format.layout(), Layout::Text(text) if text.closing_byte(head, &folder.schema).is_some())
 }
 
 /// Hashes of all of a full `head`, which few files share, and of its first row, which even a
 /// short draft has.
 fn starts_of(folder: &Folder, head: &[u8]) -> Vec<u64> {
-    let has_header = folder.files.format == Format::Csv && folder.files.has_header();
-    let first_row = match is_array(folder, head) {
-        true => memchr::memchr(b'}', head),
-        false => memchr::memchr_iter(b'\n', head).nth(has_header.into()),
+    let first_row = match folder.format.layout() {
+        Layout::Text(text) => text.first_row_end(head, &folder.schema),
+        Layout::Binary(_) => None,
     };
     let full = (head.len() as u64 == HEAD_BYTES).then_some(head.len());
     full.into_iter().chain(first_row).map(|len| XxHash3_64::oneshot(&head[..len])).collect()

@@ -19,7 +19,6 @@ use penstock_core::connector::Ledger;
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::time::Timestamp;
 
-use super::super::format::RANGE_BYTES;
 use super::super::fs::{Stat, cannot};
 use super::super::input::{Content, Fingerprint, Method, is_rotation_of, mark, rotation_stem};
 use super::departed::{Clue, Departed};
@@ -28,6 +27,7 @@ use super::resemblance::{
 };
 use super::seen::{Extent, Seen};
 use super::{Folder, tidy};
+use crate::format::RANGE_BYTES;
 use crate::terminal::warn_of_loss;
 
 /// Many files start with the same few bytes, so a shorter start is no sign of a renaming.
@@ -275,7 +275,7 @@ impl Known {
         let has_its_id = stat.id == was.id && (stat.modified == was.modified || stat.len > was.len);
         match *extent {
             Extent::Unknown => return Ok(is_namesake),
-            Extent::Upto(_) if !folder.files.format.can_grow() => return Ok(false),
+            Extent::Upto(_) if !folder.format.layout().is_text() => return Ok(false),
             Extent::Upto(len) if stat.id != was.id && alters_only_line(content, len)? => {
                 return Ok(false);
             }
@@ -337,7 +337,7 @@ impl Known {
                 Some(Extent::All) => Extent::All,
                 Some(Extent::Upto(len))
                     if len >= TELLING_BYTES
-                        && folder.files.format.can_grow()
+                        && folder.format.layout().is_text()
                         && !ends_inside_row(content, len)? =>
                 {
                     Extent::Upto(len)

@@ -7,9 +7,10 @@ use std::time::Duration;
 use globset::{GlobBuilder, GlobMatcher};
 use penstock_core::error::{Error, ErrorKind, Result};
 
-use super::super::Files;
 use super::super::fs::{self, Handle, Stat};
+use super::super::options::SourceOptions;
 use super::super::remote::Bucket;
+use super::super::remote::Remote;
 use super::aside;
 use super::keys::Keys;
 use super::own::OwnFolders;
@@ -59,8 +60,8 @@ pub(super) fn pause_after(listing_took: Duration) -> Duration {
 }
 
 impl Parts {
-    fn on_disk(files: &Files, awaited: bool) -> Result<Self> {
-        let (path, glob) = (&*files.path, files.glob.as_deref());
+    fn on_disk(path: &Path, options: &SourceOptions, awaited: bool) -> Result<Self> {
+        let glob = options.glob.as_deref();
         // A folder that exists is no pattern, whatever its name.
         let folder = path.ancestors().find(|folder| fs::is_folder(folder)).unwrap_or(Path::new(""));
         let rest = path.strip_prefix(folder).unwrap_or(path);
@@ -77,7 +78,7 @@ impl Parts {
         };
         let root = if root.as_os_str().is_empty() { Path::new(".") } else { root };
         let whole_root = fs::canonical(root)?;
-        let left_out = match &files.archive_to {
+        let left_out = match &options.archive_to {
             Some(archive) => {
                 fs::create_folder(archive)?;
                 fs::canonical(archive)?.strip_prefix(whole_root).ok().map(Path::to_owned)
@@ -90,16 +91,21 @@ impl Parts {
 
 impl Listing {
     /// `written` are the folders of the query's outputs and its checkpoint.
-    pub fn new(files: &Files, written: &[PathBuf]) -> Result<Self> {
+    pub fn new(
+        path: &Path,
+        options: &SourceOptions,
+        remote: &Remote,
+        written: &[PathBuf],
+    ) -> Result<Self> {
         // These sources expect their one file to come and go.
-        let awaited = files.tail || files.takes_away();
-        let keys = Keys::of(files)?;
+        let awaited = options.tail || options.takes_away();
+        let keys = Keys::of(path, options, remote)?;
         let Parts { root, mut pattern, single, left_out } = match &keys {
-            Some(keys) => keys.parts(files, awaited)?,
-            None => Parts::on_disk(files, awaited)?,
+            Some(keys) => keys.parts(path, options, awaited)?,
+            None => Parts::on_disk(path, options, awaited)?,
         };
-        let is_selective = single.is_some() || files.glob.is_some() || root != files.path;
-        if files.recursive {
+        let is_selective = single.is_some() || options.glob.is_some() || root != path;
+        if options.recursive {
             pattern.insert_str(0, "**/");
         }
         if left_out.as_deref() == Some(Path::new("")) {

@@ -8,14 +8,12 @@ use std::time::{Duration, Instant};
 use penstock_core::connector::Purpose;
 use penstock_core::error::{ErrorKind, Result};
 use penstock_core::time::{Timestamp, mins, secs};
-use serde::de::IgnoredAny;
 
-use super::super::format::Format;
 use super::super::fs::Stat;
-use super::super::input::{BOM, Compression, Content, MAGIC_BYTES, Piece};
-use super::super::json_layout::{Framing, JsonLayout};
+use super::super::input::{Compression, Content, Piece};
 use super::writers::{Writers, is_foreign};
 use super::{Folder, table};
+use crate::format::{Ending, InputFile, Layout};
 
 /// A file that is likely to be complete waits so long, and the query with it.
 pub(super) const SHORT_WAIT: Duration = secs(1);
@@ -84,20 +82,6 @@ impl Cause {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Ending {
-    /// With a whole row, or as its format prescribes.
-    Finished,
-    /// With a line break or a bracket, which may yet be inside a row.
-    Closed,
-    /// With a row that has no line break, or in a way that cannot be told.
-    Bare,
-    /// Inside a JSON value.
-    CutRow,
-    /// Inside compressed data, an array or a Parquet file, which cannot be read at all.
-    CutFile,
-}
-
 /// What is known of a file apart from its content.
 pub(super) struct History {
     pub sighting: Sighting,
@@ -151,13 +135,15 @@ pub(super) fn cause_to_wait(
         }
     }
     let is_likely_cut = match ending {
-        Ending::Finished | Ending::Closed if is_lookup && on_disk && is_foreign(path) => false,
-        Ending::Finished | Ending::Closed => return Ok(None),
+        Ending::Finished | Ending::LikelyFinished if is_lookup && on_disk && is_foreign(path) => {
+            false
+        }
+        Ending::Finished | Ending::LikelyFinished => return Ok(None),
         Ending::CutFile => purpose == Purpose::Stream,
         Ending::CutRow => !is_last_look,
-        Ending::Bare if is_whole_blocks(piece.len) => !is_last_look,
-        Ending::Bare if history.grew || is_foreign(path) => false,
-        Ending::Bare => return Ok(None),
+        Ending::Unknown if is_whole_blocks(piece.len) => !is_last_look,
+        Ending::Unknown if history.grew || is_foreign(path) => false,
+        Ending::Unknown => return Ok(None),
     };
     Ok(match is_likely_cut {
         true => (still_for < LONG_WAIT).then_some(Cause::Unfinished),
@@ -181,50 +167,30 @@ fn tail_of(content: &mut Content<'_>, len: u64) -> Result<Vec<u8>> {
 }
 
 fn ending(folder: &Folder, content: &mut Content<'_>, piece: &Piece) -> Result<Ending> {
-    let Some(len) = content.len() else { return Ok(Ending::Bare) };
+    let Some(len) = content.len() else { return Ok(Ending::Unknown) };
     let tail = tail_of(content, len)?;
-    let by_line = if tail.ends_with(b"\n") { Ending::Closed } else { Ending::Bare };
-    Ok(match folder.files.format {
-        #[cfg(feature = "parquet")]
-        Format::Parquet if super::super::parquet::lacks_footer(&content.magic, &tail) => {
-            Ending::CutFile
-        }
-        #[cfg(feature = "parquet")]
-        Format::Parquet => Ending::Finished,
-        _ if Compression::is_begun(&content.magic) => Ending::CutFile,
-        Format::Json if is_array(folder, content, piece)? => match tail.trim_ascii_end() {
-            [.., b']'] => Ending::Closed,
-            // In UTF-16 the bracket has a zero beside it.
-            _ if tail.contains(&0) => Ending::Bare,
-            _ => Ending::CutFile,
-        },
-        Format::Json => json_ending(&tail, len <= TAIL_BYTES).unwrap_or(by_line),
-        Format::Csv if tail.contains(&b'"') => by_line,
-        _ if by_line == Ending::Closed => Ending::Finished,
-        _ => by_line,
+    let text = match folder.format.layout() {
+        Layout::Binary(binary) => return Ok(binary.ending(&content.magic, &tail)),
+        Layout::Text(_) if Compression::is_begun(&content.magic) => return Ok(Ending::CutFile),
+        Layout::Text(text) => text,
+    };
+    Ok(match closing_byte(folder, content, piece)? {
+        None => text.ending(&tail, len <= TAIL_BYTES),
+        Some(byte) if tail.trim_ascii_end().ends_with(&[byte]) => Ending::LikelyFinished,
+        // In UTF-16 the byte has a zero beside it.
+        Some(_) if tail.contains(&0) => Ending::Unknown,
+        Some(_) => Ending::CutFile,
     })
 }
 
-/// What the last line of JSON tells, if it starts a row.
-fn json_ending(tail: &[u8], is_all: bool) -> Option<Ending> {
-    let text = tail.trim_ascii_end();
-    let start = memchr::memrchr(b'\n', text).map(|at| at + 1).or(is_all.then_some(0))?;
-    let line = Some(&text[start..]).filter(|line| matches!(line.first(), Some(b'{' | b'[')))?;
-    match serde_json::from_slice::<IgnoredAny>(line) {
-        Ok(_) => Some(Ending::Finished),
-        Err(error) if error.is_eof() && !tail.ends_with(b"\n") => Some(Ending::CutRow),
-        Err(_) => None,
+/// The byte that follows all the rows of a file, if its format has one.
+fn closing_byte(folder: &Folder, content: &mut Content<'_>, piece: &Piece) -> Result<Option<u8>> {
+    let Layout::Text(text) = folder.format.layout() else { return Ok(None) };
+    // The first few bytes are at hand, and rule out nearly every file.
+    if text.closing_byte(&content.head()?, &folder.schema).is_none() {
+        return Ok(None);
     }
-}
-
-fn is_array(folder: &Folder, content: &mut Content<'_>, piece: &Piece) -> Result<bool> {
-    if folder.files.format != Format::Json {
-        return Ok(false);
-    }
-    let head = content.read_at(0, MAGIC_BYTES)?;
-    let text = head.strip_prefix(BOM).unwrap_or(&head).trim_ascii_start();
-    Ok(text.starts_with(b"[")
-        && JsonLayout::detect(piece, &folder.schema)?.framing == Framing::Array)
+    Ok(text.closing_byte(&(piece as &dyn InputFile).head(64 << 10)?.0, &folder.schema))
 }
 
 /// How many of the first `len` bytes a longer version of the file would start with. That is all of
@@ -235,10 +201,9 @@ pub(super) fn lasting_len(
     piece: &Piece,
     len: u64,
 ) -> Result<u64> {
-    if !is_array(folder, content, piece)? {
-        return Ok(len);
-    }
+    let Some(byte) = closing_byte(folder, content, piece)? else { return Ok(len) };
     let tail = tail_of(content, len)?;
-    let rows = tail.trim_ascii_end().strip_suffix(b"]").map_or(&tail[..], <[u8]>::trim_ascii_end);
+    let rows =
+        tail.trim_ascii_end().strip_suffix(&[byte]).map_or(&tail[..], <[u8]>::trim_ascii_end);
     Ok(len - (tail.len() - rows.len()) as u64)
 }

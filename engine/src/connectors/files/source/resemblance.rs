@@ -25,7 +25,7 @@ pub(super) fn longer_twin(
     own: Fingerprint,
     ledger: &Ledger,
 ) -> Result<Option<(String, Seen)>> {
-    if own.method == Method::Start || !folder.files.format.can_grow() {
+    if own.method == Method::Start || !folder.format.layout().is_text() {
         return Ok(None);
     }
     for twin in twins(name) {

@@ -6,12 +6,12 @@ use std::time::Instant;
 use penstock_core::connector::Purpose;
 use penstock_core::error::{Error, ErrorKind, Result};
 
-use super::super::csv::Layout;
-use super::super::format::Format;
 use super::super::fs::{self, cannot};
-use super::super::input::{BOM, Content, Piece};
+use super::super::input::{Content, Piece};
 use super::readiness::{Cause, SHORT_WAIT};
 use super::{Folder, RETRY_AFTER};
+use crate::format::messages::cannot_read;
+use crate::format::{BOM, HeaderOnly, InputFile, Layout};
 
 /// Refuses a table that has no file. Only a folder that is collected may be empty.
 pub(super) fn check_has_files(folder: &Folder) -> Result<()> {
@@ -49,24 +49,16 @@ pub(super) fn cause_of_no_rows(
     content: &mut Content<'_>,
     piece: &Piece,
 ) -> Result<Option<Cause>> {
+    let Layout::Text(text) = folder.format.layout() else { return Ok(None) };
     if is_blank(content, piece)? {
         return Ok(Some(Cause::Blank));
-    } else if folder.files.format != Format::Csv {
-        return Ok(None);
     }
-    let cause = Layout::detect(&folder.files, piece, &folder.schema).and_then(|layout| {
-        Ok(if layout.has_rows(piece)? {
-            None
-        } else if !layout.has_header() {
-            Some(Cause::Blank)
-        } else {
-            layout.is_header_cut(&folder.schema).then_some(Cause::CutHeader)
-        })
-    });
-    match cause {
-        // Reading meets the same fault, and reports it.
-        Err(error) if error.kind() == ErrorKind::Data => Ok(None),
-        cause => cause,
+    match text.header_only(piece, &folder.schema) {
+        Ok(Some(HeaderOnly::Blank)) => Ok(Some(Cause::Blank)),
+        Ok(Some(HeaderOnly::Cut)) => Ok(Some(Cause::CutHeader)),
+        // Reading meets a fault of the data too, and reports it.
+        Err(error) if error.kind() != ErrorKind::Data => Err(error),
+        _ => Ok(None),
     }
 }
 
@@ -74,8 +66,8 @@ fn is_blank(content: &mut Content<'_>, piece: &Piece) -> Result<bool> {
     if content.read_at(0, 64)?.iter().any(u8::is_ascii_alphanumeric) {
         return Ok(false);
     }
-    for byte in BufReader::new(piece.open(0)?).bytes() {
-        let byte = byte.map_err(|error| piece.failed(error))?;
+    for byte in BufReader::new(piece.text(0)?).bytes() {
+        let byte = byte.map_err(|error| cannot_read(&piece.path, error))?;
         if !byte.is_ascii_whitespace() && !BOM.contains(&byte) {
             return Ok(false);
         }
@@ -88,5 +80,5 @@ pub(super) fn no_files(folder: &Folder) -> Error {
         true => "no file matches, so the table would be empty",
         false => "the folder has no file, so the table would be empty (see also `recursive`)",
     };
-    Error::new(ErrorKind::Io, message).context(cannot("read", &folder.files.pattern()))
+    Error::new(ErrorKind::Io, message).context(cannot("read", &folder.pattern))
 }

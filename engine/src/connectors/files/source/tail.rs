@@ -9,8 +9,6 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::time::mins;
 use serde::{Deserialize, Serialize};
 
-use super::super::csv::Layout;
-use super::super::format::{self, Format};
 use super::super::fs::{self, Handle, Stat};
 use super::super::input::{Compression, Piece, mark};
 use super::listing::{natural, pause_after};
@@ -18,6 +16,7 @@ use super::log::{HEAD_BYTES, Log};
 use super::neighbours::open_listed;
 use super::rotation::{NewFile, Survey};
 use super::{Folder, MAX_LOOKS, PARTITION, RETRY_AFTER, split_of_range};
+use crate::format::{Layout, TextLayout};
 use crate::terminal::warn_of_loss;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -96,7 +95,7 @@ impl TailPlanner {
             }
             self.needs_commit = true;
         }
-        let settle_time = self.folder.files.settle_time.unwrap_or(mins(1));
+        let settle_time = self.folder.options.settle_time.unwrap_or(mins(1));
         let old = found.into_iter().filter(|(key, stat)| stat.len > logs[key].offset);
         let old =
             old.map(|(key, stat)| (Some(key), logs[&key].name.clone(), stat, logs[&key].rotated));
@@ -186,7 +185,10 @@ impl TailPlanner {
         }
         let (from, Growth { key, ref name, stat, finished, packed }) =
             (self.offset_of(&growth), growth);
-        let (files, logs) = (&self.folder.files, self.logs.get_or_insert_default());
+        let Layout::Text(text) = self.folder.format.layout() else {
+            unreachable!("`tail` is refused for a format that is not text")
+        };
+        let logs = self.logs.get_or_insert_default();
         let Some(file) = open_listed(&self.folder, name, &stat)? else { return self.has_moved() };
         let old = key.and_then(|key| logs.get(&key));
         // In this order, the two marks are of one file even if it is truncated between them.
@@ -219,15 +221,14 @@ impl TailPlanner {
             let message = format!("{}: `tail` reads only UTF-8", fs::cannot("follow", &file.path));
             return Err(Error::new(ErrorKind::Data, message));
         }
-        let mut ranges =
-            match format::finished_rows(files, &piece, &self.folder.schema, from, budget) {
-                Err(_) if mark(&file, stat.len)? != Some(whole) => return self.has_moved(),
-                ranges => ranges?,
-            };
-        let mut end = ranges.last().map_or(from, |(_, end)| *end);
+        let mut ranges = match text.finished_rows(&piece, &self.folder.schema, from, budget) {
+            Err(_) if mark(&file, stat.len)? != Some(whole) => return self.has_moved(),
+            ranges => ranges?,
+        };
+        let mut end = ranges.last().map_or(from, |range| range.end);
         let cut_short = end - from >= budget;
         if finished && !cut_short && end < stat.len {
-            ranges.push((end, stat.len));
+            ranges.push(end..stat.len);
             end = stat.len;
         }
         let (reached, intact) = (mark(&file, end)?, mark(&file, stat.len)? == Some(whole));
@@ -235,7 +236,7 @@ impl TailPlanner {
             return self.has_moved();
         } else if end == from {
             self.held_bytes += stat.len - from;
-            if self.held_in.is_none() && !is_only_header(&self.folder, &file, &piece)? {
+            if self.held_in.is_none() && !is_only_header(&self.folder, text, &file, &piece)? {
                 self.held_in = Some(name.clone());
             }
             return Ok(0);
@@ -278,11 +279,14 @@ impl TailPlanner {
     }
 }
 
-fn is_only_header(folder: &Folder, file: &Handle, piece: &Piece) -> Result<bool> {
-    Ok(folder.files.format == Format::Csv
-        && file.read_at(piece.len - 1, 1)? == b"\n"
-        && Layout::detect(&folder.files, piece, &folder.schema)
-            .is_ok_and(|layout| layout.start >= piece.len))
+fn is_only_header(
+    folder: &Folder,
+    text: &dyn TextLayout,
+    file: &Handle,
+    piece: &Piece,
+) -> Result<bool> {
+    Ok(file.read_at(piece.len - 1, 1)? == b"\n"
+        && matches!(text.header_only(piece, &folder.schema), Ok(Some(_))))
 }
 
 fn load(ledger: &Ledger) -> Result<BTreeMap<u64, Log>> {

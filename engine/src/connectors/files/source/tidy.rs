@@ -106,7 +106,7 @@ fn has_unread_twin(
 
 /// Whether the archive shows that an earlier run did not get to move the file that it read as `name`.
 pub(super) fn was_left(folder: &Folder, name: &str, seen: &Seen) -> Result<bool> {
-    let archive = folder.files.archive_to.as_ref().filter(|_| folder.listing.bucket().is_none());
+    let archive = folder.options.archive_to.as_ref().filter(|_| folder.listing.bucket().is_none());
     let Some(archive) = archive else { return Ok(false) };
     // The search for a free name ends early at the file, if it is there.
     let is_another = |path: &Path| match Handle::open(path)? {
@@ -152,7 +152,7 @@ fn take_unchanged(
             *has_left_aside = true;
             continue;
         }
-        match &folder.files.archive_to {
+        match &folder.options.archive_to {
             Some(archive) => {
                 let to = archive.join(aside::former_name(&name).as_ref().unwrap_or(&name));
                 let is_taken = |path: &Path| Ok(fs::stat(path)?.is_some());
@@ -175,7 +175,7 @@ fn take_unchanged(
 
 fn take_objects(folder: &Folder, bucket: &Bucket, files: &[(String, Stat)]) -> Result<Vec<String>> {
     let (objects, root, archive) =
-        (&bucket.objects, &folder.listing.root, &folder.files.archive_to);
+        (&bucket.objects, &folder.listing.root, &folder.options.archive_to);
     let take = |(name, read): &(String, Stat)| {
         let url = root.join(name);
         let found = objects.head(&url)?.filter(|now| Stat::of_object(now).is_unchanged(read));

@@ -199,7 +199,7 @@ impl FilePlanner {
 
     fn queue(&mut self, mut files: Vec<Listed>) {
         self.drafts.note_changes(files.iter().map(|file| &*file.name));
-        if let Some(time) = self.folder.files.settle_time {
+        if let Some(time) = self.folder.options.settle_time {
             files.retain(|file| {
                 let sighting = self.sighting(&file.name, file.stat);
                 // A time in the future only makes the file wait until it has been seen to be still.
@@ -238,10 +238,12 @@ impl FilePlanner {
     /// Takes files until a batch is full or none is left.
     fn take_batch(&mut self, ledger: &mut Ledger) -> Result<Vec<Split>> {
         let (mut splits, mut files, mut total) = (Vec::new(), 0, 0);
-        while let Some(next) = self.unread.pop_front_if(|next| match self.folder.files.max_files {
-            Some(max) => files < max,
-            None => files == 0 || total + next.bytes <= self.folder.cx.max_batch_bytes(),
-        }) {
+        while let Some(next) =
+            self.unread.pop_front_if(|next| match self.folder.options.max_files {
+                Some(max) => files < max,
+                None => files == 0 || total + next.bytes <= self.folder.cx.max_batch_bytes(),
+            })
+        {
             self.unread_bytes -= next.bytes;
             let mut more = self.take(&next, ledger)?;
             if !more.is_empty() {

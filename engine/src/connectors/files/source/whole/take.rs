@@ -63,7 +63,7 @@ impl FilePlanner {
             return Ok(Vec::new());
         } else if !stat.is_unchanged(&listed.stat) {
             self.writers = Writers::default();
-            if self.folder.files.settle_time.is_some() {
+            if self.folder.options.settle_time.is_some() {
                 self.hold(name, Cause::Settling, self.sighting(name, stat), stat.len, false);
                 return Ok(Vec::new());
             }
@@ -82,7 +82,7 @@ impl FilePlanner {
                 Ok(Vec::new())
             }
             Ok(splits) if !splits.is_empty() && self.open.len() < KEPT_OPEN => {
-                self.folder.files.kept_open.offer(&file, stat.id);
+                self.folder.caches.kept_open.offer(&file, stat.id);
                 self.open.push_back((self.read.files, file));
                 Ok(splits)
             }
@@ -118,7 +118,7 @@ impl FilePlanner {
             version: mark(file, stat.len)?.unwrap_or(0),
             id: stat.id,
             exactly: (self.is_lookup() && !file.is_object()).then_some(stat),
-            encoding: self.folder.files.encoding.clone(),
+            encoding: self.folder.options.encoding.clone(),
             ..Piece::default()
         };
         let content = &mut Content::new(file, stat.len)?;

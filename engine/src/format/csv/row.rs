@@ -6,13 +6,13 @@ use penstock_core::record::{Field, Schema};
 use serde::de::value::{Error, MapAccessDeserializer, SeqAccessDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Error as _};
 
-use super::super::spelling::Spelling;
 use super::cell::Cell;
+use crate::format::spelling::Spelling;
 
 /// The names of a struct's fields and their aliases, once serde has told them.
-pub(super) type Known = Option<&'static [&'static str]>;
+type Known = Option<&'static [&'static str]>;
 
-pub(super) struct Cells<'a, F> {
+pub(crate) struct RowCells<'a, F> {
     pub columns: &'a [Field],
     /// The places of the columns that are still to be offered.
     pub wanted: &'a [usize],
@@ -21,7 +21,7 @@ pub(super) struct Cells<'a, F> {
     pub cell: F,
 }
 
-impl<'de, F: Fn(usize) -> (&'de [u8], bool)> Cells<'de, F> {
+impl<'de, F: Fn(usize) -> (&'de [u8], bool)> RowCells<'de, F> {
     #[inline]
     pub fn read<T: DeserializeOwned>(
         mut self,
@@ -51,18 +51,7 @@ fn in_field(name: &str, error: Error) -> Error {
     Error::custom(format_args!("field `{name}`: {error}"))
 }
 
-/// Reads a whole line as the only cell of a row, whose one column is `columns`.
-#[inline]
-pub(in super::super) fn from_line<T: DeserializeOwned>(
-    line: &[u8],
-    schema: &Schema,
-    columns: &[Field],
-    spelling: &Spelling,
-) -> Result<T, Error> {
-    Cells { columns, wanted: &[0], spelling, cell: |_| (line, true) }.read(schema, &mut None)
-}
-
-impl<'de, F: Fn(usize) -> (&'de [u8], bool)> de::MapAccess<'de> for Cells<'de, F> {
+impl<'de, F: Fn(usize) -> (&'de [u8], bool)> de::MapAccess<'de> for RowCells<'de, F> {
     type Error = Error;
 
     #[inline]
@@ -80,7 +69,7 @@ impl<'de, F: Fn(usize) -> (&'de [u8], bool)> de::MapAccess<'de> for Cells<'de, F
     }
 }
 
-impl<'de, F: Fn(usize) -> (&'de [u8], bool)> de::SeqAccess<'de> for Cells<'de, F> {
+impl<'de, F: Fn(usize) -> (&'de [u8], bool)> de::SeqAccess<'de> for RowCells<'de, F> {
     type Error = Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(

@@ -1,6 +1,7 @@
 //! Encodes rows as the bytes of a file, and joins files into one.
 
-use std::path::Path;
+use std::io::Write;
+use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 use parquet::arrow::ArrowWriter;
@@ -10,12 +11,14 @@ use parquet::file::properties::WriterProperties;
 use penstock_core::error::{BoxError, Error, ErrorKind, Result, refused};
 use penstock_core::record::{Record, Schema};
 
-use super::super::Files;
-use super::super::fs::{self, Handle};
 use super::chunks::Chunks;
 use super::footer;
 use super::reader::Group;
-use crate::connectors::arrow::{BatchBuilder, arrow_schema_of};
+use crate::format::arrow::{BatchBuilder, arrow_schema_of};
+use crate::format::codec::RowError;
+use crate::format::context::FormatContext;
+use crate::format::file::FileWriter;
+use crate::format::input::InputFile;
 
 /// A row group ends at either size. The first lets readers share a file, and the second bounds memory.
 const GROUP_ROWS: usize = 128 << 10;
@@ -29,7 +32,7 @@ fn unencodable(error: impl Into<BoxError>) -> Error {
     Error::wrap(ErrorKind::Data, error).context("rows cannot be written as Parquet")
 }
 
-pub(in super::super) fn codec_named(name: Option<&str>) -> Result<Compression> {
+pub(super) fn codec_named(name: Option<&str>) -> Result<Compression> {
     match name.map(str::to_lowercase).as_deref() {
         None | Some("snappy") => Ok(Compression::SNAPPY),
         Some("zstd") => Ok(Compression::ZSTD(Default::default())),
@@ -43,7 +46,7 @@ pub(in super::super) fn codec_named(name: Option<&str>) -> Result<Compression> {
 }
 
 /// Refuses rows that could not be written, or not be read back.
-pub(in super::super) fn check_columns(schema: &Schema, partition_by: &[String]) -> Result<()> {
+pub(super) fn check_columns(schema: &Schema, partition_by: &[String]) -> Result<()> {
     let table = arrow_schema_of(schema)?;
     let (in_path, in_file): (Vec<_>, Vec<_>) =
         table.fields().iter().partition(|field| partition_by.contains(field.name()));
@@ -71,100 +74,91 @@ fn encoder(schema: SchemaRef, codec: Compression) -> Result<ArrowWriter<Vec<u8>>
 }
 
 /// The rows of one file, on their way to being its bytes.
-pub(in super::super) struct Table {
+pub(super) struct ParquetWriter {
     rows: BatchBuilder,
     /// The columns that do not name folders. pyarrow refuses a column that is in both places.
     kept: Vec<usize>,
     encoder: ArrowWriter<Vec<u8>>,
+    /// The record's schema as text. Files that have the same can be joined.
+    schema: String,
 }
 
-impl Table {
-    pub fn new(files: &Files, schema: &Schema) -> Result<Self> {
-        let rows = BatchBuilder::new(schema)?;
+impl ParquetWriter {
+    pub fn new(cx: &FormatContext<'_>, codec: Compression) -> Result<Self> {
+        let rows = BatchBuilder::new(cx.schema())?;
         let fields = rows.schema().fields();
-        let is_kept = |at: &usize| !files.partition_by.contains(fields[*at].name());
+        let is_kept = |at: &usize| !cx.partition_columns().contains(fields[*at].name());
         let kept: Vec<_> = (0..fields.len()).filter(is_kept).collect();
-        let schema = rows.schema().project(&kept).map_err(unencodable)?;
-        let encoder = encoder(schema.into(), codec_named(files.compression.as_deref())?)?;
-        Ok(Self { rows, kept, encoder })
+        let encoder = encoder(rows.schema().project(&kept).map_err(unencodable)?.into(), codec)?;
+        Ok(Self { rows, kept, encoder, schema: cx.schema().to_string() })
     }
 
-    /// Adds a row, and gives `out` the row group that it completes, if it does. A row that it
-    /// cannot hold is left out, and it gives what is wrong with that.
-    pub fn push(&mut self, row: &impl Record, out: &mut Vec<u8>) -> Result<Option<String>> {
-        if let Err(error) = self.rows.push(row) {
-            return Ok(Some(error.to_string()));
-        }
-        if self.rows.rows() >= BATCH_ROWS || self.rows.bytes() >= BATCH_BYTES {
-            self.encode()?;
-            self.drain(out);
-        }
-        Ok(None)
-    }
-
-    fn encode(&mut self) -> Result<()> {
+    /// Encodes the rows so far, and gives `out` the row group that they complete, if they do.
+    fn encode(&mut self, out: &mut Vec<u8>) -> Result<()> {
         let batch = self.rows.finish()?.project(&self.kept).map_err(unencodable)?;
-        self.encoder.write(&batch).map_err(unencodable)
-    }
-
-    fn drain(&mut self, out: &mut Vec<u8>) {
+        self.encoder.write(&batch).map_err(unencodable)?;
         out.append(&mut std::mem::take(self.encoder.inner_mut()));
+        Ok(())
     }
+}
 
-    /// About how much the row group in progress will add to the file.
-    pub fn pending_bytes(&self) -> u64 {
-        self.encoder.in_progress_size() as u64
-    }
-
-    pub fn memory(&self) -> usize {
-        self.rows.bytes() + self.encoder.memory_size()
-    }
-
-    /// Ends the row group early, which frees its memory.
-    pub fn end_group(&mut self, out: &mut Vec<u8>) -> Result<()> {
-        self.encode()?;
-        self.encoder.flush().map_err(unencodable)?;
-        self.drain(out);
+impl<T: Record> FileWriter<T> for ParquetWriter {
+    fn write(&mut self, row: &T, out: &mut Vec<u8>) -> Result<(), RowError> {
+        self.rows.push(row).map_err(RowError::bad)?;
+        if self.rows.rows() >= BATCH_ROWS || self.rows.bytes() >= BATCH_BYTES {
+            self.encode(out)?;
+        }
         Ok(())
     }
 
-    /// Gives `out` the rest of the file.
-    pub fn finish(mut self, out: &mut Vec<u8>) -> Result<()> {
-        self.encode()?;
+    fn header(&self) -> &[u8] {
+        self.schema.as_bytes()
+    }
+
+    fn held_bytes(&self) -> u64 {
+        self.encoder.in_progress_size() as u64
+    }
+
+    fn held_memory(&self) -> usize {
+        self.rows.bytes() + self.encoder.memory_size()
+    }
+
+    fn flush(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        self.encode(out)?;
+        self.encoder.flush().map_err(unencodable)?;
+        out.append(&mut std::mem::take(self.encoder.inner_mut()));
+        Ok(())
+    }
+
+    fn finish(mut self: Box<Self>, out: &mut Vec<u8>) -> Result<()> {
+        self.encode(out)?;
         out.append(&mut self.encoder.into_inner().map_err(unencodable)?);
         Ok(())
     }
 }
 
-/// Writes the rows of files of one schema to `joined`, durably. They are encoded anew, since the
-/// row groups of small commits would make a file that is slow to read.
-pub(in super::super) fn join<'a>(
-    paths: impl Iterator<Item = &'a Path>,
-    joined: &Path,
-) -> Result<()> {
-    let mut all = None;
-    for path in paths {
-        let file = Handle::require(path)?;
-        let len = file.stat()?.len;
-        let footer = footer::read(&file, path, len)?;
-        let (chunks, schema) = (Chunks::new(file, len), footer.schema());
+/// Writes the rows of files of one schema as one file. They are encoded anew, since the row groups
+/// of small commits would make a file that is slow to read.
+pub(super) fn join(files: Vec<Arc<dyn InputFile>>, out: &mut (dyn Write + Send)) -> Result<()> {
+    let mut joined = None;
+    for file in files {
+        let footer = footer::read(&*file)?;
+        let (chunks, schema) = (Chunks::new(file), footer.schema());
         for (number, group) in footer.metadata().row_groups().iter().enumerate() {
             let codec =
                 group.columns().first().map_or(Compression::SNAPPY, |leaf| leaf.compression());
-            let all = match &mut all {
-                Some(all) => all,
+            let joined = match &mut joined {
+                Some(joined) => joined,
                 none => none.insert(encoder(schema.clone(), codec)?),
             };
-            let columns = 0..schema.fields().len();
-            let mut group = Group::open(path, chunks.clone(), &footer, number, columns)?;
+            let mut group = Group::open(chunks.clone(), &footer, number, 0..schema.fields().len())?;
             while let Some(batch) = group.next()? {
-                all.write(&batch).map_err(unencodable)?;
-                if !all.inner().is_empty() {
-                    fs::append(joined, &std::mem::take(all.inner_mut())[..], false)?;
-                }
+                joined.write(&batch).map_err(unencodable)?;
+                out.write_all(&std::mem::take(joined.inner_mut()))?;
             }
         }
     }
-    let all = all.ok_or_else(|| unencodable("the files that wait to be joined have no rows"))?;
-    fs::append(joined, &all.into_inner().map_err(unencodable)?[..], true)
+    let joined =
+        joined.ok_or_else(|| unencodable("the files that wait to be joined have no rows"))?;
+    Ok(out.write_all(&joined.into_inner().map_err(unencodable)?)?)
 }

@@ -7,9 +7,8 @@ use penstock_core::time::{TIMESTAMP_NAME, is_unlikely_millis};
 use serde::de::value::{BorrowedStrDeserializer, Error};
 use serde::de::{Deserializer, Error as _, Visitor};
 
-use super::super::input::{NOT_UTF8, shown};
-use super::super::spelling::{SEE_TIME_FORMAT, Spelling};
-use crate::format::messages::reworded;
+use crate::format::messages::{NOT_UTF8, reworded, shown};
+use crate::format::spelling::{SEE_TIME_FORMAT, Spelling};
 
 #[derive(Clone, Copy)]
 pub(super) struct Cell<'a> {

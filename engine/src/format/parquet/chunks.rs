@@ -11,7 +11,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 use penstock_core::error::Error;
 
-use super::super::fs::Handle;
+use crate::format::input::InputFile;
 
 /// So much of a column is read at a time, since a read from an object store is a request.
 const WINDOW_BYTES: u64 = 1 << 20;
@@ -23,8 +23,8 @@ struct Window {
     bytes: Bytes,
 }
 
+#[derive(Default)]
 struct State {
-    file: Handle,
     windows: Vec<Window>,
     /// The decoder keeps only the text of an error, and a failed disk must not pass for damage.
     failure: Option<Error>,
@@ -32,20 +32,19 @@ struct State {
 
 #[derive(Clone)]
 pub(super) struct Chunks {
+    pub file: Arc<dyn InputFile>,
     state: Arc<Mutex<State>>,
-    len: u64,
 }
 
 impl Chunks {
-    pub fn new(file: Handle, len: u64) -> Self {
-        let state = State { file, windows: Vec::new(), failure: None };
-        Self { state: Arc::new(Mutex::new(state)), len }
+    pub fn new(file: Arc<dyn InputFile>) -> Self {
+        Self { file, state: Arc::default() }
     }
 
     /// Names the columns that will be read next.
     pub fn expect<'a>(&self, columns: impl Iterator<Item = &'a ColumnChunkMetaData>) {
         let window = |(start, len): (u64, u64)| Window {
-            column: start..start.saturating_add(len).min(self.len),
+            column: start..start.saturating_add(len).min(self.len()),
             start,
             bytes: Bytes::new(),
         };
@@ -61,8 +60,8 @@ impl Chunks {
     /// At least `len` bytes from `start`.
     fn at(&self, start: u64, len: u64) -> Result<Bytes, ParquetError> {
         let beyond = || ParquetError::EOF(format!("it ends before the {len} bytes at {start}"));
-        let end = start.checked_add(len).filter(|end| *end <= self.len).ok_or_else(beyond)?;
-        let State { file, windows, failure } = &mut *self.state.lock();
+        let end = start.checked_add(len).filter(|end| *end <= self.len()).ok_or_else(beyond)?;
+        let State { windows, failure } = &mut *self.state.lock();
         let window = windows.iter_mut().find(|window| window.column.contains(&start));
         if let Some(Window { start: held, bytes, .. }) = &window
             && *held <= start
@@ -72,7 +71,8 @@ impl Chunks {
         }
         let ahead = window.as_ref().map_or(0, |window| WINDOW_BYTES.min(window.column.end - start));
         let bytes = Bytes::from(
-            file.read_at(start, len.max(ahead))
+            self.file
+                .read_at(start, len.max(ahead))
                 .map_err(|error| ParquetError::External(failure.insert(error).clone().into()))?,
         );
         if let Some(window) = window {
@@ -84,7 +84,7 @@ impl Chunks {
 
 impl Length for Chunks {
     fn len(&self) -> u64 {
-        self.len
+        self.file.size()
     }
 }
 
@@ -109,8 +109,8 @@ pub(super) struct Cursor {
 
 impl Read for Cursor {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.held.is_empty() && self.next < self.chunks.len {
-            let len = (self.chunks.len - self.next).min(out.len() as u64);
+        if self.held.is_empty() && self.next < self.chunks.len() {
+            let len = (self.chunks.len() - self.next).min(out.len() as u64);
             self.held = self.chunks.at(self.next, len).map_err(io::Error::other)?;
             self.next += self.held.len() as u64;
         }

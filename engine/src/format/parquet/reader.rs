@@ -1,6 +1,6 @@
 //! Cuts a file into its row groups, and reads the wanted columns of one.
 
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use parquet::arrow::ProjectionMask;
@@ -13,13 +13,13 @@ use penstock_core::connector::{Read, Reader, RowBuffer};
 use penstock_core::error::{Context, Result};
 use serde::de::DeserializeOwned;
 
-use super::super::Files;
-use super::super::fs::cannot;
-use super::super::input::Piece;
 use super::chunks::Chunks;
-use super::{decoding, folders};
-use crate::connectors::arrow::{Decoder, Rows, Selection};
-use crate::terminal::warn_of_loss;
+use super::folders;
+use super::footer::decoding;
+use crate::format::arrow::{Decoder, Rows, Selection};
+use crate::format::input::InputFile;
+use crate::format::layout::FileSplit;
+use crate::format::messages::warn_of_absent_columns;
 
 /// A row group of up to this size is read in one go, and a larger one bit by bit.
 const SMALL_BYTES: u64 = 16 << 20;
@@ -35,30 +35,20 @@ fn decoded_bytes(column: &ColumnChunkMetaData) -> u64 {
     values.max(column.uncompressed_size()).clamp(0, 1 << 40) as u64
 }
 
-/// A piece for each row group that has rows, with its size if it is small.
-pub(in super::super) fn row_groups(
-    files: &Files,
-    file: &Piece,
-) -> Result<Vec<(Piece, Option<u64>)>> {
-    let (_, footer) = files.footers.open(file)?;
-    let (mut pieces, mut first) = (Vec::new(), 0);
+/// A split for each row group that has rows.
+pub(super) fn row_groups(footer: &ArrowReaderMetadata) -> Vec<FileSplit> {
+    let (mut splits, mut first) = (Vec::new(), 0);
     for group in footer.metadata().row_groups().iter().filter(|group| group.num_rows() > 0) {
         let end = first + group.num_rows() as u64;
         let bytes: u64 = group.columns().iter().map(decoded_bytes).sum();
-        let piece = Piece { range: Some((first, end)), ..file.clone() };
-        pieces.push((piece, (bytes <= SMALL_BYTES).then_some(bytes)));
+        splits.push(FileSplit::new(first..end, (bytes <= SMALL_BYTES).then_some(bytes)));
         first = end;
     }
-    // A batch without splits would pass for the end of the input.
-    if pieces.is_empty() {
-        pieces.push((Piece { range: Some((0, 0)), ..file.clone() }, Some(0)));
-    }
-    Ok(pieces)
+    splits
 }
 
 /// The batches of some columns of one row group.
 pub(super) struct Group {
-    path: PathBuf,
     chunks: Chunks,
     batches: ParquetRecordBatchReader,
     rows_left: u64,
@@ -66,13 +56,12 @@ pub(super) struct Group {
 
 impl Group {
     pub fn open(
-        path: &Path,
         chunks: Chunks,
         footer: &ArrowReaderMetadata,
         number: usize,
         columns: impl IntoIterator<Item = usize>,
     ) -> Result<Self> {
-        decoding(path, || {
+        decoding(chunks.file.clone().path(), || {
             let mask = ProjectionMask::roots(footer.parquet_schema(), columns);
             let group = footer.metadata().row_group(number);
             let leaves = group.columns().iter().enumerate();
@@ -86,12 +75,12 @@ impl Group {
                     .with_projection(mask)
                     .with_batch_size((BATCH_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS) as usize)
                     .build()?;
-            Ok(Self { path: path.to_owned(), chunks, batches, rows_left })
+            Ok(Self { chunks, batches, rows_left })
         })
     }
 
     pub fn next(&mut self) -> Result<Option<RecordBatch>> {
-        decoding(&self.path, || {
+        decoding(self.chunks.file.path(), || {
             let batch =
                 self.batches.next().transpose().map_err(|error| self.chunks.blame(error))?;
             let left = match &batch {
@@ -105,38 +94,36 @@ impl Group {
     }
 }
 
-pub(in super::super) struct GroupReader {
+pub(super) struct GroupReader {
     /// A file without rows has none.
     group: Option<Group>,
     selection: Selection,
+    /// The batch that is being handed over.
     rows: Option<Rows>,
+    /// The number of the next row within the group.
     position: u64,
 }
 
 impl GroupReader {
-    pub fn open(files: &Files, piece: &Piece, decoder: &Decoder) -> Result<Self> {
-        let (path, (file, footer)) = (&piece.path, files.footers.open(piece)?);
-        let selection = decoder.select(footer.schema().fields(), &folders::values_in(path));
-        let selection = selection.context(|| cannot("read", path))?;
-        let (first, mut end) = (piece.range.map_or(0, |(first, _)| first), 0);
+    pub fn open(
+        file: Arc<dyn InputFile>,
+        footer: &ArrowReaderMetadata,
+        decoder: &Decoder,
+    ) -> Result<Self> {
+        let selection = decoder.select(footer.schema().fields(), &folders::values_in(file.path()));
+        let selection = selection.context(|| format!("cannot read {}", file.path().display()))?;
+        let (first, mut end) = (file.range().map_or(0, |rows| rows.start), 0);
+        if first == 0 && !selection.suspects.is_empty() {
+            warn_of_absent_columns(file.path(), &selection.suspects);
+        }
         let groups = footer.metadata().row_groups();
         let before = groups.iter().take_while(|group| {
             end += group.num_rows() as u64;
             end <= first
         });
         let (number, columns) = (before.count(), selection.columns.iter().copied());
-        let open = || Group::open(path, Chunks::new(file, piece.len), &footer, number, columns);
+        let open = || Group::open(Chunks::new(file), footer, number, columns);
         let group = (number < groups.len()).then(open).transpose()?;
-        // A misspelled column would otherwise read as missing values without a word.
-        if first == 0 && !selection.suspects.is_empty() {
-            let (path, absent) = (path.display(), selection.suspects.join("`, `"));
-            warn_of_loss(
-                "a missing column",
-                format_args!(
-                    "{path} has no column named `{absent}`, and has columns that no field names"
-                ),
-            );
-        }
         Ok(Self { group, selection, rows: None, position: 0 })
     }
 
@@ -145,7 +132,7 @@ impl GroupReader {
         let Some(batch) = group.next()? else { return Ok(None) };
         let rows =
             self.selection.rows(batch.schema_ref().fields(), batch.columns(), batch.num_rows());
-        rows.map(Some).context(|| cannot("read", &group.path))
+        rows.map(Some).context(|| format!("cannot read {}", group.chunks.file.path().display()))
     }
 }
 

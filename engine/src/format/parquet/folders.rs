@@ -18,18 +18,6 @@ pub(super) fn values_in(file: &Path) -> Vec<(String, Option<String>)> {
 
 /// Text that is not an escape of UTF-8 was never escaped, and stays as it is.
 fn unescaped(text: &str) -> String {
-    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
-    let digit = |byte: &u8| char::from(*byte).to_digit(16);
-    while let [first, others @ ..] = rest {
-        if let (b'%', [high, low, after @ ..]) = (first, others)
-            && let (Some(high), Some(low)) = (digit(high), digit(low))
-        {
-            bytes.push((high * 16 + low) as u8);
-            rest = after;
-        } else {
-            bytes.push(*first);
-            rest = others;
-        }
-    }
-    String::from_utf8(bytes).unwrap_or_else(|_| text.to_owned())
+    let unescaped = percent_encoding::percent_decode_str(text).decode_utf8();
+    unescaped.as_deref().unwrap_or(text).to_owned()
 }

@@ -10,12 +10,11 @@ use parquet::basic::{LogicalType, Type};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::schema::types::ColumnDescPtr;
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::error::{Error, Result, catch_panic};
 
-use super::super::fs::{Handle, cannot};
-use super::super::input::Piece;
-use super::decoding;
-use crate::connectors::arrow::UUID;
+use crate::format::arrow::UUID;
+use crate::format::input::InputFile;
+use crate::format::messages::{bad_data, cannot_read};
 
 const MAGIC: &[u8] = b"PAR1";
 const MAX_FOOTER_BYTES: u64 = 256 << 20;
@@ -23,35 +22,54 @@ const KEPT: usize = 8;
 
 /// The footers of the last few files, so that each row group does not parse one again.
 #[derive(Debug, Default)]
-pub(in super::super) struct Footers(Mutex<Vec<(Version, ArrowReaderMetadata)>>);
+pub(super) struct Footers(Mutex<Vec<(Version, ArrowReaderMetadata)>>);
 
+/// A file's path, size and version.
 type Version = (PathBuf, u64, u64);
 
 impl Footers {
-    pub(super) fn open(&self, piece: &Piece) -> Result<(Handle, ArrowReaderMetadata)> {
-        let file = piece.handle()?;
-        let version = (piece.path.to_path_buf(), piece.len, piece.version);
+    pub fn of(&self, file: &dyn InputFile) -> Result<ArrowReaderMetadata> {
+        let version = (file.path().to_owned(), file.size(), file.version());
         // The planner comes first, with no range, and must not trust what an earlier query saw.
-        let known = |(kept, _): &&(Version, _)| piece.range.is_some() && *kept == version;
+        let known = |(kept, _): &&(Version, _)| file.range().is_some() && *kept == version;
         if let Some((_, footer)) = self.0.lock().iter().find(known) {
-            return Ok((file, footer.clone()));
+            return Ok(footer.clone());
         }
-        let footer = read(&file, &piece.path, piece.len)?;
+        let footer = read(file)?;
         let mut kept = self.0.lock();
         kept.insert(0, (version, footer.clone()));
         kept.truncate(KEPT);
-        Ok((file, footer))
+        Ok(footer)
     }
 }
 
 /// Whether a file that starts with `head` and ends with `tail` has been begun as Parquet and not ended.
-pub(in super::super) fn lacks_footer(head: &[u8], tail: &[u8]) -> bool {
+pub(super) fn is_missing(head: &[u8], tail: &[u8]) -> bool {
     let is_begun = head.starts_with(MAGIC) || head.len() > 1 && MAGIC.starts_with(head);
     is_begun && !(tail.len() > MAGIC.len() && tail.ends_with(MAGIC))
 }
 
-pub(super) fn read(file: &Handle, path: &Path, len: u64) -> Result<ArrowReaderMetadata> {
-    let refuse = |why| Err(Error::new(ErrorKind::Data, why).context(cannot("read", path)));
+/// Runs a step of decoding the file at `path`. The decoder panics on some damage.
+pub(super) fn decoding<T>(
+    path: &Path,
+    step: impl FnOnce() -> Result<T, ParquetError>,
+) -> Result<T> {
+    let why = match catch_panic(|| Ok(step())) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(ParquetError::External(error))) => match error.downcast::<Error>() {
+            Ok(of_the_disk) => return Err(*of_the_disk),
+            Err(error) => error.to_string(),
+        },
+        Ok(Err(error)) => error.to_string(),
+        Err(panic) => panic.to_string(),
+    };
+    let message = format!("it is damaged, or uses a part of Parquet that is not supported: {why}");
+    Err(cannot_read(path, bad_data(message)))
+}
+
+pub(super) fn read(file: &dyn InputFile) -> Result<ArrowReaderMetadata> {
+    let (path, len) = (file.path(), file.size());
+    let refuse = |why| Err(cannot_read(path, bad_data(why)));
     let end = file.read_at(len.saturating_sub(8), 8)?;
     let size = match end.split_first_chunk() {
         Some((size, MAGIC)) => u64::from(u32::from_le_bytes(*size)),

@@ -1,0 +1,145 @@
+//! Hands each row to the format's writer for its partition's file, in bounded memory.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use penstock_core::connector::Writer;
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::record::{Record, Schema};
+
+use super::output::Output;
+use super::partition::Partitions;
+use super::writer::{Part, Staging};
+use crate::format::{FileWriter, FormatContext, RowError, WriteFiles};
+
+/// Files are appended to once this much is unwritten for each.
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// The format's writers are flushed once together they hold this much memory.
+const HELD_BYTES: usize = 64 << 20;
+
+struct OpenFile<T> {
+    part: Part,
+    writer: Box<dyn FileWriter<T>>,
+}
+
+impl<T> OpenFile<T> {
+    fn is_full(&self, limit: u64) -> bool {
+        let len = self.part.written + self.part.unwritten.len() as u64 + self.writer.held_bytes();
+        self.part.has_rows && len >= limit
+    }
+
+    fn close(mut self, staging: &mut dyn Staging) -> Result<()> {
+        let header = self.writer.header().to_vec();
+        self.writer.finish(&mut self.part.unwritten)?;
+        staging.files().close(self.part, &header)
+    }
+}
+
+pub(super) struct RowWriter<T> {
+    staging: Box<dyn Staging>,
+    format: Arc<dyn WriteFiles<T>>,
+    schema: Schema,
+    partitions: Partitions,
+    roll_at_bytes: Option<u64>,
+    /// The newest file of each partition folder.
+    open: BTreeMap<String, OpenFile<T>>,
+}
+
+impl<T: Record> RowWriter<T> {
+    pub fn new(
+        staging: Box<dyn Staging>,
+        format: Arc<dyn WriteFiles<T>>,
+        output: &Output,
+    ) -> Result<Self> {
+        let (schema, roll_at_bytes) = (T::schema(), output.options.roll_at_bytes);
+        let partitions = Partitions::new(&schema, output)?;
+        Ok(Self { staging, format, schema, partitions, roll_at_bytes, open: BTreeMap::new() })
+    }
+
+    fn write_row(&mut self, row: &T) -> Result<(), RowError> {
+        self.partitions.place(row)?;
+        let file = match self.open.get_mut(self.partitions.folder()) {
+            Some(file) if !self.roll_at_bytes.is_some_and(|limit| file.is_full(limit)) => file,
+            _ => self.next_file()?,
+        };
+        file.writer.write(row, &mut file.part.unwritten)?;
+        file.part.has_rows = true;
+        Ok(())
+    }
+
+    /// Begins a file in the last row's folder, and closes the one before it.
+    #[cold]
+    fn next_file(&mut self) -> Result<&mut OpenFile<T>> {
+        let folder = self.partitions.folder();
+        if let Some(full) = self.open.remove(folder) {
+            full.close(&mut *self.staging)?;
+        }
+        let cx = FormatContext::new(&self.schema).partitioned_by(self.partitions.columns());
+        let file =
+            OpenFile { writer: self.format.writer(&cx)?, part: self.staging.files().begin(folder) };
+        Ok(self.open.entry(folder.to_owned()).or_insert(file))
+    }
+
+    /// Flushes the writers that hold most, until half of their memory is free.
+    fn bound_held_rows(&mut self) -> Result<()> {
+        let mut held: usize = self.open.values().map(|file| file.writer.held_memory()).sum();
+        if held <= HELD_BYTES {
+            return Ok(());
+        }
+        let mut files: Vec<_> =
+            self.open.values_mut().map(|file| (file.writer.held_memory(), file)).collect();
+        files.sort_unstable_by_key(|(memory, _)| *memory);
+        while let Some((memory, file)) = files.pop().filter(|_| held > HELD_BYTES / 2) {
+            file.writer.flush(&mut file.part.unwritten)?;
+            held -= memory;
+        }
+        Ok(())
+    }
+
+    fn bound_unwritten_bytes(&mut self) -> Result<()> {
+        let count = self.open.len();
+        let unwritten: usize = self.open.values().map(|file| file.part.unwritten.len()).sum();
+        if unwritten < BUFFER_BYTES * count.min(64) {
+            return Ok(());
+        }
+        for OpenFile { part, .. } in
+            self.open.values_mut().filter(|file| !file.part.unwritten.is_empty())
+        {
+            part.flush(false)?;
+            // Otherwise many folders would each keep the room that they once needed.
+            if count > 64 {
+                part.unwritten.shrink_to_fit();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<T: Record> Writer<T> for RowWriter<T> {
+    fn write(&mut self, rows: Vec<T>) -> Result<()> {
+        match self.write_or_reject(rows)?.into_iter().next() {
+            Some((_, problem)) => Err(Error::new(ErrorKind::Data, problem)),
+            None => Ok(()),
+        }
+    }
+
+    fn write_or_reject(&mut self, rows: Vec<T>) -> Result<Vec<(usize, String)>> {
+        let mut refused = Vec::new();
+        for (index, row) in rows.iter().enumerate() {
+            match self.write_row(row) {
+                Ok(()) => {}
+                Err(RowError::Bad(problem)) => refused.push((index, problem)),
+                Err(RowError::Fatal(error)) => return Err(error),
+            }
+        }
+        self.bound_held_rows()?;
+        self.bound_unwritten_bytes()?;
+        Ok(refused)
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<Vec<String>> {
+        self.open.into_values().try_for_each(|file| file.close(&mut *self.staging))?;
+        self.staging.into_handles()
+    }
+}

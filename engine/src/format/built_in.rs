@@ -1,0 +1,215 @@
+//! The file formats that come with Penstock, as one type that can be chosen by name.
+
+use std::sync::Arc;
+
+use penstock_core::connector::Reader;
+use penstock_core::error::{Result, refused};
+use penstock_core::record::Record;
+
+use super::context::FormatContext;
+use super::csv::CsvFiles;
+use super::file::{FileFormat, FileWriter, ReadFiles, WriteFiles};
+use super::input::InputFile;
+use super::json::JsonFiles;
+use super::layout::Layout;
+#[cfg(feature = "parquet")]
+use super::parquet::ParquetFiles;
+use super::spelling::Spelling;
+use super::text::TextFiles;
+use crate::options::Options;
+
+/// Whether files are read or written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Source,
+    Sink,
+}
+
+impl Role {
+    /// Refuses the first of `options` that is set and is not `known` to this use of `format`.
+    pub fn check(self, format: &str, options: &[(&str, bool)], known: &[&str]) -> Result<()> {
+        let stray = options.iter().find(|(name, is_set)| *is_set && !known.contains(name));
+        let verb = if self == Self::Source { "reading" } else { "writing" };
+        stray.map_or(Ok(()), |(name, _)| {
+            Err(refused(format_args!("`{name}` does not apply to {verb} {format}")))
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Csv,
+    Json,
+    Text,
+    #[cfg(feature = "parquet")]
+    Parquet,
+}
+
+/// CSV, JSON, text or Parquet, with its options: the format of `Files::csv` and its like.
+#[derive(Clone, Debug)]
+pub struct BuiltIn {
+    kind: Kind,
+    // The options of the other kinds are kept too, to be refused by name when a query starts.
+    pub(crate) csv: CsvFiles,
+    json: JsonFiles,
+    #[cfg(feature = "parquet")]
+    pub(crate) parquet: ParquetFiles,
+}
+
+/// Evaluates `$body` with `$format` as the format that `$self` stands for.
+macro_rules! with_format {
+    ($self:ident, |$format:ident| $body:expr) => {
+        match $self.kind {
+            Kind::Csv => {
+                let $format = &$self.csv;
+                $body
+            }
+            Kind::Json => {
+                let $format = &$self.json;
+                $body
+            }
+            Kind::Text => {
+                let $format = &TextFiles;
+                $body
+            }
+            #[cfg(feature = "parquet")]
+            Kind::Parquet => {
+                let $format = &$self.parquet;
+                $body
+            }
+        }
+    };
+}
+
+impl BuiltIn {
+    /// Each of the formats, with no option set.
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        const KINDS: &[Kind] = &[
+            Kind::Csv,
+            Kind::Json,
+            Kind::Text,
+            #[cfg(feature = "parquet")]
+            Kind::Parquet,
+        ];
+        KINDS.iter().map(|&kind| Self {
+            kind,
+            csv: CsvFiles::default(),
+            json: JsonFiles::default(),
+            #[cfg(feature = "parquet")]
+            parquet: ParquetFiles::default(),
+        })
+    }
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::all().find(|format| format.name() == name)
+    }
+
+    /// Changes how values are spelled, in the formats that ask.
+    pub(crate) fn spell(&mut self, change: impl FnOnce(&mut Spelling)) {
+        change(&mut self.csv.spelling);
+        Arc::make_mut(&mut self.json.codec).spelling = self.csv.spelling.clone();
+    }
+
+    /// The names of the options that it takes in this role.
+    pub(crate) fn option_names(&self, role: Role) -> Vec<&'static str> {
+        let spelling =
+            ["null_values", "decimal_separator", "thousands_separator", "time_format", "time_zone"];
+        match (self.kind, role) {
+            (Kind::Csv, Role::Source) => {
+                [&["header", "delimiter", "skip_lines"], &spelling[..]].concat()
+            }
+            (Kind::Csv, Role::Sink) => {
+                vec!["header", "delimiter", "null_values", "escape_formulas"]
+            }
+            (Kind::Json, Role::Source) => spelling.to_vec(),
+            #[cfg(feature = "parquet")]
+            (Kind::Parquet, Role::Sink) => vec!["compression"],
+            _ => Vec::new(),
+        }
+    }
+
+    pub(crate) fn with_options(mut self, options: &Options) -> Result<Self> {
+        let words = |list: String| list.split(',').map(|word| word.trim().to_owned()).collect();
+        let spelling = Spelling {
+            null_values: options.get("null_values")?.map(words),
+            decimal: options.get("decimal_separator")?,
+            thousands: options.get("thousands_separator")?,
+            time_format: options.get("time_format")?,
+            time_zone: options.get("time_zone")?,
+        };
+        self.spell(|own| *own = spelling);
+        self.csv.header = options.get("header")?;
+        self.csv.delimiter = match options.get::<String>("delimiter")?.as_deref() {
+            Some("\\t") => Some('\t'),
+            _ => options.get("delimiter")?,
+        };
+        self.csv.skip_lines = options.get("skip_lines")?;
+        self.csv.escape_formulas = options.get("escape_formulas")?.unwrap_or(false);
+        #[cfg(feature = "parquet")]
+        {
+            self.parquet.compression = options.get("compression")?;
+        }
+        Ok(self)
+    }
+
+    fn check_options(&self, role: Role) -> Result<()> {
+        let (csv, spelling) = (&self.csv, &self.csv.spelling);
+        let options = [
+            ("header", csv.header.is_some()),
+            ("delimiter", csv.delimiter.is_some()),
+            ("skip_lines", csv.skip_lines.is_some()),
+            ("null_values", spelling.null_values.is_some()),
+            ("decimal_separator", spelling.decimal.is_some()),
+            ("thousands_separator", spelling.thousands.is_some()),
+            ("time_format", spelling.time_format.is_some()),
+            ("time_zone", spelling.time_zone.is_some()),
+            ("escape_formulas", csv.escape_formulas),
+            #[cfg(feature = "parquet")]
+            ("compression", self.parquet.compression.is_some()),
+        ];
+        role.check(self.name(), &options, &self.option_names(role))?;
+        spelling.check()
+    }
+}
+
+impl FileFormat for BuiltIn {
+    fn name(&self) -> &str {
+        with_format!(self, |format| format.name())
+    }
+
+    fn extension(&self) -> &str {
+        with_format!(self, |format| format.extension())
+    }
+
+    fn layout(&self) -> Layout<'_> {
+        with_format!(self, |format| format.layout())
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Record> ReadFiles<T> for BuiltIn {
+    fn check_readable(&self, cx: &FormatContext<'_>) -> Result<()> {
+        self.check_options(Role::Source)?;
+        with_format!(self, |format| ReadFiles::<T>::check_readable(format, cx))
+    }
+
+    fn reader(
+        &self,
+        file: Arc<dyn InputFile>,
+        cx: &FormatContext<'_>,
+    ) -> Result<Box<dyn Reader<T>>> {
+        with_format!(self, |format| format.reader(file, cx))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Record> WriteFiles<T> for BuiltIn {
+    fn check_writable(&self, cx: &FormatContext<'_>) -> Result<()> {
+        self.check_options(Role::Sink)?;
+        with_format!(self, |format| WriteFiles::<T>::check_writable(format, cx))
+    }
+
+    fn writer(&self, cx: &FormatContext<'_>) -> Result<Box<dyn FileWriter<T>>> {
+        with_format!(self, |format| format.writer(cx))
+    }
+}

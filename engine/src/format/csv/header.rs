@@ -1,0 +1,292 @@
+//! Works out a file's delimiter, where its header is, and which column is which field.
+//!
+//! The record type is the evidence: the header is the row, and the delimiter the character, that
+//! give the most of its fields' names.
+
+use std::path::Path;
+
+use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::record::{Field, Schema};
+use serde::de::IgnoredAny;
+
+use super::cell::Cell;
+use super::options::CsvFiles;
+use super::tokenizer::{Tokenizer, is_blank};
+use crate::format::buffer::{Buffer, first_line};
+use crate::format::input::InputFile;
+use crate::format::layout::HeaderOnly;
+use crate::format::messages::{NOT_UTF8, shown};
+use crate::format::names::loosely;
+use crate::format::spelling::Spelling;
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+
+/// The header is looked for in this many rows, as long as they start within so many bytes.
+const HEADER_ROWS: usize = 100;
+const HEADER_BYTES: u64 = 256 << 10;
+
+/// A row that has several of the names can lose only to one within this many lines below it.
+const RIVAL_LINES: u64 = 8;
+
+/// What the top of a file says of the rest.
+pub(super) struct Header {
+    pub delimiter: u8,
+    /// The file's columns, under the record's names where it has them.
+    pub columns: Vec<Field>,
+    /// The header as it is written. It is empty if the file has none.
+    pub text: Vec<u8>,
+    /// Where the rows start.
+    pub rows: Position,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    pub offset: u64,
+    pub line: u64,
+}
+
+/// A row near the top of a file, as one delimiter would have it.
+struct Candidate {
+    delimiter: u8,
+    text: Vec<u8>,
+    /// Its cells, or what is wrong with its quotes.
+    cells: Result<Vec<String>, String>,
+    line: u64,
+    /// Where the next row starts.
+    next: Position,
+}
+
+impl Candidate {
+    fn cells(&self) -> &[String] {
+        self.cells.as_deref().unwrap_or_default()
+    }
+}
+
+/// The rows near the top that are not blank.
+struct Candidates {
+    buffer: Buffer,
+    tokenizer: Tokenizer,
+    line: u64,
+    seen: usize,
+}
+
+impl Candidates {
+    fn open(file: &dyn InputFile, delimiter: u8, skip_lines: u64) -> Result<Self> {
+        let (mut buffer, mut line) = (Buffer::open(file, 0)?, 1);
+        while line <= skip_lines && buffer.take(first_line)?.is_some() {
+            line += 1;
+        }
+        Ok(Self { buffer, tokenizer: Tokenizer::new(delimiter), line, seen: 0 })
+    }
+
+    fn position(&self) -> Position {
+        Position { offset: self.buffer.offset(), line: self.line }
+    }
+
+    fn next(&mut self) -> Result<Option<Candidate>> {
+        while self.seen == 0 || self.seen < HEADER_ROWS && self.buffer.offset() <= HEADER_BYTES {
+            let (tokenizer, line) = (&mut self.tokenizer, self.line);
+            let record = self.buffer.take(|text, ended| tokenizer.split(text, ended))?;
+            let Some((record, extent)) = record else { break };
+            self.line += extent.lines;
+            let (text, delimiter) = (record[..extent.len].to_vec(), tokenizer.delimiter);
+            if !is_blank(&text, delimiter) {
+                self.seen += 1;
+                let name = |cell: &[u8]| String::from_utf8_lossy(cell).trim().to_owned();
+                let cells = tokenizer
+                    .flaw
+                    .take()
+                    .map_or_else(|| Ok(tokenizer.cells(&text).map(name).collect()), Err);
+                return Ok(Some(Candidate { delimiter, text, cells, line, next: self.position() }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn has_content(row: &[u8]) -> bool {
+    row.iter()
+        .any(|byte| !byte.is_ascii_whitespace() && !DELIMITERS.contains(byte) && *byte != b'"')
+}
+
+/// The delimiter that a line such as `sep=;` names for Excel.
+fn announced(text: &[u8]) -> Option<u8> {
+    let (key, rest) = text.split_at_checked(4)?;
+    let delimiter =
+        *rest.first().filter(|c| c.is_ascii_punctuation() && **c != b'"' || **c == b'\t')?;
+    (key.eq_ignore_ascii_case(b"sep=") && is_blank(rest, delimiter)).then_some(delimiter)
+}
+
+impl Header {
+    pub fn detect(options: &CsvFiles, file: &dyn InputFile, schema: &Schema) -> Result<Self> {
+        let (stated, mut skip) =
+            (options.delimiter.map(|c| c as u8), options.skip_lines.unwrap_or(0));
+        let delimiter = stated.unwrap_or(b',');
+        let mut top = Candidates::open(file, delimiter, skip)?;
+        let mut header =
+            Self { delimiter, columns: schema.columns(), text: Vec::new(), rows: top.position() };
+        let Some(first) = top.next()? else { return Ok(header) };
+        let sep = announced(&first.text);
+        if sep.is_some() {
+            (header.rows, skip) = (first.next, first.line);
+        }
+        let delimiters = stated.or(sep).map_or(DELIMITERS.to_vec(), |only| vec![only]);
+        let first = sep.is_none().then_some(first);
+        let best = best_candidate(file, schema, options.has_header(), first, &delimiters, skip)?;
+        header.delimiter = best.as_ref().map_or(delimiters[0], |best| best.delimiter);
+        let Some(best) = best.filter(|_| options.has_header()) else { return Ok(header) };
+
+        header.columns =
+            columns(&best, schema).map_err(|why| at_line(file.path(), best.line, &why))?;
+        // Whatever is above the header is dropped as a title, so it must not be data.
+        if best.line > skip + 1 {
+            let mut above = Candidates::open(file, header.delimiter, skip)?;
+            while let Some(row) = above.next()?.filter(|row| row.line < best.line) {
+                if header.looks_like_data(row.cells(), &options.spelling) {
+                    let why = format!(
+                        "this looks like a row of data, but the header is below it, on line {}: if it \
+                         is not data, set the option `skip_lines` to {}",
+                        best.line,
+                        best.line - 1
+                    );
+                    return Err(at_line(file.path(), row.line, &why));
+                }
+            }
+        }
+        Ok(Self { text: best.text, rows: best.next, ..header })
+    }
+
+    /// What kind of header it is, unless a row with anything in it follows.
+    pub fn if_alone(&self, file: &dyn InputFile, schema: &Schema) -> Result<Option<HeaderOnly>> {
+        let mut below = Candidates::open(file, self.delimiter, self.rows.line - 1)?;
+        while let Some(row) = below.next()? {
+            if has_content(&row.text) && row.text != self.text {
+                return Ok(None);
+            }
+        }
+        Ok(Some(match schema {
+            _ if !has_content(&self.text) => HeaderOnly::Blank,
+            Schema::Struct(fields) if self.is_cut(fields) => HeaderOnly::Cut,
+            _ => HeaderOnly::Whole,
+        }))
+    }
+
+    /// Whether it lacks a field that is no `Option`, or stops inside the name of any field.
+    fn is_cut(&self, fields: &[Field]) -> bool {
+        let last = self.columns.last().filter(|column| !fields.contains(column));
+        let last = last.map(|column| loosely(&column.name));
+        fields.iter().filter(|field| !self.columns.contains(field)).any(|field| {
+            !matches!(field.schema, Schema::Optional(_))
+                || last.as_ref().is_some_and(|last| loosely(&field.name).starts_with(last))
+        })
+    }
+
+    /// Whether a row has a number or a time in each column of such, and so is no title.
+    fn looks_like_data(&self, row: &[String], spelling: &Spelling) -> bool {
+        let cells = self.columns.iter().zip(row).map(|(Field { schema, .. }, text)| Cell {
+            bytes: text.as_bytes(),
+            quoted: false,
+            schema: if let Schema::Optional(schema) = schema { schema } else { schema },
+            spelling,
+        });
+        let typed: Vec<_> =
+            cells.filter(|cell| !cell.is_text() && !cell.bytes.is_empty()).collect();
+        let fits = |cell: &Cell<'_>| match cell.schema {
+            Schema::Timestamp => spelling.time(&String::from_utf8_lossy(cell.bytes)).is_ok(),
+            _ => serde::Deserializer::deserialize_any(*cell, IgnoredAny).is_ok(),
+        };
+        row.len() == self.columns.len() && !typed.is_empty() && typed.iter().all(fits)
+    }
+}
+
+fn at_line(path: &Path, line: u64, why: &str) -> Error {
+    Error::new(ErrorKind::Data, format!("{}, line {line}: {why}", path.display()))
+}
+
+/// The row, as one of `delimiters` has it, with the most of the record's names. Where rows have no
+/// names it is the first row, by the first delimiter that gives it the right number of cells.
+fn best_candidate(
+    file: &dyn InputFile,
+    schema: &Schema,
+    has_header: bool,
+    first: Option<Candidate>,
+    delimiters: &[u8],
+    skip_lines: u64,
+) -> Result<Option<Candidate>> {
+    let by_name = has_header && matches!(schema, Schema::Struct(_));
+    let names: Vec<_> = schema.columns().iter().map(|field| loosely(&field.name)).collect();
+    let full_score = if by_name { names.len() } else { 1 };
+    let score_of = |row: &Candidate| match schema {
+        _ if by_name => {
+            let cells: Vec<_> = row.cells().iter().map(|cell| loosely(cell)).collect();
+            names.iter().filter(|name| cells.contains(name)).count()
+        }
+        Schema::Any => usize::from(row.cells().len() > 1),
+        _ => usize::from(row.cells().len() == names.len() || names.len() == 1),
+    };
+    let mut best = first.map(|row| (score_of(&row), row));
+    for &delimiter in delimiters {
+        if best.as_ref().is_some_and(|(score, _)| *score == full_score) {
+            break;
+        }
+        let mut rows = Candidates::open(file, delimiter, skip_lines)?;
+        // The wrong delimiter can make a row endless. If the fault is real, reading meets it too.
+        while let Ok(Some(row)) = rows.next()
+            && best
+                .as_ref()
+                .is_none_or(|(score, best)| *score <= 1 || row.line <= best.line + RIVAL_LINES)
+        {
+            let score = score_of(&row);
+            if best.as_ref().is_none_or(|(best, _)| score > *best) {
+                best = Some((score, row));
+            }
+            if score == full_score || !by_name {
+                break;
+            }
+        }
+    }
+    Ok(best.map(|(_, row)| row))
+}
+
+/// The columns that a header names, each with its field's name and type if it has a field.
+fn columns(header: &Candidate, schema: &Schema) -> Result<Vec<Field>, String> {
+    let names = header.cells.as_ref()?;
+    if std::str::from_utf8(&header.text).is_err() {
+        return Err(format!("the header {NOT_UTF8}"));
+    }
+    let twice = |name: &str| format!("the header has more than one column for `{name}`");
+    let mut columns: Vec<_> = names.iter().map(|name| Field::new(name, Schema::Any)).collect();
+    let fields = match schema {
+        Schema::Struct(fields) => fields,
+        Schema::Any => {
+            let mut seen = std::collections::HashSet::new();
+            let repeated = names.iter().find(|name| !name.is_empty() && !seen.insert(*name));
+            return repeated.map_or(Ok(columns), |name| Err(twice(name)));
+        }
+        _ => return Ok(schema.columns()),
+    };
+    let loose: Vec<_> = names.iter().map(|name| loosely(name)).collect();
+    let mut found = false;
+    for field in fields {
+        let (exact, wanted) = (names.contains(&field.name), loosely(&field.name));
+        let fits = |at: &usize| match exact {
+            true => names[*at] == field.name,
+            false => loose[*at] == wanted && fields.iter().all(|other| other.name != names[*at]),
+        };
+        match (0..names.len()).filter(fits).collect::<Vec<_>>()[..] {
+            [] => {}
+            [at] => (columns[at], found) = (field.clone(), true),
+            _ => return Err(twice(&field.name)),
+        }
+    }
+    if !found && !fields.is_empty() {
+        let wanted: Vec<_> = fields.iter().map(|field| &*field.name).collect();
+        return Err(format!(
+            "the header has none of the columns {}, but reads {}: see the options `delimiter`, \
+             `header`, `skip_lines` and `encoding`",
+            wanted.join(", "),
+            shown(&header.text)
+        ));
+    }
+    Ok(columns)
+}

@@ -1,0 +1,241 @@
+//! Where a record ends, and where its cells lie.
+//!
+//! A line without a quote is split at its delimiters, and any other goes to `csv_core`. A quote
+//! opens a cell only at the cell's start, after any padding; elsewhere it is text, as in `5" nail`.
+//! Readers and the planner both use this, so a file is only ever cut where a single reader would
+//! have ended a record too.
+
+use csv_core::ReadFieldResult;
+use memchr::{memchr, memchr3, memrchr};
+
+use crate::format::buffer::{count_breaks, end_of_break};
+
+/// With more, a line of nothing but delimiters would take many times its size in memory.
+const MAX_COLUMNS: usize = 65_536;
+
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    /// The record's length without its line break.
+    pub len: usize,
+    /// How many lines it takes.
+    pub lines: u64,
+}
+
+/// Where a cell's text is: in `Tokenizer::unquoted` if it was quoted, and otherwise in its record.
+#[derive(Clone, Copy)]
+struct Span {
+    start: u32,
+    end: u32,
+    is_quoted: bool,
+}
+
+/// Splits one record after another, in the same memory.
+pub(super) struct Tokenizer {
+    pub delimiter: u8,
+    /// It is built at the first quote, since that takes longer than to read a small file.
+    parser: Option<Box<csv_core::Reader>>,
+    spans: Vec<Span>,
+    unquoted: Vec<u8>,
+    /// What is wrong with the last record. Its cells then mean nothing.
+    pub flaw: Option<String>,
+}
+
+/// Whether a record has nothing but delimiters and padding.
+#[inline]
+pub(super) fn is_blank(record: &[u8], delimiter: u8) -> bool {
+    record.iter().all(|byte| *byte == delimiter || byte.is_ascii_whitespace())
+}
+
+impl Tokenizer {
+    pub fn new(delimiter: u8) -> Self {
+        Self { delimiter, parser: None, spans: Vec::new(), unquoted: Vec::new(), flaw: None }
+    }
+
+    /// Splits the first record of `text` and gives its length with its line break, if it ends there.
+    #[inline]
+    pub fn split(&mut self, text: &[u8], ended: bool) -> Option<(usize, Extent)> {
+        self.spans.clear();
+        self.flaw = None;
+        let (end, len) = match memchr3(b'"', b'\n', b'\r', text) {
+            Some(at) if text[at] == b'"' => return self.split_quoted(text, ended),
+            Some(at) => (end_of_break(text, at, ended)?, at),
+            None => ended.then_some((text.len(), text.len()))?,
+        };
+        let line = &text[..len];
+        if len >= MAX_COLUMNS && memchr::memchr_iter(self.delimiter, line).count() >= MAX_COLUMNS {
+            self.flaw = Some(too_many_cells());
+        } else {
+            self.split_bare(line);
+        }
+        Some((end, Extent { len, lines: 1 }))
+    }
+
+    /// Cells are too short for a search to pay, so delimiters are found eight bytes at a time.
+    #[inline]
+    fn split_bare(&mut self, line: &[u8]) {
+        const LOW: u64 = u64::from_ne_bytes([0x7f; 8]);
+        let (words, rest) = line.as_chunks::<8>();
+        let mut last = [!self.delimiter; 8];
+        last[..rest.len()].copy_from_slice(rest);
+        let (mut start, delimiters) = (0, u64::from_ne_bytes([self.delimiter; 8]));
+        for (word, offset) in words.iter().chain([&last]).zip((0..).step_by(8)) {
+            let differences = u64::from_le_bytes(*word) ^ delimiters;
+            // The high bit of each byte that is zero.
+            let mut hits = !(((differences & LOW) + LOW) | differences | LOW);
+            while hits != 0 {
+                let end = offset + hits.trailing_zeros() / 8;
+                self.spans.push(Span { start, end, is_quoted: false });
+                (start, hits) = (end + 1, hits & (hits - 1));
+            }
+        }
+        self.spans.push(Span { start, end: line.len() as u32, is_quoted: false });
+    }
+
+    /// The parser is fed one cell at a time, since it knows nothing of padding and takes any quoting.
+    fn split_quoted(&mut self, text: &[u8], ended: bool) -> Option<(usize, Extent)> {
+        let Self { delimiter, parser, spans, unquoted, flaw } = self;
+        let is_padding = |byte: &&u8| matches!(byte, b' ' | b'\t') && **byte != *delimiter;
+        let build = || Box::new(csv_core::ReaderBuilder::new().delimiter(*delimiter).build());
+        let parser = parser.get_or_insert_with(build);
+        parser.reset();
+        unquoted.resize(unquoted.len().max(text.len() + 1), 0);
+        let (mut at, mut copied) = (0, 0);
+        loop {
+            let start = at + text[at..].iter().take_while(is_padding).count();
+            let (result, read, written) =
+                parser.read_field(&text[start..], &mut unquoted[copied..]);
+            at = start + read;
+            let (end, is_last) = match result {
+                ReadFieldResult::Field { record_end } if read > 0 => (at - 1, record_end),
+                _ => ended.then_some((at, true))?,
+            };
+            let mut span = Span { start: start as u32, end: end as u32, is_quoted: false };
+            if text[start..end].starts_with(b"\"") {
+                let padding = text[start..end].iter().rev().take_while(is_padding).count();
+                let value = copied..copied + written - padding;
+                if flaw.is_none() {
+                    *flaw = misquoted(
+                        &text[start..end - padding],
+                        &unquoted[value.clone()],
+                        spans.len() + 1,
+                    );
+                }
+                span = Span { start: value.start as u32, end: value.end as u32, is_quoted: true };
+                copied = value.end;
+            }
+            if spans.len() < MAX_COLUMNS {
+                spans.push(span);
+            } else {
+                flaw.get_or_insert_with(too_many_cells);
+            }
+            if is_last {
+                let len = if end == at { end } else { end_of_break(text, end, ended)? };
+                return Some((len, Extent { len: end, lines: 1 + count_breaks(&text[..end]) }));
+            }
+        }
+    }
+
+    /// The length of some whole records at the start of `text`, nearly all that it has. Lines
+    /// without a quote are passed over at the speed of a search.
+    pub fn whole_records(&mut self, text: &[u8]) -> usize {
+        let mut end = 0;
+        loop {
+            let quote = memchr(b'"', &text[end..]).map(|at| end + at);
+            end += memrchr(b'\n', &text[end..quote.unwrap_or(text.len())]).map_or(0, |at| at + 1);
+            match quote.and_then(|_| self.split(&text[end..], false)) {
+                Some((len, _)) => end += len,
+                None => return end,
+            }
+        }
+    }
+
+    /// How many cells the last record has.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    /// The text of a cell of the last record, and whether it was quoted.
+    #[inline]
+    pub fn cell<'a>(&'a self, record: &'a [u8], at: usize) -> (&'a [u8], bool) {
+        let Span { start, end, is_quoted } = self.spans[at];
+        let span = start as usize..end as usize;
+        (if is_quoted { &self.unquoted[span] } else { record[span].trim_ascii() }, is_quoted)
+    }
+
+    pub fn cells<'a>(&'a self, record: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        (0..self.len()).map(|at| self.cell(record, at).0)
+    }
+}
+
+fn too_many_cells() -> String {
+    format!("a row has more than {MAX_COLUMNS} cells")
+}
+
+/// What is wrong with a cell that is `written` in quotes, unless quoting its `value` gives just
+/// that. Without this check, a stray quote would silently merge rows.
+#[inline]
+fn misquoted(written: &[u8], value: &[u8], number: usize) -> Option<String> {
+    let quoted_len = value.len() + 2 + value.iter().filter(|byte| **byte == b'"').count();
+    if written.len() == quoted_len && written.ends_with(b"\"") {
+        None
+    } else if written.len() + 1 == quoted_len && !written.ends_with(b"\"") && !value.contains(&b'"')
+    {
+        Some(format!("a quote is opened in cell {number} and never closed"))
+    } else {
+        Some(format!(
+            "cell {number} goes on after its closing quote, or has none; a quote inside quotes is written twice"
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn noise(rng: &mut fastrand::Rng, alphabet: &[u8]) -> Vec<u8> {
+        (0..rng.usize(..40)).map(|_| alphabet[rng.usize(..alphabet.len())]).collect()
+    }
+
+    #[test]
+    fn a_cut_is_always_the_end_of_a_record() {
+        let (mut rng, mut tokenizer) = (fastrand::Rng::with_seed(1), Tokenizer::new(b','));
+        for _ in 0..20_000 {
+            let text = noise(&mut rng, b"aa,,\"\" \n\n\r");
+            let (mut ends, mut end) = (vec![0], 0);
+            while end < text.len() {
+                end += tokenizer.split(&text[end..], true).unwrap().0;
+                ends.push(end);
+            }
+            let cut = tokenizer.whole_records(&text[..rng.usize(..=text.len())]);
+            assert!(ends.contains(&cut), "{cut} in {:?}", text.escape_ascii().to_string());
+        }
+    }
+
+    #[test]
+    fn both_ways_to_split_agree() {
+        let (mut rng, mut tokenizer) = (fastrand::Rng::with_seed(2), Tokenizer::new(b','));
+        for _ in 0..5_000 {
+            let cells = noise(&mut rng, b"a,, -+\xac\x00");
+            for first in [&b"a,"[..], b"\"a\","] {
+                let record = [first, &cells].concat();
+                tokenizer.split(&record, true).unwrap();
+                let expected = cells.split(|byte| *byte == b',').map(<[u8]>::trim_ascii);
+                assert!(tokenizer.cells(&record).skip(1).eq(expected));
+            }
+        }
+    }
+
+    #[test]
+    fn a_quoted_cell_is_sound_only_if_quoting_its_value_gives_it() {
+        let (mut rng, mut tokenizer) = (fastrand::Rng::with_seed(3), Tokenizer::new(b','));
+        for _ in 0..20_000 {
+            let inside: String = (0..rng.usize(..6)).map(|_| ['a', '"'][rng.usize(..2)]).collect();
+            let cell = format!("\"{inside}");
+            tokenizer.split(cell.as_bytes(), true).unwrap();
+            let value = String::from_utf8_lossy(tokenizer.cell(cell.as_bytes(), 0).0);
+            let is_sound = format!("\"{}\"", value.replace('"', "\"\"")) == cell;
+            assert_eq!(tokenizer.flaw.is_none(), is_sound, "{cell}");
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Reads JSON files whose rows are not lines.
+//!
+//! It cuts the text into values by brackets and quotes alone. serde_json's stream of values would
+//! stop at the first malformed one, and this way that is one bad row.
+
+use penstock_core::connector::{Read, Reader, RowBuffer};
+use penstock_core::error::Result;
+
+use super::keys::string_len;
+use crate::format::buffer::{Buffer, ROWS_A_CALL, count_breaks};
+use crate::format::codec::Decoder;
+use crate::format::input::InputFile;
+use crate::format::lines::decode_into;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Framing {
+    /// One row after another, with line breaks anywhere or nowhere.
+    Values,
+    /// The outermost brackets hold rows, and are not part of one.
+    Array,
+}
+
+pub(super) struct ValueReader<D> {
+    values: Values,
+    decoder: D,
+}
+
+impl<D> ValueReader<D> {
+    pub fn open(file: &dyn InputFile, framing: Framing, decoder: D) -> Result<Self> {
+        Ok(Self { values: Values::open(file, framing)?, decoder })
+    }
+}
+
+impl<T, D: Decoder<T>> Reader<T> for ValueReader<D> {
+    fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
+        for _ in 0..ROWS_A_CALL {
+            if out.is_full() {
+                break;
+            }
+            match self.values.next()? {
+                Some((_, [])) => {}
+                Some((line, text)) => decode_into(&mut self.decoder, text, line, text.len(), out)?,
+                None => return self.values.check_closed().map(|()| Read::Done),
+            }
+        }
+        Ok(Read::More)
+    }
+}
+
+struct Values {
+    buffer: Buffer,
+    framing: Framing,
+    /// The line that the next token starts on.
+    line: u64,
+    /// The last token ended in CR, so an LF is the same line break.
+    after_cr: bool,
+    in_array: bool,
+    comma_may_follow: bool,
+}
+
+impl Values {
+    fn open(file: &dyn InputFile, framing: Framing) -> Result<Self> {
+        let buffer = Buffer::open(file, 0)?;
+        let mut values = Self {
+            buffer,
+            framing,
+            line: 1,
+            after_cr: false,
+            in_array: false,
+            comma_may_follow: false,
+        };
+        while let offset = values.buffer.offset()
+            && offset < file.already_read()
+            && let Some((line, text)) = values.next()?
+        {
+            file.check_skipped(offset + text.len() as u64, line)?;
+        }
+        Ok(values)
+    }
+
+    fn check_closed(&self) -> Result<()> {
+        match self.in_array {
+            true => Err(self.buffer.damaged("its array is never closed: it is cut short")),
+            false => Ok(()),
+        }
+    }
+
+    /// The line and the text of the next value. What lies between values is given as empty.
+    fn next(&mut self) -> Result<Option<(u64, &[u8])>> {
+        let Self { framing, line, in_array, comma_may_follow, .. } = self;
+        let token = self.buffer.take(|text, ended| match text[0] {
+            b'[' if *framing == Framing::Array && !*in_array => Some((1, false)),
+            b']' if *in_array => Some((1, false)),
+            b',' if *comma_may_follow => Some((1, false)),
+            _ => match text.iter().take_while(|byte| byte.is_ascii_whitespace()).count() {
+                0 => Some((value_len(text, *in_array).or(ended.then_some(text.len()))?, true)),
+                spaces => Some((spaces, false)),
+            },
+        });
+        let token = token.map_err(|error| error.context(format_args!("after line {line}")))?;
+        let Some((text, is_value)) = token else { return Ok(None) };
+        let first_line = *line;
+        *line += count_breaks(text) - u64::from(self.after_cr && text[0] == b'\n');
+        self.after_cr = text.ends_with(b"\r");
+        match (is_value, text[0]) {
+            (true, first) => *comma_may_follow = *in_array || first == b'{' || first == b'[',
+            (_, b'[' | b']') => (*in_array, *comma_may_follow) = (text[0] == b'[', false),
+            (_, b',') => *comma_may_follow = false,
+            _ => {}
+        }
+        Ok(Some((first_line, if is_value { text.trim_ascii_end() } else { &[] })))
+    }
+}
+
+/// The length of the value that `text` starts with, if it ends there.
+fn value_len(text: &[u8], in_array: bool) -> Option<usize> {
+    if !matches!(text[0], b'{' | b'[' | b'"') {
+        let ends = |byte: &u8| b"\r\n".contains(byte) || in_array && b",]".contains(byte);
+        return text[1..].iter().position(ends).map(|len| len + 1);
+    }
+    let (mut at, mut depth) = (0, 0_usize);
+    loop {
+        match text.get(at)? {
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            b'"' => at += string_len(&text[at..])? - 1,
+            _ => {}
+        }
+        at += 1;
+        if depth == 0 {
+            return Some(at);
+        }
+    }
+}
