@@ -90,7 +90,15 @@ pub trait Columns<V, G>: Sealed + Send + Sync + 'static {
     #[doc(hidden)]
     fn save(&self, state: &Self::State, out: &mut Vec<u8>) -> Result<()>;
     #[doc(hidden)]
-    fn load(&self, saved: &[(&str, &[u8])]) -> Result<Self::State>;
+    fn load(&self, saved: &[SavedColumn<'_>]) -> Result<Self::State>;
+    /// Whether any of them ever sets values aside. See [`InParts`](super::InParts).
+    #[doc(hidden)]
+    fn sets_aside(&self) -> bool;
+    /// Appends the values that each sets aside now, as `save` would.
+    #[doc(hidden)]
+    fn set_aside(&self, state: &mut Self::State, out: &mut Vec<u8>) -> Result<()>;
+    #[doc(hidden)]
+    fn restore_part(&self, state: &mut Self::State, part: &[SavedColumn<'_>]) -> Result<()>;
     /// Each aggregate's name and what it computes.
     #[doc(hidden)]
     fn meanings(&self) -> Vec<(String, String)>;
@@ -121,7 +129,19 @@ impl<V, G> Columns<V, G> for () {
         Ok(())
     }
 
-    fn load(&self, _: &[(&str, &[u8])]) -> Result<()> {
+    fn load(&self, _: &[SavedColumn<'_>]) -> Result<()> {
+        Ok(())
+    }
+
+    fn sets_aside(&self) -> bool {
+        false
+    }
+
+    fn set_aside(&self, _: &mut (), _: &mut Vec<u8>) -> Result<()> {
+        Ok(())
+    }
+
+    fn restore_part(&self, _: &mut (), _: &[SavedColumn<'_>]) -> Result<()> {
         Ok(())
     }
 
@@ -148,6 +168,17 @@ impl<Before, C, F, A> Named<Before, C, F, A> {
 
     pub(crate) fn name(&self) -> &str {
         &self.name
+    }
+
+    fn write(&self, state: &impl Data, out: &mut Vec<u8>) -> Result<()> {
+        put_bytes(out, self.name.as_bytes());
+        codec::encode(state, out)
+    }
+
+    fn read<S: Data>(&self, saved: &[SavedColumn<'_>]) -> Result<Option<S>> {
+        let own = saved.iter().find(|column| column.name == self.name);
+        let state = own.map(|column| codec::decode(column.state)).transpose();
+        state.map_err(|error| failed(&self.name, error.into()))
     }
 }
 
@@ -209,20 +240,40 @@ where
 
     fn save(&self, (before, state): &Self::State, out: &mut Vec<u8>) -> Result<()> {
         self.before.save(before, out)?;
-        state.as_ref().map_or(Ok(()), |state| {
-            put_bytes(out, self.name.as_bytes());
-            codec::encode(state, out)
-        })
+        state.as_ref().map_or(Ok(()), |state| self.write(state, out))
     }
 
-    fn load(&self, saved: &[(&str, &[u8])]) -> Result<Self::State> {
-        let bytes = saved.iter().find(|(name, _)| *name == self.name);
-        let state = bytes.map(|(_, bytes)| codec::decode(bytes)).transpose();
-        let state = state.map_err(|error| failed(&self.name, error.into()))?;
+    fn load(&self, saved: &[SavedColumn<'_>]) -> Result<Self::State> {
+        let state = self.read(saved)?;
         if state.is_none() && matches!(self.column.output::<Present<G, A>>(None), Ok(None)) {
             return Err(no_value(&self.name));
         }
         Ok((self.before.load(saved)?, state))
+    }
+
+    fn sets_aside(&self) -> bool {
+        self.before.sets_aside() || self.column.aggregator().in_parts().is_some()
+    }
+
+    fn set_aside(&self, (before, state): &mut Self::State, out: &mut Vec<u8>) -> Result<()> {
+        self.before.set_aside(before, out)?;
+        let in_parts = self.column.aggregator().in_parts().zip(state.as_mut());
+        let part = in_parts.and_then(|(in_parts, state)| (in_parts.set_aside)(state));
+        part.map_or(Ok(()), |part| self.write(&part, out))
+    }
+
+    fn restore_part(
+        &self,
+        (before, state): &mut Self::State,
+        part: &[SavedColumn<'_>],
+    ) -> Result<()> {
+        let aggregator = self.column.aggregator();
+        if let Some(in_parts) = aggregator.in_parts()
+            && let Some(own) = self.read(part)?
+        {
+            (in_parts.restore)(state.get_or_insert_with(|| aggregator.init()), own);
+        }
+        self.before.restore_part(before, part)
     }
 
     fn meanings(&self) -> Vec<(String, String)> {
@@ -232,13 +283,20 @@ where
     }
 }
 
-/// Splits what [`Columns::save`] wrote into names and states.
-pub(crate) fn split_saved(bytes: &[u8]) -> Result<Vec<(&str, &[u8])>> {
+/// One aggregate of what [`Columns::save`] wrote.
+#[derive(Debug)]
+pub struct SavedColumn<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) state: &'a [u8],
+}
+
+/// Splits what [`Columns::save`] wrote.
+pub(crate) fn split_saved(bytes: &[u8]) -> Result<Vec<SavedColumn<'_>>> {
     let (mut input, mut saved) = (Cursor::new(bytes), Vec::new());
     while !input.rest().is_empty() {
         let (name, state) = (input.str()?, input.rest());
         codec::decode_from::<serde::de::IgnoredAny>(&mut input)?;
-        saved.push((name, &state[..state.len() - input.rest().len()]));
+        saved.push(SavedColumn { name, state: &state[..state.len() - input.rest().len()] });
     }
     Ok(saved)
 }

@@ -8,6 +8,7 @@ use datasketches::hll::{HllSketch, HllType, HllUnion};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::values::{InParts, Values};
 use super::{Aggregator, Arrival, Total, aggregator};
 use crate::codec::{Cursor, Key, KeyWriter, OwnedKey, hash_key, put_bytes};
 use crate::error::BoxError;
@@ -22,29 +23,33 @@ pub fn count_distinct<V: Data + Eq + Hash>() -> Total<impl Aggregator<Input = V,
 
 impl<V: Data + Eq + Hash> Aggregator for CountDistinct<V> {
     type Input = V;
-    type State = HashSet<V>;
+    type State = Values<HashSet<V>>;
     type Output = i64;
 
     fn name(&self) -> String {
         "count_distinct".to_owned()
     }
 
-    fn init(&self) -> HashSet<V> {
-        HashSet::new()
+    fn init(&self) -> Self::State {
+        Values::default()
     }
 
-    fn add(&self, seen: &mut HashSet<V>, value: V, _: Arrival) -> Result<(), BoxError> {
-        seen.insert(value);
+    fn add(&self, seen: &mut Self::State, value: V, _: Arrival) -> Result<(), BoxError> {
+        seen.add(value);
         Ok(())
     }
 
-    fn merge(&self, seen: &mut HashSet<V>, other: HashSet<V>) -> Result<(), BoxError> {
-        seen.extend(other);
+    fn merge(&self, seen: &mut Self::State, other: Self::State) -> Result<(), BoxError> {
+        seen.merge(other);
         Ok(())
     }
 
-    fn finish(&self, seen: &HashSet<V>) -> Result<i64, BoxError> {
-        Ok(seen.len() as i64)
+    fn finish(&self, seen: &Self::State) -> Result<i64, BoxError> {
+        Ok(seen.count() as i64)
+    }
+
+    fn in_parts(&self) -> Option<InParts<Self::State>> {
+        Some(Values::IN_PARTS)
     }
 }
 

@@ -6,15 +6,18 @@ mod distinct;
 mod numeric;
 mod pick;
 mod rank;
+mod values;
 
 use serde::{Deserialize, Serialize};
 
 pub use argument::{Always, Arg, Argument, Maybe, Presence};
+pub use columns::SavedColumn;
 pub(crate) use columns::split_saved;
 pub use columns::{Column, Columns, Extend, Named};
 pub use numeric::Number;
 pub(crate) use rank::Top;
 pub use rank::{Asc, Desc, Rank, asc, desc};
+pub use values::InParts;
 
 /// The built-in aggregators. `stream_query!` finds them without an import.
 ///
@@ -83,6 +86,12 @@ pub trait Aggregator: Send + Sync + 'static {
 
     /// The result so far. Unless the aggregator is [`Total`], at least one value has been added.
     fn finish(&self, state: &Self::State) -> Result<Self::Output, BoxError>;
+
+    /// For the built-in aggregators that keep every value.
+    #[doc(hidden)]
+    fn in_parts(&self) -> Option<InParts<Self::State>> {
+        None
+    }
 }
 
 /// An aggregator that has a result over no values too, as a count has, and so is never `None`.

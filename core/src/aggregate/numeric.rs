@@ -6,6 +6,7 @@ use datasketches::tdigest::TDigestMut;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::rank::compare;
+use super::values::{InParts, Values};
 use super::{Aggregator, Arrival, Total, aggregator};
 use crate::error::BoxError;
 use crate::record::Data;
@@ -245,34 +246,38 @@ pub fn percentile<V: Number>(fraction: f64) -> impl Aggregator<Input = V, Output
 
 impl<V: Number> Aggregator for Percentile<V> {
     type Input = V;
-    type State = Vec<f64>;
+    type State = Values<Vec<f64>>;
     type Output = f64;
 
     fn name(&self) -> String {
         format!("percentile({})", self.0)
     }
 
-    fn init(&self) -> Vec<f64> {
-        Vec::new()
+    fn init(&self) -> Self::State {
+        Values::default()
     }
 
-    fn add(&self, values: &mut Vec<f64>, value: V, _: Arrival) -> Outcome {
+    fn add(&self, values: &mut Self::State, value: V, _: Arrival) -> Outcome {
         checked(self.0)?;
-        values.push(float(value));
+        values.add(float(value));
         Ok(())
     }
 
-    fn merge(&self, values: &mut Vec<f64>, mut other: Vec<f64>) -> Outcome {
-        values.append(&mut other);
+    fn merge(&self, values: &mut Self::State, other: Self::State) -> Outcome {
+        values.merge(other);
         Ok(())
     }
 
-    fn finish(&self, values: &Vec<f64>) -> Outcome<f64> {
-        let mut values = values.clone();
+    fn finish(&self, values: &Self::State) -> Outcome<f64> {
+        let mut values: Vec<_> = values.iter().copied().collect();
         values.sort_unstable_by(compare);
         let rank = checked(self.0)? * values.len().checked_sub(1).ok_or("no values")? as f64;
         let (low, high) = (values[rank.floor() as usize], values[rank.ceil() as usize]);
         Ok(if low == high { low } else { low * (1.0 - rank.fract()) + high * rank.fract() })
+    }
+
+    fn in_parts(&self) -> Option<InParts<Self::State>> {
+        Some(Values::IN_PARTS)
     }
 }
 

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::marker::PhantomData;
 
 use super::rank::compare;
+use super::values::{InParts, Values};
 use super::{Aggregator, Arrival, Total, aggregator};
 use crate::error::BoxError;
 use crate::record::Data;
@@ -152,7 +153,7 @@ pub fn collect<V: Data>() -> Total<impl Aggregator<Input = V, Output = Vec<V>>> 
 
 impl<V: Data> Aggregator for Collect<V> {
     type Input = V;
-    type State = Vec<(V, Arrival)>;
+    type State = Values<Vec<(V, Arrival)>>;
     type Output = Vec<V>;
 
     fn name(&self) -> String {
@@ -160,16 +161,16 @@ impl<V: Data> Aggregator for Collect<V> {
     }
 
     fn init(&self) -> Self::State {
-        Vec::new()
+        Values::default()
     }
 
     fn add(&self, values: &mut Self::State, value: V, at: Arrival) -> Outcome {
-        values.push((value, at));
+        values.add((value, at));
         Ok(())
     }
 
-    fn merge(&self, values: &mut Self::State, mut other: Self::State) -> Outcome {
-        values.append(&mut other);
+    fn merge(&self, values: &mut Self::State, other: Self::State) -> Outcome {
+        values.merge(other);
         Ok(())
     }
 
@@ -177,5 +178,9 @@ impl<V: Data> Aggregator for Collect<V> {
         let mut values: Vec<_> = values.iter().collect();
         values.sort_by_key(|(_, at)| *at);
         Ok(values.into_iter().map(|(value, _)| value.clone()).collect())
+    }
+
+    fn in_parts(&self) -> Option<InParts<Self::State>> {
+        Some(Values::IN_PARTS)
     }
 }

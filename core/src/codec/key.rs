@@ -12,6 +12,10 @@ use crate::time::Timestamp;
 /// State is filed under this many key groups, whatever the number of workers.
 pub const KEY_GROUPS: usize = 4096;
 
+/// The bits of a key's hash that are its group. Hash tables use the lowest and the highest bits, so
+/// these come from the middle.
+pub(crate) const KEY_GROUP_BITS: u64 = (KEY_GROUPS as u64 - 1) << 32;
+
 /// The fixed hash of an encoded key.
 #[inline]
 pub fn hash_key(key: &[u8]) -> u64 {
@@ -21,8 +25,8 @@ pub fn hash_key(key: &[u8]) -> u64 {
 /// The worker that owns the key group of `hash`.
 #[inline]
 pub fn worker_of(hash: u64, workers: usize) -> usize {
-    // Hash tables use the lowest and the highest bits, so the group comes from the middle.
-    ((hash >> 32) as usize % KEY_GROUPS) * workers / KEY_GROUPS
+    let group = (hash & KEY_GROUP_BITS) >> KEY_GROUP_BITS.trailing_zeros();
+    group as usize * workers / KEY_GROUPS
 }
 
 /// A value that rows can be grouped, joined or deduplicated by, owned or borrowed.

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use super::Offset;
 use crate::chunk::KeyRef;
 use crate::error::Result;
-use crate::state::{StateMap, Table};
+use crate::state::{Id, StateMap, Table};
 
 /// A source's own table in the checkpoint, for what is too large for an offset, such as the names
 /// of the files that it has read. It is committed with the offset, and only its changes are written.
@@ -19,28 +19,34 @@ pub fn ledger_table(ledger: &mut Ledger) -> &mut dyn Table {
 }
 
 impl Ledger {
+    /// A ledger never spills.
+    fn find(&self, key: &str) -> Option<Id> {
+        self.0.find_in_memory(KeyRef::new(key.as_bytes()))
+    }
+
     /// Whether `key` has a value.
     pub fn contains(&self, key: &str) -> bool {
-        self.0.find(KeyRef::new(key.as_bytes())).is_some()
+        self.find(key).is_some()
     }
 
     /// The value of `key`.
     pub fn get<V: DeserializeOwned>(&self, key: &str) -> Result<Option<V>> {
-        let id = self.0.find(KeyRef::new(key.as_bytes()));
-        id.map(|id| Offset(self.0.get(id).1.clone()).read()).transpose()
+        self.find(key).map(|id| Offset(self.0.get(id).clone()).read()).transpose()
     }
 
     /// Sets the value of `key`.
     pub fn insert(&mut self, key: &str, value: &impl Serialize) -> Result<()> {
         let value = Offset::new(value)?.0;
-        let id = self.0.find_or_insert(KeyRef::new(key.as_bytes()), Default::default);
-        *self.0.edit(id).1 = value;
+        match self.find(key) {
+            Some(id) => *self.0.edit(id).1 = value,
+            None => drop(self.0.insert(KeyRef::new(key.as_bytes()), value)),
+        }
         Ok(())
     }
 
     /// Forgets `key`.
     pub fn remove(&mut self, key: &str) {
-        if let Some(id) = self.0.find(KeyRef::new(key.as_bytes())) {
+        if let Some(id) = self.find(key) {
             self.0.remove(id);
         }
     }

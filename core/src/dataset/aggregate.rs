@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::keyed::{key_aspect, key_variants, needs_time, never_late};
+use super::keyed::{KeyType, needs_time, never_late};
 use super::{Dataset, Keyed};
 use crate::aggregate::{
     Aggregator, Always, Argument, Column, Columns, Maybe, Named, Presence, Rank, Top,
@@ -14,8 +14,8 @@ use crate::aggregate::{
 use crate::chunk::Wire;
 use crate::codec::{OwnedKey, decode_key};
 use crate::error::Result;
-use crate::operator::{Aggregate, Combine, Pane};
-use crate::plan::{Node, Sharing};
+use crate::operator::{Aggregate, Combine, Partial};
+use crate::plan::{AggregateColumn, Aggregates, Body, Exchange, Meaning, ModeUse, Node};
 use crate::record::Data;
 use crate::rules::{CanRank, CanWindow};
 use crate::sealed::Sealed;
@@ -23,7 +23,7 @@ use crate::shape::{
     AfterAggregate, AfterTop, Allowed, Bounded, NoWindow, OutputMode, Sessions, Shape, StateFact,
     TimeFact, Unbounded, Verdict,
 };
-use crate::window::{Layout, Window, WindowKind, Windowing, sessions_by};
+use crate::window::{Layout, Span, Window, WindowKind, WindowSpec, Windowing, sessions_by};
 
 /// How an aggregate's rows are grouped.
 pub trait Grouping: Sealed + 'static {
@@ -206,53 +206,57 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, G: Grouping, C: Columns<V
 {
     fn node<U: Data>(
         self,
-        kind: &'static str,
-        rows: impl Fn(&[u8], (i64, i64), C::Output, &mut dyn FnMut(U)) -> Result<()>
-        + Send
-        + Sync
-        + 'static,
+        meaning: fn(Aggregates) -> Meaning,
+        rows: impl Fn(&[u8], Span, C::Output, &mut dyn FnMut(U)) -> Result<()> + Send + Sync + 'static,
     ) -> Node {
-        let Windowing { layout, gap, text } = self.windows;
-        let (aspects, twice) = aspects(key_aspect::<K>(), text, self.columns.meanings());
-        let (fault, layout) = (twice.or(layout.clone().err()), layout.unwrap_or(Layout::AllTime));
-        let windowed = !matches!(layout, Layout::AllTime);
+        let Windowing { spec: windows, gap } = self.windows;
+        let windowed = windows.is_some();
+        let layout = windows.as_ref().map_or(Ok(Layout::AllTime), WindowSpec::layout);
+        let named = self.columns.meanings().into_iter();
+        let named: Vec<_> =
+            named.map(|(name, computes)| AggregateColumn { name, computes }).collect();
+        let fault = unusable_name(&named).or(layout.clone().err());
+        // A plan with a fault never runs, so any layout will do for it.
+        let layout = layout.unwrap_or(Layout::AllTime);
+
         let (columns, rows) = (Arc::new(self.columns), Arc::new(rows));
         let (shared, cut) = (columns.clone(), (layout.clone(), gap));
         let combine = self.keyed.sent_by(false, move |setup, late| {
             let keeps_windows = setup.modes.contains(&OutputMode::Complete);
             Combine::new(shared.clone(), cut.clone(), keeps_windows, setup.workers, late)
         });
-        let whole = TypeId::of::<G>() == TypeId::of::<Overall>();
         // After another aggregate, the input itself depends on the mode.
-        let sharing = if windowed { Sharing::EvictingModes } else { Sharing::AllModes };
-        let shares_modes = Some(sharing).filter(|_| !combine.by_mode);
-        let combine = Arc::new(Node { by_mode: true, shares_modes, ..combine });
-        let mut node = Node::running(kind, vec![combine], move |setup| {
-            Aggregate::new(columns.clone(), layout.clone(), whole, rows.clone(), setup)
-        });
-        node.clues.aggregates_were = self.were;
-        node.clues.key_variants = key_variants::<K>();
+        let modes = match combine.depends_on_mode() {
+            true => ModeUse::Each,
+            false if windowed => ModeUse::EvictingShare,
+            false => ModeUse::AllShare,
+        };
+        let inputs = vec![Arc::new(Node { modes, ..combine })];
+
+        let overall = TypeId::of::<G>() == TypeId::of::<Overall>();
         let forgets = TypeId::of::<<S::Time as TimeFact>::Forgets>() == TypeId::of::<Bounded>();
-        let unbounded = !(whole || windowed && forgets);
-        let wires = vec![Wire::keyed::<Pane<C::State>>()];
-        let node = Node { wires, fault, unbounded, shares_modes, ..node.meaning(aspects) };
+        let state = KeyType::of::<K>().state(!(overall || windowed && forgets), |key| {
+            meaning(Aggregates { key, windows, keeps_closed_windows: false, columns: named })
+        });
+        let exchange = Exchange { wires: vec![Wire::keyed::<Partial<C::State>>()], ordered: false };
+        let body = Body::running(move |setup| {
+            Aggregate::new(columns.clone(), layout.clone(), overall, rows.clone(), setup)
+        });
+        let mut node = Node { fault, modes, ..Node::stateful(state, inputs, exchange, body) };
+        node.label.aggregates_were = self.were;
         if windowed { needs_time(node) } else { never_late(node) }
     }
 }
 
-type Aspect = (String, String);
-
-/// What an aggregation's state means, and a fault if two of its `columns` have one name.
-fn aspects(key: Aspect, window: String, columns: Vec<Aspect>) -> (Vec<Aspect>, Option<String>) {
-    let (mut aspects, mut fault) = (vec![key, ("window".to_owned(), window)], None);
-    for (name, meaning) in columns {
-        let aspect = format!("aggregate {name}");
-        if aspects.iter().any(|(other, _)| *other == aspect) {
-            fault = Some(format!("two aggregates are called `{name}`"));
+/// What is wrong with the names of a step's aggregates, which their states are stored under.
+fn unusable_name(columns: &[AggregateColumn]) -> Option<String> {
+    columns.iter().enumerate().find_map(|(at, AggregateColumn { name, .. })| {
+        if name.contains('\0') {
+            return Some(format!("the name of the aggregate {name:?} has a NUL in it"));
         }
-        aspects.push((aspect, meaning));
-    }
-    (aspects, fault)
+        let is_taken = columns[..at].iter().any(|other| other.name == *name);
+        is_taken.then(|| format!("two aggregates are called `{name}`"))
+    })
 }
 
 type AfterTotals<S, State> = AfterAggregate<S, <S as Shape>::Time, State, NoWindow, Allowed>;
@@ -264,7 +268,7 @@ impl<V: Clone + Send + 'static, S: Shape, C: Columns<V, Maybe>> Aggregation<(), 
         self,
         row: impl Fn(C::Output) -> U + Send + Sync + 'static,
     ) -> Dataset<U, AfterTotals<S, Bounded>> {
-        Dataset::of(self.node("aggregate", move |_, _, results, emit| {
+        Dataset::of(self.node(Meaning::Aggregate, move |_, _, results, emit| {
             emit(row(results));
             Ok(())
         }))
@@ -280,7 +284,7 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, C: Columns<V, Always>>
         self,
         row: impl Fn(K, C::Output) -> U + Send + Sync + 'static,
     ) -> Dataset<U, AfterTotals<S, Unbounded>> {
-        Dataset::of(self.node("aggregate", move |key, _, results, emit| {
+        Dataset::of(self.node(Meaning::Aggregate, move |key, _, results, emit| {
             decode_key(key).map(|key| emit(row(key, results)))
         }))
     }
@@ -303,7 +307,7 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, W: Verdict, C: Columns<V,
         self,
         row: impl Fn(K, Window, C::Output) -> U + Send + Sync + 'static,
     ) -> Dataset<U, AfterWindows<S, S::Time, W>> {
-        Dataset::of(self.node("aggregate", move |key, window, results, emit| {
+        Dataset::of(self.node(Meaning::Aggregate, move |key, window, results, emit| {
             decode_key(key).map(|key| emit(row(key, Window::of(window), results)))
         }))
     }
@@ -344,7 +348,7 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, W: Verdict> Windowed<K, V
         rank: impl Fn(&V) -> (R, U) + Send + Sync + 'static,
     ) -> Dataset<(Window, U), AfterTop<S>> {
         Dataset::of(self.agg("best", top, rank).node(
-            "top",
+            Meaning::Top,
             |_, window, (best,): (Vec<U>,), emit| {
                 best.into_iter().for_each(|row| emit((Window::of(window), row)));
                 Ok(())

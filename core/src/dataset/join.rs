@@ -5,23 +5,22 @@ use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::keyed::{key_variants, needs_time, never_late};
+use super::keyed::{KeyType, needs_time, never_late};
 use super::{Dataset, Keyed};
 use crate::chunk::Wire;
-use crate::codec::{Key, OwnedKey};
+use crate::codec::Key;
 use crate::error::BoxError;
 use crate::operator::{Bound, Gate, Join, Lookup, LookupTable, Matcher};
-use crate::plan::{Node, TableInput, TimeEffect};
+use crate::plan::{Body, Exchange, Kind, Meaning, Node, TableInput, TimeEffect, Within};
 use crate::record::Data;
 use crate::rules::{Joins, SameKey};
 use crate::shape::{
     AfterJoin, AnyTime, Bounded, InRange, InWindow, JoinBound, JoinKind, Keeps, Shape,
 };
-use crate::time::{Shift, show};
-use crate::window::{AlignedWindows, Grid, Layout, Slicer, Window};
+use crate::time::Shift;
+use crate::window::{AlignedWindows, Grid, Layout, Slicer, Span, Window};
 
 type Condition<L, R> = Arc<dyn Fn(&L, &R) -> Result<bool, BoxError> + Send + Sync>;
-type Span = (i64, i64);
 
 /// A join of kind `J` under construction. `select` ends it.
 ///
@@ -47,13 +46,9 @@ opaque_debug!(Joined<J, L, LS, R, RS, B>);
 struct Sides<L, LS, R, RS> {
     left: Keyed<(), L, LS>,
     right: Keyed<(), R, RS>,
-    key: String,
-    key_variants: Vec<&'static str>,
+    key: KeyType,
     condition: Option<Condition<L, R>>,
-    bound: Bound,
-    grid: Option<Grid>,
-    within: String,
-    fault: Option<String>,
+    within: Within,
 }
 
 impl<K: Key, L: Data, LS: Shape> Keyed<K, L, LS> {
@@ -71,13 +66,9 @@ impl<K: Key, L: Data, LS: Shape> Keyed<K, L, LS> {
         let sides = Sides {
             left: self.erase_key(),
             right: right.erase_key(),
-            key: K::Joined::key_schema().to_string(),
-            key_variants: key_variants::<K::Joined>(),
+            key: KeyType::of::<K::Joined>(),
             condition: None,
-            bound: Bound::None,
-            grid: None,
-            within: "any time".to_owned(),
-            fault: None,
+            within: Within::AnyTime,
         };
         Joined { sides, types: PhantomData }
     }
@@ -87,20 +78,13 @@ impl<J, L, LS, R, RS> Joined<J, L, LS, R, RS> {
     /// Matches only rows whose right time minus left time lies in `range`.
     pub fn within(self, range: RangeInclusive<Shift>) -> Joined<J, L, LS, R, RS, InRange> {
         let (Shift(least), Shift(greatest)) = range.into_inner();
-        let within = format!("{}..={}", show(least), show(greatest));
-        let fault = (least > greatest).then(|| format!("the range {within} is empty"));
-        let sides = Sides { bound: Bound::Range(least, greatest), within, fault, ..self.sides };
+        let sides = Sides { within: Within::Range { least, greatest }, ..self.sides };
         Joined { sides, types: PhantomData }
     }
 
     /// Matches only rows that lie in the same window, once for each such window.
     pub fn within_window(self, windows: impl AlignedWindows) -> Joined<J, L, LS, R, RS, InWindow> {
-        let windows = windows.aligned();
-        let (grid, fault) = match windows.layout {
-            Ok(Layout::Grid(grid)) => (Some(grid), None),
-            other => (None, other.err()),
-        };
-        let sides = Sides { bound: Bound::Window, grid, within: windows.text, fault, ..self.sides };
+        let sides = Sides { within: Within::Window(windows.aligned()), ..self.sides };
         Joined { sides, types: PhantomData }
     }
 }
@@ -158,7 +142,7 @@ impl<J: JoinKind, L: Data, LS: Shape, R: Data, RS: Shape, B: JoinBound> Joined<J
         let forgets = TypeId::of::<B::State<LS::Time, RS::Time>>() == TypeId::of::<Bounded>();
         // The condition is a constant, so only one branch is compiled for each join.
         Dataset::of(if const { LS::STREAMING == RS::STREAMING } {
-            Node { unbounded: !forgets, ..sides.symmetric(keeps, row) }
+            sides.symmetric(keeps, forgets, row)
         } else if const { LS::STREAMING } {
             sides.lookup(keeps, row)
         } else {
@@ -184,23 +168,14 @@ impl<J: JoinKind, L: Data, LS: Shape, R: Data, RS: Shape> Joined<J, L, LS, R, RS
 
 impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
     fn swapped(self) -> Sides<R, RS, L, LS> {
-        let Self { left, right, key, key_variants, condition, bound, grid, within, fault } = self;
+        let Self { left, right, key, condition, within } = self;
         let swap = |condition: Condition<L, R>| -> Condition<R, L> {
             Arc::new(move |right, left| condition(left, right))
         };
-        Sides {
-            left: right,
-            right: left,
-            key,
-            key_variants,
-            condition: condition.map(swap),
-            bound,
-            grid,
-            within,
-            fault,
-        }
+        Sides { left: right, right: left, key, condition: condition.map(swap), within }
     }
 
+    /// Joins a stream, on the left, with a table.
     fn lookup<U: Data>(
         self,
         keeps: Keeps,
@@ -209,52 +184,80 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
         let fault = (self.left.has_late_sink() || self.right.has_late_sink()).then(|| {
             "a join with a table refuses no row as late: remove its `late into`".to_owned()
         });
-        let matcher = Arc::new(Matcher { keeps, condition: self.condition, row });
-        let node = Node::running("lookup", vec![self.left.unrouted(true)], move |_| {
-            Lookup(matcher.clone())
-        });
         let build = |chunks| Arc::new(LookupTable::<R>::new(chunks)) as _;
-        let table =
-            Some(TableInput { rows: self.right.unrouted(true), wire: Wire::keyed::<R>(), build });
-        Node { table, fault, detail: format!("kind: {}; key: {}", keeps.name, self.key), ..node }
+        let table = TableInput { rows: self.right.unrouted(true), wire: Wire::keyed::<R>(), build };
+        let matcher = Arc::new(Matcher { keeps, condition: self.condition, row });
+        let body = Body::running_with(Some(table), None, move |_| Lookup(matcher.clone()));
+        let node = Node::new(Kind::Lookup, vec![self.left.unrouted(true)], body);
+        node.with_detail(format!("kind: {}; key: {}", keeps.name, self.key.schema)).or_fault(fault)
     }
 
+    /// Joins two streams, or two tables. It `forgets` rows if both have a watermark and it has a bound.
     fn symmetric<U: Data>(
         self,
         keeps: Keeps,
+        forgets: bool,
         row: impl Fn(Span, Option<L>, Option<R>) -> U + Send + Sync + 'static,
     ) -> Node {
-        let Self { left, right, key, key_variants, condition, bound, grid, within, fault } = self;
-        // A stored row can still be emitted, with its own time, until it is evicted.
-        let time = match bound {
-            Bound::None => TimeEffect::Lose,
-            Bound::Window => {
-                TimeEffect::Lag(grid.as_ref().map_or(0, Grid::longest).saturating_add(1))
-            }
-            Bound::Range(least, greatest) => {
-                let right = if keeps.unmatched_right { least.saturating_neg() } else { 0 };
-                TimeEffect::Lag(greatest.max(right).max(0).saturating_add(1))
-            }
-        };
+        let Self { left, right, key, condition, within } = self;
+        let TimeBound { bound, grid, effect, fault } = TimeBound::of(&within, keeps);
         let gate = move || match (&grid, bound) {
             (Some(grid), _) => Gate::ByWindow(Slicer::new(grid.clone())),
             (None, Bound::None) => Gate::Open,
             (None, _) => Gate::ByTime,
         };
         let inputs = vec![left.routed(true, gate.clone()), right.routed(true, gate)];
-        let timed = inputs[0].timed;
+        let kind = keeps.name.to_owned();
+        let state = key.state(!forgets, |key| Meaning::Join { kind, key, within });
+        let wires = vec![Wire::keyed::<L>(), Wire::keyed::<R>()];
         let matcher = Arc::new(Matcher { keeps, condition, row });
-        let node = Node::running("join", inputs, move |_| Join::new(matcher.clone(), bound));
-        let aspects = [("kind", keeps.name.to_owned()), ("key", key), ("within", within)];
-        let mut node =
-            node.meaning(aspects.map(|(aspect, value)| (aspect.to_owned(), value)).into());
-        node.clues.key_variants = key_variants;
-        let node =
-            Node { wires: vec![Wire::keyed::<L>(), Wire::keyed::<R>()], time, fault, ..node };
+        let body = Body::running(move |_| Join::new(matcher.clone(), bound));
+        let mut node = Node::stateful(state, inputs, Exchange { wires, ordered: false }, body);
+        (node.time.effect, node.fault) = (effect, fault);
         if matches!(bound, Bound::None) {
-            never_late(Node { timed, ..node })
+            // A pair has its left row's time, and nothing needs that of the right.
+            node.time.timed = node.inputs[0].time.timed;
+            never_late(node)
         } else {
             needs_time(node)
+        }
+    }
+}
+
+/// What a join's `within` comes to.
+struct TimeBound {
+    bound: Bound,
+    grid: Option<Grid>,
+    effect: TimeEffect,
+    fault: Option<String>,
+}
+
+impl TimeBound {
+    /// A stored row can still be emitted, with its own time, until it is evicted. So the watermark
+    /// after the join lags by as long as a row that can be emitted is stored.
+    fn of(within: &Within, keeps: Keeps) -> Self {
+        let lag = |stored_for: i64| TimeEffect::Lag(stored_for.saturating_add(1));
+        match *within {
+            Within::AnyTime => {
+                Self { bound: Bound::None, grid: None, effect: TimeEffect::Lose, fault: None }
+            }
+            Within::Range { least, greatest } => {
+                let right = if keeps.unmatched_right { least.saturating_neg() } else { 0 };
+                Self {
+                    bound: Bound::Range { least, greatest },
+                    grid: None,
+                    effect: lag(greatest.max(right).max(0)),
+                    fault: (least > greatest).then(|| format!("the range {within} is empty")),
+                }
+            }
+            Within::Window(ref windows) => {
+                let (grid, fault) = match windows.layout() {
+                    Ok(Layout::Grid(grid)) => (Some(grid), None),
+                    other => (None, other.err()),
+                };
+                let effect = lag(grid.as_ref().map_or(0, Grid::longest));
+                Self { bound: Bound::Window, grid, effect, fault }
+            }
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::connector::Sink;
 use crate::error::BoxError;
 use crate::operator::process::{FiresOn, Process, RunProcess, Timers};
 use crate::operator::{Dedup, Gate, KeyBy, KeyedEmitter, LateRows, Operator, Route, Setup};
-use crate::plan::{Node, Output};
+use crate::plan::{Aspect, Body, Exchange, Kind, Meaning, Node, Output, State};
 use crate::record::{Data, without_paths};
 use crate::rules::CanForgetKeys;
 use crate::shape::{AfterKeyed, Bounded, Shape, Unbounded, Watermarked};
@@ -59,7 +59,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
         let each = Arc::new(each);
         let keys = Box::new(move |joining| {
             let make = move |_: &_| KeyBy { find: each.clone(), joining, types: PhantomData };
-            Node { helper: true, ..Node::running("keys", vec![self.node], make) }
+            Node::new(Kind::Keys, vec![self.node], Body::running(make))
         });
         Keyed { keys, late: None, types: PhantomData }
     }
@@ -111,12 +111,11 @@ impl<K, V: Clone + Send + 'static, S: Shape> Keyed<K, V, S> {
         make: impl Fn(&Setup, Option<LateRows<V>>) -> O + Send + Sync + 'static,
     ) -> Node {
         let (late, rows) = self.late.take().unzip();
-        let node = Node::running("send", vec![self.unrouted(joining)], move |setup| {
-            make(setup, rows.clone())
-        });
-        Node { helper: true, late, ..node }
+        let body = Body::running_with(None, late, move |setup| make(setup, rows.clone()));
+        Node::new(Kind::Send, vec![self.unrouted(joining)], body)
     }
 
+    /// The nodes before the exchange, for a step that takes rows one by one.
     pub(super) fn routed(
         self,
         joining: bool,
@@ -138,34 +137,44 @@ impl<K, V: Clone + Send + 'static, S: Shape> Keyed<K, V, S> {
     }
 }
 
-pub(super) fn key_aspect<K: OwnedKey>() -> (String, String) {
-    ("key".to_owned(), K::key_schema().to_string())
+/// What a step's state needs to know of its key's type.
+pub(super) struct KeyType {
+    pub schema: String,
+    variants: Vec<&'static str>,
 }
 
-pub(super) fn key_variants<K: OwnedKey>() -> Vec<&'static str> {
-    let mut names = Vec::new();
-    K::variants(&mut names);
-    names
+impl KeyType {
+    pub fn of<K: OwnedKey>() -> Self {
+        let mut variants = Vec::new();
+        K::variants(&mut variants);
+        Self { schema: K::key_schema().to_string(), variants }
+    }
+
+    /// State with this key, whose meaning is what `meaning` makes of the key's schema.
+    pub fn state(self, unbounded: bool, meaning: impl FnOnce(String) -> Meaning) -> State {
+        State { meaning: meaning(self.schema), key_variants: self.variants, unbounded }
+    }
 }
 
 /// For a step that finds no row late, so that a sink for late rows would stay empty unnoticed.
 pub(super) fn never_late(node: Node) -> Node {
     let advice = "it refuses no row as late: remove its `late into`";
-    let misplaced = node.inputs.iter().any(|input| input.late.is_some()).then(|| advice.to_owned());
-    Node { fault: node.fault.or(misplaced), ..node }
+    let misplaced = node.inputs.iter().any(|input| input.late().is_some());
+    node.or_fault(misplaced.then(|| advice.to_owned()))
 }
 
 /// The compiler checks this for streams. A table's type does not say whether it has event time.
 pub(super) fn needs_time(node: Node) -> Node {
     let advice = "its rows have no event time: add `event_time <time>;` or a `watermark` before it";
-    Node { fault: node.fault.or_else(|| (!node.timed).then(|| advice.to_owned())), ..node }
+    let untimed = !node.time.timed;
+    node.or_fault(untimed.then(|| advice.to_owned()))
 }
 
 impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
     /// The first value of each key. It remembers every key for ever. Under a watermark it drops late rows.
     #[track_caller]
     pub fn distinct(self) -> Dataset<V, AfterKeyed<S, S::Time, Unbounded>> {
-        Dataset::of(Node { unbounded: true, ..self.deduplicated(|_| None) })
+        Dataset::of(self.deduplicated(|_| None))
     }
 
     /// The first value of each key. A key is forgotten once the watermark is `remember` past the
@@ -193,14 +202,16 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
     fn deduplicated(self, remember: impl FnOnce(&Node) -> Option<i64>) -> Node {
         let input = self.routed(false, || Gate::ByTime);
         let remember = remember(&input);
-        let node = Node::running("distinct", vec![input], move |_| Dedup::<V>::new(remember));
-        // A longer or shorter memory is a safe edit: it applies to the keys that come from then on.
-        let forgets = ("forgets keys".to_owned(), remember.is_some().to_string());
-        let mut node = node.meaning(vec![key_aspect::<K>(), forgets]);
-        node.clues.key_variants = key_variants::<K>();
+        let (key, forgets_keys) = (KeyType::of::<K>(), remember.is_some());
         let within = remember.map(|remember| format!("; within {}", show(remember)));
-        let detail = format!("key: {}{}", K::key_schema(), within.unwrap_or_default());
-        Node { wires: vec![Wire::keyed::<V>()], ordered: true, detail, ..node }
+        let detail = format!("key: {}{}", key.schema, within.unwrap_or_default());
+        let state = key.state(!forgets_keys, |key| Meaning::Distinct { key, forgets_keys });
+        let body = Body::running(move |_| Dedup::<V>::new(remember));
+        Node::stateful(state, vec![input], Self::in_source_order(), body).with_detail(detail)
+    }
+
+    fn in_source_order() -> Exchange {
+        Exchange { wires: vec![Wire::keyed::<V>()], ordered: true }
     }
 
     /// Runs your own code on each key's values, with state and timers.
@@ -218,16 +229,17 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
     {
         let input = self.routed(false, || if P::Timers::EVENT { Gate::ByTime } else { Gate::Open });
         let process = Arc::new(process);
-        let node = Node::running("process", vec![input], move |_| RunProcess::new(process.clone()));
-        let mut node = node.meaning(vec![key_aspect::<K>()]);
-        node.clues.key_variants = key_variants::<K>();
-        node.clues.words.insert("processor".to_owned(), type_name::<P>().to_owned());
-        // State of another type is checked as it loads. State of the same type would load into any processor.
-        let [state, processor] = [type_name::<P::State>(), type_name::<P>()].map(without_paths);
-        let processor = processor.split('<').next().unwrap_or_default().to_owned();
-        node.clues.words.insert(format!("the processor of its `{state}`"), processor);
-        let node = if P::Timers::EVENT { needs_time(node) } else { never_late(node) };
-        let unbounded = !P::Timers::CLOCK;
-        Dataset::of(Node { wires: vec![Wire::keyed::<V>()], ordered: true, unbounded, ..node })
+        let body = Body::running(move |_| RunProcess::new(process.clone()));
+        let state = KeyType::of::<K>().state(!P::Timers::CLOCK, |key| Meaning::Process { key });
+        let mut node = Node::stateful(state, vec![input], Self::in_source_order(), body);
+        node.label.words.extend(processor_words(type_name::<P>(), type_name::<P::State>()));
+        Dataset::of(if P::Timers::EVENT { needs_time(node) } else { never_late(node) })
     }
+}
+
+/// State of another type is refused as it loads, but state of the same type would load into any
+/// processor. So a processor's name must stay for as long as that of its state does.
+fn processor_words(processor: &str, state: &str) -> [(Aspect, String); 2] {
+    let name = without_paths(processor).split('<').next().unwrap_or_default().to_owned();
+    [(Aspect::Processor, processor.to_owned()), (Aspect::ProcessorOf(without_paths(state)), name)]
 }

@@ -8,7 +8,7 @@ use crate::aggregate::Rank;
 use crate::chunk::Wire;
 use crate::error::BoxError;
 use crate::operator::{Emitter, Gate, Limit, Sort, Transform};
-use crate::plan::{Body, Node};
+use crate::plan::{Body, Exchange, Kind, Meaning, Node, State};
 use crate::record::Data;
 use crate::rules::{CanSort, CanUnion};
 use crate::shape::{AfterLimit, AfterSort, AfterUnion, OutputFact, OutputMode, Shape};
@@ -55,9 +55,8 @@ impl<T: Data, S: Shape> Dataset<T, S> {
         each: impl Fn(T, &mut Emitter<U>) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Dataset<U, S> {
         let each = Arc::new(each);
-        Dataset::of(Node::running("map", vec![self.node], move |_| {
-            Transform(each.clone(), PhantomData)
-        }))
+        let body = Body::running(move |_| Transform(each.clone(), PhantomData));
+        Dataset::of(Node::new(Kind::Map, vec![self.node], body))
     }
 
     /// The rows of both. The watermark holds only if both have one.
@@ -66,7 +65,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
     where
         S: CanUnion<R>,
     {
-        Dataset::of(Node::new("union", vec![self.node, other.node], Body::Pass))
+        Dataset::of(Node::new(Kind::Union, vec![self.node, other.node], Body::Pass))
     }
 
     /// Sorts each batch's whole result by [`asc`](crate::aggregate::asc) and
@@ -80,31 +79,26 @@ impl<T: Data, S: Shape> Dataset<T, S> {
         <S::Output as OutputFact>::From: CanSort,
     {
         let rank = Arc::new(rank);
-        let node = Node::running("sort", self.gathered(), move |_| Sort::new(rank.clone()));
-        Dataset::of(Node {
-            wires: vec![Wire::keyed::<T>()],
-            timed: false,
-            detail: R::directions(),
-            ..node
-        })
+        let body = Body::running(move |_| Sort::new(rank.clone()));
+        let mut node = Node::new(Kind::Sort, self.gathered(), body).with_detail(R::directions());
+        node.exchange = Some(Exchange { wires: vec![Wire::keyed::<T>()], ordered: false });
+        node.time.timed = false;
+        Dataset::of(node)
     }
 
     /// The first `rows` rows: of the stream, or in complete mode of each batch's result.
     #[track_caller]
     pub fn limit(self, rows: u64) -> Dataset<T, AfterLimit<S>> {
-        let aggregated = self.node.by_mode;
-        let node = Node::running("limit", self.gathered(), move |setup| {
+        let aggregated = self.node.depends_on_mode();
+        let body = Body::running(move |setup| {
             Limit::<T>::new(rows, aggregated && setup.modes.contains(&OutputMode::Complete))
         });
-        let node = node.meaning(Vec::new());
-        Dataset::of(Node {
-            wires: vec![Wire::keyed::<T>()],
-            ordered: true,
-            detail: rows.to_string(),
-            ..node
-        })
+        let exchange = Exchange { wires: vec![Wire::keyed::<T>()], ordered: true };
+        let node = Node::stateful(State::bounded(Meaning::Limit), self.gathered(), exchange, body);
+        Dataset::of(node.with_detail(rows))
     }
 
+    /// The nodes that send all rows to one worker.
     fn gathered(self) -> Vec<Arc<Node>> {
         vec![self.group_by(|_| ()).routed(false, || Gate::Open)]
     }

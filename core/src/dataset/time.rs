@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Dataset;
 use crate::operator::EventTime;
-use crate::plan::{Node, TimeEffect, WatermarkSpec};
+use crate::plan::{Body, Kind, Node, TimeEffect, Timing, WatermarkSpec};
 use crate::record::Data;
 use crate::rules::CanWatermark;
 use crate::shape::{Shape, Timed, Watermarked, WithTime};
@@ -48,7 +48,9 @@ impl<T: Data, S: Shape> Dataset<T, S> {
     where
         S::Time: CanWatermark,
     {
-        Dataset::of(declaring(delay.into(), self.timed_by("watermark", time, S::STREAMING)))
+        let Delay(spec) = delay.into();
+        let node = self.timed_by(Kind::Watermark, TimeEffect::Declare(spec), time);
+        Dataset::of(node.with_detail(described(spec)))
     }
 
     /// Sets each row's event time, with no watermark: windows on it never close.
@@ -57,23 +59,23 @@ impl<T: Data, S: Shape> Dataset<T, S> {
         self,
         time: impl Fn(&T) -> Timestamp + Send + Sync + 'static,
     ) -> Dataset<T, WithTime<S, Timed>> {
-        Dataset::of(Node { time: TimeEffect::Lose, ..self.timed_by("event_time", time, false) })
+        Dataset::of(self.timed_by(Kind::EventTime, TimeEffect::Lose, time))
     }
 
     fn timed_by(
         self,
-        kind: &'static str,
+        kind: Kind,
+        effect: TimeEffect,
         time: impl Fn(&T) -> Timestamp + Send + Sync + 'static,
-        observed: bool,
     ) -> Node {
-        let time = Arc::new(time);
-        let make = move |_: &_| EventTime { time: time.clone(), observed, rows: PhantomData };
-        Node { timed: true, ..Node::running(kind, vec![self.node], make) }
+        let (time, observed) = (Arc::new(time), S::STREAMING && kind == Kind::Watermark);
+        let body =
+            Body::running(move |_| EventTime { time: time.clone(), observed, rows: PhantomData });
+        Node { time: Timing { timed: true, effect }, ..Node::new(kind, vec![self.node], body) }
     }
 }
 
-fn declaring(Delay(spec): Delay, node: Node) -> Node {
+fn described(spec: WatermarkSpec) -> String {
     let idle = spec.idle_after.map(|idle| format!(", idle after {}", show(idle)));
-    let detail = format!("delay {}{}", show(spec.delay), idle.unwrap_or_default());
-    Node { time: TimeEffect::Declare(spec), detail, ..node }
+    format!("delay {}{}", show(spec.delay), idle.unwrap_or_default())
 }

@@ -1,8 +1,10 @@
+//! `distinct`.
+
 use super::route::InOrder;
-use super::{Closing, Operator, StepContext};
+use super::{Closing, NamedTable, Operator, StepContext};
 use crate::chunk::Chunk;
 use crate::error::Result;
-use crate::state::{NEVER, StateMap, Table};
+use crate::state::{Found, NEVER, StateMap};
 
 /// Passes on the first row of each key.
 pub(crate) struct Dedup<V> {
@@ -26,16 +28,14 @@ impl<V: Clone + Send + 'static> Operator for Dedup<V> {
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
         for chunk in self.waiting.take() {
-            self.seen.fetch(&chunk)?;
-            let mut rows = chunk.rows.into_iter();
-            let mut out = Vec::with_capacity(rows.len());
-            while let Some((span, stamp, value)) = self.seen.next_row(&mut rows) {
-                let key = span.of(&chunk.keys);
-                if self.seen.find(key).is_some() {
+            let mut out = Vec::with_capacity(chunk.rows.len());
+            let mut rows = self.seen.look_up(&chunk.keys, chunk.rows)?;
+            while let Some(Found { key, entry, stamp, value }) = rows.next(&self.seen) {
+                if entry.is_some() {
                     cx.counts.duplicate += 1;
                     continue;
                 }
-                let id = self.seen.insert(key, ());
+                let id = self.seen.insert(key.of(&chunk.keys), ());
                 if let Some(remember) = self.remember {
                     self.seen.set_due(id, stamp.time.saturating_add(remember).min(NEVER - 1));
                 }
@@ -44,12 +44,12 @@ impl<V: Clone + Send + 'static> Operator for Dedup<V> {
             cx.emit_rows(out);
         }
         if closing.ends_batch {
-            self.seen.remove_due(cx.watermark)?;
+            self.seen.remove_expired(cx.watermark)?;
         }
         Ok(())
     }
 
-    fn tables(&mut self) -> Vec<(&'static str, &mut dyn Table)> {
-        vec![("seen", &mut self.seen)]
+    fn tables(&mut self) -> Vec<NamedTable<'_>> {
+        vec![NamedTable::new("seen", &mut self.seen)]
     }
 }

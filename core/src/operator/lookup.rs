@@ -8,23 +8,27 @@ use super::route::InOrder;
 use super::{Matcher, Operator, StepContext};
 use crate::chunk::{Chunk, KeyRef, KeyedRows};
 use crate::error::Result;
+use crate::window::Span;
 
-pub(crate) struct LookupTable<R>(HashTable<(u64, Box<[u8]>, Vec<R>)>);
+pub(crate) struct LookupTable<R>(HashTable<RowsOfKey<R>>);
+
+struct RowsOfKey<R> {
+    hash: u64,
+    key: Box<[u8]>,
+    /// In source order.
+    rows: Vec<R>,
+}
 
 impl<R: 'static> LookupTable<R> {
     pub fn new(chunks: Vec<Chunk>) -> Self {
-        let (mut table, mut all) = (HashTable::new(), InOrder::<R>::default());
+        let (mut table, mut all) = (HashTable::<RowsOfKey<R>>::new(), InOrder::<R>::default());
         chunks.into_iter().for_each(|chunk| all.push(chunk));
         for KeyedRows { keys, rows } in all.take() {
             for (span, _, row) in rows {
                 let Some(KeyRef { bytes, hash }) = span.get(&keys) else { continue };
-                let same = |entry: &(u64, Box<[u8]>, Vec<R>)| *entry.1 == *bytes;
-                let entry = table.entry(hash, same, |entry| entry.0);
-                entry
-                    .or_insert_with(|| (hash, bytes.into(), Vec::with_capacity(1)))
-                    .get_mut()
-                    .2
-                    .push(row);
+                let entry = table.entry(hash, |entry| *entry.key == *bytes, |entry| entry.hash);
+                let new = || RowsOfKey { hash, key: bytes.into(), rows: Vec::with_capacity(1) };
+                entry.or_insert_with(new).get_mut().rows.push(row);
             }
         }
         Self(table)
@@ -32,8 +36,8 @@ impl<R: 'static> LookupTable<R> {
 
     #[inline]
     fn get(&self, key: Option<KeyRef<'_>>) -> &[R] {
-        let entry = key.and_then(|key| self.0.find(key.hash, |entry| *entry.1 == *key.bytes));
-        entry.map_or(&[], |(_, _, rows)| rows)
+        let entry = key.and_then(|key| self.0.find(key.hash, |entry| *entry.key == *key.bytes));
+        entry.map_or(&[], |entry| &entry.rows)
     }
 }
 
@@ -43,14 +47,15 @@ pub(crate) struct Lookup<L, R, F>(pub Arc<Matcher<L, R, F>>);
 impl<L: Clone + 'static, R: Clone + 'static, U: Clone + Send + 'static, F> Operator
     for Lookup<L, R, F>
 where
-    F: Fn((i64, i64), Option<L>, Option<R>) -> U,
+    F: Fn(Span, Option<L>, Option<R>) -> U,
 {
     fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         let KeyedRows { keys, rows } = chunk.take::<KeyedRows<L>>();
         let table = cx.table.take().expect("tables are loaded before a run");
         let table: &LookupTable<R> = table.downcast_ref().expect("the step has built its table");
         let (matcher, mut out) = (&*self.0, Vec::with_capacity(rows.len()));
-        let joined = |left, right: Option<&R>| (matcher.row)((0, 0), Some(left), right.cloned());
+        let joined =
+            |left, right: Option<&R>| (matcher.row)(Span::NO_WINDOW, Some(left), right.cloned());
         for (span, stamp, left) in rows {
             // A match is emitted one step late, so that the last one can take the row itself.
             let mut last = None;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::route::InOrder;
-use super::{Closing, Operator, StepContext};
+use super::{Closing, NamedTable, Operator, StepContext};
 use crate::aggregate::Rank;
 use crate::chunk::{Chunk, KeyRef, KeyedRows, Origin, Stamp};
 use crate::error::Result;
-use crate::state::{StateMap, Table};
+use crate::state::StateMap;
 
 /// Sorts each batch.
 pub(crate) struct Sort<T, F> {
@@ -44,6 +44,7 @@ pub(crate) struct Limit<T> {
     limit: u64,
     each_batch: bool,
     waiting: InOrder<T>,
+    /// How many rows have been passed on, under the empty key.
     passed: StateMap<u64>,
 }
 
@@ -61,10 +62,10 @@ impl<T: Clone + Send + 'static> Operator for Limit<T> {
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
         let key = KeyRef::new(&[]);
-        self.passed.fetch_keys([key])?;
+        let mut entry = self.passed.find(key)?;
         for KeyedRows { mut rows, .. } in self.waiting.take() {
-            let id = self.passed.find_or_insert(key, || 0);
-            let room = self.limit.saturating_sub(*self.passed.get(id).1);
+            let id = *entry.get_or_insert_with(|| self.passed.insert(key, 0));
+            let room = self.limit.saturating_sub(*self.passed.get(id));
             let kept = rows.len().min(usize::try_from(room).unwrap_or(usize::MAX));
             cx.counts.filtered += rows.drain(kept..).len() as u64;
             if kept > 0 {
@@ -72,13 +73,13 @@ impl<T: Clone + Send + 'static> Operator for Limit<T> {
                 cx.emit_rows(rows.into_iter().map(|(_, stamp, row)| (stamp, row)).collect());
             }
         }
-        if let Some(id) = self.passed.find(key).filter(|_| self.each_batch && closing.ends_batch) {
+        if let Some(id) = entry.filter(|_| self.each_batch && closing.ends_batch) {
             self.passed.remove(id);
         }
         Ok(())
     }
 
-    fn tables(&mut self) -> Vec<(&'static str, &mut dyn Table)> {
-        vec![("passed", &mut self.passed)]
+    fn tables(&mut self) -> Vec<NamedTable<'_>> {
+        vec![NamedTable::new("passed", &mut self.passed)]
     }
 }

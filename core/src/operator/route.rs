@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::stateless::reject;
 use super::{Operator, StepContext, Target};
 use crate::chunk::{Chunk, KeyRef, KeyedRows, Rows, Stamp};
-use crate::codec::{Key, KeyWriter, worker_of};
+use crate::codec::{Cursor, worker_of};
 use crate::error::Result;
-use crate::window::Slicer;
+use crate::window::{Slice, Slicer, Span};
 
 /// Turns late values into rows for the step's `late into` sink.
 pub(crate) type LateRows<V> = Arc<dyn Fn(Rows<V>) -> Chunk + Send + Sync>;
@@ -65,26 +65,23 @@ impl<V: Clone + Send + 'static> Operator for Route<V> {
     fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         let KeyedRows { keys, rows } = chunk.take::<KeyedRows<V>>();
         let mut out = Outbound::new(self.workers, rows.len(), keys.len());
-        let (mut late, mut windowed) = (Vec::new(), KeyWriter::default());
-        for (span, stamp, value) in rows {
-            let key = span.get(&keys);
+        let (mut late, mut windowed) = (Vec::new(), Vec::new());
+        for (key, stamp, value) in rows {
+            let key = key.get(&keys);
             match &mut self.gate {
                 Gate::ByTime if stamp.is_late(cx.previous) => late.push((stamp, value)),
                 Gate::Open | Gate::ByTime => out.push(key, stamp, value),
                 Gate::ByWindow(slicer) => {
-                    let (slice, last_end) = match slicer.slice(stamp.time) {
+                    let Slice { span, last_end } = match slicer.slice(stamp.time) {
                         Ok(found) => found,
                         Err(error) => {
                             reject(stamp.origin, error.into(), cx);
                             continue;
                         }
                     };
-                    for window in slicer.grid.windows_after(slice, cx.previous) {
-                        windowed.bytes.clear();
-                        windowed.bytes.push(key.is_some().into());
-                        windowed.bytes.extend_from_slice(key.map_or(&[], |key| key.bytes));
-                        window.encode(&mut windowed);
-                        out.push(Some(KeyRef::new(&windowed.bytes)), stamp, value.clone());
+                    for window in slicer.grid.windows_after(span, cx.previous) {
+                        WindowedKey { key: key.map(|key| key.bytes), window }.write(&mut windowed);
+                        out.push(Some(KeyRef::new(&windowed)), stamp, value.clone());
                     }
                     if last_end <= cx.previous {
                         late.push((stamp, value));
@@ -98,10 +95,32 @@ impl<V: Clone + Send + 'static> Operator for Route<V> {
     }
 }
 
-/// Undoes [`Gate::ByWindow`]: whether the key can equal another, and the window.
-pub(super) fn split_windowed(key: &[u8]) -> Result<(bool, (i64, i64))> {
-    let window = crate::codec::decode_key(&key[key.len().saturating_sub(16)..])?;
-    Ok((key[0] != 0, window))
+/// The key that [`Gate::ByWindow`] gives a row: a byte that says whether its own key can equal
+/// another, that key, and the window. A row that can match none still needs its window, for an
+/// outer join to emit it with.
+pub(super) struct WindowedKey<'a> {
+    pub key: Option<&'a [u8]>,
+    pub window: Span,
+}
+
+impl<'a> WindowedKey<'a> {
+    #[inline]
+    fn write(self, out: &mut Vec<u8>) {
+        out.clear();
+        out.push(self.key.is_some().into());
+        out.extend_from_slice(self.key.unwrap_or_default());
+        out.extend_from_slice(&self.window.start.to_le_bytes());
+        out.extend_from_slice(&self.window.end.to_le_bytes());
+    }
+
+    #[inline]
+    pub fn read(bytes: &'a [u8]) -> Result<Self> {
+        let mut input = Cursor::new(bytes);
+        let has_key = input.byte()? != 0;
+        let key = input.take(input.rest().len().saturating_sub(size_of::<Span>()))?;
+        let (start, end) = (i64::from_le_bytes(input.array()?), i64::from_le_bytes(input.array()?));
+        Ok(Self { key: has_key.then_some(key), window: Span { start, end } })
+    }
 }
 
 /// Holds a tick's chunks, to give their rows in source order.

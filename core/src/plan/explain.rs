@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Plan, Step};
+use super::steps::{Plan, Step};
 use crate::shape::OutputMode;
 
 impl Plan {
@@ -16,7 +16,7 @@ impl Plan {
     /// The names of the steps that feed `step`, as users see them.
     pub fn input_names(&self, step: &Step) -> Vec<&str> {
         let visible = |mut index: usize| {
-            while self.steps[index].node.helper {
+            while self.steps[index].node.is_helper() {
                 index = self.steps[index].inputs[0];
             }
             &*self.steps[index].name
@@ -25,7 +25,7 @@ impl Plan {
     }
 
     fn write_steps(&self, indent: &str, text: &mut String) {
-        for step in self.steps.iter().filter(|step| !step.node.helper) {
+        for step in self.steps.iter().filter(|step| !step.node.is_helper()) {
             let Step { node, name, .. } = step;
             let _ = write!(
                 text,
@@ -33,11 +33,11 @@ impl Plan {
                 node.kind,
                 self.input_names(step).join(", ")
             );
-            if !node.detail.is_empty() {
-                let _ = write!(text, " {}", node.detail);
+            if !node.label.detail.is_empty() {
+                let _ = write!(text, " {}", node.label.detail);
             }
             text.push('\n');
-            if let Some(table) = &node.table {
+            if let Some(table) = node.table() {
                 let mut plan = Self::default();
                 plan.add_output(&table.rows, OutputMode::Complete, None);
                 plan.write_steps(&format!("{indent}    table: "), text);

@@ -1,8 +1,20 @@
 //! The logical plan, a graph of [`Node`]s that datasets share, and the [`Plan`] of one query.
 
+mod aspect;
 mod explain;
+mod kind;
+mod label;
+mod meaning;
 mod node;
+mod output;
 mod steps;
 
-pub use node::{Body, Clues, Loaded, Node, Output, Sharing, TableInput, TimeEffect, WatermarkSpec};
+pub use aspect::Aspect;
+pub use kind::Kind;
+pub use label::Label;
+pub use meaning::{AggregateColumn, Aggregates, Meaning, Within};
+pub use node::{
+    Body, Exchange, Loaded, ModeUse, Node, State, TableInput, TimeEffect, Timing, WatermarkSpec,
+};
+pub use output::Output;
 pub use steps::{Plan, SinkStep, Step};

@@ -1,19 +1,21 @@
+//! One step of a logical plan, in parts that each answer one question about it.
+
 use std::any::Any;
-use std::collections::BTreeMap;
-use std::panic::Location;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::kind::Kind;
+use super::label::Label;
+use super::meaning::Meaning;
+use super::output::Output;
 use crate::chunk::{Chunk, Wire};
 use crate::connector::AnySource;
-use crate::connector::engine::ErasedDelivery;
-use crate::error::Result;
 use crate::operator::{Operator, Setup};
-use crate::shape::{Execution, OutputMode};
-use crate::state::Meaning;
 
 type MakeOperator = Arc<dyn Fn(&Setup) -> Box<dyn Operator> + Send + Sync>;
-type Shared = Arc<dyn Any + Send + Sync>;
+
+/// The engine's session, which this crate only carries.
+type AnySession = Arc<dyn Any + Send + Sync>;
 
 /// A table that rows are looked up in.
 pub type Loaded = Arc<dyn Any + Send + Sync>;
@@ -21,83 +23,51 @@ pub type Loaded = Arc<dyn Any + Send + Sync>;
 /// One step of a logical plan. It is immutable, and bound to no run.
 #[derive(Clone)]
 pub struct Node {
-    /// What sort of step it is. Derived names start with this.
-    pub kind: &'static str,
-    /// Its parameters, for `explain`.
-    pub detail: String,
-    /// The name that the user gave.
-    pub name: Option<String>,
-    /// What tells it from other steps after an edit.
-    pub clues: Clues,
+    /// What sort of step it is.
+    pub kind: Kind,
+    /// What it is called and known by.
+    pub label: Label,
     /// The steps that feed it, by port.
     pub inputs: Vec<Arc<Node>>,
+    /// How their rows reach it, if they must first go to the workers of their keys.
+    pub exchange: Option<Exchange>,
     /// What it does.
     pub body: Body,
-    /// If its inputs come through an exchange, how each port's chunks are encoded.
-    pub wires: Vec<Wire>,
+    /// What it keeps in the checkpoint.
+    pub state: Option<State>,
     /// What it does to event time.
-    pub time: TimeEffect,
-    /// The meaning of its state, if it has any.
-    pub meaning: Option<Meaning>,
-    /// Whether it is a part of the step that it feeds, as users see it.
-    pub helper: bool,
-    /// Whether it needs each partition's rows in source order.
-    pub ordered: bool,
-    /// Whether its state can grow for ever, in a mode that evicts.
-    pub unbounded: bool,
-    /// Whether an aggregate lies here or upstream, so that it runs differently in each mode.
-    pub by_mode: bool,
-    /// Whether it is a part of the first aggregate on its way, whose modes can share one state.
-    pub shares_modes: Option<Sharing>,
-    /// Whether its rows have an event time.
-    pub timed: bool,
+    pub time: Timing,
+    /// How it depends on the output mode.
+    pub modes: ModeUse,
     /// Why it cannot run, where only a run-time value shows that.
     pub fault: Option<String>,
-    /// The only fields that the steps after it read.
-    pub fields: Option<Vec<String>>,
-    /// Where its late rows go.
-    pub late: Option<Arc<Output>>,
-    /// The table that it looks rows up in.
-    pub table: Option<TableInput>,
     /// For a table's rows, how often a stream that joins them reads them again.
     pub refresh: Option<Duration>,
-}
-
-/// What is known of a step besides its name and the meaning of its state.
-#[derive(Clone, Default)]
-pub struct Clues {
-    /// The names and words that the user says it had before.
-    pub was: Vec<String>,
-    /// The same for its aggregates, by their present names.
-    pub aggregates_were: BTreeMap<String, Vec<String>>,
-    /// What its closures compute, in words, by aspect.
-    pub words: BTreeMap<String, String>,
-    /// The names that the enums in its key are written under.
-    pub key_variants: Vec<&'static str>,
-    /// The name of its rows' type.
-    pub rows: &'static str,
-    /// The call that made it.
-    pub site: Option<&'static Location<'static>>,
-}
-
-/// Which output modes one state of an aggregate can serve.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sharing {
-    /// All of them, since it has no windows.
-    AllModes,
-    /// Append and update. Complete mode keeps the windows that those forget, and so has its own.
-    EvictingModes,
 }
 
 /// What a [`Node`] does.
 #[derive(Clone)]
 pub enum Body {
-    /// It reads a source, for the session given.
-    Source(Arc<dyn AnySource>, Shared),
+    /// It reads a source.
+    Source {
+        /// The source.
+        source: Arc<dyn AnySource>,
+        /// The session that loaded it.
+        session: AnySession,
+    },
     /// It passes on the rows of all its inputs.
     Pass,
+    /// It passes on its input, of which later steps read only these fields.
+    Fields(Vec<String>),
     /// It runs an operator on each worker.
-    Operator(MakeOperator),
+    Operator {
+        /// Makes one worker's operator.
+        make: MakeOperator,
+        /// The table that the operator looks rows up in.
+        table: Option<TableInput>,
+        /// Where the operator's late rows go.
+        late: Option<Arc<Output>>,
+    },
 }
 
 /// The table side of a join with a stream.
@@ -111,10 +81,39 @@ pub struct TableInput {
     pub build: fn(Vec<Chunk>) -> Loaded,
 }
 
+/// How rows get to the workers of their keys.
+#[derive(Clone)]
+pub struct Exchange {
+    /// How each port's chunks are encoded for another process.
+    pub wires: Vec<Wire>,
+    /// Whether the step needs each partition's rows in source order.
+    pub ordered: bool,
+}
+
+/// What a source or a stateful step keeps.
+#[derive(Clone)]
+pub struct State {
+    /// What that means.
+    pub meaning: Meaning,
+    /// The names that the enums in its key are written under.
+    pub key_variants: Vec<&'static str>,
+    /// Whether it can grow for ever, in a mode that evicts.
+    pub unbounded: bool,
+}
+
+/// What a step does to event time.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// Whether its rows have an event time.
+    pub timed: bool,
+    /// What it does to the watermark.
+    pub effect: TimeEffect,
+}
+
 /// What a step does to the watermark.
 #[derive(Clone, Copy, Debug)]
 pub enum TimeEffect {
-    /// It passes on the least watermark of its inputs, this much later.
+    /// It passes on the least watermark of its inputs, less this many microseconds.
     Lag(i64),
     /// It declares one.
     Declare(WatermarkSpec),
@@ -131,78 +130,131 @@ pub struct WatermarkSpec {
     pub idle_after: Option<i64>,
 }
 
-type MakeDelivery = Box<dyn FnOnce() -> Result<ErasedDelivery> + Send>;
-
-/// A sink that is not yet part of a run.
-pub struct Output {
-    /// Taken by the query that starts with it.
-    pub delivery: Mutex<Option<MakeDelivery>>,
-    /// Why the sink cannot be written in a mode and under a trigger.
-    pub refusal: fn(OutputMode, Execution) -> Option<&'static str>,
+/// How many times a step runs, in a query that has outputs in several modes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ModeUse {
+    /// Once. No aggregate lies here or upstream, so its rows are the same in every mode.
+    None,
+    /// Once, and it emits for each mode. It is the first aggregate on its way, and has no windows.
+    AllShare,
+    /// Once for append and update mode, and once for complete mode, which keeps the windows that
+    /// those forget. It is the first aggregate on its way.
+    EvictingShare,
+    /// Once for each mode, since it follows an aggregate.
+    Each,
 }
 
-impl Output {
-    /// Erases a sink.
-    pub fn new<T, K: crate::connector::Sink<T>>(sink: K) -> Self {
-        let make: MakeDelivery = Box::new(|| sink.delivery().map(crate::connector::engine::erase));
-        let refusal = crate::rules::sink_refusal::<K::Modes, K::Triggers>;
-        Self { delivery: Mutex::new(Some(make)), refusal }
+impl State {
+    pub(crate) fn bounded(meaning: Meaning) -> Self {
+        Self { meaning, key_variants: Vec::new(), unbounded: false }
+    }
+}
+
+impl Body {
+    /// A body that only runs the operators that `make` gives.
+    pub(crate) fn running<O: Operator + 'static>(
+        make: impl Fn(&Setup) -> O + Send + Sync + 'static,
+    ) -> Self {
+        Self::running_with(None, None, make)
+    }
+
+    pub(crate) fn running_with<O: Operator + 'static>(
+        table: Option<TableInput>,
+        late: Option<Arc<Output>>,
+        make: impl Fn(&Setup) -> O + Send + Sync + 'static,
+    ) -> Self {
+        Self::Operator { make: Arc::new(move |setup| Box::new(make(setup))), table, late }
     }
 }
 
 impl Node {
-    pub(crate) fn new(kind: &'static str, inputs: Vec<Arc<Node>>, body: Body) -> Self {
+    /// A stateless step that leaves event time as it is.
+    pub(crate) fn new(kind: Kind, inputs: Vec<Arc<Node>>, body: Body) -> Self {
+        let timed = !inputs.is_empty() && inputs.iter().all(|input| input.time.timed);
+        let follows_aggregate = inputs.iter().any(|input| input.depends_on_mode());
         Self {
             kind,
-            detail: String::new(),
-            name: None,
-            clues: Clues::default(),
+            label: Label::default(),
+            exchange: None,
             body,
-            wires: Vec::new(),
-            time: TimeEffect::Lag(0),
-            meaning: None,
-            helper: false,
-            ordered: false,
-            unbounded: false,
-            by_mode: inputs.iter().any(|input| input.by_mode),
-            shares_modes: None,
-            timed: !inputs.is_empty() && inputs.iter().all(|input| input.timed),
+            state: None,
+            time: Timing { timed, effect: TimeEffect::Lag(0) },
+            modes: if follows_aggregate { ModeUse::Each } else { ModeUse::None },
             fault: None,
-            fields: None,
-            late: None,
-            table: None,
             refresh: inputs.iter().filter_map(|input| input.refresh).min(),
             inputs,
         }
     }
 
-    pub(crate) fn running<O: Operator + 'static>(
-        kind: &'static str,
+    /// A step that keeps `state` after an exchange, and shows its meaning as its parameters.
+    pub(crate) fn stateful(
+        state: State,
         inputs: Vec<Arc<Node>>,
-        make: impl Fn(&Setup) -> O + Send + Sync + 'static,
+        exchange: Exchange,
+        body: Body,
     ) -> Self {
-        Self::new(kind, inputs, Body::Operator(Arc::new(move |setup| Box::new(make(setup)))))
+        let node = Self::new(state.meaning.kind(), inputs, body).with_detail(&state.meaning);
+        Self { state: Some(state), exchange: Some(exchange), ..node }
     }
 
-    /// Makes it stateful, and shows the meaning as its parameters.
-    pub(crate) fn meaning(self, aspects: Vec<(String, String)>) -> Self {
-        let shown = aspects.iter().map(|(aspect, value)| format!("{aspect}: {value}"));
-        let detail = shown.collect::<Vec<_>>().join("; ");
-        Self { detail, meaning: Some(aspects.into_iter().collect()), ..self }
+    pub(crate) fn with_detail(mut self, detail: impl ToString) -> Self {
+        self.label.detail = detail.to_string();
+        self
+    }
+
+    /// Gives it a fault, unless it has one.
+    pub(crate) fn or_fault(self, fault: Option<String>) -> Self {
+        Self { fault: self.fault.or(fault), ..self }
+    }
+
+    /// Whether it is a part of the step that it feeds, as users see it.
+    pub fn is_helper(&self) -> bool {
+        matches!(self.kind, Kind::Fields | Kind::Keys | Kind::Send) && self.label.name.is_none()
+    }
+
+    /// Whether an aggregate lies here or upstream, so that its rows depend on the output mode.
+    pub fn depends_on_mode(&self) -> bool {
+        self.modes != ModeUse::None
+    }
+
+    /// Whether it needs each partition's rows in source order.
+    pub fn needs_source_order(&self) -> bool {
+        self.exchange.as_ref().is_some_and(|exchange| exchange.ordered)
+    }
+
+    /// How the chunks for one of its ports are encoded.
+    pub fn wire(&self, port: usize) -> Wire {
+        self.exchange.as_ref().expect("chunks are sent only to a step with an exchange").wires[port]
+    }
+
+    /// The table that it looks rows up in.
+    pub fn table(&self) -> Option<&TableInput> {
+        match &self.body {
+            Body::Operator { table, .. } => table.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Where its late rows go.
+    pub(crate) fn late(&self) -> Option<&Arc<Output>> {
+        match &self.body {
+            Body::Operator { late, .. } => late.as_ref(),
+            _ => None,
+        }
     }
 
     /// The greatest delay of the nearest watermarks upstream.
     pub(crate) fn delay(&self) -> i64 {
-        match self.time {
+        match self.time.effect {
             TimeEffect::Declare(spec) => spec.delay,
             _ => self.inputs.iter().map(|input| input.delay()).max().unwrap_or(0),
         }
     }
 
     /// The session of its first source.
-    pub fn session(&self) -> &Shared {
+    pub fn session(&self) -> &AnySession {
         match &self.body {
-            Body::Source(_, session) => session,
+            Body::Source { session, .. } => session,
             _ => self.inputs[0].session(),
         }
     }

@@ -7,9 +7,12 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{Body, Node, Output, Sharing, TimeEffect};
+use super::meaning::Meaning;
+use super::node::{Body, ModeUse, Node, TimeEffect, WatermarkSpec};
+use super::output::Output;
 use crate::error::{Error, ErrorKind, Result};
 use crate::shape::OutputMode;
+use crate::window::WindowSpec;
 
 /// A node as part of one query.
 #[derive(Clone)]
@@ -65,7 +68,9 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// The sinks.
     pub sinks: Vec<SinkStep>,
+    /// The step of each node's address, and of the mode for a node that runs once for each.
     seen: HashMap<(usize, Option<OutputMode>), usize>,
+    /// How many names have been made of each word.
     counted: HashMap<&'static str, usize>,
 }
 
@@ -100,26 +105,27 @@ impl Plan {
         format!("{kind}-{}", *count - 1)
     }
 
+    /// `again` says that the node is in the plan already, for another mode.
     fn name_of(&mut self, node: &Node, mode: OutputMode, again: bool) -> String {
-        match &node.name {
-            _ if node.helper => String::new(),
+        match &node.label.name {
+            _ if node.is_helper() => String::new(),
             Some(name) if again => format!("{name}-{mode}"),
             Some(name) => name.clone(),
-            None => self.next_name(node.kind),
+            None => self.next_name(node.kind.word()),
         }
     }
 
     /// The steps after an aggregate run once for each mode that it is written in.
     fn add(&mut self, node: &Arc<Node>, mode: OutputMode) -> usize {
         let address = Arc::as_ptr(node).addr();
-        let own_mode = match node.shares_modes {
-            Some(Sharing::AllModes) => None,
-            Some(Sharing::EvictingModes) => Some(mode).filter(|mode| *mode == OutputMode::Complete),
-            None => node.by_mode.then_some(mode),
+        let own_mode = match node.modes {
+            ModeUse::None | ModeUse::AllShare => None,
+            ModeUse::EvictingShare => Some(mode).filter(|mode| *mode == OutputMode::Complete),
+            ModeUse::Each => Some(mode),
         };
         let identity = (address, own_mode);
         if let Some(&index) = self.seen.get(&identity) {
-            if node.by_mode && !self.steps[index].modes().any(|known| known == mode) {
+            if node.depends_on_mode() && !self.steps[index].modes().any(|known| known == mode) {
                 let name = self.name_of(node, mode, true);
                 self.steps[index].other_modes.push((mode, name));
             }
@@ -129,7 +135,7 @@ impl Plan {
         let again = self.seen.keys().any(|(other, _)| *other == address);
         let index = self.steps.len();
         let upstream = |of: fn(&Step) -> usize| inputs.iter().map(|&i| of(&self.steps[i])).max();
-        let level = upstream(|step| step.level).unwrap_or(0) + usize::from(!node.wires.is_empty());
+        let level = upstream(|step| step.level).unwrap_or(0) + usize::from(node.exchange.is_some());
         let declares = |step: &Step| step.depth + usize::from(step.watermark().is_some());
         let depth = upstream(declares).unwrap_or(0);
         let name = self.name_of(node, mode, again);
@@ -150,19 +156,20 @@ impl Plan {
             depth,
         });
         self.seen.insert(identity, index);
-        if !self.steps[index].node.helper {
+        if !self.steps[index].node.is_helper() {
             self.adopt_helpers(index, again);
         }
         index
     }
 
+    /// Gives the helpers before a step its name, and adds their sinks for late rows, once.
     fn adopt_helpers(&mut self, owner: usize, again: bool) {
         let name = self.steps[owner].name.clone();
         for (port, mut index) in self.steps[owner].inputs.clone().into_iter().enumerate() {
-            while self.steps[index].node.helper && self.steps[index].owner == index {
+            while self.steps[index].node.is_helper() && self.steps[index].owner == index {
                 let step = &mut self.steps[index];
                 (step.owner, step.name) = (owner, name.clone());
-                if let Some(output) = step.node.late.clone().filter(|_| !again) {
+                if let Some(output) = step.node.late().cloned().filter(|_| !again) {
                     let name = format!("{name}-late{}", if port == 0 { "" } else { "-right" });
                     let sink = SinkStep::new(name, Some(index), OutputMode::Append, Some(output));
                     self.sinks.push(SinkStep { late: true, ..sink });
@@ -175,7 +182,7 @@ impl Plan {
     /// Refuses what only run-time values show to be wrong.
     pub fn check(&self) -> Result<()> {
         let mut names = HashSet::new();
-        for Step { node, name, .. } in self.steps.iter().filter(|step| !step.node.helper) {
+        for Step { node, name, .. } in self.steps.iter().filter(|step| !step.node.is_helper()) {
             let plain = |c: char| c.is_alphanumeric() || "-_. ".contains(c);
             let fault = match &node.fault {
                 Some(fault) => fault,
@@ -192,7 +199,8 @@ impl Plan {
 
     /// The steps whose state can grow for ever.
     pub fn unbounded(&self) -> impl Iterator<Item = &Step> {
-        self.steps.iter().filter(|step| step.node.unbounded || step.keeps_closed_windows())
+        let grows = |step: &Step| step.node.state.as_ref().is_some_and(|state| state.unbounded);
+        self.steps.iter().filter(move |step| grows(step) || step.keeps_closed_windows())
     }
 
     /// The watermark of each step's input, given what each watermark step declares, by its index.
@@ -202,10 +210,11 @@ impl Plan {
             let input = step.inputs.iter().map(|&index| outputs[index]).min().unwrap_or(i64::MIN);
             // An earlier step may still make a row dated at the watermark, and that row would
             // extend a session that ends there.
-            let waits = step.level > 1 && step.has_sessions() && input != i64::MAX;
+            let has_sessions = matches!(step.windows(), Some(WindowSpec::Sessions { .. }));
+            let waits = step.level > 1 && has_sessions && input != i64::MAX;
             let input = input.saturating_sub(i64::from(waits));
             inputs.push(input);
-            outputs.push(match step.node.time {
+            outputs.push(match step.node.time.effect {
                 TimeEffect::Lag(_) if input == i64::MAX => input,
                 TimeEffect::Lag(lag) => input.saturating_sub(lag),
                 TimeEffect::Declare(_) => declared(index),
@@ -221,10 +230,11 @@ impl Plan {
         if self.sinks.iter().any(|sink| sink.step == Some(step)) {
             return None;
         }
-        let hints = self.steps[step]
-            .consumers
-            .iter()
-            .map(|&(next, _)| self.steps[next].node.fields.as_ref());
+        let fields = |&(next, _): &(usize, usize)| match &self.steps[next].node.body {
+            Body::Fields(fields) => Some(fields),
+            _ => None,
+        };
+        let hints = self.steps[step].consumers.iter().map(fields);
         Some(hints.collect::<Option<Vec<_>>>()?.into_iter().flatten().map(String::as_str).collect())
     }
 
@@ -254,28 +264,36 @@ impl Step {
 
     /// Whether it reads a source.
     pub fn is_source(&self) -> bool {
-        matches!(self.node.body, Body::Source(..))
+        matches!(self.node.body, Body::Source { .. })
     }
 
     /// Whether it is an aggregate over windows in complete mode, which evicts none.
     pub fn keeps_closed_windows(&self) -> bool {
-        self.mode == OutputMode::Complete && self.has_windows()
+        self.mode == OutputMode::Complete && self.windows().is_some()
     }
 
-    /// Whether it is an aggregate over windows.
-    pub fn has_windows(&self) -> bool {
-        let window = self.node.meaning.as_ref().and_then(|meaning| meaning.get("window"));
-        window.is_some_and(|window| window != "none")
+    /// The windows of an aggregate.
+    pub fn windows(&self) -> Option<&WindowSpec> {
+        self.node.state.as_ref()?.meaning.aggregates()?.windows.as_ref()
     }
 
-    fn has_sessions(&self) -> bool {
-        let window = self.node.meaning.as_ref().and_then(|meaning| meaning.get("window"));
-        window.is_some_and(|window| window.starts_with("session("))
+    /// Whether it has offsets or state in the checkpoint.
+    pub fn has_state(&self) -> bool {
+        self.node.state.is_some()
+    }
+
+    /// What those mean, in its mode.
+    pub fn meaning(&self) -> Option<Meaning> {
+        let mut meaning = self.node.state.as_ref()?.meaning.clone();
+        if let Meaning::Aggregate(aggregates) | Meaning::Top(aggregates) = &mut meaning {
+            aggregates.keeps_closed_windows = self.keeps_closed_windows();
+        }
+        Some(meaning)
     }
 
     /// The watermark that it declares.
-    pub fn watermark(&self) -> Option<super::WatermarkSpec> {
-        match self.node.time {
+    pub fn watermark(&self) -> Option<WatermarkSpec> {
+        match self.node.time.effect {
             TimeEffect::Declare(spec) => Some(spec),
             _ => None,
         }

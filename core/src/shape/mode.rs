@@ -1,5 +1,7 @@
 //! Output modes and trigger kinds, as types and as values.
 
+use serde::{Deserialize, Serialize};
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -9,7 +11,8 @@ use crate::sealed::Sealed;
 
 /// An output mode chosen at run time. `start()` checks it as the compiler checks
 /// [`Append`], [`Update`] and [`Complete`], and in the same words.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum OutputMode {
     /// See [`Append`].

@@ -1,22 +1,24 @@
-//! The format of state changes. It knows no types, so files can be merged without the query.
+//! A *delta*: the changes that one epoch makes to some tables.
 //!
-//! A delta is a run of sections, one or more for each table. A section holds the table's name, a
-//! mark, and entries. An entry is a key, the time at which it is due, and a value or a tombstone.
-//! The mark removes every entry of *earlier* deltas that was due by then, so expiry writes nothing.
+//! A delta is a run of sections, one or more for each table. A section holds the table's name, an
+//! expiry time, and [entries](Entry). That time removes every entry of *earlier* deltas that was due
+//! by then, so expiry writes no tombstones. It is `i64::MIN` where it removes nothing.
 
+use super::entry::Entry;
 use crate::codec::{Cursor, put_bytes, put_signed};
 use crate::error::Result;
 
 /// Appends one section. It is complete once the writer is dropped.
 pub struct SectionWriter<'a> {
     out: &'a mut Vec<u8>,
+    /// Where the section's entries start in `out`.
     body: usize,
 }
 
 impl<'a> SectionWriter<'a> {
     /// Starts a section of `table`.
-    pub fn new(out: &'a mut Vec<u8>, table: &str, mark: i64) -> Self {
-        Self { body: begin_section(out, table, mark), out }
+    pub fn new(out: &'a mut Vec<u8>, table: &str, expired_through: i64) -> Self {
+        Self { body: begin_section(out, table, expired_through), out }
     }
 
     /// Appends an entry.
@@ -38,51 +40,17 @@ impl Drop for SectionWriter<'_> {
 }
 
 /// Writes a section's head, and gives where its body starts.
-pub(super) fn begin_section(out: &mut Vec<u8>, table: &str, mark: i64) -> usize {
+pub(super) fn begin_section(out: &mut Vec<u8>, table: &str, expired_through: i64) -> usize {
     put_bytes(out, table.as_bytes());
-    put_signed(out, mark);
+    put_signed(out, expired_through);
     out.extend_from_slice(&[0; 8]);
     out.len()
 }
 
+/// Fills in the length of a section whose body starts at `body`.
 pub(super) fn end_section(out: &mut [u8], body: usize) {
     let len = (out.len() - body) as u64;
     out[body - 8..body].copy_from_slice(&len.to_le_bytes());
-}
-
-/// A change to one key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entry<'a> {
-    /// The encoded key.
-    pub key: &'a [u8],
-    /// When the entry is due.
-    pub due: i64,
-    /// The encoded value, or `None` if the key was removed.
-    pub value: Option<&'a [u8]>,
-}
-
-impl<'a> Entry<'a> {
-    /// Appends the entry.
-    #[inline]
-    pub fn write(self, out: &mut Vec<u8>) {
-        put_bytes(out, self.key);
-        out.push(self.value.is_some().into());
-        if let Some(value) = self.value {
-            out.extend_from_slice(&self.due.to_le_bytes());
-            put_bytes(out, value);
-        }
-    }
-
-    /// Reads the next entry.
-    #[inline]
-    pub fn read(input: &mut Cursor<'a>) -> Result<Self> {
-        let mut entry = Self { key: input.bytes()?, due: 0, value: None };
-        if input.byte()? != 0 {
-            entry.due = i64::from_le_bytes(input.array()?);
-            entry.value = Some(input.bytes()?);
-        }
-        Ok(entry)
-    }
 }
 
 /// Changes to one table.
@@ -90,15 +58,15 @@ impl<'a> Entry<'a> {
 pub struct Section<'a> {
     /// The table's name.
     pub table: &'a str,
-    pub(super) mark: i64,
+    pub(super) expired_through: i64,
     pub(super) body: &'a [u8],
 }
 
 impl<'a> Section<'a> {
     pub(super) fn read(input: &mut Cursor<'a>) -> Result<Self> {
-        let (table, mark) = (input.str()?, input.signed()?);
+        let (table, expired_through) = (input.str()?, input.signed()?);
         let len = usize::try_from(u64::from_le_bytes(input.array()?)).unwrap_or(usize::MAX);
-        Ok(Self { table, mark, body: input.take(len)? })
+        Ok(Self { table, expired_through, body: input.take(len)? })
     }
 
     /// Calls `each` with every entry.

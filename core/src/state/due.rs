@@ -1,17 +1,21 @@
 //! Finds the entries that are due without looking at the others.
+//!
+//! Entries are listed in buckets of about 65 ms. A new one first goes on a single list of fresh
+//! entries, and is sorted into a bucket only if it outlives one search for due entries, as most
+//! never do.
+//!
+//! Nothing is ever taken off a list singly, since finding it there would be slow. So a list may
+//! name entries that have gone or moved, and the table checks each against the slot's `listed_in`.
 
 use std::collections::BTreeMap;
 
-use super::Id;
+use super::slot::Id;
 
-/// The place of an entry that is not in the index.
-pub(super) const UNFILED: i64 = i64::MAX;
-/// The place of an entry that has not been put in a bucket yet.
+/// The `listed_in` of an entry that is not in the index.
+pub(super) const UNLISTED: i64 = i64::MAX;
+/// The `listed_in` of an entry on the fresh list. It is before every bucket.
 pub(super) const FRESH: i64 = i64::MIN;
 
-/// Entries are filed in buckets of about 65 ms, but only once they have outlived one look for due
-/// entries, as most never do. Removal is lazy: a list may name entries that have gone or moved, and
-/// the map checks each against the place where it was last filed.
 #[derive(Debug, Default)]
 pub(super) struct DueIndex {
     fresh: List,
@@ -20,6 +24,7 @@ pub(super) struct DueIndex {
 
 #[derive(Debug)]
 struct List {
+    /// None of its entries is due before this.
     earliest: i64,
     ids: Vec<Id>,
 }
@@ -36,13 +41,24 @@ pub(super) fn bucket_of(due: i64) -> i64 {
 }
 
 impl DueIndex {
-    /// Notes that something at `place` is due at `due`, and lists `id` there if it is not listed yet.
+    /// Puts an entry on the list at `place`, which is a bucket or [`FRESH`].
     #[inline]
-    pub fn file(&mut self, place: i64, due: i64, id: Option<Id>) {
+    pub fn add(&mut self, place: i64, id: Id, due: i64) {
+        self.list_due_by(place, due).ids.push(id);
+    }
+
+    /// Notes that an entry on the list at `place` is now due sooner.
+    #[inline]
+    pub fn bring_forward(&mut self, place: i64, due: i64) {
+        self.list_due_by(place, due);
+    }
+
+    #[inline]
+    fn list_due_by(&mut self, place: i64, due: i64) -> &mut List {
         let list =
             if place == FRESH { &mut self.fresh } else { self.buckets.entry(place).or_default() };
         list.earliest = list.earliest.min(due);
-        list.ids.extend(id);
+        list
     }
 
     /// No entry is due before this.

@@ -5,6 +5,7 @@ use crate::record::Packed;
 #[derive(Default)]
 pub(super) struct Keys {
     long: Vec<Box<[u8]>>,
+    /// The places in `long` that hold no key.
     free: Vec<usize>,
     /// The memory that the long keys take.
     pub bytes: usize,

@@ -1,78 +1,109 @@
 //! A table from encoded keys to live values, which knows what changed since it was last saved and
 //! what is due by a given time. Saving costs what changed; expiring costs what expires.
 //!
-//! Once it has spilled, an entry is either here or in the cold store. So a key must be fetched before
-//! it is looked for, and no [`Id`] may be held over the end of an epoch.
+//! Once the table has spilled, an entry is either in memory or in the cold store, and never in
+//! both. Every way to look for an entry brings it into memory first.
 
 use std::sync::Arc;
 use std::vec::IntoIter;
 
 use hashbrown::HashTable;
 
-use super::due::{DueIndex, FRESH, UNFILED, bucket_of};
+use super::due::{DueIndex, FRESH, UNLISTED, bucket_of};
+use super::entry::{Entry, EntryKind, NEVER};
 use super::keys::Keys;
-use super::{BySerde, Codec, Cold, Entry, NEVER};
-use crate::chunk::{KeyRef, KeySpan, KeyedRows, Stamp};
+use super::slot::{Id, Slot};
+use super::table::{BySerde, Codec, Cold, Take};
+use crate::chunk::{KeyRef, KeySpan, Stamp};
 use crate::error::Result;
-use crate::record::{Data, Packed};
+use crate::record::Data;
 
-/// An entry's place in its table, valid until the entry is removed.
-pub(crate) type Id = u32;
-
-pub(super) struct Slot<V> {
-    pub key: Packed,
-    /// The low half of the key's hash.
-    pub tag: u32,
-    pub due: i64,
-    /// Where the due index lists this entry, which is never after the bucket of `due`.
-    pub filed: i64,
-    /// Some version of this key is in a saved delta.
-    pub saved: bool,
-    /// The slot is on the `changed` list. The flag outlives the entry, as its place on the list does.
-    pub changed: bool,
-    /// What it adds to the table's `rows`.
-    pub rows: u32,
-    /// What it adds to the table's `heap`.
-    pub heap: u32,
-    pub value: Option<V>,
-}
-
-/// A table with fewer keys than this is in the cache anyway.
+/// A table with fewer keys than this is in the processor's cache anyway.
 const CACHED_KEYS: usize = 2048;
 
-/// How many rows' entries are brought into the cache at a time.
+/// How many rows' entries are brought into that cache at a time.
 const AHEAD: usize = 32;
 
-/// The hash that the index uses, which has a tag's bits at both ends.
+const NOT_LIVE: &str = "the id is of a live entry";
+
+/// The hash that the index uses. It reads both ends of a hash, so a tag's bits are at both.
 #[inline]
-fn spread(tag: u32) -> u64 {
+fn index_hash(tag: u32) -> u64 {
     u64::from(tag) << 32 | u64::from(tag)
 }
 
 #[inline]
-fn index(index: &mut HashTable<(u32, Id)>, tag: u32, id: Id) {
-    index.insert_unique(spread(tag), (tag, id), |(tag, _)| spread(*tag));
+fn add_to_index(index: &mut HashTable<(u32, Id)>, tag: u32, id: Id) {
+    index.insert_unique(index_hash(tag), (tag, id), |(tag, _)| index_hash(*tag));
 }
 
 pub(crate) struct StateMap<V> {
-    /// Each entry's id, with enough of its hash that growing the index reads no slot.
+    pub(super) kind: EntryKind,
+    /// Each entry's tag and id. With the tag there, growing the index reads no slot.
     pub(super) index: HashTable<(u32, Id)>,
+    /// The entries in memory, by id.
     pub(super) slots: Vec<Slot<V>>,
+    /// The slots that hold no entry.
     pub(super) free: Vec<Id>,
-    pub(super) changed: Vec<Id>,
-    /// The tombstones of the next delta.
-    pub(super) removed: Vec<u8>,
     pub(super) keys: Keys,
     pub(super) due: DueIndex,
-    /// The greatest time that entries have been taken through since the last save.
-    pub(super) mark: i64,
-    /// Whether a saved entry has been dropped on the strength of `mark` alone.
-    pub(super) mark_matters: bool,
+    expiry: Expiry,
+    pub(super) unsaved: Unsaved,
+    /// The rows of state in all entries, as of when each was last saved.
     pub(super) rows: u64,
     /// About how much memory the entries have outside their slots.
     pub(super) heap: u64,
     pub(super) cold: Option<Box<dyn Cold>>,
     pub(super) codec: Arc<dyn Codec<V>>,
+}
+
+/// What the next delta must say.
+pub(super) struct Unsaved {
+    /// The slots that have been written to.
+    pub changed: Vec<Id>,
+    /// The tombstones, encoded.
+    pub removed: Vec<u8>,
+    /// The greatest time that entries have been expired through.
+    pub expired_through: i64,
+    /// Whether a saved entry has been removed with no tombstone, because that time covers it.
+    pub has_expired: bool,
+}
+
+/// How far [`StateMap::next_expired`] has come.
+#[derive(Clone, Copy)]
+enum Expiry {
+    Done,
+    InMemory { through: i64 },
+    Spilled { through: i64 },
+}
+
+/// The rows of a chunk, whose entries are all in memory. See [`StateMap::look_up`].
+pub(crate) struct LookUps<'k, T> {
+    keys: &'k [u8],
+    rows: IntoIter<(KeySpan, Stamp, T)>,
+}
+
+/// A row, and its key's entry.
+pub(crate) struct Found<T> {
+    pub key: KeySpan,
+    /// `None` if the table does not have the key.
+    pub entry: Option<Id>,
+    pub stamp: Stamp,
+    pub value: T,
+}
+
+impl<T> LookUps<'_, T> {
+    /// The next row. Its entry is looked for only now, since an earlier row may have added it.
+    #[inline(always)]
+    pub fn next<V>(&mut self, table: &StateMap<V>) -> Option<Found<T>> {
+        if self.rows.len().is_multiple_of(AHEAD) && table.index.len() >= CACHED_KEYS {
+            table
+                .load_into_cache(&mut self.rows.as_slice().iter().map(|(key, ..)| key.hash as u32));
+        }
+        let (key, stamp, value) = self.rows.next()?;
+        let entry = key.get(self.keys).and_then(|key| table.find_in_memory(key));
+        Some(Found { key, entry, stamp, value })
+    }
 }
 
 impl<V: Data> Default for StateMap<V> {
@@ -84,15 +115,19 @@ impl<V: Data> Default for StateMap<V> {
 impl<V> StateMap<V> {
     pub fn with_codec(codec: Arc<dyn Codec<V>>) -> Self {
         Self {
+            kind: EntryKind::Value,
             index: HashTable::new(),
             slots: Vec::new(),
             free: Vec::new(),
-            changed: Vec::new(),
-            removed: Vec::new(),
             keys: Keys::default(),
             due: DueIndex::default(),
-            mark: i64::MIN,
-            mark_matters: false,
+            expiry: Expiry::Done,
+            unsaved: Unsaved {
+                changed: Vec::new(),
+                removed: Vec::new(),
+                expired_through: i64::MIN,
+                has_expired: false,
+            },
             rows: 0,
             heap: 0,
             cold: None,
@@ -100,75 +135,97 @@ impl<V> StateMap<V> {
         }
     }
 
+    /// The entry of a key, wherever it is.
     #[inline]
-    pub fn find(&self, key: KeyRef<'_>) -> Option<Id> {
+    pub fn find(&mut self, key: KeyRef<'_>) -> Result<Option<Id>> {
+        match self.find_in_memory(key) {
+            None if self.cold.is_some() => Ok(self.fetch(&[key])?.pop()),
+            found => Ok(found),
+        }
+    }
+
+    /// [`StateMap::find`] for a table that never spills.
+    #[inline]
+    pub fn find_in_memory(&self, key: KeyRef<'_>) -> Option<Id> {
         let tag = key.hash as u32;
         let same = |&(other, id): &(u32, Id)| other == tag && key.is(self.key(id));
-        self.index.find(spread(tag), same).map(|(_, id)| *id)
+        self.index.find(index_hash(tag), same).map(|(_, id)| *id)
     }
 
-    /// Brings the entries of a chunk's keys into memory.
+    /// Finds the entry of each of a chunk's rows, which is quicker than asking for each alone.
     #[inline]
-    pub fn fetch<T>(&mut self, chunk: &KeyedRows<T>) -> Result<()> {
-        self.fetch_keys(chunk.rows.iter().filter_map(|(span, ..)| span.get(&chunk.keys)))
+    pub fn look_up<'k, T>(
+        &mut self,
+        keys: &'k [u8],
+        rows: Vec<(KeySpan, Stamp, T)>,
+    ) -> Result<LookUps<'k, T>> {
+        if self.cold.is_some() {
+            let all = rows.iter().filter_map(|(key, ..)| key.get(keys));
+            let absent: Vec<_> = all.filter(|key| self.find_in_memory(*key).is_none()).collect();
+            self.fetch(&absent)?;
+        }
+        Ok(LookUps { keys, rows: rows.into_iter() })
     }
 
-    /// Brings the entries of these keys into memory.
-    #[inline]
-    pub fn fetch_keys<'a>(&mut self, keys: impl IntoIterator<Item = KeyRef<'a>>) -> Result<()> {
-        if self.cold.is_none() {
-            return Ok(());
-        }
-        let absent: Vec<_> = keys.into_iter().filter(|key| self.find(*key).is_none()).collect();
-        for id in self.recall(|cold, take| cold.take(&absent, take))? {
-            self.file(id, self.due(id));
-        }
-        Ok(())
+    /// Moves the entries that the cold store has of these keys into memory.
+    fn fetch(&mut self, keys: &[KeyRef<'_>]) -> Result<Vec<Id>> {
+        let ids = self.take_from_cold(|cold, take| cold.take(keys, take))?;
+        ids.iter().for_each(|id| self.list_as_due(*id, self.due(*id)));
+        Ok(ids)
     }
 
-    /// The next of a chunk's rows. Now and then it brings the entries of the rows to come into the cache.
-    #[inline]
-    pub fn next_row<T>(
-        &self,
-        rows: &mut IntoIter<(KeySpan, Stamp, T)>,
-    ) -> Option<(KeySpan, Stamp, T)> {
-        if rows.len().is_multiple_of(AHEAD) && self.index.len() >= CACHED_KEYS {
-            self.warm(&mut rows.as_slice().iter().map(|(key, ..)| key.hash as u32));
-        }
-        rows.next()
+    /// Puts the entries that `ask` takes from the cold store in memory, but not in the due index.
+    fn take_from_cold(
+        &mut self,
+        ask: impl FnOnce(&mut dyn Cold, Take<'_>) -> Result<()>,
+    ) -> Result<Vec<Id>> {
+        let mut ids = Vec::new();
+        let Some(mut cold) = self.cold.take() else { return Ok(ids) };
+        let outcome = ask(&mut *cold, &mut |entry| self.add_saved(entry).map(|id| ids.push(id)));
+        self.cold = Some(cold);
+        outcome.map(|()| ids)
     }
 
-    /// The loads of these loops overlap, as those of a loop that does real work for each key do not.
+    /// Puts a saved entry in memory, but not in the due index.
+    pub(super) fn add_saved(&mut self, entry: Entry<'_>) -> Result<Id> {
+        let bytes = entry.value.unwrap_or_default();
+        let value = self.codec.decode(bytes)?;
+        let rows = self.codec.rows(&value);
+        let id = self.fill_slot(KeyRef { bytes: entry.key, hash: entry.hash() }, value);
+        let slot = &mut self.slots[id as usize];
+        slot.due = entry.due;
+        slot.note_saved(bytes.len(), rows);
+        self.heap += u64::from(slot.heap);
+        Ok(id)
+    }
+
+    /// The cache misses of these loops overlap, as those of a loop that does real work for each
+    /// key do not.
     #[inline(never)]
-    fn warm(&self, tags: &mut impl Iterator<Item = u32>) {
+    fn load_into_cache(&self, tags: &mut impl Iterator<Item = u32>) {
         let mut ids = [0; AHEAD];
         for (id, tag) in ids.iter_mut().zip(tags) {
-            *id = self.index.find(spread(tag), |_| true).map_or(0, |(_, id)| *id);
+            *id = self.index.find(index_hash(tag), |_| true).map_or(0, |(_, id)| *id);
         }
-        let touch = |id: &Id| {
-            let slot = &self.slots[*id as usize];
-            slot.key.bytes().map_or(0, <[u8]>::len)
-                ^ slot.due as usize
-                ^ usize::from(slot.value.is_some())
-        };
-        std::hint::black_box(ids.iter().map(touch).fold(0, |all, one| all ^ one));
+        let loaded = ids.iter().map(|id| self.slots[*id as usize].load_into_cache());
+        std::hint::black_box(loaded.fold(0, |all, one| all ^ one));
     }
 
-    /// Adds a key that is not in the table.
+    /// Adds a key that has been looked for and not found.
     #[inline]
     pub fn insert(&mut self, key: KeyRef<'_>, value: V) -> Id {
-        let id = self.place(key, value);
-        self.touch(id);
+        let id = self.fill_slot(key, value);
+        self.note_changed(id);
         id
     }
 
     #[inline]
-    pub(super) fn place(&mut self, key: KeyRef<'_>, value: V) -> Id {
+    fn fill_slot(&mut self, key: KeyRef<'_>, value: V) -> Id {
         let mut slot = Slot {
             key: self.keys.add(key.bytes),
             tag: key.hash as u32,
             due: NEVER,
-            filed: UNFILED,
+            listed_in: UNLISTED,
             saved: false,
             changed: false,
             rows: 0,
@@ -183,19 +240,14 @@ impl<V> StateMap<V> {
             self.slots.push(slot);
             Id::try_from(self.slots.len() - 1).expect("a worker holds under 2^32 keys of a step")
         };
-        index(&mut self.index, key.hash as u32, id);
+        add_to_index(&mut self.index, key.hash as u32, id);
         id
     }
 
     #[inline]
-    pub fn find_or_insert(&mut self, key: KeyRef<'_>, new: impl FnOnce() -> V) -> Id {
-        self.find(key).unwrap_or_else(|| self.insert(key, new()))
-    }
-
-    #[inline]
-    fn touch(&mut self, id: Id) {
+    fn note_changed(&mut self, id: Id) {
         if !std::mem::replace(&mut self.slots[id as usize].changed, true) {
-            self.changed.push(id);
+            self.unsaved.changed.push(id);
         }
     }
 
@@ -205,16 +257,23 @@ impl<V> StateMap<V> {
     }
 
     #[inline]
-    pub fn get(&self, id: Id) -> (&[u8], &V) {
-        (self.key(id), self.slots[id as usize].value.as_ref().expect("the id is of a live entry"))
+    pub fn get(&self, id: Id) -> &V {
+        self.slots[id as usize].value.as_ref().expect(NOT_LIVE)
     }
 
-    /// The entry, which will be saved.
+    /// The entry's key and value. The value will be saved.
     #[inline(always)]
     pub fn edit(&mut self, id: Id) -> (&[u8], &mut V) {
-        self.touch(id);
+        self.note_changed(id);
+        self.open(id)
+    }
+
+    /// Like [`StateMap::edit`], but the value will not be saved. It is for reading a collection,
+    /// and for a change that is followed by [`StateMap::set_due`] or [`StateMap::remove`].
+    #[inline(always)]
+    pub fn open(&mut self, id: Id) -> (&[u8], &mut V) {
         let slot = &mut self.slots[id as usize];
-        (self.keys.get(&slot.key), slot.value.as_mut().expect("the id is of a live entry"))
+        (self.keys.get(&slot.key), slot.value.as_mut().expect(NOT_LIVE))
     }
 
     #[inline]
@@ -222,88 +281,125 @@ impl<V> StateMap<V> {
         self.slots[id as usize].due
     }
 
+    /// Sets when the entry is due. It will be saved.
     #[inline]
     pub fn set_due(&mut self, id: Id, due: i64) {
-        self.touch(id);
-        self.file(id, due);
+        self.note_changed(id);
+        self.list_as_due(id, due);
     }
 
-    /// An entry whose time moves on stays where it is filed, and is moved when that bucket comes up.
+    /// Has the entry be due at this time, unless it is due sooner.
     #[inline]
-    pub(super) fn file(&mut self, id: Id, due: i64) {
+    pub fn set_due_by(&mut self, id: Id, due: i64) {
+        if due < self.due(id) {
+            self.set_due(id, due);
+        }
+    }
+
+    /// An entry whose time moves on stays on its list, and is moved when that list comes up.
+    #[inline]
+    pub(super) fn list_as_due(&mut self, id: Id, due: i64) {
         let slot = &mut self.slots[id as usize];
         let (bucket, sooner) = (bucket_of(due), due < slot.due);
         slot.due = due;
-        if due != NEVER && bucket < slot.filed {
-            slot.filed = FRESH;
-            self.due.file(FRESH, due, Some(id));
-        } else if sooner && (slot.filed == FRESH || slot.filed == bucket) {
-            self.due.file(slot.filed, due, None);
+        if due != NEVER && bucket < slot.listed_in {
+            slot.listed_in = FRESH;
+            self.due.add(FRESH, id, due);
+        } else if sooner && (slot.listed_in == FRESH || slot.listed_in == bucket) {
+            self.due.bring_forward(slot.listed_in, due);
         }
     }
 
     pub fn remove(&mut self, id: Id) -> V {
-        let hash = spread(self.slots[id as usize].tag);
+        let hash = index_hash(self.slots[id as usize].tag);
         if let Ok(entry) = self.index.find_entry(hash, |(_, other)| *other == id) {
             entry.remove();
         }
-        self.vacate(id)
+        self.free_slot(id)
     }
 
     /// Removes every entry that is due by `through`.
-    pub fn remove_due(&mut self, through: i64) -> Result<()> {
-        let due = self.take_due(through);
-        self.remove_all(due);
-        while let Some(due) = self.take_spilled_due(through)? {
-            due.into_iter().for_each(|id| _ = self.remove(id));
+    pub fn remove_expired(&mut self, through: i64) -> Result<()> {
+        self.start_expiry(through);
+        while let Some(expired) = self.next_expired()? {
+            self.remove_all(expired);
         }
         Ok(())
     }
 
-    fn remove_all(&mut self, due: Vec<Id>) {
-        if due.len() * 4 <= self.slots.len() {
-            return due.into_iter().for_each(|id| _ = self.remove(id));
+    fn remove_all(&mut self, ids: Vec<Id>) {
+        if ids.len() * 4 <= self.slots.len() {
+            return ids.into_iter().for_each(|id| _ = self.remove(id));
         }
         // Indexing the rest again is quicker than finding each of so many. Slots are reused from
         // the end of the free list, and so in the order in which they lie in memory.
-        due.into_iter().rev().for_each(|id| _ = self.vacate(id));
+        ids.into_iter().rev().for_each(|id| _ = self.free_slot(id));
         self.index.clear();
         for (id, slot) in (0..).zip(&self.slots).filter(|(_, slot)| slot.value.is_some()) {
-            index(&mut self.index, slot.tag, id);
+            add_to_index(&mut self.index, slot.tag, id);
         }
     }
 
     #[inline]
-    fn vacate(&mut self, id: Id) -> V {
-        let slot = &mut self.slots[id as usize];
-        if slot.saved && (slot.changed || self.mark == i64::MIN || slot.due > self.mark) {
-            Entry { key: self.keys.get(&slot.key), due: 0, value: None }.write(&mut self.removed);
-        } else {
-            self.mark_matters |= slot.saved;
+    fn free_slot(&mut self, id: Id) -> V {
+        let (slot, unsaved) = (&mut self.slots[id as usize], &mut self.unsaved);
+        // A delta's expiry time removes the entries of earlier deltas by their *saved* due times.
+        // Only an entry that has not changed since is known to have that time still.
+        let is_covered = !slot.changed
+            && unsaved.expired_through != i64::MIN
+            && slot.due <= unsaved.expired_through;
+        if slot.saved && is_covered {
+            unsaved.has_expired = true;
+        } else if slot.saved {
+            let key = self.keys.get(&slot.key);
+            Entry { key, kind: self.kind, due: 0, value: None }.write(&mut unsaved.removed);
         }
         self.keys.remove(&slot.key);
-        slot.filed = UNFILED;
+        slot.listed_in = UNLISTED;
         self.rows -= u64::from(slot.rows);
         self.heap -= u64::from(slot.heap);
         self.free.push(id);
-        slot.value.take().expect("the id is of a live entry")
+        slot.value.take().expect(NOT_LIVE)
     }
 
-    /// The entries in memory that are due by `through`. The caller must remove each or give it a
-    /// new due time, and then do the same with those of [`StateMap::take_spilled_due`].
-    pub fn take_due(&mut self, through: i64) -> Vec<Id> {
-        let (mut due, mut later) = (Vec::new(), Vec::new());
-        if through == i64::MIN {
-            return due;
+    /// Has [`StateMap::next_expired`] give the entries that are due by `through`. The caller must
+    /// go through them all before the table is saved, or some would be lost from the checkpoint.
+    pub fn start_expiry(&mut self, through: i64) {
+        if through != i64::MIN {
+            // The entries that are never due have the greatest time, which no expiry may cover.
+            self.expiry = Expiry::InMemory { through: through.min(NEVER - 1) };
         }
-        // Entries that are never due have the greatest time, and no mark may cover them.
-        let through = through.min(NEVER - 1);
-        self.mark = self.mark.max(through);
-        while let Some((bucket, ids)) = self.due.pop(through) {
+    }
+
+    /// Some more of those entries: first all that are in memory, and then the spilled ones, a few
+    /// thousand at a time. The caller must remove each, or call [`StateMap::set_due`] for it.
+    pub fn next_expired(&mut self) -> Result<Option<Vec<Id>>> {
+        if let Expiry::InMemory { through } = self.expiry {
+            self.expiry = Expiry::Spilled { through };
+            let expired = self.take_due(through);
+            if !expired.is_empty() {
+                return Ok(Some(expired));
+            }
+        }
+        let next_spilled = self.cold.as_ref().and_then(|cold| cold.next_due());
+        if let Expiry::Spilled { through } = self.expiry
+            && next_spilled.is_some_and(|due| due <= through)
+        {
+            return self.take_from_cold(|cold, take| cold.take_due(through, take)).map(Some);
+        }
+        self.expiry = Expiry::Done;
+        Ok(None)
+    }
+
+    /// Takes the entries that are due by `through` out of the due index.
+    fn take_due(&mut self, through: i64) -> Vec<Id> {
+        let (mut due, mut later) = (Vec::new(), Vec::new());
+        self.unsaved.expired_through = self.unsaved.expired_through.max(through);
+        while let Some((place, ids)) = self.due.pop(through) {
             for id in ids {
                 let slot = &mut self.slots[id as usize];
-                if slot.filed == bucket {
-                    slot.filed = UNFILED;
+                if slot.listed_in == place {
+                    slot.listed_in = UNLISTED;
                     if slot.due <= through { &mut due } else { &mut later }.push(id);
                 }
             }
@@ -311,19 +407,11 @@ impl<V> StateMap<V> {
         for id in later {
             let slot = &mut self.slots[id as usize];
             if slot.due != NEVER {
-                slot.filed = bucket_of(slot.due);
-                self.due.file(slot.filed, slot.due, Some(id));
+                slot.listed_in = bucket_of(slot.due);
+                self.due.add(slot.listed_in, id, slot.due);
             }
         }
         due
-    }
-
-    /// Some more of the spilled entries that are due by `through`, until there are none.
-    pub fn take_spilled_due(&mut self, through: i64) -> Result<Option<Vec<Id>>> {
-        let (due, through) =
-            (self.cold.as_ref().and_then(|cold| cold.next_due()), through.min(NEVER - 1));
-        let any = through != i64::MIN && due.is_some_and(|due| due <= through);
-        any.then(|| self.recall(|cold, take| cold.take_due(through, take))).transpose()
     }
 
     /// The entries in memory.

@@ -1,30 +1,57 @@
-//! Reads several layers as one, holding a piece of each.
+//! Reads several layers as one, holding a piece of each. Of the entries for one key, that of the
+//! newest layer counts.
 
 use std::ops::Range;
 
-use super::{Entry, Section, rank};
-use crate::codec::{Cursor, hash_key};
+use super::delta::Section;
+use super::entry::{Entry, rank};
+use crate::codec::Cursor;
 use crate::error::Result;
 
 /// The pieces of a layer, in order.
 pub type Pieces = Box<dyn Iterator<Item = Result<Vec<u8>>> + Send>;
 
-/// A place in a layer.
-struct Place {
+/// A table that a [`Merge`] has come to.
+#[derive(Clone)]
+pub struct MergedTable {
+    /// Its name.
+    pub name: String,
+    /// Its entries in layers before the merged ones are gone if they were due by this.
+    pub expired_through: i64,
+}
+
+/// Goes through one layer.
+struct LayerReader {
     pieces: Pieces,
     piece: Vec<u8>,
-    /// The table and mark of the current section, or `None` at the layer's end.
-    table: Option<(String, i64)>,
-    /// What is left of the section, from the current entry on.
+    /// The table of the current section, or `None` at the layer's end.
+    table: Option<MergedTable>,
+    /// What is left of the section in `piece`, from the current entry on.
     rest: Range<usize>,
-    /// The current entry's rank and length, or `None` before the section's first.
-    entry: Option<(u64, usize)>,
+    /// The current entry's rank.
+    rank: u64,
+    /// The current entry's length, which is 0 before the table's first.
+    len: usize,
     /// Entries that are due by this have been removed by a later layer.
     removed_through: i64,
 }
 
-impl Place {
+impl LayerReader {
+    fn new(pieces: Pieces) -> Result<Self> {
+        let mut reader = Self {
+            pieces,
+            piece: Vec::new(),
+            table: None,
+            rest: 0..0,
+            rank: 0,
+            len: 0,
+            removed_through: i64::MIN,
+        };
+        reader.next_section().map(|()| reader)
+    }
+
     fn next_section(&mut self) -> Result<()> {
+        self.len = 0;
         while self.rest.end == self.piece.len() {
             let Some(piece) = self.pieces.next().transpose()? else {
                 self.table = None;
@@ -33,20 +60,21 @@ impl Place {
             (self.piece, self.rest) = (piece, 0..0);
         }
         let mut input = Cursor::new(&self.piece[self.rest.end..]);
-        let Section { table, mark, body } = Section::read(&mut input)?;
+        let Section { table, expired_through, body } = Section::read(&mut input)?;
         let end = self.piece.len() - input.rest().len();
-        (self.table, self.rest) = (Some((table.to_owned(), mark)), end - body.len()..end);
+        self.table = Some(MergedTable { name: table.to_owned(), expired_through });
+        self.rest = end - body.len()..end;
         Ok(())
     }
 
-    fn is_in(&self, table: &str) -> bool {
-        self.table.as_ref().is_some_and(|(name, _)| name == table)
+    fn is_in(&self, name: &str) -> bool {
+        self.table.as_ref().is_some_and(|table| table.name == name)
     }
 
     /// Moves to the next entry of `table`, and says whether there is one.
     #[inline]
     fn advance(&mut self, table: &str) -> Result<bool> {
-        self.rest.start += self.entry.take().map_or(0, |(_, len)| len);
+        self.rest.start += self.len;
         while self.rest.is_empty() {
             self.next_section()?;
             if !self.is_in(table) {
@@ -54,20 +82,16 @@ impl Place {
             }
         }
         let mut input = Cursor::new(&self.piece[self.rest.clone()]);
-        let rank = rank(hash_key(Entry::read(&mut input)?.key));
-        self.entry = Some((rank, self.rest.len() - input.rest().len()));
+        self.rank = rank(Entry::read(&mut input)?.hash());
+        self.len = self.rest.len() - input.rest().len();
         Ok(true)
     }
 
-    #[inline]
-    fn rank(&self) -> u64 {
-        self.entry.map_or(0, |(rank, _)| rank)
-    }
-
+    /// The current entry, as a tombstone if it has expired since.
     #[inline]
     fn entry(&self) -> Entry<'_> {
         let entry = Entry::read(&mut Cursor::new(&self.piece[self.rest.clone()]));
-        let mut entry = entry.expect("it has been read once");
+        let mut entry = entry.expect("`advance` has read it");
         if self.removed_through != i64::MIN && entry.due <= self.removed_through {
             entry.value = None;
         }
@@ -78,70 +102,71 @@ impl Place {
 /// The changes that have the effect of several layers, in the order of a layer.
 pub struct Merge {
     /// Newest first.
-    places: Vec<Place>,
+    layers: Vec<LayerReader>,
+    /// Whether no earlier layer exists.
     from_nothing: bool,
+    /// The current table's name.
     table: String,
-    /// The places that have entries of the table left, and those of them to be moved on.
+    /// The layers that have entries of that table left.
     active: Vec<usize>,
-    spent: Vec<usize>,
+    /// Those of them that stand at the key that was given last, and so must move on.
+    to_advance: Vec<usize>,
 }
 
 impl Merge {
-    /// Merges layers, given oldest first. With `from_nothing`, no earlier layer exists, so what
-    /// has been removed is left out.
+    /// Merges layers, given oldest first. With `from_nothing`, no earlier layer exists, so
+    /// tombstones and expiry times have nothing left to remove, and are left out.
     pub fn new(layers: Vec<Pieces>, from_nothing: bool) -> Result<Self> {
-        let start = |pieces| {
-            let (piece, table, rest, entry) = Default::default();
-            let mut place = Place { pieces, piece, table, rest, entry, removed_through: 0 };
-            place.next_section().map(|()| place)
-        };
-        let places = layers.into_iter().rev().map(start).collect::<Result<_>>()?;
-        let (table, active, spent) = Default::default();
-        Ok(Self { places, from_nothing, table, active, spent })
+        let layers = layers.into_iter().rev().map(LayerReader::new).collect::<Result<_>>()?;
+        let (table, active, to_advance) = Default::default();
+        Ok(Self { layers, from_nothing, table, active, to_advance })
     }
 
-    /// Goes on to the next table, and gives its name and mark.
-    pub fn next_table(&mut self) -> Result<Option<(String, i64)>> {
+    /// Goes on to the next table, past any entries of this one that have not been read.
+    pub fn next_table(&mut self) -> Result<Option<MergedTable>> {
         for at in self.active.drain(..) {
-            while self.places[at].is_in(&self.table) {
-                self.places[at].next_section()?;
+            while self.layers[at].is_in(&self.table) {
+                self.layers[at].next_section()?;
             }
-            self.places[at].entry = None;
         }
-        let tables = self.places.iter().filter_map(|place| place.table.as_ref());
-        let Some((table, _)) = tables.min().cloned() else { return Ok(None) };
-        let mut mark = i64::MIN;
-        for (at, place) in self.places.iter_mut().enumerate() {
-            if let Some((_, own)) = place.table.as_ref().filter(|(name, _)| *name == table) {
-                (place.removed_through, mark) = (mark, mark.max(*own));
+        let names = self.layers.iter().filter_map(|layer| Some(&layer.table.as_ref()?.name));
+        let Some(name) = names.min().cloned() else { return Ok(None) };
+        // Each layer's entries are subject to the expiry times of all the newer layers.
+        let mut expired_through = i64::MIN;
+        for (at, layer) in self.layers.iter_mut().enumerate() {
+            if let Some(table) = layer.table.as_ref().filter(|table| table.name == name) {
+                layer.removed_through = expired_through;
+                expired_through = expired_through.max(table.expired_through);
                 self.active.push(at);
             }
         }
-        self.spent.clone_from(&self.active);
-        self.table.clone_from(&table);
-        Ok(Some((table, if self.from_nothing { i64::MIN } else { mark })))
+        self.to_advance.clone_from(&self.active);
+        self.table.clone_from(&name);
+        let expired_through = if self.from_nothing { i64::MIN } else { expired_through };
+        Ok(Some(MergedTable { name, expired_through }))
     }
 
     /// The table's next entry.
     pub fn next_entry(&mut self) -> Result<Option<Entry<'_>>> {
         loop {
-            for at in self.spent.drain(..) {
-                if !self.places[at].advance(&self.table)? {
+            for at in self.to_advance.drain(..) {
+                if !self.layers[at].advance(&self.table)? {
                     self.active.retain(|other| *other != at);
                 }
             }
-            let places = &self.places;
-            let Some(least) = self.active.iter().map(|&at| places[at].rank()).min() else {
+            let layers = &self.layers;
+            let Some(least) = self.active.iter().map(|&at| layers[at].rank).min() else {
                 return Ok(None);
             };
-            self.spent.extend(self.active.iter().filter(|&&at| places[at].rank() == least));
-            if self.spent.len() > 1 {
-                let key = self.spent.iter().map(|&at| places[at].entry().key).min();
-                self.spent.retain(|&at| Some(places[at].entry().key) == key);
+            self.to_advance.extend(self.active.iter().filter(|&&at| layers[at].rank == least));
+            if self.to_advance.len() > 1 {
+                // Two keys can have one rank, and the lesser comes first.
+                let key = self.to_advance.iter().map(|&at| layers[at].entry().key).min();
+                self.to_advance.retain(|&at| Some(layers[at].entry().key) == key);
             }
-            let newest = self.spent[0];
-            if !self.from_nothing || places[newest].entry().value.is_some() {
-                return Ok(Some(self.places[newest].entry()));
+            let newest = self.to_advance[0];
+            if !self.from_nothing || layers[newest].entry().value.is_some() {
+                return Ok(Some(self.layers[newest].entry()));
             }
         }
     }

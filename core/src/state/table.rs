@@ -1,13 +1,10 @@
 //! What a table and the engine ask of each other.
 
-use super::Entry;
+use super::entry::Entry;
 use crate::chunk::KeyRef;
 use crate::codec;
 use crate::error::Result;
 use crate::record::Data;
-
-/// The due time of an entry that never is.
-pub const NEVER: i64 = i64::MAX;
 
 /// A table as the engine sees it.
 pub trait Table {
@@ -28,12 +25,14 @@ pub trait Table {
     fn spill(&mut self, open: &dyn Fn() -> Box<dyn Cold>) -> Result<()>;
 }
 
-/// Takes an entry that has a value.
+/// A function that is given entries, one at a time. None of them is a tombstone.
 pub type Take<'a> = &'a mut dyn FnMut(Entry<'_>) -> Result<()>;
 
-/// The entries of a table that are not in memory. They are all saved, so it need not be durable.
+/// The *cold store*: the entries of a table that have been spilled out of memory. They are all in
+/// the checkpoint too, so it need not be durable.
 pub trait Cold: Send {
-    /// Adds the `count` entries that `fill` gives, by [`rank`](super::rank). It has none of their keys.
+    /// Adds the `count` entries that `fill` gives, in order of [`rank`](super::rank). The store has
+    /// none of their keys yet.
     fn store(&mut self, count: usize, fill: &mut dyn FnMut(Take<'_>) -> Result<()>) -> Result<()>;
     /// Hands over, and forgets, the entries that it has of these keys.
     fn take(&mut self, keys: &[KeyRef<'_>], take: Take<'_>) -> Result<()>;

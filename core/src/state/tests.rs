@@ -1,7 +1,12 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::{LayerWriter, Merge, NEVER, Pieces, StateMap, Table};
+use super::{
+    BySerde, Collection, Item, Items, LayerWriter, Merge, NEVER, Pages, Pieces, StateMap, Table,
+    Visit,
+};
 use crate::chunk::KeyRef;
+use crate::codec::worker_of;
 use crate::error::Result;
 
 type Model = BTreeMap<u8, (i64, u32)>;
@@ -27,17 +32,23 @@ fn merged(layers: &[Layer], from_nothing: bool) -> Result<Merge> {
     Merge::new(layers.iter().map(pieces).collect(), from_nothing)
 }
 
-fn restored(layers: &[Layer]) -> Result<Model> {
-    let (mut merge, mut map) = (merged(layers, true)?, StateMap::<u32>::default());
-    while let Some((table, _)) = merge.next_table()? {
-        while table == "t"
+fn load(layers: &[Layer], name: &str, into: &mut dyn Table) -> Result<()> {
+    let mut merge = merged(layers, true)?;
+    while let Some(table) = merge.next_table()? {
+        while table.name == name
             && let Some(entry) = merge.next_entry()?
         {
-            map.load(entry)?;
+            into.load(entry)?;
         }
     }
+    Ok(())
+}
+
+fn restored(layers: &[Layer]) -> Result<Model> {
+    let mut map = StateMap::<u32>::default();
+    load(layers, "t", &mut map)?;
     let key = |id| map.key(id).first().copied().unwrap_or(0);
-    Ok(map.ids().map(|id| (key(id), (map.due(id), *map.get(id).1))).collect())
+    Ok(map.ids().map(|id| (key(id), (map.due(id), *map.get(id)))).collect())
 }
 
 /// Saves `map` between two other tables.
@@ -81,19 +92,20 @@ fn saved_and_compacted_deltas_restore_what_a_plain_map_holds() {
             let key = [random.u8(..20)];
             match random.u8(..10) {
                 0..5 => {
-                    let id = map.find_or_insert(KeyRef::new(&key), || 0);
+                    let found = map.find(KeyRef::new(&key)).unwrap();
+                    let id = found.unwrap_or_else(|| map.insert(KeyRef::new(&key), 0));
                     let due = if step % 7 == 0 { NEVER } else { now + random.i64(1..300_000) };
                     *map.edit(id).1 = step;
                     map.set_due(id, due);
                     model.insert(key[0], (due, step));
                 }
                 5 => {
-                    let removed = map.find(KeyRef::new(&key)).map(|id| map.remove(id));
+                    let removed = map.find(KeyRef::new(&key)).unwrap().map(|id| map.remove(id));
                     assert_eq!(removed, model.remove(&key[0]).map(|(_, value)| value));
                 }
                 6 | 7 => {
                     now += random.i64(0..50_000);
-                    map.remove_due(now).unwrap();
+                    map.remove_expired(now).unwrap();
                     model.retain(|_, (due, _)| *due > now);
                     assert_eq!(map.ids().count(), model.len(), "seed {seed}");
                 }
@@ -106,8 +118,8 @@ fn saved_and_compacted_deltas_restore_what_a_plain_map_holds() {
                     let from = random.usize(..=deltas.len());
                     let mut merge = merged(&deltas[from..], from == 0).unwrap();
                     let merged = layer(|writer| {
-                        while let Some((table, mark)) = merge.next_table().unwrap() {
-                            writer.table(&table, mark);
+                        while let Some(table) = merge.next_table().unwrap() {
+                            writer.table(&table.name, table.expired_through);
                             while let Some(entry) = merge.next_entry().unwrap() {
                                 writer.push(entry).unwrap();
                             }
@@ -116,6 +128,181 @@ fn saved_and_compacted_deltas_restore_what_a_plain_map_holds() {
                     deltas.splice(from.., [merged]);
                 }
             }
+        }
+    }
+}
+
+/// A sub-key, and a number that tells the item from the others.
+type Pair = (u16, u32);
+
+impl Item for Pair {
+    type SubKey = u16;
+
+    fn sub_key(&self) -> &u16 {
+        &self.0
+    }
+}
+
+/// One key with a collection, and the layers that it has been saved in.
+struct Tree {
+    roots: StateMap<Collection<Pair>>,
+    pages: Pages<Collection<Pair>>,
+    layers: Vec<Layer>,
+}
+
+const KEY: &[u8] = b"key";
+
+impl Tree {
+    fn restored(layers: Vec<Layer>) -> Self {
+        let codec = Arc::new(BySerde(Collection::len));
+        let (mut roots, mut pages) = (StateMap::with_codec(codec.clone()), Pages::new(codec));
+        load(&layers, "roots", &mut roots).unwrap();
+        load(&layers, "pages", pages.table()).unwrap();
+        Self { roots, pages, layers }
+    }
+
+    fn items(&mut self) -> Items<'_, Pair> {
+        let found = self.roots.find(KeyRef::new(KEY)).unwrap();
+        let id =
+            found.unwrap_or_else(|| self.roots.insert(KeyRef::new(KEY), Collection::default()));
+        let (key, root) = self.roots.edit(id);
+        Items { key, root, pages: &mut self.pages }
+    }
+
+    /// Gives the size of the changes.
+    fn save(&mut self) -> usize {
+        let mut delta = Vec::new();
+        self.roots.save("roots", &mut delta).unwrap();
+        self.pages.table().save("pages", &mut delta).unwrap();
+        self.layers.push(layer(|writer| writer.sort(std::slice::from_ref(&delta)).unwrap()));
+        delta.len()
+    }
+
+    fn all(&mut self) -> Vec<Pair> {
+        let mut all = Vec::new();
+        let each = |item: &mut Pair| {
+            all.push(*item);
+            Ok(Visit::Next)
+        };
+        self.items().scan(|_| false, each).unwrap();
+        all
+    }
+}
+
+/// Does one random thing to both. Sub-keys are below `spread`.
+fn change_both(tree: &mut Tree, model: &mut Vec<Pair>, random: &mut fastrand::Rng, spread: u16) {
+    let (from, mut items) = (random.u16(..spread), tree.items());
+    let start = model.partition_point(|item| item.0 < from);
+    let until = from.saturating_add(random.u16(..spread.div_ceil(8)));
+    match random.u8(..6) {
+        0 | 1 => {
+            let in_order = random.bool();
+            for n in 0..random.u16(..900) {
+                let sub_key = if in_order { (from + n) % spread } else { random.u16(..spread) };
+                let item = (sub_key, random.u32(..));
+                items.insert(item).unwrap();
+                model.insert(model.partition_point(|other| other.0 <= sub_key), item);
+            }
+        }
+        2 => {
+            let mut taken = Vec::new();
+            let take = |item| {
+                taken.push(item);
+                Ok(())
+            };
+            items.remove_while(|key| *key < from, |item| item.0 < until, take).unwrap();
+            let end = model.partition_point(|item| item.0 < until);
+            assert_eq!(taken, Vec::from_iter(model.drain(start..end)));
+        }
+        3 => {
+            let visit = |(key, n): &mut Pair| match *n % 3 {
+                _ if *key >= until => Visit::Stop,
+                0 => Visit::Remove,
+                1 => Visit::Next,
+                _ => {
+                    *n /= 2;
+                    Visit::Changed
+                }
+            };
+            items.scan(|key| *key < from, |item| Ok(visit(item))).unwrap();
+            model.retain_mut(|item| item.0 < from || !matches!(visit(item), Visit::Remove));
+        }
+        4 => {
+            let first = items.first(|key| *key < from, |item| *item).unwrap();
+            assert_eq!(first, model.get(start).copied());
+        }
+        _ => {
+            let expected = first_is(from, &model[start..]).then(|| model.remove(start));
+            assert_eq!(items.remove(&from).unwrap(), expected);
+        }
+    }
+    assert_eq!(items.root.len(), model.len());
+}
+
+fn first_is(sub_key: u16, items: &[Pair]) -> bool {
+    items.first().is_some_and(|item| item.0 == sub_key)
+}
+
+#[test]
+fn a_collection_holds_what_a_sorted_list_holds_through_saves_and_restores() {
+    for seed in 0..12 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let spread = [1, 40, 30_000][seed as usize % 3];
+        // It starts as a key of format 1 does: one list of any length, in any order.
+        let mut model: Vec<Pair> =
+            (0..random.u32(..5000)).map(|n| (random.u16(..spread), n)).collect();
+        let mut tree = Tree::restored(Vec::new());
+        *tree.items().root = Collection::of(model.clone());
+        model.sort_by_key(|item| item.0);
+        for _ in 0..10 {
+            (0..8).for_each(|_| change_both(&mut tree, &mut model, &mut random, spread));
+            tree.save();
+            if random.u8(..3) == 0 {
+                tree = Tree::restored(tree.layers);
+            }
+            assert!(tree.all() == model, "seed {seed}");
+        }
+        tree.items().clear().unwrap();
+        tree.save();
+        let mut tree = Tree::restored(tree.layers);
+        assert_eq!((tree.all(), tree.pages.table().memory()), (Vec::new(), 0), "seed {seed}");
+    }
+}
+
+#[test]
+fn sub_keys_stay_unique_where_items_are_merged() {
+    let (mut tree, mut model) = (Tree::restored(Vec::new()), BTreeMap::<u16, u32>::new());
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..40_000 {
+        let sub_key = random.u16(..8000);
+        if random.u8(..4) == 0 {
+            let removed = tree.items().remove(&sub_key).unwrap();
+            assert_eq!(removed, model.remove_entry(&sub_key));
+        } else {
+            let count = |old: &mut Pair, _| {
+                old.1 += 1;
+                Ok(())
+            };
+            tree.items().insert_or_merge((sub_key, 1), count).unwrap();
+            *model.entry(sub_key).or_default() += 1;
+        }
+    }
+    assert!(tree.all() == Vec::from_iter(model));
+}
+
+#[test]
+fn one_more_item_saves_a_few_pages_which_are_all_on_the_worker_of_their_key() {
+    let mut tree = Tree::restored(Vec::new());
+    (0..100_000).for_each(|n| tree.items().insert((n as u16, n)).unwrap());
+    assert!(tree.save() > 500_000);
+    tree.items().insert((7, 7)).unwrap();
+    let saved = tree.save();
+    assert!(saved < 4096, "{saved} bytes");
+
+    let (mut merge, workers) = (merged(&tree.layers, true).unwrap(), crate::codec::KEY_GROUPS);
+    while merge.next_table().unwrap().is_some() {
+        while let Some(entry) = merge.next_entry().unwrap() {
+            assert_eq!(worker_of(entry.hash(), workers), worker_of(KeyRef::new(KEY).hash, workers));
         }
     }
 }

@@ -36,20 +36,28 @@ pub fn to_micros(duration: Duration) -> i64 {
     i64::try_from(duration.as_micros()).unwrap_or(i64::MAX)
 }
 
-/// Microseconds as a query would write them, such as `90s`. Checkpoints hold this text.
+const UNITS: [(i64, &str); 5] = [
+    (86_400_000_000, "d"),
+    (3_600_000_000, "h"),
+    (60_000_000, "min"),
+    (1_000_000, "s"),
+    (1_000, "ms"),
+];
+
+/// Microseconds as a query would write them, such as `90s`.
 pub fn show(micros: i64) -> String {
-    const UNITS: [(i64, &str); 5] = [
-        (86_400_000_000, "d"),
-        (3_600_000_000, "h"),
-        (60_000_000, "min"),
-        (1_000_000, "s"),
-        (1_000, "ms"),
-    ];
     match UNITS.iter().find(|(size, _)| micros % size == 0) {
         Some(_) if micros == 0 => "0s".to_owned(),
         Some((size, unit)) => format!("{}{unit}", micros / size),
         None => format!("{micros}us"),
     }
+}
+
+/// Undoes [`show`], whose text a checkpoint of format 1 holds.
+pub fn read_shown(text: &str) -> Option<i64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
+    let (size, _) = UNITS.into_iter().chain([(1, "us")]).find(|(_, name)| *name == unit)?;
+    number.parse::<i64>().ok()?.checked_mul(size)
 }
 
 /// How far the right row of a join lies from the left one in time: a duration with a direction.

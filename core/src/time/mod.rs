@@ -3,5 +3,5 @@
 mod duration;
 mod timestamp;
 
-pub use duration::{Shift, days, hours, micros, millis, mins, secs, show, to_micros};
+pub use duration::{Shift, days, hours, micros, millis, mins, read_shown, secs, show, to_micros};
 pub use timestamp::{ParseTimestampError, TIMESTAMP_NAME, Timestamp, is_unlikely_millis};

@@ -5,17 +5,60 @@
 
 use jiff::ToSpan;
 use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
 
-use super::Period;
+use super::span::Span;
 use crate::error::{Error, ErrorKind, Result};
 use crate::time::Timestamp;
 
 /// Times and lengths stay within this, about 73,000 years, so that no sum of three overflows.
 const LIMIT: i64 = 1 << 61;
 
-/// Microseconds from a start up to an end.
-type Span = (i64, i64);
+/// The length of a [`calendar`](super::calendar) window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Period {
+    /// From midnight to midnight, which may be 23 or 25 hours.
+    Day,
+    /// From Monday to Monday.
+    Week,
+    /// From the first of a month to the first of the next.
+    Month,
+}
 
+/// How a keyed step divides time.
+#[derive(Clone, Debug)]
+pub(crate) enum Layout {
+    AllTime,
+    Grid(Grid),
+    Sessions,
+}
+
+impl Layout {
+    #[inline]
+    pub fn has_windows(&self) -> bool {
+        !matches!(self, Self::AllTime)
+    }
+
+    /// The first window that holds a slice or a session, and ends after `after`.
+    #[inline]
+    pub fn window_after(&self, span: Span, after: i64) -> Option<Span> {
+        match self {
+            Self::AllTime => None,
+            Self::Grid(grid) => grid.window_after(span, after),
+            Self::Sessions => (span.end > after).then_some(span),
+        }
+    }
+
+    /// Whether `watermark` has closed every window of the slice or session that has this `end`.
+    #[inline]
+    pub fn is_closed(&self, end: i64, watermark: i64) -> bool {
+        // Each instant of a slice is in the same windows, so the last one can stand for it.
+        self.has_windows() && self.window_after(Span { start: end - 1, end }, watermark).is_none()
+    }
+}
+
+/// Windows whose bounds do not depend on the rows.
 #[derive(Clone, Debug)]
 pub(crate) enum Grid {
     Fixed { size: i64, slide: i64, offset: i64 },
@@ -57,7 +100,7 @@ impl Grid {
             Self::Fixed { size, slide, offset } => {
                 let start = time - (time - offset).rem_euclid(slide);
                 let cut = start + size % slide;
-                Ok(if time < cut { (start, cut) } else { (cut, start + slide) })
+                Ok(Span::from(if time < cut { (start, cut) } else { (cut, start + slide) }))
             }
             Self::Calendar { period, ref zone } => {
                 calendar_window(period, zone, time).map_err(|_| out_of_range(time))
@@ -70,18 +113,19 @@ impl Grid {
     pub fn window_after(&self, slice: Span, after: i64) -> Option<Span> {
         match *self {
             Self::Fixed { size, slide, offset } if size != slide => {
-                let too_early = after.clamp(slice.0, 2 * LIMIT) - size;
+                // A window that starts by this time ends too soon, or before the slice.
+                let too_early = after.clamp(slice.start, 2 * LIMIT) - size;
                 let start = too_early - (too_early - offset).rem_euclid(slide) + slide;
-                (start <= slice.0).then_some((start, start + size))
+                (start <= slice.start).then_some(Span { start, end: start + size })
             }
-            _ => (slice.1 > after).then_some(slice),
+            _ => (slice.end > after).then_some(slice),
         }
     }
 
     /// Every window that holds `slice` and ends after `after`.
     pub fn windows_after(&self, slice: Span, after: i64) -> impl Iterator<Item = Span> {
         std::iter::successors(self.window_after(slice, after), move |window| {
-            self.window_after(slice, window.1)
+            self.window_after(slice, window.end)
         })
     }
 
@@ -113,40 +157,47 @@ fn calendar_window(period: Period, zone: &TimeZone, time: i64) -> Result<Span, j
         let next = first.checked_add(length)?;
         let end = midnight(next)?;
         if time < end {
-            return Ok((midnight(first)?, end));
+            return Ok(Span { start: midnight(first)?, end });
         }
         first = next;
     }
+}
+
+/// The slice of some time.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slice {
+    pub span: Span,
+    /// The end of the last window that holds it.
+    pub last_end: i64,
 }
 
 /// Finds slices, remembering the last two, since neighbouring rows are close in time.
 #[derive(Debug)]
 pub(crate) struct Slicer {
     pub grid: Grid,
-    recent: [(Span, i64); 2],
+    recent: [Slice; 2],
 }
 
 impl Slicer {
     pub fn new(grid: Grid) -> Self {
-        Self { grid, recent: [((0, 0), 0); 2] }
+        Self { grid, recent: [Slice { span: Span::NO_WINDOW, last_end: 0 }; 2] }
     }
 
-    /// The slice that holds `time`, and the end of the last window that holds the slice.
     #[inline]
-    pub fn slice(&mut self, time: i64) -> Result<(Span, i64)> {
-        match self.recent.iter().find(|((start, end), _)| (*start..*end).contains(&time)) {
+    pub fn slice(&mut self, time: i64) -> Result<Slice> {
+        match self.recent.iter().find(|slice| (slice.span.start..slice.span.end).contains(&time)) {
             Some(found) => Ok(*found),
             None => self.find(time),
         }
     }
 
-    fn find(&mut self, time: i64) -> Result<(Span, i64)> {
-        let slice = self.grid.slice(time)?;
+    fn find(&mut self, time: i64) -> Result<Slice> {
+        let span = self.grid.slice(time)?;
         let last_end = match self.grid {
             Grid::Fixed { size, slide, offset } => time - (time - offset).rem_euclid(slide) + size,
-            Grid::Calendar { .. } => slice.1,
+            Grid::Calendar { .. } => span.end,
         };
-        self.recent = [(slice, last_end), self.recent[0]];
+        self.recent = [Slice { span, last_end }, self.recent[0]];
         Ok(self.recent[0])
     }
 }
@@ -161,14 +212,14 @@ mod tests {
             let mut slicer = Slicer::new(Grid::fixed(size, slide, offset).unwrap());
             for time in -40..40 {
                 let starts = (-30..30).map(|k| offset + k * slide);
-                let all = starts.map(|start| (start, start + size));
-                let expected: Vec<_> = all.filter(|w| (w.0..w.1).contains(&time)).collect();
-                let (slice, last_end) = slicer.slice(time).unwrap();
+                let all = starts.map(|start| Span { start, end: start + size });
+                let expected: Vec<_> = all.filter(|w| (w.start..w.end).contains(&time)).collect();
+                let Slice { span: slice, last_end } = slicer.slice(time).unwrap();
                 assert_eq!(
                     slicer.grid.windows_after(slice, i64::MIN).collect::<Vec<_>>(),
                     expected
                 );
-                assert_eq!(last_end, expected.last().unwrap().1);
+                assert_eq!(last_end, expected.last().unwrap().end);
                 assert_eq!(slicer.grid.window_after(slice, i64::MAX), None);
             }
         }
@@ -178,7 +229,8 @@ mod tests {
     fn calendar_windows_follow_the_zone() {
         let window = |period, time: &str| {
             let grid = Grid::calendar(period, "America/New_York").unwrap();
-            let (start, end) = grid.slice(time.parse::<Timestamp>().unwrap().as_micros()).unwrap();
+            let Span { start, end } =
+                grid.slice(time.parse::<Timestamp>().unwrap().as_micros()).unwrap();
             (Timestamp::from_micros(start).to_string(), (end - start) / 3_600_000_000)
         };
         let expect = |start: &str, hours| (start.to_owned(), hours);

@@ -1,20 +1,25 @@
 //! The kinds of windows.
 
 mod grid;
+mod span;
+mod spec;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use grid::{Grid, Slicer, check_time};
+pub use grid::Period;
+pub(crate) use grid::{Grid, Layout, Slice, Slicer, check_time};
+pub(crate) use span::Span;
+pub use spec::WindowSpec;
 
 use crate::codec::{Cursor, Key, KeyWriter, OwnedKey};
 use crate::error::Result;
 use crate::record::{Record, Schema};
 use crate::sealed::Sealed;
 use crate::shape::{Allowed, Sessions, Verdict};
-use crate::time::{Timestamp, show, to_micros};
+use crate::time::{Timestamp, to_micros};
 
 /// A stretch of event time, from `start` up to but not including `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -26,7 +31,7 @@ pub struct Window {
 }
 
 impl Window {
-    pub(crate) fn of((start, end): (i64, i64)) -> Self {
+    pub(crate) fn of(Span { start, end }: Span) -> Self {
         Self { start: Timestamp::from_micros(start), end: Timestamp::from_micros(end) }
     }
 }
@@ -50,7 +55,7 @@ impl Key for Window {
 
 impl OwnedKey for Window {
     fn decode(input: &mut Cursor<'_>) -> Result<Self> {
-        <(i64, i64)>::decode(input).map(Self::of)
+        <(i64, i64)>::decode(input).map(|span| Self::of(span.into()))
     }
 
     fn key_schema() -> Schema {
@@ -78,31 +83,22 @@ pub trait WindowKind<V>: Sealed {
 )]
 pub trait AlignedWindows: Sealed {
     #[doc(hidden)]
-    fn aligned(self) -> Windowing<()>;
+    fn aligned(self) -> WindowSpec;
 }
 
 pub(crate) type Gap<V> = Arc<dyn Fn(&V) -> i64 + Send + Sync>;
 
-/// How a keyed step divides time.
-#[derive(Clone, Debug)]
-pub(crate) enum Layout {
-    AllTime,
-    Grid(Grid),
-    Sessions,
-}
-
 /// A kind of window, as a plan needs it.
 pub struct Windowing<V> {
-    /// The layout, or why the window's parameters are wrong.
-    pub(crate) layout: Result<Layout, String>,
+    /// `None` for a step without windows.
+    pub(crate) spec: Option<WindowSpec>,
+    /// For sessions, the gap after each value.
     pub(crate) gap: Option<Gap<V>>,
-    /// The window as a query would write it. Checkpoints compare this text.
-    pub(crate) text: String,
 }
 
 impl<V> Windowing<V> {
     pub(crate) fn none() -> Self {
-        Self { layout: Ok(Layout::AllTime), gap: None, text: "none".to_owned() }
+        Self { spec: None, gap: None }
     }
 }
 
@@ -154,31 +150,10 @@ impl FixedWindows {
         Self { offset: to_micros(offset), ..self }
     }
 
-    fn windowing<V>(self) -> Windowing<V> {
+    fn spec(self) -> WindowSpec {
         let Self { size, slide, offset } = self;
-        let mut text = if size == slide {
-            format!("tumbling({}", show(size))
-        } else {
-            format!("sliding({}, every {}", show(size), show(slide))
-        };
-        if offset != 0 {
-            text += &format!(", offset {}", show(offset));
-        }
-        let layout = Grid::fixed(size, slide, offset).map(Layout::Grid);
-        Windowing { layout, gap: None, text: text + ")" }
+        WindowSpec::Fixed { size, slide, offset }
     }
-}
-
-/// The length of a [`calendar`] window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Period {
-    /// From midnight to midnight, which may be 23 or 25 hours.
-    Day,
-    /// From Monday to Monday.
-    Week,
-    /// From the first of a month to the first of the next.
-    Month,
 }
 
 /// See [`calendar`].
@@ -206,13 +181,8 @@ pub fn calendar(period: Period, zone: impl Into<String>) -> CalendarWindows {
 }
 
 impl CalendarWindows {
-    fn windowing<V>(self) -> Windowing<V> {
-        let text = format!("calendar({:?}, {:?})", self.period, self.zone);
-        Windowing {
-            layout: Grid::calendar(self.period, &self.zone).map(Layout::Grid),
-            gap: None,
-            text,
-        }
+    fn spec(self) -> WindowSpec {
+        WindowSpec::Calendar { period: self.period, zone: self.zone }
     }
 }
 
@@ -224,14 +194,14 @@ macro_rules! aligned {
             type Update = Allowed;
 
             fn layout(self) -> Windowing<V> {
-                self.windowing()
+                Windowing { spec: Some(self.aligned()), gap: None }
             }
         }
 
         #[diagnostic::do_not_recommend]
         impl AlignedWindows for $kind {
-            fn aligned(self) -> Windowing<()> {
-                self.windowing()
+            fn aligned(self) -> WindowSpec {
+                self.spec()
             }
         }
     )*};
@@ -267,18 +237,13 @@ impl<V> WindowKind<V> for SessionWindows {
 
     fn layout(self) -> Windowing<V> {
         let Self(gap) = self;
-        let zero = || "a session's gap must be longer than zero".to_owned();
-        let layout = (gap > 0).then_some(Layout::Sessions).ok_or_else(zero);
-        Windowing {
-            layout,
-            gap: Some(Arc::new(move |_| gap)),
-            text: format!("session({})", show(gap)),
-        }
+        let spec = Some(WindowSpec::Sessions { gap: Some(gap) });
+        Windowing { spec, gap: Some(Arc::new(move |_| gap)) }
     }
 }
 
 /// Sessions whose gap each row gives.
 pub(crate) fn sessions_by<V>(gap: impl Fn(&V) -> Duration + Send + Sync + 'static) -> Windowing<V> {
     let gap: Gap<V> = Arc::new(move |value| to_micros(gap(value)));
-    Windowing { layout: Ok(Layout::Sessions), gap: Some(gap), text: "session(per row)".to_owned() }
+    Windowing { spec: Some(WindowSpec::Sessions { gap: None }), gap: Some(gap) }
 }

@@ -3,21 +3,28 @@
 use std::collections::BTreeMap;
 
 use penstock_core::connector::Offset;
-use penstock_core::state::Meaning;
+use penstock_core::plan::Meaning;
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, Layer};
+use super::format_1;
+use super::identity::Identity;
+use super::layers::Layer;
 
 /// Everything that a restart needs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Commit {
+    /// The same in every commit of one checkpoint.
     pub query_id: String,
+    /// The run that wrote it.
     pub run_id: String,
+    /// Its number, which is in its file's name too.
     pub epoch: u64,
     /// How many batches have been committed, with this epoch's.
     pub batches: u64,
+    /// Whether the query was drained, which has closed all its windows.
     pub drained: bool,
     /// The meaning of each source and stateful step, by id.
+    #[serde(deserialize_with = "format_1::meanings")]
     pub steps: BTreeMap<String, Meaning>,
     /// What else each of them, and each output, is known by. Format 1 has neither.
     #[serde(default)]
@@ -27,9 +34,10 @@ pub(crate) struct Commit {
     /// The aggregates that must write all their open windows in the next batch.
     #[serde(default)]
     pub owing_updates: Vec<String>,
+    /// Where each source's next batch starts, by id.
     pub offsets: BTreeMap<String, Offset>,
     pub watermarks: SavedWatermarks,
-    /// Oldest first.
+    /// The layers of state, oldest first.
     pub state: Vec<Layer>,
     /// The newest earlier epoch in which each sink had rows.
     #[serde(default)]
@@ -45,12 +53,12 @@ pub(crate) struct SavedWatermarks {
     pub current: Vec<i64>,
     /// What the next one will run with.
     pub next: Vec<i64>,
-    pub steps: BTreeMap<String, SavedMark>,
+    pub steps: BTreeMap<String, SavedWatermark>,
 }
 
 /// What one watermark step has seen.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct SavedMark {
+pub(crate) struct SavedWatermark {
     pub value: i64,
     /// The lane that it counts in, if that is not the one of its depth.
     #[serde(default)]
@@ -59,9 +67,12 @@ pub(crate) struct SavedMark {
     pub greatest: BTreeMap<String, BTreeMap<String, i64>>,
 }
 
+/// What one sink has left to publish.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SavedSink {
+    /// The kind of connector.
     pub kind: String,
+    /// What its writers gave when they finished.
     pub staged: Vec<String>,
 }
 

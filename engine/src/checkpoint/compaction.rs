@@ -22,6 +22,7 @@ const MAX_LAYERS: usize = 32;
 
 const MAX_MERGES: usize = 2;
 
+/// A merge under way.
 struct Running {
     /// The places in the commit's list of the layers that it merges.
     places: Range<usize>,
@@ -32,6 +33,7 @@ struct Running {
 #[derive(Default)]
 pub(crate) struct Compactor(Vec<Running>);
 
+/// Where in `layers` the merge starts that takes in the newest of them.
 fn first_to_merge(layers: &[Layer]) -> usize {
     let mut first = layers.len() - 2;
     let mut newer = layers[first].bytes + layers[first + 1].bytes;
@@ -67,6 +69,7 @@ impl Compactor {
         for at in (0..self.0.len()).rev() {
             if wait || layers.len() >= MAX_LAYERS || self.0[at].thread.is_finished() {
                 let Running { places, thread } = self.0.remove(at);
+                // The later merges' layers move up the list by this much.
                 let fewer = places.len() - 1;
                 layers.splice(places, [thread.join().expect("the merge catches its panics")?]);
                 for Running { places, .. } in &mut self.0[at..] {

@@ -6,7 +6,7 @@ use twox_hash::XxHash3_64;
 
 use crate::storage::Store;
 
-/// What is written. Format 1 is read too: each of its files is a valid one of format 2.
+/// What is written. Format 1 is read too, as `format_1.rs` describes.
 const VERSION: u32 = 2;
 
 pub(super) fn corrupt(store: &dyn Store, path: &str, what: impl std::fmt::Display) -> Error {

@@ -6,7 +6,8 @@ use penstock_core::error::Result;
 use penstock_core::state::{LayerWriter, Merge, Pieces};
 use serde::{Deserialize, Serialize};
 
-use super::{Rewrite, frame};
+use super::frame;
+use super::rewrite::{Rewrite, TableName};
 use crate::storage::Store;
 
 /// A merge holds one file of each of its layers in memory.
@@ -41,14 +42,14 @@ impl Layer {
     /// Writes what `merge` gives, as `rewrite` changes it.
     pub fn of_merge(self, store: &dyn Store, mut merge: Merge, rewrite: &Rewrite) -> Result<Self> {
         self.write(store, |writer| {
-            while let Some((table, mark)) = merge.next_table()? {
-                let step = step_of(&table);
-                if rewrite.drops(step) {
+            while let Some(table) = merge.next_table()? {
+                let name = TableName::of(&table.name);
+                if rewrite.drops(name.step) {
                     continue;
                 }
-                writer.table(&table, mark);
+                writer.table(&table.name, table.expired_through);
                 while let Some(entry) = merge.next_entry()? {
-                    rewrite.entry(step, entry, |entry| writer.push(entry))?;
+                    rewrite.entry(&name, entry, |entry| writer.push(entry))?;
                 }
             }
             Ok(())
@@ -83,9 +84,4 @@ pub(crate) fn merged(
         Box::new(layer.paths().map(move |path| frame::require(&*store, &path)))
     };
     Merge::new(layers.iter().map(pieces).collect(), from_nothing)
-}
-
-/// The step that a table belongs to.
-pub(crate) fn step_of(table: &str) -> &str {
-    table.split_once('/').map_or(table, |(step, _)| step)
 }

@@ -4,15 +4,19 @@
 mod commit;
 mod compaction;
 mod edits;
+mod format_1;
 mod frame;
+mod identity;
 mod layers;
 mod log;
 mod outbox;
 mod outbox_order;
+mod rewrite;
 
-pub(crate) use commit::{Commit, SavedMark, SavedSink, SavedWatermarks};
+pub(crate) use commit::{Commit, SavedSink, SavedWatermark, SavedWatermarks};
 pub(crate) use compaction::Compactor;
-pub(crate) use edits::{Identity, Ids, Output, Resumption, Rewrite, refusal, resume};
-pub(crate) use layers::{Layer, merged, step_of};
+pub(crate) use edits::{Ids, Output, Resumption, refusal, resume};
+pub(crate) use layers::{Layer, merged};
 pub(crate) use log::Log;
 pub(crate) use outbox::{Outbox, OutboxWriter};
+pub(crate) use rewrite::{Rewrite, TableName};

@@ -118,7 +118,8 @@ impl Definition {
             return Ok(());
         }
         for step in &self.spec.plan.steps {
-            if matches!(&step.node.body, Body::Source(source, _) if source.describe().consumes) {
+            if matches!(&step.node.body, Body::Source { source, .. } if source.describe().consumes)
+            {
                 return Err(refused(format!(
                     "source `{}` takes its input away once it is read, and so needs a checkpoint \
                      that outlasts the process: call `checkpoint_location(..)`",
@@ -138,7 +139,7 @@ impl Definition {
             .filter_map(|(folder, what)| Some((folder.canonicalize().ok()?, what)))
             .collect();
         for step in &self.spec.plan.steps {
-            let Body::Source(source, _) = &step.node.body else { continue };
+            let Body::Source { source, .. } = &step.node.body else { continue };
             let read = source.describe().folder.and_then(|folder| folder.canonicalize().ok());
             if let Some((folder, what)) = written.iter().find(|(own, _)| Some(own) == read.as_ref())
             {
@@ -228,7 +229,8 @@ impl Definition {
             );
         }
         for step in &plan.steps {
-            if matches!(&step.node.body, Body::Source(source, _) if !source.describe().replayable) {
+            if matches!(&step.node.body, Body::Source { source, .. } if !source.describe().replayable)
+            {
                 text += &format!(
                     "{} cannot be read again: a failure loses its uncommitted rows\n",
                     step.name

@@ -34,7 +34,7 @@ pub(super) struct TableLoader {
 
 fn load(job: &Job, step: usize) -> Result<Arc<LookupTable>> {
     let step = &job.plan.steps[step];
-    let table = step.node.table.as_ref().expect("the step looks rows up");
+    let table = step.node.table().expect("the step looks rows up");
     let version = collect(&table.rows, &job.settings, Purpose::Lookup).and_then(|chunks| {
         let mut encoded = Vec::new();
         for chunk in chunks.iter().filter(|_| job.settings.cluster.is_some()) {
@@ -52,7 +52,7 @@ impl TableLoader {
         let (now, mut refreshes) = (job.steady.now(), Vec::new());
         let mut current = vec![None; job.plan.steps.len()];
         for (step, planned) in job.plan.steps.iter().enumerate() {
-            let Some(table) = &planned.node.table else { continue };
+            let Some(table) = planned.node.table() else { continue };
             current[step] = Some(calling(Callee::Step(step), || load(job, step))?);
             let due = table.rows.refresh.map(|every| now + every);
             refreshes.extend(due.map(|due| Refresh { step, due, loading: None }));
@@ -81,7 +81,7 @@ impl TableLoader {
         for Refresh { step, due, loading } in &mut self.refreshes {
             let (job, step, now) = (self.job.clone(), *step, self.job.steady.now());
             if loading.is_none() && *due <= now {
-                let table = job.plan.steps[step].node.table.as_ref();
+                let table = job.plan.steps[step].node.table();
                 *due = now + table.and_then(|table| table.rows.refresh).unwrap_or_default();
                 *loading = Some(spawn("refresh".into(), move || catch_panic(|| load(&job, step)))?);
             }

@@ -84,11 +84,11 @@ impl ProgressBuilder {
         let (plan, QueryInfo { id, run_id, name }) = (&self.job.plan, self.info.clone());
         let mut progress =
             Progress { id, run_id, name, batch_id: epoch.batch_id, ..Progress::default() };
-        for (at, step) in plan.steps.iter().enumerate().filter(|(_, step)| !step.node.helper) {
+        for (at, step) in plan.steps.iter().enumerate().filter(|(_, step)| !step.node.is_helper()) {
             let Counts { input, output, filtered, duplicate, late, rejected, future } =
                 counts_of(plan, &rows.by_step, at);
             let name = step.name.clone();
-            if let Body::Source(source, _) = &step.node.body {
+            if let Body::Source { source, .. } = &step.node.body {
                 progress.num_input_rows += input;
                 progress.sources.push(SourceProgress {
                     name: name.clone(),
@@ -98,7 +98,7 @@ impl ProgressBuilder {
                     num_input_rows: input,
                     lag: sources.lag(at),
                 });
-            } else if step.node.meaning.is_some() {
+            } else if step.has_state() {
                 progress.state_operators.push(StateProgress {
                     operator_name: name.clone(),
                     num_rows_total: state.by_step[at].rows,
@@ -109,7 +109,7 @@ impl ProgressBuilder {
             }
             progress.steps.push(StepProgress {
                 name,
-                kind: step.node.kind.to_owned(),
+                kind: step.node.kind.to_string(),
                 inputs: plan.input_names(step).into_iter().map(str::to_owned).collect(),
                 input,
                 output,

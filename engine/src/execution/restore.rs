@@ -3,13 +3,13 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use penstock_core::codec::{hash_key, worker_of};
+use penstock_core::codec::worker_of;
 use penstock_core::error::Result;
 use penstock_core::plan::Body;
 use penstock_core::state::{LayerWriter, Merge, SectionWriter};
 
 use super::mailbox::{Alarm, Mailbox};
-use crate::checkpoint::{Rewrite, step_of};
+use crate::checkpoint::{Rewrite, TableName};
 use crate::cluster::Network;
 use crate::runtime::{Command, Job, Runtime, RuntimeEvent, StateSummary};
 
@@ -48,24 +48,25 @@ pub(super) fn start_workers(
         }
         Ok(())
     });
-    while let Some((table, _)) = state.next_table()? {
-        let mut steps = job.plan.steps.iter().filter(|step| step.node.meaning.is_some());
-        match steps.find(|step| step.id == step_of(&table)).map(|step| &step.node.body) {
-            Some(Body::Source(..)) => {
-                let mut section = SectionWriter::new(&mut ledgers, &table, i64::MIN);
+    while let Some(table) = state.next_table()? {
+        let name = TableName::of(&table.name);
+        let mut steps = job.plan.steps.iter().filter(|step| step.has_state());
+        match steps.find(|step| step.id == name.step).map(|step| &step.node.body) {
+            Some(Body::Source { .. }) => {
+                let mut section = SectionWriter::new(&mut ledgers, &table.name, i64::MIN);
                 while let Some(entry) = state.next_entry()? {
                     section.push(entry);
                 }
             }
             Some(_) => {
-                writer.table(&table, i64::MIN);
+                writer.table(&table.name, i64::MIN);
                 while let Some(entry) = state.next_entry()? {
-                    let owner = worker_of(hash_key(entry.key), job.workers());
+                    let owner = worker_of(entry.hash(), job.workers());
                     if owner != worker.get() {
                         writer.cut()?;
                         worker.set(owner);
                     }
-                    rewrite.entry(step_of(&table), entry, |entry| writer.push(entry))?;
+                    rewrite.entry(&name, entry, |entry| writer.push(entry))?;
                 }
             }
             // The query no longer has the step, and has agreed to lose its state.

@@ -77,7 +77,7 @@ impl Sources {
     ) -> Result<Self> {
         let (Job { plan, settings, .. }, mut all) = (job, Vec::new());
         for (step, planned) in plan.steps.iter().enumerate() {
-            let Body::Source(source, _) = &planned.node.body else { continue };
+            let Body::Source { source, .. } = &planned.node.body else { continue };
             let (name, id) = (planned.name.clone(), planned.id.clone());
             let (clock, activities) = (settings.clock.clone(), job.activities.clone());
             activities.set_outage(step, None);

@@ -57,7 +57,7 @@ impl SplitScheduler {
     pub fn new(job: &Job) -> Self {
         let order = if job.sinks.iter().any(|sink| sink.in_order) {
             Order::OnOneWorker
-        } else if job.plan.steps.iter().any(|step| step.node.ordered) {
+        } else if job.plan.steps.iter().any(|step| step.node.needs_source_order()) {
             Order::AcrossTicks
         } else {
             Order::Any

@@ -18,7 +18,7 @@ use penstock_core::shape::OutputMode;
 use penstock_core::time::Timestamp;
 
 use super::sources::{BoundSource, Sources};
-use crate::checkpoint::{SavedMark, SavedWatermarks};
+use crate::checkpoint::{SavedWatermark, SavedWatermarks};
 use crate::monitor::{HoldReason, WatermarkHolder};
 use crate::runtime::{EventTime, RowCounts, StateSummary, StepWatermarks, Tick};
 
@@ -34,7 +34,7 @@ struct WatermarkStep {
     /// The steps of the sources whose rows reach it.
     sources: Vec<usize>,
     /// Its value, and the greatest time of each partition. This is what a commit keeps.
-    seen: SavedMark,
+    seen: SavedWatermark,
     /// `None` from its last rows until its sources are found to have nothing.
     silence: Option<Silence>,
     /// The last tick with rows had some that were dated too far ahead.
@@ -132,7 +132,8 @@ impl Watermarks {
                 "{name}#{}",
                 alike.entry(name.clone()).and_modify(|n| *n += 1).or_default()
             );
-            let fresh = || SavedMark { value: initial, lane: None, greatest: Default::default() };
+            let fresh =
+                || SavedWatermark { value: initial, lane: None, greatest: Default::default() };
             Some(WatermarkStep {
                 step,
                 spec,
@@ -194,7 +195,7 @@ impl Watermarks {
             return false;
         }
         let steps = self.plan.steps.iter().zip(self.by_step(&self.next)).zip(&state.by_step);
-        let mut keyed = steps.filter(|((step, _), _)| !step.node.wires.is_empty());
+        let mut keyed = steps.filter(|((step, _), _)| step.node.exchange.is_some());
         keyed.any(|((step, watermark), size)| {
             let evicts =
                 watermark != i64::MIN && step.modes().any(|mode| mode != OutputMode::Complete);
@@ -228,7 +229,8 @@ impl Watermarks {
             .map(|lane| if lane == self.first_lane() { 0 } else { i64::MIN })
             .collect();
         let steps = self.plan.steps.iter().zip(self.by_step(&zero)).zip(&state.by_step);
-        let windowed = steps.filter(|((step, trail), _)| step.has_windows() && *trail != i64::MIN);
+        let windowed =
+            steps.filter(|((step, trail), _)| step.windows().is_some() && *trail != i64::MIN);
         let closes = windowed.filter_map(|((_, trail), size)| size.due?.checked_sub(trail));
         closes.min().map(Timestamp::from_micros)
     }
@@ -370,11 +372,8 @@ fn choose_lanes(
     }
     // A step that has closed windows must not see its watermark go back. So the watermarks of one
     // depth that feed saved state all count in the lane that has come furthest.
-    for (at, _) in plan
-        .steps
-        .iter()
-        .enumerate()
-        .filter(|(_, step)| step.node.meaning.is_some() && has_state(&step.id))
+    for (at, _) in
+        plan.steps.iter().enumerate().filter(|(_, step)| step.has_state() && has_state(&step.id))
     {
         let feeding: Vec<_> = plan
             .upstream_of(at)

@@ -11,14 +11,15 @@ use penstock_core::connector::Offset;
 use penstock_core::dataset::Dataset;
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::operator::saved;
+use penstock_core::plan::{Kind, Meaning, Within};
 use penstock_core::record::Data;
 use penstock_core::shape::Static;
 use penstock_core::time::Timestamp;
 use penstock_core::window::Window;
 use serde::Serialize;
-use state::{Rows, SavedState};
+use state::{EntryRows, SavedState};
 
-use crate::checkpoint::{Commit, Log, merged, step_of};
+use crate::checkpoint::{Commit, Log, TableName, merged};
 use crate::session::Session;
 use crate::storage::{self, Store};
 
@@ -91,7 +92,7 @@ pub struct StepInfo {
     pub name: String,
     /// What an edited query is compared with: the kind of `step`, its `key`, its `window` and so on.
     pub meaning: BTreeMap<String, String>,
-    /// How many entries it has.
+    /// How many entries it has: one for each key, and one for each page of a key that holds much.
     pub entries: u64,
     /// The size of their keys and values.
     pub bytes: u64,
@@ -136,13 +137,16 @@ impl Checkpoint {
 
     /// The sources and stateful steps, by name. This reads all the state, and checks every checksum.
     pub fn steps(&self) -> Result<Vec<StepInfo>> {
-        let empty = |(name, meaning)| StepInfo { name, meaning, entries: 0, bytes: 0 };
+        let empty = |(name, meaning): (String, Meaning)| {
+            let meaning =
+                meaning.all_aspects().map(|(aspect, text)| (aspect.into(), text)).collect();
+            StepInfo { name, meaning, entries: 0, bytes: 0 }
+        };
         let mut steps: Vec<_> = self.commit.steps.clone().into_iter().map(empty).collect();
         let mut state = merged(&self.store, &self.commit.state, true)?;
-        while let Some((table, _)) = state.next_table()? {
-            let Some(step) = steps.iter_mut().find(|step| step.name == step_of(&table)) else {
-                continue;
-            };
+        while let Some(table) = state.next_table()? {
+            let id = TableName::of(&table.name).step;
+            let Some(step) = steps.iter_mut().find(|step| step.name == id) else { continue };
             while let Some(entry) = state.next_entry()? {
                 step.entries += 1;
                 step.bytes += (entry.key.len() + entry.value.map_or(0, <[u8]>::len)) as u64;
@@ -155,7 +159,7 @@ impl Checkpoint {
 
     /// The keys that a `distinct` remembers.
     pub fn distinct_keys<K: OwnedKey + Data>(&self, step: &str) -> Result<Dataset<K, Static>> {
-        self.state::<K, _>(step, ("distinct", "seen"), saved::seen)
+        self.state::<K, _>(step, Kind::Distinct, |_| Box::new(saved::saved_key))
     }
 
     /// The value of each key of a `process` that has one. `S` is its `State`.
@@ -163,7 +167,7 @@ impl Checkpoint {
         &self,
         step: &str,
     ) -> Result<Dataset<(K, S), Static>> {
-        self.state::<K, _>(step, ("process", "keys"), saved::kept)
+        self.state::<K, _>(step, Kind::Process, |_| Box::new(saved::saved_state))
     }
 
     /// Each key of an `aggregate`, with each of its open windows. For sliding windows these are
@@ -177,7 +181,7 @@ impl Checkpoint {
         &self,
         step: &str,
     ) -> Result<Dataset<(K, Option<Window>, A), Static>> {
-        self.state::<K, _>(step, ("aggregate", "groups"), saved::panes)
+        self.state::<K, _>(step, Kind::Aggregate, |_| Box::new(saved::saved_panes()))
     }
 
     /// The rows that a join of two streams stores: the key, the row's event time, and the row as
@@ -186,14 +190,17 @@ impl Checkpoint {
         &self,
         step: &str,
     ) -> Result<Dataset<saved::JoinRow<K, L, R>, Static>> {
-        self.state::<K, _>(step, ("join", "rows"), saved::join_rows)
+        self.state::<K, _>(step, Kind::Join, |meaning| {
+            let by_window = matches!(meaning, Meaning::Join { within: Within::Window(_), .. });
+            Box::new(move |table, entry| saved::saved_join_rows(by_window, table, entry))
+        })
     }
 
     fn state<K: OwnedKey, T: Data>(
         &self,
         step: &str,
-        (kind, table): (&str, &str),
-        rows: Rows<T>,
+        kind: Kind,
+        rows: fn(&Meaning) -> EntryRows<T>,
     ) -> Result<Dataset<T, Static>> {
         let refused = |what: String| Err(Error::new(ErrorKind::Query, what));
         let Commit { steps, .. } = &self.commit;
@@ -202,20 +209,16 @@ impl Checkpoint {
             let known = Vec::from_iter(steps.keys().map(|id| self.commit.name_of(id))).join(", ");
             return refused(format!("the checkpoint has no step `{step}`; its steps are: {known}"));
         };
-        for (aspect, asked) in [("step", kind), ("key", &K::key_schema().to_string())] {
-            if let Some(saved) = meaning.get(aspect).filter(|saved| *saved != asked) {
-                let what = if aspect == "key" { "key" } else { "kind" };
-                return refused(format!("the {what} of step `{step}` is {saved}, and not {asked}"));
-            }
+        let (saved, key) = (meaning.kind(), K::key_schema().to_string());
+        if saved != kind {
+            return refused(format!("the kind of step `{step}` is {saved}, and not {kind}"));
+        } else if let Some(saved) = meaning.key().filter(|saved| *saved != key) {
+            return refused(format!("the key of step `{step}` is {saved}, and not {key}"));
         }
-        let (store, layers) = (self.store.clone(), self.commit.state.clone());
-        let source = SavedState {
-            store,
-            layers,
-            table: format!("{id}/{table}"),
-            meaning: meaning.clone(),
-            rows,
-        };
+        let (store, layers, meaning) =
+            (self.store.clone(), self.commit.state.clone(), meaning.clone());
+        let rows = Box::new(move || rows(&meaning));
+        let source = SavedState { store, layers, step: id.clone(), rows };
         self.session.read().source(source).load()
     }
 }

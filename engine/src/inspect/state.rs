@@ -1,4 +1,4 @@
-//! One table of a checkpoint, as a source.
+//! One step's state in a checkpoint, as a source.
 
 use std::sync::Arc;
 
@@ -8,26 +8,27 @@ use penstock_core::connector::{
 };
 use penstock_core::error::{Context, Result};
 use penstock_core::record::Data;
-use penstock_core::state::{Entry, Meaning, Merge};
+use penstock_core::state::{Entry, Merge};
 
-use crate::checkpoint::{Layer, merged, step_of};
+use crate::checkpoint::{Layer, TableName, merged};
 use crate::storage::Store;
 
-/// The rows of an entry's key and value.
-pub(super) type Rows<T> = fn(&Meaning, &[u8], &[u8]) -> Result<Vec<T>>;
+/// Gives the rows of an entry of the table with this name. It is given a step's entries in the
+/// order of their tables' names.
+pub(super) type EntryRows<T> = Box<dyn FnMut(&str, Entry<'_>) -> Result<Vec<T>> + Send>;
 
-#[derive(Clone)]
 pub(super) struct SavedState<T> {
     pub store: Arc<dyn Store>,
     pub layers: Vec<Layer>,
-    pub table: String,
-    pub meaning: Meaning,
-    pub rows: Rows<T>,
+    /// The step's id.
+    pub step: String,
+    /// Makes the function for one reader.
+    pub rows: Box<dyn Fn() -> EntryRows<T> + Send + Sync>,
 }
 
 impl<T: Data> Source<T> for SavedState<T> {
     fn describe(&self) -> Description {
-        Description::new("state", step_of(&self.table))
+        Description::new("state", &self.step)
     }
 
     fn planner(&self, _: &SourceContext) -> Result<Box<dyn Planner>> {
@@ -35,12 +36,13 @@ impl<T: Data> Source<T> for SavedState<T> {
     }
 
     fn open(&self, _: &Split, _: &ReadContext<'_>) -> Result<Box<dyn Reader<T>>> {
-        let mut merge = merged(&self.store, &self.layers, true)?;
-        while merge.next_table()?.is_some_and(|(table, _)| table != self.table) {}
-        Ok(Box::new(StateReader { of: self.clone(), merge, position: 0 }))
+        let merge = merged(&self.store, &self.layers, true)?;
+        let (step, rows) = (self.step.clone(), (self.rows)());
+        Ok(Box::new(StateReader { step, rows, merge, table: None, position: 0 }))
     }
 }
 
+/// Plans one split.
 struct Once(Option<Split>);
 
 impl Planner for Once {
@@ -58,24 +60,30 @@ impl Planner for Once {
 }
 
 struct StateReader<T> {
-    of: SavedState<T>,
+    step: String,
+    rows: EntryRows<T>,
     merge: Merge,
+    /// The table that the merge is in, if it is one of the step's.
+    table: Option<String>,
     position: u64,
 }
 
 impl<T: Data> Reader<T> for StateReader<T> {
     fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
         while !out.is_full() {
-            let Some(Entry { key, value, .. }) = self.merge.next_entry()? else {
+            if let Some(table) = &self.table
+                && let Some(entry) = self.merge.next_entry()?
+            {
+                let unfit = || format!("the state of step `{}` is not of this type", self.step);
+                for row in (self.rows)(table, entry).context(unfit)? {
+                    self.position += 1;
+                    out.push(self.position, size_of::<T>(), row);
+                }
+            } else if let Some(next) = self.merge.next_table()? {
+                let TableName { step, table } = TableName::of(&next.name);
+                self.table = (step == self.step).then(|| table.to_owned());
+            } else {
                 return Ok(Read::Done);
-            };
-            let rows =
-                (self.of.rows)(&self.of.meaning, key, value.unwrap_or_default()).context(|| {
-                    format!("the state of step `{}` is not of this type", step_of(&self.of.table))
-                })?;
-            for row in rows {
-                self.position += 1;
-                out.push(self.position, size_of::<T>(), row);
             }
         }
         Ok(Read::More)

@@ -37,7 +37,7 @@ pub(super) fn handle(
         }
         let place = row.origin.place().and_then(|(id, position)| {
             let read = open.tick.read(id)?;
-            let Body::Source(source, _) = &steps[read.step].node.body else { return None };
+            let Body::Source { source, .. } = &steps[read.step].node.body else { return None };
             Some(source.locate(&read.split, position))
         });
         let place = place.unwrap_or_else(|| "a row that an earlier step made".to_owned());

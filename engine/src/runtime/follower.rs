@@ -36,8 +36,7 @@ impl Follower {
                 workers[worker].send(&[Command::Load(Arc::new(piece.into_vec()))]);
             }
             ToFollower::Table { step, chunks } => {
-                let input =
-                    self.job.plan.steps[step].node.table.as_ref().expect("the plans are equal");
+                let input = self.job.plan.steps[step].node.table().expect("the plans are equal");
                 let chunks = chunks.iter().map(|chunk| (input.wire.decode)(chunk));
                 let loaded = (input.build)(chunks.collect::<Result<_>>()?);
                 Arc::make_mut(&mut tables)[step] =

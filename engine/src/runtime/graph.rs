@@ -107,7 +107,7 @@ impl Graph {
         if let Payload::Typed(chunk) = parcel.payload {
             return self.deliver(step, port, chunk, open);
         }
-        let decode = self.job.plan.steps[step].node.wires[port].decode;
+        let decode = self.job.plan.steps[step].node.wire(port).decode;
         let mut input = Cursor::new(parcel.encoded());
         while !input.rest().is_empty() {
             let chunk = catch_panic(|| {
@@ -213,7 +213,7 @@ impl Graph {
             let empty = Parcel { tick: open.tick.number, worker, step, port, ..Parcel::default() };
             if leaves_process || job.settings.serialize_exchanges {
                 let encode =
-                    |bytes: &mut _| catch_panic(|| (next.node.wires[port].encode)(&chunk, bytes));
+                    |bytes: &mut _| catch_panic(|| (next.node.wire(port).encode)(&chunk, bytes));
                 self.exchange
                     .pack(next.level, empty, encode)
                     .context(|| format!("step `{}`", next.name))?;
@@ -253,7 +253,7 @@ impl Graph {
         let (job, is_last) = (self.job.clone(), level + 1 == self.levels.len());
         for (at, step) in job.plan.steps.iter().enumerate().filter(|(_, step)| step.level == level)
         {
-            let has_state = step.node.meaning.is_some();
+            let has_state = step.has_state();
             self.run(at, open, |operator, cx| operator.close(&end.closing, cx))?;
             // Spilled entries that are due come back a part at a time, to keep memory bounded.
             let mut more = end.closing.ends_batch && has_state;

@@ -4,15 +4,15 @@
 use std::sync::Arc;
 
 use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic, refused};
-use penstock_core::operator::{CLOCK_TABLE, Operator, Setup, StepContext};
+use penstock_core::operator::{NamedTable, Operator, Setup, StepContext};
 use penstock_core::plan::{Body, Step};
-use penstock_core::state::{Cold, Table, sections};
+use penstock_core::state::{Cold, sections};
 
 use super::job::Job;
 use super::report::{StateSize, StateSummary, earlier};
 use super::tick::Tick;
 use crate::activity::{Callee, calling};
-use crate::spill::Runs;
+use crate::spill::SpillStore;
 
 /// Says what to do about state that an edit has left without a field.
 fn with_advice(error: Error) -> Error {
@@ -34,7 +34,7 @@ pub(super) struct Operators {
 impl Operators {
     pub fn new(worker: usize, job: Arc<Job>) -> Self {
         let operator = |step: &Step| {
-            let Body::Operator(make) = &step.node.body else { return None };
+            let Body::Operator { make, .. } = &step.node.body else { return None };
             Some(make(&Setup {
                 worker,
                 workers: job.workers(),
@@ -72,7 +72,7 @@ impl Operators {
         Ok(Some(cx))
     }
 
-    fn tables(&mut self, step: usize) -> Vec<(&'static str, &mut dyn Table)> {
+    fn tables(&mut self, step: usize) -> Vec<NamedTable<'_>> {
         self.by_step[step].as_mut().map_or_else(Vec::new, |operator| operator.tables())
     }
 
@@ -80,7 +80,7 @@ impl Operators {
     pub fn load(&mut self, delta: &[u8]) -> Result<()> {
         let (job, sections) = (self.job.clone(), sections(delta)?);
         for (at, step) in job.plan.steps.iter().enumerate() {
-            for (name, table) in self.tables(at) {
+            for NamedTable { name, table, .. } in self.tables(at) {
                 let name = format!("{}/{name}", step.id);
                 let mut own = sections.iter().filter(|section| section.table == name);
                 own.try_for_each(|section| section.for_each(|entry| table.load(entry)))
@@ -98,11 +98,11 @@ impl Operators {
     pub fn save(&mut self, step: usize, deltas: &mut Vec<Vec<u8>>) -> Result<()> {
         let job = self.job.clone();
         let Step { id, name: step_name, .. } = &job.plan.steps[step];
-        for (name, table) in self.tables(step) {
+        for NamedTable { name, table, .. } in self.tables(step) {
             let mut delta = Vec::new();
             catch_panic(|| table.save(&format!("{id}/{name}"), &mut delta))
                 .context(|| format!("cannot save the state of step `{step_name}`"))?;
-            deltas.push(delta);
+            deltas.extend((!delta.is_empty()).then_some(delta));
         }
         self.keep_to_budget(step)
     }
@@ -114,8 +114,9 @@ impl Operators {
         let (mut all, mut own, mut steps, mut indexes) = (0, 0, 0, 0);
         for at in 0..job.plan.steps.len() {
             let tables = self.tables(at);
-            let memory: u64 = tables.iter().map(|(_, table)| table.memory()).sum();
-            indexes += tables.iter().filter_map(|(_, t)| t.cold()).map(Cold::memory).sum::<u64>();
+            let memory: u64 = tables.iter().map(|named| named.table.memory()).sum();
+            indexes +=
+                tables.iter().filter_map(|named| named.table.cold()).map(Cold::memory).sum::<u64>();
             (all, steps) = (all + memory, steps + u64::from(memory > 0));
             own = if at == step { memory } else { own };
         }
@@ -125,21 +126,22 @@ impl Operators {
         if all <= budget || own * steps < all {
             return Ok(());
         }
-        let open = || Box::new(Runs::new(job.settings.spill_folder.clone())) as Box<dyn Cold>;
-        let spilled = self.tables(step).into_iter().try_for_each(|(_, table)| table.spill(&open));
+        let open = || Box::new(SpillStore::new(job.settings.spill_folder.clone())) as Box<dyn Cold>;
+        let spilled = self.tables(step).into_iter().try_for_each(|named| named.table.spill(&open));
         spilled.context(|| format!("step `{}`", job.plan.steps[step].name))
     }
 
     /// Puts the size of a step's state, and when it is next due, in `summary`.
     pub fn measure(&mut self, step: usize, summary: &mut StateSummary) {
         let mut size = StateSize::default();
-        for (name, table) in self.tables(step) {
+        for NamedTable { by_clock, table, .. } in self.tables(step) {
             size.memory += table.memory() + table.cold().map_or(0, Cold::memory);
             size.spilled += table.cold().map_or(0, Cold::disk);
-            if name == CLOCK_TABLE {
+            if by_clock {
                 summary.next_clock_timer = earlier(summary.next_clock_timer, table.next_due());
             } else {
-                (size.rows, size.due) = (table.rows(), table.next_due());
+                size.rows += table.rows();
+                size.due = earlier(size.due, table.next_due());
             }
         }
         summary.by_step[step] = size;

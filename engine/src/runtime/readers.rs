@@ -146,7 +146,7 @@ impl OpenSplit {
     ) -> Result<Option<Duration>> {
         let Assignment { id, step, ref split, endless, .. } = self.read;
         let planned = &job.plan.steps[step];
-        let Body::Source(source, _) = &planned.node.body else {
+        let Body::Source { source, .. } = &planned.node.body else {
             unreachable!("only sources have splits")
         };
         let pull = || {

@@ -1,4 +1,4 @@
-//! Says that a run does not have a key, with one load from memory.
+//! Says that a file does not have a key, with one load from memory.
 
 /// With this many, about one absent key in a hundred gets through.
 const BITS_PER_KEY: usize = 12;

@@ -153,6 +153,18 @@ impl<'de> Decoder<'de> {
         de::Error::custom(format_args!("missing field `{name}`"))
     }
 
+    /// Reads the tag that starts a sequence, whose items then come from [`de::SeqAccess`].
+    pub(super) fn enter_sequence(&mut self) -> Result<(), Failure> {
+        match self.skip(tag::SEQ) {
+            true => Ok(()),
+            false => Err(damaged("a part of a list is no list").into()),
+        }
+    }
+
+    pub(super) fn is_at_end(&self) -> bool {
+        self.next_is(tag::END)
+    }
+
     #[inline]
     fn next_is(&self, tag: u8) -> bool {
         self.input.rest().first() == Some(&tag)
@@ -437,28 +449,5 @@ impl<'de> de::MapAccess<'de> for Variant<'_, 'de> {
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Failure> {
         self.0.value(seed)
-    }
-}
-
-/// Named values, each with a decoder of its own, as a map.
-pub(super) struct Fields<'de, I> {
-    pub rest: I,
-    pub next: Option<Decoder<'de>>,
-}
-
-impl<'de, I: Iterator<Item = (&'de str, Decoder<'de>)>> de::MapAccess<'de> for Fields<'de, I> {
-    type Error = Failure;
-
-    fn next_key_seed<S: DeserializeSeed<'de>>(
-        &mut self,
-        seed: S,
-    ) -> Result<Option<S::Value>, Failure> {
-        let Some((name, value)) = self.rest.next() else { return Ok(None) };
-        self.next = Some(value);
-        seed.deserialize(BorrowedStrDeserializer::new(name)).map(Some)
-    }
-
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Failure> {
-        self.next.take().expect("a key comes before its value").value(seed)
     }
 }

@@ -14,6 +14,7 @@ mod check;
 mod de;
 pub mod derived;
 pub mod field;
+mod named;
 mod ser;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use std::fmt;
 
 use bumpalo::Bump;
 pub use check::renew_checks;
+pub(crate) use named::decode_fields;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde::ser::{SerializeSeq, Serializer};
@@ -140,15 +142,6 @@ pub fn decode_from<T: DeserializeOwned>(input: &mut Cursor<'_>) -> Result<T> {
 /// Gives what [`encode_by_serde`] wrote to the type's own `Deserialize`, as a source would.
 pub(crate) fn decode_by_serde<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     T::deserialize(&mut de::Decoder::by_serde(bytes, &Bump::new())).map_err(|failure| failure.0)
-}
-
-/// Reads a struct of the given fields, each a value of its own.
-pub(crate) fn decode_fields<T: DeserializeOwned>(fields: &[(&str, &[u8])]) -> Result<T> {
-    let scratch = Bump::new();
-    let named = fields.iter().map(|(name, bytes)| (*name, de::Decoder::stored(bytes, &scratch)));
-    let mut fields = de::Fields { rest: named, next: None };
-    T::deserialize(serde::de::value::MapAccessDeserializer::new(&mut fields))
-        .map_err(|failure| failure.0)
 }
 
 /// Keeps serde's error traits off the public error type.

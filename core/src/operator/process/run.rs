@@ -1,39 +1,59 @@
-//! The operator that calls a [`Process`]: rows in source order, then `after_rows`, then timers.
+//! The operator that calls a [`Process`]: rows in source order, then `after_rows`, then the timers
+//! of the watermark, and then those of the clock.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::context::{Kept, Schedule};
-use super::{Context, Process, Timer};
-use crate::chunk::{Chunk, KeyRef, Origin, Rows, Stamp};
+use super::kept::{Kept, KeptPages, KeyState, Timeline};
+use super::processor::{Context, Process, Timer};
+use crate::chunk::{Chunk, KeyRef, KeyedRows, Origin, Rows, Stamp};
 use crate::codec::hash_key;
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::operator::route::InOrder;
-use crate::operator::{CLOCK_TABLE, Closing, Operator, StepContext};
-use crate::state::{Id, NEVER, StateMap, Table};
+use crate::operator::{Closing, NamedTable, Operator, StepContext};
+use crate::state::{Found, Id, NEVER, StateMap, Visit};
 use crate::time::Timestamp;
+
+/// The table of what is kept for each key.
+pub(in crate::operator) const KEYS: &str = "keys";
 
 pub(crate) struct RunProcess<P: Process> {
     process: Arc<P>,
     waiting: InOrder<P::In>,
-    /// Due by the watermark.
+    /// A key is due when the watermark passes its first event-time timer or its expiry.
     keys: StateMap<Kept<P::State>>,
-    /// The keys that are due by the clock.
+    pages: KeptPages,
+    /// An entry has one due time, so the keys that are due by the clock are listed again here.
     clock: StateMap<()>,
     /// The keys that had rows in this batch, with their greatest time and last origin.
     touched: HashMap<Id, Stamp>,
     out: Rows<P::Out>,
-    /// The watermark and the clock's time of the tick that is closing.
-    times: (i64, i64),
-    /// The clock's timers of this batch are still to fire. They come after all of the watermark's.
-    clock_waits: bool,
+    /// The watermark of the tick that is closing.
+    watermark: i64,
+    /// The clock's time for that tick.
+    now: i64,
 }
 
 impl<P: Process> RunProcess<P> {
     pub fn new(process: Arc<P>) -> Self {
-        let (waiting, keys, clock, touched, out, times) = Default::default();
-        Self { process, waiting, keys, clock, touched, out, times, clock_waits: false }
+        Self {
+            process,
+            waiting: InOrder::default(),
+            keys: StateMap::default(),
+            pages: KeptPages::new(),
+            clock: StateMap::default(),
+            touched: HashMap::new(),
+            out: Vec::new(),
+            watermark: i64::MIN,
+            now: i64::MIN,
+        }
+    }
+
+    /// A key's state, which will be saved.
+    fn edit(&mut self, id: Id) -> KeyState<'_, P::State> {
+        let (key, kept) = self.keys.edit(id);
+        KeyState { key, kept, pages: &mut self.pages }
     }
 
     fn call(
@@ -42,18 +62,29 @@ impl<P: Process> RunProcess<P> {
         stamp: Stamp,
         call: impl FnOnce(&P, &mut Context<'_, P>) -> Result<(), BoxError>,
     ) -> Result<()> {
-        let ((key, kept), (watermark, now)) = (self.keys.edit(id), self.times);
-        let out = RefCell::new(&mut self.out);
-        let mut cx =
-            Context { key_bytes: key, key: OnceCell::new(), kept, stamp, watermark, now, out };
-        call(&self.process, &mut cx).map_err(|error| Error::wrap(ErrorKind::User, error))
+        let (key, kept) = self.keys.edit(id);
+        let mut cx = Context {
+            state: KeyState { key, kept, pages: &mut self.pages },
+            key: OnceCell::new(),
+            stamp,
+            watermark: self.watermark,
+            now: self.now,
+            out: RefCell::new(&mut self.out),
+        };
+        let outcome = call(&self.process, &mut cx);
+        drop(cx);
+        self.pages.check()?;
+        outcome.map_err(|error| Error::wrap(ErrorKind::User, error))
     }
 
-    /// Files the key under its next timers, or drops it if nothing is kept for it.
-    fn settle(&mut self, id: Id) {
-        let (key, kept) = self.keys.edit(id);
-        let (key, empty) = (KeyRef::new(key), kept.tidy());
-        match (kept.clock.next().filter(|_| !empty), self.clock.find(key)) {
+    /// Makes the key due at its next timers, or drops it if nothing is kept for it.
+    fn reschedule(&mut self, id: Id) -> Result<()> {
+        let mut state = self.edit(id);
+        let is_empty = state.drop_empty();
+        let by_watermark = state.next_due(Timeline::Watermark)?;
+        let by_clock = state.next_due(Timeline::Clock)?.filter(|_| !is_empty);
+        let key = KeyRef::new(self.keys.key(id));
+        match (by_clock, self.clock.find(key)?) {
             (Some(due), found) => {
                 let entry = found.unwrap_or_else(|| self.clock.insert(key, ()));
                 self.clock.set_due(entry, due);
@@ -61,36 +92,12 @@ impl<P: Process> RunProcess<P> {
             (None, Some(entry)) => self.clock.remove(entry),
             (None, None) => {}
         }
-        let due = kept.event.next().map_or(NEVER, |time| time.saturating_add(1));
-        if empty {
+        if is_empty {
             self.keys.remove(id);
         } else {
-            self.keys.set_due(id, due);
+            // A timer fires once the watermark is past it, since a row at its time may still come.
+            self.keys.set_due(id, by_watermark.map_or(NEVER, |time| time.saturating_add(1)));
         }
-    }
-
-    fn fire_by_watermark(&mut self, due: Vec<Id>, cx: &mut StepContext) -> Result<()> {
-        self.clock.fetch_keys(due.iter().map(|id| KeyRef::new(self.keys.key(*id))))?;
-        for id in due {
-            self.fire(id, false, cx.watermark - 1, cx.previous)?;
-            self.settle(id);
-        }
-        cx.emit_rows(std::mem::take(&mut self.out));
-        Ok(())
-    }
-
-    fn fire_by_clock(&mut self, due: Vec<Id>, cx: &mut StepContext) -> Result<()> {
-        self.keys.fetch_keys(due.iter().map(|entry| KeyRef::new(self.clock.key(*entry))))?;
-        for entry in due {
-            match self.keys.find(KeyRef::new(self.clock.key(entry))) {
-                Some(id) => {
-                    self.fire(id, true, self.times.1, cx.previous)?;
-                    self.settle(id);
-                }
-                None => self.clock.remove(entry),
-            }
-        }
-        cx.emit_rows(std::mem::take(&mut self.out));
         Ok(())
     }
 
@@ -98,36 +105,66 @@ impl<P: Process> RunProcess<P> {
     ///
     /// A timer that a timer sets fires in the same pass only if it is later, and under a drain
     /// not at all, so that a repeating timer cannot hold the query for ever.
-    fn fire(&mut self, id: Id, by_clock: bool, through: i64, previous: i64) -> Result<()> {
-        fn schedule<S: Default>(kept: &mut Kept<S>, by_clock: bool) -> &mut Schedule {
-            if by_clock { &mut kept.clock } else { &mut kept.event }
+    fn fire(&mut self, id: Id, timeline: Timeline, through: i64, previous: i64) -> Result<()> {
+        let origin = Origin::made(hash_key(self.keys.key(id)));
+        let is_drain = through >= NEVER - 1;
+        let mut set_before_drain = BTreeSet::new();
+        if is_drain {
+            self.edit(id).timers(timeline).scan(
+                |_| false,
+                |time| {
+                    set_before_drain.insert(*time);
+                    Ok(Visit::Next)
+                },
+            )?;
         }
-        let (key, kept) = self.keys.edit(id);
-        let origin = Origin::made(hash_key(key));
-        let at_start = (through >= NEVER - 1).then(|| schedule(kept, by_clock).0.clone());
         let mut from = i64::MIN;
         loop {
-            let (_, kept) = self.keys.edit(id);
-            let Schedule(timers, expiry) = schedule(kept, by_clock);
-            let until = expiry.map_or(through, |expiry| expiry.min(through));
-            let mut due = timers.range(from..).copied().take_while(|time| *time <= until);
-            let Some(time) =
-                due.find(|time| at_start.as_ref().is_none_or(|set| set.contains(time)))
-            else {
-                if expiry.is_some_and(|expiry| expiry <= through) {
-                    *kept = Kept::default();
-                } else if at_start.is_some() {
-                    timers.clear();
-                }
-                return Ok(());
+            let mut state = self.edit(id);
+            let expiry = state.expiry(timeline).filter(|expiry| *expiry <= through);
+            let next = state.timers(timeline).first(|time| *time < from, |time| *time)?;
+            let Some(time) = next.filter(|time| *time <= expiry.unwrap_or(through)) else {
+                return match expiry {
+                    Some(_) => state.clear(),
+                    None if is_drain => state.timers(timeline).clear(),
+                    None => Ok(()),
+                };
             };
-            timers.remove(&time);
+            state.timers(timeline).remove(&time)?;
             from = time.saturating_add(1);
-            let stamp =
-                Stamp { time: if by_clock { previous } else { time.max(previous) }, origin };
-            let timer = Timer { time: Timestamp::from_micros(time), by_clock };
-            self.call(id, stamp, |process, cx| process.on_timer(timer, cx))?;
+            if !is_drain || set_before_drain.remove(&time) {
+                let by_clock = timeline == Timeline::Clock;
+                let stamp =
+                    Stamp { time: if by_clock { previous } else { time.max(previous) }, origin };
+                let timer = Timer { time: Timestamp::from_micros(time), by_clock };
+                self.call(id, stamp, |process, cx| process.on_timer(timer, cx))?;
+            }
         }
+    }
+
+    fn take_rows(&mut self, chunk: KeyedRows<P::In>, previous: i64) -> Result<()> {
+        let mut rows = self.keys.look_up(&chunk.keys, chunk.rows)?;
+        while let Some(Found { key, entry, stamp, value }) = rows.next(&self.keys) {
+            let id =
+                entry.unwrap_or_else(|| self.keys.insert(key.of(&chunk.keys), Kept::default()));
+            if self.keys.get(id).clock.expiry.is_some_and(|expiry| expiry <= self.now) {
+                // The key has expired, and must be cleared before it gets another row.
+                self.fire(id, Timeline::Clock, self.now, previous)?;
+            }
+            let last = self.touched.entry(id).or_insert(stamp);
+            *last = Stamp { time: last.time.max(stamp.time), ..stamp };
+            self.call(id, stamp, |process, cx| process.on_row(value, cx))?;
+        }
+        Ok(())
+    }
+
+    fn fire_by_clock(&mut self, entry: Id, previous: i64) -> Result<()> {
+        let Some(id) = self.keys.find(KeyRef::new(self.clock.key(entry)))? else {
+            self.clock.remove(entry);
+            return Ok(());
+        };
+        self.fire(id, Timeline::Clock, self.now, previous)?;
+        self.reschedule(id)
     }
 }
 
@@ -138,49 +175,45 @@ impl<P: Process> Operator for RunProcess<P> {
     }
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
-        self.times = (cx.watermark, closing.now);
+        (self.watermark, self.now) = (cx.watermark, closing.now);
         for chunk in self.waiting.take() {
-            self.keys.fetch(&chunk)?;
-            self.clock.fetch(&chunk)?;
-            let mut rows = chunk.rows.into_iter();
-            while let Some((span, stamp, row)) = self.keys.next_row(&mut rows) {
-                let id = self.keys.find_or_insert(span.of(&chunk.keys), Kept::default);
-                let (_, kept) = self.keys.edit(id);
-                if kept.clock.1.is_some_and(|expiry| expiry <= closing.now) {
-                    // The row is for the key's next life, so the last one must end first.
-                    self.fire(id, true, closing.now, cx.previous)?;
-                }
-                let last = self.touched.entry(id).or_insert(stamp);
-                *last = Stamp { time: last.time.max(stamp.time), ..stamp };
-                self.call(id, stamp, |process, cx| process.on_row(row, cx))?;
-            }
+            self.take_rows(chunk, cx.previous)?;
             cx.emit_rows(std::mem::take(&mut self.out));
         }
-        if !closing.ends_batch {
-            return Ok(());
+        if closing.ends_batch {
+            for (id, stamp) in std::mem::take(&mut self.touched) {
+                self.call(id, stamp, P::after_rows)?;
+                self.reschedule(id)?;
+            }
+            cx.emit_rows(std::mem::take(&mut self.out));
+            self.keys.start_expiry(self.watermark);
+            self.clock.start_expiry(self.now);
         }
-        for (id, stamp) in std::mem::take(&mut self.touched) {
-            self.call(id, stamp, P::after_rows)?;
-            self.settle(id);
-        }
-        let due = self.keys.take_due(cx.watermark);
-        self.clock_waits = true;
-        self.fire_by_watermark(due, cx)
+        Ok(())
     }
 
     fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
-        let (watermark, now) = self.times;
-        if let Some(due) = self.keys.take_spilled_due(watermark)? {
-            return self.fire_by_watermark(due, cx).map(|()| true);
+        if let Some(due) = self.keys.next_expired()? {
+            for id in due {
+                self.fire(id, Timeline::Watermark, self.watermark - 1, cx.previous)?;
+                self.reschedule(id)?;
+            }
+        } else if let Some(due) = self.clock.next_expired()? {
+            due.into_iter().try_for_each(|entry| self.fire_by_clock(entry, cx.previous))?;
+        } else {
+            return Ok(false);
         }
-        let due = match std::mem::take(&mut self.clock_waits) {
-            true => Some(self.clock.take_due(now)),
-            false => self.clock.take_spilled_due(now)?,
-        };
-        due.map_or(Ok(false), |due| self.fire_by_clock(due, cx).map(|()| true))
+        cx.emit_rows(std::mem::take(&mut self.out));
+        Ok(true)
     }
 
-    fn tables(&mut self) -> Vec<(&'static str, &mut dyn Table)> {
-        vec![("keys", &mut self.keys), (CLOCK_TABLE, &mut self.clock)]
+    fn tables(&mut self) -> Vec<NamedTable<'_>> {
+        vec![
+            NamedTable::new(KEYS, &mut self.keys),
+            NamedTable { by_clock: true, ..NamedTable::new("clock", &mut self.clock) },
+            NamedTable::new("maps", self.pages.maps.table()),
+            NamedTable::new("lists", self.pages.lists.table()),
+            NamedTable::new("timers", self.pages.timers.table()),
+        ]
     }
 }

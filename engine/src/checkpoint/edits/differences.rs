@@ -2,27 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::pairing::{AGGREGATE, Known};
+use penstock_core::plan::Aspect;
+
+use super::pairing::Known;
 
 pub(super) const START_AFRESH: &str =
     "to start it afresh, give it a new name and call `drop_unclaimed_state()`";
 
 /// The line that says what a step `was`.
 pub(super) fn was_line(known: &Known, text: &str) -> String {
-    match is_source(known) {
+    match known.is_source() {
         true => format!("add `.was({text:?})` to its dataset"),
         false => {
             format!("add `was {text:?};` after its clause, or `.was({text:?})` after its method")
         }
     }
-}
-
-pub(super) fn is_source(known: &Known) -> bool {
-    known.meaning.get("step").is_some_and(|kind| kind == "source")
-}
-
-pub(super) fn aggregates(known: &Known) -> impl Iterator<Item = &str> {
-    known.meaning.keys().filter_map(|aspect| aspect.strip_prefix(AGGREGATE))
 }
 
 /// For each aggregate of `old` that `new` still has, its name there.
@@ -36,10 +30,10 @@ pub(super) fn kept_aggregates<'a>(old: &'a Known, new: &'a Known) -> BTreeMap<&'
                 .is_some_and(|were| were.iter().any(|one| one == was))
         };
         let renamed =
-            aggregates(old).find(|old| were.iter().any(|was| was == old) && !has_served(old));
+            old.aggregates().find(|old| were.iter().any(|was| was == old) && !has_served(old));
         kept.extend(renamed.map(|old| (old, name.as_str())));
     }
-    for name in aggregates(new).filter(|name| aggregates(old).any(|old| old == *name)) {
+    for name in new.aggregates().filter(|name| old.aggregates().any(|old| old == *name)) {
         if !kept.values().any(|taken| *taken == name) {
             kept.entry(name).or_insert(name);
         }
@@ -54,15 +48,16 @@ fn is_reordered(before: &str, now: &str) -> bool {
 
 /// What would make `new` misread the state of `old`.
 pub(super) fn differences(old: &Known, new: &Known) -> Vec<String> {
-    let of_step = old.meaning.keys().chain(new.meaning.keys()).chain(new.identity.words.keys());
-    let of_step: BTreeSet<_> = of_step.filter(|aspect| !aspect.starts_with(AGGREGATE)).collect();
+    let (old_aspects, new_aspects) = (old.aspects(), new.aspects());
+    let of_step = old_aspects.keys().chain(new_aspects.keys()).chain(new.identity.words.keys());
+    let of_step: BTreeSet<_> = of_step.filter(|aspect| aspect.aggregate().is_none()).collect();
     let of_step = of_step.into_iter().map(|aspect| (aspect.clone(), aspect.clone()));
-    let of_aggregates = kept_aggregates(old, new).into_iter();
+    let named = |name: &str| Aspect::Aggregate(name.to_owned());
     let of_aggregates =
-        of_aggregates.map(|(old, new)| (format!("{AGGREGATE}{old}"), format!("{AGGREGATE}{new}")));
+        kept_aggregates(old, new).into_iter().map(|(old, new)| (named(old), named(new)));
     let mut found = Vec::new();
     for (old_aspect, aspect) in of_step.chain(of_aggregates) {
-        let (before, now) = (old.meaning.get(&old_aspect), new.meaning.get(&aspect));
+        let (before, now) = (old_aspects.get(&old_aspect), new_aspects.get(&aspect));
         if before != now {
             let [before, now] = [before, now].map(|value| value.map_or("not set", String::as_str));
             found.push(format!("{aspect} was {before}, and is now {now}: {START_AFRESH}"));
@@ -70,7 +65,7 @@ pub(super) fn differences(old: &Known, new: &Known) -> Vec<String> {
         }
         let words = old.identity.words.get(&old_aspect).zip(new.identity.words.get(&aspect));
         let Some((before, now)) = words.filter(|(before, now)| before != now) else { continue };
-        let aggregate = aspect.strip_prefix(AGGREGATE);
+        let aggregate = aspect.aggregate();
         let were = aggregate
             .map_or(Some(&new.identity.was), |name| new.identity.aggregates_were.get(name));
         if were.is_some_and(|were| were.contains(before)) {

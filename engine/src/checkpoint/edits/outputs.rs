@@ -3,10 +3,11 @@
 
 use std::collections::BTreeMap;
 
+use super::edit::{Edit, new_id};
 use super::pairing::Fact::{Clauses, EndOfPlace, Inputs, Kind, Modes, Place, Rows};
 use super::pairing::{Fact, Known, Pairing, in_plan_order, names};
-use super::{Edit, Identity, new_id};
 use crate::checkpoint::SavedSink;
+use crate::checkpoint::identity::Identity;
 
 const LEVELS: &[&[Fact]] = &[
     &[Kind, Place, Rows, Inputs, Modes, Clauses],
@@ -21,7 +22,7 @@ const LEVELS: &[&[Fact]] = &[
 ];
 
 fn known(id: &str, identity: Identity, by_name_only: bool) -> Known {
-    Known { id: id.to_owned(), identity, meaning: BTreeMap::new(), by_name_only }
+    Known { id: id.to_owned(), identity, meaning: None, by_name_only }
 }
 
 /// The refusal to go on without `old`.

@@ -5,23 +5,43 @@
 
 use std::collections::BTreeMap;
 
-use penstock_core::state::Meaning;
+use penstock_core::plan::{Aspect, Kind, Meaning};
 
-use super::Identity;
+use crate::checkpoint::identity::Identity;
 
 /// A source, a step or an output, saved or in the plan.
 pub(super) struct Known {
     /// What it is stored under. It is empty for one of the plan.
     pub id: String,
     pub identity: Identity,
-    pub meaning: Meaning,
+    /// `None` for an output.
+    pub meaning: Option<Meaning>,
     /// Format 1 has saved nothing but its name and meaning.
     pub by_name_only: bool,
 }
 
-/// The start of the aspect that says what an aggregate computes. Its name follows.
-pub(super) const AGGREGATE: &str = "aggregate ";
+impl Known {
+    pub fn kind(&self) -> Option<Kind> {
+        self.meaning.as_ref().map(Meaning::kind)
+    }
 
+    pub fn is_source(&self) -> bool {
+        self.kind() == Some(Kind::Source)
+    }
+
+    /// Each part of its meaning, as text.
+    pub fn aspects(&self) -> BTreeMap<Aspect, String> {
+        self.meaning.iter().flat_map(Meaning::all_aspects).collect()
+    }
+
+    /// The names of its aggregates.
+    pub fn aggregates(&self) -> impl Iterator<Item = &str> {
+        let aggregates = self.meaning.as_ref().and_then(Meaning::aggregates);
+        aggregates.into_iter().flat_map(|all| &all.columns).map(|column| &*column.name)
+    }
+}
+
+/// Something in which a saved one and a new one can agree.
 #[derive(Clone, Copy)]
 pub(super) enum Fact {
     Kind,
@@ -39,15 +59,13 @@ pub(super) enum Fact {
 }
 
 impl Fact {
-    fn of(self, Known { identity, meaning, .. }: &Known) -> String {
+    /// A value that is equal for two that agree in this fact.
+    fn of(self, known: &Known) -> String {
+        let identity = &known.identity;
         let aspects = |of_aggregates: bool| {
-            let all = meaning.iter().chain(&identity.words);
-            format!(
-                "{:?}",
-                Vec::from_iter(
-                    all.filter(|(aspect, _)| aspect.starts_with(AGGREGATE) == of_aggregates)
-                )
-            )
+            let all = known.aspects().into_iter().chain(identity.words.clone());
+            let wanted = all.filter(|(aspect, _)| aspect.aggregate().is_some() == of_aggregates);
+            format!("{:?}", Vec::from_iter(wanted))
         };
         match self {
             Self::Kind => identity.kind.clone(),

@@ -1,19 +1,18 @@
 //! Whether each source and stateful step may carry on from what it is paired with.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use penstock_core::plan::Step;
+use penstock_core::plan::{self, Meaning, Step};
+use penstock_core::shape::OutputMode::{Append, Update};
 
-use super::differences::{
-    START_AFRESH, aggregates, differences, is_source, kept_aggregates, was_line,
-};
-use super::identity::meaning;
+use super::differences::{START_AFRESH, differences, kept_aggregates, was_line};
+use super::edit::{Edit, new_id};
 use super::pairing::Fact::{
     Aggregates, Clauses, EndOfPlace, Inputs, Kind, Modes, Place, Rows, Shape,
 };
 use super::pairing::{Fact, Known, Pairing, in_plan_order, names};
-use super::{Edit, Identity, new_id};
+use crate::checkpoint::identity::Identity;
 
 const SOURCE_LEVELS: &[&[Fact]] =
     &[&[Kind, Place, Rows], &[Kind, Place], &[Kind, EndOfPlace, Rows], &[Kind, Rows], &[Kind], &[]];
@@ -40,14 +39,14 @@ impl Edit<'_> {
     }
 
     fn saved_steps(&self, sources: bool) -> Vec<Known> {
-        let known = |(id, meaning): (&String, &BTreeMap<_, _>)| {
+        let known = |(id, meaning): (&String, &Meaning)| {
             let identity = self.saved.identities.get(id).cloned();
             Known {
                 id: id.clone(),
                 by_name_only: identity.is_none(),
                 identity: identity
                     .unwrap_or_else(|| Identity { name: id.clone(), ..Identity::default() }),
-                meaning: meaning.clone(),
+                meaning: Some(meaning.clone()),
             }
         };
         in_plan_order(
@@ -55,16 +54,16 @@ impl Edit<'_> {
                 .steps
                 .iter()
                 .map(known)
-                .filter(|known| is_source(known) == sources)
+                .filter(|known| known.is_source() == sources)
                 .collect(),
         )
     }
 
     fn planned_steps(&self, sources: bool) -> Vec<Known> {
         let known = |(at, step): (usize, &Step)| {
-            let meaning = meaning(step).filter(|_| step.is_source() == sources)?;
+            let meaning = step.meaning().filter(|_| step.is_source() == sources)?;
             let identity = Identity::of_step(&self.plan, self.outputs, at);
-            Some(Known { id: String::new(), identity, meaning, by_name_only: false })
+            Some(Known { id: String::new(), identity, meaning: Some(meaning), by_name_only: false })
         };
         self.plan.steps.iter().enumerate().filter_map(known).collect()
     }
@@ -98,7 +97,7 @@ impl Edit<'_> {
             self.check_added(&planned, new, &pairing.pairs);
         }
         for old in pairing.unclaimed().map(|old| &saved[old]) {
-            let is_like = |new: &&Known| new.meaning.get("step") == old.meaning.get("step");
+            let is_like = |new: &&Known| new.kind() == old.kind();
             self.give_up(old, pairing.added().map(|new| &planned[new]).find(is_like));
         }
         for (new, old) in planned.iter().zip(&pairing.pairs) {
@@ -107,7 +106,7 @@ impl Edit<'_> {
             let id =
                 old.map_or_else(|| new_id(&new.identity.name, taken), |old| saved[old].id.clone());
             self.plan.steps[new.identity.index].id.clone_from(&id);
-            self.fence.steps.insert(id.clone(), new.meaning.clone());
+            self.fence.steps.extend(new.meaning.clone().map(|meaning| (id.clone(), meaning)));
             self.fence.identities.insert(id, new.identity.clone());
         }
     }
@@ -130,7 +129,7 @@ impl Edit<'_> {
             ));
         }
         let is_other = now.place != before.place && now.rows != before.rows;
-        if is_source(new) && is_other && !now.named && !old.by_name_only {
+        if new.is_source() && is_other && !now.named && !old.by_name_only {
             found.push(format!(
                 "it read rows of `{}`, and now reads rows of `{}` from another place: if it is the same \
                  source, {confirm}; {START_AFRESH}",
@@ -157,10 +156,11 @@ impl Edit<'_> {
     fn carry_on(&mut self, old: &Known, new: &Known, saved: &[Known]) {
         let mut faults = self.misreadings(old, new, saved);
         let kept = kept_aggregates(old, new);
-        for name in aggregates(old).filter(|name| kept.get(name) != Some(name)) {
+        for name in old.aggregates().filter(|name| kept.get(name) != Some(name)) {
             let renamed = kept.get(name).map(|new| (*new).to_owned());
             if renamed.is_none() && !self.drop_unclaimed {
-                let mut added = aggregates(new).filter(|new| kept.values().all(|kept| kept != new));
+                let mut added =
+                    new.aggregates().filter(|new| kept.values().all(|kept| kept != new));
                 let rename = added.next().map(|_| {
                     format!(
                         "if it has been renamed, add `was {name:?}` after the new one; otherwise "
@@ -184,9 +184,9 @@ impl Edit<'_> {
         // those that get another row.
         let (before, now) = (&old.identity.modes, &new.identity.modes);
         let owed = self.saved.owing_updates.contains(&old.id)
-            || before.contains("append") && !before.contains("update");
+            || before.contains(&Append) && !before.contains(&Update);
         let step = &mut self.plan.steps[new.identity.index];
-        step.owes_updates = owed && now.contains("update") && step.has_windows();
+        step.owes_updates = owed && now.contains(&Update) && step.windows().is_some();
     }
 
     /// Refuses a second state for an aggregate that has one, since it would start from nothing.
@@ -195,9 +195,9 @@ impl Edit<'_> {
         let step = step_of(&planned[added]);
         let mut carried_on =
             planned.iter().zip(pairs).filter(|(_, old)| old.is_some()).map(|(new, _)| step_of(new));
-        if let Some(first) = carried_on
-            .find(|other| step.node.kind == "aggregate" && Arc::ptr_eq(&other.node, &step.node))
-        {
+        if let Some(first) = carried_on.find(|other| {
+            step.node.kind == plan::Kind::Aggregate && Arc::ptr_eq(&other.node, &step.node)
+        }) {
             self.faults.push(format!(
                 "step `{}`: its state is of {} mode, and cannot serve the new output in {} mode too. For an \
                  output that starts from nothing, write the aggregate a second time, with a new name",

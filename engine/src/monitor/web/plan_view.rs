@@ -27,10 +27,10 @@ pub(super) struct PlanView {
 
 impl PlanView {
     pub fn of(plan: &Plan) -> Self {
-        let steps = plan.steps.iter().filter(|step| !step.node.helper).map(|step| Node {
+        let steps = plan.steps.iter().filter(|step| !step.node.is_helper()).map(|step| Node {
             name: step.name.clone(),
-            kind: step.node.kind,
-            detail: step.node.detail.to_string(),
+            kind: step.node.kind.word(),
+            detail: step.node.label.detail.clone(),
             inputs: plan.input_names(step).into_iter().map(str::to_owned).collect(),
             ..Node::default()
         });

@@ -9,7 +9,7 @@ use penstock::connector::{
     AnyTrigger, AppendOnly, BatchSink, Delivery, Description, Epoch, Sink, SinkContext, StagedSink,
     Writer,
 };
-use penstock::storage::{MemoryStore, Store};
+use penstock::storage::Store;
 use penstock::{Data, Error, ErrorKind, Result};
 
 pub enum Fault {
@@ -73,7 +73,7 @@ impl Faults {
 /// Something that outlives runs, as one run sees it.
 pub struct Faulty<T>(pub T, pub Arc<Faults>);
 
-impl Store for Faulty<MemoryStore> {
+impl<S: Store> Store for Faulty<S> {
     fn location(&self) -> String {
         self.0.location()
     }

@@ -9,9 +9,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use penstock::prelude::*;
+use penstock::storage::{LocalStore, MemoryStore, Store};
 use penstock::{OutputMode, StreamingQuery};
 use serde_json::{Value, json};
 
+use super::faults::{Fault, Faults, Faulty};
 use crate::support::data;
 
 const FORMATS: [&str; 1] = ["format-1"];
@@ -88,18 +90,19 @@ impl Job {
         self.input.add(rows);
     }
 
-    fn start(&self, session: &Session, name: &str) -> StreamingQuery {
+    fn start(
+        &self,
+        session: &Session,
+        name: &str,
+        store: impl Store,
+    ) -> penstock::Result<StreamingQuery> {
         let rows = session.read_stream().source(self.input.clone()).load().unwrap();
         let rows = rows.watermark(|row: &(String, i64)| Timestamp::from_secs(row.1), secs(5));
         macro_rules! start {
             ($mode:ident, $rows:expr) => {{
                 let writer =
                     $rows.map(|row| json!(row)).write_stream().output_mode(OutputMode::$mode);
-                writer
-                    .sink(self.sink.clone())
-                    .checkpoint_location(self.checkpoint())
-                    .start()
-                    .unwrap()
+                writer.sink(self.sink.clone()).checkpoint_store(store).start()
             }};
         }
         match name {
@@ -176,16 +179,36 @@ impl Job {
         }
     }
 
-    /// The rows that the second half of the input gives.
-    fn finish(&self, name: &str) -> Vec<String> {
+    fn with_all_input() -> Self {
+        let job = Self::new();
+        (0..9).for_each(|batch| job.add(batch));
+        job
+    }
+
+    fn store(&self) -> LocalStore {
+        LocalStore::new(self.checkpoint())
+    }
+
+    /// The rows that the rest of the input gives.
+    fn finish(&self, name: &str, store: impl Store) -> Vec<String> {
         let session = Session::builder().workers(3).build().unwrap();
-        self.add(7);
-        self.add(8);
-        self.start(&session, name).drain().unwrap();
+        self.start(&session, name, store).unwrap().drain().unwrap();
         let mut rows: Vec<_> = self.sink.take().iter().map(Value::to_string).collect();
         rows.sort();
         rows
     }
+}
+
+/// A copy of a checkpoint, which spares the test the time of syncing files.
+pub fn in_memory(folder: &Path) -> MemoryStore {
+    let (from, to) = (LocalStore::new(folder), MemoryStore::new());
+    let paths = ["commits", "state"].into_iter().flat_map(|folder| {
+        from.list(folder).unwrap().into_iter().map(move |name| format!("{folder}/{name}"))
+    });
+    for path in paths.chain(["metadata".to_owned()]) {
+        to.put_if_absent(&path, &[&from.get(&path).unwrap().unwrap()]).unwrap();
+    }
+    to
 }
 
 fn copy(from: &Path, to: &Path) {
@@ -203,11 +226,39 @@ fn copy(from: &Path, to: &Path) {
 #[test]
 fn every_golden_checkpoint_resumes() {
     for (format, name) in FORMATS.iter().flat_map(|format| QUERIES.map(|name| (format, name))) {
-        let (golden, job) = (data("checkpoints").join(format).join(name), Job::new());
-        copy(&golden.join("checkpoint"), &job.checkpoint());
-        (0..7).for_each(|batch| job.add(batch));
+        let golden = data("checkpoints").join(format).join(name);
         let expected = fs::read_to_string(golden.join("rest.jsonl")).unwrap();
-        assert_eq!(job.finish(name), Vec::from_iter(expected.lines()), "{format}/{name}");
+        let job = Job::with_all_input();
+        copy(&golden.join("checkpoint"), &job.checkpoint());
+        let rest = job.finish(name, job.store());
+        assert_eq!(rest, Vec::from_iter(expected.lines()), "{format}/{name}");
+    }
+}
+
+/// The first run after an upgrade crashes at each of its operations on the checkpoint in turn,
+/// until it has saved its state in the present format and has stopped.
+#[test]
+fn every_golden_checkpoint_resumes_after_a_crash_in_its_migration() {
+    let session = Session::builder().workers(2).build().unwrap();
+    for (format, name) in FORMATS.iter().flat_map(|format| QUERIES.map(|name| (format, name))) {
+        let golden = data("checkpoints").join(format).join(name);
+        let expected = fs::read_to_string(golden.join("rest.jsonl")).unwrap();
+        for at in 0.. {
+            let (job, store) = (Job::with_all_input(), in_memory(&golden.join("checkpoint")));
+            // An operation that does not happen leaves what the one before it left.
+            let faults = Faults::new(at, Fault::Fail { happens: true, crash: true });
+            let query = job.start(&session, name, Faulty(store.clone(), faults));
+            let outcome = query.and_then(|query| query.process_all_available().and(query.stop()));
+            assert_eq!(
+                job.finish(name, store),
+                Vec::from_iter(expected.lines()),
+                "{format}/{name} at {at}"
+            );
+            if outcome.is_ok() {
+                assert!(at > 10, "{name} has had only {at} crashes");
+                break;
+            }
+        }
     }
 }
 
@@ -220,7 +271,7 @@ fn write_missing_golden_checkpoints() {
             continue;
         }
         let (job, session) = (Job::new(), Session::builder().workers(2).build().unwrap());
-        let query = job.start(&session, name);
+        let query = job.start(&session, name, job.store()).unwrap();
         for batch in 0..7 {
             job.add(batch);
             query.process_all_available().unwrap();
@@ -228,8 +279,13 @@ fn write_missing_golden_checkpoints() {
         query.stop().unwrap();
         job.sink.take();
         copy(&job.checkpoint(), &golden.join("checkpoint"));
-        let rest = job.finish(name);
-        assert!(name == "files" || rest != Job::new().finish(name), "{name} needs no state");
+        let fresh = Job::new();
+        (7..9).for_each(|batch| [&job, &fresh].iter().for_each(|job| job.add(batch)));
+        let rest = job.finish(name, job.store());
+        assert!(
+            name == "files" || rest != fresh.finish(name, fresh.store()),
+            "{name} needs no state"
+        );
         fs::write(golden.join("rest.jsonl"), rest.join("\n") + "\n").unwrap();
     }
 }

@@ -7,6 +7,7 @@ mod edited_steps;
 mod edits;
 mod faults;
 mod golden;
+mod large_keys;
 mod leftovers;
 mod project;
 mod random_edits;

@@ -98,7 +98,7 @@ fn calendar_days_across_a_change_of_the_clocks() {
     // 2013-03-10T00:00Z. That day New York's midnight moved from 05:00Z to 04:00Z.
     const BASE: i64 = 1_362_873_600;
     let midnight = |day: i64| day * 24 + if day > 0 { 4 } else { 5 };
-    let day_of = |hour| (-5..20).map(|d| (midnight(d), midnight(d + 1))).find(|day| hour < day.1);
+    let day_of = |hour| (-5..99).map(|d| (midnight(d), midnight(d + 1))).find(|day| hour < day.1);
     for mut case in cases(4) {
         case.left.iter_mut().for_each(|e| e.time = BASE + e.time * HOUR);
         case.delay = hours(5);

@@ -1,7 +1,8 @@
 //! Runs a query on seeded random input, and compares its answer with a naive batch model's.
 //!
 //! The batches, the worker count, the encoding of exchanges, the memory for state and the restarts
-//! are random too. A failing test prints its seed.
+//! are random too. Every eighth case is long, has a hot key and a watermark far behind, so that a key
+//! holds several pages of state. A failing test prints its seed.
 //! `PENSTOCK_SEED` repeats that one, and `PENSTOCK_SEEDS` runs more.
 
 use std::collections::BTreeMap;
@@ -37,19 +38,20 @@ impl Event {
 pub type Marked = Dataset<Event, Stream<Watermarked>>;
 pub type Table = Dataset<Event, Static>;
 
-fn events(rng: &mut Rng, first_id: i64) -> Vec<Event> {
+fn events(rng: &mut Rng, first_id: i64, long: bool) -> Vec<Event> {
     let mut now = -30;
     let event = |id| {
         now += if rng.u8(..20) == 0 { 12 } else { rng.i64(0..=1) };
         Event {
             id,
-            key: ["a", "b", ""][rng.usize(..3)].to_owned(),
+            key: ["a", "b", ""][if long && rng.u8(..8) > 0 { 0 } else { rng.usize(..3) }]
+                .to_owned(),
             tag: [None, Some(0), Some(0), Some(1)][rng.usize(..4)],
             value: (rng.u8(..5) > 0).then(|| rng.i64(-3..8)),
             time: now - rng.i64(0..DELAY),
         }
     };
-    (first_id..first_id + 70).map(event).collect()
+    (first_id..first_id + if long { 500 } else { 70 }).map(event).collect()
 }
 
 /// The input of one seed: two streams and a table.
@@ -69,9 +71,10 @@ pub fn cases(count: u64) -> impl Iterator<Item = Case> {
     setting("PENSTOCK_SEED").map_or(all, |seed| seed..seed + 1).map(|seed| {
         println!("PENSTOCK_SEED={seed}");
         let mut rng = Rng::with_seed(seed);
-        let (left, right) = (events(&mut rng, 0), events(&mut rng, 1000));
-        let table = events(&mut rng, 2000)[..5].to_vec();
-        Case { rng, delay: secs(DELAY as u64), left, right, table }
+        let long = seed % 8 == 2;
+        let (left, right) = (events(&mut rng, 0, long), events(&mut rng, 1000, long));
+        let table = events(&mut rng, 2000, false)[..5].to_vec();
+        Case { rng, delay: secs(if long { 400 } else { DELAY as u64 }), left, right, table }
     })
 }
 
@@ -108,7 +111,7 @@ impl Case {
     fn drive(&mut self, start: &Start<'_>) {
         let (inputs, store) = ([MemoryStream::new(), MemoryStream::new()], MemoryStore::new());
         let mut unsent = [self.left.clone(), self.right.clone()];
-        let largest_batch = [12, 30, 80][self.rng.usize(..3)];
+        let largest_batch = [12, 30, 80][self.rng.usize(..3)] * (self.left.len() / 70).max(1);
         loop {
             let session = self.session();
             let read = |input| session.read_stream().source(input).load().unwrap();

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use penstock_core::chunk::KeyRef;
-use penstock_core::codec::{Cursor, hash_key};
+use penstock_core::codec::Cursor;
 use penstock_core::error::Result;
 use penstock_core::state::{Entry, Take, rank};
 
@@ -22,26 +22,29 @@ struct Block {
     /// The rank of its first entry. Entries of one rank are never in two blocks.
     rank: u64,
     offset: u64,
-    /// The number of its first entry in the run.
+    /// The number of its first entry in the file.
     first: usize,
     /// None of its live entries is due before this.
     due: i64,
 }
 
-pub(super) struct Run {
+pub(super) struct SpillFile {
     file: File,
     bytes: u64,
     blocks: Vec<Block>,
+    /// For each [`STRETCH`] of blocks, the least of their due times.
     stretch_dues: Vec<i64>,
+    /// The least of those.
     due: i64,
     filter: Filter,
     /// A bit for each entry that has been taken.
     dead: Vec<u64>,
     entries: usize,
+    /// How many of them have not been taken.
     alive: usize,
 }
 
-pub(super) struct RunWriter {
+pub(super) struct SpillWriter {
     file: BufWriter<File>,
     bytes: u64,
     block: Vec<u8>,
@@ -51,7 +54,7 @@ pub(super) struct RunWriter {
     last_rank: u64,
 }
 
-impl RunWriter {
+impl SpillWriter {
     pub fn new(folder: &Path, entries: usize) -> Result<Self> {
         std::fs::create_dir_all(folder)?;
         let file = BufWriter::with_capacity(256 << 10, tempfile::tempfile_in(folder)?);
@@ -60,7 +63,7 @@ impl RunWriter {
     }
 
     pub fn push(&mut self, entry: Entry<'_>) -> Result<()> {
-        let rank = rank(hash_key(entry.key));
+        let rank = rank(entry.hash());
         if self.blocks.is_empty() || self.block.len() >= BLOCK_BYTES && rank != self.last_rank {
             self.end_block()?;
             self.blocks.push(Block {
@@ -85,12 +88,12 @@ impl RunWriter {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Run> {
+    pub fn finish(mut self) -> Result<SpillFile> {
         self.end_block()?;
         let Self { file, bytes, mut blocks, filter, entries, .. } = self;
         blocks.shrink_to_fit();
         let stretch_dues: Vec<_> = blocks.chunks(STRETCH).map(earliest).collect();
-        Ok(Run {
+        Ok(SpillFile {
             file: file.into_inner().map_err(|error| error.into_error())?,
             due: earliest(&blocks),
             dead: vec![0; entries.div_ceil(64)],
@@ -108,7 +111,7 @@ fn earliest(blocks: &[Block]) -> i64 {
     blocks.iter().fold(i64::MAX, |due, block| due.min(block.due))
 }
 
-impl Run {
+impl SpillFile {
     pub fn alive(&self) -> usize {
         self.alive
     }
@@ -239,41 +242,41 @@ impl Run {
     }
 }
 
-/// The live entries of a run, in order.
-pub(super) struct Stream<'a> {
-    run: &'a Run,
+/// The live entries of a file, in order.
+pub(super) struct LiveEntries<'a> {
+    spilled: &'a SpillFile,
     next_block: usize,
     /// Some entries, and the rank and place of each that is left, the next one last.
     bytes: Vec<u8>,
-    heads: Vec<(u64, usize)>,
+    left: Vec<(u64, usize)>,
 }
 
-impl<'a> Stream<'a> {
-    pub fn new(run: &'a Run) -> Result<Self> {
-        let mut stream = Self { run, next_block: 0, bytes: Vec::new(), heads: Vec::new() };
-        stream.refill().map(|()| stream)
+impl<'a> LiveEntries<'a> {
+    pub fn new(spilled: &'a SpillFile) -> Result<Self> {
+        let mut reader = Self { spilled, next_block: 0, bytes: Vec::new(), left: Vec::new() };
+        reader.refill().map(|()| reader)
     }
 
     fn refill(&mut self) -> Result<()> {
         self.bytes.clear();
-        self.next_block += self.run.scan(self.next_block, 1, &mut |entry| {
-            self.heads.push((rank(hash_key(entry.key)), self.bytes.len()));
+        self.next_block += self.spilled.scan(self.next_block, 1, &mut |entry| {
+            self.left.push((rank(entry.hash()), self.bytes.len()));
             entry.write(&mut self.bytes);
             Ok(())
         })?;
-        self.heads.reverse();
+        self.left.reverse();
         Ok(())
     }
 
     /// The rank of the next entry.
     pub fn rank(&self) -> Option<u64> {
-        self.heads.last().map(|(rank, _)| *rank)
+        self.left.last().map(|(rank, _)| *rank)
     }
 
     pub fn pop(&mut self, take: Take<'_>) -> Result<()> {
-        if let Some((_, at)) = self.heads.pop() {
+        if let Some((_, at)) = self.left.pop() {
             take(Entry::read(&mut Cursor::new(&self.bytes[at..]))?)?;
         }
-        if self.heads.is_empty() { self.refill() } else { Ok(()) }
+        if self.left.is_empty() { self.refill() } else { Ok(()) }
     }
 }

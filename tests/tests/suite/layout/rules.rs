@@ -1,38 +1,20 @@
-//! The rules of `docs/architecture.md` on what may use what, checked on the sources' text.
+//! Which modules may use which, checked on the sources' text.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
-fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
-}
-
-fn files_under(path: PathBuf) -> Vec<PathBuf> {
-    match fs::read_dir(&path) {
-        Ok(entries) => entries.flat_map(|entry| files_under(entry.unwrap().path())).collect(),
-        Err(_) => vec![path],
-    }
-}
+use super::sources::{root, source_files};
 
 /// Each source file's path within `src`, and its code without comments and unit tests.
 fn sources(package: &str) -> Vec<(String, String)> {
-    let src = root().join(package).join("src");
-    let is_code = |path: &PathBuf| {
-        path.extension().is_some_and(|end| end == "rs") && !path.ends_with("tests.rs")
-    };
-    let read = |path: PathBuf| {
-        let text = fs::read_to_string(&path).unwrap();
+    let code = |text: &str| {
         let lines = text.lines().take_while(|line| *line != "mod tests {");
         // A module within a file only gathers names, and its `super` is that file.
         let is_skipped = |line: &str| {
             line.trim_start().starts_with("//") || line.starts_with("    pub use super::")
         };
-        let code: Vec<_> = lines.filter(|line| !is_skipped(line)).collect();
-        (path.strip_prefix(&src).unwrap().to_str().unwrap().replace('\\', "/"), code.join("\n"))
+        Vec::from_iter(lines.filter(|line| !is_skipped(line))).join("\n")
     };
-    let all: Vec<_> = files_under(src.clone()).into_iter().filter(is_code).map(read).collect();
-    assert!(all.len() > 20, "the sources of {package} were not found");
-    all
+    source_files(package).into_iter().map(|(path, text)| (path, code(&text))).collect()
 }
 
 fn first_word(text: &str) -> &str {

@@ -7,24 +7,27 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 
-use super::route::{Outbound, emit_late};
-use super::stateless::reject;
-use super::{Closing, LateRows, Operator, StepContext};
 use crate::aggregate::{Arrival, Columns};
 use crate::chunk::{CHUNK_ROWS, Chunk, KeyRef, KeyedRows, Stamp};
 use crate::error::Result;
-use crate::window::{Gap, Layout, Slicer, check_time};
+use crate::operator::route::{Outbound, emit_late};
+use crate::operator::stateless::reject;
+use crate::operator::{Closing, LateRows, Operator, StepContext};
+use crate::window::{Gap, Layout, Slice, Slicer, Span, check_time};
 
 /// Partials are sent on once there are this many, which keeps the table in the cache.
 const MAX_PARTIALS: usize = 16 * 1024;
 
-/// After a table in which few rows met, this many times as many rows are sent on one by one.
+/// Where nearly every row has a key of its own, combining only costs time. So after a table in which
+/// few rows were folded together, this many times as many rows are sent on one by one.
 const PAUSE: usize = 15;
 
-/// The state of one key over one slice or session, or over all time.
+/// The state of some of a key's rows in one slice or session, or in all time. It is a tuple so that
+/// no field names cross the network.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Pane<S>(pub (i64, i64), pub S);
+pub(crate) struct Partial<S>(pub Span, pub S);
 
+/// How rows are divided by their time.
 enum Cut<V> {
     AllTime,
     Slices(Slicer),
@@ -38,8 +41,10 @@ pub(crate) struct Combine<V, G, C: Columns<V, G>> {
     keeps_windows: bool,
     workers: usize,
     late: Option<LateRows<V>>,
+    /// The hash of each partial's key and slice, and its place in `partials`. Of a key's sessions,
+    /// only the newest is listed.
     index: HashTable<(u64, u32)>,
-    partials: KeyedRows<Pane<C::State>>,
+    partials: KeyedRows<Partial<C::State>>,
     /// How many rows the partials hold.
     folded: usize,
     /// How many more rows to send on without looking for a partial.
@@ -66,21 +71,21 @@ impl<V, G, C: Columns<V, G>> Combine<V, G, C> {
 
     /// The partial state that a row of `key` in `span` belongs to.
     #[inline]
-    fn partial(&mut self, key: KeyRef<'_>, stamp: Stamp, span: (i64, i64)) -> &mut C::State {
+    fn partial(&mut self, key: KeyRef<'_>, stamp: Stamp, span: Span) -> &mut C::State {
         let sessions = matches!(self.cut, Cut::Sessions(_));
-        let slice = if sessions { 0 } else { span.0 as u64 };
+        let slice = if sessions { 0 } else { span.start as u64 };
         let hash = key.hash ^ slice.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
         let KeyedRows { keys, rows } = &self.partials;
         let found = self.index.find_mut(hash, |&(other, at)| {
-            let (other_key, _, Pane(other_span, _)) = &rows[at as usize];
+            let (other_key, _, Partial(other_span, _)) = &rows[at as usize];
             other == hash
-                && (sessions || other_span.0 == span.0)
+                && (sessions || other_span.start == span.start)
                 && key.is(other_key.of(keys).bytes)
         });
         let next = rows.len() as u32;
-        let touches = |Pane((start, end), _): &Pane<_>| span.0 <= *end && *start <= span.1;
+        let touches = |(_, _, Partial(other, _)): &(_, _, Partial<_>)| span.touches(*other);
         let at = match found {
-            Some((_, at)) if !sessions || touches(&rows[*at as usize].2) => *at,
+            Some((_, at)) if !sessions || touches(&rows[*at as usize]) => *at,
             Some((_, at)) => {
                 *at = next;
                 next
@@ -88,10 +93,10 @@ impl<V, G, C: Columns<V, G>> Combine<V, G, C> {
             None => self.index.insert_unique(hash, (hash, next), |entry| entry.0).get().1,
         };
         if at == next {
-            self.partials.push(Some(key), stamp, Pane(span, C::State::default()));
+            self.partials.push(Some(key), stamp, Partial(span, C::State::default()));
         }
-        let Pane((start, end), state) = &mut self.partials.rows[at as usize].2;
-        (*start, *end) = (span.0.min(*start), span.1.max(*end));
+        let (_, _, Partial(own, state)) = &mut self.partials.rows[at as usize];
+        *own = own.cover(span);
         state
     }
 
@@ -105,7 +110,7 @@ impl<V, G, C: Columns<V, G>> Combine<V, G, C> {
             self.pause = PAUSE * folded;
         }
         let mut out = Outbound::new(self.workers, rows.len(), keys.len());
-        rows.drain(..).for_each(|(span, stamp, pane)| out.push(span.get(keys), stamp, pane));
+        rows.drain(..).for_each(|(key, stamp, partial)| out.push(key.get(keys), stamp, partial));
         out.send(cx);
         keys.clear();
         self.index.clear();
@@ -120,10 +125,13 @@ impl<V: 'static, G, C: Columns<V, G>> Operator for Combine<V, G, C> {
             (self.pause > 0).then(|| Outbound::new(self.workers, rows.len(), keys.len()));
         self.pause = self.pause.saturating_sub(rows.len());
         for (key, stamp, value) in rows {
+            // A row is late once the last of its windows has closed.
             let (span, closes) = match &mut self.cut {
-                Cut::AllTime => ((0, 0), None),
+                Cut::AllTime => (Span::NO_WINDOW, None),
                 Cut::Slices(slicer) => match slicer.slice(stamp.time) {
-                    Ok((slice, last_end)) => (slice, (!self.keeps_windows).then_some(last_end)),
+                    Ok(Slice { span, last_end }) => {
+                        (span, (!self.keeps_windows).then_some(last_end))
+                    }
                     Err(error) => {
                         reject(stamp.origin, error.into(), cx);
                         continue;
@@ -139,7 +147,7 @@ impl<V: 'static, G, C: Columns<V, G>> Operator for Combine<V, G, C> {
                         cx.counts.filtered += 1;
                         continue;
                     }
-                    ((stamp.time, end), Some(end))
+                    (Span { start: stamp.time, end }, Some(end))
                 }
             };
             if closes.is_some_and(|end| end <= cx.previous) {
@@ -147,7 +155,7 @@ impl<V: 'static, G, C: Columns<V, G>> Operator for Combine<V, G, C> {
             } else if let Some(direct) = &mut direct {
                 let mut state = C::State::default();
                 columns.add(&mut state, &value, Arrival::new(cx.epoch, stamp))?;
-                direct.push(key.get(&keys), stamp, Pane(span, state));
+                direct.push(key.get(&keys), stamp, Partial(span, state));
             } else {
                 self.folded += 1;
                 let state = self.partial(key.of(&keys), stamp, span);

@@ -1,0 +1,358 @@
+//! The half of an aggregate that holds the state: for each key, its panes in order of time.
+//!
+//! A key is due at the end of its first open window. Windows that end by the previous watermark
+//! have been emitted and are never looked at again, so no key needs to remember which of its
+//! windows are done.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::combine::Partial;
+use super::pane::{GROUPS, PANES, PARTS, Pane, PaneCodec};
+use super::results::{MakeRows, Results};
+use crate::aggregate::Columns;
+use crate::chunk::{Chunk, KeyRef, KeyedRows};
+use crate::codec::worker_of;
+use crate::error::Result;
+use crate::operator::{Closing, NamedTable, Operator, Setup, StepContext};
+use crate::shape::OutputMode;
+use crate::state::{Collection, Found, Id, Items, Pages, Scan, StateMap, Visit};
+use crate::window::{Layout, Span};
+
+/// Each key's panes.
+struct Groups<S: Send + 'static> {
+    roots: StateMap<Collection<Pane<S>>>,
+    pages: Pages<Collection<Pane<S>>>,
+}
+
+impl<S: Send + 'static> Groups<S> {
+    /// A key's panes. See [`StateMap::open`] on saving what is changed.
+    #[inline(always)]
+    fn open(&mut self, id: Id) -> Items<'_, Pane<S>> {
+        let (key, root) = self.roots.open(id);
+        Items { key, root, pages: &mut self.pages }
+    }
+
+    /// A key's panes, which will be saved.
+    #[inline(always)]
+    fn edit(&mut self, id: Id) -> Items<'_, Pane<S>> {
+        let (key, root) = self.roots.edit(id);
+        Items { key, root, pages: &mut self.pages }
+    }
+}
+
+/// The modes that an aggregate is written in, all from the one state.
+struct Modes {
+    append: bool,
+    update: bool,
+    complete: bool,
+}
+
+/// A pane that has got a row in this batch.
+#[derive(Clone, Copy)]
+struct Touched {
+    group: Id,
+    span: Span,
+}
+
+/// An emission of every key, under way.
+#[derive(Clone, Copy)]
+struct FullResult {
+    mode: OutputMode,
+    from: Scan,
+}
+
+pub(crate) struct Aggregate<V, G, C: Columns<V, G>, F, U> {
+    groups: Groups<C::State>,
+    results: Results<V, G, C, F, U>,
+    modes: Modes,
+    /// See [`Setup::owes_updates`].
+    owes_updates: bool,
+    /// Whether this worker owns the one group of an aggregate with no key and no window.
+    owns_overall: bool,
+    /// The number of this batch in the run, counted from 1.
+    batch: u64,
+    /// `None` if nothing needs to know: update mode does, and aggregates that set values aside.
+    touched: Option<Vec<Touched>>,
+    full_result: Option<FullResult>,
+}
+
+impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clone + Send + 'static>
+    Aggregate<V, G, C, F, U>
+{
+    pub fn new(
+        columns: Arc<C>,
+        layout: Layout,
+        overall: bool,
+        make_rows: Arc<F>,
+        setup: &Setup,
+    ) -> Self {
+        let codec = Arc::new(PaneCodec::new(columns.clone()));
+        let is_in = |mode| setup.modes.contains(&mode);
+        let modes = Modes {
+            append: is_in(OutputMode::Append),
+            update: is_in(OutputMode::Update),
+            complete: is_in(OutputMode::Complete),
+        };
+        let owner = worker_of(KeyRef::new(&[]).hash, setup.workers);
+        Self {
+            groups: Groups {
+                roots: StateMap::with_codec(codec.clone()),
+                pages: Pages::new(codec.clone()),
+            },
+            touched: (modes.update || columns.sets_aside()).then(Vec::new),
+            results: Results {
+                columns,
+                layout,
+                parts: Pages::new(codec),
+                make_rows,
+                out: Vec::new(),
+                types: PhantomData,
+            },
+            modes,
+            owes_updates: setup.owes_updates,
+            owns_overall: overall && owner == setup.worker,
+            batch: 1,
+            full_result: None,
+        }
+    }
+
+    /// Merges a partial state into the pane of its slice, or into the key's only pane.
+    #[inline]
+    fn add_to_slice(&mut self, id: Id, mut pane: Pane<C::State>, previous: i64) -> Result<()> {
+        let Results { columns, layout, parts, .. } = &mut self.results;
+        let (span, mut touched_before) = (pane.span, None);
+        pane.touched_in = self.batch;
+        let mut panes = self.groups.edit(id);
+        let key = panes.key;
+        panes.insert_or_merge(pane, |old, new| {
+            touched_before = Some(std::mem::replace(&mut old.touched_in, new.touched_in));
+            old.load_parts(key, &**columns, parts)?;
+            columns.merge(&mut old.state, new.state)
+        })?;
+        let is_new = touched_before.is_none();
+        if is_new
+            && !self.modes.complete
+            && let Some(window) = layout.window_after(span, previous)
+        {
+            self.groups.roots.set_due_by(id, window.end);
+        }
+        self.note_touched(id, span, touched_before);
+        Ok(())
+    }
+
+    /// Makes one session of a partial one and all the key's sessions that it touches.
+    #[inline]
+    fn add_to_session(&mut self, id: Id, new: Pane<C::State>) -> Result<()> {
+        let Results { columns, parts, .. } = &mut self.results;
+        let (due, mut panes) = (self.groups.roots.due(id), self.groups.edit(id));
+        let (key, span) = (panes.key, new.span);
+        // The earliest session takes in the others, so that it can keep its parts.
+        let mut earliest = None::<Pane<_>>;
+        let mut was_first = false;
+        let join = |mut other: Pane<_>| {
+            was_first |= other.span.end == due;
+            other.load_parts(key, &**columns, parts)?;
+            match &mut earliest {
+                Some(session) => {
+                    session.span = session.span.cover(other.span);
+                    columns.merge(&mut session.state, other.into_state(key, parts)?)?;
+                }
+                None => earliest = Some(other),
+            }
+            Ok(())
+        };
+        panes.remove_while(|end| *end < span.start, |other| other.span.touches(span), join)?;
+        let touched_before = earliest.as_ref().map(|session| session.touched_in);
+        let mut session = match earliest {
+            Some(mut session) => {
+                session.span = session.span.cover(span);
+                columns.merge(&mut session.state, new.state)?;
+                session
+            }
+            None => new,
+        };
+        session.touched_in = self.batch;
+        let span = session.span;
+        panes.insert(session)?;
+        if !self.modes.complete && (was_first || span.end < due) {
+            self.groups.roots.set_due(id, span.end);
+        }
+        self.note_touched(id, span, touched_before);
+        Ok(())
+    }
+
+    #[inline]
+    fn note_touched(&mut self, group: Id, span: Span, touched_before: Option<u64>) {
+        if let Some(touched) = self.touched.as_mut().filter(|_| touched_before != Some(self.batch))
+        {
+            touched.push(Touched { group, span });
+        }
+    }
+
+    /// Makes the group of an aggregate over all rows exist, and counts it as changed by any input.
+    fn touch_overall(&mut self, had_input: bool, previous: i64) -> Result<()> {
+        let key = KeyRef::new(&[]);
+        let id = match self.groups.roots.find(key)? {
+            Some(_) if !had_input => return Ok(()),
+            Some(id) => id,
+            None => self.groups.roots.insert(key, Collection::default()),
+        };
+        self.add_to_slice(id, Pane::new(Span::NO_WINDOW, C::State::default()), previous)
+    }
+
+    /// Emits each open window that holds a touched pane, once.
+    fn emit_updates(&mut self, touched: &mut [Touched], cx: &mut StepContext) -> Result<()> {
+        cx.mode = Some(OutputMode::Update);
+        if !self.results.layout.has_windows() {
+            for Touched { group, span } in touched {
+                self.results.emit(&mut self.groups.open(*group), *span, cx)?;
+            }
+            return Ok(());
+        }
+        sort_by_group_and_time(touched);
+        for of_group in touched.chunk_by(|a, b| a.group == b.group) {
+            let (mut panes, mut after) = (self.groups.open(of_group[0].group), cx.previous);
+            for Touched { span, .. } in of_group {
+                while let Some(window) = self.results.layout.window_after(*span, after) {
+                    self.results.emit(&mut panes, window, cx)?;
+                    after = window.end;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets values aside in the touched panes, but for those that are about to go anyway.
+    fn set_aside(&mut self, touched: &[Touched], watermark: i64) -> Result<()> {
+        let Results { columns, layout, parts, .. } = &mut self.results;
+        for &Touched { group, span } in touched {
+            let (mut panes, mut is_first) = (self.groups.edit(group), true);
+            let key = panes.key;
+            // A session may have grown since. It is still the first pane from that end on.
+            panes.scan(
+                |end| *end < span.end,
+                |pane| {
+                    let closes = !self.modes.complete && layout.is_closed(pane.span.end, watermark);
+                    if !std::mem::take(&mut is_first) || closes {
+                        return Ok(Visit::Stop);
+                    }
+                    pane.set_aside(key, &**columns, parts).map(|()| Visit::Changed)
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Emits some more keys of a full result.
+    fn emit_in_full(
+        &mut self,
+        FullResult { mode, from }: FullResult,
+        cx: &mut StepContext,
+    ) -> Result<()> {
+        let (Groups { roots, pages }, results) = (&mut self.groups, &mut self.results);
+        let first_end = match mode {
+            OutputMode::Complete => i64::MIN,
+            _ => cx.previous.saturating_add(1),
+        };
+        cx.mode = Some(mode);
+        let next = roots.scan(from, |key, root| {
+            results.emit_all(&mut Items { key, root, pages }, first_end..=i64::MAX, cx)
+        })?;
+        self.full_result = next.map(|from| FullResult { mode, from });
+        Ok(())
+    }
+
+    /// Emits the windows of a key that the watermark has closed, and forgets their panes.
+    fn close_windows(&mut self, id: Id, cx: &mut StepContext) -> Result<()> {
+        let (mut panes, watermark) = (self.groups.open(id), cx.watermark);
+        if self.modes.append {
+            self.results.emit_all(&mut panes, cx.previous.saturating_add(1)..=watermark, cx)?;
+        }
+        let (key, Results { layout, parts, .. }) = (panes.key, &mut self.results);
+        let is_closed = |pane: &Pane<_>| layout.is_closed(pane.span.end, watermark);
+        panes.remove_while(|_| false, is_closed, |pane| pane.into_state(key, parts).map(drop))?;
+        match self.results.next_window(&mut panes, watermark)? {
+            Some(open) => self.groups.roots.set_due(id, open.end),
+            None => drop(self.groups.roots.remove(id)),
+        }
+        Ok(())
+    }
+}
+
+fn sort_by_group_and_time(touched: &mut [Touched]) {
+    touched.sort_unstable_by_key(|touched| (touched.group, touched.span.end));
+}
+
+impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clone + Send + 'static>
+    Operator for Aggregate<V, G, C, F, U>
+{
+    fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
+        let KeyedRows { keys, rows } = chunk.take::<KeyedRows<Partial<C::State>>>();
+        let sessions = matches!(self.results.layout, Layout::Sessions);
+        let mut rows = self.groups.roots.look_up(&keys, rows)?;
+        while let Some(Found { key, entry, value, .. }) = rows.next(&self.groups.roots) {
+            let roots = &mut self.groups.roots;
+            let id = entry.unwrap_or_else(|| roots.insert(key.of(&keys), Collection::default()));
+            let Partial(span, state) = value;
+            if sessions {
+                self.add_to_session(id, Pane::new(span, state))?;
+            } else {
+                self.add_to_slice(id, Pane::new(span, state), cx.previous)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
+        if !closing.ends_batch {
+            return Ok(());
+        }
+        if self.owns_overall && (closing.had_input || self.modes.complete) {
+            self.touch_overall(closing.had_input, cx.previous)?;
+        }
+        // Only an aggregate over windows owes updates, and that shares no state with complete mode.
+        let owes_updates = std::mem::take(&mut self.owes_updates);
+        let in_full = match owes_updates {
+            true => Some(OutputMode::Update),
+            false => self.modes.complete.then_some(OutputMode::Complete),
+        };
+        self.full_result = in_full.map(|mode| FullResult { mode, from: Scan::Start });
+        if let Some(mut touched) = self.touched.take() {
+            if self.modes.update && !owes_updates {
+                self.emit_updates(&mut touched, cx)?;
+                self.results.flush(cx);
+            }
+            // At the end of the input, as of a table, no more values will come.
+            if self.results.columns.sets_aside() && cx.watermark != i64::MAX {
+                self.set_aside(&touched, cx.watermark)?;
+            }
+            touched.clear();
+            self.touched = Some(touched);
+        }
+        self.batch += 1;
+        self.groups.roots.start_expiry(cx.watermark);
+        Ok(())
+    }
+
+    fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
+        if let Some(full_result) = self.full_result {
+            self.emit_in_full(full_result, cx)?;
+        } else if let Some(due) = self.groups.roots.next_expired()? {
+            cx.mode = Some(OutputMode::Append);
+            due.into_iter().try_for_each(|id| self.close_windows(id, cx))?;
+        } else {
+            return Ok(false);
+        }
+        self.results.flush(cx);
+        Ok(true)
+    }
+
+    fn tables(&mut self) -> Vec<NamedTable<'_>> {
+        vec![
+            NamedTable::new(GROUPS, &mut self.groups.roots),
+            NamedTable::new(PANES, self.groups.pages.table()),
+            NamedTable::new(PARTS, self.results.parts.table()),
+        ]
+    }
+}

@@ -1,0 +1,13 @@
+//! An aggregate is two operators. [`Combine`] runs before the exchange and folds rows into partial
+//! states. [`Aggregate`] runs on each key's worker, merges them into the key's *panes*, and emits
+//! the results. A pane is the state of one slice of time, of one session, or of all time.
+
+mod combine;
+mod groups;
+mod pane;
+mod results;
+mod saved;
+
+pub(crate) use combine::{Combine, Partial};
+pub(crate) use groups::Aggregate;
+pub use saved::{rename_aggregates, saved_panes};

@@ -1,0 +1,111 @@
+//! Makes an aggregate's output rows from the panes of one key.
+
+use std::marker::PhantomData;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use super::pane::{Pane, Part};
+use crate::aggregate::Columns;
+use crate::chunk::{Origin, Rows, Stamp};
+use crate::codec::hash_key;
+use crate::error::Result;
+use crate::operator::StepContext;
+use crate::state::{Items, Pages, Visit};
+use crate::window::{Layout, Span};
+
+/// Makes the rows of a key, a window and its aggregates.
+pub(crate) trait MakeRows<Output, U>:
+    Fn(&[u8], Span, Output, &mut dyn FnMut(U)) -> Result<()>
+{
+}
+
+impl<Output, U, F: Fn(&[u8], Span, Output, &mut dyn FnMut(U)) -> Result<()>> MakeRows<Output, U>
+    for F
+{
+}
+
+/// The aggregates `C` of one step, with what it takes to turn them into rows `U`.
+pub(super) struct Results<V, G, C, F, U> {
+    pub columns: Arc<C>,
+    pub layout: Layout,
+    pub parts: Pages<Part>,
+    pub make_rows: Arc<F>,
+    /// Rows that are not yet a full chunk.
+    pub out: Rows<U>,
+    pub types: PhantomData<fn(V, G)>,
+}
+
+impl<V, G, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clone + Send + 'static>
+    Results<V, G, C, F, U>
+{
+    /// The first window that holds a pane and ends after `after`.
+    #[inline]
+    pub fn next_window(
+        &self,
+        panes: &mut Items<'_, Pane<C::State>>,
+        after: i64,
+    ) -> Result<Option<Span>> {
+        let layout = &self.layout;
+        let window = |pane: &Pane<_>| layout.window_after(pane.span, after);
+        Ok(panes.first(|end| layout.is_closed(*end, after), window)?.flatten())
+    }
+
+    /// Emits each window that holds a pane and has one of these `ends`.
+    pub fn emit_all(
+        &mut self,
+        panes: &mut Items<'_, Pane<C::State>>,
+        ends: RangeInclusive<i64>,
+        cx: &mut StepContext,
+    ) -> Result<()> {
+        if !self.layout.has_windows() {
+            return self.emit(panes, Span::NO_WINDOW, cx);
+        }
+        let mut after = ends.start().saturating_sub(1);
+        while let Some(window) = self.next_window(panes, after)?
+            && window.end <= *ends.end()
+        {
+            self.emit(panes, window, cx)?;
+            after = window.end;
+        }
+        Ok(())
+    }
+
+    /// Emits a window that holds a pane.
+    pub fn emit(
+        &mut self,
+        panes: &mut Items<'_, Pane<C::State>>,
+        window: Span,
+        cx: &mut StepContext,
+    ) -> Result<()> {
+        let output = self.finish(panes, window)?;
+        let time = if self.layout.has_windows() { window.end - 1 } else { cx.previous };
+        let stamp = Stamp { time, origin: Origin::made(hash_key(panes.key)) };
+        (self.make_rows)(panes.key, window, output, &mut |row| {
+            cx.emit_row(&mut self.out, stamp, row)
+        })
+    }
+
+    fn finish(&mut self, panes: &mut Items<'_, Pane<C::State>>, window: Span) -> Result<C::Output> {
+        let (key, columns, parts) = (panes.key, &*self.columns, &mut self.parts);
+        let (mut output, mut merged) = (None, C::State::default());
+        let is_before = |end: &i64| *end <= window.start && window != Span::NO_WINDOW;
+        panes.scan(is_before, |pane| {
+            if pane.span.end > window.end {
+                return Ok(Visit::Stop);
+            }
+            pane.load_parts(key, columns, parts)?;
+            // Only a sliding window is made of several panes. Any other needs no copy of its state.
+            if pane.span == window {
+                output = Some(columns.finish(&pane.state)?);
+                return Ok(Visit::Stop);
+            }
+            columns.merge(&mut merged, pane.state.clone()).map(|()| Visit::Next)
+        })?;
+        output.map_or_else(|| columns.finish(&merged), Ok)
+    }
+
+    /// Passes on the rows that have been made, in the mode that they were made for.
+    pub fn flush(&mut self, cx: &mut StepContext) {
+        cx.emit_rows(std::mem::take(&mut self.out));
+    }
+}

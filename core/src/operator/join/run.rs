@@ -1,0 +1,223 @@
+//! The operator. A row finds its matches by a range of time, and a key is due when the first of its
+//! rows is.
+
+use std::sync::Arc;
+
+use super::bound::{Bound, Side};
+use super::stored::{LEFT, RIGHT, ROWS, Rows, Stored};
+use crate::chunk::{self, Chunk, KeyRef, KeyedRows, Origin, Stamp};
+use crate::error::Result;
+use crate::operator::{Closing, Matcher, NamedTable, Operator, StepContext};
+use crate::record::Data;
+use crate::state::{BySerde, Found, Id, Items, Pages, StateMap, Visit};
+use crate::window::Span;
+
+pub(crate) struct Join<L: Data, R: Data, F, U> {
+    matcher: Arc<Matcher<L, R, F>>,
+    bound: Bound,
+    /// Each key's left and right rows.
+    rows: StateMap<(Rows<L>, Rows<R>)>,
+    left_pages: Pages<Rows<L>>,
+    right_pages: Pages<Rows<R>>,
+    /// Rows that are not yet a full chunk.
+    out: chunk::Rows<U>,
+}
+
+impl<L: Data, R: Data, F, U: Clone + Send + 'static> Join<L, R, F, U>
+where
+    F: Fn(Span, Option<L>, Option<R>) -> U,
+{
+    pub fn new(matcher: Arc<Matcher<L, R, F>>, bound: Bound) -> Self {
+        let codec = BySerde(|(lefts, rights): &(Rows<L>, Rows<R>)| lefts.len() + rights.len());
+        Self {
+            matcher,
+            bound,
+            rows: StateMap::with_codec(Arc::new(codec)),
+            left_pages: Pages::new(Arc::new(BySerde(Rows::len))),
+            right_pages: Pages::new(Arc::new(BySerde(Rows::len))),
+            out: Vec::new(),
+        }
+    }
+
+    /// Calls `take` with each row, its window, and its key's entry if the key can equal another.
+    fn each_row<T>(
+        &mut self,
+        KeyedRows { keys, rows }: KeyedRows<T>,
+        cx: &mut StepContext,
+        take: impl Fn(&mut Self, Option<Id>, Span, Stamp, T, &mut StepContext) -> Result<()>,
+    ) -> Result<()> {
+        let mut rows = self.rows.look_up(&keys, rows)?;
+        while let Some(Found { key, entry, stamp, value }) = rows.next(&self.rows) {
+            let (key, window) = self.bound.split_key(key.get(&keys))?;
+            let id = entry.or_else(|| key.map(|key| self.rows.insert(key, Default::default())));
+            take(self, id, window, stamp, value, cx)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn take_left(
+        &mut self,
+        id: Option<Id>,
+        window: Span,
+        stamp: Stamp,
+        row: L,
+        cx: &mut StepContext,
+    ) -> Result<()> {
+        let (matcher, bound, out) = (&*self.matcher, self.bound, &mut self.out);
+        let Some(id) = id else {
+            if matcher.keeps.unmatched_left {
+                cx.emit_row(out, stamp, (matcher.row)(window, Some(row), None));
+            }
+            return Ok(());
+        };
+        let (key, (lefts, rights)) = self.rows.edit(id);
+        let mut matched = false;
+        let is_too_early = |time: &i64| bound.compare(stamp.time, *time).is_lt();
+        Items { key, root: rights, pages: &mut self.right_pages }.scan(is_too_early, |right| {
+            if bound.compare(stamp.time, right.time).is_gt() {
+                return Ok(Visit::Stop);
+            } else if !matcher.accepts(&row, &right.row, stamp.origin, cx) {
+                return Ok(Visit::Next);
+            }
+            matched = true;
+            // For a semi or anti join, one match settles it.
+            if !matcher.keeps.pairs {
+                return Ok(Visit::Stop);
+            }
+            let pair = (matcher.row)(window, Some(row.clone()), Some(right.row.clone()));
+            cx.emit_row(out, stamp, pair);
+            Ok(right.note_match())
+        })?;
+        if matcher.keeps.pairs || !matched {
+            let stored = Stored { time: stamp.time, matched, row };
+            Items { key, root: lefts, pages: &mut self.left_pages }.insert(stored)?;
+            self.rows.set_due_by(id, bound.due(Side::Left, stamp.time, window));
+        } else if matcher.keeps.matched_left {
+            cx.emit_row(out, stamp, (matcher.row)(window, Some(row), None));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn take_right(
+        &mut self,
+        id: Option<Id>,
+        window: Span,
+        stamp: Stamp,
+        row: R,
+        cx: &mut StepContext,
+    ) -> Result<()> {
+        let (matcher, bound, out) = (&*self.matcher, self.bound, &mut self.out);
+        let Some(id) = id else {
+            if matcher.keeps.unmatched_right {
+                cx.emit_row(out, stamp, (matcher.row)(window, None, Some(row)));
+            }
+            return Ok(());
+        };
+        let (key, (lefts, rights)) = self.rows.edit(id);
+        let mut matched = false;
+        let is_too_early = |time: &i64| bound.compare(*time, stamp.time).is_gt();
+        Items { key, root: lefts, pages: &mut self.left_pages }.scan(is_too_early, |left| {
+            if bound.compare(left.time, stamp.time).is_lt() {
+                return Ok(Visit::Stop);
+            } else if !matcher.accepts(&left.row, &row, stamp.origin, cx) {
+                return Ok(Visit::Next);
+            }
+            matched = true;
+            if matcher.keeps.pairs || matcher.keeps.matched_left {
+                let right = matcher.keeps.pairs.then(|| row.clone());
+                let joined = (matcher.row)(window, Some(left.row.clone()), right);
+                cx.emit_row(out, Stamp { time: left.time, ..stamp }, joined);
+            }
+            // A semi or anti join is done with a left row at its first match.
+            Ok(if matcher.keeps.pairs { left.note_match() } else { Visit::Remove })
+        })?;
+        let stored = Stored { time: stamp.time, matched, row };
+        Items { key, root: rights, pages: &mut self.right_pages }.insert(stored)?;
+        self.rows.set_due_by(id, bound.due(Side::Right, stamp.time, window));
+        Ok(())
+    }
+
+    /// Removes a key's rows that can have no more matches, and emits those that an outer join keeps.
+    fn evict(&mut self, id: Id, cx: &mut StepContext) -> Result<()> {
+        let (matcher, bound, out) = (&*self.matcher, self.bound, &mut self.out);
+        let (key, (lefts, rights)) = self.rows.open(id);
+        let (hashed, watermark) = (KeyRef::new(key), cx.watermark);
+        let (_, window) = bound.split_key(Some(hashed))?;
+        let mut emit = |time, left, right| {
+            let stamp = Stamp { time, origin: Origin::made(hashed.hash) };
+            cx.emit_row(out, stamp, (matcher.row)(window, left, right));
+        };
+        let next_left = remove_expired(
+            Items { key, root: lefts, pages: &mut self.left_pages },
+            |time| bound.due(Side::Left, time, window),
+            watermark,
+            matcher.keeps.unmatched_left.then_some(&mut |time, row| emit(time, Some(row), None)),
+        )?;
+        let next_right = remove_expired(
+            Items { key, root: rights, pages: &mut self.right_pages },
+            |time| bound.due(Side::Right, time, window),
+            watermark,
+            matcher.keeps.unmatched_right.then_some(&mut |time, row| emit(time, None, Some(row))),
+        )?;
+        match next_left.into_iter().chain(next_right).min() {
+            Some(next) => self.rows.set_due(id, next),
+            None => drop(self.rows.remove(id)),
+        }
+        Ok(())
+    }
+}
+
+/// Removes the rows that are `due` by the watermark, and gives when the next one is.
+#[inline]
+fn remove_expired<T: Data>(
+    mut rows: Items<'_, Stored<T>>,
+    due: impl Fn(i64) -> i64,
+    watermark: i64,
+    mut unmatched: Option<&mut impl FnMut(i64, T)>,
+) -> Result<Option<i64>> {
+    let expire = |Stored { time, matched, row }| {
+        if let Some(unmatched) = unmatched.as_mut().filter(|_| !matched) {
+            unmatched(time, row);
+        }
+        Ok(())
+    };
+    rows.remove_while(|_| false, |stored| due(stored.time) <= watermark, expire)?;
+    rows.first(|_| false, |stored| due(stored.time))
+}
+
+impl<L: Data, R: Data, F, U: Clone + Send + 'static> Operator for Join<L, R, F, U>
+where
+    F: Fn(Span, Option<L>, Option<R>) -> U,
+{
+    fn push(&mut self, port: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
+        match port {
+            0 => self.each_row(chunk.take(), cx, Self::take_left),
+            _ => self.each_row(chunk.take(), cx, Self::take_right),
+        }
+    }
+
+    fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
+        if closing.ends_batch {
+            self.rows.start_expiry(cx.watermark);
+        }
+        cx.emit_rows(std::mem::take(&mut self.out));
+        Ok(())
+    }
+
+    fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
+        let Some(due) = self.rows.next_expired()? else { return Ok(false) };
+        due.into_iter().try_for_each(|id| self.evict(id, cx))?;
+        cx.emit_rows(std::mem::take(&mut self.out));
+        Ok(true)
+    }
+
+    fn tables(&mut self) -> Vec<NamedTable<'_>> {
+        vec![
+            NamedTable::new(ROWS, &mut self.rows),
+            NamedTable::new(LEFT, self.left_pages.table()),
+            NamedTable::new(RIGHT, self.right_pages.table()),
+        ]
+    }
+}

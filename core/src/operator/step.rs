@@ -1,0 +1,168 @@
+//! What the runtime and an operator ask of each other.
+
+use serde::{Deserialize, Serialize};
+
+use crate::chunk::{CHUNK_ROWS, Chunk, Rows, Stamp};
+use crate::connector::Rejected;
+use crate::error::Result;
+use crate::shape::OutputMode;
+use crate::state::Table;
+
+/// One worker's instance of a step.
+pub trait Operator {
+    /// Takes a chunk of the open tick from the input `port`.
+    fn push(&mut self, port: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()>;
+
+    /// Every chunk of the tick has been pushed.
+    fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
+        let _ = (closing, cx);
+        Ok(())
+    }
+
+    /// Does some more of what a stateful step has to do at the end of a batch: emitting results,
+    /// firing timers and evicting state. It is called until it says that it had nothing to do, and
+    /// its chunks are passed on in between, so state that has spilled need not fit in memory.
+    fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
+        let _ = cx;
+        Ok(false)
+    }
+
+    /// The tables of its state.
+    fn tables(&mut self) -> Vec<NamedTable<'_>> {
+        Vec::new()
+    }
+}
+
+/// What an operator is told when it is made.
+pub struct Setup {
+    /// This worker's index.
+    pub worker: usize,
+    /// The number of workers.
+    pub workers: usize,
+    /// The modes of the outputs that the step leads to. A batch over tables runs in complete mode.
+    pub modes: Vec<OutputMode>,
+    /// Whether the first batch must write every open window in update mode, changed or not.
+    pub owes_updates: bool,
+}
+
+/// One table of an operator's state.
+pub struct NamedTable<'a> {
+    /// What it is saved under, after the id of its step.
+    pub name: &'static str,
+    /// Whether its entries are due by the clock, and not by the watermark.
+    pub by_clock: bool,
+    /// The table.
+    pub table: &'a mut dyn Table,
+}
+
+impl<'a> NamedTable<'a> {
+    pub(super) fn new(name: &'static str, table: &'a mut dyn Table) -> Self {
+        Self { name, by_clock: false, table }
+    }
+}
+
+/// How a tick ends. It is the same on every worker.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Closing {
+    /// A batch ends with this tick: results are emitted, timers fire and state is evicted.
+    pub ends_batch: bool,
+    /// Whether the batch had any input.
+    pub had_input: bool,
+    /// The clock's time.
+    pub now: i64,
+}
+
+/// Where an emitted chunk goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// To the next steps on this worker.
+    Local,
+    /// To those of them that lead to an output in this mode.
+    Mode(OutputMode),
+    /// To the step's sink for late rows.
+    Late,
+    /// To the next step on this other worker.
+    Worker(usize),
+}
+
+/// What became of a step's rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    /// Rows pushed.
+    pub input: u64,
+    /// Rows emitted.
+    pub output: u64,
+    /// Rows that gave no output, in a stateless step.
+    pub filtered: u64,
+    /// Rows dropped as duplicates.
+    pub duplicate: u64,
+    /// Rows dropped as late.
+    pub late: u64,
+    /// Rows handed to the bad-row policy.
+    pub rejected: u64,
+    /// Rows dated too far ahead to move the watermark.
+    pub future: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.input += other.input;
+        self.output += other.output;
+        self.filtered += other.filtered;
+        self.duplicate += other.duplicate;
+        self.late += other.late;
+        self.rejected += other.rejected;
+        self.future += other.future;
+    }
+}
+
+/// What an operator is told of its tick, and where it leaves its results.
+#[derive(Default)]
+pub struct StepContext {
+    /// The tick's epoch.
+    pub epoch: u64,
+    /// State is evicted up to this time.
+    pub watermark: i64,
+    /// The previous batch's watermark. Rows are late by this one.
+    pub previous: i64,
+    /// Rows dated after this do not move the watermark.
+    pub horizon: i64,
+    /// For a join with a table, this epoch's version of it.
+    pub table: Option<std::sync::Arc<dyn std::any::Any + Send + Sync>>,
+    /// The mode that the rows now being emitted are for, if they are not for all.
+    pub mode: Option<OutputMode>,
+    /// Chunks to pass on.
+    pub emitted: Vec<(Target, Chunk)>,
+    /// Rows on which a `?` failed.
+    pub rejected: Vec<Rejected>,
+    /// For a watermark step, the greatest time of each run of rows from one split, or from none.
+    pub times: Vec<(Option<u32>, i64)>,
+    /// What became of the rows.
+    pub counts: Counts,
+}
+
+impl StepContext {
+    pub(super) fn emit(&mut self, target: Target, chunk: Chunk) {
+        if !chunk.is_empty() {
+            self.emitted.push((target, chunk));
+        }
+    }
+
+    pub(super) fn emit_rows<T: Clone + Send + 'static>(&mut self, rows: Rows<T>) {
+        self.emit(self.mode.map_or(Target::Local, Target::Mode), Chunk::of(rows));
+    }
+
+    /// Adds a row to `out`, and emits `out` once it is a full chunk.
+    #[inline]
+    pub(super) fn emit_row<T: Clone + Send + 'static>(
+        &mut self,
+        out: &mut Rows<T>,
+        stamp: Stamp,
+        row: T,
+    ) {
+        out.push((stamp, row));
+        if out.len() >= CHUNK_ROWS {
+            self.emit_rows(std::mem::replace(out, Vec::with_capacity(CHUNK_ROWS)));
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The items of one key, in order of a sub-key: a B+ tree whose root lies in the key's value.
+//!
+//! Most keys hold a few items, and their collection is one short list with no page at all. A list
+//! that grows too long is cut into pages, and its place is taken by a branch that names them.
+//! Branches that grow too long are cut in the same way. [`Items`](super::Items) does the work.
+
+use std::marker::PhantomData;
+
+use serde::de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smallvec::SmallVec;
+
+use super::pages::PageNumber;
+use crate::record::Data;
+
+/// The most items in a leaf, and the most children of a branch. A change saves one page of each
+/// level, which for small items comes to a few KiB.
+const MAX_WIDTH: usize = 64;
+
+/// What a [`Collection`] holds.
+pub(crate) trait Item: Send + 'static {
+    /// What items are ordered by. Those with equal sub-keys stay in the order of their insertion.
+    type SubKey: Data + Ord;
+
+    fn sub_key(&self) -> &Self::SubKey;
+}
+
+/// One item needs no allocation.
+pub(super) type Leaf<T> = SmallVec<[T; 1]>;
+
+/// A node of the tree: the root, or a page.
+#[derive(Clone)]
+pub(crate) enum Collection<T: Item> {
+    Leaf(Leaf<T>),
+    /// Never empty, and no child is.
+    Branch(Vec<Child<T::SubKey>>),
+}
+
+/// A page, as its parent knows it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Child<K> {
+    /// No item under it has a lesser sub-key, and none under the child before it has a greater one.
+    /// It means nothing in a branch's first child, which takes whatever comes before the second.
+    pub(super) from: K,
+    pub(super) page: PageNumber,
+    /// How many items are under it.
+    pub(super) len: usize,
+}
+
+impl<T: Item> Default for Collection<T> {
+    #[inline]
+    fn default() -> Self {
+        Self::Leaf(Leaf::new())
+    }
+}
+
+impl<T: Item> Collection<T> {
+    /// A collection of any number of items, with no pages. If they are too many for one leaf, the
+    /// first change cuts them into pages.
+    ///
+    /// This is how a key of format 1 is read, which has all its items in one list, and a join's
+    /// rows in the order of their arrival.
+    pub fn of(items: impl IntoIterator<Item = T>) -> Self {
+        Self::sorted(items.into_iter().collect())
+    }
+
+    fn sorted(mut items: Leaf<T>) -> Self {
+        if !items.is_sorted_by(|a, b| a.sub_key() <= b.sub_key()) {
+            // Sorting the places is compiled once for each type of sub-key, and not of row.
+            let mut places: Vec<_> =
+                items.iter().map(|item| item.sub_key().clone()).zip(0..).collect();
+            places.sort_unstable();
+            let mut unsorted: Vec<_> = items.drain(..).map(Some).collect();
+            items.extend(places.into_iter().filter_map(|(_, at): (_, usize)| unsorted[at].take()));
+        }
+        Self::Leaf(items)
+    }
+
+    /// The number of items, with those in pages.
+    #[inline]
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Leaf(items) => items.len(),
+            Self::Branch(children) => children.iter().map(|child| child.len).sum(),
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.width() == 0
+    }
+
+    /// The items that lie in this node itself.
+    pub fn into_own_items(self) -> impl Iterator<Item = T> {
+        match self {
+            Self::Leaf(items) => items.into_iter(),
+            Self::Branch(_) => Leaf::new().into_iter(),
+        }
+    }
+
+    #[inline]
+    fn width(&self) -> usize {
+        match self {
+            Self::Leaf(items) => items.len(),
+            Self::Branch(children) => children.len(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_too_wide(&self) -> bool {
+        self.width() > MAX_WIDTH
+    }
+
+    /// Cuts a node into nodes that are about half full, each with its [`Child::from`]. An empty
+    /// node gives none.
+    pub(super) fn split(self) -> Vec<(T::SubKey, Self)> {
+        let width = self.width();
+        let each = width.div_ceil((width / (MAX_WIDTH / 2)).max(1));
+        let mut nodes = Vec::new();
+        match self {
+            Self::Leaf(items) => {
+                let mut rest = items.into_iter();
+                while let Some(first) = rest.as_slice().first() {
+                    let from = first.sub_key().clone();
+                    nodes.push((from, Self::Leaf(rest.by_ref().take(each).collect())));
+                }
+            }
+            Self::Branch(children) => {
+                let some = children.chunks(each.max(1));
+                nodes.extend(some.map(|some| (some[0].from.clone(), Self::Branch(some.to_vec()))));
+            }
+        }
+        nodes
+    }
+}
+
+/// A leaf is a sequence of its items, and a branch is `{"pages": [..]}`.
+impl<T: Item + Serialize> Serialize for Collection<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Leaf(items) => serializer.collect_seq(items),
+            Self::Branch(children) => serializer.collect_map([("pages", children)]),
+        }
+    }
+}
+
+impl<'de, T: Item + Deserialize<'de>> Deserialize<'de> for Collection<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(LeafOrBranch(PhantomData))
+    }
+}
+
+struct LeafOrBranch<T>(PhantomData<T>);
+
+impl<'de, T: Item + Deserialize<'de>> Visitor<'de> for LeafOrBranch<T> {
+    type Value = Collection<T>;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a list of items or of pages")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut input: A) -> Result<Self::Value, A::Error> {
+        let mut items = Leaf::new();
+        while let Some(item) = input.next_element()? {
+            items.push(item);
+        }
+        Ok(Collection::sorted(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut input: A) -> Result<Self::Value, A::Error> {
+        let pages = input.next_entry::<IgnoredAny, _>()?;
+        let (_, children) = pages.ok_or_else(|| de::Error::missing_field("pages"))?;
+        Ok(Collection::Branch(children))
+    }
+}

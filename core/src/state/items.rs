@@ -1,0 +1,274 @@
+//! What can be done to a [`Collection`]: point access, ordered ranges, and removal of a range.
+//!
+//! A range is given by `is_before`, which is true of every sub-key before the range and of no
+//! other. Each operation is a function on leaves, and one walk calls it for the leaves from there
+//! on. On its way back up, the walk removes the pages that have become empty and splits those that
+//! have grown too wide. Pages that have only shrunk are not merged: items mostly leave in order,
+//! which empties whole pages.
+
+use super::collection::{Child, Collection, Item, Leaf};
+use super::pages::Pages;
+use crate::error::Result;
+
+/// One key's collection, with the table of its pages. If the collection is changed, so is its
+/// root, and the caller must see that the key's value is saved.
+pub(crate) struct Items<'a, T: Item> {
+    pub key: &'a [u8],
+    pub root: &'a mut Collection<T>,
+    pub pages: &'a mut Pages<Collection<T>>,
+}
+
+/// What a [`Items::scan`] has done with an item.
+#[derive(Clone, Copy)]
+pub(crate) enum Visit {
+    /// Nothing that must be saved.
+    Next,
+    /// It has changed the item, but not its sub-key.
+    Changed,
+    Remove,
+    /// Nothing, and it wants no more items.
+    Stop,
+}
+
+/// What an operation has done with some leaves.
+#[derive(Clone, Copy)]
+struct Outcome {
+    changed: bool,
+    /// It needs no later leaf.
+    done: bool,
+}
+
+type EachLeaf<'a, T> = &'a mut dyn FnMut(&mut Leaf<T>) -> Result<Outcome>;
+
+/// The place of the first item that is not before.
+#[inline(always)]
+fn place_in<T: Item>(leaf: &[T], is_before: impl Fn(&T::SubKey) -> bool) -> usize {
+    // Rows come roughly in order of time, so their place is mostly at the end.
+    match leaf {
+        [] => 0,
+        [.., last] if is_before(last.sub_key()) => leaf.len(),
+        [.., earlier, _] if !is_before(earlier.sub_key()) => {
+            leaf.partition_point(|item| is_before(item.sub_key()))
+        }
+        _ => leaf.len() - 1,
+    }
+}
+
+impl<T: Item> Items<'_, T> {
+    /// Adds an item, after any with the same sub-key.
+    #[inline]
+    pub fn insert(&mut self, item: T) -> Result<()> {
+        self.at_place_of(item, |leaf, at, item| {
+            leaf.insert(at, item);
+            Ok(())
+        })
+    }
+
+    /// Adds an item, unless one has its sub-key: then `merge` gets that one and the new one.
+    #[inline]
+    pub fn insert_or_merge(
+        &mut self,
+        item: T,
+        merge: impl FnOnce(&mut T, T) -> Result<()>,
+    ) -> Result<()> {
+        self.at_place_of(item, |leaf, at, item| {
+            match leaf[..at].last_mut().filter(|last| last.sub_key() == item.sub_key()) {
+                Some(same) => merge(same, item)?,
+                None => leaf.insert(at, item),
+            }
+            Ok(())
+        })
+    }
+
+    /// Calls `put` with the leaf that `item` belongs in, and its place there.
+    #[inline(always)]
+    fn at_place_of(
+        &mut self,
+        item: T,
+        put: impl FnOnce(&mut Leaf<T>, usize, T) -> Result<()>,
+    ) -> Result<()> {
+        let put = |leaf: &mut Leaf<T>, item: T| {
+            let at = place_in(leaf, |other| other <= item.sub_key());
+            put(leaf, at, item).map(|()| Outcome { changed: true, done: true })
+        };
+        if let Collection::Leaf(leaf) = self.root {
+            put(leaf, item)?;
+            return if self.root.is_too_wide() { self.reshape_root() } else { Ok(()) };
+        }
+        let (sub_key, mut once) = (item.sub_key().clone(), Some((put, item)));
+        self.walk_pages(&|other| *other <= sub_key, &mut |leaf| {
+            let (put, item) = once.take().expect("one leaf is enough");
+            put(leaf, item)
+        })
+    }
+
+    /// What `read` makes of the first item of a range.
+    #[inline]
+    pub fn first<R>(
+        &mut self,
+        is_before: impl Fn(&T::SubKey) -> bool,
+        read: impl Fn(&T) -> R,
+    ) -> Result<Option<R>> {
+        let mut first = None;
+        self.walk(&is_before, |leaf| {
+            first = leaf.get(place_in(leaf, &is_before)).map(&read);
+            Ok(Outcome { changed: false, done: first.is_some() })
+        })?;
+        Ok(first)
+    }
+
+    /// Shows `visit` the items of a range, in order, until it stops.
+    #[inline]
+    pub fn scan(
+        &mut self,
+        is_before: impl Fn(&T::SubKey) -> bool,
+        mut visit: impl FnMut(&mut T) -> Result<Visit>,
+    ) -> Result<()> {
+        self.walk(&is_before, |leaf| {
+            let (mut at, mut changed) = (place_in(leaf, &is_before), false);
+            while let Some(item) = leaf.get_mut(at) {
+                match visit(item)? {
+                    Visit::Next => at += 1,
+                    Visit::Changed => (at, changed) = (at + 1, true),
+                    Visit::Remove => (_, changed) = (leaf.remove(at), true),
+                    Visit::Stop => return Ok(Outcome { changed, done: true }),
+                }
+            }
+            Ok(Outcome { changed, done: false })
+        })
+    }
+
+    /// Removes the items from the start of a range for as long as they are `wanted`, and gives each
+    /// to `take`. That is how items leave by time.
+    #[inline]
+    pub fn remove_while(
+        &mut self,
+        is_before: impl Fn(&T::SubKey) -> bool,
+        mut wanted: impl FnMut(&T) -> bool,
+        mut take: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        self.walk(&is_before, |leaf| {
+            let start = place_in(leaf, &is_before);
+            let end = start + leaf[start..].iter().take_while(|item| wanted(item)).count();
+            let done = end < leaf.len();
+            if start < end {
+                leaf.drain(start..end).try_for_each(&mut take)?;
+            }
+            Ok(Outcome { changed: start < end, done })
+        })
+    }
+
+    /// Removes the first item with this sub-key.
+    pub fn remove(&mut self, sub_key: &T::SubKey) -> Result<Option<T>> {
+        let (is_before, mut removed) = (|other: &T::SubKey| other < sub_key, None);
+        self.walk(&is_before, |leaf| {
+            let at = place_in(leaf, is_before);
+            let next = leaf.get(at).map(|item| item.sub_key() == sub_key);
+            removed = (next == Some(true)).then(|| leaf.remove(at));
+            Ok(Outcome { changed: removed.is_some(), done: next.is_some() })
+        })?;
+        Ok(removed)
+    }
+
+    /// Removes every item and every page.
+    pub fn clear(&mut self) -> Result<()> {
+        self.remove_while(|_| false, |_| true, |_| Ok(()))
+    }
+
+    /// Calls `each` with the leaves from the start of a range on, until it is done.
+    #[inline(always)]
+    fn walk(
+        &mut self,
+        is_before: &impl Fn(&T::SubKey) -> bool,
+        mut each: impl FnMut(&mut Leaf<T>) -> Result<Outcome>,
+    ) -> Result<()> {
+        let Collection::Leaf(leaf) = self.root else {
+            return self.walk_pages(is_before, &mut each);
+        };
+        if each(leaf)?.changed && self.root.is_too_wide() { self.reshape_root() } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn walk_pages(
+        &mut self,
+        is_before: &dyn Fn(&T::SubKey) -> bool,
+        each: EachLeaf<'_, T>,
+    ) -> Result<()> {
+        let outcome = walk_node(self.key, self.root, self.pages, is_before, each)?;
+        if outcome.changed { self.reshape_root() } else { Ok(()) }
+    }
+
+    /// The tree grows and shrinks at its root, so that all leaves stay at one depth.
+    #[inline(never)]
+    fn reshape_root(&mut self) -> Result<()> {
+        loop {
+            *self.root = match &*self.root {
+                root if root.is_too_wide() => {
+                    Collection::Branch(into_pages(self.key, std::mem::take(self.root), self.pages))
+                }
+                Collection::Branch(children) if children.is_empty() => Collection::default(),
+                Collection::Branch(children) if children.len() == 1 => {
+                    let only = self.pages.take(self.key, children[0].page)?;
+                    self.pages.remove(only)
+                }
+                _ => return Ok(()),
+            };
+        }
+    }
+}
+
+/// The walk under one node. It may leave that node empty or too wide, for its parent to mend.
+fn walk_node<T: Item>(
+    key: &[u8],
+    node: &mut Collection<T>,
+    pages: &mut Pages<Collection<T>>,
+    is_before: &dyn Fn(&T::SubKey) -> bool,
+    each: EachLeaf<'_, T>,
+) -> Result<Outcome> {
+    let children = match node {
+        Collection::Leaf(leaf) => return each(leaf),
+        Collection::Branch(children) => children,
+    };
+    // The last child that starts before the range may reach into it.
+    let later = children.get(1..).unwrap_or_default();
+    let mut at = later.partition_point(|child| is_before(&child.from));
+    let mut all = Outcome { changed: false, done: false };
+    while at < children.len() && !all.done {
+        let mut taken = pages.take(key, children[at].page)?;
+        let outcome = match walk_node(key, &mut taken.page, pages, is_before, each) {
+            Ok(outcome) => outcome,
+            Err(error) => {
+                pages.put_back(taken, false);
+                return Err(error);
+            }
+        };
+        all = Outcome { changed: all.changed || outcome.changed, done: outcome.done };
+        if taken.page.is_empty() || taken.page.is_too_wide() {
+            let mut new = into_pages(key, pages.remove(taken), pages);
+            if let Some(first) = new.first_mut() {
+                first.from = children[at].from.clone();
+            }
+            let count = new.len();
+            children.splice(at..=at, new);
+            at += count;
+        } else {
+            children[at].len = taken.page.len();
+            pages.put_back(taken, outcome.changed);
+            at += 1;
+        }
+    }
+    Ok(all)
+}
+
+/// Splits a node, and adds each part as a page.
+fn into_pages<T: Item>(
+    key: &[u8],
+    node: Collection<T>,
+    pages: &mut Pages<Collection<T>>,
+) -> Vec<Child<T::SubKey>> {
+    let add = |(from, node): (_, Collection<T>)| {
+        let len = node.len();
+        Child { from, page: pages.add(key, node), len }
+    };
+    node.split().into_iter().map(add).collect()
+}
