@@ -28,7 +28,7 @@ pub(crate) trait Item: Send + 'static {
 /// One item needs no allocation.
 pub(super) type Leaf<T> = SmallVec<[T; 1]>;
 
-/// A node of the tree: the root, or a page.
+/// A collection is its root, so this is also the type of every other node of the tree: of a page.
 #[derive(Clone)]
 pub(crate) enum Collection<T: Item> {
     Leaf(Leaf<T>),
@@ -58,8 +58,7 @@ impl<T: Item> Collection<T> {
     /// A collection of any number of items, with no pages. If they are too many for one leaf, the
     /// first change cuts them into pages.
     ///
-    /// This is how a key of format 1 is read, which has all its items in one list, and a join's
-    /// rows in the order of their arrival.
+    /// Checkpoints of format 1 keep all of a key's items in one list, which for a join is unsorted.
     pub fn of(items: impl IntoIterator<Item = T>) -> Self {
         Self::sorted(items.into_iter().collect())
     }

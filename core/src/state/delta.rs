@@ -1,7 +1,7 @@
-//! A *delta*: the changes that one epoch makes to some tables.
+//! *Sections*, the encoding of changes. A worker's delta is a run of them, and so is a piece of a layer.
 //!
-//! A delta is a run of sections, one or more for each table. A section holds the table's name, an
-//! expiry time, and [entries](Entry). That time removes every entry of *earlier* deltas that was due
+//! A section holds a table's name, an expiry time, and [entries](Entry). That time removes every
+//! entry of *earlier* layers that was due
 //! by then, so expiry writes no tombstones. It is `i64::MIN` where it removes nothing.
 
 use super::entry::Entry;
@@ -79,7 +79,7 @@ impl<'a> Section<'a> {
     }
 }
 
-/// The sections of a delta.
+/// The sections of a delta, or of a piece of a layer.
 pub fn sections(delta: &[u8]) -> Result<Vec<Section<'_>>> {
     let (mut input, mut sections) = (Cursor::new(delta), Vec::new());
     while !input.rest().is_empty() {

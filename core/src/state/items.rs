@@ -5,6 +5,9 @@
 //! on. On its way back up, the walk removes the pages that have become empty and splits those that
 //! have grown too wide. Pages that have only shrunk are not merged: items mostly leave in order,
 //! which empties whole pages.
+//!
+//! An error can leave a change half made. So a caller whose function both changes items and fails
+//! must end the run.
 
 use super::collection::{Child, Collection, Item, Leaf};
 use super::pages::Pages;
@@ -208,7 +211,7 @@ impl<T: Item> Items<'_, T> {
                 }
                 Collection::Branch(children) if children.is_empty() => Collection::default(),
                 Collection::Branch(children) if children.len() == 1 => {
-                    let only = self.pages.take(self.key, children[0].page)?;
+                    let only = self.pages.check_out(self.key, children[0].page)?;
                     self.pages.remove(only)
                 }
                 _ => return Ok(()),
@@ -234,17 +237,17 @@ fn walk_node<T: Item>(
     let mut at = later.partition_point(|child| is_before(&child.from));
     let mut all = Outcome { changed: false, done: false };
     while at < children.len() && !all.done {
-        let mut taken = pages.take(key, children[at].page)?;
-        let outcome = match walk_node(key, &mut taken.page, pages, is_before, each) {
+        let mut child = pages.check_out(key, children[at].page)?;
+        let outcome = match walk_node(key, &mut child.page, pages, is_before, each) {
             Ok(outcome) => outcome,
             Err(error) => {
-                pages.put_back(taken, false);
+                pages.put_back(child, false);
                 return Err(error);
             }
         };
         all = Outcome { changed: all.changed || outcome.changed, done: outcome.done };
-        if taken.page.is_empty() || taken.page.is_too_wide() {
-            let mut new = into_pages(key, pages.remove(taken), pages);
+        if child.page.is_empty() || child.page.is_too_wide() {
+            let mut new = into_pages(key, pages.remove(child), pages);
             if let Some(first) = new.first_mut() {
                 first.from = children[at].from.clone();
             }
@@ -252,8 +255,8 @@ fn walk_node<T: Item>(
             children.splice(at..=at, new);
             at += count;
         } else {
-            children[at].len = taken.page.len();
-            pages.put_back(taken, outcome.changed);
+            children[at].len = child.page.len();
+            pages.put_back(child, outcome.changed);
             at += 1;
         }
     }

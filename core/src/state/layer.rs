@@ -1,4 +1,4 @@
-//! A *layer* is a delta in order, cut into pieces: tables by name, and in each table the entries by
+//! A *layer* is changes in order, cut into pieces: tables by name, and in each table the entries by
 //! [`rank`] and then by key, with no key twice. So layers of any size merge as streams, and the
 //! entries of one worker lie together, whatever the number of workers.
 
@@ -9,7 +9,7 @@ use super::entry::{Entry, rank};
 use crate::codec::Cursor;
 use crate::error::Result;
 
-/// Cuts ordered changes into pieces, each a whole delta, and hands them to `put`.
+/// Cuts ordered changes into pieces, each of whole sections, and hands them to `put`.
 pub struct LayerWriter<F> {
     put: F,
     piece_bytes: usize,
@@ -82,11 +82,12 @@ impl<F: FnMut(Vec<u8>) -> Result<()>> LayerWriter<F> {
             sections(delta)?.into_iter().for_each(|s| tables.entry(s.table).or_default().push(s));
         }
         for (table, sections) in tables {
-            // Every worker has expired its entries through the same time, and those that had none
-            // to remove do not say so.
+            // All workers expire through the same time, as `StateMap::start_expiry` requires. Those
+            // that had nothing to remove do not give it.
             let expired_through = sections.iter().map(|section| section.expired_through).max();
             self.table(table, expired_through.unwrap_or(i64::MIN));
-            // Each worker has a range of key groups, and so of ranks. Its section can be sorted alone.
+            // Each worker saves a table once an epoch, and has a range of key groups, and so of
+            // ranks. So the sections do not overlap, and each can be sorted alone.
             let mut sections: Vec<_> = sections.iter().map(ranked).collect::<Result<_>>()?;
             sections.sort_by_key(|entries| entries.first().map(|entry| entry.rank));
             for entries in sections {

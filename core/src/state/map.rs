@@ -13,7 +13,7 @@ use super::due::{DueIndex, FRESH, UNLISTED, bucket_of};
 use super::entry::{Entry, EntryKind, NEVER};
 use super::keys::Keys;
 use super::slot::{Id, Slot};
-use super::table::{BySerde, Codec, Cold, Take};
+use super::table::{BySerde, Codec, Cold, EachEntry};
 use crate::chunk::{KeyRef, KeySpan, Stamp};
 use crate::error::Result;
 use crate::record::Data;
@@ -49,9 +49,9 @@ pub(crate) struct StateMap<V> {
     pub(super) due: DueIndex,
     expiry: Expiry,
     pub(super) unsaved: Unsaved,
-    /// The rows of state in all entries, as of when each was last saved.
+    /// The rows of state in all entries, spilled ones too, as of when each was last saved.
     pub(super) rows: u64,
-    /// About how much memory the entries have outside their slots.
+    /// About how much memory the entries in memory have outside their slots.
     pub(super) heap: u64,
     pub(super) cold: Option<Box<dyn Cold>>,
     pub(super) codec: Arc<dyn Codec<V>>,
@@ -144,7 +144,7 @@ impl<V> StateMap<V> {
         }
     }
 
-    /// [`StateMap::find`] for a table that never spills.
+    /// Looks only in memory. Once the table has spilled, `None` does not show that the key is absent.
     #[inline]
     pub fn find_in_memory(&self, key: KeyRef<'_>) -> Option<Id> {
         let tag = key.hash as u32;
@@ -170,6 +170,11 @@ impl<V> StateMap<V> {
     /// Moves the entries that the cold store has of these keys into memory.
     fn fetch(&mut self, keys: &[KeyRef<'_>]) -> Result<Vec<Id>> {
         let ids = self.take_from_cold(|cold, take| cold.take(keys, take))?;
+        // An expiry that is past the entries in memory would miss one that has just joined them.
+        if let Expiry::Spilled { through } = self.expiry {
+            let is_missed = ids.iter().any(|id| self.due(*id) <= through);
+            assert!(!is_missed, "no entry that is due is looked up while its table expires");
+        }
         ids.iter().for_each(|id| self.list_as_due(*id, self.due(*id)));
         Ok(ids)
     }
@@ -177,7 +182,7 @@ impl<V> StateMap<V> {
     /// Puts the entries that `ask` takes from the cold store in memory, but not in the due index.
     fn take_from_cold(
         &mut self,
-        ask: impl FnOnce(&mut dyn Cold, Take<'_>) -> Result<()>,
+        ask: impl FnOnce(&mut dyn Cold, EachEntry<'_>) -> Result<()>,
     ) -> Result<Vec<Id>> {
         let mut ids = Vec::new();
         let Some(mut cold) = self.cold.take() else { return Ok(ids) };
@@ -265,13 +270,13 @@ impl<V> StateMap<V> {
     #[inline(always)]
     pub fn edit(&mut self, id: Id) -> (&[u8], &mut V) {
         self.note_changed(id);
-        self.open(id)
+        self.edit_unsaved(id)
     }
 
     /// Like [`StateMap::edit`], but the value will not be saved. It is for reading a collection,
     /// and for a change that is followed by [`StateMap::set_due`] or [`StateMap::remove`].
     #[inline(always)]
-    pub fn open(&mut self, id: Id) -> (&[u8], &mut V) {
+    pub fn edit_unsaved(&mut self, id: Id) -> (&[u8], &mut V) {
         let slot = &mut self.slots[id as usize];
         (self.keys.get(&slot.key), slot.value.as_mut().expect(NOT_LIVE))
     }
@@ -296,7 +301,9 @@ impl<V> StateMap<V> {
         }
     }
 
-    /// An entry whose time moves on stays on its list, and is moved when that list comes up.
+    /// Sets the due time in the slot and in the index. Lists are ordered: the fresh one, the buckets,
+    /// and last the place of the unlisted. An entry must be on a list that is not after its bucket.
+    /// So one whose time moves on can stay where it is, and is moved when that list comes up.
     #[inline]
     pub(super) fn list_as_due(&mut self, id: Id, due: i64) {
         let slot = &mut self.slots[id as usize];
@@ -362,8 +369,11 @@ impl<V> StateMap<V> {
         slot.value.take().expect(NOT_LIVE)
     }
 
-    /// Has [`StateMap::next_expired`] give the entries that are due by `through`. The caller must
-    /// go through them all before the table is saved, or some would be lost from the checkpoint.
+    /// Has [`StateMap::next_expired`] give the entries that are due by `through`.
+    ///
+    /// The next delta may say that *every* saved entry due by then is gone, whichever worker has
+    /// it. So all workers must expire a table through the same time, and each must go through all
+    /// its entries before it saves.
     pub fn start_expiry(&mut self, through: i64) {
         if through != i64::MIN {
             // The entries that are never due have the greatest time, which no expiry may cover.

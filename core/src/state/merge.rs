@@ -33,7 +33,7 @@ struct LayerReader {
     /// The current entry's length, which is 0 before the table's first.
     len: usize,
     /// Entries that are due by this have been removed by a later layer.
-    removed_through: i64,
+    expired_by_newer: i64,
 }
 
 impl LayerReader {
@@ -45,7 +45,7 @@ impl LayerReader {
             rest: 0..0,
             rank: 0,
             len: 0,
-            removed_through: i64::MIN,
+            expired_by_newer: i64::MIN,
         };
         reader.next_section().map(|()| reader)
     }
@@ -92,7 +92,7 @@ impl LayerReader {
     fn entry(&self) -> Entry<'_> {
         let entry = Entry::read(&mut Cursor::new(&self.piece[self.rest.clone()]));
         let mut entry = entry.expect("`advance` has read it");
-        if self.removed_through != i64::MIN && entry.due <= self.removed_through {
+        if self.expired_by_newer != i64::MIN && entry.due <= self.expired_by_newer {
             entry.value = None;
         }
         entry
@@ -135,7 +135,7 @@ impl Merge {
         let mut expired_through = i64::MIN;
         for (at, layer) in self.layers.iter_mut().enumerate() {
             if let Some(table) = layer.table.as_ref().filter(|table| table.name == name) {
-                layer.removed_through = expired_through;
+                layer.expired_by_newer = expired_through;
                 expired_through = expired_through.max(table.expired_through);
                 self.active.push(at);
             }

@@ -1,12 +1,14 @@
 //! Keyed state: what every stateful step keeps, and the form in which it is saved.
 //!
 //! A step's state is a few *tables*. A table maps encoded keys to values, and each key belongs to
-//! one worker. Where a key holds many items, such as the rows of a join or a processor's timers,
+//! one worker: some bits of its hash are its *key group*, and each worker has a range of those.
+//!
+//! Where a key holds many items, such as the rows of a join or a processor's timers,
 //! its value has a `Collection` of them, in order of a sub-key. A small collection lies in the
 //! value itself. A large one is a tree of *pages*, each an entry of its own, so that one more item
 //! costs the logarithm of their number to find, to save and to read back from disk.
 //!
-//! An entry can be *due* at some time, as a window is at its end. A table finds the entries that
+//! An entry can be *due* at some time, as a window is at its end. Times are in microseconds. A table finds the entries that
 //! are due without looking at the others.
 //!
 //! | File | Job |
@@ -14,7 +16,7 @@
 //! | `map`, with `slot`, `keys` and `due` | A table in memory: finding, changing and expiring entries |
 //! | `collection`, `items`, `pages` | The ordered items of one key, what can be done to them, and where their pages lie |
 //! | `table`, `saving` | What the engine asks of a table: to save its changes, to load, and to *spill* to disk |
-//! | `entry`, `delta`, `layer`, `merge` | The bytes: an entry, one epoch's changes, those in order, and several read as one |
+//! | `entry`, `delta`, `layer`, `merge` | The bytes: an entry, a table's changes, an epoch's in order, and several read as one |
 //!
 //! At the end of an epoch each table writes what has changed as a *delta*. The engine sorts the
 //! workers' deltas into a *layer*, and a checkpoint's state is its layers, oldest first. On a
@@ -47,4 +49,4 @@ pub(crate) use pages::{PageNumber, Pages};
 pub(crate) use saving::Scan;
 pub(crate) use slot::Id;
 pub(crate) use table::{BySerde, Codec};
-pub use table::{Cold, Table, Take};
+pub use table::{Cold, EachEntry, Table};

@@ -32,7 +32,7 @@ pub(crate) struct Pages<P> {
 
 /// A page that has been taken out of its table, so that other pages can be reached while it is
 /// worked on. It must go back through [`Pages::put_back`] or [`Pages::remove`].
-pub(crate) struct Taken<P> {
+pub(crate) struct CheckedOut<P> {
     id: Id,
     pub page: Box<P>,
 }
@@ -46,19 +46,19 @@ impl<P: Send + 'static> Pages<P> {
         self.untyped.add(key, Box::new(page))
     }
 
-    pub fn take(&mut self, key: &[u8], number: PageNumber) -> Result<Taken<P>> {
-        let (id, page) = self.untyped.take(key, number)?;
-        Ok(Taken { id, page: page.downcast().expect(ONE_TYPE) })
+    pub fn check_out(&mut self, key: &[u8], number: PageNumber) -> Result<CheckedOut<P>> {
+        let (id, page) = self.untyped.check_out(key, number)?;
+        Ok(CheckedOut { id, page: page.downcast().expect(ONE_TYPE) })
     }
 
     /// A page that has `changed` will be saved.
-    pub fn put_back(&mut self, Taken { id, page }: Taken<P>, changed: bool) {
+    pub fn put_back(&mut self, CheckedOut { id, page }: CheckedOut<P>, changed: bool) {
         let table = &mut self.untyped.table;
-        let (_, slot) = if changed { table.edit(id) } else { table.open(id) };
+        let (_, slot) = if changed { table.edit(id) } else { table.edit_unsaved(id) };
         *slot = page;
     }
 
-    pub fn remove(&mut self, Taken { id, page }: Taken<P>) -> P {
+    pub fn remove(&mut self, CheckedOut { id, page }: CheckedOut<P>) -> P {
         self.untyped.table.remove(id);
         *page
     }
@@ -107,11 +107,11 @@ impl UntypedPages {
         number
     }
 
-    fn take(&mut self, key: &[u8], number: PageNumber) -> Result<(Id, AnyPage)> {
+    fn check_out(&mut self, key: &[u8], number: PageNumber) -> Result<(Id, AnyPage)> {
         let found = self.table.find(page_key(&mut self.page_key, key, number));
         let found = found.and_then(|id| id.ok_or_else(|| damaged("a page of state is missing")));
         let id = found.inspect_err(|error| self.failure = Some(error.clone()))?;
-        let (_, page) = self.table.open(id);
+        let (_, page) = self.table.edit_unsaved(id);
         Ok((id, std::mem::replace(page, Box::new(()))))
     }
 }

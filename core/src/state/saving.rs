@@ -4,7 +4,7 @@ use super::delta::SectionWriter;
 use super::entry::{Entry, rank};
 use super::map::StateMap;
 use super::slot::{Id, Slot};
-use super::table::{Cold, Table, Take};
+use super::table::{Cold, EachEntry, Table};
 use crate::error::Result;
 
 /// How far [`StateMap::scan`] has come.
@@ -40,7 +40,7 @@ impl<V> StateMap<V> {
     }
 
     /// Gives `take` these entries, encoded.
-    fn encode_all(&self, ranked: &[(u64, Id)], take: Take<'_>) -> Result<()> {
+    fn encode_all(&self, ranked: &[(u64, Id)], take: EachEntry<'_>) -> Result<()> {
         let mut bytes = Vec::new();
         for some in ranked.chunks(64) {
             // The slots lie anywhere. Loaded together, their cache misses overlap.
@@ -68,6 +68,9 @@ impl<V> Table for StateMap<V> {
         let expired_through = if has_expired { expired_through } else { i64::MIN };
         let mut section = SectionWriter::new(out, name, expired_through);
         let mut bytes = Vec::new();
+        // The changes are forgotten here, before they are committed. That is safe because a commit
+        // that fails ends the run.
+        //
         // Values come before tombstones. A key that was removed and added again has both, and of
         // two entries for a key in one delta, the first counts.
         for id in unsaved.changed.drain(..) {

@@ -26,20 +26,24 @@ pub trait Table {
 }
 
 /// A function that is given entries, one at a time. None of them is a tombstone.
-pub type Take<'a> = &'a mut dyn FnMut(Entry<'_>) -> Result<()>;
+pub type EachEntry<'a> = &'a mut dyn FnMut(Entry<'_>) -> Result<()>;
 
 /// The *cold store*: the entries of a table that have been spilled out of memory. They are all in
 /// the checkpoint too, so it need not be durable.
 pub trait Cold: Send {
     /// Adds the `count` entries that `fill` gives, in order of [`rank`](super::rank). The store has
     /// none of their keys yet.
-    fn store(&mut self, count: usize, fill: &mut dyn FnMut(Take<'_>) -> Result<()>) -> Result<()>;
-    /// Hands over, and forgets, the entries that it has of these keys.
-    fn take(&mut self, keys: &[KeyRef<'_>], take: Take<'_>) -> Result<()>;
+    fn store(
+        &mut self,
+        count: usize,
+        fill: &mut dyn FnMut(EachEntry<'_>) -> Result<()>,
+    ) -> Result<()>;
+    /// Hands over, and forgets, the entries that it has of these keys, among which one may be twice.
+    fn take(&mut self, keys: &[KeyRef<'_>], take: EachEntry<'_>) -> Result<()>;
     /// Hands over, and forgets, a few thousand of the entries that are due by `through`.
-    fn take_due(&mut self, through: i64, take: Take<'_>) -> Result<()>;
+    fn take_due(&mut self, through: i64, take: EachEntry<'_>) -> Result<()>;
     /// Shows a few thousand entries, and gives where to go on from. The first call is from 0.
-    fn scan(&self, from: usize, show: Take<'_>) -> Result<Option<usize>>;
+    fn scan(&self, from: usize, show: EachEntry<'_>) -> Result<Option<usize>>;
     /// When the next entry is due.
     fn next_due(&self) -> Option<i64>;
     /// The bytes of memory that it takes to find entries.

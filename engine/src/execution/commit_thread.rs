@@ -1,7 +1,8 @@
 //! The commit protocol: make an epoch's files durable, write its commit, publish, clean up.
 //!
 //! Writing the commit is the one step that counts. A crash before it loses only staged files, and
-//! after it the next run publishes what is left. `docs/checkpoints.md` has the whole protocol.
+//! after it the next run publishes the same epoch again. So a sink must make a second publishing
+//! harmless: it skips what is no longer staged, or what its marker shows that it has.
 //!
 //! It runs on a thread of its own, so the next epoch runs meanwhile. Epochs pass through here one
 //! at a time, so none commits before the one before it is published.
@@ -83,6 +84,7 @@ impl Protocol {
         let EpochCommit { epoch, offsets, watermarks, drained, output } = finished;
         let EpochOutput { deltas, writers } = output;
         let batches = epoch.batch_id + 1;
+        // An aggregate that an edit has put in update mode has written all its open windows by now.
         let (owing_updates, before) = (Vec::new(), self.last.empty_successor());
         let mut commit = Commit { batches, offsets, watermarks, drained, owing_updates, ..before };
         assert_eq!(commit.epoch, epoch.number, "epochs commit in order");
@@ -154,7 +156,7 @@ impl Protocol {
     }
 }
 
-/// The handle of the commit thread, which answers each task with [`Message::Committed`] and ends at
+/// The handle of the commit thread, which answers each task with [`Message::CommitThread`] and ends at
 /// its first error. Dropping the handle waits for the thread, unless a sink is stuck.
 pub(super) struct CommitThread {
     /// The thread ends when this is dropped.
@@ -190,7 +192,7 @@ impl CommitThread {
                     Task::Close => protocol.close(),
                 });
                 let failed = outcome.is_err();
-                if answers.send(Message::Committed(outcome)).is_err() || failed {
+                if answers.send(Message::CommitThread(outcome)).is_err() || failed {
                     return;
                 }
             }

@@ -51,7 +51,7 @@ impl CheckpointStore {
 }
 
 /// A sink that has been taken from the plan, and that serves every run of the query.
-struct OpenedSink {
+struct TakenSink {
     sink: Arc<dyn AnyStagedSink>,
     delivery: Delivery,
     description: Description,
@@ -60,7 +60,7 @@ struct OpenedSink {
     guarantee: &'static str,
 }
 
-impl OpenedSink {
+impl TakenSink {
     fn take(planned: &SinkStep, checkpoint: &CheckpointStore) -> Result<Self> {
         let output = planned.output.as_ref().and_then(|output| output.delivery.lock().ok()?.take());
         let used = || {
@@ -94,7 +94,7 @@ impl OpenedSink {
 /// A query whose sinks have been taken from its plan.
 pub(super) struct Definition {
     pub spec: QuerySpec,
-    sinks: Vec<OpenedSink>,
+    sinks: Vec<TakenSink>,
     pub checkpoint: CheckpointStore,
 }
 
@@ -102,7 +102,7 @@ impl Definition {
     pub fn of(spec: QuerySpec) -> Result<Self> {
         let checkpoint = CheckpointStore::of(spec.store.clone())?;
         let take = |sink: &SinkStep| {
-            OpenedSink::take(sink, &checkpoint).context(|| format!("sink `{}`", sink.name))
+            TakenSink::take(sink, &checkpoint).context(|| format!("sink `{}`", sink.name))
         };
         let sinks = spec.plan.sinks.iter().map(take).collect::<Result<_>>()?;
         let query = Self { sinks, spec, checkpoint };
@@ -155,7 +155,7 @@ impl Definition {
 
     /// The sinks, as they are compared with those of the last commit.
     pub fn outputs(&self) -> Vec<Output> {
-        let output = |sink: &OpenedSink| Output {
+        let output = |sink: &TakenSink| Output {
             description: sink.description.clone(),
             stages: matches!(sink.delivery, Delivery::Staged),
         };
@@ -173,7 +173,7 @@ impl Definition {
     pub fn job(&self, ids: &RunIds, control: &Control) -> Arc<Job> {
         let QuerySpec { plan, settings, skip_bad_rows, .. } = &self.spec;
         let (plan, stopping) = (Arc::new(ids.stored.given_to(plan)), &control.stopping);
-        let bind = |(index, (planned, opened)): (usize, (&SinkStep, &OpenedSink))| {
+        let bind = |(index, (planned, taken)): (usize, (&SinkStep, &TakenSink))| {
             let (query_id, run_id, id) =
                 (ids.query_id.clone(), ids.run_id.clone(), planned.id.clone());
             SinkBinding {
@@ -188,10 +188,10 @@ impl Definition {
                     ids.published.get(&planned.id).copied(),
                     stopping.clone(),
                 ),
-                sink: opened.sink.clone(),
-                delivery: opened.delivery.clone(),
-                description: opened.description.clone(),
-                in_order: opened.in_order,
+                sink: taken.sink.clone(),
+                delivery: taken.delivery.clone(),
+                description: taken.description.clone(),
+                in_order: taken.in_order,
             }
         };
         // The sink of no step is the one for dead letters.
@@ -222,7 +222,7 @@ impl Definition {
                 Some(step) => step.clone(),
                 None => "bad rows".to_owned(),
             };
-            let OpenedSink { description, guarantee, .. } = sink;
+            let TakenSink { description, guarantee, .. } = sink;
             text += &format!(
                 "{} = sink({rows}) {description}; {} mode; {guarantee}\n",
                 planned.name, planned.mode

@@ -31,7 +31,7 @@ pub(crate) struct StreamExecution {
     receiver: mpsc::Receiver<Message>,
     /// Where the program called `start`, for the log.
     call_site: &'static Location<'static>,
-    /// Runs once nothing can refuse the start any more, before the listeners are told.
+    /// Runs when `start()` is about to succeed, before the listeners are told.
     recovered: Box<dyn FnOnce() + Send>,
 }
 
@@ -246,8 +246,13 @@ impl QueryThread<'_> {
             });
             let drained = control.observed.read(|seen| seen.completion == Completion::Drained);
             network.close(outcome.clone().map(|()| drained));
-            let Err(error) = outcome.or_else(|error| self.unless_stopped(error)) else {
-                return Ok(());
+            let error = match outcome {
+                Ok(()) => return Ok(()),
+                // The leader has asked already, before it stopped the query because of this error.
+                Err(error) if cluster.process > 0 && self.unless_stopped(error.clone()).is_ok() => {
+                    return Ok(());
+                }
+                Err(error) => error,
             };
             let Some(rejoin_limit) = self.rejoin_limit(&error) else { return Err(error) };
             tracing::warn!(

@@ -1,4 +1,5 @@
 //! The lock on a checkpoint, which a run holds for as long as any of its threads can commit or publish.
+//! On a bucket it excludes nobody, and only the fence does: see `start.rs`.
 
 use std::any::Any;
 use std::sync::{Arc, Weak};

@@ -13,8 +13,9 @@ use crate::runtime::{EventSender, RuntimeEvent};
 /// Everything that a query's thread waits for comes as one of these.
 pub(super) enum Message {
     Runtime(RuntimeEvent),
-    /// The commit thread has finished a task. It gives the time that the sinks took to publish.
-    Committed(Result<Duration>),
+    /// The commit thread has finished a task, and gives the time that the sinks took to publish.
+    /// Or it has failed, which it can also do between tasks.
+    CommitThread(Result<Duration>),
     /// The [`Alarm`] has rung.
     Alarm,
 }
@@ -88,7 +89,7 @@ impl Mailbox {
             match self.next() {
                 Message::Runtime(RuntimeEvent::Failed(error)) => return Err(error),
                 Message::Runtime(event) => return Ok(event),
-                Message::Committed(_) | Message::Alarm => {}
+                Message::CommitThread(_) | Message::Alarm => {}
             }
         }
     }

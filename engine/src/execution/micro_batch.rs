@@ -1,7 +1,7 @@
 //! The micro-batch execution: plan each source's batch, run it, commit it, and wait for the trigger.
 //!
-//! A batch is an epoch. It is planned only after the one before it has been handed to the commit
-//! thread, and runs while that one commits.
+//! Each trigger is an epoch of one batch, or under `NoDataBatches::Always` of two. It is planned only
+//! after the epoch before it has been handed to the commit thread, and runs while that one commits.
 
 use std::time::{Duration, Instant};
 

@@ -5,12 +5,13 @@
 //!
 //! | Word | Means |
 //! | --- | --- |
-//! | Run | A query's life from one recovery to its end. It has a second only if it rejoins its cluster |
+//! | Run | A query's life from one recovery to its end. A query has a second run only if it rejoins its cluster |
 //! | Split | A piece of one partition of a source, which one worker reads. An *endless* one has no end |
 //! | Tick | What the workers are told to do at a time. It is *opened* with its splits and watermarks, *closed*, and *reported* once every worker has finished it |
-//! | Batch | The ticks that run with one watermark. At its end results leave, timers fire and state is evicted. A source's batch is the splits that it offers at one time |
-//! | Epoch | The batches that commit together |
-//! | Stop, drain | Both commit what has been read and end the query. A drain first reads all input, and closes every window |
+//! | Batch | The ticks that run with one watermark. At its end results leave, timers fire and state is evicted |
+//! | A source's batch | The splits that its planner offers at one time. They are all read before its watermark moves |
+//! | Epoch | The batches that commit together. Users know it by Spark's word: its `batch_id`, and a commit's `batches`, count the epochs that ran ticks |
+//! | Stop, drain | Both commit what has been read and end the query, though a stop gives that up if a server is down. A drain first reads all input, and closes every window |
 //! | Catch-up request | A call of `process_all_available`. It is answered once all input is committed |
 //!
 //! The trigger chooses one of two *executions*. In `micro_batch` an epoch is one batch of several
@@ -34,7 +35,7 @@
 //!
 //! | For | Files |
 //! | --- | --- |
-//! | Starting and ending | `lifecycle` is the thread's main function. `definition` opens the sinks. `start` makes a run, with `lock`, `recovery` and `restore` |
+//! | Starting and ending | `lifecycle` is the thread's main function. `definition` takes the sinks from the plan. `start` makes a run, with `lock`, `recovery` and `restore` |
 //! | The query's handles | `control` is what they share with the thread. `delay` and `progress` word what they are shown |
 //! | Joins with tables | `lookup_tables` loads them, with `collect`, which runs a plan once and has no checkpoint |
 //! | Clusters | Process 0, the *leader*, does all of the above, and also has `follower_requests` and `remote_outbox`. The others run only `follower` |

@@ -73,12 +73,13 @@ impl Recovery {
     }
 
     /// Has each sink refuse a destination that it cannot carry on with. It writes nothing.
+    /// A sink behind an outbox is opened for this, to read its marker.
     pub fn check_sinks(&self) -> Result<()> {
         self.job.each_sink(|binding| binding.sink.check(&binding.cx))
     }
 
     /// Has each sink claim its destination for this query.
-    pub fn open_sinks(&self) -> Result<()> {
+    pub fn claim_sinks(&self) -> Result<()> {
         self.job.each_sink(|binding| binding.sink.open(&binding.cx))
     }
 

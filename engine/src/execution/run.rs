@@ -126,7 +126,7 @@ impl Run {
         };
         match message {
             Some(Message::Runtime(event)) => self.handle_event(event),
-            Some(Message::Committed(outcome)) => {
+            Some(Message::CommitThread(outcome)) => {
                 self.committed(outcome).map(|()| Wakeup::Committed)
             }
             Some(Message::Alarm) => Ok(Wakeup::Alarm),
@@ -217,7 +217,8 @@ impl Run {
     /// Hands an epoch to the commit thread. No other commit may be in flight.
     ///
     /// The epoch's last tick must be the last that was reported, and no batch may have been planned
-    /// since it ended. Only then do the sources' offsets say exactly what the epoch has read.
+    /// since it ended. Only then do the sources' offsets say exactly what the epoch has read, and the
+    /// watermarks hold only what its rows have shown.
     pub fn start_commit(&mut self, ended: EndedEpoch) -> Result<()> {
         let EndedEpoch { epoch, watermarks, timing, drained } = ended;
         let (rows, mut output) = self.commits.take_epoch();
@@ -278,7 +279,7 @@ impl Run {
     /// its input is acknowledged. It does not wait for a sink that is stuck.
     pub fn finish_pending_commit(&mut self) {
         while self.commits.is_in_flight() && !self.job.activities.is_stuck(Thread::Commit) {
-            if let Some(Message::Committed(outcome)) =
+            if let Some(Message::CommitThread(outcome)) =
                 self.mailbox.next_within(STUCK_CHECK_INTERVAL)
             {
                 // The run already has the error that it ends with.

@@ -1,9 +1,12 @@
 //! From a query's definition to a run.
 //!
-//! It reads the checkpoint and makes every check before it writes, so a start that is refused leaves
+//! It reads the checkpoint and makes its checks before it writes, so a start that is refused leaves
 //! the checkpoint as it was. Then it publishes what the last run left, and commits an empty epoch,
 //! the *fence*. A commit is written only if its number is free, so an older run that is still alive
-//! fails at its next commit: it has been *fenced*.
+//! fails at its next commit: it has been *fenced*. Such a run can exist only on a store whose lock
+//! excludes nobody, as a bucket's does.
+//!
+//! One check comes later: a drained query is refused only once its last rows have been published.
 
 use std::sync::Arc;
 
@@ -30,6 +33,7 @@ use super::watermarks::Watermarks;
 use crate::checkpoint::{Commit, Layer, Log, Resumption, merged};
 use crate::cluster::Network;
 use crate::monitor::Listeners;
+use crate::runtime::StateSummary;
 
 fn is_fenced(error: &Error) -> bool {
     error.kind() == ErrorKind::Fenced
@@ -49,8 +53,24 @@ fn unless_overtaken(error: Error, log: &Log, newest: Option<&Commit>, own_run: &
     }
 }
 
+/// Tries again, up to a limit, for as long as another run's commits get in between.
+fn until_not_fenced<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    const TRIES: usize = 100;
+    let outcome =
+        (0..TRIES).map(|_| attempt()).find(|outcome| !outcome.as_ref().is_err_and(is_fenced));
+    outcome.unwrap_or_else(attempt)
+}
+
 fn new_run_id() -> String {
     uuid::Uuid::new_v4().to_string()
+}
+
+/// The parts of a run that are ready before it writes.
+struct Loaded {
+    ticks: Ticks,
+    sources: Sources,
+    tables: TableLoader,
+    state: StateSummary,
 }
 
 /// A run that is about to start.
@@ -62,7 +82,7 @@ pub(super) struct Start<'a> {
     pub listeners: Arc<Listeners>,
     /// Whether the query has had a run before, which has lost a peer.
     pub rejoining: bool,
-    /// Lets `start()` return before the run is ready.
+    /// Lets `start()` return before the run is ready. An error after that ends the query instead.
     pub announce: &'a mut dyn FnMut(),
 }
 
@@ -89,15 +109,52 @@ impl Start<'_> {
     }
 
     fn attempt(&mut self, log: &Log, lock: &Arc<CheckpointLock>, run_id: String) -> Result<Run> {
-        let newest = log.newest()?;
-        self.recover(log, lock, newest.as_ref(), run_id.clone())
-            .map_err(|error| unless_overtaken(error, log, newest.as_ref(), &run_id))
+        let newest = until_not_fenced(|| log.newest())?;
+        let newest = newest.as_ref();
+        let overtaken = |error| unless_overtaken(error, log, newest, &run_id);
+        let recovery =
+            Recovery::of(self.query, newest, run_id.clone(), self.control).map_err(overtaken)?;
+        let loaded = self.load(log, &recovery, &overtaken)?;
+        self.take_checkpoint(log, lock, newest, &recovery, loaded).map_err(overtaken)
+    }
+
+    /// Checks the sinks, and loads the tables, the state and the sources. It writes nothing.
+    ///
+    /// A fencing makes this run take over from the older one, which a query that cannot run must
+    /// never do. So only the errors that an older run can cause go through `overtaken`, and one of
+    /// the sinks waits until the rest is known to load.
+    fn load(
+        &self,
+        log: &Log,
+        recovery: &Recovery,
+        overtaken: &dyn Fn(Error) -> Error,
+    ) -> Result<Loaded> {
+        let Recovery { job, ids, resumption: Resumption { fence, rewrite, .. } } = recovery;
+        let (alarm, network) = (&self.control.alarm, self.network);
+        let tables = TableLoader::load(job)?;
+        let sinks = match recovery.check_sinks().map_err(overtaken) {
+            Err(error) if !is_fenced(&error) => return Err(error),
+            sinks => sinks,
+        };
+        for follower in network.iter().flat_map(|network| network.connections()).flatten() {
+            follower.send(ids);
+        }
+        let restored = merged(&log.store, &fence.state, true)
+            .and_then(|state| start_workers(job, network, state, rewrite, alarm, self.mailbox));
+        let Restored { runtime, state, ledgers } =
+            restored.map_err(|error| match error.kind() {
+                ErrorKind::Corrupt => overtaken(error),
+                _ => error,
+            })?;
+        let ticks = Ticks::new(runtime, job.clone(), epoch(fence.epoch + 1, fence.batches));
+        let sources =
+            Sources::bind(job, Purpose::Stream, &fence.offsets, &ledgers, &alarm.waker())?;
+        sinks.map(|()| Loaded { ticks, sources, tables, state })
     }
 
     /// Fences a run that commits faster than this one can load the state, with a commit that changes nothing.
     fn take_over(&mut self, log: &Log) -> Result<()> {
-        const TRIES: usize = 100;
-        let mut attempt = || {
+        until_not_fenced(|| {
             let (Some(newest), run_id) = (log.newest()?, new_run_id()) else { return Ok(()) };
             let mut fence = || {
                 let recovery =
@@ -107,47 +164,32 @@ impl Start<'_> {
                 log.commit(&Commit { run_id: run_id.clone(), ..newest.empty_successor() })
             };
             fence().map_err(|error| unless_overtaken(error, log, Some(&newest), &run_id))
-        };
-        let outcome =
-            (0..TRIES).map(|_| attempt()).find(|outcome| !outcome.as_ref().is_err_and(is_fenced));
-        outcome.unwrap_or_else(attempt)
+        })
     }
 
     fn finish_publishing(&mut self, recovery: &Recovery) -> Result<()> {
-        recovery.open_sinks()?;
+        recovery.claim_sinks()?;
         recovery.finish_publishing(&mut || {
             self.query.identify(&recovery.ids, self.control);
             (self.announce)();
         })
     }
 
-    fn recover(
+    /// Finishes the last run's work, and commits the fence.
+    fn take_checkpoint(
         &mut self,
         log: &Log,
         lock: &Arc<CheckpointLock>,
         newest: Option<&Commit>,
-        run_id: String,
+        recovery: &Recovery,
+        Loaded { ticks, mut sources, tables, state }: Loaded,
     ) -> Result<Run> {
-        let (spec, control, network) = (&self.query.spec, self.control, self.network);
+        let (spec, control) = (&self.query.spec, self.control);
+        let Recovery { job, ids, resumption: Resumption { fence, rewrite, .. } } = recovery;
 
-        // Check and load. Nothing is written yet.
-        let recovery = Recovery::of(self.query, newest, run_id.clone(), control)?;
-        let Recovery { job, ids, resumption: Resumption { fence, rewrite, .. } } = &recovery;
-        let tables = TableLoader::load(job)?;
-        recovery.check_sinks()?;
-        for follower in network.iter().flat_map(|network| network.connections()).flatten() {
-            follower.send(ids);
-        }
-        let state = merged(&log.store, &fence.state, true)?;
-        let Restored { runtime, state, ledgers } =
-            start_workers(job, network, state, rewrite, &control.alarm, self.mailbox)?;
-        let ticks = Ticks::new(runtime, job.clone(), epoch(fence.epoch + 1, fence.batches));
-        let mut sources =
-            Sources::bind(job, Purpose::Stream, &fence.offsets, &ledgers, &control.alarm.waker())?;
-
-        // Finish the last run's work. The fence records that nothing is left to publish.
+        // This comes first, since the fence records that nothing is left to publish.
         if let Some(commit) = newest {
-            self.finish_publishing(&recovery)?;
+            self.finish_publishing(recovery)?;
             if commit.drained && self.rejoining {
                 // A peer was lost while this very query committed its drain, so nothing is left to do.
                 control.set_completion(Completion::Drained);
@@ -158,18 +200,22 @@ impl Start<'_> {
         }
 
         // Commit the fence, with the state as an edit of the query has changed it.
-        let mut fence =
-            Commit { run_id, drained: false, offsets: sources.offsets()?, ..fence.clone() };
+        let mut fence = Commit {
+            run_id: ids.run_id.clone(),
+            drained: false,
+            offsets: sources.offsets()?,
+            ..fence.clone()
+        };
         if !rewrite.is_empty() {
             let all = merged(&log.store, &fence.state, true)?;
-            let layer = Layer::named(fence.epoch, &fence.run_id, "claimed");
+            let layer = Layer::named(fence.epoch, &fence.run_id, "rewritten");
             fence.state = vec![layer.of_merge(&*log.store, all, rewrite)?];
         }
         log.commit(&fence)?;
         log.ensure_metadata(&fence.query_id)?;
         // A sink is claimed in the name of the query's id, so on a fresh checkpoint that comes first.
         if newest.is_none() {
-            recovery.open_sinks()?;
+            recovery.claim_sinks()?;
         }
 
         // Older runs can commit no more, so what they have staged can go.

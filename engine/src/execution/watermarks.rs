@@ -1,9 +1,10 @@
 //! The query's watermarks. `docs/time.md` gives the rules.
 //!
 //! Each watermark step has a value of its own. The query's watermark is the least of them, taken
-//! separately for each *lane*. There is a lane for each depth, because a watermark that lies after
+//! separately for each *lane*. A new query has a lane for each depth, because a watermark that lies after
 //! another cannot move until that one has let rows through. An edit that adds a stream for new steps
-//! adds a lane too, or all of that stream's backlog would be late.
+//! adds a lane too, or all of that stream's backlog would be late. Say that lane 0 has reached noon,
+//! and an edit adds a count over last week's files: their watermark starts from nothing, in lane 1.
 //!
 //! A batch runs with fixed watermarks, `current`. What its rows show moves `next`, which the batch
 //! after it runs with. Times are in microseconds, and `i64::MIN` is a watermark that has not started.
@@ -39,7 +40,8 @@ struct WatermarkStep {
     silence: Option<Silence>,
     /// The last tick with rows had some that were dated too far ahead.
     saw_future: bool,
-    /// How far rows last moved it, or 0 for their first move. None while a backlog of unknown times holds it.
+    /// How far its last batch of rows has moved it, which is a guess at how far the next will. It is
+    /// 0 after its first batch, and `None` while a backlog of unknown times holds it.
     stride: Option<i64>,
 }
 
@@ -64,8 +66,8 @@ struct Limit<'a> {
 }
 
 impl WatermarkStep {
-    /// The slowest partition with a backlog, or else the one that has come furthest. No unread
-    /// input can be far behind its time.
+    /// The slowest partition with a backlog, or else the one that has come furthest. Each partition
+    /// is roughly in order of time, so no unread row is much earlier than this one's greatest time.
     fn limit<'a>(&'a self, sources: &'a Sources) -> Option<Limit<'a>> {
         let feeding = || sources.iter().filter(|source| self.sources.contains(&source.step));
         let greatest = &self.seen.greatest;
@@ -366,6 +368,7 @@ fn choose_lanes(
     let reached = |lane: usize| saved.next.get(lane).copied().unwrap_or(i64::MIN);
     // A new step moves to a lane beyond all those in use, if its own lane has already started.
     let unused = steps.iter().map(|own| own.lane + 1).chain([saved.next.len()]).max().unwrap_or(0);
+    // These are the lanes before that move, which the steps that feed saved state go back to.
     let lanes: Vec<_> = steps.iter().map(|own| own.lane).collect();
     for own in steps.iter_mut().filter(|own| !saved.steps.contains_key(&own.name)) {
         own.lane += if reached(own.lane) == i64::MIN { 0 } else { unused };

@@ -8,7 +8,7 @@ use std::path::Path;
 use penstock_core::chunk::KeyRef;
 use penstock_core::codec::Cursor;
 use penstock_core::error::Result;
-use penstock_core::state::{Entry, Take, rank};
+use penstock_core::state::{EachEntry, Entry, rank};
 
 use super::filter::Filter;
 
@@ -160,7 +160,7 @@ impl SpillFile {
         block: usize,
         bytes: &mut Vec<u8>,
         wanted: impl Fn(&Entry<'_>) -> bool,
-        take: Take<'_>,
+        take: EachEntry<'_>,
     ) -> Result<()> {
         self.read(block..block + 1, bytes)?;
         let (mut input, mut number, mut due) =
@@ -180,7 +180,7 @@ impl SpillFile {
         Ok(())
     }
 
-    pub fn take(&mut self, keys: &[KeyRef<'_>], take: Take<'_>) -> Result<()> {
+    pub fn take(&mut self, keys: &[KeyRef<'_>], take: EachEntry<'_>) -> Result<()> {
         // Apart from the rest, the filter's cache misses overlap.
         let likely: Vec<_> =
             keys.iter().filter(|key| self.filter.may_have(rank(key.hash))).collect();
@@ -195,7 +195,7 @@ impl SpillFile {
     }
 
     /// Takes entries that are due by `through`, until it has taken `enough`.
-    pub fn take_due(&mut self, through: i64, enough: usize, take: Take<'_>) -> Result<()> {
+    pub fn take_due(&mut self, through: i64, enough: usize, take: EachEntry<'_>) -> Result<()> {
         let (before, mut bytes) = (self.alive, Vec::new());
         for stretch in 0..self.stretch_dues.len() {
             if self.stretch_dues[stretch] > through {
@@ -222,7 +222,7 @@ impl SpillFile {
 
     /// Shows the live entries of the blocks from `first` on, until it has shown `enough`. Gives the
     /// number of blocks.
-    pub fn scan(&self, first: usize, enough: usize, show: Take<'_>) -> Result<usize> {
+    pub fn scan(&self, first: usize, enough: usize, show: EachEntry<'_>) -> Result<usize> {
         let (mut next, mut bytes, mut shown) = (first, Vec::new(), 0);
         while next < self.blocks.len() && shown < enough {
             let (blocks, mut number) = (self.stretch(next), self.blocks[next].first);
@@ -273,7 +273,7 @@ impl<'a> LiveEntries<'a> {
         self.left.last().map(|(rank, _)| *rank)
     }
 
-    pub fn pop(&mut self, take: Take<'_>) -> Result<()> {
+    pub fn pop(&mut self, take: EachEntry<'_>) -> Result<()> {
         if let Some((_, at)) = self.left.pop() {
             take(Entry::read(&mut Cursor::new(&self.bytes[at..]))?)?;
         }

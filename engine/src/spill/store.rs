@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use penstock_core::chunk::KeyRef;
 use penstock_core::error::{Context, Result};
-use penstock_core::state::{Cold, Take};
+use penstock_core::state::{Cold, EachEntry};
 
 use super::file::{LiveEntries, SpillFile, SpillWriter};
 
@@ -50,7 +50,11 @@ impl SpillStore {
         }
     }
 
-    fn add(&mut self, count: usize, fill: &mut dyn FnMut(Take<'_>) -> Result<()>) -> Result<()> {
+    fn add(
+        &mut self,
+        count: usize,
+        fill: &mut dyn FnMut(EachEntry<'_>) -> Result<()>,
+    ) -> Result<()> {
         let mut writer = SpillWriter::new(&self.folder, count)?;
         fill(&mut |entry| writer.push(entry))?;
         self.files.push(writer.finish()?);
@@ -63,24 +67,28 @@ impl SpillStore {
 }
 
 impl Cold for SpillStore {
-    fn store(&mut self, count: usize, fill: &mut dyn FnMut(Take<'_>) -> Result<()>) -> Result<()> {
+    fn store(
+        &mut self,
+        count: usize,
+        fill: &mut dyn FnMut(EachEntry<'_>) -> Result<()>,
+    ) -> Result<()> {
         self.add(count, fill).context(|| self.failed())
     }
 
-    fn take(&mut self, keys: &[KeyRef<'_>], take: Take<'_>) -> Result<()> {
+    fn take(&mut self, keys: &[KeyRef<'_>], take: EachEntry<'_>) -> Result<()> {
         let taken = self.files.iter_mut().try_for_each(|file| file.take(keys, take));
         self.files.retain(|file| file.alive() > 0);
         taken.context(|| self.failed())
     }
 
-    fn take_due(&mut self, through: i64, take: Take<'_>) -> Result<()> {
+    fn take_due(&mut self, through: i64, take: EachEntry<'_>) -> Result<()> {
         let mut due = self.files.iter_mut().filter(|file| file.next_due() <= through);
         let taken = due.next().map_or(Ok(()), |file| file.take_due(through, PIECE, take));
         self.files.retain(|file| file.alive() > 0);
         taken.context(|| self.failed())
     }
 
-    fn scan(&self, from: usize, show: Take<'_>) -> Result<Option<usize>> {
+    fn scan(&self, from: usize, show: EachEntry<'_>) -> Result<Option<usize>> {
         let mut block = from;
         for file in &self.files {
             if block < file.blocks() {

@@ -38,7 +38,7 @@ fn the_store_holds_what_a_plain_map_holds() {
             assert_eq!(taken, expected, "seed {seed}");
 
             keys.dedup();
-            let mut fill = |take: penstock_core::state::Take<'_>| {
+            let mut fill = |take: penstock_core::state::EachEntry<'_>| {
                 keys.iter().try_for_each(|key| {
                     let len = if random.u16(..500) == 0 { 20_000 } else { random.usize(..60) };
                     let (due, value) = (now + random.i64(1..600), vec![random.u8(..); len]);

@@ -26,10 +26,10 @@ struct Groups<S: Send + 'static> {
 }
 
 impl<S: Send + 'static> Groups<S> {
-    /// A key's panes. See [`StateMap::open`] on saving what is changed.
+    /// A key's panes. See [`StateMap::edit_unsaved`] on saving what is changed.
     #[inline(always)]
-    fn open(&mut self, id: Id) -> Items<'_, Pane<S>> {
-        let (key, root) = self.roots.open(id);
+    fn edit_unsaved(&mut self, id: Id) -> Items<'_, Pane<S>> {
+        let (key, root) = self.roots.edit_unsaved(id);
         Items { key, root, pages: &mut self.pages }
     }
 
@@ -206,13 +206,13 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
         cx.mode = Some(OutputMode::Update);
         if !self.results.layout.has_windows() {
             for Touched { group, span } in touched {
-                self.results.emit(&mut self.groups.open(*group), *span, cx)?;
+                self.results.emit(&mut self.groups.edit_unsaved(*group), *span, cx)?;
             }
             return Ok(());
         }
         sort_by_group_and_time(touched);
         for of_group in touched.chunk_by(|a, b| a.group == b.group) {
-            let (mut panes, mut after) = (self.groups.open(of_group[0].group), cx.previous);
+            let (mut panes, mut after) = (self.groups.edit_unsaved(of_group[0].group), cx.previous);
             for Touched { span, .. } in of_group {
                 while let Some(window) = self.results.layout.window_after(*span, after) {
                     self.results.emit(&mut panes, window, cx)?;
@@ -265,7 +265,7 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
 
     /// Emits the windows of a key that the watermark has closed, and forgets their panes.
     fn close_windows(&mut self, id: Id, cx: &mut StepContext) -> Result<()> {
-        let (mut panes, watermark) = (self.groups.open(id), cx.watermark);
+        let (mut panes, watermark) = (self.groups.edit_unsaved(id), cx.watermark);
         if self.modes.append {
             self.results.emit_all(&mut panes, cx.previous.saturating_add(1)..=watermark, cx)?;
         }

@@ -109,10 +109,10 @@ impl<S> Pane<S> {
 fn read_parts(key: &[u8], newest: PageNumber, pages: &mut Pages<Part>) -> Result<Vec<Box<[u8]>>> {
     let (mut next, mut all) = (Some(newest), Vec::new());
     while let Some(number) = next {
-        let taken = pages.take(key, number)?;
-        all.push(taken.page.columns.clone());
-        next = taken.page.previous;
-        pages.put_back(taken, false);
+        let part = pages.check_out(key, number)?;
+        all.push(part.page.columns.clone());
+        next = part.page.previous;
+        pages.put_back(part, false);
     }
     all.reverse();
     Ok(all)
@@ -121,8 +121,8 @@ fn read_parts(key: &[u8], newest: PageNumber, pages: &mut Pages<Part>) -> Result
 fn remove_parts(key: &[u8], newest: PageNumber, pages: &mut Pages<Part>) -> Result<()> {
     let mut next = Some(newest);
     while let Some(number) = next {
-        let taken = pages.take(key, number)?;
-        next = pages.remove(taken).previous;
+        let part = pages.check_out(key, number)?;
+        next = pages.remove(part).previous;
     }
     Ok(())
 }

@@ -142,7 +142,7 @@ where
     /// Removes a key's rows that can have no more matches, and emits those that an outer join keeps.
     fn evict(&mut self, id: Id, cx: &mut StepContext) -> Result<()> {
         let (matcher, bound, out) = (&*self.matcher, self.bound, &mut self.out);
-        let (key, (lefts, rights)) = self.rows.open(id);
+        let (key, (lefts, rights)) = self.rows.edit_unsaved(id);
         let (hashed, watermark) = (KeyRef::new(key), cx.watermark);
         let (_, window) = bound.split_key(Some(hashed))?;
         let mut emit = |time, left, right| {

@@ -113,6 +113,8 @@ impl<'a> ContinuousExecution<'a> {
     }
 
     fn close_tick(&mut self, ends_epoch: bool) {
+        // `had_input` makes an aggregate over all rows repeat its row after a batch whose input was
+        // all filtered out, as Spark does. A tick is no such batch, and rows that count emit it anyway.
         self.run.ticks.close(TickEnd { ends_epoch, ..self.run.batch_end(false) });
         if ends_epoch {
             let timing = std::mem::replace(&mut self.timing, self.run.start_timing());

@@ -7,7 +7,7 @@
 //!                         |                          v
 //! Starting --> Flowing ---+--> Pausing --> Paused --> Flowing
 //!    ^                    |
-//!    |                    +--> Finishing --> Finished --> the end
+//!    |                    +--> Finishing --> LastTickClosed --> the end
 //!    +--------- if partitions have changed ------+
 //! ```
 //!
@@ -160,10 +160,10 @@ enum State {
     /// What has been planned is read, and then the epoch is ended, with no tick after it.
     Finishing(Then),
     /// That epoch's last tick has been closed, and its commit is yet to begin.
-    Finished(Then),
+    LastTickClosed(Then),
 }
 
-/// What follows [`State::Finished`].
+/// What follows [`State::LastTickClosed`].
 #[derive(Clone, Copy, Debug)]
 enum Then {
     ReopenReaders,
@@ -344,11 +344,13 @@ impl Machine {
                 WAIT_FOR_MESSAGE
             }
             (State::Paused, _) => return self.enter(State::Flowing, facts),
-            (State::Finished(_), _) if self.previous_epoch == PreviousEpoch::Ended => {
+            (State::LastTickClosed(_), _) if self.previous_epoch == PreviousEpoch::Ended => {
                 WAIT_FOR_MESSAGE
             }
-            (State::Finished(Then::ReopenReaders), _) => return self.enter(State::Starting, facts),
-            (State::Finished(Then::End), _) => return None,
+            (State::LastTickClosed(Then::ReopenReaders), _) => {
+                return self.enter(State::Starting, facts);
+            }
+            (State::LastTickClosed(Then::End), _) => return None,
 
             // In all the other states a tick is open.
             (_, None) => Action::OpenTick,
@@ -375,7 +377,7 @@ impl Machine {
                 WAIT_FOR_MESSAGE
             }
             (State::Finishing(then), _) => {
-                self.state = State::Finished(then);
+                self.state = State::LastTickClosed(then);
                 self.end_epoch()
             }
         };
@@ -399,7 +401,7 @@ impl Machine {
             self.next_poll = NextPoll::Due;
         }
         let may_end_epoch =
-            self.offsets_may_move(facts) && self.previous_epoch == PreviousEpoch::Committed;
+            self.offsets_match_ticks(facts) && self.previous_epoch == PreviousEpoch::Committed;
         // An epoch that is due goes before a poll, or a backlog would put its end off for ever.
         let must_end_epoch = may_end_epoch && self.is_epoch_due() && self.epoch_has_changes;
         if self.next_poll == NextPoll::Due && self.may_poll(facts) && !must_end_epoch {
@@ -478,13 +480,13 @@ impl Machine {
 
     /// Whether the sources' offsets say exactly what the ticks opened so far read, and no ended
     /// epoch has yet to take them for its commit.
-    fn offsets_may_move(&self, facts: &Facts) -> bool {
+    fn offsets_match_ticks(&self, facts: &Facts) -> bool {
         self.previous_epoch != PreviousEpoch::Ended && !facts.has_pending_splits
     }
 
     /// A batch is planned only once the last has been reported, since a watermark moves only between them.
     fn may_poll(&self, facts: &Facts) -> bool {
-        self.offsets_may_move(facts) && !facts.is_reading_batch
+        self.offsets_match_ticks(facts) && !facts.is_reading_batch
     }
 
     /// Whether the epoch is overdue, and stages rows while the one before it is being published.

@@ -64,3 +64,39 @@ fn a_new_run_stages_an_epoch_under_names_of_its_own() {
     writer().checkpoint_store(files).start().unwrap().drain().unwrap();
     assert_eq!(sink.rows().iter().map(String::len).collect::<Vec<_>>(), [1, LARGE]);
 }
+
+/// On a store with no lock, as S3 is. The older run commits during each of the start's operations in turn.
+#[test]
+fn a_start_that_cannot_succeed_leaves_the_older_run_alive() {
+    use super::faults::{Fault, Faults, Faulty};
+
+    let (store, folder) = (penstock::storage::MemoryStore::new(), tempfile::tempdir().unwrap());
+    let (input, sink, table) =
+        (MemoryStream::new(), MemorySink::new(), folder.path().join("a.json"));
+    let start = |session: &Session, faults| {
+        let rows = session.read_stream().source(input.clone()).load::<u64>()?.group_by(|_| 1_u64);
+        let ones = session.read().source(Files::json(&table)).load::<u64>()?.group_by(|n| *n);
+        let joined = rows.join(penstock::join::Inner, ones).select(|n, _| n);
+        joined
+            .write_stream()
+            .sink(sink.clone())
+            .checkpoint_store(Faulty(store.clone(), faults))
+            .start()
+    };
+    std::fs::write(&table, "1\n").unwrap();
+    let sessions = [(); 2].map(|()| Session::new().unwrap());
+    let older = start(&sessions[0], Faults::none()).unwrap();
+    std::fs::write(&table, "\"no number\"\n").unwrap();
+    for at in 0..10 {
+        let (input, running) = (input.clone(), older.clone());
+        let commit = Fault::Call(Box::new(move || {
+            input.add([at]);
+            running.process_all_available().unwrap();
+        }));
+        let error = start(&sessions[1], Faults::new(at, commit)).unwrap_err();
+        assert_eq!(error.kind(), penstock::ErrorKind::Data, "{error}");
+    }
+    input.add([10]);
+    older.process_all_available().unwrap();
+    assert_eq!(sink.rows().last(), Some(&10));
+}
