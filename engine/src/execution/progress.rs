@@ -126,8 +126,9 @@ impl ProgressBuilder {
             let (name, description) = (sink.name.clone(), sink.description.to_string());
             progress.sinks.push(SinkProgress { name, description, input, num_output_rows });
         }
-        progress.sink =
-            progress.sinks.iter().find(|sink| sink.name == "sink-0").cloned().unwrap_or_default();
+        // Spark has one sink. That is the writer's own output: the first that is not for late or bad rows.
+        let main = plan.sinks.iter().position(|sink| sink.step.is_some() && !sink.late);
+        progress.sink = main.map(|at| progress.sinks[at].clone()).unwrap_or_default();
         self.offsets.clone_from(offsets);
         warn(&progress, rows);
         PendingProgress { progress, timing, ran }

@@ -108,6 +108,7 @@ impl Start<'_> {
         self.attempt(&log, &lock, new_run_id())
     }
 
+    /// Tries once to recover from the newest commit.
     fn attempt(&mut self, log: &Log, lock: &Arc<CheckpointLock>, run_id: String) -> Result<Run> {
         let newest = until_not_fenced(|| log.newest())?;
         let newest = newest.as_ref();
@@ -167,6 +168,7 @@ impl Start<'_> {
         })
     }
 
+    /// Publishes what the last run left. If a sink is slow to take it, `start()` returns meanwhile.
     fn finish_publishing(&mut self, recovery: &Recovery) -> Result<()> {
         recovery.claim_sinks()?;
         recovery.finish_publishing(&mut || {

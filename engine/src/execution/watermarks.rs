@@ -56,47 +56,59 @@ struct Silence {
     is_idle: bool,
 }
 
-/// The source and partition that decide how far a watermark may go, and the greatest time there.
+/// The input that decides how far a watermark may go.
 struct Limit<'a> {
+    /// The id of its source. It is empty for rows that an earlier step made.
     source: &'a str,
+    /// It is empty if no one partition decides, or the source does not name its partitions.
     partition: &'a str,
+    /// The greatest time that has come from there. With `None` the watermark cannot move.
     time: Option<i64>,
-    /// It has unread input.
-    behind: bool,
+    has_backlog: bool,
 }
 
 impl WatermarkStep {
     /// The slowest partition with a backlog, or else the one that has come furthest. Each partition
     /// is roughly in order of time, so no unread row is much earlier than this one's greatest time.
     fn limit<'a>(&'a self, sources: &'a Sources) -> Option<Limit<'a>> {
-        let feeding = || sources.iter().filter(|source| self.sources.contains(&source.step));
-        let greatest = &self.seen.greatest;
-        let backlog = feeding().flat_map(|BoundSource { id: source, backlog, .. }| {
-            let (named, unordered) = match backlog {
-                Backlog::None => (&[][..], false),
-                Backlog::Partitions(behind) => (&behind[..], false),
-                _ => (&[][..], true),
-            };
-            let times = named.iter().map(|partition| {
-                (&**partition, greatest.get(source).and_then(|times| times.get(partition)).copied())
-            });
-            let times = times.chain(unordered.then_some(("", None)));
-            times.map(|(partition, time)| Limit { source, partition, time, behind: true })
-        });
-        let seen = greatest.iter().flat_map(|(source, times)| {
-            let limit = |(partition, time): (&'a String, &i64)| Limit {
+        self.slowest_backlog(sources).or_else(|| self.furthest_partition()).or_else(|| {
+            let source = &self.own_sources(sources).next()?.id;
+            Some(Limit { source, partition: "", time: None, has_backlog: false })
+        })
+    }
+
+    fn own_sources<'a>(&self, sources: &'a Sources) -> impl Iterator<Item = &'a BoundSource> {
+        sources.iter().filter(|source| self.sources.contains(&source.step))
+    }
+
+    fn slowest_backlog<'a>(&self, sources: &'a Sources) -> Option<Limit<'a>> {
+        let mut limits = Vec::new();
+        for BoundSource { id: source, backlog, .. } in self.own_sources(sources) {
+            match backlog {
+                Backlog::None => {}
+                Backlog::Partitions(behind) => limits.extend(behind.iter().map(|partition| {
+                    let times = self.seen.greatest.get(source);
+                    let time = times.and_then(|times| times.get(partition)).copied();
+                    Limit { source, partition, time, has_backlog: true }
+                })),
+                // A backlog in no order may hold any time.
+                _ => limits.push(Limit { source, partition: "", time: None, has_backlog: true }),
+            }
+        }
+        // `None` is less than any time.
+        limits.into_iter().min_by_key(|limit| limit.time)
+    }
+
+    fn furthest_partition(&self) -> Option<Limit<'_>> {
+        let limits = self.seen.greatest.iter().flat_map(|(source, times)| {
+            times.iter().map(move |(partition, &time)| Limit {
                 source,
                 partition,
-                time: Some(*time),
-                behind: false,
-            };
-            times.iter().map(limit)
+                time: Some(time),
+                has_backlog: false,
+            })
         });
-        let silent = || {
-            Some(Limit { source: &feeding().next()?.id, partition: "", time: None, behind: false })
-        };
-        let slowest = backlog.min_by_key(|limit| limit.time);
-        slowest.or_else(|| seen.max_by_key(|limit| limit.time)).or_else(silent)
+        limits.max_by_key(|limit| limit.time)
     }
 
     /// An idle stream that has never had a row has no time to move on from, and is left out.
@@ -125,6 +137,7 @@ impl Watermarks {
         has_state: impl Fn(&str) -> bool,
         initial: i64,
     ) -> Self {
+        // A step is saved as `SOURCE+SOURCE#N`, where N counts the steps with the same sources.
         let mut alike = HashMap::<String, usize>::new();
         let restore_step = |(step, planned): (usize, &Step)| {
             let (spec, sources) = (planned.watermark()?, plan.sources_of(step));
@@ -316,6 +329,7 @@ impl Watermarks {
         let behind = || sources.iter().filter(|source| source.backlog != Backlog::None);
         let first = || self.steps.iter().filter(|own| own.counts_in(self.first_lane()));
         let slowest = first().min_by_key(|own| own.seen.value);
+        // Where the slowest will be after two more batches, if it is reading a backlog too.
         let reach = slowest
             .filter(|own| behind().any(|source| own.sources.contains(&source.step)))
             .and_then(|own| Some(own.seen.value.saturating_add(own.stride?.saturating_mul(2))));
@@ -333,15 +347,15 @@ impl Watermarks {
     pub fn holder(&self, sources: &Sources) -> Option<WatermarkHolder> {
         let first = self.steps.iter().filter(|own| own.lane == self.first_lane());
         let own = first.min_by_key(|own| (!own.counts_in(own.lane), own.seen.value))?;
-        let Limit { source, partition, time, behind } = own.limit(sources)?;
+        let Limit { source, partition, time, has_backlog } = own.limit(sources)?;
         let reason = match time {
-            _ if own.saw_future && (!behind || time.is_none()) => HoldReason::FutureRows,
-            _ if behind => HoldReason::Backlog,
+            _ if own.saw_future && (!has_backlog || time.is_none()) => HoldReason::FutureRows,
+            _ if has_backlog => HoldReason::Backlog,
             Some(_) => HoldReason::CaughtUp,
             None => HoldReason::NoRows,
         };
         // A row that an earlier step made is of no source.
-        let any = || sources.iter().find(|source| own.sources.contains(&source.step));
+        let any = || own.own_sources(sources).next();
         Some(WatermarkHolder {
             source: sources.iter().find(|bound| bound.id == source).or_else(any)?.name.clone(),
             partition: Some(partition.to_owned()).filter(|name| !name.is_empty()),

@@ -402,7 +402,7 @@ impl Machine {
         }
         let may_end_epoch =
             self.offsets_match_ticks(facts) && self.previous_epoch == PreviousEpoch::Committed;
-        // An epoch that is due goes before a poll, or a backlog would put its end off for ever.
+        // An epoch that is due goes before a poll, or it would have to wait for another whole batch.
         let must_end_epoch = may_end_epoch && self.is_epoch_due() && self.epoch_has_changes;
         if self.next_poll == NextPoll::Due && self.may_poll(facts) && !must_end_epoch {
             return Action::Poll;

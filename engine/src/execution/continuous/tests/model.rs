@@ -23,8 +23,15 @@ struct Tick {
     epoch: u64,
     read: Vec<Input>,
     reads_batch: bool,
-    /// When it was closed, and whether that ended its epoch.
-    end: Option<(Timestamp, bool)>,
+    end: Option<TickEnd>,
+    /// The workers have finished it, and its report is on its way.
+    is_finished: bool,
+}
+
+#[derive(Clone, Copy)]
+struct TickEnd {
+    closed_at: Timestamp,
+    ends_epoch: bool,
 }
 
 #[derive(Default)]
@@ -143,7 +150,7 @@ impl Model {
 
     /// A worker reads the endless source in the `at`th of the unreported ticks.
     pub fn read(&mut self, at: usize) {
-        let Some(tick) = self.ticks.get_mut(at) else { return };
+        let Some(tick) = self.ticks.get_mut(at).filter(|tick| !tick.is_finished) else { return };
         if !self.sources.unread.is_empty() {
             tick.read.append(&mut self.sources.unread);
             let tick = tick.number;
@@ -181,15 +188,23 @@ impl Model {
         self.wake(Wakeup::Alarm);
     }
 
-    /// The workers finish the oldest tick, if it has been closed. Says whether they did.
+    /// The workers finish the ticks that have been closed, but the machine does not hear of it yet.
+    pub fn finish_ticks(&mut self) {
+        for tick in self.ticks.iter_mut().filter(|tick| tick.end.is_some() && !tick.is_finished) {
+            // Every reader is asked at least once in a tick.
+            tick.read.append(&mut self.sources.unread);
+            tick.is_finished = true;
+        }
+    }
+
+    /// The oldest tick is reported, if it has been closed. Says whether it was.
     pub fn report(&mut self) -> bool {
+        self.finish_ticks();
         let Some(mut tick) = self.ticks.pop_front_if(|tick| tick.end.is_some()) else {
             return false;
         };
-        let (closed_at, ends_epoch) = tick.end.unwrap();
+        let TickEnd { closed_at, ends_epoch } = tick.end.unwrap();
         assert_eq!(tick.epoch, self.epochs.begun, "a tick's rows would go to another epoch");
-        // Every reader is asked at least once in a tick.
-        tick.read.append(&mut self.sources.unread);
         let was_empty = tick.read.is_empty();
         self.watermark_moved |= self.has_watermark && !was_empty;
         self.timer.take_if(|due| *due <= closed_at);
@@ -348,6 +363,7 @@ impl Model {
             read,
             reads_batch,
             end: None,
+            is_finished: false,
         });
         Event::Opened { number, reads_batch, moves_watermark: take(&mut self.watermark_moved) }
     }
@@ -355,7 +371,8 @@ impl Model {
     fn close_tick(&mut self, ends_epoch: bool) {
         assert!(self.has_open_tick(), "no tick is open");
         assert!(self.ticks.len() <= MAX_UNREPORTED, "too many ticks are unreported");
-        self.ticks.back_mut().unwrap().end = Some((self.now.steady, ends_epoch));
+        self.ticks.back_mut().unwrap().end =
+            Some(TickEnd { closed_at: self.now.steady, ends_epoch });
         if ends_epoch {
             assert!(self.sources.planned.is_empty(), "the offsets are ahead of the epoch's rows");
             self.epochs.current += 1;

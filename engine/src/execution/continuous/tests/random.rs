@@ -38,7 +38,8 @@ fn disturbed(seed: &Seed) -> Model {
     let commit_odds = rng.u32(1..20);
     for _ in 0..rng.u32(..300) {
         match rng.u32(..100) {
-            0..25 => drop(model.report()),
+            0..20 => drop(model.report()),
+            20..25 => model.finish_ticks(),
             25..45 if rng.u32(..commit_odds) == 0 => drop(model.finish_commit()),
             45..60 => model.advance(micros(rng.u64(..4_000))),
             60..63 => model.advance_clocks(micros(rng.u64(..4_000)), millis(0)),

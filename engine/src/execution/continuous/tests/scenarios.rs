@@ -186,6 +186,17 @@ fn a_source_is_polled_as_often_as_it_asks() {
 }
 
 #[test]
+fn an_epoch_that_is_due_goes_before_a_poll_that_is_due() {
+    let mut model = started(STATELESS);
+    model.poll_after = Some(secs(1));
+    model.wake(Wakeup::Alarm);
+    model.add_rows(1);
+    model.advance(secs(1));
+    model.report();
+    assert_eq!(model.actions(), [Poll, CheckForChanges, END_EPOCH, OpenTick, Commit, Poll]);
+}
+
+#[test]
 fn an_epoch_that_is_due_ends_between_two_batches_of_a_backlog() {
     let mut model = started(STATELESS);
     model.add_batch(5);
@@ -213,6 +224,17 @@ fn a_catch_up_request_waits_for_a_later_empty_tick_and_a_commit_but_not_for_the_
     assert_eq!(model.actions(), [CLOSE, OpenTick, CheckForChanges, END_EPOCH, OpenTick, Commit]);
     model.finish_commit();
     assert_eq!(model.actions(), [CheckForChanges, ANSWER]);
+}
+
+#[test]
+fn an_empty_tick_from_before_a_catch_up_request_does_not_answer_it() {
+    let mut model = started(Config { idle_check_interval: Some(millis(10)), ..KEYED });
+    model.advance(SHORTEST_TICK);
+    model.finish_ticks();
+    model.add_unread(1);
+    model.request_catch_up();
+    model.report();
+    assert_eq!(model.actions(), [CLOSE, OpenTick, Poll]);
 }
 
 #[test]
