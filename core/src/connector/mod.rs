@@ -1,5 +1,6 @@
 //! The traits that sources and sinks implement. The built-in connectors use nothing else.
 
+mod check;
 mod erased;
 mod ledger;
 mod piece;
@@ -23,6 +24,7 @@ pub use source::{
 
 /// Constructors that the engine needs and connectors do not.
 pub mod engine {
+    pub use super::check::{ChunkCheck, MakeChunkCheck};
     pub use super::ledger::ledger_table;
     pub use super::sink::{ErasedDelivery, epoch, erase, sink_context};
     pub use super::source::{ReadersShare, SourceSetup, read_context, source_context};

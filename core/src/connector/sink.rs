@@ -2,6 +2,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::check::{MakeChunkCheck, erase_check};
 use super::erased::{Immediate, erase_batches, erase_staged};
 use super::{AnyDelivery, Description};
 use crate::error::Result;
@@ -71,6 +72,7 @@ pub struct Delivery<T> {
     erased: AnyDelivery,
     needs_checkpoint: bool,
     in_order: bool,
+    check: Option<MakeChunkCheck>,
     rows: PhantomData<fn(T)>,
 }
 
@@ -94,7 +96,14 @@ impl<T: Data> Delivery<T> {
     }
 
     fn new(description: Description, erased: AnyDelivery) -> Self {
-        Self { description, erased, needs_checkpoint: true, in_order: false, rows: PhantomData }
+        Self {
+            description,
+            erased,
+            needs_checkpoint: true,
+            in_order: false,
+            check: None,
+            rows: PhantomData,
+        }
     }
 
     /// Lets a query start without a checkpoint location. It then gets a temporary one.
@@ -110,6 +119,19 @@ impl<T: Data> Delivery<T> {
     pub fn in_source_order(self) -> Self {
         Self { in_order: true, ..self }
     }
+
+    /// Checks each row before the commit. It is for a sink that is handed batches, where a row that
+    /// it cannot write would already be committed, and would fail every run.
+    ///
+    /// Each worker calls `make_check` once in a run, with its first rows. The check gives what is wrong
+    /// with a row, which then goes to the query's bad-row policy, or `None`. An error fails the query.
+    #[must_use]
+    pub fn check_rows<C>(self, make_check: impl Fn() -> Result<C> + Send + Sync + 'static) -> Self
+    where
+        C: FnMut(&T) -> Result<Option<String>> + Send + 'static,
+    {
+        Self { check: Some(Arc::new(move || make_check().map(erase_check))), ..self }
+    }
 }
 
 /// A [`Delivery`] without its row type.
@@ -122,12 +144,14 @@ pub struct ErasedDelivery {
     pub needs_checkpoint: bool,
     /// See [`Delivery::in_source_order`].
     pub in_order: bool,
+    /// See [`Delivery::check_rows`].
+    pub check: Option<MakeChunkCheck>,
 }
 
 /// An [`ErasedDelivery`].
 pub fn erase<T>(delivery: Delivery<T>) -> ErasedDelivery {
-    let Delivery { description, erased: sink, needs_checkpoint, in_order, .. } = delivery;
-    ErasedDelivery { description, sink, needs_checkpoint, in_order }
+    let Delivery { description, erased: sink, needs_checkpoint, in_order, check, .. } = delivery;
+    ErasedDelivery { description, sink, needs_checkpoint, in_order, check }
 }
 
 /// The run that a sink belongs to.

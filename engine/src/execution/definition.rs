@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use penstock_core::connector::engine::{ErasedDelivery, sink_context};
+use penstock_core::connector::engine::{ErasedDelivery, MakeChunkCheck, sink_context};
 use penstock_core::connector::{AnyDelivery, AnyStagedSink, Description};
 use penstock_core::error::{Context, Result, catch_panic, refused};
 use penstock_core::plan::{Body, Plan, SinkStep};
@@ -56,6 +56,7 @@ struct TakenSink {
     delivery: Delivery,
     description: Description,
     in_order: bool,
+    check: Option<MakeChunkCheck>,
     /// In words, for `explain`.
     guarantee: &'static str,
 }
@@ -66,7 +67,7 @@ impl TakenSink {
         let used = || {
             refused("it has been used by another query: build the dataset again with a new sink")
         };
-        let ErasedDelivery { description, sink: delivery, needs_checkpoint, in_order } =
+        let ErasedDelivery { description, sink: delivery, needs_checkpoint, in_order, check } =
             catch_panic(output.ok_or_else(used)?)?;
         if needs_checkpoint && checkpoint.temporary.is_some() {
             return Err(refused(format!(
@@ -87,7 +88,7 @@ impl TakenSink {
                 (outbox.clone() as _, Delivery::Outbox(outbox), guarantee)
             }
         };
-        Ok(Self { sink, delivery, description, in_order, guarantee })
+        Ok(Self { sink, delivery, description, in_order, check, guarantee })
     }
 }
 
@@ -192,6 +193,7 @@ impl Definition {
                 delivery: taken.delivery.clone(),
                 description: taken.description.clone(),
                 in_order: taken.in_order,
+                check: taken.check.clone(),
             }
         };
         // The sink of no step is the one for dead letters.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use penstock_core::connector::engine::ReadersShare;
+use penstock_core::connector::engine::{MakeChunkCheck, ReadersShare};
 use penstock_core::connector::{AnyStagedSink, Description, SinkContext};
 use penstock_core::error::{Context, Result, catch_panic};
 use penstock_core::plan::Plan;
@@ -94,6 +94,8 @@ pub(crate) struct SinkBinding {
     pub delivery: Delivery,
     /// One writer must get each partition's rows, in source order.
     pub in_order: bool,
+    /// The sink's check of each row before it is written or staged, if it has one.
+    pub check: Option<MakeChunkCheck>,
 }
 
 /// How a sink's rows get to their readers.

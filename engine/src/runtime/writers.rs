@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use penstock_core::chunk::Chunk;
-use penstock_core::connector::AnyWriter;
+use penstock_core::connector::engine::ChunkCheck;
+use penstock_core::connector::{AnyWriter, Rejected};
 use penstock_core::error::{Error, ErrorKind, Result};
 
 use super::bad_rows::{self, RefusedBy};
@@ -14,18 +15,21 @@ pub(super) struct Writers {
     worker: usize,
     job: Arc<Job>,
     by_sink: Vec<Option<Box<dyn AnyWriter>>>,
+    /// By sink. A check is made with its sink's first rows, and lasts for the run.
+    checks: Vec<Option<ChunkCheck>>,
 }
 
 impl Writers {
     pub fn new(worker: usize, job: Arc<Job>) -> Self {
-        Self { by_sink: job.sinks.iter().map(|_| None).collect(), worker, job }
+        let checks = job.sinks.iter().map(|_| None).collect();
+        Self { by_sink: job.sinks.iter().map(|_| None).collect(), checks, worker, job }
     }
 
     /// Writes a chunk of the run's `batch`th batch.
     pub fn write(
         &mut self,
         sink: usize,
-        chunk: Chunk,
+        mut chunk: Chunk,
         batch: u64,
         open: &mut WorkerTick,
     ) -> Result<()> {
@@ -34,6 +38,17 @@ impl Writers {
             open.report.collected.push(chunk);
             return Ok(());
         };
+        if let Some(make_check) = &binding.check {
+            let rejected;
+            (chunk, rejected) = binding.call(|| match &mut self.checks[sink] {
+                Some(check) => check(chunk),
+                none => none.insert(make_check()?)(chunk),
+            })?;
+            self.reject(sink, rejected, open)?;
+            if chunk.is_empty() {
+                return Ok(());
+            }
+        }
         // A follower never touches the checkpoint, so its rows for an outbox go to the leader.
         if let Some(outbox) = binding.outbox().filter(|_| self.job.process() > 0) {
             let bytes = binding.call(|| outbox.piece(&chunk, batch))?.into();
@@ -49,6 +64,11 @@ impl Writers {
             };
             writer.write(chunk, batch)
         })?;
+        self.reject(sink, rejected, open)
+    }
+
+    /// Hands the rows that a sink cannot take to the bad-row policy.
+    fn reject(&self, sink: usize, rejected: Vec<Rejected>, open: &mut WorkerTick) -> Result<()> {
         let Some(first) = rejected.first() else { return Ok(()) };
         open.report.rows.by_sink[sink] -= rejected.len() as u64;
         let planned = &self.job.plan.sinks[sink];
@@ -57,7 +77,9 @@ impl Writers {
                 bad_rows::handle(&self.job, step, RefusedBy::Sink(&planned.name), rejected, open)
             }
             // A dead letter that its own sink refuses has nowhere left to go.
-            None => Err(Error::new(ErrorKind::Data, &first.error).context(binding.label())),
+            None => {
+                Err(Error::new(ErrorKind::Data, &first.error).context(self.job.sinks[sink].label()))
+            }
         }
     }
 

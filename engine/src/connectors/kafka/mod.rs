@@ -52,7 +52,7 @@
 // | Thread | Does |
 // | --- | --- |
 // | The query's | Runs the planner, which asks the brokers where the partitions end |
-// | Each worker | Runs readers, which take records from queues and decode them; and an immediate sink |
+// | Each worker | Runs readers, which take records from queues and decode them. Checks the sink's rows, or sends them if it is immediate |
 // | The engine's commit thread | Has the transactional sink publish each epoch, after its commit |
 // | librdkafka's own | Do all network I/O. They fetch ahead into a queue for each partition, and send |
 // | `kafka-metadata` | Under a continuous trigger, asks where the partitions end, in the planner's place |
@@ -64,8 +64,8 @@
 // 2. The planner sees that the partition has grown, and plans a range of offsets (`source/planner`).
 // 3. A worker's reader takes it from the queue (`source/partition_queue`) and decodes it into a
 //    `Message` (`source/reader`, `source/typed`). One that does not decode is a bad row.
-// 4. The query's steps run. The engine puts the resulting row in the outbox, and commits the epoch
-//    with the offset after the record.
+// 4. The query's steps run, and the worker checks that the resulting row can be encoded. The engine
+//    puts the row in the outbox, and commits the epoch with the offset after the record.
 // 5. The sink encodes the epoch's rows (`sink/transactional`) and sends them in one Kafka
 //    transaction, with a marker that holds the epoch's number (`sink/transaction`).
 //
@@ -80,11 +80,13 @@
 // - **No row is repeated.** The rows and the marker become visible together or not at all, and an
 //   epoch that the marker covers is skipped.
 // - **An older run cannot interfere.** All runs share a transactional id, so Kafka aborts the older
-//   producer's transaction when a newer one starts. The older run then finds another run's marker,
-//   and fails.
+//   producer's transaction when a newer one starts. The older run may take the id back, but it has
+//   only committed epochs to publish, and each run reads the marker again after taking the id. It
+//   fails once it finds a newer run's marker there, or at its next commit to the checkpoint.
 //
-// That holds for consumers that read with `read_committed`. An immediate sink skips the outbox and
-// the transaction, and so is at least once.
+// That holds for consumers that read with `read_committed`, and while the brokers keep the marker:
+// 7 days after its last write, by default. An immediate sink skips the outbox and the transaction,
+// and so is at least once.
 
 mod builder;
 mod by_name;

@@ -1,5 +1,7 @@
 //! Rows arrive as they are and in their order, and those that cannot are dealt with.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use penstock::ErrorKind;
 use penstock::connector::BadRow;
 use penstock::connectors::kafka::{KafkaSink, Outgoing};
@@ -71,13 +73,13 @@ fn choosy(topic: &Topic) -> KafkaSink<i64> {
     })
 }
 
-#[test]
-fn a_row_that_an_immediate_sink_cannot_write_is_a_bad_row() {
+fn assert_bad_rows(form: fn(KafkaSink<i64>) -> KafkaSink<i64>) {
     let (topic, session, input) = (Topic::new("choosy", 1), session(), MemoryStream::new());
     input.add(1..=5);
     let writer = || {
         let numbers = session.read_stream().source(input.clone()).load::<i64>().unwrap();
-        numbers.write_stream().sink(choosy(&topic).immediate()).trigger(Trigger::available_now())
+        let writer = numbers.write_stream().sink(form(choosy(&topic)));
+        writer.checkpoint_store(MemoryStore::new()).trigger(Trigger::available_now())
     };
     let letters = MemorySink::<BadRow>::new();
     writer().dead_letters(letters.clone()).start().unwrap().await_termination().unwrap();
@@ -89,9 +91,37 @@ fn a_row_that_an_immediate_sink_cannot_write_is_a_bad_row() {
 }
 
 #[test]
+fn a_row_that_an_immediate_sink_cannot_write_is_a_bad_row() {
+    assert_bad_rows(KafkaSink::immediate);
+}
+
+#[test]
+fn a_row_that_a_transactional_sink_cannot_encode_is_a_bad_row() {
+    assert_bad_rows(|sink| sink);
+}
+
+#[test]
+fn a_row_that_cannot_be_encoded_is_not_committed() {
+    let (topic, writing) = (Topic::new("choosy", 1), Writing::of([1, 2]));
+    assert_error(writing.run(choosy(&topic)), ErrorKind::Data, &["no schema"]);
+    let keyed = kafka().sink(&topic.name).key(|number| ["a", "b"][*number as usize]);
+    assert_error(writing.run(keyed), ErrorKind::User, &["out of bounds"]);
+    let query = writing.run(kafka().sink(&topic.name)).unwrap();
+    assert_eq!(query.recent_progress().iter().map(|batch| batch.num_input_rows).sum::<u64>(), 2);
+    assert_eq!(topic.values::<i64>(), [1, 2]);
+}
+
+#[test]
 fn a_committed_row_without_a_record_is_named_and_waits_for_a_better_encoder() {
     let (topic, writing) = (Topic::new("choosy", 1), Writing::of([1, 2]));
+    // It passes the check of 2, and fails when that row is published.
+    let checked = AtomicBool::new(false);
+    let fickle = kafka().sink(&topic.name).encode(move |number| match number {
+        2 if checked.swap(true, Ordering::SeqCst) => Err("no schema".into()),
+        number => Ok(Outgoing::json(number)?),
+    });
     let says = ["row 2 of batch 0", "no schema", "kept in the checkpoint", "`encode`"];
+    assert_error(writing.run(fickle), ErrorKind::User, &says);
     assert_error(writing.run(choosy(&topic)), ErrorKind::User, &says);
     let keyed = kafka().sink(&topic.name).key(|number| ["a", "b"][*number as usize]);
     assert_error(writing.run(keyed), ErrorKind::User, &["row 2 of batch 0", "out of bounds"]);

@@ -1,6 +1,7 @@
 //! What the sink writes, and its marker.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Barrier};
 
 use penstock::connectors::kafka::{KafkaSink, Outgoing};
@@ -73,9 +74,10 @@ fn id_of(query: &StreamingQuery) -> String {
 /// A sink that stops twice at a gate before it writes `number`, which is committed by then.
 fn gated(topic: &Topic, number: i64) -> (KafkaSink<i64>, Arc<Barrier>) {
     let gate = Arc::new(Barrier::new(2));
-    let held = gate.clone();
+    let (held, checked) = (gate.clone(), AtomicBool::new(false));
     let sink = to(topic).encode(move |row| {
-        if *row == number {
+        // The first call is the check before the commit.
+        if *row == number && checked.swap(true, Ordering::SeqCst) {
             held.wait();
             held.wait();
         }
@@ -169,7 +171,7 @@ fn a_record_that_cannot_be_made_or_placed_fails_the_query() {
     assert_error(write(Outgoing::new("").partition(5)), ErrorKind::Data, &["partition"]);
     assert_error(write(Outgoing::new("").timestamp(Timestamp::EPOCH)), ErrorKind::Data, &["1970"]);
     let failing = Writing::of([1]).run(to(&topic).encode(|_| Err("no schema".into())));
-    assert_error(failing, ErrorKind::User, &["cannot encode a row: no schema"]);
+    assert_error(failing, ErrorKind::Data, &["cannot encode a row: no schema"]);
 }
 
 #[test]

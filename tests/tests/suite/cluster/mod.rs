@@ -1,5 +1,6 @@
 //! Clusters: of sessions in this process, which talk over loopback as any do, and of real processes.
 
+mod checked_rows;
 mod handshake;
 mod processes;
 mod queries;

@@ -109,7 +109,8 @@ impl<T> RecordEncoder<T> {
     pub fn encode(&mut self, row: &T) -> Result<Outgoing, RowError> {
         let mut record = Outgoing::tombstone();
         let encoded = (self.value)(row, &mut record)
-            .and_then(|()| self.key.as_mut().map_or(Ok(()), |key| key(row, &mut record)));
+            .and_then(|()| self.key.as_mut().map_or(Ok(()), |key| key(row, &mut record)))
+            .and_then(|()| check_time_and_partition(&record));
         match encoded {
             Ok(()) => Ok(record),
             Err(RowError::Bad(reason)) => {
@@ -117,5 +118,17 @@ impl<T> RecordEncoder<T> {
             }
             Err(RowError::Fatal(error)) => Err(error.context("cannot encode a row").into()),
         }
+    }
+}
+
+/// Refuses the values that librdkafka would silently take to mean "now" and "any partition".
+fn check_time_and_partition(record: &Outgoing) -> Result<(), RowError> {
+    if let Some(time) = record.timestamp.filter(|time| time.as_millis() <= 0) {
+        let reason = format!("a record's time must be after the start of 1970, not {time}");
+        return Err(RowError::Bad(reason));
+    }
+    match record.partition {
+        Some(partition @ ..0) => Err(RowError::Bad(format!("there is no partition {partition}"))),
+        _ => Ok(()),
     }
 }

@@ -85,7 +85,7 @@ impl Producer {
         deliveries: &Arc<Deliveries>,
         retry_policy: &RetryPolicy,
     ) -> Attempt<()> {
-        let (mut record, mut timer) = (self.to_native(record, deliveries)?, None);
+        let (mut record, mut timer) = (self.to_native(record, deliveries), None);
         deliveries.unconfirmed.fetch_add(1, Ordering::Relaxed);
         loop {
             match self.client.send(record) {
@@ -105,27 +105,17 @@ impl Producer {
         }
     }
 
-    /// Checks a record, and gives it in rdkafka's form.
+    /// The record in rdkafka's form.
     fn to_native<'a>(
         &'a self,
         record: &'a Outgoing,
         deliveries: &Arc<Deliveries>,
-    ) -> Result<BaseRecord<'a, [u8], [u8], Arc<Deliveries>>> {
-        let invalid = |what| Error::new(ErrorKind::Data, format!("topic `{}`: {what}", self.topic));
-        // librdkafka would take these to mean "now" and "any".
-        if let Some(time) = record.timestamp.filter(|time| time.as_millis() <= 0) {
-            return Err(invalid(format!(
-                "a record's time must be after the start of 1970, not {time}"
-            )));
-        }
-        if let Some(partition @ ..0) = record.partition {
-            return Err(invalid(format!("there is no partition {partition}")));
-        }
+    ) -> BaseRecord<'a, [u8], [u8], Arc<Deliveries>> {
         let add = |all: OwnedHeaders, header: &message::Header| {
             all.insert(Header { key: &header.key, value: header.value.as_deref() })
         };
         let headers = &record.headers;
-        Ok(BaseRecord {
+        BaseRecord {
             topic: &self.topic,
             partition: record.partition,
             payload: record.value.as_deref(),
@@ -133,7 +123,7 @@ impl Producer {
             timestamp: record.timestamp.map(|time| time.as_millis()),
             headers: (!headers.is_empty()).then(|| headers.iter().fold(OwnedHeaders::new(), add)),
             delivery_opaque: deliveries.clone(),
-        })
+        }
     }
 
     /// Fails if a record of `deliveries` is known not to have been delivered.

@@ -1,5 +1,9 @@
 //! The exactly-once sink, as the engine sees it. The engine keeps each epoch's rows in the outbox,
 //! and hands them over after the commit, again in a later run if need be.
+//!
+//! Each row is encoded twice. A worker encodes it before the commit, only to see whether it is a bad
+//! row, and it is encoded again to be published. The outbox holds rows and not records so that, if
+//! Kafka refuses a record, a new run can publish the same rows with a corrected encoder.
 
 use penstock_core::connector::{BatchSink, Epoch, SinkContext};
 use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
@@ -19,12 +23,25 @@ pub(super) struct Transactional<T> {
     publisher: Option<EpochPublisher>,
 }
 
+/// A worker's check before the commit. It gives the reason why a row is a bad row, if it is one.
+pub(super) fn row_check<T>(
+    format: &RecordFormat<T>,
+) -> Result<impl FnMut(&T) -> Result<Option<String>> + use<T>> {
+    let mut encoder = format.encoder()?;
+    Ok(move |row: &T| match encoder.encode(row) {
+        Ok(_) => Ok(None),
+        Err(RowError::Bad(reason)) => Ok(Some(reason)),
+        Err(RowError::Fatal(error)) => Err(error),
+    })
+}
+
 impl<T> Transactional<T> {
     pub fn new(settings: Settings, topic: String, format: &RecordFormat<T>) -> Result<Self> {
         Ok(Self { settings, topic, encoder: format.encoder()?, publisher: None })
     }
 
-    /// The row is committed by now, so it cannot be a bad row any more.
+    /// The row is committed by now, so it cannot be a bad row any more. It has passed its check,
+    /// but perhaps in an earlier run, with another encoder.
     fn encode(&mut self, row: &T) -> Result<Outgoing> {
         self.encoder.encode(row).map_err(|error| match error {
             RowError::Bad(reason) => Error::new(ErrorKind::User, reason),

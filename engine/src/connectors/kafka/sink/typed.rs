@@ -9,7 +9,7 @@ use penstock_core::shape::{AnyMode, AnyTrigger};
 
 use super::encode::{PartFormat, RecordFormat};
 use super::immediate::Immediate;
-use super::transactional::Transactional;
+use super::transactional::{Transactional, row_check};
 use crate::connectors::kafka::message::Outgoing;
 use crate::connectors::kafka::settings::Settings;
 use crate::format::{Encode, Json};
@@ -84,7 +84,10 @@ impl<T: Data> KafkaSink<T> {
     }
 
     /// Makes each row's record, for headers, a partition, a time or a tombstone. An error
-    /// makes it a bad row of an [immediate](Self::immediate) sink, and otherwise fails the query.
+    /// makes it a bad row.
+    ///
+    /// Unless the sink is [immediate](Self::immediate), this and the key's function are called at least
+    /// twice for each row: before the commit to check it, and afterwards to publish it.
     pub fn encode(
         mut self,
         encode: impl Fn(&T) -> Result<Outgoing, BoxError> + Send + Sync + 'static,
@@ -121,7 +124,8 @@ impl<T: Data> Sink<T> for KafkaSink<T> {
             let sink = Immediate::connect(settings, &topic, format)?;
             Delivery::immediate(description, sink).checkpoint_optional().in_source_order()
         } else {
-            Delivery::batches(description, Transactional::new(settings, topic, &format)?)
+            let sink = Transactional::new(settings, topic, &format)?;
+            Delivery::batches(description, sink).check_rows(move || row_check(&format))
         })
     }
 }
