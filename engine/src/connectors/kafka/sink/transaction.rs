@@ -164,7 +164,7 @@ impl EpochPublisher {
     }
 
     fn abort(&self) {
-        // The abort waits for the records' delivery reports, and does not serve them itself.
+        // The abort waits for the records' delivery reports, and does not poll for them itself.
         self.producer.client.purge(PurgeConfig::default().queue());
         let _ = self.producer.client.flush(CALL_TIMEOUT);
         let _ = self.producer.client.abort_transaction(CALL_TIMEOUT);

@@ -61,7 +61,7 @@ impl<T, R: ToRow<T>> Reader<T> for FollowerReader<R> {
     fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
         // With no planner here, the readers must fail the query when the poller has given up.
         if let Some(poller) = &*self.shared.poller.lock() {
-            poller.take()?;
+            poller.take_latest()?;
         }
         self.reader.read(out)
     }

@@ -65,7 +65,7 @@ impl MetadataPoller {
     }
 
     /// The newest bounds, unless they have been taken, or the error with which the thread gave up.
-    pub fn take(&self) -> Result<Option<PartitionBounds>> {
+    pub fn take_latest(&self) -> Result<Option<PartitionBounds>> {
         self.shared.latest.lock().take().transpose()
     }
 }

@@ -32,7 +32,7 @@ pub(super) struct KafkaPlanner {
     offsets: Offsets,
     /// The partitions that are read, and where they ended when they were last seen.
     ends: Offsets,
-    /// `ends` no longer move, so that the query can finish the input that exists and stop.
+    /// The engine has asked to finish the input that exists, so `ends` no longer move.
     frozen: bool,
     /// The most offsets in a batch, if the user has said.
     max_offsets: Option<u64>,
@@ -50,11 +50,8 @@ impl KafkaPlanner {
         }
         let retry_policy = RetryPolicy::of_source(&subscription.settings, cx);
         let assignment = Arc::new(Assignment::new(subscription, retry_policy)?);
-        let bounds = assignment
-            .fetcher
-            .retry_policy
-            .at_start()
-            .retry(|timeout| assignment.refresh_bounds(timeout))?;
+        let first_contact = assignment.fetcher.retry_policy.at_start();
+        let bounds = first_contact.retry(|timeout| assignment.refresh_bounds(timeout))?;
         let mut offsets = match cx.start::<ByTopic>()? {
             Some(saved) => by_partition(&saved),
             None => first_offsets(subscription, &assignment, &bounds)?,
@@ -92,11 +89,8 @@ impl KafkaPlanner {
 
     /// Asks the brokers where the partitions end, and waits for the answer.
     fn refresh(&mut self) -> Result<()> {
-        let bounds = self
-            .assignment
-            .fetcher
-            .retry_policy
-            .retry(|timeout| self.assignment.refresh_bounds(timeout))?;
+        let retry_policy = &self.assignment.fetcher.retry_policy;
+        let bounds = retry_policy.retry(|timeout| self.assignment.refresh_bounds(timeout))?;
         self.check_and_apply(bounds)
     }
 
@@ -210,12 +204,12 @@ impl Planner for KafkaPlanner {
         let record_bytes = self.assignment.bytes_per_record();
         let cap = self.max_offsets.unwrap_or((self.max_batch_bytes / record_bytes).max(1));
         let backlogs = self.unread().map(|(partition, unread)| (partition.clone(), unread));
-        let (step, mut splits) = ((SPLIT_BYTES / record_bytes).max(1), Vec::new());
+        let (offsets_per_split, mut splits) = ((SPLIT_BYTES / record_bytes).max(1), Vec::new());
         for (partition, share) in share_out(backlogs.collect(), cap) {
             let start = self.offsets[&partition];
             let end = start + share as i64;
-            for from in (start..end).step_by(step as usize) {
-                let until = end.min(from + step as i64);
+            for from in (start..end).step_by(offsets_per_split as usize) {
+                let until = end.min(from + offsets_per_split as i64);
                 let bytes = (until - from) as u64 * record_bytes;
                 splits.push(self.split(&partition, from, Some(until))?.sized(bytes));
             }
@@ -243,13 +237,12 @@ impl Planner for KafkaPlanner {
     }
 
     fn partitions(&mut self) -> Result<Option<Vec<Split>>> {
-        let poller = match &mut self.poller {
+        let poller = match self.poller.take() {
             Some(poller) => poller,
-            slot @ None => slot
-                .insert(MetadataPoller::start(self.assignment.clone(), self.discovery_interval)?),
+            None => MetadataPoller::start(self.assignment.clone(), self.discovery_interval)?,
         };
         // Readers may have passed these ends since they were read, so they are not checked.
-        if let Some(bounds) = poller.take()? {
+        if let Some(bounds) = self.poller.insert(poller).take_latest()? {
             self.apply(bounds)?;
         }
         let endless = |partition| self.split(partition, self.offsets[partition], None);
