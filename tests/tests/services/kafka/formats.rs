@@ -6,7 +6,9 @@ use penstock::connector::BadRow;
 use penstock::connectors::kafka::Message;
 use penstock::format::{Decode, Decoder, Encode, Encoder, FormatContext, Frame, Json, RowError};
 use penstock::prelude::*;
+use penstock::storage::MemoryStore;
 use penstock::{Error, ErrorKind, Result};
+use penstock_tests::pairs::Pairs;
 use rdkafka::Message as _;
 use rdkafka::message::{Header, OwnedHeaders};
 
@@ -28,6 +30,29 @@ fn json_is_read_by_the_rules_and_options_of_files() {
     let messages = session().read().source(source).load::<Message<String, Sale>>().unwrap();
     let sale = Some(Sale { unit_price: 250, at: "2013-01-01T10:00Z".parse().unwrap() });
     assert_eq!(messages.map(|message| message.value).collect().unwrap(), [sale.clone(), sale]);
+}
+
+#[test]
+fn a_format_from_outside_the_crate_writes_and_reads_a_topic() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Sale {
+        cents: i64,
+        shop: String,
+    }
+    let sale = |shop: &str, cents| Sale { cents, shop: shop.to_owned() };
+    let (topic, session, input) = (Topic::new("pairs", 1), session(), MemoryStream::new());
+    input.add([sale("north", 250), sale("far south", 1), sale("east", 7)]);
+    let letters = MemorySink::<BadRow>::new();
+    let writer = session.read_stream().source(input).load::<Sale>().unwrap().write_stream();
+    let writer = writer.sink(kafka().sink(&topic.name).value(Pairs)).dead_letters(letters.clone());
+    let writer = writer.checkpoint_store(MemoryStore::new()).trigger(Trigger::available_now());
+    writer.start().unwrap().await_termination().unwrap();
+    assert_eq!(topic.committed()[0].payload(), Some(&br#"cents=250 shop="north""#[..]));
+    assert!(letters.rows()[0].error.contains("holds a space"), "{:?}", letters.rows());
+
+    let messages = session.read().source(topic.source().value(Pairs));
+    let sales = messages.load::<Message<String, Sale>>().unwrap().map(|message| message.value);
+    assert_eq!(sales.collect().unwrap(), [Some(sale("north", 250)), Some(sale("east", 7))]);
 }
 
 /// A number in the radix that the header `radix` gives. It writes radix 16, and cannot write 13.
