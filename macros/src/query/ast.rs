@@ -1,10 +1,12 @@
 //! A parsed query. A `window`, a `group by` and the clauses that modify a step are part of that step.
 
 use proc_macro2::{Span, TokenStream};
-use syn::{Expr, Ident, Local, Pat};
+use syn::{BinOp, Expr, Ident, Local, Pat};
 
 pub(super) struct Query {
+    /// The values that closures may name: outer variables, or new names with their values.
     pub with: Vec<(Ident, Option<Expr>)>,
+    /// The pattern of a row, and the dataset.
     pub from: (Pat, Expr),
     pub steps: Vec<Step>,
     /// Each is a method of the writer and its argument.
@@ -15,11 +17,17 @@ pub(super) struct Step {
     /// The clause's first word.
     pub keyword: Ident,
     pub kind: Kind,
+    /// The `window` clause before it, if it uses one.
     pub window: Option<Window>,
+    /// The names and values of the `group by` before it.
     pub keys: Vec<(Ident, Expr)>,
+    /// The name under which its state is saved.
     pub name: Option<Expr>,
+    /// The text of each `was`, which says what the step was before an edit.
     pub was: Vec<Expr>,
+    /// The sink of `late into`, or after a join one for each side.
     pub late: Vec<Expr>,
+    /// The names and fields that it stores, if the user has listed them.
     pub keep: Option<Vec<Expr>>,
 }
 
@@ -44,6 +52,7 @@ pub(super) enum Kind {
 pub(super) struct Window {
     /// The word `window`, which is also the name that it binds.
     pub keyword: Ident,
+    /// The windows, as an expression.
     pub windows: TokenStream,
     /// A session's gap, which may be of the row.
     pub gap: Option<Expr>,
@@ -76,6 +85,7 @@ impl Join {
     }
 }
 
+/// How near in time the rows of a join must be. A span is that of the word `within`.
 pub(super) enum Within {
     AnyTime,
     Range(Span, TokenStream),
@@ -114,7 +124,18 @@ pub(super) struct Top {
     pub per: Vec<Expr>,
 }
 
+/// What a `select` makes.
 pub(super) enum Row {
     Value(Expr),
     Record(Vec<(Ident, Expr)>),
+}
+
+/// The parts of `a && b && c`.
+pub(super) fn conjuncts(expr: &Expr) -> Vec<&Expr> {
+    match expr {
+        Expr::Binary(both) if matches!(both.op, BinOp::And(_)) => {
+            [conjuncts(&both.left), conjuncts(&both.right)].concat()
+        }
+        other => vec![other],
+    }
 }

@@ -8,8 +8,8 @@ use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, Lit, Result, Token, UnOp};
 
 use super::ast::Window;
-use super::library;
-use super::parse::{eat, expect};
+use super::spans::library;
+use super::syntax::{eat, expect};
 
 const UNITS: [(&str, u64); 6] = [
     ("us", 1),
@@ -188,6 +188,7 @@ pub(super) fn window(keyword: Ident, input: ParseStream<'_>) -> Result<Window> {
     Ok(Window { keyword, windows: quote!(#windows #methods), gap })
 }
 
+/// The arguments of `tumbling` or `sliding`, as a call of that function of `module`.
 fn fixed(kind: &Ident, input: ParseStream<'_>, module: &TokenStream) -> Result<TokenStream> {
     let Duration { tokens: mut arguments, micros: size, .. } =
         Duration::parse(input)?.positive("a window")?;

@@ -2,178 +2,14 @@
 //! own, so that one build reports every clause's mistake.
 
 use proc_macro2::{Span, TokenStream, TokenTree};
-use quote::{ToTokens, quote_spanned};
-use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
-use syn::{Error, Expr, Ident, Pat, Result, Token};
+use syn::{Error, Expr, Ident, Result};
 
 use super::ast::{Kind, Query, Step, Window, Within};
-use super::{durations, habits, library, steps};
-
-const CLAUSES: [&str; 30] = [
-    "with",
-    "from",
-    "let",
-    "where",
-    "for",
-    "watermark",
-    "event_time",
-    "join",
-    "left",
-    "right",
-    "full",
-    "semi",
-    "anti",
-    "union",
-    "distinct",
-    "window",
-    "group",
-    "aggregate",
-    "process",
-    "top",
-    "order",
-    "limit",
-    "name",
-    "was",
-    "late",
-    "keep",
-    "select",
-    "into",
-    "mode",
-    "trigger",
-];
+use super::clause::{Clause, clause};
+use super::habits;
 
 const START: &str = "a query starts with `from <name> in <dataset>;`";
-
-enum Clause {
-    With(Vec<(Ident, Option<Expr>)>),
-    From(Pat, Expr),
-    Window(Window),
-    GroupBy(Vec<(Ident, Expr)>),
-    Step(Kind),
-    /// A `name`, and each `was` that goes with it or stands alone.
-    Name(Option<Expr>, Vec<Expr>),
-    Late(Vec<Expr>),
-    Keep(Vec<Expr>),
-    Tail(&'static str, TokenStream),
-}
-
-/// Takes the next token if it is `word`.
-pub(super) fn eat(input: ParseStream<'_>, word: &str) -> Option<Ident> {
-    input.fork().call(Ident::parse_any).ok().filter(|next| next == word)?;
-    input.call(Ident::parse_any).ok()
-}
-
-pub(super) fn expect(input: ParseStream<'_>, word: &str, how: &str) -> Result<Ident> {
-    eat(input, word).ok_or_else(|| Error::new(input.span(), format!("expected `{word}`: {how}")))
-}
-
-/// One or more of `item`, with commas between them and perhaps after the last.
-pub(super) fn list<T>(
-    input: ParseStream<'_>,
-    item: impl Fn(ParseStream<'_>) -> Result<T>,
-) -> Result<Vec<T>> {
-    let mut items = vec![item(input)?];
-    while input.parse::<Option<Token![,]>>()?.is_some() && !input.is_empty() {
-        items.push(item(input)?);
-    }
-    Ok(items)
-}
-
-/// The rest of the clause as an expression. One that ends in a dot is being typed: it is passed on
-/// as it is, so that an editor can complete it.
-pub(super) fn rest(input: ParseStream<'_>) -> Result<Expr> {
-    match input.cursor().token_stream().into_iter().last() {
-        Some(TokenTree::Punct(last)) if last.as_char() == '.' => input.parse().map(Expr::Verbatim),
-        _ => input.parse(),
-    }
-}
-
-/// The error for what is left over, at `span`, after a whole clause.
-pub(super) fn unended(keyword: &Ident, span: Span) -> Error {
-    Error::new(span, format!("the `{keyword}` clause should end before this: is a `;` missing?"))
-}
-
-fn unknown(keyword: &Ident) -> Error {
-    let word = keyword.to_string().to_lowercase();
-    let clauses = CLAUSES.into_iter().chain(["checkpoint"]);
-    let nearest = clauses.map(|clause| (strsim::damerau_levenshtein(&word, clause), clause)).min();
-    let nearest = nearest.filter(|(distance, _)| *distance <= 2).map(|(_, clause)| match clause {
-        "group" => "group by",
-        "order" => "order by",
-        clause => clause,
-    });
-    let advice = match habits::clause(&word).or(nearest) {
-        Some(clause) => format!("did you mean `{clause}`?"),
-        None => {
-            "a clause starts with a word such as `where`, `let`, `window`, `aggregate` or `select`"
-                .to_owned()
-        }
-    };
-    Error::new(keyword.span(), format!("`{keyword}` is not a clause: {advice}"))
-}
-
-fn clause(input: ParseStream<'_>, penstock: &TokenStream) -> Result<(Ident, Clause)> {
-    let keyword = input
-        .call(Ident::parse_any)
-        .map_err(|_| input.error("expected a clause, such as `where` or `select`"))?;
-    let exprs = |input: ParseStream<'_>| list(input, |input| input.parse::<Expr>());
-    let named = |input: ParseStream<'_>| {
-        Ok((
-            input.parse()?,
-            input.parse::<Option<Token![=]>>()?.map(|_| input.parse()).transpose()?,
-        ))
-    };
-    let clause = match &*keyword.to_string() {
-        "with" => Clause::With(list(input, named)?),
-        "from" => steps::binding(input, "write `from <name> in <dataset>`")
-            .map(|(pattern, dataset)| Clause::From(pattern, dataset))?,
-        "window" => Clause::Window(durations::window(keyword.clone(), input)?),
-        "group" => {
-            expect(input, "by", "write `group by <name> = <key>`")?;
-            Clause::GroupBy(list(input, steps::key)?)
-        }
-        "name" => Clause::Name(Some(input.parse()?), steps::was(input)?),
-        "was" => Clause::Name(None, [vec![input.parse()?], steps::was(input)?].concat()),
-        "late" => expect(input, "into", "write `late into <sink>`")
-            .and_then(|_| exprs(input))
-            .map(Clause::Late)?,
-        "keep" => Clause::Keep(exprs(input)?),
-        "into" => Clause::Tail(
-            if input.peek(syn::LitStr) { "format" } else { "sink" },
-            input.parse::<Expr>()?.to_token_stream(),
-        ),
-        "mode" => {
-            Clause::Tail("output_mode", qualified(input, &["Append", "Update", "Complete"], None)?)
-        }
-        "trigger" => {
-            let known = ["processing_time", "once", "available_now", "continuous", "real_time"];
-            Clause::Tail("trigger", durations::rewrite(qualified(input, &known, Some("Trigger"))?)?)
-        }
-        "checkpoint" => {
-            Clause::Tail("checkpoint_location", input.parse::<Expr>()?.to_token_stream())
-        }
-        _ => {
-            Clause::Step(steps::kind(&keyword, input, penstock).ok_or_else(|| unknown(&keyword))??)
-        }
-    };
-    if let Some(extra) = input.parse::<Option<TokenTree>>()? {
-        return Err(habits::operator(&extra).unwrap_or_else(|| unended(&keyword, extra.span())));
-    }
-    Ok((keyword, clause))
-}
-
-/// An expression, which needs no import if it starts with one of `known`: items of the library, or
-/// of its type `owner`.
-fn qualified(input: ParseStream<'_>, known: &[&str], owner: Option<&str>) -> Result<TokenStream> {
-    let first =
-        input.fork().parse::<Ident>().ok().filter(|first| known.iter().any(|known| first == known));
-    let expr: Expr = input.parse()?;
-    let Some(first) = first else { return Ok(expr.to_token_stream()) };
-    let (span, penstock) = (first.span(), library(first.span()));
-    let owner = owner.map(|owner| Ident::new(owner, span)).into_iter();
-    Ok(quote_spanned!(span=> #penstock:: #(#owner::)* #expr))
-}
 
 pub(super) fn query(tokens: TokenStream, penstock: &TokenStream) -> Result<Query> {
     let tokens: Vec<_> = tokens.into_iter().collect();
@@ -206,7 +42,7 @@ pub(super) fn query(tokens: TokenStream, penstock: &TokenStream) -> Result<Query
     errors.map_or_else(|| assemble(clauses), Err)
 }
 
-fn at(keyword: &Ident, message: impl std::fmt::Display) -> Error {
+fn error_at(keyword: &Ident, message: impl std::fmt::Display) -> Error {
     Error::new(keyword.span(), message)
 }
 
@@ -247,16 +83,17 @@ impl Waiting {
 
     fn no_keys(&self) -> Result<()> {
         self.keys.as_ref().map_or(Ok(()), |(keyword, _)| {
-            Err(at(keyword, "`group by` must be followed by `aggregate` or `process`, as in `aggregate n = count();`"))
+            Err(error_at(keyword, "`group by` must be followed by `aggregate` or `process`, as in `aggregate n = count();`"))
         })
     }
 
     fn no_window(&self) -> Result<()> {
         let unused = "nothing uses this window: follow it with `aggregate`, `top` or a `join .. within window`";
-        self.window.as_ref().map_or(Ok(()), |window| Err(at(&window.keyword, unused)))
+        self.window.as_ref().map_or(Ok(()), |window| Err(error_at(&window.keyword, unused)))
     }
 }
 
+/// Applies a `name`, `was`, `late` or `keep` to the step before it.
 fn modify(step: Option<&mut Step>, keyword: &Ident, clause: Clause) -> Result<()> {
     let stores = |kind: &Kind| {
         matches!(
@@ -273,7 +110,7 @@ fn modify(step: Option<&mut Step>, keyword: &Ident, clause: Clause) -> Result<()
     };
     let Some(step) = step.filter(|step| stores(&step.kind) || nameable(&step.kind)) else {
         let which = "`aggregate`, `join`, `distinct`, `process` or `top`";
-        return Err(at(
+        return Err(error_at(
             keyword,
             format!("`{keyword}` belongs right after a stateful clause: {which}"),
         ));
@@ -286,7 +123,7 @@ fn modify(step: Option<&mut Step>, keyword: &Ident, clause: Clause) -> Result<()
         Clause::Late(sinks)
             if sinks.len() > 1 + usize::from(matches!(step.kind, Kind::Join(_))) =>
         {
-            return Err(at(
+            return Err(error_at(
                 keyword,
                 "`late into` takes one sink, or after a join one for each side",
             ));
@@ -298,6 +135,7 @@ fn modify(step: Option<&mut Step>, keyword: &Ident, clause: Clause) -> Result<()
     Ok(())
 }
 
+/// Checks the order of the clauses, and puts each with its step.
 fn assemble(clauses: Vec<(Ident, Clause)>) -> Result<Query> {
     let (mut clauses, mut with) = (clauses.into_iter(), Vec::new());
     let from = loop {
@@ -319,20 +157,23 @@ fn assemble(clauses: Vec<(Ident, Clause)>) -> Result<Query> {
                 query.tail.push((Ident::new(method, keyword.span()), argument))
             }
             _ if !query.tail.is_empty() => {
-                return Err(at(
+                return Err(error_at(
                     &keyword,
                     "`into`, `mode`, `trigger` and `checkpoint` end the query: move this before them",
                 ));
             }
             _ if selected => {
-                return Err(at(
+                return Err(error_at(
                     &keyword,
                     "`select` has ended the query: write `select <name> = ..;` to go on",
                 ));
             }
-            Clause::With(_) => return Err(at(&keyword, "`with` belongs before `from`")),
+            Clause::With(_) => return Err(error_at(&keyword, "`with` belongs before `from`")),
             Clause::From(..) => {
-                return Err(at(&keyword, "a query has one `from`: use `join`, `union` or `for`"));
+                return Err(error_at(
+                    &keyword,
+                    "a query has one `from`: use `join`, `union` or `for`",
+                ));
             }
             Clause::Window(window) => {
                 waiting.window = waiting.no_window().map(|()| Some(window))?

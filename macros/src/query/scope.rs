@@ -3,13 +3,14 @@
 use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, Result};
 
-use super::ast::{Kind, Query, Row, Step};
-use super::steps::conjuncts;
+use super::ast::{Kind, Query, Row, Step, conjuncts};
 use super::uses::{Name, Use, Uses, bound_by, path_of};
 
 /// What the lowering needs to know of one step.
 pub(super) struct Scope {
+    /// The names in scope before the step.
     pub before: Vec<Name>,
+    /// The names in scope after it.
     pub after: Vec<Name>,
     /// The names that earlier steps have dropped.
     pub dropped: Vec<Ident>,
@@ -19,6 +20,7 @@ pub(super) struct Scope {
     pub carried: Uses,
 }
 
+/// `names` and then the `new` ones, which shadow them.
 fn with(names: &[Name], new: Vec<Name>) -> Vec<Name> {
     let kept = names.iter().filter(|name| new.iter().all(|new| new.ident != name.ident));
     kept.cloned().chain(new.iter().cloned()).collect()
@@ -108,6 +110,7 @@ fn as_key(used: &Use, step: &Step) -> Option<String> {
     })
 }
 
+/// Refuses a step that uses a dropped name, or whose own names do not fit those in scope.
 fn check(
     step: &Step,
     before: &[Name],
@@ -238,6 +241,7 @@ pub(super) fn analyze(query: &Query) -> Result<(Uses, Vec<Scope>)> {
             (std::mem::replace(&mut names, after.clone()), Uses::default(), Uses::default());
         scopes.push(Scope { before, after, dropped: shadowed, live, carried });
     }
+    // What a step must carry depends on the steps after it, so this pass runs backwards.
     let mut live = Uses::whole(&names);
     for (step, scope) in query.steps.iter().zip(&mut scopes).rev() {
         scope.carried = carried(step, &scope.before, &live);

@@ -6,11 +6,12 @@ use syn::parse::{ParseStream, Parser};
 use syn::spanned::Spanned;
 use syn::{BinOp, Error, Expr, Ident, Lit, Member, Pat, Result, Stmt, Token};
 
-use super::ast::{Aggregate, Join, Kind, Memory, Order, Row, Top, Within};
+use super::ast::{Aggregate, Join, Kind, Memory, Order, Row, Top, Within, conjuncts};
 use super::durations::{self, Duration};
-use super::parse::{eat, expect, list, rest, unended};
+use super::habits;
+use super::spans::{ends, library};
+use super::syntax::{eat, expect, list, rest, unended};
 use super::uses::{Uses, bound_by};
-use super::{ends, habits, library};
 
 /// What follows `keyword`, or `None` if that starts no step.
 pub(super) fn kind(
@@ -94,16 +95,6 @@ fn watermark(input: ParseStream<'_>, penstock: &TokenStream) -> Result<Kind> {
         delay = quote!(#penstock::Delay::new(#delay).idle_after(#silence));
     }
     Ok(Kind::Time(time, Some(delay)))
-}
-
-/// The parts of `a && b && c`.
-pub(super) fn conjuncts(expr: &Expr) -> Vec<&Expr> {
-    match expr {
-        Expr::Binary(both) if matches!(both.op, BinOp::And(_)) => {
-            [conjuncts(&both.left), conjuncts(&both.right)].concat()
-        }
-        other => vec![other],
-    }
 }
 
 fn condition(input: ParseStream<'_>) -> Result<Option<Expr>> {

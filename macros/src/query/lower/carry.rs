@@ -7,18 +7,23 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::{Expr, Ident};
 
-use super::{Lowering, checked, local};
+use super::code::{checked, local};
+use super::lowering::Lowering;
+use crate::query::scope::Scope;
 use crate::query::uses::{Name, Use, Uses, path_of};
 
+/// Some names, packed into one value.
 pub(super) struct Carried {
+    /// The expression that packs them.
     pub value: TokenStream,
+    /// The pattern that unpacks them.
     pub pattern: TokenStream,
     /// What the pattern binds.
     pub names: Vec<Name>,
 }
 
 impl Lowering<'_> {
-    /// Declares a struct that is generic in each field. A record is for users to see.
+    /// Declares a struct that is generic in each field. One that users will see is a `record`, with more traits.
     fn declare(&mut self, fields: &[&Ident], record: bool) -> Ident {
         let (name, penstock) = (
             format_ident!(
@@ -110,5 +115,24 @@ impl Lowering<'_> {
             }
         };
         Carried { value: quote!({ #(#copies)* #(#moves)* #value }), pattern, names }
+    }
+
+    /// Makes what is `used` of `names` the row, unless it is already.
+    pub(super) fn materialize(&mut self, names: &[Name], used: &Uses, as_record: bool) {
+        let as_it_is = matches!(names, [only] if only.ident == self.rows.pattern.to_string());
+        if !(as_it_is && self.rows.fused.is_empty()) {
+            let carried = self.carry(names, used, as_record);
+            self.map(carried.value);
+            self.restart(carried.pattern, &carried.names);
+        }
+    }
+
+    /// Makes the row a pair of `first` and what the step carries, and gives the closure that reads `first`.
+    pub(super) fn beside(&mut self, first: TokenStream, scope: &Scope) -> TokenStream {
+        let Carried { value, pattern, names } = self.carry(&scope.before, &scope.carried, false);
+        self.map(quote!((#first, #value)));
+        self.restart(quote!((_, #pattern)), &names);
+        let row = local("row");
+        quote!(|#row| ::core::clone::Clone::clone(&#row.0))
     }
 }

@@ -6,10 +6,12 @@ use syn::spanned::Spanned;
 use syn::{Expr, Ident, Index, Pat};
 
 use super::carry::Carried;
-use super::{Fused, Lowering, Segment, checked, local, spanning};
+use super::code::{checked, local, spanning};
+use super::lowering::Lowering;
+use super::segment::{Fused, Segment};
 use crate::query::ast::{Aggregate, Join, Memory, Step, Top, Within};
-use crate::query::library;
 use crate::query::scope::Scope;
+use crate::query::spans::library;
 use crate::query::uses::{Name, Uses, bound_by};
 
 /// One part as itself, and any other number as a tuple.
@@ -42,8 +44,13 @@ fn named_key(Name { ident, .. }: &Name, keyword: &Ident) -> TokenStream {
     checked("key", quote!(&#ident), keyword)
 }
 
-/// A call that a rule can refuse: the user's word for it, the method and its arguments.
-type Call = (Span, &'static str, TokenStream);
+/// A call that a rule can refuse.
+struct Call {
+    /// The user's word for it, which a refusal underlines.
+    word: Span,
+    method: &'static str,
+    arguments: TokenStream,
+}
 
 impl Lowering<'_> {
     /// The call that applies the waiting clauses and keys their rows. The key is encoded first, so
@@ -71,13 +78,14 @@ impl Lowering<'_> {
         let (span, windows) = (window.keyword.span(), &window.windows);
         let of_row = |gap: &&Expr| Uses::of(gap).among(&scope.before, true).iter().next().is_some();
         let Some(gap) = window.gap.as_ref().filter(of_row) else {
-            return Some((span, "window", windows.clone()));
+            return Some(Call { word: span, method: "window", arguments: windows.clone() });
         };
         let (value, part) = (local("value"), Index::from(values.len()));
         values.push(quote!(#gap));
-        Some((span, "session_by", quote!(|#value| #value.#part)))
+        Some(Call { word: span, method: "session_by", arguments: quote!(|#value| #value.#part) })
     }
 
+    /// What an aggregate takes from a row: its arguments, checked and copied, if its `if` holds.
     fn argument(&self, aggregate: &Aggregate) -> TokenStream {
         let Aggregate { arguments, condition, check, .. } = aggregate;
         let penstock = self.penstock;
@@ -110,7 +118,7 @@ impl Lowering<'_> {
         let value = local("value");
         self.chain(quote!(#keyed #late));
         match window {
-            Some((word, name, arguments)) => self.call(word, name, arguments),
+            Some(Call { word, method, arguments }) => self.call(word, method, arguments),
             None if step.keys.is_empty() => self.chain(quote!(.overall())),
             None => {}
         }
@@ -187,8 +195,9 @@ impl Lowering<'_> {
         let keyed = self.keyed(key, &quote!((#(#values,)*)));
         self.chain(quote!(#keyed #late));
         let instant = quote!(#penstock::window::tumbling(#penstock::time::micros(1)));
-        let (word, name, arguments) = window.unwrap_or((span, "window", instant));
-        self.call(word, name, arguments);
+        let Call { word, method, arguments } =
+            window.unwrap_or(Call { word: span, method: "window", arguments: instant });
+        self.call(word, method, arguments);
         let clone = quote!(::core::clone::Clone::clone);
         let rank = quote!(|#row| (#clone(&#row.0), #clone(&#row.#part)));
         self.call(span, if *ties { "top_with_ties" } else { "top" }, quote!(#count, #rank));

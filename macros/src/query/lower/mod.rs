@@ -4,254 +4,28 @@
 //! the next step that needs one, where their names are ordinary locals.
 
 mod carry;
+mod code;
 mod keyed;
-mod origins;
+mod lineage;
+mod lowering;
+mod segment;
+mod unkeyed;
 mod words;
 
-use proc_macro2::{Span, TokenStream, TokenTree};
-use quote::{ToTokens, quote, quote_spanned};
-use syn::spanned::Spanned;
-use syn::{Expr, Ident, Pat};
+use proc_macro2::{Span, TokenStream};
+use quote::quote;
+use syn::Pat;
 
+use self::code::{checked, local, spanning};
+use self::lowering::Lowering;
+use self::segment::Segment;
 use self::words::Words;
-use super::ast::{Kind, Order, Query, Row, Step};
-use super::scope::{Scope, binds};
-use super::steps::conjuncts;
-use super::uses::{Name, Uses, bound_by};
-use super::{ends, library};
-
-/// A local of the generated code, which no user's expression can see.
-fn local(name: &str) -> Ident {
-    Ident::new(name, Span::mixed_site())
-}
-
-/// A method, at the user's word that asks for it, so that a refusal underlines that word.
-fn method(name: &str, span: Span) -> Ident {
-    Ident::new(name, span)
-}
-
-/// Passes `value` through one of the library's checks, whose refusal underlines `written`.
-fn checked(check: &str, value: TokenStream, written: &impl ToTokens) -> TokenStream {
-    let (first, last) = ends(written);
-    let (penstock, check) = (library(first), Ident::new(check, last));
-    let module = quote_spanned!(first=> #penstock::__private);
-    let argument = spanning(value, (first, last));
-    quote_spanned!(last=> #module::#check(#argument))
-}
-
-/// `value`, as an expression that reaches from `first` to `last` of the user's tokens.
-fn spanning(value: TokenStream, (first, last): (Span, Span)) -> TokenStream {
-    let (head, argument) =
-        (quote_spanned!(first=> ::core::convert::identity), quote_spanned!(last=> (#value)));
-    quote!(#head #argument)
-}
-
-/// A waiting clause.
-enum Fused {
-    Statement(TokenStream),
-    /// The head of an `if` or a `for`, whose block is all that follows.
-    Block(TokenStream),
-}
-
-/// The dataset so far, and the clauses that wait to be applied to its rows.
-struct Segment {
-    dataset: Ident,
-    /// Takes a row apart.
-    pattern: TokenStream,
-    /// The names in `pattern`.
-    bound: Vec<Ident>,
-    fused: Vec<Fused>,
-    /// The names that were bound outside a `for` that is waiting, and so cannot be moved.
-    outside_loop: Vec<Ident>,
-}
-
-impl Segment {
-    fn new(dataset: Ident, pattern: TokenStream, names: &[Name]) -> Self {
-        let mutable = names.iter().filter(|name| name.mutable);
-        let fused = mutable
-            .map(|Name { ident, .. }| Fused::Statement(quote!(let mut #ident = #ident;)))
-            .collect();
-        let bound = names.iter().map(|name| name.ident.clone()).collect();
-        Self { dataset, pattern, bound, fused, outside_loop: Vec::new() }
-    }
-
-    fn matching(dataset: Ident, pattern: &Pat) -> Self {
-        if let Pat::Ident(syn::PatIdent { ident, by_ref: None, subpat: None, .. }) = pattern {
-            return Self::new(dataset, quote!(#ident), &bound_by(pattern));
-        }
-        let whole = local("whole");
-        Self {
-            fused: vec![Fused::Statement(quote!(let #pattern = #whole;))],
-            ..Self::new(dataset, quote!(#whole), &[])
-        }
-    }
-}
-
-struct Lowering<'a> {
-    penstock: &'a TokenStream,
-    with: Vec<&'a Ident>,
-    /// Generated structs.
-    items: Vec<TokenStream>,
-    statements: TokenStream,
-    rows: Segment,
-    dropped: Vec<Ident>,
-    words: Words,
-}
-
-fn mentions(tokens: TokenStream, test: &impl Fn(&TokenTree) -> bool) -> bool {
-    tokens.into_iter().any(|token| match &token {
-        TokenTree::Group(group) => mentions(group.stream(), test),
-        token => test(token),
-    })
-}
+use super::ast::{Kind, Query, Row, Step};
+use super::scope::Scope;
+use super::spans::{ends, library};
+use super::uses::{Uses, bound_by};
 
 impl Lowering<'_> {
-    /// A `move` closure, with its own clones of the `with` values that it names.
-    fn closure(&self, parameters: TokenStream, body: TokenStream) -> TokenStream {
-        let named = |name: &&&Ident| {
-            mentions(body.clone(), &|token| match token {
-                TokenTree::Literal(text) => text.to_string().contains(&name.to_string()),
-                token => token.to_string() == name.to_string(),
-            })
-        };
-        let (with, dropped, penstock) =
-            (self.with.iter().filter(named), &self.dropped, self.penstock);
-        quote!({
-            #(let #with = #with.clone();)*
-            move |#parameters| {
-                #(let #dropped = #penstock::__private::NotInScopeAfterThisStep;)*
-                #body
-            }
-        })
-    }
-
-    /// The closure that runs a segment's clauses, and then `last` with the emitter `out`.
-    fn fused(&self, segment: &Segment, last: TokenStream) -> TokenStream {
-        let body = segment.fused.iter().rfold(last, |inner, clause| match clause {
-            Fused::Statement(statement) => quote!(#statement #inner),
-            Fused::Block(head) => quote!(#head { #inner }),
-        });
-        let (row, out, pattern, penstock) =
-            (local("row"), local("out"), &segment.pattern, self.penstock);
-        self.closure(
-            quote!(#row, #out),
-            quote!(let #pattern = #row; #body #penstock::__private::DONE),
-        )
-    }
-
-    /// Appends method calls to the dataset.
-    fn chain(&mut self, calls: TokenStream) {
-        let dataset = &self.rows.dataset;
-        self.statements.extend(quote!(let #dataset = #dataset #calls;));
-    }
-
-    /// Appends a call that a rule can refuse. rustc underlines the receiver of such a call, so the
-    /// receiver is a name at the user's `word`.
-    fn call(&mut self, word: Span, name: &str, arguments: TokenStream) {
-        let (dataset, name) = (&self.rows.dataset, method(name, word));
-        let receiver = Ident::new("__rows", word);
-        let call = quote_spanned!(word=> #receiver.#name(#arguments));
-        self.statements.extend(quote!(let #receiver = #dataset; let #dataset = #call;));
-    }
-
-    /// Applies the waiting clauses, and makes `value` the row.
-    fn map(&mut self, value: TokenStream) {
-        let (out, row) = (local("out"), local("value"));
-        let each = self.fused(&self.rows, quote!(let #row = #value; #out.push(#row);));
-        self.chain(quote!(.flat_map_with(#each)));
-    }
-
-    /// From here on a row is taken apart by `pattern`, which binds `names`.
-    fn restart(&mut self, pattern: TokenStream, names: &[Name]) {
-        self.rows = Segment::new(self.rows.dataset.clone(), pattern, names);
-    }
-
-    /// Makes what is `used` of `names` the row, unless it is already.
-    fn materialize(&mut self, names: &[Name], used: &Uses, as_record: bool) {
-        let as_it_is = matches!(names, [only] if only.ident == self.rows.pattern.to_string());
-        if !(as_it_is && self.rows.fused.is_empty()) {
-            let carried = self.carry(names, used, as_record);
-            self.map(carried.value);
-            self.restart(carried.pattern, &carried.names);
-        }
-    }
-
-    /// Makes the row a pair of `first` and what the step carries, and gives the closure that reads `first`.
-    fn beside(&mut self, first: TokenStream, scope: &Scope) -> TokenStream {
-        let carry::Carried { value, pattern, names } =
-            self.carry(&scope.before, &scope.carried, false);
-        self.map(quote!((#first, #value)));
-        self.restart(quote!((_, #pattern)), &names);
-        let row = local("row");
-        quote!(|#row| ::core::clone::Clone::clone(&#row.0))
-    }
-
-    /// Binds the names of `pattern` to a borrowed `row`: as references, or as copies where `uses` needs values.
-    fn view(
-        &self,
-        pattern: &TokenStream,
-        bound: &[Ident],
-        row: &Ident,
-        uses: &Uses,
-    ) -> TokenStream {
-        let penstock = self.penstock;
-        let values = bound.iter().filter_map(|name| {
-            Some(match uses.get(name).filter(|used| used.whole)?.by_value {
-                true => quote!(let #name = ::core::clone::Clone::clone(#name);),
-                false => quote!(let #name = #penstock::__private::View(#name).view();),
-            })
-        });
-        quote!(let #pattern = #row; #(#values)*)
-    }
-
-    fn time(&mut self, step: &Step, scope: &Scope, time: &Expr, delay: &Option<TokenStream>) {
-        let (span, row, stamp) = (step.keyword.span(), local("row"), local("time"));
-        let penstock = library(span);
-        let timestamp = quote_spanned!(span=> #penstock::Timestamp);
-        let typed = quote!({ let #stamp: #timestamp = #time; #stamp });
-        let fallible = mentions(time.to_token_stream(), &|token| token.to_string() == "?");
-        let read = if self.rows.fused.is_empty() && !fallible {
-            let view = self.view(&self.rows.pattern, &self.rows.bound, &row, &Uses::of(time));
-            self.closure(quote!(#row), quote!(#view #typed))
-        } else {
-            self.beside(typed, scope)
-        };
-        let name = if delay.is_some() { "watermark" } else { "event_time" };
-        self.call(span, name, quote!(#read, #delay));
-    }
-
-    fn rank(&self, orders: &[Order]) -> TokenStream {
-        let penstock = self.penstock;
-        let parts = orders.iter().map(|Order { by, descending }| {
-            let direction = method(if *descending { "desc" } else { "asc" }, by.span());
-            let by = checked("sort_key", quote!((#by).to_owned()), by);
-            quote!(#penstock::aggregate::#direction(#by))
-        });
-        quote!((#(#parts,)*))
-    }
-
-    fn stateless(&mut self, step: &Step, scope: &Scope) {
-        let rows = &mut self.rows;
-        match &step.kind {
-            Kind::Let(statement) => rows.fused.push(Fused::Statement(quote!(#statement))),
-            Kind::For(pattern, items) => {
-                rows.outside_loop = scope.before.iter().map(|name| name.ident.clone()).collect();
-                rows.fused.push(Fused::Block(quote!(for #pattern in (#items))));
-            }
-            Kind::Where(test) => {
-                rows.fused.extend(conjuncts(test).into_iter().map(|part| match part {
-                    Expr::Let(syn::ExprLet { pat, expr, .. }) => {
-                        Fused::Block(quote!(if let #pat = (#expr)))
-                    }
-                    part => Fused::Block(quote!(if (#part))),
-                }))
-            }
-            _ => unreachable!("only stateless steps come here"),
-        }
-        let rebound = binds(&step.kind);
-        rows.outside_loop.retain(|name| rebound.iter().all(|new| new.ident != *name));
-    }
-
     fn step(&mut self, step: &Step, scope: &Scope) {
         let span = step.keyword.span();
         self.dropped.clone_from(&scope.dropped);
@@ -295,6 +69,7 @@ impl Lowering<'_> {
         self.describe(words);
     }
 
+    /// Tells the last step what it means, so that a checkpoint can refuse an edit that changes that.
     fn describe(&mut self, words: Vec<(String, String)>) {
         if !words.is_empty() {
             let words = words.iter().map(|(aspect, text)| quote!((#aspect, #text)));
@@ -303,6 +78,7 @@ impl Lowering<'_> {
     }
 }
 
+/// The whole expansion. `used` is what the query reads of the names that `from` binds.
 pub(super) fn query(
     query: &Query,
     used: &Uses,

@@ -7,14 +7,13 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{Expr, Pat};
 
-use super::origins::{Origin, Origins};
-use crate::query::ast::{Aggregate, Join, Kind, Row, Step};
+use super::lineage::{Lineage, Lineages};
+use crate::query::ast::{Aggregate, Join, Kind, Row, Step, conjuncts};
 use crate::query::scope::Scope;
-use crate::query::steps::conjuncts;
 use crate::query::uses::{Name, bound_by};
 
 pub(super) struct Words {
-    origins: Origins,
+    lineages: Lineages,
     /// The words for the row of each join so far.
     joined: Vec<String>,
     /// The stateless clauses since the last step that was described.
@@ -23,16 +22,16 @@ pub(super) struct Words {
 
 impl Words {
     pub fn starting_with(row: &Pat) -> Self {
-        let origins = Origins::starting_with(row, Origin::Place("row".to_owned()));
-        Self { origins, joined: Vec::new(), clauses: Vec::new() }
+        let lineages = Lineages::starting_with(row, Lineage::Place("row".to_owned()));
+        Self { lineages, joined: Vec::new(), clauses: Vec::new() }
     }
 
     fn list<'a>(&self, parts: impl IntoIterator<Item = &'a Expr>) -> String {
-        let parts = Vec::from_iter(parts.into_iter().map(|part| (part, self.origins.words(part))));
+        let parts = Vec::from_iter(parts.into_iter().map(|part| (part, self.lineages.words(part))));
         // Two parts that come from one field are spelt as written, or they could be swapped unseen.
         let spell = |(part, words): &(&Expr, String)| {
             let is_alone = parts.iter().filter(|(_, other)| other == words).count() == 1;
-            if is_alone { words.clone() } else { Origins::default().spell(part) }
+            if is_alone { words.clone() } else { Lineages::default().spell(part) }
         };
         Vec::from_iter(parts.iter().map(spell)).join(", ")
     }
@@ -56,8 +55,8 @@ impl Words {
             names.iter().map(|name| &name.ident).filter(|name| scope.carried.get(name).is_some());
         let [name] = Vec::from_iter(stored)[..] else { return None };
         // A record is stored by the names of its fields, and so it may gain others.
-        let is_record = matches!(self.origins.get(&name.to_string()), Some(Origin::Fields(_)));
-        (!is_record).then(|| (aspect.to_owned(), self.origins.spell(name)))
+        let is_record = matches!(self.lineages.get(&name.to_string()), Some(Lineage::Fields(_)));
+        (!is_record).then(|| (aspect.to_owned(), self.lineages.spell(name)))
     }
 
     /// The words of a step, by aspect. Stateless clauses wait for the step that applies them.
@@ -67,37 +66,37 @@ impl Words {
         words
     }
 
-    /// Notes the origins of the names that a step binds.
+    /// Notes the lineages of the names that a step binds.
     fn rebind(&mut self, step: &Step) {
-        let origins = &mut self.origins;
+        let lineages = &mut self.lineages;
         match &step.kind {
             Kind::Let(local) => {
-                let value = local.init.as_ref().map(|init| origins.of(&init.expr));
-                origins.bind(&local.pat, value.unwrap_or(Origin::Reads(String::new())));
+                let value = local.init.as_ref().map(|init| lineages.of(&init.expr));
+                lineages.bind(&local.pat, value.unwrap_or(Lineage::Reads(String::new())));
             }
             Kind::Where(test) => {
                 for part in conjuncts(test) {
                     if let Expr::Let(test) = part {
-                        origins.bind(&test.pat, origins.of(&test.expr));
+                        lineages.bind(&test.pat, lineages.of(&test.expr));
                     }
                 }
             }
-            Kind::For(pattern, items) => origins.bind(pattern, origins.computed(items)),
+            Kind::For(pattern, items) => lineages.bind(pattern, lineages.computed(items)),
             Kind::Select(Some(pattern), row) => {
-                let origin = match row {
-                    Row::Value(value) => origins.of(value),
-                    Row::Record(fields) => origins
+                let lineage = match row {
+                    Row::Value(value) => lineages.of(value),
+                    Row::Record(fields) => lineages
                         .of_record(fields.iter().map(|(name, value)| (name.to_string(), value))),
                 };
-                *origins = Origins::starting_with(pattern, origin);
+                *lineages = Lineages::starting_with(pattern, lineage);
             }
             Kind::Process(pattern, _) => {
-                *origins = Origins::starting_with(pattern, Origin::Place("output".to_owned()));
+                *lineages = Lineages::starting_with(pattern, Lineage::Place("output".to_owned()));
             }
             Kind::Aggregate(_) => {
-                let before = std::mem::take(origins);
+                let before = std::mem::take(lineages);
                 for (name, key) in &step.keys {
-                    origins.set(name, Origin::Place(before.words(key)));
+                    lineages.set(name, Lineage::Place(before.words(key)));
                 }
             }
             Kind::Join(join) => self.bind_joined(join),
@@ -110,10 +109,10 @@ impl Words {
         let keys = self.list(join.on.iter().map(|(left, _)| left)).replace(", ", ",");
         let mut words = format!("joined({keys})");
         if self.joined.contains(&words) {
-            words = format!("{}({keys})", Origins::default().spell(&join.pattern));
+            words = format!("{}({keys})", Lineages::default().spell(&join.pattern));
         }
         self.joined.push(words.clone());
-        self.origins.bind(&join.pattern, Origin::Place(words));
+        self.lineages.bind(&join.pattern, Lineage::Place(words));
     }
 
     fn of_kind(&mut self, step: &Step, scope: &Scope) -> Vec<(String, String)> {
@@ -132,7 +131,7 @@ impl Words {
             }
             Kind::Process(..) => words.push(one("key", self.list(keys))),
             Kind::Distinct(by, _) if by.is_empty() => {
-                let names = scope.before.iter().map(|name| self.origins.spell(&name.ident));
+                let names = scope.before.iter().map(|name| self.lineages.spell(&name.ident));
                 words.push(one("key", Vec::from_iter(names).join(", ")));
             }
             Kind::Distinct(by, _) => words.push(one("key", self.list(by))),
@@ -156,7 +155,7 @@ impl Words {
     }
 
     fn wait(&mut self, clause: TokenStream) -> Vec<(String, String)> {
-        self.clauses.push(self.origins.spell(clause));
+        self.clauses.push(self.lineages.spell(clause));
         Vec::new()
     }
 

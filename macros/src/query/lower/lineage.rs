@@ -18,19 +18,20 @@ const COPIES: [&str; 7] = ["clone", "to_owned", "cloned", "copied", "as_ref", "a
 /// Words can double with each `let` that reads two others, so longer ones become a hash.
 const MAX_READS_BYTES: usize = 200;
 
+/// Which fields of the query's input a value comes from.
 #[derive(Clone)]
-pub(super) enum Origin {
-    /// Words that a field's name can be added to.
+pub(super) enum Lineage {
+    /// A row or a part of one, in words to which a field's name can be added, such as `row.user`.
     Place(String),
     /// What a value that has no name yet is computed from.
     Reads(String),
     /// The one field that a value is computed from, and the value's name.
     OneField { field: String, name: String },
     /// A record or a tuple that the query has put together.
-    Fields(Vec<(String, Origin)>),
+    Fields(Vec<(String, Lineage)>),
 }
 
-impl Origin {
+impl Lineage {
     fn words(&self) -> String {
         match self {
             Self::Place(words) | Self::OneField { field: words, .. } => words.clone(),
@@ -58,16 +59,16 @@ impl Origin {
         computed: &mut BTreeSet<(String, String)>,
     ) {
         let all = Vec::from_iter(all);
-        for origin in &all {
-            if let Self::OneField { field, name } = origin {
+        for lineage in &all {
+            if let Self::OneField { field, name } = lineage {
                 computed.insert((field.clone(), name.clone()));
             }
         }
-        for origin in all {
-            if let Self::OneField { field, name } = origin
+        for lineage in all {
+            if let Self::OneField { field, name } = lineage
                 && computed.iter().any(|(same, other)| same == field && other != name)
             {
-                *origin = Self::Place(format!("{name}({field})"));
+                *lineage = Self::Place(format!("{name}({field})"));
             }
         }
     }
@@ -82,15 +83,16 @@ impl Origin {
     }
 }
 
-/// The origins of the names in scope. Any other name is spelt as it is.
+/// The lineages of the names in scope. Any other name is spelt as it is.
 #[derive(Default)]
-pub(super) struct Origins {
-    names: Vec<(Ident, Origin)>,
+pub(super) struct Lineages {
+    /// In the order of their binding, so a later one shadows an earlier one.
+    names: Vec<(Ident, Lineage)>,
     /// Each field that a value has been computed from, with that value's name.
     computed: BTreeSet<(String, String)>,
 }
 
-/// Some tokens in words, and the origins that they read, in order.
+/// Some tokens in words, and the lineages that they read, in order.
 #[derive(Default)]
 struct Spelling {
     text: String,
@@ -104,8 +106,8 @@ impl Spelling {
         self.text.push_str(word);
     }
 
-    fn read(&mut self, origin: &Origin) {
-        let words = origin.words();
+    fn read(&mut self, lineage: &Lineage) {
+        let words = lineage.words();
         self.push(&words);
         if !self.reads.contains(&words) {
             self.reads.push(words);
@@ -136,35 +138,35 @@ fn text(tokens: &impl ToTokens) -> String {
     tokens.to_token_stream().to_string()
 }
 
-impl Origins {
-    pub fn starting_with(pattern: &Pat, origin: Origin) -> Self {
-        let mut origins = Self::default();
-        origins.bind(pattern, origin);
-        origins
+impl Lineages {
+    pub fn starting_with(pattern: &Pat, lineage: Lineage) -> Self {
+        let mut lineages = Self::default();
+        lineages.bind(pattern, lineage);
+        lineages
     }
 
-    pub fn get(&self, name: &str) -> Option<&Origin> {
-        self.names.iter().rfind(|(own, _)| own == name).map(|(_, origin)| origin)
+    pub fn get(&self, name: &str) -> Option<&Lineage> {
+        self.names.iter().rfind(|(own, _)| own == name).map(|(_, lineage)| lineage)
     }
 
-    pub fn set(&mut self, name: &Ident, origin: Origin) {
-        self.names.push((name.clone(), origin.named(&name.to_string())));
-        Origin::tell_apart(self.names.iter_mut().map(|(_, origin)| origin), &mut self.computed);
+    pub fn set(&mut self, name: &Ident, lineage: Lineage) {
+        self.names.push((name.clone(), lineage.named(&name.to_string())));
+        Lineage::tell_apart(self.names.iter_mut().map(|(_, lineage)| lineage), &mut self.computed);
     }
 
-    /// Gives each name in `pattern` its part of `origin`.
-    pub fn bind(&mut self, pattern: &Pat, origin: Origin) {
+    /// Gives each name in `pattern` its part of `lineage`.
+    pub fn bind(&mut self, pattern: &Pat, lineage: Lineage) {
         match pattern {
-            Pat::Ident(name) if name.subpat.is_none() => self.set(&name.ident, origin),
-            Pat::Type(inner) => self.bind(&inner.pat, origin),
-            Pat::Paren(inner) => self.bind(&inner.pat, origin),
-            Pat::Reference(inner) => self.bind(&inner.pat, origin),
+            Pat::Ident(name) if name.subpat.is_none() => self.set(&name.ident, lineage),
+            Pat::Type(inner) => self.bind(&inner.pat, lineage),
+            Pat::Paren(inner) => self.bind(&inner.pat, lineage),
+            Pat::Reference(inner) => self.bind(&inner.pat, lineage),
             Pat::TupleStruct(some) if some.path.is_ident("Some") && some.elems.len() == 1 => {
-                self.bind(&some.elems[0], origin);
+                self.bind(&some.elems[0], lineage);
             }
             Pat::Struct(record) => {
                 for field in &record.fields {
-                    self.bind(&field.pat, origin.field(&text(&field.member)));
+                    self.bind(&field.pat, lineage.field(&text(&field.member)));
                 }
             }
             Pat::Tuple(syn::PatTuple { elems, .. })
@@ -172,19 +174,19 @@ impl Origins {
                 if elems.iter().rev().skip(1).all(|part| !matches!(part, Pat::Rest(_))) =>
             {
                 for (at, part) in elems.iter().enumerate() {
-                    self.bind(part, origin.field(&at.to_string()));
+                    self.bind(part, lineage.field(&at.to_string()));
                 }
             }
             _ => {
                 for name in bound_by(pattern) {
-                    self.set(&name.ident, Origin::Reads(origin.words()));
+                    self.set(&name.ident, Lineage::Reads(lineage.words()));
                 }
             }
         }
     }
 
-    /// The origin of a value that is only taken from a name, with nothing computed.
-    fn copied(&self, value: &Expr) -> Option<Origin> {
+    /// The lineage of a value that is only taken from a name, with nothing computed.
+    fn copied(&self, value: &Expr) -> Option<Lineage> {
         match value {
             Expr::Path(path) => self.get(&path.path.get_ident()?.to_string()).cloned(),
             Expr::Field(field) => Some(self.copied(&field.base)?.field(&text(&field.member))),
@@ -201,37 +203,37 @@ impl Origins {
         }
     }
 
-    pub fn of(&self, value: &Expr) -> Origin {
+    pub fn of(&self, value: &Expr) -> Lineage {
         match value {
             Expr::Struct(record) if record.rest.is_none() => {
                 self.of_record(record.fields.iter().map(|field| (text(&field.member), &field.expr)))
             }
             Expr::Tuple(tuple) => {
                 let parts = tuple.elems.iter().enumerate();
-                Origin::Fields(parts.map(|(at, part)| (at.to_string(), self.of(part))).collect())
+                Lineage::Fields(parts.map(|(at, part)| (at.to_string(), self.of(part))).collect())
             }
             _ => self.copied(value).unwrap_or_else(|| self.computed(value)),
         }
     }
 
-    pub fn of_record<'a>(&self, fields: impl Iterator<Item = (String, &'a Expr)>) -> Origin {
+    pub fn of_record<'a>(&self, fields: impl Iterator<Item = (String, &'a Expr)>) -> Lineage {
         let field = |(name, value): (String, _)| (name.clone(), self.of(value).named(&name));
         let mut fields = Vec::from_iter(fields.map(field));
-        Origin::tell_apart(fields.iter_mut().map(|(_, origin)| origin), &mut BTreeSet::new());
-        Origin::Fields(fields)
+        Lineage::tell_apart(fields.iter_mut().map(|(_, lineage)| lineage), &mut BTreeSet::new());
+        Lineage::Fields(fields)
     }
 
-    pub fn computed(&self, value: &Expr) -> Origin {
+    pub fn computed(&self, value: &Expr) -> Lineage {
         let mut spelling = Spelling::default();
         self.spell_into(value.to_token_stream(), &mut spelling);
         let reads = spelling.reads.join(",");
         let is_short = reads.len() <= MAX_READS_BYTES;
-        Origin::Reads(if is_short { reads } else { format!("#{:x}", hash(&reads)) })
+        Lineage::Reads(if is_short { reads } else { format!("#{:x}", hash(&reads)) })
     }
 
     /// The words for an expression, with all of its own formula.
     pub fn words(&self, value: &Expr) -> String {
-        self.copied(value).map_or_else(|| self.spell(value), |origin| origin.words())
+        self.copied(value).map_or_else(|| self.spell(value), |lineage| lineage.words())
     }
 
     pub fn spell(&self, tokens: impl ToTokens) -> String {
@@ -278,7 +280,7 @@ impl Origins {
     ) -> &'a [TokenTree] {
         let is_member = out.text.ends_with('.') && !out.text.ends_with("..");
         let is_label = rest.first().is_some_and(|next| is_punct(next, ':'));
-        let Some(mut origin) = self.get(name).filter(|_| !is_member && !is_label).cloned() else {
+        let Some(mut lineage) = self.get(name).filter(|_| !is_member && !is_label).cloned() else {
             out.push(name);
             return rest;
         };
@@ -286,9 +288,9 @@ impl Origins {
             && is_punct(dot, '.')
             && !starts_call(after)
         {
-            (origin, rest) = (origin.field(&field.to_string()), after);
+            (lineage, rest) = (lineage.field(&field.to_string()), after);
         }
-        out.read(&origin);
+        out.read(&lineage);
         rest
     }
 }

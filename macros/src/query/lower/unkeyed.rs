@@ -1,0 +1,74 @@
+//! The clauses that need no key: `let`, `where`, `for`, event times and sort orders.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote, quote_spanned};
+use syn::Expr;
+use syn::spanned::Spanned;
+
+use super::code::{checked, local, mentions, method};
+use super::lowering::Lowering;
+use super::segment::Fused;
+use crate::query::ast::{Kind, Order, Step, conjuncts};
+use crate::query::scope::{Scope, binds};
+use crate::query::spans::library;
+use crate::query::uses::Uses;
+
+impl Lowering<'_> {
+    /// `watermark` or `event_time`. The time is read from the borrowed row if it can be. If clauses
+    /// wait, or the expression has a `?`, it is computed first and put beside the row.
+    pub(super) fn time(
+        &mut self,
+        step: &Step,
+        scope: &Scope,
+        time: &Expr,
+        delay: &Option<TokenStream>,
+    ) {
+        let (span, row, stamp) = (step.keyword.span(), local("row"), local("time"));
+        let penstock = library(span);
+        let timestamp = quote_spanned!(span=> #penstock::Timestamp);
+        let typed = quote!({ let #stamp: #timestamp = #time; #stamp });
+        let fallible = mentions(time.to_token_stream(), &|token| token.to_string() == "?");
+        let read = if self.rows.fused.is_empty() && !fallible {
+            let view = self.view(&self.rows.pattern, &self.rows.bound, &row, &Uses::of(time));
+            self.closure(quote!(#row), quote!(#view #typed))
+        } else {
+            self.beside(typed, scope)
+        };
+        let name = if delay.is_some() { "watermark" } else { "event_time" };
+        self.call(span, name, quote!(#read, #delay));
+    }
+
+    /// The tuple that rows are sorted by.
+    pub(super) fn rank(&self, orders: &[Order]) -> TokenStream {
+        let penstock = self.penstock;
+        let parts = orders.iter().map(|Order { by, descending }| {
+            let direction = method(if *descending { "desc" } else { "asc" }, by.span());
+            let by = checked("sort_key", quote!((#by).to_owned()), by);
+            quote!(#penstock::aggregate::#direction(#by))
+        });
+        quote!((#(#parts,)*))
+    }
+
+    /// Adds a `let`, `where` or `for` to the clauses that wait.
+    pub(super) fn stateless(&mut self, step: &Step, scope: &Scope) {
+        let rows = &mut self.rows;
+        match &step.kind {
+            Kind::Let(statement) => rows.fused.push(Fused::Statement(quote!(#statement))),
+            Kind::For(pattern, items) => {
+                rows.outside_loop = scope.before.iter().map(|name| name.ident.clone()).collect();
+                rows.fused.push(Fused::Block(quote!(for #pattern in (#items))));
+            }
+            Kind::Where(test) => {
+                rows.fused.extend(conjuncts(test).into_iter().map(|part| match part {
+                    Expr::Let(syn::ExprLet { pat, expr, .. }) => {
+                        Fused::Block(quote!(if let #pat = (#expr)))
+                    }
+                    part => Fused::Block(quote!(if (#part))),
+                }))
+            }
+            _ => unreachable!("only stateless steps come here"),
+        }
+        let rebound = binds(&step.kind);
+        rows.outside_loop.retain(|name| rebound.iter().all(|new| new.ident != *name));
+    }
+}
