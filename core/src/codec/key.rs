@@ -9,26 +9,6 @@ use crate::error::Result;
 use crate::record::{Data, Schema, Text};
 use crate::time::Timestamp;
 
-/// State is filed under this many key groups, whatever the number of workers.
-pub const KEY_GROUPS: usize = 4096;
-
-/// The bits of a key's hash that are its group. Hash tables use the lowest and the highest bits, so
-/// these come from the middle.
-pub(crate) const KEY_GROUP_BITS: u64 = (KEY_GROUPS as u64 - 1) << 32;
-
-/// The fixed hash of an encoded key.
-#[inline]
-pub fn hash_key(key: &[u8]) -> u64 {
-    twox_hash::XxHash3_64::oneshot(key)
-}
-
-/// The worker that owns the key group of `hash`.
-#[inline]
-pub fn worker_of(hash: u64, workers: usize) -> usize {
-    let group = (hash & KEY_GROUP_BITS) >> KEY_GROUP_BITS.trailing_zeros();
-    group as usize * workers / KEY_GROUPS
-}
-
 /// A value that rows can be grouped, joined or deduplicated by, owned or borrowed.
 ///
 /// Integers, text, times, and options, tuples and lists of keys are keys. So is a
@@ -73,10 +53,13 @@ pub fn decode_key<K: OwnedKey>(bytes: &[u8]) -> Result<K> {
 /// Collects the bytes of keys.
 #[derive(Debug, Default)]
 pub struct KeyWriter {
+    /// The keys so far, one after another.
     pub(crate) bytes: Vec<u8>,
     /// For a join, `Some(x)` is written as `x`, and `None` sets `saw_none`.
     pub(crate) joining: bool,
+    /// Whether the join key that is being written has a `None` in it, and so matches no other.
     pub(crate) saw_none: bool,
+    /// Why an [`AsKey`] could not be written. [`Key::encode`] returns nothing, so callers look here.
     pub(crate) error: Option<crate::error::Error>,
 }
 
@@ -348,10 +331,5 @@ mod tests {
     fn parts_do_not_run_together() {
         let bytes = |key| KeyWriter::bytes_of(&key).unwrap();
         assert_ne!(bytes(("ab", "c")), bytes(("a", "bc")));
-    }
-
-    #[test]
-    fn the_hash_is_xxh3_with_no_seed() {
-        assert_eq!(hash_key(b""), 0x2d06_8005_38d3_94c2);
     }
 }

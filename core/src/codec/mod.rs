@@ -1,12 +1,14 @@
 //! The byte formats of keys and values. Both are written to checkpoints, so neither may change.
 
 mod bytes;
+mod hash;
 mod key;
 mod value;
 
 pub(crate) use bytes::damaged;
 pub use bytes::{Cursor, put_bytes, put_signed, put_varint};
-pub(crate) use key::KEY_GROUP_BITS;
-pub use key::{AsKey, KEY_GROUPS, Key, KeyWriter, OwnedKey, decode_key, hash_key, worker_of};
+pub(crate) use hash::KEY_GROUP_BITS;
+pub use hash::{KEY_GROUPS, hash_key, worker_of};
+pub use key::{AsKey, Key, KeyWriter, OwnedKey, decode_key};
 pub use value::{decode, decode_from, derived, encode, encode_by_serde, field, renew_checks};
 pub(crate) use value::{decode_by_serde, decode_fields, encode_all};

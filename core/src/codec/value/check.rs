@@ -8,7 +8,8 @@ use std::any::{TypeId, type_name};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use super::{decode, tag};
+use super::decode::decode;
+use super::tag;
 use crate::codec::{Cursor, hash_key};
 use crate::error::{Error, ErrorKind, Result};
 use crate::record::{Data, without_paths};
@@ -34,6 +35,7 @@ pub fn renew_checks() {
     });
 }
 
+/// Whether to check a value of this type and size. A check spends budget, and a skipped value earns some.
 fn is_due(of: TypeId, bytes: usize) -> bool {
     BUDGETS.with_borrow_mut(|budgets| {
         let at = budgets.iter().position(|(other, _)| *other == of).unwrap_or_else(|| {
@@ -49,13 +51,18 @@ fn is_due(of: TypeId, bytes: usize) -> bool {
 
 /// Checks the `T` that `write` has just written as `bytes`, if it is its turn.
 #[inline]
-pub(super) fn some<T: Data>(bytes: &[u8], write: fn(&T, &mut Vec<u8>) -> Result<()>) -> Result<()> {
+pub(super) fn sample<T: Data>(
+    bytes: &[u8],
+    write: fn(&T, &mut Vec<u8>) -> Result<()>,
+) -> Result<()> {
     if size_of::<T>() == 0 || !is_due(TypeId::of::<T>(), bytes.len()) {
         return Ok(());
     }
     compare(type_name::<T>(), bytes, &|again| write(&decode(bytes)?, again))
 }
 
+/// Fails unless `rewrite`, which reads `bytes` and writes the value again, gives the same value. The
+/// bytes may differ, as those of a hash map do, so digests decide.
 fn compare(name: &str, bytes: &[u8], rewrite: &dyn Fn(&mut Vec<u8>) -> Result<()>) -> Result<()> {
     let mut again = Vec::with_capacity(bytes.len());
     let fault = match rewrite(&mut again) {
@@ -84,7 +91,9 @@ fn compare(name: &str, bytes: &[u8], rewrite: &dyn Fn(&mut Vec<u8>) -> Result<()
 /// Sums the hashes of what lies under each field's name. A sum has no order, as a hash map has none.
 struct Digest<'a> {
     input: Cursor<'a>,
+    /// The names so far, for `SEEN_NAME`.
     names: Vec<&'a str>,
+    /// The sum for each field's name. What lies under no field is under the empty name.
     sums: BTreeMap<&'a str, u64>,
 }
 

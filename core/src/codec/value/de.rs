@@ -1,15 +1,80 @@
+//! The decoder, and the readers of the records that it reads in their [derived](super::derived) form.
+
+use std::any::TypeId;
+use std::marker::PhantomData;
+
 use bumpalo::Bump;
 use serde::de::value::{BorrowedStrDeserializer, MapAccessDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, Visitor};
 use smallvec::SmallVec;
 
-use super::derived::{self, Readable};
-use super::{Failure, MAX_DEPTH, field, is_picked, tag};
-use crate::codec::Cursor;
-use crate::codec::bytes::damaged;
+use super::failure::{Done, Failure};
+use super::field;
+use super::registry::{Registry, register_all};
+use super::tag::{self, MAX_DEPTH, is_picked};
+use crate::codec::bytes::{Cursor, damaged};
 use crate::error::Error;
 use crate::record::is_derived_visitor;
 use crate::time::{TIMESTAMP_NAME, Timestamp};
+
+/// What the decoder knows of a record, whatever holds it.
+#[derive(Clone, Copy)]
+pub(super) struct RecordType {
+    /// Stands for the type, after its tag.
+    pub id: [u8; 4],
+    /// Whether its `Serialize` writes the derived form too.
+    pub serializes_as_derived: bool,
+    /// Reads its derived form, and gives what its `Serialize` writes.
+    pub convert: fn(&mut Decoder<'_>) -> Result<Vec<u8>, Failure>,
+}
+
+/// Reads the values of one type that holds a record.
+struct RecordReader {
+    record: RecordType,
+    read: Read,
+}
+
+/// Takes a pointer to an `Option` of the type that it is registered under, and fills it.
+type Read = Box<dyn Fn(*mut (), &mut Decoder<'_>) -> Done + Send + Sync>;
+
+static READERS: Registry<RecordReader> = Registry::new();
+
+/// Has `read` read each value of `H`, which is or holds `record`.
+#[expect(unsafe_code, reason = "serde's values need not be `'static`, so `Any` cannot cast them")]
+pub(super) fn register_reader<H: 'static>(
+    record: RecordType,
+    read: fn(&mut Decoder<'_>) -> Result<H, Failure>,
+) {
+    let read: Read = Box::new(move |slot, input| {
+        let held = read(input)?;
+        // SAFETY: only `Readable::read` calls this, with a live, exclusive reference to an
+        // `Option` of a type that has the id of `H`. `H` borrows nothing, so it is that type.
+        unsafe { *slot.cast::<Option<H>>() = Some(held) };
+        Ok(())
+    });
+    READERS.insert(TypeId::of::<H>(), RecordReader { record, read });
+}
+
+/// The place for a value whose type has turned out to hold a record.
+struct Readable<'a> {
+    /// Points to an `Option` of that type.
+    slot: *mut (),
+    /// The reader of that type.
+    reader: &'static RecordReader,
+    borrows: PhantomData<&'a mut ()>,
+}
+
+impl<'a> Readable<'a> {
+    #[inline(always)]
+    fn into<T>(slot: &'a mut Option<T>) -> Option<Self> {
+        let reader = READERS.get(typeid::of::<T>())?;
+        Some(Self { slot: std::ptr::from_mut(slot).cast(), reader, borrows: PhantomData })
+    }
+
+    fn read(self, input: &mut Decoder<'_>) -> Done {
+        (self.reader.read)(self.slot, input)
+    }
+}
 
 /// How a record is read where the bytes do not say that it is in its derived form.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,10 +97,14 @@ struct Required {
     found: u128,
 }
 
+/// Reads one value.
 pub(super) struct Decoder<'de> {
     input: Cursor<'de>,
+    /// The names that have been read in full, in that order.
     names: SmallVec<[&'de str; 16]>,
+    /// How many values are open around the next one.
     depth: u32,
+    /// Whether a timestamp is being read by a type that wants its microseconds, and not its text.
     in_timestamp: bool,
     unmarked: Unmarked,
     required: Required,
@@ -46,15 +115,17 @@ pub(super) struct Decoder<'de> {
 }
 
 impl<'de> Decoder<'de> {
+    /// A decoder of a value that was saved or sent, in this format or in format 1.
     #[inline]
     pub(super) fn stored(bytes: &'de [u8], scratch: &'de Bump) -> Self {
-        derived::register_all();
+        register_all();
         let mut decoder = Self::by_serde(bytes, scratch);
         decoder.unmarked =
             if decoder.skip(tag::DERIVED) { Unmarked::Derived } else { Unmarked::Serialized };
         decoder
     }
 
+    /// A decoder that leaves each record to its own `Deserialize`.
     #[inline]
     pub(super) fn by_serde(bytes: &'de [u8], scratch: &'de Bump) -> Self {
         Self {
@@ -107,14 +178,16 @@ impl<'de> Decoder<'de> {
         }
         let may_fit = match self.unmarked {
             Unmarked::Derived => true,
-            Unmarked::Serialized => record.serializes_as_derived(),
+            Unmarked::Serialized => record.reader.record.serializes_as_derived,
             Unmarked::BySerde => false,
         };
-        let before = (self.input.clone(), self.names.len(), self.depth, self.required);
-        // A `Serialize` that was written by hand can have any shape, and its own reader gets a turn.
+        let (input, names, depth, required) =
+            (self.input.clone(), self.names.len(), self.depth, self.required);
+        // A `Serialize` that was written by hand can have any shape. If the derived form does not
+        // fit, go back and leave the slot empty, so that the caller tries the type's `Deserialize`.
         if may_fit && record.read(self).is_err() {
-            self.names.truncate(before.1);
-            (self.input, self.depth, self.required) = (before.0, before.2, before.3);
+            self.names.truncate(names);
+            (self.input, self.depth, self.required) = (input, depth, required);
         }
         Ok(())
     }
@@ -128,8 +201,11 @@ impl<'de> Decoder<'de> {
     /// that record, whose fields then come next, under their own names.
     #[cold]
     fn as_serde_wrote(&mut self) -> Result<Option<Self>, Failure> {
-        let Some(convert) = derived::converter(self.input.array()?) else { return Ok(None) };
-        let bytes = convert(self)?;
+        let id = self.input.array()?;
+        let Some(reader) = READERS.values().find(|reader| reader.record.id == id) else {
+            return Ok(None);
+        };
+        let bytes = (reader.record.convert)(self)?;
         Ok(Some(Self::by_serde(self.scratch.alloc_slice_copy(&bytes), self.scratch)))
     }
 
@@ -281,7 +357,8 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
             tag::SEQ => self.ended(|this| visitor.visit_seq(this)),
             tag::MAP | tag::PICKED => self.ended(|this| visitor.visit_map(this)),
             tag::RECORD => self.as_serde_wrote()?.as_mut().unwrap_or(self).other(visitor),
-            tag::VARIANT => self.nested(|this| visitor.visit_map(Variant(this, false))),
+            tag::VARIANT => self
+                .nested(|this| visitor.visit_map(Variant { decoder: this, name_is_read: false })),
             tag::TIMESTAMP => {
                 let micros = i64::from_le_bytes(self.input.array()?);
                 if std::mem::take(&mut self.in_timestamp) {
@@ -359,7 +436,10 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
                 converted.as_mut().unwrap_or(self).deserialize_enum(name, variants, visitor)
             }
             tag::VARIANT => self.nested(|this| {
-                visitor.visit_enum(MapAccessDeserializer::new(Variant(this, false)))
+                visitor.visit_enum(MapAccessDeserializer::new(Variant {
+                    decoder: this,
+                    name_is_read: false,
+                }))
             }),
             // A `Row` holds a variant with a body as a map of one entry.
             tag::MAP => self.ended(|this| visitor.visit_enum(MapAccessDeserializer::new(this))),
@@ -434,8 +514,11 @@ impl<'de> de::MapAccess<'de> for Decoder<'de> {
     }
 }
 
-/// A variant with a body, as a map of one entry. The flag says that its name has been read.
-struct Variant<'d, 'de>(&'d mut Decoder<'de>, bool);
+/// A variant with a body, as a map of one entry.
+struct Variant<'d, 'de> {
+    decoder: &'d mut Decoder<'de>,
+    name_is_read: bool,
+}
 
 impl<'de> de::MapAccess<'de> for Variant<'_, 'de> {
     type Error = Failure;
@@ -444,10 +527,14 @@ impl<'de> de::MapAccess<'de> for Variant<'_, 'de> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Failure> {
-        if std::mem::replace(&mut self.1, true) { Ok(None) } else { self.0.item(seed) }
+        if std::mem::replace(&mut self.name_is_read, true) {
+            Ok(None)
+        } else {
+            self.decoder.item(seed)
+        }
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Failure> {
-        self.0.value(seed)
+        self.decoder.value(seed)
     }
 }

@@ -6,8 +6,8 @@ use bumpalo::Bump;
 use serde::de::value::{BorrowedStrDeserializer, MapAccessDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Visitor};
 
-use super::Failure;
 use super::de::Decoder;
+use super::failure::Failure;
 use crate::error::Result;
 
 /// Reads a struct of the given names and values. Where a name comes more than once, its values are
@@ -50,6 +50,7 @@ impl<'de> de::MapAccess<'de> for Fields<'de> {
     }
 }
 
+/// Several saved lists, read as one.
 struct JoinedLists<'de>(VecDeque<Decoder<'de>>);
 
 impl<'de> de::SeqAccess<'de> for JoinedLists<'de> {

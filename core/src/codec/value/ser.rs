@@ -1,41 +1,105 @@
+//! The encoder, and the writers of the records that it writes in their [derived](super::derived) form.
+
+use std::any::TypeId;
+use std::marker::PhantomData;
+
 use serde::ser::{self, Error as _, Serialize};
 use smallvec::SmallVec;
 
-use super::{Failure, MAX_DEPTH, derived, is_picked, tag};
+use super::failure::{Done, Failure};
+use super::registry::Registry;
+use super::tag::{self, MAX_DEPTH, is_picked};
 use crate::codec::{put_bytes, put_signed, put_varint};
 use crate::time::TIMESTAMP_NAME;
 
-type Done = Result<(), Failure>;
+/// Writes the values of one type that holds a record.
+struct RecordWriter {
+    /// Stands for the record's type, after its tag.
+    id: [u8; 4],
+    write: Write,
+}
 
+/// Takes a pointer to a value of the type that it is registered under.
+type Write = Box<dyn Fn(*const (), &mut Encoder<'_>) -> Done + Send + Sync>;
+
+static WRITERS: Registry<RecordWriter> = Registry::new();
+
+/// Has `write` write each value of `H`, which is or holds the record that `id` stands for.
+#[expect(unsafe_code, reason = "serde's values need not be `'static`, so `Any` cannot cast them")]
+pub(super) fn register_writer<H: 'static>(id: [u8; 4], write: fn(&H, &mut Encoder<'_>) -> Done) {
+    // SAFETY: only `Writable::write` calls this, with a live reference to a value whose type
+    // has the id of `H`. That type can differ from `H` in lifetimes alone. A record has none,
+    // and a reference to one is only borrowed again for the length of this call.
+    let write: Write = Box::new(move |held, out| write(unsafe { &*held.cast() }, out));
+    WRITERS.insert(TypeId::of::<H>(), RecordWriter { id, write });
+}
+
+pub(super) fn has_writer<H: 'static>() -> bool {
+    WRITERS.get(TypeId::of::<H>()).is_some()
+}
+
+/// A value that has turned out to hold a record.
+struct Writable<'a> {
+    /// Points to the value.
+    held: *const (),
+    /// The writer of its type.
+    writer: &'static RecordWriter,
+    borrows: PhantomData<&'a ()>,
+}
+
+impl<'a> Writable<'a> {
+    #[inline(always)]
+    fn of<T: ?Sized>(value: &'a T) -> Option<Self> {
+        let writer = WRITERS.get(typeid::of::<T>())?;
+        Some(Self { held: std::ptr::from_ref(value).cast(), writer, borrows: PhantomData })
+    }
+
+    fn write(self, out: &mut Encoder<'_>) -> Done {
+        out.tagged(tag::RECORD, &self.writer.id)?;
+        (self.writer.write)(self.held, out)
+    }
+}
+
+/// How an encoder writes records.
+#[derive(Clone, Copy)]
+pub(super) enum Form {
+    /// In their derived form.
+    Derived,
+    /// By their own `Serialize`.
+    BySerde,
+}
+
+/// Writes one value.
 pub(super) struct Encoder<'a> {
     out: &'a mut Vec<u8>,
+    /// The names that have been written in full, in that order.
     names: SmallVec<[&'static str; 16]>,
     /// The place of the name after the last one, which is likely to come next.
     next_name: u8,
+    /// How many values are open around the next one.
     depth: u32,
+    /// Whether the next integer is the microseconds of a timestamp.
     in_timestamp: bool,
-    /// Whether records are written in their derived form.
-    derived: bool,
+    form: Form,
 }
 
 impl<'a> Encoder<'a> {
     #[inline]
-    pub(super) fn new(out: &'a mut Vec<u8>, derived: bool) -> Self {
-        Self { out, names: SmallVec::new(), next_name: 0, depth: 0, in_timestamp: false, derived }
+    pub(super) fn new(out: &'a mut Vec<u8>, form: Form) -> Self {
+        Self { out, names: SmallVec::new(), next_name: 0, depth: 0, in_timestamp: false, form }
     }
 
     /// Writes a value whose type is still known, which is the chance to see that it is a record.
     #[inline]
     pub(super) fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
-        match derived::Writable::of(value) {
-            Some(record) if self.derived => self.record(record),
+        match Writable::of(value) {
+            Some(record) if matches!(self.form, Form::Derived) => self.record(record),
             _ => value.serialize(self),
         }
     }
 
     #[inline(never)]
-    fn record(&mut self, record: derived::Writable<'_>) -> Done {
-        self.tagged(tag::RECORD, &record.id())?;
+    fn record(&mut self, record: Writable<'_>) -> Done {
         record.write(self)
     }
 
@@ -276,7 +340,11 @@ impl ser::Serializer for &mut Encoder<'_> {
 
     #[inline]
     fn serialize_struct(self, name: &'static str, _: usize) -> Result<Self, Failure> {
-        self.open(if is_picked(name) && self.derived { tag::PICKED } else { tag::MAP })
+        self.open(if is_picked(name) && matches!(self.form, Form::Derived) {
+            tag::PICKED
+        } else {
+            tag::MAP
+        })
     }
 
     fn serialize_struct_variant(
