@@ -24,11 +24,14 @@ pub(crate) const fn rows_per_chunk<T>() -> usize {
 pub struct Origin(pub(crate) u64);
 
 impl Origin {
+    /// The bit that is set for a row that a step has made.
     const MADE: u64 = 1 << 63;
+    /// The low bits hold the position, and those above them the split.
     const POSITION_BITS: u32 = 36;
     /// An epoch has fewer splits than this.
     pub const MAX_SPLITS: u32 = 1 << 27;
 
+    /// A row that was read at `position` of a split.
     #[inline]
     pub(crate) fn read(split: u32, position: u64) -> Self {
         Self(u64::from(split) << Self::POSITION_BITS | position & ((1 << Self::POSITION_BITS) - 1))
@@ -51,6 +54,7 @@ impl Origin {
 /// What travels beside each row.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stamp {
+    /// Its event time in microseconds, or [`Stamp::UNTIMED`].
     pub time: i64,
     pub origin: Origin,
 }
@@ -59,14 +63,15 @@ impl Stamp {
     /// The event time of a row that has none.
     pub const UNTIMED: i64 = i64::MIN;
 
-    /// Source rows in source order, then made rows by time.
+    /// Where the row stands among the others.
     #[inline]
-    pub fn order(self) -> (bool, i64, Origin) {
+    pub fn order(self) -> RowOrder {
         let made = self.origin.place().is_none();
-        (made, if made { self.time } else { 0 }, self.origin)
+        RowOrder { made, time: if made { self.time } else { 0 }, origin: self.origin }
     }
 
-    /// A row that a window or a timer made at exactly the watermark could not have come sooner.
+    /// Whether the watermark has passed the row. A source's row at exactly the watermark is late. One
+    /// that a window or a timer made there is not, since it could not have come sooner.
     #[inline]
     pub fn is_late(self, watermark: i64) -> bool {
         self.time < watermark
@@ -74,12 +79,26 @@ impl Stamp {
     }
 }
 
+/// Sorts the rows of sources in source order, and after them the rows that steps have made, by time.
+/// The fields are compared in the order in which they are declared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct RowOrder {
+    /// Whether a step made the row.
+    pub made: bool,
+    /// The event time of a made row. It is 0 for a source's row, whose origin alone decides.
+    pub time: i64,
+    pub origin: Origin,
+}
+
+/// What a [`Chunk`] holds between steps that have no key.
 pub(crate) type Rows<T> = Vec<(Stamp, T)>;
 
 /// Rows of some type, known to the steps on both sides and to nothing in between.
 pub struct Chunk {
+    /// A [`Rows`] or a [`KeyedRows`].
     rows: Box<dyn Any + Send>,
     len: usize,
+    /// Clones `rows`, whose type only this function knows.
     duplicate: fn(&Chunk) -> Chunk,
 }
 
@@ -181,6 +200,7 @@ impl KeySpan {
         Self { hash, start: start as u32, end }
     }
 
+    /// The key, or `None` for [`KeySpan::NONE`].
     #[inline]
     pub fn get(self, keys: &[u8]) -> Option<KeyRef<'_>> {
         let bytes = keys.get(self.start as usize..self.end as usize)?;
@@ -197,6 +217,7 @@ impl KeySpan {
 /// Rows with encoded keys, which share one buffer.
 #[derive(Clone, Debug)]
 pub(crate) struct KeyedRows<V> {
+    /// The bytes of all keys, which each [`KeySpan`] points into.
     pub keys: Vec<u8>,
     pub rows: Vec<(KeySpan, Stamp, V)>,
 }
@@ -208,7 +229,8 @@ impl<V> Default for KeyedRows<V> {
 }
 
 impl<V> KeyedRows<V> {
-    /// Hashes the keys. Done for each key as it is written, that would wait for the write.
+    /// Hashes the keys, all at once. Hashing each key just after writing it is slower, because the
+    /// processor stalls when it loads bytes whose store has not finished.
     pub fn hashed(keys: Vec<u8>, mut rows: Vec<(KeySpan, Stamp, V)>) -> Self {
         for (span, ..) in &mut rows {
             span.hash = span.get(&keys).map_or(0, |key| hash_key(key.bytes));
@@ -250,6 +272,7 @@ fn encode_keyed<V: Data>(chunk: &Chunk, out: &mut Vec<u8>) -> Result<()> {
     let KeyedRows { keys, rows } = chunk.get::<KeyedRows<V>>();
     // One value for all rows, so that each field name is written once.
     codec::encode_all(rows.iter().map(|(_, _, value)| value), out)?;
+    // Neighbouring rows have similar stamps, so each is written as its difference from the last.
     let (mut time, mut origin) = (0, 0);
     for (span, stamp, _) in rows {
         let key = span.get(keys);

@@ -110,6 +110,7 @@ fn bad_data(message: String) -> Error {
     Error::new(ErrorKind::Data, message)
 }
 
+/// Turns one serde type into another, through the value encoding.
 fn convert<T: DeserializeOwned>(value: &impl Serialize) -> Result<T, String> {
     let mut bytes = Vec::new();
     let encoded = crate::codec::encode_by_serde(value, &mut bytes);
@@ -210,7 +211,8 @@ impl<'de> Deserialize<'de> for Row {
     }
 }
 
-/// Asks as a timestamp would, so that a format that knows timestamps says when it has one.
+/// It asks for a timestamp's newtype. A format that knows timestamps then shows one as such, and
+/// any other value is read as whatever it is.
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_newtype_struct(TIMESTAMP_NAME, Visitor)

@@ -1,3 +1,6 @@
+//! What an aggregator is given of a row, and whether that can be missing, which decides whether
+//! its result is an `Option`.
+
 use std::marker::PhantomData;
 use std::time::Duration;
 

@@ -10,7 +10,8 @@ use crate::sealed::Sealed;
 
 type StateOf<C> = <<C as Column>::Aggregator as Aggregator>::State;
 
-/// The crate's own seal cannot be given to every `Aggregator`, since some of its types might be one.
+/// A seal of its own. A blanket impl of the crate's seal for every `Aggregator` would conflict with
+/// that seal's other impls.
 mod sealed {
     pub trait Sealed {}
 
@@ -152,9 +153,12 @@ impl<V, G> Columns<V, G> for () {
 
 /// The aggregates `Before`, and then the column `C` over what `F` takes from each value.
 pub struct Named<Before, C, F, A> {
+    /// The earlier aggregates of the step, which end in `()`.
     before: Before,
+    /// The name under which its state is saved.
     name: String,
     column: C,
+    /// Takes the argument from a value.
     argument: F,
     gives: PhantomData<fn() -> A>,
 }
@@ -197,6 +201,7 @@ fn no_value(name: &str) -> Error {
 
 impl<Before, C, F, A> Sealed for Named<Before, C, F, A> {}
 
+/// Whether a group is sure to have a value: only if it has a row, and each row has the argument.
 type Present<G, A> = <G as Presence>::And<<A as Argument>::Presence>;
 
 impl<V, G, Before, C, F, A> Columns<V, G> for Named<Before, C, F, A>

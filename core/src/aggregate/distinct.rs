@@ -14,11 +14,11 @@ use crate::codec::{Cursor, Key, KeyWriter, OwnedKey, hash_key, put_bytes};
 use crate::error::BoxError;
 use crate::record::Data;
 
-aggregator!(CountDistinct<V>());
+aggregator! { CountDistinct<V> {} }
 
 /// The exact number of distinct values. It keeps each of them.
 pub fn count_distinct<V: Data + Eq + Hash>() -> Total<impl Aggregator<Input = V, Output = i64>> {
-    Total(CountDistinct(PhantomData))
+    Total(CountDistinct { input: PhantomData })
 }
 
 impl<V: Data + Eq + Hash> Aggregator for CountDistinct<V> {
@@ -53,13 +53,13 @@ impl<V: Data + Eq + Hash> Aggregator for CountDistinct<V> {
     }
 }
 
-aggregator!(ApproxCountDistinct<V>());
+aggregator! { ApproxCountDistinct<V> {} }
 
 /// The number of distinct values, from a HyperLogLog sketch of at most 4 KiB. Its standard error
 /// is 1.6%.
 pub fn approx_count_distinct<V: Key + 'static>() -> Total<impl Aggregator<Input = V, Output = i64>>
 {
-    Total(ApproxCountDistinct(PhantomData))
+    Total(ApproxCountDistinct { input: PhantomData })
 }
 
 const LOG_BUCKETS: u8 = 12;

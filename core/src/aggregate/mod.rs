@@ -8,7 +8,7 @@ mod pick;
 mod rank;
 mod values;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use argument::{Always, Arg, Argument, Maybe, Presence};
 pub use columns::SavedColumn;
@@ -30,6 +30,7 @@ pub mod functions {
     pub use super::pick::{collect, first, last, max, max_by, min, min_by};
 }
 
+use crate::chunk::{Origin, RowOrder, Stamp};
 use crate::error::BoxError;
 use crate::record::Data;
 
@@ -99,23 +100,66 @@ pub trait Aggregator: Send + Sync + 'static {
 pub struct Total<A>(pub A);
 
 /// Orders values as they arrived: in source order within a partition, whatever the worker count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Arrival(u64, (bool, i64, u64));
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Arrival {
+    epoch: u64,
+    /// Orders the rows of one epoch.
+    order: RowOrder,
+}
 
 impl Arrival {
     #[inline]
-    pub(crate) fn new(epoch: u64, stamp: crate::chunk::Stamp) -> Self {
-        let (made, time, origin) = stamp.order();
-        Self(epoch, (made, time, origin.0))
+    pub(crate) fn new(epoch: u64, stamp: Stamp) -> Self {
+        Self { epoch, order: stamp.order() }
+    }
+}
+
+/// An [`Arrival`] as checkpoints hold it: the epoch, and the fields of the [`RowOrder`].
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "Arrival")]
+struct SavedArrival(u64, (bool, i64, u64));
+
+impl Serialize for Arrival {
+    #[inline]
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let RowOrder { made, time, origin } = self.order;
+        SavedArrival(self.epoch, (made, time, origin.0)).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Arrival {
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let SavedArrival(epoch, (made, time, origin)) = SavedArrival::deserialize(deserializer)?;
+        Ok(Self { epoch, order: RowOrder { made, time, origin: Origin(origin) } })
     }
 }
 
 /// Declares an aggregator's struct, generic in its input and with no fields but those listed.
 /// Its function hides the type, so that what it keeps is no part of the API.
 macro_rules! aggregator {
-    ($name:ident<$($input:ident),+>($($field:ty),*)) => {
-        struct $name<$($input),+>($($field,)* std::marker::PhantomData<fn($($input),+)>);
+    ($name:ident<$($input:ident),+> { $($field:ident: $type:ty),* }) => {
+        struct $name<$($input),+> {
+            $($field: $type,)*
+            input: std::marker::PhantomData<fn($($input),+)>,
+        }
     };
 }
 
 use aggregator;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec::{decode, encode};
+
+    #[test]
+    fn an_arrival_is_saved_as_nested_tuples() {
+        let arrival = Arrival::new(7, Stamp { time: -3, origin: Origin::made(5) });
+        let (mut bytes, mut expected) = (Vec::new(), Vec::new());
+        encode(&arrival, &mut bytes).unwrap();
+        encode(&(7_u64, (true, -3_i64, (1_u64 << 63) + 5)), &mut expected).unwrap();
+        assert_eq!(bytes, expected);
+        assert_eq!(decode::<Arrival>(&bytes).unwrap(), arrival);
+    }
+}

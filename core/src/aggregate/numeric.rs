@@ -71,11 +71,11 @@ fn float<V: Number>(value: V) -> f64 {
     V::float(value.widen())
 }
 
-aggregator!(Count<V>());
+aggregator! { Count<V> {} }
 
 /// The number of rows, or with an argument the number of its values.
 pub fn count<V: 'static>() -> Total<impl Aggregator<Input = V, Output = i64>> {
-    Total(Count(PhantomData))
+    Total(Count { input: PhantomData })
 }
 
 impl<V: 'static> Aggregator for Count<V> {
@@ -108,12 +108,12 @@ impl<V: 'static> Aggregator for Count<V> {
     }
 }
 
-aggregator!(Sum<V>());
+aggregator! { Sum<V> {} }
 
 /// The sum, as an `i64`, `u64` or `f64`. An integer sum that does not fit fails the query.
 /// One NaN makes a float sum NaN, and its last digits can vary with the order of the rows.
 pub fn sum<V: Number>() -> impl Aggregator<Input = V, Output = V::Sum> {
-    Sum(PhantomData)
+    Sum { input: PhantomData }
 }
 
 impl<V: Number> Aggregator for Sum<V> {
@@ -146,11 +146,11 @@ impl<V: Number> Aggregator for Sum<V> {
     }
 }
 
-aggregator!(Avg<V>());
+aggregator! { Avg<V> {} }
 
 /// The mean. Integers are added exactly, and never overflow. One NaN makes it NaN.
 pub fn avg<V: Number>() -> impl Aggregator<Input = V, Output = f64> {
-    Avg(PhantomData)
+    Avg { input: PhantomData }
 }
 
 impl<V: Number> Aggregator for Avg<V> {
@@ -173,8 +173,9 @@ impl<V: Number> Aggregator for Avg<V> {
 
     #[inline]
     fn merge(&self, (sum, count): &mut Self::State, other: Self::State) -> Outcome {
-        *sum += other.0;
-        *count += other.1;
+        let (other_sum, other_count) = other;
+        *sum += other_sum;
+        *count += other_count;
         Ok(())
     }
 
@@ -183,16 +184,16 @@ impl<V: Number> Aggregator for Avg<V> {
     }
 }
 
-aggregator!(Spread<V>(bool));
+aggregator! { Spread<V> { takes_root: bool } }
 
 /// The sample variance, or `None` for fewer than two values. One NaN makes it NaN.
 pub fn variance<V: Number>() -> Total<impl Aggregator<Input = V, Output = Option<f64>>> {
-    Total(Spread(false, PhantomData))
+    Total(Spread { takes_root: false, input: PhantomData })
 }
 
 /// The sample standard deviation, or `None` for fewer than two values. One NaN makes it NaN.
 pub fn stddev<V: Number>() -> Total<impl Aggregator<Input = V, Output = Option<f64>>> {
-    Total(Spread(true, PhantomData))
+    Total(Spread { takes_root: true, input: PhantomData })
 }
 
 impl<V: Number> Aggregator for Spread<V> {
@@ -202,7 +203,7 @@ impl<V: Number> Aggregator for Spread<V> {
     type Output = Option<f64>;
 
     fn name(&self) -> String {
-        if self.0 { "stddev" } else { "variance" }.to_owned()
+        if self.takes_root { "stddev" } else { "variance" }.to_owned()
     }
 
     fn init(&self) -> Self::State {
@@ -214,16 +215,18 @@ impl<V: Number> Aggregator for Spread<V> {
     }
 
     fn merge(&self, (count, mean, squares): &mut Self::State, other: Self::State) -> Outcome {
-        let (distance, share) = (other.1 - *mean, other.0 / (*count + other.0));
-        *squares += other.2 + *count * share * distance * distance;
+        // Merging means, and not sums of squares, keeps the precision of large values that lie close.
+        let (other_count, other_mean, other_squares) = other;
+        let (distance, share) = (other_mean - *mean, other_count / (*count + other_count));
+        *squares += other_squares + *count * share * distance * distance;
         *mean += distance * share;
-        *count += other.0;
+        *count += other_count;
         Ok(())
     }
 
     fn finish(&self, &(count, _, squares): &Self::State) -> Outcome<Option<f64>> {
         let variance = (count > 1.0).then(|| squares / (count - 1.0));
-        Ok(if self.0 { variance.map(f64::sqrt) } else { variance })
+        Ok(if self.takes_root { variance.map(f64::sqrt) } else { variance })
     }
 }
 
@@ -236,12 +239,12 @@ fn checked(fraction: f64) -> Outcome<f64> {
     }
 }
 
-aggregator!(Percentile<V>(f64));
+aggregator! { Percentile<V> { fraction: f64 } }
 
 /// The exact percentile at `fraction`, between 0 and 1, interpolated as Spark's is. It keeps every
 /// value. NaN counts as the greatest.
 pub fn percentile<V: Number>(fraction: f64) -> impl Aggregator<Input = V, Output = f64> {
-    Percentile(fraction, PhantomData)
+    Percentile { fraction, input: PhantomData }
 }
 
 impl<V: Number> Aggregator for Percentile<V> {
@@ -250,7 +253,7 @@ impl<V: Number> Aggregator for Percentile<V> {
     type Output = f64;
 
     fn name(&self) -> String {
-        format!("percentile({})", self.0)
+        format!("percentile({})", self.fraction)
     }
 
     fn init(&self) -> Self::State {
@@ -258,7 +261,7 @@ impl<V: Number> Aggregator for Percentile<V> {
     }
 
     fn add(&self, values: &mut Self::State, value: V, _: Arrival) -> Outcome {
-        checked(self.0)?;
+        checked(self.fraction)?;
         values.add(float(value));
         Ok(())
     }
@@ -271,7 +274,7 @@ impl<V: Number> Aggregator for Percentile<V> {
     fn finish(&self, values: &Self::State) -> Outcome<f64> {
         let mut values: Vec<_> = values.iter().copied().collect();
         values.sort_unstable_by(compare);
-        let rank = checked(self.0)? * values.len().checked_sub(1).ok_or("no values")? as f64;
+        let rank = checked(self.fraction)? * values.len().checked_sub(1).ok_or("no values")? as f64;
         let (low, high) = (values[rank.floor() as usize], values[rank.ceil() as usize]);
         Ok(if low == high { low } else { low * (1.0 - rank.fract()) + high * rank.fract() })
     }
@@ -281,13 +284,13 @@ impl<V: Number> Aggregator for Percentile<V> {
     }
 }
 
-aggregator!(ApproxPercentile<V>(f64));
+aggregator! { ApproxPercentile<V> { fraction: f64 } }
 
 /// The percentile at `fraction`, between 0 and 1, from a t-digest of a few KiB. It is closest
 /// near 0 and 1, and can vary a little with the order of the rows. Values that are not finite are
 /// skipped, and if there are no others the result is NaN.
 pub fn approx_percentile<V: Number>(fraction: f64) -> impl Aggregator<Input = V, Output = f64> {
-    ApproxPercentile(fraction, PhantomData)
+    ApproxPercentile { fraction, input: PhantomData }
 }
 
 #[derive(Clone, Debug)]
@@ -312,7 +315,7 @@ impl<V: Number> Aggregator for ApproxPercentile<V> {
     type Output = f64;
 
     fn name(&self) -> String {
-        format!("approx_percentile({})", self.0)
+        format!("approx_percentile({})", self.fraction)
     }
 
     fn init(&self) -> Digest {
@@ -320,7 +323,7 @@ impl<V: Number> Aggregator for ApproxPercentile<V> {
     }
 
     fn add(&self, digest: &mut Digest, value: V, _: Arrival) -> Outcome {
-        checked(self.0)?;
+        checked(self.fraction)?;
         if float(value).is_finite() {
             digest.0.update(float(value));
         }
@@ -333,6 +336,6 @@ impl<V: Number> Aggregator for ApproxPercentile<V> {
     }
 
     fn finish(&self, digest: &Digest) -> Outcome<f64> {
-        Ok(digest.0.clone().quantile(self.0)?.unwrap_or(f64::NAN))
+        Ok(digest.0.clone().quantile(self.fraction)?.unwrap_or(f64::NAN))
     }
 }

@@ -24,16 +24,16 @@ fn kept<T>(best: &Option<T>) -> Outcome<&T> {
     Ok(best.as_ref().ok_or("there are no values")?)
 }
 
-aggregator!(Extreme<V>(Ordering));
+aggregator! { Extreme<V> { keeps: Ordering } }
 
 /// The least value. NaN counts as the greatest, and text is compared by its bytes.
 pub fn min<V: Data + PartialOrd>() -> impl Aggregator<Input = V, Output = V> {
-    Extreme(Ordering::Less, PhantomData)
+    Extreme { keeps: Ordering::Less, input: PhantomData }
 }
 
 /// The greatest value. NaN counts as the greatest, and text is compared by its bytes.
 pub fn max<V: Data + PartialOrd>() -> impl Aggregator<Input = V, Output = V> {
-    Extreme(Ordering::Greater, PhantomData)
+    Extreme { keeps: Ordering::Greater, input: PhantomData }
 }
 
 impl<V: Data + PartialOrd> Aggregator for Extreme<V> {
@@ -42,7 +42,7 @@ impl<V: Data + PartialOrd> Aggregator for Extreme<V> {
     type Output = V;
 
     fn name(&self) -> String {
-        if self.0.is_lt() { "min" } else { "max" }.to_owned()
+        if self.keeps.is_lt() { "min" } else { "max" }.to_owned()
     }
 
     fn init(&self) -> Option<V> {
@@ -56,7 +56,7 @@ impl<V: Data + PartialOrd> Aggregator for Extreme<V> {
 
     #[inline]
     fn merge(&self, best: &mut Option<V>, other: Option<V>) -> Outcome {
-        keep_best(best, other, |other, best| compare(other, best) == self.0)
+        keep_best(best, other, |other, best| compare(other, best) == self.keeps)
     }
 
     fn finish(&self, best: &Option<V>) -> Outcome<V> {
@@ -64,16 +64,16 @@ impl<V: Data + PartialOrd> Aggregator for Extreme<V> {
     }
 }
 
-aggregator!(ExtremeBy < V, By > (Ordering));
+aggregator! { ExtremeBy<V, By> { keeps: Ordering } }
 
 /// Of pairs of a value and a measure, the value with the least measure; the first, on a tie.
 pub fn min_by<V: Data, By: Data + PartialOrd>() -> impl Aggregator<Input = (V, By), Output = V> {
-    ExtremeBy(Ordering::Less, PhantomData)
+    ExtremeBy { keeps: Ordering::Less, input: PhantomData }
 }
 
 /// Of pairs of a value and a measure, the value with the greatest measure; the first, on a tie.
 pub fn max_by<V: Data, By: Data + PartialOrd>() -> impl Aggregator<Input = (V, By), Output = V> {
-    ExtremeBy(Ordering::Greater, PhantomData)
+    ExtremeBy { keeps: Ordering::Greater, input: PhantomData }
 }
 
 impl<V: Data, By: Data + PartialOrd> Aggregator for ExtremeBy<V, By> {
@@ -82,7 +82,7 @@ impl<V: Data, By: Data + PartialOrd> Aggregator for ExtremeBy<V, By> {
     type Output = V;
 
     fn name(&self) -> String {
-        if self.0.is_lt() { "min_by" } else { "max_by" }.to_owned()
+        if self.keeps.is_lt() { "min_by" } else { "max_by" }.to_owned()
     }
 
     fn init(&self) -> Self::State {
@@ -94,9 +94,9 @@ impl<V: Data, By: Data + PartialOrd> Aggregator for ExtremeBy<V, By> {
     }
 
     fn merge(&self, best: &mut Self::State, other: Self::State) -> Outcome {
-        keep_best(best, other, |other, best| match compare(&other.1, &best.1) {
-            Ordering::Equal => other.2 < best.2,
-            order => order == self.0,
+        keep_best(best, other, |(_, by, at), (_, best_by, best_at)| match compare(by, best_by) {
+            Ordering::Equal => at < best_at,
+            order => order == self.keeps,
         })
     }
 
@@ -105,25 +105,25 @@ impl<V: Data, By: Data + PartialOrd> Aggregator for ExtremeBy<V, By> {
     }
 }
 
-aggregator!(Nth<V>(Ordering));
+aggregator! { FirstOrLast<V> { keeps: Ordering } }
 
 /// The value that arrived first. For the earliest by event time, use [`min_by`].
 pub fn first<V: Data>() -> impl Aggregator<Input = V, Output = V> {
-    Nth(Ordering::Less, PhantomData)
+    FirstOrLast { keeps: Ordering::Less, input: PhantomData }
 }
 
 /// The value that arrived last. For the latest by event time, use [`max_by`].
 pub fn last<V: Data>() -> impl Aggregator<Input = V, Output = V> {
-    Nth(Ordering::Greater, PhantomData)
+    FirstOrLast { keeps: Ordering::Greater, input: PhantomData }
 }
 
-impl<V: Data> Aggregator for Nth<V> {
+impl<V: Data> Aggregator for FirstOrLast<V> {
     type Input = V;
     type State = Option<(V, Arrival)>;
     type Output = V;
 
     fn name(&self) -> String {
-        if self.0.is_lt() { "first" } else { "last" }.to_owned()
+        if self.keeps.is_lt() { "first" } else { "last" }.to_owned()
     }
 
     fn init(&self) -> Self::State {
@@ -134,9 +134,12 @@ impl<V: Data> Aggregator for Nth<V> {
         self.merge(best, Some((value, at)))
     }
 
-    /// The rows that a `for` makes of one row arrive together, and in order.
+    /// The rows that a `for` makes of one row have the same arrival and are added in order, so on a
+    /// tie the new value counts as the later.
     fn merge(&self, best: &mut Self::State, other: Self::State) -> Outcome {
-        keep_best(best, other, |other, best| other.1.cmp(&best.1).then(Ordering::Greater) == self.0)
+        keep_best(best, other, |(_, at), (_, best_at)| {
+            at.cmp(best_at).then(Ordering::Greater) == self.keeps
+        })
     }
 
     fn finish(&self, best: &Self::State) -> Outcome<V> {
@@ -144,11 +147,11 @@ impl<V: Data> Aggregator for Nth<V> {
     }
 }
 
-aggregator!(Collect<V>());
+aggregator! { Collect<V> {} }
 
 /// All values, in the order of their arrival.
 pub fn collect<V: Data>() -> Total<impl Aggregator<Input = V, Output = Vec<V>>> {
-    Total(Collect(PhantomData))
+    Total(Collect { input: PhantomData })
 }
 
 impl<V: Data> Aggregator for Collect<V> {

@@ -10,7 +10,7 @@ use crate::error::BoxError;
 use crate::record::Data;
 use crate::sealed::Sealed;
 
-/// Orders as `PartialOrd` does, with whatever is not equal to itself, as NaN is not, last.
+/// Orders as `PartialOrd` does. A value that is not equal to itself, such as NaN, comes last.
 #[inline]
 pub(super) fn compare<T: PartialOrd>(a: &T, b: &T) -> Ordering {
     let unordered = |x: &T| x.partial_cmp(x).is_none();
@@ -93,17 +93,24 @@ tuple!(A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7);
 
 /// The best rows so far, best first; of equal ones, the first to arrive.
 pub(crate) struct Top<R, T> {
+    /// How many rows to keep.
     pub count: usize,
+    /// Whether the rows that rank with the last of those are kept too.
     pub ties: bool,
     pub rows: PhantomData<fn(R, T)>,
 }
 
 impl<R: Rank, T: Data> Top<R, T> {
+    /// Puts a row in its place, and drops those that are no longer among the best.
     fn insert(&self, best: &mut Vec<(R, Arrival, T)>, new: (R, Arrival, T)) {
-        let place = best.partition_point(|row| row.0.rank(&new.0).then(row.1.cmp(&new.1)).is_le());
+        let (new_rank, new_at, _) = &new;
+        let place =
+            best.partition_point(|(rank, at, _)| rank.rank(new_rank).then(at.cmp(new_at)).is_le());
         best.insert(place, new);
         let tied = match self.count.checked_sub(1).and_then(|last| best.get(last)) {
-            Some(last) if self.ties => best.partition_point(|row| row.0.rank(&last.0).is_le()),
+            Some((last, ..)) if self.ties => {
+                best.partition_point(|(rank, ..)| rank.rank(last).is_le())
+            }
             _ => 0,
         };
         best.truncate(self.count.max(tied));

@@ -26,7 +26,7 @@ pub(super) trait Container:
     fn count(&self) -> usize;
 
     /// Whether `value` is there, and would not be kept a second time.
-    fn has_for_good(&self, value: &Self::Item) -> bool;
+    fn is_duplicate(&self, value: &Self::Item) -> bool;
 }
 
 impl<V: Clone> Container for Vec<V> {
@@ -35,7 +35,7 @@ impl<V: Clone> Container for Vec<V> {
     }
 
     #[inline]
-    fn has_for_good(&self, _: &V) -> bool {
+    fn is_duplicate(&self, _: &V) -> bool {
         false
     }
 }
@@ -46,7 +46,7 @@ impl<V: Clone + Eq + Hash> Container for HashSet<V> {
     }
 
     #[inline]
-    fn has_for_good(&self, value: &V) -> bool {
+    fn is_duplicate(&self, value: &V) -> bool {
         self.contains(value)
     }
 }
@@ -54,7 +54,9 @@ impl<V: Clone + Eq + Hash> Container for HashSet<V> {
 /// All the values of an aggregate. It is saved as a plain `C` of those that are in no part.
 #[derive(Clone, Default)]
 pub(super) struct Values<C> {
+    /// The values that have been set aside in parts. Most groups have none, hence the box.
     in_parts: Option<Box<C>>,
+    /// The values since then.
     recent: C,
 }
 
@@ -76,7 +78,7 @@ impl<C: Container> Values<C> {
     fn add_all(&mut self, values: impl IntoIterator<Item = C::Item>) {
         match &self.in_parts {
             Some(old) => {
-                self.recent.extend(values.into_iter().filter(|new| !old.has_for_good(new)))
+                self.recent.extend(values.into_iter().filter(|new| !old.is_duplicate(new)))
             }
             None => self.recent.extend(values),
         }

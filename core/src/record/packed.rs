@@ -5,8 +5,8 @@ pub(crate) const CAPACITY: usize = 39;
 
 /// Up to [`CAPACITY`] bytes, then zeros, and their number in the last byte.
 ///
-/// It is made of whole words. Copied in with `memcpy`, the bytes would be stored in other pieces
-/// than those in which they are loaded to be moved on, and each such load stalls the processor.
+/// It is built from whole words, for speed. `memcpy` would store the bytes in pieces of other sizes
+/// than the loads that later move the value, and each such load stalls the processor.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Packed([u64; 5]);
 

@@ -1,12 +1,13 @@
-//! Finds out whether serde's derive reads a type, and so whether its attributes tell the whole story.
+//! Finds out whether serde's derive reads a type, and so whether its attributes say all that happens
+//! to its input.
 
 use std::any::{TypeId, type_name};
 
 use serde::de::value::Error;
 use serde::de::{DeserializeOwned, Deserializer, Error as _, Visitor};
 
-/// Whether serde's derive made this visitor. Should it name them otherwise one day, every type
-/// counts as written by hand, which is the safe side.
+/// Whether serde's derive made this visitor, judging by its name. If serde ever names them otherwise,
+/// every type counts as written by hand, which is the safe side.
 pub(crate) fn is_derived_visitor<V>() -> bool {
     type_name::<V>()
         .rsplit("::deserialize::")
@@ -17,13 +18,17 @@ pub(crate) fn is_derived_visitor<V>() -> bool {
 /// Whether `T` is filled field by field. A `Deserialize` that is written by hand may compute one
 /// field from another, so none of its input can be left out.
 pub fn is_read_by_derive<T: DeserializeOwned + 'static>() -> bool {
-    struct Probe<'a>(TypeId, &'a mut bool);
+    /// Reads nothing, and only looks at the visitor that it is handed.
+    struct Probe<'a> {
+        target: TypeId,
+        derived: &'a mut bool,
+    }
 
     impl<'de> Deserializer<'de> for Probe<'_> {
         type Error = Error;
 
         fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
-            *self.1 = typeid::of::<V::Value>() == self.0 && is_derived_visitor::<V>();
+            *self.derived = typeid::of::<V::Value>() == self.target && is_derived_visitor::<V>();
             Err(Error::custom("only the visitor was wanted"))
         }
 
@@ -34,6 +39,6 @@ pub fn is_read_by_derive<T: DeserializeOwned + 'static>() -> bool {
     }
 
     let mut derived = false;
-    drop(T::deserialize(Probe(TypeId::of::<T>(), &mut derived)));
+    drop(T::deserialize(Probe { target: TypeId::of::<T>(), derived: &mut derived }));
     derived
 }

@@ -1,3 +1,5 @@
+//! The columns of a record, as sources, sinks and checkpoints see them.
+
 use std::any::TypeId;
 use std::cell::RefCell;
 use std::fmt;

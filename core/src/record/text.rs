@@ -1,3 +1,5 @@
+//! A string that is cheap to make and to clone.
+
 use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::fmt;
@@ -23,6 +25,7 @@ use super::Packed;
 pub struct Text {
     /// The bytes of a whole `str`. It is empty if the text is long.
     short: Packed,
+    /// The text, if it does not fit in `short`.
     long: Option<ArcStr>,
 }
 

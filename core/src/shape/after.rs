@@ -22,6 +22,7 @@ type Narrow<O, From, A, U, C> = Outlets<
     And<<O as OutputFact>::Complete, C>,
 >;
 
+/// The output fact of rows from two streams: a mode must be able to write both.
 type Both<L, R> = Narrow<
     L,
     FromOf<R>,
@@ -33,7 +34,10 @@ type Both<L, R> = Narrow<
 /// A keyed step needs final rows, which an aggregate gives only in append mode.
 type Settled<O> = Narrow<O, FromOf<O>, Allowed, IfAggregated<O, Chained>, IfAggregated<O, Chained>>;
 
+/// Complete mode cannot write an aggregate's rows once others are merged with them.
 type Unioned<O> = Narrow<O, FromOf<O>, Allowed, Allowed, IfAggregated<O, Merged>>;
+
+/// Like `Narrow`, for a step that is no aggregate.
 type Restrict<O, A, U, C> = Narrow<O, FromOf<O>, A, U, C>;
 
 /// `S` with another time fact.

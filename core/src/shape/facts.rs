@@ -1,3 +1,5 @@
+//! The facts about event time and about state, and how a step combines them.
+
 use super::{Allowed, NoWatermark, Verdict};
 use crate::sealed::Sealed;
 
@@ -25,6 +27,7 @@ pub trait StateFact: Sealed + Send + Sync + 'static {
     /// The greater of two facts.
     #[doc(hidden)]
     type Plus<S: StateFact>: StateFact;
+    /// The greater of this fact and [`Bounded`].
     #[doc(hidden)]
     type AtLeastBounded: StateFact;
 }
@@ -46,6 +49,8 @@ markers! {
     Unbounded;
 }
 
+// A step that needs event time has been refused for these rows. What follows it is given the most
+// lenient facts, so that the one mistake gives one error.
 impl TimeFact for Untimed {
     type Meet<T: TimeFact> = Untimed;
     type Unmarked = Untimed;

@@ -25,10 +25,15 @@ pub trait JoinKind: Sealed + Send + Sync + 'static {
 /// A join kind as a value.
 #[derive(Clone, Copy, Debug)]
 pub struct Keeps {
+    /// The kind, as plans and checkpoints name it.
     pub(crate) name: &'static str,
+    /// Whether it gives each pair of matching rows.
     pub(crate) pairs: bool,
+    /// Whether it gives each left row that has a match, once and alone.
     pub(crate) matched_left: bool,
+    /// Whether it gives each left row that has no match.
     pub(crate) unmatched_left: bool,
+    /// Whether it gives each right row that has no match.
     pub(crate) unmatched_right: bool,
 }
 

@@ -1,9 +1,9 @@
 //! Output modes and trigger kinds, as types and as values.
 
-use serde::{Deserialize, Serialize};
-
 use std::fmt;
 use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
 
 use super::{Allowed, NoAggregate, Origin, OutputFact, Shape, Verdict};
 use crate::error::{Error, ErrorKind};
@@ -68,6 +68,7 @@ impl Mode for OutputMode {
     type Checked = Self;
 }
 
+/// The verdict on complete mode, which also needs an aggregate upstream.
 type CompleteOf<O> = <<O as OutputFact>::From as Origin>::IfAggregated<
     <O as OutputFact>::Complete,
     <<O as OutputFact>::Complete as Verdict>::And<NoAggregate>,

@@ -1,3 +1,5 @@
+//! The fact about output: which modes can write a stream, and why the others cannot.
+
 use std::marker::PhantomData;
 
 use crate::sealed::Sealed;

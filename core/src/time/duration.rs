@@ -1,3 +1,5 @@
+//! Durations: short constructors, and their form in microseconds and in text.
+
 use std::time::Duration;
 
 /// `n` microseconds.

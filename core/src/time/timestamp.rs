@@ -1,3 +1,5 @@
+//! An instant, and how it is written and read.
+
 use std::fmt;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::str::FromStr;
