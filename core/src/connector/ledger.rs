@@ -1,3 +1,5 @@
+//! The table that each source has in the checkpoint.
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -19,7 +21,7 @@ pub fn ledger_table(ledger: &mut Ledger) -> &mut dyn Table {
 }
 
 impl Ledger {
-    /// A ledger never spills.
+    /// A ledger is never spilled to disk, so a look-up in memory is enough.
     fn find(&self, key: &str) -> Option<Id> {
         self.0.find_in_memory(KeyRef::new(key.as_bytes()))
     }

@@ -1,99 +1,39 @@
 //! The traits that sources and sinks implement. The built-in connectors use nothing else.
 
-mod check;
+mod context;
+mod delivery;
+mod description;
 mod erased;
 mod ledger;
+mod offset;
 mod piece;
 mod reader;
 mod simple;
 mod sink;
 mod source;
+mod split;
 
+pub use context::{Purpose, ReadContext, SourceContext};
+pub use delivery::{Delivery, Sink};
+pub use description::Description;
 pub(crate) use erased::Erased;
 pub use erased::{
     AnyBatchSink, AnyDelivery, AnyReader, AnySource, AnyStagedSink, AnyWriter, Pulled,
 };
 pub use ledger::Ledger;
-pub use piece::{Position, Run, split_piece};
+pub use offset::Offset;
+pub use piece::{PieceSlice, Position, split_piece};
 pub use reader::{BadRow, Read, Reader, Rejected, RowBuffer};
 pub use simple::{Simple, SimpleSource};
-pub use sink::{BatchSink, Delivery, Epoch, ImmediateSink, Sink, SinkContext, StagedSink, Writer};
-pub use source::{
-    Backlog, Batch, Offset, Placement, Planner, Purpose, ReadContext, Source, SourceContext, Split,
-};
+pub use sink::{BatchSink, Epoch, ImmediateSink, SinkContext, StagedSink, Writer};
+pub use source::{Planner, Source};
+pub use split::{Backlog, Batch, Placement, Split};
 
 /// Constructors that the engine needs and connectors do not.
 pub mod engine {
-    pub use super::check::{ChunkCheck, MakeChunkCheck};
+    pub use super::context::{ReadersShare, SourceSetup, read_context, source_context};
+    pub use super::delivery::{ErasedDelivery, erase};
+    pub use super::erased::{ChunkCheck, MakeChunkCheck};
     pub use super::ledger::ledger_table;
-    pub use super::sink::{ErasedDelivery, epoch, erase, sink_context};
-    pub use super::source::{ReadersShare, SourceSetup, read_context, source_context};
-}
-
-/// What a source or sink is, for plans, logs and checkpoints. It must hold no secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Description {
-    /// The kind of connector, such as `files`. A checkpoint does not open under another kind.
-    pub kind: String,
-    /// What it reads or writes, such as a path. This may change between runs.
-    pub detail: String,
-    /// What tells it from others of its kind after an edit of the query. It starts as the detail.
-    pub place: String,
-    /// Whether a source can give the rows after a committed offset again.
-    pub replayable: bool,
-    /// The local folder whose every file a source reads, or that a sink writes to.
-    pub folder: Option<std::path::PathBuf>,
-    /// Whether a source destroys or moves the input that a query has committed.
-    pub consumes: bool,
-}
-
-impl Description {
-    /// A description of the given kind and detail.
-    pub fn new(kind: impl Into<String>, detail: impl Into<String>) -> Self {
-        let (kind, detail) = (kind.into(), detail.into());
-        Self {
-            kind,
-            place: detail.clone(),
-            detail,
-            replayable: true,
-            folder: None,
-            consumes: false,
-        }
-    }
-
-    /// Sets its [`place`](Self::place), where the detail does not say that.
-    #[must_use]
-    pub fn at(self, place: impl Into<String>) -> Self {
-        Self { place: place.into(), ..self }
-    }
-
-    /// Says that the source cannot be read again, so that a failure loses its uncommitted rows.
-    #[must_use]
-    pub fn unreplayable(self) -> Self {
-        Self { replayable: false, ..self }
-    }
-
-    /// Says that the source takes committed input away, so that only the checkpoint still has the
-    /// rows of open windows. A query without a lasting checkpoint is then refused.
-    #[must_use]
-    pub fn consuming(self) -> Self {
-        Self { consumes: true, ..self }
-    }
-
-    /// Names its [`folder`](Self::folder), so that a query which would read its own output or
-    /// checkpoint is refused.
-    #[must_use]
-    pub fn in_folder(self, folder: impl Into<std::path::PathBuf>) -> Self {
-        Self { folder: Some(folder.into()), ..self }
-    }
-}
-
-impl std::fmt::Display for Description {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &*self.detail {
-            "" => f.write_str(&self.kind),
-            detail => write!(f, "{}({detail})", self.kind),
-        }
-    }
+    pub use super::sink::{epoch, sink_context};
 }

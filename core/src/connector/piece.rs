@@ -15,16 +15,18 @@ pub struct Position {
     pub origin: u64,
 }
 
-/// The next rows of one piece.
-pub struct Run {
-    /// Stands for the piece.
+/// The next rows in source order, as far as they lie together in one piece.
+pub struct PieceSlice {
+    /// Tells the piece from the others of its epoch.
     pub piece: usize,
-    /// Its encoded rows, the first time.
+    /// All the piece's rows, encoded. Only its first slice has them.
     pub encoded: Option<Vec<u8>>,
     /// How many rows to take, if not all that are left.
     pub rows: Option<usize>,
 }
 
+/// Appends a chunk as a piece: the batch, the number of rows, each origin as its distance from the one
+/// before, and then the rows in that order.
 pub(super) fn encode<T: Data>(chunk: &Chunk, batch: u64, out: &mut Vec<u8>) -> Result<()> {
     let rows = chunk.get::<Rows<T>>();
     let order = in_order(
@@ -33,9 +35,10 @@ pub(super) fn encode<T: Data>(chunk: &Chunk, batch: u64, out: &mut Vec<u8>) -> R
     put_varint(out, batch);
     put_varint(out, order.len() as u64);
     let mut before = 0;
-    order
-        .iter()
-        .for_each(|(origin, _)| put_varint(out, origin - std::mem::replace(&mut before, *origin)));
+    for &(origin, _) in &order {
+        put_varint(out, origin - before);
+        before = origin;
+    }
     codec::encode_all(order.iter().map(|(_, at)| &rows[*at].1), out)
 }
 

@@ -1,3 +1,5 @@
+//! Reading one split: the reader, the buffer that it fills, and the rows that it rejects.
+
 use std::task::Waker;
 use std::time::Duration;
 
@@ -37,9 +39,11 @@ pub enum Read {
 
 /// Takes a reader's rows. A position is any number that grows through the split, such as a line's.
 pub struct RowBuffer<'a, T> {
+    /// The number that stands for the split in the rows' origins.
     pub(super) split: u32,
     pub(super) rows: Rows<T>,
     pub(super) rejected: Vec<Rejected>,
+    /// How much input the good and the bad rows took.
     pub(super) bytes: u64,
     pub(super) waker: &'a Waker,
     pub(super) now: Timestamp,

@@ -1,3 +1,5 @@
+//! A shorter way to write a source, for one that has a single partition and is read by one thread.
+
 use std::time::Duration;
 
 use super::{
@@ -96,7 +98,7 @@ impl<S: SimpleSource> Source<S::Row> for Simple<S> {
         Ok(Box::new(SimplePlanner {
             source: (self.bind)(cx)?,
             offset,
-            frozen: None,
+            end: End::Latest,
             cx: cx.clone(),
         }))
     }
@@ -114,9 +116,18 @@ impl<S: SimpleSource> Source<S::Row> for Simple<S> {
 
 struct SimplePlanner<S: SimpleSource> {
     source: S,
+    /// The end of the last batch, or `None` before the first.
     offset: Option<S::Offset>,
-    frozen: Option<Option<S::Offset>>,
+    end: End<S::Offset>,
     cx: SourceContext,
+}
+
+/// How far the next batch reaches.
+enum End<O> {
+    /// To the source's latest offset.
+    Latest,
+    /// To what was its latest offset at [`Planner::freeze`]. `None` if it had no input then.
+    Frozen(Option<O>),
 }
 
 impl<S: SimpleSource> Planner for SimplePlanner<S> {
@@ -124,11 +135,14 @@ impl<S: SimpleSource> Planner for SimplePlanner<S> {
         const SPLIT_ROWS: usize = 16 * 1024;
         // A source may give up rows when it is asked, so it is asked only when they can be run.
         // One that always has more would keep `once` planning for ever, so a stop ends that.
-        let is_used_up = self.frozen.as_ref() == Some(&self.offset);
+        let is_used_up = matches!(&self.end, End::Frozen(end) if *end == self.offset);
         if is_used_up && self.source.has_more() && !self.cx.is_stopping() {
-            self.frozen = Some(self.source.latest_offset()?);
+            self.end = End::Frozen(self.source.latest_offset()?);
         }
-        let end = self.frozen.clone().map_or_else(|| self.source.latest_offset(), Ok)?;
+        let end = match &self.end {
+            End::Latest => self.source.latest_offset()?,
+            End::Frozen(end) => end.clone(),
+        };
         let Some(end) = end.filter(|end| Some(end) != self.offset.as_ref()) else {
             return Ok(None);
         };
@@ -144,7 +158,7 @@ impl<S: SimpleSource> Planner for SimplePlanner<S> {
     }
 
     fn freeze(&mut self, _: &mut Ledger) -> Result<()> {
-        self.frozen = Some(self.source.latest_offset()?);
+        self.end = End::Frozen(self.source.latest_offset()?);
         Ok(())
     }
 
@@ -157,6 +171,7 @@ impl<S: SimpleSource> Planner for SimplePlanner<S> {
     }
 }
 
+/// Reads the rows that a split has brought along, each with its position.
 struct InlineRows<T>(std::iter::Zip<std::ops::RangeFrom<u64>, std::vec::IntoIter<T>>);
 
 impl<T: Send> Reader<T> for InlineRows<T> {

@@ -1,158 +1,11 @@
-use std::marker::PhantomData;
+//! The traits through which a sink takes rows, one for each kind of [`Delivery`](super::Delivery).
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::check::{MakeChunkCheck, erase_check};
-use super::erased::{Immediate, erase_batches, erase_staged};
-use super::{AnyDelivery, Description};
 use crate::error::Result;
-use crate::record::Data;
-use crate::rules::{SinkModes, SinkTriggers};
 use crate::shape::OutputMode;
 use crate::time::Timestamp;
-
-/// Where a query's rows go.
-///
-/// ```
-/// use penstock::connector::{
-///     AnyTrigger, AppendOnly, BatchSink, Delivery, Description, Epoch, Sink, SinkContext,
-/// };
-/// use penstock::prelude::*;
-///
-/// struct Lines(std::sync::mpsc::Sender<String>);
-///
-/// impl Sink<u64> for Lines {
-///     type Modes = AppendOnly;
-///     type Triggers = AnyTrigger;
-///
-///     fn delivery(self) -> penstock::Result<Delivery<u64>> {
-///         Ok(Delivery::batches(Description::new("lines", ""), self).checkpoint_optional())
-///     }
-/// }
-///
-/// impl BatchSink<u64> for Lines {
-///     fn publish(
-///         &mut self,
-///         _: &SinkContext,
-///         epoch: Epoch,
-///         rows: &mut dyn Iterator<Item = penstock::Result<u64>>,
-///     ) -> penstock::Result<()> {
-///         for row in rows {
-///             let _ = self.0.send(format!("batch {}: {}", epoch.batch_id, row?));
-///         }
-///         Ok(())
-///     }
-/// }
-///
-/// let (session, input) = (Session::new()?, MemoryStream::new());
-/// let (send, lines) = std::sync::mpsc::channel();
-/// input.add([7_u64]);
-/// let writer = session.read_stream().source(input).load()?.write_stream().sink(Lines(send));
-/// writer.start()?.process_all_available()?;
-/// assert_eq!(lines.try_recv()?, "batch 0: 7");
-/// # Ok::<(), BoxError>(())
-/// ```
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a sink for `{T}` rows",
-    note = "file and console sinks need `#[derive(Record)]` on the row type"
-)]
-pub trait Sink<T>: Send + 'static {
-    /// The output modes that it takes: `AppendOnly`, `AppendOrUpdate` or `AnyMode`.
-    type Modes: SinkModes;
-    /// The triggers that it runs under: `MicroBatchOnly` or `AnyTrigger`.
-    type Triggers: SinkTriggers;
-
-    /// How rows reach it.
-    fn delivery(self) -> Result<Delivery<T>>;
-}
-
-/// One of the three ways in which rows reach a sink, which decides the end-to-end guarantee.
-pub struct Delivery<T> {
-    description: Description,
-    erased: AnyDelivery,
-    needs_checkpoint: bool,
-    in_order: bool,
-    check: Option<MakeChunkCheck>,
-    rows: PhantomData<fn(T)>,
-}
-
-opaque_debug!(Delivery<T>);
-
-impl<T: Data> Delivery<T> {
-    /// The sink stages rows durably and out of sight, and shows them after the commit: exactly once.
-    pub fn staged(description: Description, sink: impl StagedSink<T>) -> Self {
-        Self::new(description, AnyDelivery::Staged(erase_staged(Arc::new(sink))))
-    }
-
-    /// The checkpoint stages the rows, and the sink is handed each epoch's after the commit.
-    /// That is exactly once if the sink keeps a marker.
-    pub fn batches(description: Description, sink: impl BatchSink<T>) -> Self {
-        Self::new(description, erase_batches(Box::new(sink)))
-    }
-
-    /// The sink gets rows as they come, before any commit: at least once, at the lowest latency.
-    pub fn immediate(description: Description, sink: impl ImmediateSink<T>) -> Self {
-        Self::new(description, AnyDelivery::Immediate(erase_staged(Arc::new(Immediate(sink)))))
-    }
-
-    fn new(description: Description, erased: AnyDelivery) -> Self {
-        Self {
-            description,
-            erased,
-            needs_checkpoint: true,
-            in_order: false,
-            check: None,
-            rows: PhantomData,
-        }
-    }
-
-    /// Lets a query start without a checkpoint location. It then gets a temporary one.
-    #[must_use]
-    pub fn checkpoint_optional(self) -> Self {
-        Self { needs_checkpoint: false, ..self }
-    }
-
-    /// Has one worker at a time read each source partition, so that one writer gets its rows, in
-    /// source order. It is for an immediate sink where a key's last row wins. A sink that is handed
-    /// batches gets source order without it.
-    #[must_use]
-    pub fn in_source_order(self) -> Self {
-        Self { in_order: true, ..self }
-    }
-
-    /// Checks each row before the commit. It is for a sink that is handed batches, where a row that
-    /// it cannot write would already be committed, and would fail every run.
-    ///
-    /// Each worker calls `make_check` once in a run, with its first rows. The check gives what is wrong
-    /// with a row, which then goes to the query's bad-row policy, or `None`. An error fails the query.
-    #[must_use]
-    pub fn check_rows<C>(self, make_check: impl Fn() -> Result<C> + Send + Sync + 'static) -> Self
-    where
-        C: FnMut(&T) -> Result<Option<String>> + Send + 'static,
-    {
-        Self { check: Some(Arc::new(move || make_check().map(erase_check))), ..self }
-    }
-}
-
-/// A [`Delivery`] without its row type.
-pub struct ErasedDelivery {
-    /// What the sink is.
-    pub description: Description,
-    /// The sink.
-    pub sink: AnyDelivery,
-    /// See [`Delivery::checkpoint_optional`].
-    pub needs_checkpoint: bool,
-    /// See [`Delivery::in_source_order`].
-    pub in_order: bool,
-    /// See [`Delivery::check_rows`].
-    pub check: Option<MakeChunkCheck>,
-}
-
-/// An [`ErasedDelivery`].
-pub fn erase<T>(delivery: Delivery<T>) -> ErasedDelivery {
-    let Delivery { description, erased: sink, needs_checkpoint, in_order, check, .. } = delivery;
-    ErasedDelivery { description, sink, needs_checkpoint, in_order, check }
-}
 
 /// The run that a sink belongs to.
 #[derive(Clone, Debug)]
@@ -228,13 +81,16 @@ pub trait Writer<T>: Send {
     fn finish(self: Box<Self>) -> Result<Vec<String>>;
 }
 
-/// See [`Delivery::immediate`].
+/// A sink that gets rows before any commit. See [`Delivery::immediate`](super::Delivery::immediate).
 pub trait ImmediateSink<T>: Send + Sync + 'static {
     /// A writer for one worker and epoch.
     fn writer(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn Writer<T>>>;
 }
 
-/// See [`Delivery::staged`]. In a cluster, processes other than 0 call only [`StagedSink::writer`].
+/// A sink that keeps rows out of sight until they are committed. See
+/// [`Delivery::staged`](super::Delivery::staged).
+///
+/// In a cluster, processes other than 0 call only [`StagedSink::writer`].
 pub trait StagedSink<T>: Send + Sync + 'static {
     /// Refuses a target that belongs to another query, or that holds an epoch after
     /// `cx.committed`. It must write nothing.
@@ -259,7 +115,8 @@ pub trait StagedSink<T>: Send + Sync + 'static {
 
     /// For a sink whose `publish` may keep committed rows out of sight, durably, to gather more:
     /// shows those that are due at `now`, and gives when the next are. It is called after each
-    /// commit, at the time that it gave, and with [`Timestamp::MAX`] when a run has recovered and when it ends cleanly.
+    /// commit, at the time that it gave, and with [`Timestamp::MAX`] when a run has recovered and
+    /// when it ends cleanly.
     fn release(&self, cx: &SinkContext, now: Timestamp) -> Result<Option<Timestamp>> {
         let _ = (cx, now);
         Ok(None)
@@ -269,7 +126,8 @@ pub trait StagedSink<T>: Send + Sync + 'static {
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()>;
 }
 
-/// See [`Delivery::batches`].
+/// A sink that is handed each epoch's rows after the commit. See
+/// [`Delivery::batches`](super::Delivery::batches).
 pub trait BatchSink<T>: Send + 'static {
     /// Whether [`BatchSink::publish`] records the epoch's number in one transaction with its rows.
     fn keeps_marker(&self) -> bool {
@@ -282,7 +140,8 @@ pub trait BatchSink<T>: Send + 'static {
         Ok(None)
     }
 
-    /// Writes a committed epoch, whose rows are in source order within each partition. After a failure it is called again with the same rows.
+    /// Writes a committed epoch, whose rows are in source order within each partition. After a
+    /// failure it is called again with the same rows.
     fn publish(
         &mut self,
         cx: &SinkContext,

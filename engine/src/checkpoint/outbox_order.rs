@@ -8,7 +8,7 @@ use std::collections::{BinaryHeap, HashMap};
 use std::fmt;
 
 use penstock_core::codec::Cursor;
-use penstock_core::connector::{Position, Run, split_piece};
+use penstock_core::connector::{PieceSlice, Position, split_piece};
 use penstock_core::error::Result;
 
 use super::frame;
@@ -93,7 +93,7 @@ impl<'a> InOrder<'a> {
     }
 
     /// The rows of a piece that come before all other rows.
-    fn run(&mut self, next: Next, id: usize) -> Run {
+    fn slice(&mut self, next: Next, id: usize) -> PieceSlice {
         let piece = self.pieces.get_mut(&id).expect("a piece stays until its last row");
         let rival = self.queue.peek().map(|Reverse(rival)| *rival);
         let is_later = |position: &Position| {
@@ -105,18 +105,18 @@ impl<'a> InOrder<'a> {
             Some(&position) => self.queue.push(Reverse(Next { position, ..next })),
             None => drop(self.pieces.remove(&id)),
         }
-        Run { piece: id, encoded, rows: (later > 0).then_some(rows) }
+        PieceSlice { piece: id, encoded, rows: (later > 0).then_some(rows) }
     }
 }
 
 impl Iterator for InOrder<'_> {
-    type Item = Result<Run>;
+    type Item = Result<PieceSlice>;
 
-    fn next(&mut self) -> Option<Result<Run>> {
+    fn next(&mut self) -> Option<Result<PieceSlice>> {
         loop {
             let Reverse(next) = self.queue.pop()?;
             match next.piece {
-                Some(piece) => return Some(Ok(self.run(next, piece))),
+                Some(piece) => return Some(Ok(self.slice(next, piece))),
                 None if let Err(error) = self.read(next.file) => return Some(Err(error)),
                 None => {}
             }

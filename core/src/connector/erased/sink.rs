@@ -1,95 +1,21 @@
-//! Connectors without their row type, as the engine drives them.
+//! Sinks and writers without their row type.
 
 use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::task::Waker;
 
-use super::piece::{self, Run};
-use super::{
-    BatchSink, Description, Epoch, ImmediateSink, Offset, Planner, Read, ReadContext, Reader,
-    Rejected, RowBuffer, SinkContext, Source, SourceContext, Split, StagedSink, Writer,
-};
-use crate::chunk::{Chunk, Rows, rows_per_chunk};
+use super::Erased;
+use crate::chunk::{Chunk, Rows};
 use crate::codec;
+use crate::connector::piece::{self, PieceSlice};
+use crate::connector::{
+    BatchSink, Epoch, ImmediateSink, Rejected, SinkContext, StagedSink, Writer,
+};
 use crate::error::Result;
 use crate::record::Data;
 use crate::time::Timestamp;
 
-/// A [`Source`] of some row type.
-pub trait AnySource: Send + Sync {
-    /// See [`Source::describe`].
-    fn describe(&self) -> Description;
-    /// See [`Source::planner`].
-    fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>>;
-    /// See [`Source::open`].
-    fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn AnyReader>>;
-    /// See [`Source::locate`].
-    fn locate(&self, split: &Split, position: u64) -> String;
-}
-
-/// A [`Reader`] of some row type.
-pub trait AnyReader: Send {
-    /// Reads a chunk, whose rows' origins name the split by `split`.
-    fn pull(&mut self, split: u32, waker: &Waker, now: Timestamp) -> Result<Pulled>;
-    /// See [`Reader::position`].
-    fn position(&self) -> Result<Offset>;
-}
-
-/// What one call of a reader gave.
-pub struct Pulled {
-    /// The good rows.
-    pub chunk: Chunk,
-    /// The bad ones.
-    pub rejected: Vec<Rejected>,
-    /// The input that they took.
-    pub bytes: u64,
-    /// What is left.
-    pub next: Read,
-}
-
-/// Implements the erased trait for a pointer to the typed one.
-pub(crate) struct Erased<P, T>(pub P, pub PhantomData<fn() -> T>);
-
-impl<T: Data> AnySource for Erased<Arc<dyn Source<T>>, T> {
-    fn describe(&self) -> Description {
-        self.0.describe()
-    }
-
-    fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>> {
-        self.0.planner(cx)
-    }
-
-    fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn AnyReader>> {
-        Ok(Box::new(ErasedReader { reader: self.0.open(split, cx)?, expected: 0 }))
-    }
-
-    fn locate(&self, split: &Split, position: u64) -> String {
-        self.0.locate(split, position)
-    }
-}
-
-struct ErasedReader<T> {
-    reader: Box<dyn Reader<T>>,
-    /// The size of the last chunk, so that a trickle of rows does not allocate for a flood.
-    expected: usize,
-}
-
-impl<T: Data> AnyReader for ErasedReader<T> {
-    fn pull(&mut self, split: u32, waker: &Waker, now: Timestamp) -> Result<Pulled> {
-        let rows = Vec::with_capacity(self.expected);
-        let mut out = RowBuffer { split, rows, rejected: Vec::new(), bytes: 0, waker, now };
-        let next = self.reader.read(&mut out)?;
-        self.expected = out.rows.len().min(rows_per_chunk::<T>());
-        Ok(Pulled { chunk: Chunk::of(out.rows), rejected: out.rejected, bytes: out.bytes, next })
-    }
-
-    fn position(&self) -> Result<Offset> {
-        self.reader.position()
-    }
-}
-
-/// A [`Delivery`](super::Delivery) of some row type.
+/// A [`Delivery`](crate::connector::Delivery) of some row type.
 pub enum AnyDelivery {
     /// The sink stages its own rows.
     Staged(Arc<dyn AnyStagedSink>),
@@ -145,17 +71,17 @@ pub trait AnyBatchSink: Send {
         &mut self,
         cx: &SinkContext,
         epoch: Epoch,
-        runs: &mut dyn Iterator<Item = Result<Run>>,
+        slices: &mut dyn Iterator<Item = Result<PieceSlice>>,
     ) -> Result<()>;
     /// Fails unless these are encoded rows of its type.
     fn check_rows(&self, encoded: &[u8]) -> Result<()>;
 }
 
-pub(super) fn erase_staged<T: Data>(sink: Arc<dyn StagedSink<T>>) -> Arc<dyn AnyStagedSink> {
+pub(crate) fn erase_staged<T: Data>(sink: Arc<dyn StagedSink<T>>) -> Arc<dyn AnyStagedSink> {
     Arc::new(Erased(sink, PhantomData::<fn() -> T>))
 }
 
-pub(super) fn erase_batches<T: Data>(sink: Box<dyn BatchSink<T>>) -> AnyDelivery {
+pub(crate) fn erase_batches<T: Data>(sink: Box<dyn BatchSink<T>>) -> AnyDelivery {
     let sink = Box::new(Erased(sink, PhantomData::<fn() -> T>));
     AnyDelivery::Batches { encode: piece::encode::<T>, sink }
 }
@@ -217,21 +143,22 @@ impl<T: Data> AnyBatchSink for Erased<Box<dyn BatchSink<T>>, T> {
         &mut self,
         cx: &SinkContext,
         epoch: Epoch,
-        runs: &mut dyn Iterator<Item = Result<Run>>,
+        slices: &mut dyn Iterator<Item = Result<PieceSlice>>,
     ) -> Result<()> {
+        // The rows that are left of each piece whose first slice has been taken.
         let mut begun = HashMap::<usize, std::vec::IntoIter<T>>::new();
-        let mut take = |Run { piece, encoded, rows }| {
+        let mut take = |PieceSlice { piece, encoded, rows }| {
             let mut left = match encoded {
                 Some(encoded) => codec::decode::<Vec<T>>(&encoded)?.into_iter(),
-                None => begun.remove(&piece).expect("a piece's first run brings its rows"),
+                None => begun.remove(&piece).expect("a piece's first slice brings its rows"),
             };
             let Some(rows) = rows else { return Ok(left.collect()) };
             let taken: Vec<_> = left.by_ref().take(rows).collect();
             begun.insert(piece, left);
             Ok(taken)
         };
-        let mut rows = runs.flat_map(|run| {
-            let (rows, error) = match run.and_then(&mut take) {
+        let mut rows = slices.flat_map(|slice| {
+            let (rows, error) = match slice.and_then(&mut take) {
                 Ok(rows) => (rows, None),
                 Err(error) => (Vec::new(), Some(Err(error))),
             };
@@ -246,7 +173,7 @@ impl<T: Data> AnyBatchSink for Erased<Box<dyn BatchSink<T>>, T> {
 }
 
 /// An immediate sink is a staged one with nothing to publish.
-pub(super) struct Immediate<S>(pub S);
+pub(crate) struct Immediate<S>(pub S);
 
 impl<T, S: ImmediateSink<T>> StagedSink<T> for Immediate<S> {
     fn check(&self, _: &SinkContext) -> Result<()> {

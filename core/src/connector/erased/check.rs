@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::reader::Rejected;
 use crate::chunk::{Chunk, Rows};
+use crate::connector::Rejected;
 use crate::error::Result;
 use crate::record::Data;
 
@@ -13,7 +13,7 @@ pub type ChunkCheck = Box<dyn FnMut(Chunk) -> Result<(Chunk, Vec<Rejected>)> + S
 /// Makes a [`ChunkCheck`] for each worker.
 pub type MakeChunkCheck = Arc<dyn Fn() -> Result<ChunkCheck> + Send + Sync>;
 
-pub(super) fn erase_check<T: Data>(
+pub(crate) fn erase_check<T: Data>(
     mut check: impl FnMut(&T) -> Result<Option<String>> + Send + 'static,
 ) -> ChunkCheck {
     Box::new(move |chunk| {

@@ -1,0 +1,69 @@
+//! How a connector names itself.
+
+/// What a source or sink is, for plans, logs and checkpoints. It must hold no secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Description {
+    /// The kind of connector, such as `files`. A checkpoint does not open under another kind.
+    pub kind: String,
+    /// What it reads or writes, such as a path. This may change between runs.
+    pub detail: String,
+    /// What tells it from others of its kind after an edit of the query. It starts as the detail.
+    pub place: String,
+    /// Whether a source can give the rows after a committed offset again.
+    pub replayable: bool,
+    /// The local folder whose every file a source reads, or that a sink writes to.
+    pub folder: Option<std::path::PathBuf>,
+    /// Whether a source destroys or moves the input that a query has committed.
+    pub consumes: bool,
+}
+
+impl Description {
+    /// A description of the given kind and detail.
+    pub fn new(kind: impl Into<String>, detail: impl Into<String>) -> Self {
+        let (kind, detail) = (kind.into(), detail.into());
+        Self {
+            kind,
+            place: detail.clone(),
+            detail,
+            replayable: true,
+            folder: None,
+            consumes: false,
+        }
+    }
+
+    /// Sets its [`place`](Self::place), where the detail does not say that.
+    #[must_use]
+    pub fn at(self, place: impl Into<String>) -> Self {
+        Self { place: place.into(), ..self }
+    }
+
+    /// Says that the source cannot be read again, so that a failure loses its uncommitted rows.
+    #[must_use]
+    pub fn unreplayable(self) -> Self {
+        Self { replayable: false, ..self }
+    }
+
+    /// Says that the source takes committed input away, so that only the checkpoint still has the
+    /// rows of open windows. A query without a lasting checkpoint is then refused.
+    #[must_use]
+    pub fn consuming(self) -> Self {
+        Self { consumes: true, ..self }
+    }
+
+    /// Names its [`folder`](Self::folder), so that a query which would read its own output or
+    /// checkpoint is refused.
+    #[must_use]
+    pub fn in_folder(self, folder: impl Into<std::path::PathBuf>) -> Self {
+        Self { folder: Some(folder.into()), ..self }
+    }
+}
+
+impl std::fmt::Display for Description {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &*self.detail {
+            "" => f.write_str(&self.kind),
+            detail => write!(f, "{}({detail})", self.kind),
+        }
+    }
+}

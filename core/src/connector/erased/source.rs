@@ -1,0 +1,84 @@
+//! Sources and readers without their row type.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::Erased;
+use crate::chunk::{Chunk, rows_per_chunk};
+use crate::connector::{
+    Description, Offset, Planner, Read, ReadContext, Reader, Rejected, RowBuffer, Source,
+    SourceContext, Split,
+};
+use crate::error::Result;
+use crate::record::Data;
+use crate::time::Timestamp;
+
+/// A [`Source`] of some row type.
+pub trait AnySource: Send + Sync {
+    /// See [`Source::describe`].
+    fn describe(&self) -> Description;
+    /// See [`Source::planner`].
+    fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>>;
+    /// See [`Source::open`].
+    fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn AnyReader>>;
+    /// See [`Source::locate`].
+    fn locate(&self, split: &Split, position: u64) -> String;
+}
+
+/// A [`Reader`] of some row type.
+pub trait AnyReader: Send {
+    /// Reads a chunk, whose rows' origins name the split by `split`.
+    fn pull(&mut self, split: u32, waker: &Waker, now: Timestamp) -> Result<Pulled>;
+    /// See [`Reader::position`].
+    fn position(&self) -> Result<Offset>;
+}
+
+/// What one call of a reader gave.
+pub struct Pulled {
+    /// The good rows.
+    pub chunk: Chunk,
+    /// The bad ones.
+    pub rejected: Vec<Rejected>,
+    /// The input that they took.
+    pub bytes: u64,
+    /// What is left.
+    pub next: Read,
+}
+
+impl<T: Data> AnySource for Erased<Arc<dyn Source<T>>, T> {
+    fn describe(&self) -> Description {
+        self.0.describe()
+    }
+
+    fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>> {
+        self.0.planner(cx)
+    }
+
+    fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn AnyReader>> {
+        Ok(Box::new(ErasedReader { reader: self.0.open(split, cx)?, expected: 0 }))
+    }
+
+    fn locate(&self, split: &Split, position: u64) -> String {
+        self.0.locate(split, position)
+    }
+}
+
+struct ErasedReader<T> {
+    reader: Box<dyn Reader<T>>,
+    /// The size of the last chunk, so that a trickle of rows does not allocate for a flood.
+    expected: usize,
+}
+
+impl<T: Data> AnyReader for ErasedReader<T> {
+    fn pull(&mut self, split: u32, waker: &Waker, now: Timestamp) -> Result<Pulled> {
+        let rows = Vec::with_capacity(self.expected);
+        let mut out = RowBuffer { split, rows, rejected: Vec::new(), bytes: 0, waker, now };
+        let next = self.reader.read(&mut out)?;
+        self.expected = out.rows.len().min(rows_per_chunk::<T>());
+        Ok(Pulled { chunk: Chunk::of(out.rows), rejected: out.rejected, bytes: out.bytes, next })
+    }
+
+    fn position(&self) -> Result<Offset> {
+        self.reader.position()
+    }
+}
