@@ -64,7 +64,8 @@ pub fn approx_count_distinct<V: Key + 'static>() -> Total<impl Aggregator<Input 
 
 const LOG_BUCKETS: u8 = 12;
 
-/// A sketch of the keys `K`. Equal values of two types have other hashes, so it is saved with its type.
+/// A sketch of the keys `K`. Equal values of two types have other hashes, so it is saved with its
+/// type.
 struct Sketch<K>(HllSketch, PhantomData<fn(K)>);
 
 /// Comes before that type. Format 1 has the sketch alone, which never starts with this.

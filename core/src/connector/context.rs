@@ -123,7 +123,8 @@ pub fn read_context<'a>(
 }
 
 impl ReadContext<'_> {
-    /// Whether the query may read the row type's field of this Rust name. A reader need not fill others.
+    /// Whether the query may read the row type's field of this Rust name. A reader need not fill
+    /// others.
     pub fn uses(&self, field: &str) -> bool {
         self.fields.as_ref().is_none_or(|fields| fields.contains(&field))
     }
@@ -141,7 +142,8 @@ impl ReadContext<'_> {
             .map_err(|_| Error::new(ErrorKind::User, "a source shares values of two types"))
     }
 
-    /// A function that says whether the query has been asked to stop. See [`SourceContext::is_stopping`].
+    /// A function that says whether the query has been asked to stop. See
+    /// [`SourceContext::is_stopping`].
     pub fn stopping(&self) -> impl Fn() -> bool + Send + Sync + use<> {
         let stopping = self.stopping.clone();
         move || stopping.load(Ordering::Relaxed)

@@ -121,8 +121,9 @@ impl<T: Data> Delivery<T> {
     /// Checks each row before the commit. It is for a sink that is handed batches, where a row that
     /// it cannot write would already be committed, and would fail every run.
     ///
-    /// Each worker calls `make_check` once in a run, with its first rows. The check gives what is wrong
-    /// with a row, which then goes to the query's bad-row policy, or `None`. An error fails the query.
+    /// Each worker calls `make_check` once in a run, with its first rows. The check gives what is
+    /// wrong with a row, which then goes to the query's bad-row policy, or `None`. An error fails
+    /// the query.
     #[must_use]
     pub fn check_rows<C>(self, make_check: impl Fn() -> Result<C> + Send + Sync + 'static) -> Self
     where

@@ -25,8 +25,8 @@ pub struct PieceSlice {
     pub rows: Option<usize>,
 }
 
-/// Appends a chunk as a piece: the batch, the number of rows, each origin as its distance from the one
-/// before, and then the rows in that order.
+/// Appends a chunk as a piece: the batch, the number of rows, each origin as its distance from the
+/// one before, and then the rows in that order.
 pub(super) fn encode<T: Data>(chunk: &Chunk, batch: u64, out: &mut Vec<u8>) -> Result<()> {
     let rows = chunk.get::<Rows<T>>();
     let order = in_order(

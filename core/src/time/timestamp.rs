@@ -9,7 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::to_micros;
 
-/// The newtype name under which a timestamp meets serde, so that our own formats can store it as a number.
+/// The newtype name under which a timestamp meets serde, so that our own formats can store it as a
+/// number.
 pub const TIMESTAMP_NAME: &str = "penstock::Timestamp";
 
 /// An instant, in microseconds since 1970-01-01T00:00:00Z.

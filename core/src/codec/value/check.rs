@@ -35,7 +35,8 @@ pub fn renew_checks() {
     });
 }
 
-/// Whether to check a value of this type and size. A check spends budget, and a skipped value earns some.
+/// Whether to check a value of this type and size. A check spends budget, and a skipped value earns
+/// some.
 fn is_due(of: TypeId, bytes: usize) -> bool {
     BUDGETS.with_borrow_mut(|budgets| {
         let at = budgets.iter().position(|(other, _)| *other == of).unwrap_or_else(|| {

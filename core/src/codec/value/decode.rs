@@ -27,7 +27,8 @@ pub fn decode_from<T: DeserializeOwned>(input: &mut Cursor<'_>) -> Result<T> {
     Ok(value)
 }
 
-/// Gives what [`encode_by_serde`](super::encode_by_serde) wrote to the type's own `Deserialize`, as a source would.
+/// Gives what [`encode_by_serde`](super::encode_by_serde) wrote to the type's own `Deserialize`, as
+/// a source would.
 pub(crate) fn decode_by_serde<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     T::deserialize(&mut Decoder::by_serde(bytes, &Bump::new())).map_err(|failure| failure.0)
 }

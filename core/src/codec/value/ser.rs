@@ -1,4 +1,5 @@
-//! The encoder, and the writers of the records that it writes in their [derived](super::derived) form.
+//! The encoder, and the writers of the records that it writes in their [derived](super::derived)
+//! form.
 
 use std::any::TypeId;
 use std::marker::PhantomData;

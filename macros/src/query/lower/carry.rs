@@ -23,7 +23,8 @@ pub(super) struct Carried {
 }
 
 impl Lowering<'_> {
-    /// Declares a struct that is generic in each field. One that users will see is a `record`, with more traits.
+    /// Declares a struct that is generic in each field. One that users will see is a `record`, with
+    /// more traits.
     fn declare(&mut self, fields: &[&Ident], record: bool) -> Ident {
         let (name, penstock) = (
             format_ident!(
@@ -127,7 +128,8 @@ impl Lowering<'_> {
         }
     }
 
-    /// Makes the row a pair of `first` and what the step carries, and gives the closure that reads `first`.
+    /// Makes the row a pair of `first` and what the step carries, and gives the closure that reads
+    /// `first`.
     pub(super) fn beside(&mut self, first: TokenStream, scope: &Scope) -> TokenStream {
         let Carried { value, pattern, names } = self.carry(&scope.before, &scope.carried, false);
         self.map(quote!((#first, #value)));

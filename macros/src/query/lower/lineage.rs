@@ -1,8 +1,9 @@
 //! Spells an expression by where its values come from, and not by what they are called.
 //!
 //! A name that holds a field, or is the only one computed from it, is spelt as that field, such as
-//! `row.cents`. Any other is spelt with what it reads, such as `price(row.cents,row.fee)`. So a formula
-//! may be edited, as any stateless step may, but it cannot come to read something else unseen.
+//! `row.cents`. Any other is spelt with what it reads, such as `price(row.cents,row.fee)`. So a
+//! formula may be edited, as any stateless step may, but it cannot come to read something else
+//! unseen.
 
 use std::collections::BTreeSet;
 

@@ -88,7 +88,8 @@ impl Lowering<'_> {
         self.rows = Segment::new(self.rows.dataset.clone(), pattern, names);
     }
 
-    /// Binds the names of `pattern` to a borrowed `row`: as references, or as copies where `uses` needs values.
+    /// Binds the names of `pattern` to a borrowed `row`: as references, or as copies where `uses`
+    /// needs values.
     pub(super) fn view(
         &self,
         pattern: &TokenStream,
