@@ -1,10 +1,12 @@
+//! A store in memory.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use penstock_core::error::Result;
 
-use super::Store;
+use super::store::Store;
 
 /// A store in memory, for tests. Its clones share its files, so a query can restart from one.
 #[derive(Clone, Default)]

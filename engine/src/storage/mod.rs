@@ -1,83 +1,32 @@
 //! Where checkpoints are kept: a folder, memory, or with the feature `s3` a bucket.
 
+// Checkpoints and the file connector both list, read and write through `Volume`, which a disk and
+// a bucket implement. What only one of them can do is in `disk` and in `Bucket`. A `Store` is the
+// little that a checkpoint needs, below one root.
+
+mod access;
+mod bucket;
+pub(crate) mod disk;
+mod handle;
 mod local;
 mod memory;
-pub(crate) mod objects;
+mod object;
 #[cfg(feature = "s3")]
 mod s3;
+mod stat;
+mod store;
+mod volume;
+pub(crate) mod writers;
 
-use std::any::Any;
-use std::path::Path;
-use std::sync::Arc;
-
+pub(crate) use access::{Access, at};
+pub(crate) use bucket::{Bucket, Upload, is_url, side_by_side};
+pub(crate) use disk::Disk;
+pub(crate) use handle::{Handle, KeptOpen, Place, cannot};
 pub use local::LocalStore;
-pub(crate) use local::{create_dir_durably, if_found, sync_dir};
 pub use memory::MemoryStore;
-use penstock_core::error::{Error, ErrorKind, Result};
+pub(crate) use object::Object;
 #[cfg(feature = "s3")]
 pub use s3::S3;
-
-use crate::config::Settings;
-
-/// The store that a checkpoint's location names.
-pub(crate) fn at(location: &Path, settings: &Settings) -> Result<Arc<dyn Store>> {
-    if objects::is_url(location) {
-        return Ok(objects::Access::default().or_session(settings)?.connect(location)?);
-    }
-    match location.to_str().filter(|location| location.contains("://")) {
-        Some(url) => {
-            let scheme = url.split("://").next().unwrap_or_default();
-            let message = format!(
-                "a checkpoint location is a folder or starts with s3://, and {scheme}://.. is a URL \
-                 of another kind"
-            );
-            Err(Error::new(ErrorKind::Query, message))
-        }
-        None => Ok(Arc::new(LocalStore::new(location))),
-    }
-}
-
-/// Files that are written once, whole, and never changed. Paths look like `commits/7`.
-///
-/// Give a query one with `checkpoint_store`, to keep its checkpoint elsewhere than in a folder, or
-/// to test it against a store that fails.
-///
-/// ```
-/// use penstock::storage::{MemoryStore, Store};
-///
-/// let store = MemoryStore::new();
-/// assert!(store.put_if_absent("commits/0", &[b"first"])?);
-/// assert!(!store.put_if_absent("commits/0", &[b"second"])?);
-/// assert_eq!(store.get("commits/0")?.unwrap(), b"first");
-/// assert_eq!(store.list("commits")?, ["0"]);
-/// # Ok::<(), penstock::Error>(())
-/// ```
-pub trait Store: Send + Sync + 'static {
-    /// Names the checkpoint in messages. Two active queries cannot have the same one.
-    fn location(&self) -> String;
-
-    /// Writes the concatenation of `parts`, unless the path exists; says whether it wrote. The file
-    /// must appear whole, and be durable when this returns. After an error it may exist or not.
-    fn put_if_absent(&self, path: &str, parts: &[&[u8]]) -> Result<bool>;
-
-    /// The file's bytes, or `None` if it does not exist.
-    fn get(&self, path: &str) -> Result<Option<Vec<u8>>>;
-
-    /// The names of the files in `folder`, in any order.
-    fn list(&self, folder: &str) -> Result<Vec<String>>;
-
-    /// Deletes the file, if it exists.
-    fn delete(&self, path: &str) -> Result<()>;
-
-    /// Whether its files outlast the process. If not, no source may delete or move its input.
-    fn is_lasting(&self) -> bool {
-        true
-    }
-
-    /// Keeps other runs out until the result is dropped, where the store can. It tells them that
-    /// `holder` has it. Without a lock, a newer run fences an older one at its next commit.
-    fn lock(&self, holder: &str) -> Result<Box<dyn Any + Send>> {
-        let _ = holder;
-        Ok(Box::new(()))
-    }
-}
+pub(crate) use stat::Stat;
+pub use store::Store;
+pub(crate) use volume::{Found, Kind, Volume};

@@ -8,13 +8,13 @@ use penstock_core::connector::Description;
 use penstock_core::error::Result;
 use penstock_core::record::Schema;
 
-use super::fs::KeptOpen;
 use super::input::LineCounts;
 use super::options::{self, SinkOptions, SourceOptions};
 use super::remote::Remote;
 use crate::config::Settings;
 use crate::format::{BuiltIn, FileFormat, Role};
 use crate::options::Options;
+use crate::storage::KeptOpen;
 
 /// CSV, JSON, Parquet or text files, or those of a format of your own, as a source or a sink.
 ///

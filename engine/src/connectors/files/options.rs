@@ -72,7 +72,7 @@ impl SourceOptions {
     }
 
     /// Whether files are archived or deleted once they are read.
-    pub fn takes_away(&self) -> bool {
+    pub fn removes_input(&self) -> bool {
         self.delete_when_read || self.archive_to.is_some()
     }
 }

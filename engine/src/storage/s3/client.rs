@@ -10,12 +10,11 @@ use std::time::Duration;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::client::{HttpConnector, ReqwestConnector};
 use object_store::{Certificate, ClientOptions, HeaderMap, RetryConfig};
-use penstock_core::error::{Context, Result};
+use penstock_core::error::{Context, Result, refused};
 use reqwest::Url;
 
-use super::super::objects::SCHEME;
-use super::Config;
-use super::fault::refused;
+use super::super::bucket::SCHEME;
+use super::config::{Config, both, variable};
 use super::transport::Transport;
 
 /// S3's limit.
@@ -42,20 +41,6 @@ impl Client {
         }
         let options = ClientOptions::new().with_default_headers(headers);
         self.builder.clone().with_client_options(options).build()
-    }
-}
-
-pub(super) fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-pub(super) fn both(
-    pair: (Option<String>, Option<String>),
-    names: &str,
-) -> Result<Option<(String, String)>> {
-    match pair {
-        (Some(_), None) | (None, Some(_)) => Err(refused(format!("{names} must be set together"))),
-        (one, other) => Ok(one.zip(other)),
     }
 }
 

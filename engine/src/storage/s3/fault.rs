@@ -5,11 +5,10 @@
 
 use object_store::Error as Failure;
 use object_store::client::HttpError;
-pub(super) use penstock_core::error::refused;
-use penstock_core::error::{Error, ErrorKind};
+use penstock_core::error::{Error, ErrorKind, refused};
 
-use super::client::variable;
-use super::{Config, xml};
+use super::config::{Config, variable};
+use super::xml;
 
 fn causes(failure: &Failure) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
     std::iter::successors(Some(failure as &dyn std::error::Error), |error| (*error).source())
@@ -52,7 +51,7 @@ impl std::fmt::Display for NotCopied {
 impl std::error::Error for NotCopied {}
 
 /// Whether to try again.
-pub(super) fn is_passing(failure: &Failure) -> bool {
+pub(super) fn is_transient(failure: &Failure) -> bool {
     // The two codes have the status of a client's mistake. MinIO gives 499 to what it drops as it
     // stops, and 501 is for what a server cannot do at all.
     matches!(status(failure), Some(408 | 409 | 429 | 499 | 500 | 502..))
@@ -71,7 +70,7 @@ pub(super) fn explain(failure: &Failure, config: &Config) -> Error {
         None => {
             let before_body = text.split(['<', '\n']).next().unwrap_or_default();
             let root = causes(failure).last().map(ToString::to_string);
-            match root.filter(|root| is_passing(failure) && !before_body.contains(root)) {
+            match root.filter(|root| is_transient(failure) && !before_body.contains(root)) {
                 Some(root) => format!("{before_body}: {root}"),
                 None => before_body.to_owned(),
             }

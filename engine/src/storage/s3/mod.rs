@@ -1,8 +1,10 @@
 //! Amazon S3, and servers that speak its protocol.
 
 mod client;
+mod config;
 mod fault;
 mod requests;
+mod starts;
 mod transport;
 mod xml;
 
@@ -16,8 +18,11 @@ use parking_lot::Mutex;
 use penstock_core::error::Result;
 
 use self::client::Client;
-use super::Store;
-use super::objects::Objects;
+use self::config::{Config, both};
+use self::starts::Starts;
+use super::bucket::Bucket;
+use super::store::Store;
+use super::volume::Volume;
 use crate::options::Options;
 
 /// A place in a bucket, and how to reach it. It needs the feature `s3`.
@@ -48,37 +53,19 @@ pub struct S3 {
     config: Config,
     /// By bucket. Clones share them, and so their connections.
     clients: Arc<Mutex<HashMap<String, Arc<Client>>>>,
-}
-
-#[derive(Clone, Default)]
-struct Config {
-    endpoint: Option<String>,
-    region: Option<String>,
-    keys: Option<(String, String)>,
-    session_token: Option<String>,
-    anonymous: bool,
-    metadata_credentials: bool,
-    virtual_hosted: bool,
-    kms_key: Option<String>,
-    ca_file: Option<PathBuf>,
-    patience: Option<Duration>,
-}
-
-impl Config {
-    fn patience(&self) -> Duration {
-        self.patience.unwrap_or(Duration::from_secs(60))
-    }
+    starts: Arc<Starts>,
 }
 
 impl S3 {
     /// The place `s3://bucket/prefix`. The bucket must exist. Settings are checked when a query starts.
     pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), config: Config::default(), clients: Arc::default() }
+        let (config, clients, starts) = Default::default();
+        Self { url: url.into(), config, clients, starts }
     }
 
     /// Another place, in any bucket, with the same settings.
     pub fn at(&self, url: impl Into<String>) -> Self {
-        Self { url: url.into(), ..self.clone() }
+        Self { url: url.into(), starts: Arc::default(), ..self.clone() }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Config)) -> Self {
@@ -135,7 +122,7 @@ impl S3 {
 
     /// How long a request is tried again while the server is away or busy, which is otherwise a minute.
     pub fn retry_for(self, time: Duration) -> Self {
-        self.with(|config| config.patience = Some(time))
+        self.with(|config| config.retry_for = Some(time))
     }
 
     pub(super) const OPTIONS: &[&str] = &[
@@ -158,14 +145,14 @@ impl S3 {
         let config = Config {
             endpoint: options.get("endpoint")?,
             region: options.get("region")?,
-            keys: client::both(keys, "the options `access_key_id` and `secret_access_key`")?,
+            keys: both(keys, "the options `access_key_id` and `secret_access_key`")?,
             session_token: options.get("session_token")?,
             anonymous: flag("anonymous")?,
             metadata_credentials: flag("metadata_credentials")?,
             virtual_hosted: flag("virtual_hosted")?,
             kms_key: options.get("kms_key")?,
             ca_file: options.get("ca_file")?,
-            patience: options.get("retry_for_ms")?.map(Duration::from_millis),
+            retry_for: options.get("retry_for_ms")?.map(Duration::from_millis),
         };
         Ok(self.with(|own| *own = config))
     }
@@ -209,7 +196,7 @@ impl Store for S3 {
     }
 
     fn list(&self, folder: &str) -> Result<Vec<String>> {
-        Ok(self.under(&self.url_of(folder), false)?.into_iter().map(|(name, _)| name).collect())
+        self.names(&self.url_of(folder))
     }
 
     fn delete(&self, path: &str) -> Result<()> {

@@ -1,7 +1,8 @@
-//! The requests. Each is safe to repeat, and is repeated, newly signed, until the patience ends.
+//! The requests. Each is safe to repeat, and is repeated, newly signed, until `retry_for` has passed.
 
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use object_store::aws::AmazonS3;
@@ -9,10 +10,14 @@ use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path as Key;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
-use penstock_core::error::{Context, Error, ErrorKind, Result};
+use penstock_core::error::{Context, Error, ErrorKind, Result, refused};
 use penstock_core::time::Timestamp;
 
-use super::super::objects::{Object, Objects, Upload, is_stray};
+use super::super::bucket::{Bucket, Upload};
+use super::super::handle::Handle;
+use super::super::object::{Object, ReadObject, START_BYTES};
+use super::super::stat::Stat;
+use super::super::volume::{Filter, Found, Kind, Volume};
 use super::transport::{Listed, Listing};
 use super::{S3, client, fault};
 use crate::io::on_network;
@@ -24,6 +29,12 @@ const MAX_PARTS: u64 = 10_000;
 const MAX_COPY_BYTES: u64 = 5_000_000_000;
 
 type Answer<T> = object_store::Result<T>;
+
+/// Whether this part of a key leads to no folder, as in `in//a.csv` and `in/./a.csv`. A key with
+/// such a part is listed, but no request can name it.
+fn is_stray(part: &str) -> bool {
+    ["", ".", ".."].contains(&part)
+}
 
 fn described(meta: &ObjectMeta) -> Object {
     let modified = Timestamp::from_secs(meta.last_modified.timestamp());
@@ -62,7 +73,7 @@ impl S3 {
             };
             let error = fault::explain(&failure, &self.config)
                 .context(format!("cannot {verb} {}", url.display()));
-            if !fault::is_passing(&failure) || start.elapsed() >= self.config.patience() {
+            if !fault::is_transient(&failure) || start.elapsed() >= self.config.retry_for() {
                 return Err(error);
             }
             tracing::warn!("{error}; trying again");
@@ -96,17 +107,8 @@ impl S3 {
             }
         }
     }
-}
 
-impl Objects for S3 {
-    fn head(&self, url: &Path) -> Result<Option<Object>> {
-        if self.resolve(url)?.1.as_ref().is_empty() {
-            return Ok(None);
-        }
-        let meta = self.request("read", url, async |s3, key| if_found(s3.head(key).await))?;
-        Ok(meta.as_ref().map(described))
-    }
-
+    /// The objects in a folder, or with `deep` below it, by their paths within it as the server has them.
     fn under(&self, folder: &Path, deep: bool) -> Result<Vec<(String, Object)>> {
         let key = self.resolve(folder)?.1;
         let start = if key.as_ref().is_empty() { String::new() } else { format!("{key}/") };
@@ -129,14 +131,7 @@ impl Objects for S3 {
         Ok(found)
     }
 
-    fn read(&self, url: &Path) -> Result<Option<Vec<u8>>> {
-        self.request("read", url, async |s3, key| match if_found(s3.get(key).await)? {
-            Some(found) => Ok(Some(found.bytes().await?.into())),
-            None => Ok(None),
-        })
-    }
-
-    fn read_range(&self, url: &Path, object: &Object, start: u64, end: u64) -> Result<Vec<u8>> {
+    fn fetch(&self, url: &Path, object: &Object, start: u64, end: u64) -> Result<Vec<u8>> {
         if start >= end {
             return Ok(Vec::new());
         }
@@ -147,35 +142,8 @@ impl Objects for S3 {
         })
     }
 
-    fn write(&self, url: &Path, body: &[u8]) -> Result<()> {
-        let body = PutPayload::from(body.to_vec());
-        self.request("write", url, async |s3, key| s3.put(key, body.clone()).await.map(drop))
-    }
-
-    fn create(&self, url: &Path, parts: &[&[u8]]) -> Result<bool> {
-        let body = PutPayload::from(parts.concat());
-        self.request("write", url, async |s3, key| {
-            match s3.put_opts(key, body.clone(), PutMode::Create.into()).await {
-                Err(failure) if fault::exists(&failure) => Ok(false),
-                answer => answer.map(|_| true),
-            }
-        })
-    }
-
-    fn check_create(&self, probe: &Path) -> Result<()> {
-        let create =
-            || self.create(probe, &[b"Penstock checks that this cannot be created twice.\n"]);
-        if create()? && create()? {
-            return Err(fault::refused(format!(
-                "the server let {} be created twice, so it ignores `If-None-Match` and cannot keep \
-                 two runs apart: use a server that has conditional writes",
-                probe.display()
-            )));
-        }
-        Ok(())
-    }
-
-    fn copy(&self, from: &Path, object: &Object, to: &Path) -> Result<bool> {
+    /// Says whether it could: there are limits of size and place.
+    fn copy_on_server(&self, from: &Path, object: &Object, to: &Path) -> Result<bool> {
         let ((bucket, source), (other, _)) = (client::split(from)?, client::split(to)?);
         if bucket != other || object.len > MAX_COPY_BYTES {
             return Ok(false);
@@ -194,9 +162,124 @@ impl Objects for S3 {
             }
         })
     }
+}
+
+impl Volume for S3 {
+    fn list(&self, folder: &Path, deep: bool, wanted: Filter<'_>) -> Result<Option<Vec<Found>>> {
+        let is_wanted = |key: &str| {
+            key.match_indices('/').all(|(end, _)| wanted(&key[..end], Kind::Folder))
+                && wanted(key, Kind::File)
+        };
+        let mut found = Vec::new();
+        for (name, object) in self.under(folder, deep)? {
+            if !name.split('/').any(is_stray) && !name.contains(|c: char| c.is_ascii_control()) {
+                found.extend(is_wanted(&name).then_some(Found { name, object: Some(object) }));
+                continue;
+            }
+            // No request can name it. It counts too if only its stray parts keep it from being wanted.
+            let meant: Vec<_> = name.split('/').filter(|part| !is_stray(part)).collect();
+            if is_wanted(&name) || is_wanted(&meant.join("/")) {
+                let url = format!("{}/{name}", folder.to_string_lossy().trim_end_matches('/'));
+                let message = format!(
+                    "cannot read {url:?}, whose key has an empty part, `.`, `..` or a control \
+                     character: rename it"
+                );
+                return Err(Error::new(ErrorKind::Data, message));
+            }
+        }
+        Ok(Some(found))
+    }
+
+    fn stat(&self, url: &Path) -> Result<Option<Stat>> {
+        Ok(self.head(url)?.as_ref().map(Stat::of_object))
+    }
+
+    fn open(&self, url: &Path) -> Result<Option<Handle>> {
+        Ok(self.head(url)?.map(|object| self.handle(url, object)))
+    }
+
+    fn read(&self, url: &Path) -> Result<Option<Vec<u8>>> {
+        self.request("read", url, async |s3, key| match if_found(s3.get(key).await)? {
+            Some(found) => Ok(Some(found.bytes().await?.into())),
+            None => Ok(None),
+        })
+    }
+
+    fn write(&self, url: &Path, body: &[u8]) -> Result<()> {
+        let body = PutPayload::from(body.to_vec());
+        self.request("write", url, async |s3, key| s3.put(key, body.clone()).await.map(drop))
+    }
+
+    fn create(&self, url: &Path, parts: &[&[u8]]) -> Result<bool> {
+        let body = PutPayload::from(parts.concat());
+        self.request("write", url, async |s3, key| {
+            match s3.put_opts(key, body.clone(), PutMode::Create.into()).await {
+                Err(failure) if fault::exists(&failure) => Ok(false),
+                answer => answer.map(|_| true),
+            }
+        })
+    }
 
     fn remove(&self, url: &Path) -> Result<()> {
         self.request("delete", url, async |s3, key| if_found(s3.delete(key).await).map(drop))
+    }
+}
+
+impl ReadObject for S3 {
+    fn read_range(&self, url: &Path, object: &Object, start: u64, end: u64) -> Result<Vec<u8>> {
+        let (start, end) = (start.min(object.len), end.min(object.len));
+        if end > START_BYTES || start >= end {
+            return self.fetch(url, object, start, end);
+        }
+        let fetch = || self.fetch(url, object, 0, START_BYTES.min(object.len));
+        let kept = self.starts.get(url, object, fetch)?;
+        Ok(kept.bytes.get(start as usize..end as usize).unwrap_or_default().to_vec())
+    }
+}
+
+impl Bucket for S3 {
+    fn handle(&self, url: &Path, object: Object) -> Handle {
+        Handle::of_object(Arc::new(self.clone()), url, object)
+    }
+
+    fn is_empty(&self, folder: &Path, deep: bool) -> Result<bool> {
+        Ok(self.under(folder, deep)?.is_empty())
+    }
+
+    fn head(&self, url: &Path) -> Result<Option<Object>> {
+        if self.resolve(url)?.1.as_ref().is_empty() {
+            return Ok(None);
+        }
+        let meta = self.request("read", url, async |s3, key| if_found(s3.head(key).await))?;
+        Ok(meta.as_ref().map(described))
+    }
+
+    fn check_create(&self, probe: &Path) -> Result<()> {
+        let create =
+            || self.create(probe, &[b"Penstock checks that this cannot be created twice.\n"]);
+        if create()? && create()? {
+            return Err(refused(format!(
+                "the server let {} be created twice, so it ignores `If-None-Match` and cannot keep \
+                 two runs apart: use a server that has conditional writes",
+                probe.display()
+            )));
+        }
+        Ok(())
+    }
+
+    fn copy(&self, from: &Path, object: &Object, to: &Path) -> Result<()> {
+        if self.copy_on_server(from, object, to)? {
+            return Ok(());
+        }
+        let (id, mut body) =
+            (self.begin(to)?, self.handle(from, object.clone()).stream(0, object.len));
+        let sent = self.send(to, id.clone(), &mut body, object.len);
+        let upload = sent.inspect_err(|_| drop(self.abort(to, &id)))?;
+        if !self.complete(to, &upload)? && self.head(to)?.is_none() {
+            let message = format!("cannot write {}: its upload was aborted", to.display());
+            return Err(Error::new(ErrorKind::Io, message));
+        }
+        Ok(())
     }
 
     fn remove_version(&self, url: &Path, object: &Object) -> Result<bool> {

@@ -8,11 +8,11 @@ use penstock_core::error::Result;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use super::super::fs::Handle;
 use super::compression::{Compression, Input, MAGIC_BYTES};
 use super::encoding::{self, encoding_named};
-use super::followed::MARKED_BYTES;
+use super::followed::END_BYTES;
 use crate::format::messages::cannot_read;
+use crate::storage::Handle;
 
 /// So much is hashed whole. Of more, this many evenly spread blocks are.
 const SAMPLED_BYTES: u64 = 64 << 10;
@@ -40,12 +40,12 @@ impl<'a> Content<'a> {
         Ok(Self { file, stored_len, magic, compression, unpacked: None, decoder: None })
     }
 
-    fn stream(&self) -> Result<Input> {
-        let stored = self.file.stream(0, self.stored_len)?;
-        Ok(match self.compression {
+    fn stream(&self) -> Input {
+        let stored = self.file.stream(0, self.stored_len);
+        match self.compression {
             Some(compression) => compression.decoder(stored),
             None => stored,
-        })
+        }
     }
 
     fn count(&self, mut input: impl Read) -> Result<u64> {
@@ -62,7 +62,7 @@ impl<'a> Content<'a> {
 
     /// Its length, by a pass over it if need be. It fails on compressed data that is cut short.
     pub fn measure(&self) -> Result<u64> {
-        self.len().map_or_else(|| self.count(self.stream()?), Ok)
+        self.len().map_or_else(|| self.count(self.stream()), Ok)
     }
 
     /// Decompresses it into memory, unless it is too large for that.
@@ -93,7 +93,7 @@ impl<'a> Content<'a> {
         }
         let (mut decoder, reached) = match self.decoder.take() {
             Some((decoder, reached)) if reached <= offset => (decoder, reached),
-            _ => (self.stream()?, 0),
+            _ => (self.stream(), 0),
         };
         let skipped = self.count(decoder.by_ref().take(offset - reached))?;
         let mut bytes = Vec::new();
@@ -110,12 +110,12 @@ impl<'a> Content<'a> {
         if encoding::is_utf8(&magic, named) {
             return Ok(len);
         }
-        let text = encoding::to_utf8(&magic, named, Box::new(self.stream()?.take(len)));
+        let text = encoding::to_utf8(&magic, named, Box::new(self.stream().take(len)));
         self.count(text.map_err(|error| cannot_read(&self.file.path, error))?)
     }
 
     /// A fingerprint of its first `len` bytes, by all of them if it is to be `thorough`. It is
-    /// `None` if there are no longer so many, or if it would say no more than their mark.
+    /// `None` if there are no longer so many, or if it would say no more than a hash of their ends.
     pub fn fingerprint_to(&mut self, len: u64, thorough: bool) -> Result<Option<Fingerprint>> {
         let is_remote = self.file.is_object() && self.unpacked.is_none();
         let method = match len > SAMPLED_BYTES {
@@ -158,7 +158,7 @@ impl<'a> Content<'a> {
         }
         let (blocks, size) = match method {
             Method::Crc => return self.crc(len),
-            Method::Ends => (2, len.min(MARKED_BYTES)),
+            Method::Ends => (2, len.min(END_BYTES)),
             _ if len <= SAMPLED_BYTES => (1, len),
             _ => (SAMPLES, SAMPLED_BYTES / SAMPLES),
         };
@@ -172,7 +172,7 @@ impl<'a> Content<'a> {
     fn crc(&self, len: u64) -> Result<Option<u64>> {
         let bytes: Box<dyn Read> = match &self.unpacked {
             Some(bytes) => Box::new(&bytes[..]),
-            None => self.stream()?,
+            None => self.stream(),
         };
         let mut input = flate2::CrcReader::new(bytes.take(len));
         Ok((self.count(&mut input)? == len).then(|| input.crc().sum().into()))
@@ -182,7 +182,7 @@ impl<'a> Content<'a> {
 /// Which bytes a fingerprint is a hash of. Checkpoints hold these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(in super::super) enum Method {
-    /// The first and the last, as for a [`mark`](super::mark).
+    /// The first and the last, as for [`hash_ends`](super::hash_ends).
     Ends,
     /// All, or of many, evenly spread blocks.
     Samples,
@@ -203,10 +203,15 @@ pub(in super::super) struct Fingerprint {
 }
 
 impl Fingerprint {
+    /// That of the first `len` bytes, whose ends have this `hash`.
+    pub fn of_ends(len: u64, hash: u64) -> Self {
+        Self { method: Method::Ends, len, hash }
+    }
+
     /// Whether some of the bytes could change without its changing.
     pub fn has_gaps(&self) -> bool {
         match self.method {
-            Method::Ends => self.len > 2 * MARKED_BYTES,
+            Method::Ends => self.len > 2 * END_BYTES,
             Method::Samples => self.len > SAMPLED_BYTES,
             Method::Crc => false,
             Method::Start => true,

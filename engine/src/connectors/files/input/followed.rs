@@ -6,28 +6,16 @@ use std::path::{Path, PathBuf};
 use penstock_core::error::{Error, ErrorKind, Result};
 use twox_hash::XxHash3_64;
 
-use super::super::fs::{self, Handle};
+use crate::storage::{Handle, disk};
 
-pub(super) const MARKED_BYTES: u64 = 1024;
+pub(super) const END_BYTES: u64 = 1024;
 
 /// A hash of the two ends of a file's first `len` bytes, or `None` if it is shorter. It stays the
 /// same while the file grows, and in a copy. Checkpoints hold it.
-pub(in super::super) fn mark(file: &Handle, len: u64) -> Result<Option<u64>> {
-    let part = len.min(MARKED_BYTES);
+pub(in super::super) fn hash_ends(file: &Handle, len: u64) -> Result<Option<u64>> {
+    let part = len.min(END_BYTES);
     let ends = [file.read_at(0, part)?, file.read_at(len - part, part)?].concat();
     Ok((ends.len() as u64 == 2 * part).then(|| XxHash3_64::oneshot(&ends)))
-}
-
-/// The part of a name that rotation leaves as it is: all but the extension.
-pub(in super::super) fn rotation_stem(name: &str) -> &str {
-    let dot = name.rfind('.').filter(|dot| !name[*dot..].contains('/'));
-    &name[..dot.unwrap_or(name.len())]
-}
-
-/// Whether `name` is one that rotation gives to `original`: `app.log.1` or `app-2013.log` for `app.log`.
-pub(in super::super) fn is_rotation_of(name: &str, original: &str) -> bool {
-    let rest = name.strip_prefix(rotation_stem(original));
-    name.len() > original.len() && rest.is_some_and(|rest| rest.starts_with(['.', '-', '_']))
 }
 
 /// Checks after each read that the file is still the planned one, and otherwise finds where that went.
@@ -36,20 +24,20 @@ pub(super) struct Followed {
     file: Option<Handle>,
     offset: u64,
     len: u64,
-    mark: u64,
+    ends: u64,
 }
 
 impl Followed {
-    /// Reads from `offset` to `len`, of the file that has `mark` at `len`.
-    pub fn new(path: &Path, offset: u64, len: u64, mark: u64) -> Result<Self> {
-        Ok(Self { path: path.to_owned(), file: Handle::open(path)?, offset, len, mark })
+    /// Reads from `offset` to `len`, of the file whose first `len` bytes have these `ends`.
+    pub fn new(path: &Path, offset: u64, len: u64, ends: u64) -> Result<Self> {
+        Ok(Self { path: path.to_owned(), file: Handle::open(path)?, offset, len, ends })
     }
 
     fn next(&mut self, len: u64) -> Result<Vec<u8>> {
         loop {
             if let Some(file) = &self.file {
                 let bytes = file.read_at(self.offset, len)?;
-                if bytes.len() as u64 == len && mark(file, self.len)? == Some(self.mark) {
+                if bytes.len() as u64 == len && hash_ends(file, self.len)? == Some(self.ends) {
                     self.offset += len;
                     return Ok(bytes);
                 }
@@ -59,13 +47,13 @@ impl Followed {
     }
 
     fn find(&self) -> Result<Handle> {
-        let folder = fs::folder_of(&self.path);
-        for entry in fs::list(folder)?.into_iter().flatten() {
+        let folder = disk::folder_of(&self.path);
+        for entry in disk::children(folder)?.into_iter().flatten() {
             let path = folder.join(entry.name);
             // A neighbour that cannot be read is someone else's.
-            if let Ok(Some(_)) = fs::stat(&path)
+            if let Ok(Some(_)) = disk::stat(&path)
                 && let Ok(Some(file)) = Handle::open(&path)
-                && mark(&file, self.len)? == Some(self.mark)
+                && hash_ends(&file, self.len)? == Some(self.ends)
             {
                 return Ok(file);
             }

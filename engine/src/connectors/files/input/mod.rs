@@ -11,6 +11,6 @@ mod piece;
 pub(super) use compression::Compression;
 pub(super) use content::{Content, Fingerprint, Method};
 pub(super) use encoding::encoding_named;
-pub(super) use followed::{is_rotation_of, mark, rotation_stem};
+pub(super) use followed::hash_ends;
 pub(super) use line_counts::LineCounts;
 pub(super) use piece::Piece;

@@ -8,12 +8,12 @@ use std::sync::{Arc, OnceLock};
 use penstock_core::error::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-use super::super::fs::{self, Handle, Place, Stat, cannot};
 use super::compression::{Compression, Input, MAGIC_BYTES};
 use super::encoding::{self, encoding_named};
-use super::followed::{Followed, mark};
+use super::followed::{Followed, hash_ends};
 use crate::format::InputFile;
 use crate::format::messages::cannot_read;
+use crate::storage::{Handle, Place, Stat, cannot, disk};
 
 /// What a split reads.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub(in super::super) struct Piece {
     pub path: Place,
     /// The file's length when it was planned. What has been added since is left alone.
     pub len: u64,
-    /// Tells this file from others that have had its name. Unless it is followed, it is its [`mark`].
+    /// Tells this file from others that have had its name. Unless it is followed, it is its [`hash_ends`].
     pub version: u64,
     /// Finds the file if it is renamed before it is read.
     pub id: u64,
@@ -34,7 +34,7 @@ pub(in super::super) struct Piece {
     pub encoding: Option<String>,
     /// The start and the end of the part to read. Text that has one is plain UTF-8.
     pub range: Option<(u64, u64)>,
-    /// For a file that may be rotated at any moment, its [`mark`] at `len`.
+    /// For a file that may be rotated at any moment, its [`hash_ends`] at `len`.
     pub followed: Option<u64>,
     /// The file, once `read_at` has opened it.
     #[serde(skip)]
@@ -63,17 +63,17 @@ impl Piece {
 
     /// Opens the file that was planned, also if it has been renamed within its folder since.
     fn handle(&self) -> Result<Handle> {
-        let by_name = Handle::require(&self.path);
+        let by_name = self.path.open();
         match &by_name {
             Ok(file) if self.path.is_pinned() || self.is_in(file)? => return by_name,
             Ok(file) if file.is_object() => return Err(self.rewritten()),
             _ => {}
         }
-        let folder = fs::folder_of(&self.path);
-        for entry in fs::list(folder)?.into_iter().flatten() {
+        let folder = disk::folder_of(&self.path);
+        for entry in disk::children(folder)?.into_iter().flatten() {
             let path = folder.join(entry.name);
             // A neighbour that cannot be read is someone else's.
-            if fs::stat(&path).is_ok_and(|stat| stat.is_some_and(|stat| stat.id == self.id))
+            if disk::stat(&path).is_ok_and(|stat| stat.is_some_and(|stat| stat.id == self.id))
                 && let Some(file) = Handle::open(&path)?
                 && self.is_in(&file)?
             {
@@ -86,7 +86,7 @@ impl Piece {
     fn is_in(&self, file: &Handle) -> Result<bool> {
         match &self.exactly {
             Some(planned) => Ok(file.stat()?.is_unchanged(planned)),
-            None => Ok(mark(file, self.len)? == Some(self.version)),
+            None => Ok(hash_ends(file, self.len)? == Some(self.version)),
         }
     }
 
@@ -129,11 +129,11 @@ impl InputFile for Piece {
     }
 
     fn bytes(&self, offset: u64) -> Result<Input> {
-        if let Some(mark) = self.followed {
-            return Ok(Box::new(Followed::new(&self.path, offset, self.len, mark)?));
+        if let Some(ends) = self.followed {
+            return Ok(Box::new(Followed::new(&self.path, offset, self.len, ends)?));
         }
         let file = self.handle()?;
-        let bytes = file.stream(offset, self.len)?;
+        let bytes = file.stream(offset, self.len);
         if file.is_object() {
             return Ok(bytes);
         }

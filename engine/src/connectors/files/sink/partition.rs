@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::output::Output;
 use crate::format::RowError;
 use crate::format::cells::Cells;
-use crate::storage::objects::is_url;
+use crate::storage::is_url;
 
 /// What file systems allow for one name, and well within what they allow for a path.
 const MAX_NAME_BYTES: usize = 255;

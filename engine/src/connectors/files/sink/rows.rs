@@ -9,7 +9,7 @@ use penstock_core::record::{Record, Schema};
 
 use super::output::Output;
 use super::partition::Partitions;
-use super::writer::{Part, Staging};
+use super::writer::{Part, StagedFiles};
 use crate::format::{FileWriter, FormatContext, RowError, WriteFiles};
 
 /// Files are appended to once this much is unwritten for each.
@@ -29,15 +29,15 @@ impl<T> OpenFile<T> {
         self.part.has_rows && len >= limit
     }
 
-    fn close(mut self, staging: &mut dyn Staging) -> Result<()> {
+    fn close(mut self, files: &mut StagedFiles) -> Result<()> {
         let header = self.writer.header().to_vec();
         self.writer.finish(&mut self.part.unwritten)?;
-        staging.files().close(self.part, &header)
+        files.close(self.part, &header)
     }
 }
 
 pub(super) struct RowWriter<T> {
-    staging: Box<dyn Staging>,
+    files: StagedFiles,
     format: Arc<dyn WriteFiles<T>>,
     schema: Schema,
     partitions: Partitions,
@@ -48,13 +48,13 @@ pub(super) struct RowWriter<T> {
 
 impl<T: Record> RowWriter<T> {
     pub fn new(
-        staging: Box<dyn Staging>,
+        files: StagedFiles,
         format: Arc<dyn WriteFiles<T>>,
         output: &Output,
     ) -> Result<Self> {
         let (schema, roll_at_bytes) = (T::schema(), output.options.roll_at_bytes);
         let partitions = Partitions::new(&schema, output)?;
-        Ok(Self { staging, format, schema, partitions, roll_at_bytes, open: BTreeMap::new() })
+        Ok(Self { files, format, schema, partitions, roll_at_bytes, open: BTreeMap::new() })
     }
 
     fn write_row(&mut self, row: &T) -> Result<(), RowError> {
@@ -73,11 +73,10 @@ impl<T: Record> RowWriter<T> {
     fn next_file(&mut self) -> Result<&mut OpenFile<T>> {
         let folder = self.partitions.folder();
         if let Some(full) = self.open.remove(folder) {
-            full.close(&mut *self.staging)?;
+            full.close(&mut self.files)?;
         }
         let cx = FormatContext::new(&self.schema).partitioned_by(self.partitions.columns());
-        let file =
-            OpenFile { writer: self.format.writer(&cx)?, part: self.staging.files().begin(folder) };
+        let file = OpenFile { writer: self.format.writer(&cx)?, part: self.files.begin(folder) };
         Ok(self.open.entry(folder.to_owned()).or_insert(file))
     }
 
@@ -139,7 +138,7 @@ impl<T: Record> Writer<T> for RowWriter<T> {
     }
 
     fn finish(mut self: Box<Self>) -> Result<Vec<String>> {
-        self.open.into_values().try_for_each(|file| file.close(&mut *self.staging))?;
-        self.staging.into_handles()
+        self.open.into_values().try_for_each(|file| file.close(&mut self.files))?;
+        self.files.finish()
     }
 }

@@ -1,20 +1,15 @@
-//! A writer for a bucket. It writes an epoch's files to a temporary folder as any writer does, and
-//! uploads them when the epoch ends. So memory is bounded however many or large they are.
+//! A temporary folder on this machine, for files on their way to or from a bucket.
 
 use std::fs::File;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use penstock_core::connector::{Epoch, SinkContext};
+use penstock_core::connector::SinkContext;
 use penstock_core::error::{Context, Result};
 use tempfile::TempDir;
 
-use super::super::fs::{self, Handle};
-use super::super::remote::side_by_side;
-use super::STAGING;
-use super::output::Output;
-use super::uploads::{Uploads, encode};
-use super::writer::{StagedFiles, Staging};
+use super::output::STAGING;
+use crate::storage::cannot;
 
 /// A file in the folder. It is locked for as long as the folder is in use, and is empty until it is.
 const LOCK: &str = "lock";
@@ -39,51 +34,12 @@ impl Spool {
             std::fs::create_dir(folder.path().join(STAGING))?;
             Ok(Self { _lock: lock, folder })
         };
-        make().context(|| fs::cannot("write", &std::env::temp_dir()))
+        make().context(|| cannot("write", &std::env::temp_dir()))
     }
 
-    fn root(&self) -> &Path {
-        self.folder.path()
-    }
-
-    pub fn file(&self, name: &str) -> PathBuf {
-        self.root().join(STAGING).join(name)
-    }
-}
-
-pub(super) struct SpoolWriter {
-    writer: Box<StagedFiles>,
-    uploads: Uploads,
-    spool: Spool,
-}
-
-impl SpoolWriter {
-    pub fn new(
-        output: &Output,
-        uploads: Uploads,
-        cx: &SinkContext,
-        epoch: Epoch,
-        worker: usize,
-    ) -> Result<Self> {
-        let spool = Spool::new(cx)?;
-        let writer =
-            Box::new(StagedFiles::new(output, spool.root().join(STAGING), cx, epoch, worker));
-        Ok(Self { writer, uploads, spool })
-    }
-}
-
-impl Staging for SpoolWriter {
-    fn files(&mut self) -> &mut StagedFiles {
-        &mut self.writer
-    }
-
-    fn into_handles(self: Box<Self>) -> Result<Vec<String>> {
-        let Self { writer, uploads, spool } = *self;
-        let handles = writer.into_handles()?;
-        let files: Vec<_> = handles.iter().filter_map(|handle| handle.split_once(' ')).collect();
-        side_by_side(&files, |(name, target)| {
-            Ok(encode(&uploads.stage(name, target, &Handle::require(&spool.file(name))?)?))
-        })
+    /// Where the files go.
+    pub fn folder(&self) -> PathBuf {
+        self.folder.path().join(STAGING)
     }
 }
 
@@ -105,7 +61,7 @@ pub(super) fn sweep(cx: &SinkContext) {
     let ours = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix));
     for folder in ours.map(|entry| entry.path()).filter(is_abandoned) {
         if let Err(error) = std::fs::remove_dir_all(&folder) {
-            tracing::warn!("{}: {error}", fs::cannot("delete", &folder));
+            tracing::warn!("{}: {error}", cannot("delete", &folder));
         }
     }
 }

@@ -9,19 +9,19 @@
 //! client dies. So a *spare* of the file lies beside the note, for as long as that does.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use penstock_core::error::{Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::super::fs::Handle;
-use super::super::remote::{Bucket, side_by_side};
-use super::{STAGING, epoch_of};
-use crate::storage::objects::{Object, Upload};
+use super::output::Output;
+use super::target::StagedFile;
+use crate::storage::{Bucket, Handle, Upload, side_by_side};
 
-/// Commits hold this.
+/// What a commit, or a roll, holds for each of its files.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Staged {
+pub(super) struct StagedUpload {
     note: String,
     /// Where the file goes, within the sink's folder.
     pub target: String,
@@ -57,47 +57,50 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8], of: &Path) -> Result<T> 
 
 #[derive(Clone)]
 pub(super) struct Uploads {
-    pub bucket: Bucket,
-    pub root: PathBuf,
+    pub bucket: Arc<dyn Bucket>,
+    pub output: Output,
 }
 
 impl Uploads {
-    pub fn staging(&self) -> PathBuf {
-        self.root.join(STAGING)
-    }
-
-    /// The name of the `note` must start with a dot, the epoch and the run's id.
-    pub fn stage(&self, note: &str, target: &str, file: &Handle) -> Result<Staged> {
+    /// Uploads the file at `local`. Its note gets its name, which must start with a dot, the epoch
+    /// and the run's id.
+    pub fn stage(
+        &self,
+        StagedFile { name: note, target }: &StagedFile,
+        local: &Path,
+    ) -> Result<StagedUpload> {
+        let file = Handle::require(local)?;
         let len = file.stat()?.len;
-        let (objects, url) = (&self.bucket.objects, self.root.join(target));
-        let spare = spare_of(&self.staging().join(note));
-        let spare_id = (len > ONE_REQUEST_BYTES).then(|| objects.begin(&spare)).transpose()?;
-        let begun = Note { target: target.to_owned(), id: objects.begin(&url)?, spare_id };
-        objects.write(&self.staging().join(note), encode(&begun).as_bytes())?;
-        let upload = objects.send(&url, begun.id, &mut file.stream(0, len)?, len)?;
+        let (bucket, url) = (&self.bucket, self.output.path.join(target));
+        let spare = spare_of(&self.output.staging().join(note));
+        let spare_id = (len > ONE_REQUEST_BYTES).then(|| bucket.begin(&spare)).transpose()?;
+        let begun = Note { target: target.to_owned(), id: bucket.begin(&url)?, spare_id };
+        bucket.write(&self.output.staging().join(note), encode(&begun).as_bytes())?;
+        let upload = bucket.send(&url, begun.id, &mut file.stream(0, len), len)?;
         match begun.spare_id {
             Some(id) => {
-                objects
-                    .complete(&spare, &objects.send(&spare, id, &mut file.stream(0, len)?, len)?)?;
+                let sent = bucket.send(&spare, id, &mut file.stream(0, len), len)?;
+                bucket.complete(&spare, &sent)?;
             }
-            None => objects.write(&spare, &file.read_at(0, len)?)?,
+            None => bucket.write(&spare, &file.read_at(0, len)?)?,
         }
-        Ok(Staged { note: note.to_owned(), target: begun.target, upload })
+        Ok(StagedUpload { note: note.to_owned(), target: begun.target, upload })
     }
 
-    /// Publishes a file. Say `again` where an earlier run may have.
-    pub fn show(&self, staged: &Staged, again: bool) -> Result<()> {
-        let objects = &self.bucket.objects;
-        let (note, url) = (self.staging().join(&staged.note), self.root.join(&staged.target));
-        if again && objects.head(&note)?.is_none() {
+    /// Publishes a file. `is_repeat` says that an earlier run may have done so.
+    pub fn publish(&self, staged: &StagedUpload, is_repeat: bool) -> Result<()> {
+        let bucket = &self.bucket;
+        let (note, url) =
+            (self.output.staging().join(&staged.note), self.output.path.join(&staged.target));
+        if is_repeat && bucket.head(&note)?.is_none() {
             return Ok(());
         }
         let spare = spare_of(&note);
-        if !objects.complete(&url, &staged.upload)? && objects.head(&url)?.is_none() {
+        if !bucket.complete(&url, &staged.upload)? && bucket.head(&url)?.is_none() {
             // The spare outlives the note, so it is looked at first.
-            match (objects.head(&spare)?, objects.head(&note)?) {
+            match (bucket.head(&spare)?, bucket.head(&note)?) {
                 (_, None) => {}
-                (Some(found), Some(_)) => self.bucket.copy(&spare, &found, &url)?,
+                (Some(found), Some(_)) => bucket.copy(&spare, &found, &url)?,
                 (None, Some(_)) => {
                     let (url, note, spare) = (url.display(), note.display(), spare.display());
                     let message = format!(
@@ -108,42 +111,22 @@ impl Uploads {
                 }
             }
         }
-        objects.remove(&note)?;
-        objects.remove(&spare)
-    }
-
-    /// The files under `folder` whose names start with `prefix` and an epoch. Only with `deep`
-    /// does it look into partition folders.
-    pub fn epochs_in(
-        &self,
-        folder: &Path,
-        prefix: &str,
-        deep: bool,
-    ) -> Result<Vec<(u64, PathBuf, Object)>> {
-        let epoch = |path: &str| {
-            let mut parts = path.rsplit('/');
-            let epoch = epoch_of(parts.next()?, prefix)?;
-            parts.all(|part| part.contains('=')).then_some(epoch)
-        };
-        let found = self.bucket.list(folder, deep, |path| epoch(path).is_some())?.into_iter();
-        let dated = |(path, object): (String, _)| Some((epoch(&path)?, folder.join(path), object));
-        Ok(found.filter_map(dated).collect())
+        bucket.remove(&note)?;
+        bucket.remove(&spare)
     }
 
     /// Drops the uploads of epochs up to `through`.
-    pub fn clean(&self, through: u64) -> Result<()> {
-        let (objects, mut notes) =
-            (&self.bucket.objects, self.epochs_in(&self.staging(), ".", false)?);
-        notes.retain(|(epoch, ..)| *epoch <= through);
-        side_by_side(&notes, |(_, url, _)| {
+    pub fn abort(&self, through: u64) -> Result<()> {
+        let bucket = &self.bucket;
+        side_by_side(&self.output.staged(through)?, |url| {
             if url.to_string_lossy().ends_with(SPARE) {
-                return objects.remove(url);
+                return bucket.remove(url);
             }
-            let Some(bytes) = objects.read(url)? else { return Ok(()) };
+            let Some(bytes) = bucket.read(url)? else { return Ok(()) };
             let Note { target, id, spare_id } = decode(&bytes, url)?;
-            spare_id.iter().try_for_each(|id| objects.abort(&spare_of(url), id))?;
-            objects.abort(&self.root.join(target), &id)?;
-            objects.remove(url)
+            spare_id.iter().try_for_each(|id| bucket.abort(&spare_of(url), id))?;
+            bucket.abort(&self.output.path.join(target), &id)?;
+            bucket.remove(url)
         })
         .map(drop)
     }

@@ -1,20 +1,14 @@
 //! The files that one worker stages in one epoch. A file without a row is never made.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use penstock_core::connector::{Epoch, SinkContext};
 use penstock_core::error::Result;
 
-use super::super::fs;
 use super::output::Output;
 use super::rolling;
-
-/// Staged files, wherever they will be shown.
-pub(super) trait Staging: Send {
-    fn files(&mut self) -> &mut StagedFiles;
-    /// What `publish` needs to show the files that have been closed.
-    fn into_handles(self: Box<Self>) -> Result<Vec<String>>;
-}
+use super::target::{StagedFile, Staging};
+use crate::storage::disk;
 
 /// One staged file. It is open only while it is written to, since there may be very many.
 pub(super) struct Part {
@@ -33,7 +27,7 @@ pub(super) struct Part {
 impl Part {
     pub fn flush(&mut self, durably: bool) -> Result<()> {
         if self.has_rows {
-            fs::append(&self.path, &self.unwritten[..], durably)?;
+            disk::append(&self.path, &self.unwritten[..], durably)?;
             self.written += self.unwritten.len() as u64;
             self.unwritten.clear();
         }
@@ -43,19 +37,18 @@ impl Part {
 
 pub(super) struct StagedFiles {
     output: Output,
-    /// The local folder that they are in.
-    staging: PathBuf,
+    staging: Staging,
     /// What their names start with, while they are staged and after.
-    staged: String,
-    name: String,
-    /// By number, the handle of each that has been closed with rows in it.
-    handles: Vec<Option<String>>,
+    staged_prefix: String,
+    published_prefix: String,
+    /// By number, each that has been closed with rows in it.
+    closed: Vec<Option<StagedFile>>,
 }
 
 impl StagedFiles {
     pub fn new(
         output: &Output,
-        staging: PathBuf,
+        staging: Staging,
         cx: &SinkContext,
         epoch: Epoch,
         worker: usize,
@@ -63,17 +56,21 @@ impl StagedFiles {
         Self {
             output: output.clone(),
             staging,
-            staged: format!(".{}-{}-{worker}", epoch.number, cx.run_id),
-            name: format!("part-{:08}-{worker:03}-{}", epoch.number, &cx.run_id[..8]),
-            handles: Vec::new(),
+            staged_prefix: format!(".{}-{}-{worker}", epoch.number, cx.run_id),
+            published_prefix: format!("part-{:08}-{worker:03}-{}", epoch.number, &cx.run_id[..8]),
+            closed: Vec::new(),
         }
+    }
+
+    fn staged_name(&self, number: usize) -> String {
+        format!("{}-{number}.tmp", self.staged_prefix)
     }
 
     /// Begins a file of the partition `folder`.
     pub fn begin(&mut self, folder: &str) -> Part {
-        let number = self.handles.len();
-        self.handles.push(None);
-        let path = self.staging.join(format!("{}-{number}.tmp", self.staged));
+        let number = self.closed.len();
+        self.closed.push(None);
+        let path = self.staging.folder.join(self.staged_name(number));
         Part {
             folder: folder.to_owned(),
             number,
@@ -87,33 +84,25 @@ impl StagedFiles {
     /// Makes a finished file durable. It may be joined with others that have the same `header`.
     pub fn close(&mut self, mut part: Part, header: &[u8]) -> Result<()> {
         part.flush(true)?;
-        self.handles[part.number] = part.has_rows.then(|| self.handle(&part, header));
+        let (name, target) = (self.staged_name(part.number), self.target(&part, header));
+        self.closed[part.number] = part.has_rows.then_some(StagedFile { name, target });
         Ok(())
     }
 
-    fn handle(&self, Part { folder, number, path, .. }: &Part, header: &[u8]) -> String {
-        let staged = path.file_name().map_or(Path::new(""), Path::new).display();
-        let (name, extension) = (&self.name, self.output.format.extension());
+    /// Where a file goes, within the sink's folder.
+    fn target(&self, Part { folder, number, .. }: &Part, header: &[u8]) -> String {
+        let (name, extension) = (&self.published_prefix, self.output.format.extension());
         let rolls = self.output.options.rolls();
         if !rolls && folder.is_empty() {
-            return format!("{staged} {name}.{extension}");
+            return format!("{name}.{extension}");
         }
         // On a volume that folds case, `US` and `us` are one folder, so the names must differ too.
         let name = format!("{name}-{number:04}.{extension}");
-        if !rolls {
-            return format!("{staged} {folder}{name}");
-        }
-        format!("{staged} {}", rolling::segment_path(folder, &name, header))
-    }
-}
-
-impl Staging for StagedFiles {
-    fn files(&mut self) -> &mut StagedFiles {
-        self
+        if rolls { rolling::segment_path(folder, &name, header) } else { format!("{folder}{name}") }
     }
 
-    fn into_handles(self: Box<Self>) -> Result<Vec<String>> {
-        fs::sync_folder(&self.staging)?;
-        Ok(self.handles.into_iter().flatten().collect())
+    /// What the commit holds for each file that has been closed.
+    pub fn finish(self) -> Result<Vec<String>> {
+        (self.staging.finish)(&self.closed.into_iter().flatten().collect::<Vec<_>>())
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Linux tells this through `/proc`, for the processes that this one may look into. A writer on
 //! another machine or system, in another container or of another user is not seen, so "no" proves
-//! nothing, and `readiness` also goes by how a file ends.
+//! nothing.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 /// The writers of one moment, which is that of the first question.
 #[derive(Default)]
-pub(super) struct Writers(Option<Descriptors>);
+pub(crate) struct Writers(Option<Descriptors>);
 
 /// The descriptors in `/proc` that are open for writing. Only those that may be of the file in
 /// question are ever followed, since another may lead to a server that hangs.
@@ -105,7 +105,7 @@ fn is_for_writing(descriptor: &Path) -> bool {
 
 /// Whether the file belongs to another user, such as an SFTP account, whose writers may be unseen.
 #[cfg(target_os = "linux")]
-pub(super) fn is_foreign(path: &Path) -> bool {
+pub(crate) fn is_foreign(path: &Path) -> bool {
     use std::os::unix::fs::MetadataExt;
     static USER: std::sync::OnceLock<Option<u32>> = std::sync::OnceLock::new();
     let owner = |path: &Path| fs::metadata(path).ok().map(|found| found.uid());
@@ -113,6 +113,6 @@ pub(super) fn is_foreign(path: &Path) -> bool {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn is_foreign(_: &Path) -> bool {
+pub(crate) fn is_foreign(_: &Path) -> bool {
     false
 }

@@ -4,29 +4,31 @@ use penstock_core::error::Result;
 use penstock_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::super::fs::Stat;
-use super::super::input::{Content, Fingerprint, Method, mark};
+use crate::connectors::files::input::{Content, Fingerprint, Method, hash_ends};
+use crate::storage::Stat;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Seen {
+pub(super) struct Entry {
     /// The file as it was when it was read, but with the length of the part that was.
     pub stat: Stat,
-    /// The [`mark`] of that part as it is stored.
-    pub mark: Option<u64>,
-    /// How many times a file had been read with this one.
+    /// The [`hash_ends`] of that part as it is stored.
+    #[serde(rename = "mark")]
+    pub ends: Option<u64>,
+    /// The count of files in the offset that covers this one.
     pub number: u64,
+    /// Since when its file has not been under its name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missing_since: Option<Timestamp>,
-    /// That part, decompressed. Release 0.1.0 wrote neither this field nor those below.
+    /// The fingerprint of that part, decompressed. Release 0.1.0 wrote neither this field nor those below.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub content: Option<Fingerprint>,
-    /// The start of that.
+    /// That of its start.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start: Option<Fingerprint>,
     /// The id of the source's folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub folder: Option<u64>,
-    /// The run that read it was not going to take it away.
+    /// The run that read it was not going to remove it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub kept: bool,
 }
@@ -41,13 +43,13 @@ pub(super) enum Extent {
     All,
 }
 
-impl Seen {
+impl Entry {
     pub fn fingerprint(&self) -> Option<Fingerprint> {
-        self.content.or(self.mark_as_fingerprint())
+        self.content.or(self.ends_as_fingerprint())
     }
 
-    pub fn mark_as_fingerprint(&self) -> Option<Fingerprint> {
-        self.mark.map(|hash| Fingerprint { method: Method::Ends, len: self.stat.len, hash })
+    pub fn ends_as_fingerprint(&self) -> Option<Fingerprint> {
+        self.ends.map(|hash| Fingerprint::of_ends(self.stat.len, hash))
     }
 
     /// Whether the file starts as this one did, if that is known. It costs little.
@@ -58,7 +60,8 @@ impl Seen {
     /// `None` unless the file starts with what was read.
     pub fn extent_in(&self, stat: &Stat, content: &mut Content<'_>) -> Result<Option<Extent>> {
         let stored_len = self.stat.len;
-        let same_bytes = stat.len >= stored_len && mark(content.file, stored_len)? == self.mark;
+        let same_bytes =
+            stat.len >= stored_len && hash_ends(content.file, stored_len)? == self.ends;
         let is_all = same_bytes && stat.len == stored_len;
         if content.compression.is_some() && is_all {
             return Ok(Some(Extent::All));

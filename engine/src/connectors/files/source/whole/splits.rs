@@ -3,8 +3,8 @@
 use penstock_core::connector::Split;
 use penstock_core::error::{ErrorKind, Result};
 
-use super::super::input::{Content, Piece, mark};
-use super::{Folder, PARTITION, split_of_range};
+use super::super::folder::{Folder, PARTITION, split_of_range};
+use crate::connectors::files::input::{Content, Piece, hash_ends};
 use crate::format::{BinaryLayout, FileSplit, Layout, RANGE_BYTES, TextLayout};
 
 /// The splits of a complete file, of whose content the first `from` bytes have been read.
@@ -47,7 +47,7 @@ pub(super) fn of_finished_rows(
         ranges => ranges?,
     };
     let Some(len) = ranges.last().map(|range| range.end) else { return Ok(None) };
-    let Some(version) = mark(content.file, len)? else { return Ok(None) };
+    let Some(version) = hash_ends(content.file, len)? else { return Ok(None) };
     let piece = Piece { len, version, ..piece.clone() };
     let splits = ranges.into_iter().map(|range| split_of_range(&piece, range));
     Ok(Some((splits.collect::<Result<_>>()?, len)))

@@ -1,44 +1,37 @@
-//! What names and bytes say of whether a file is a form of one that has been read.
+//! What a file's bytes say of whether it is another version of one that has been read.
 
 use penstock_core::connector::Ledger;
 use penstock_core::error::Result;
 
-use super::super::fs::Stat;
-use super::super::input::{Content, Fingerprint, Method};
-use super::Folder;
-use super::seen::Seen;
+use super::super::folder::Folder;
+use super::entry::Entry;
+use crate::connectors::files::input::{Content, Fingerprint, Method};
+use crate::connectors::files::names::twins;
+use crate::storage::Stat;
 use crate::terminal::warn_of_loss;
 
-/// The names that a file has before or after it is compressed in place.
-pub(super) fn twins(name: &str) -> impl Iterator<Item = String> {
-    const ENDS: [&str; 3] = [".gz", ".zst", ".zstd"];
-    let stem = ENDS.iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name);
-    let ends = [""].into_iter().chain(ENDS);
-    ends.map(move |end| format!("{stem}{end}")).filter(move |twin| twin != name)
-}
-
-/// The entry of a twin that is still there, if what has been read of that starts with `own`, which
-/// is all of this file. `gzip -k` leaves such a pair once the original grows.
+/// The entry of a twin that is still there, if what has been read of that starts with all of this
+/// file, which has `fingerprint`. `gzip -k` leaves such a pair once the original grows.
 pub(super) fn longer_twin(
     folder: &Folder,
     name: &str,
-    own: Fingerprint,
+    fingerprint: Fingerprint,
     ledger: &Ledger,
-) -> Result<Option<(String, Seen)>> {
-    if own.method == Method::Start || !folder.format.layout().is_text() {
+) -> Result<Option<(String, Entry)>> {
+    if fingerprint.method == Method::Start || !folder.format.layout().is_text() {
         return Ok(None);
     }
     for twin in twins(name) {
-        let Some(seen) = ledger.get::<Seen>(&twin)? else { continue };
-        if seen.fingerprint().is_some_and(|read| read.len > own.len)
+        let Some(entry) = ledger.get::<Entry>(&twin)? else { continue };
+        if entry.fingerprint().is_some_and(|read| read.len > fingerprint.len)
             && let Some(file) = folder.listing.open(&twin)?
         {
             let stat = file.stat()?;
             let content = &mut Content::new(&file, stat.len)?;
             // The twin may be half written, and is judged in its own turn.
-            let is_as_read = seen.extent_in(&stat, content).is_ok_and(|extent| extent.is_some());
-            if is_as_read && content.starts_with(&own)? {
-                return Ok(Some((twin, seen)));
+            let is_as_read = entry.extent_in(&stat, content).is_ok_and(|extent| extent.is_some());
+            if is_as_read && content.starts_with(&fingerprint)? {
+                return Ok(Some((twin, entry)));
             }
         }
     }
@@ -51,11 +44,11 @@ pub(super) fn report_if_restored(
     folder: &Folder,
     stat: &Stat,
     content: &mut Content<'_>,
-    seen: &Seen,
+    entry: &Entry,
 ) -> Result<()> {
-    if stat.len < seen.stat.len
-        && (seen.kept || !folder.tidies())
-        && seen.starts_like(content)?.unwrap_or(stat.modified < seen.stat.modified)
+    if stat.len < entry.stat.len
+        && (entry.kept || !folder.removes_input())
+        && entry.starts_like(content)?.unwrap_or(stat.modified < entry.stat.modified)
     {
         warn_of_loss(
             "a file that has become shorter",

@@ -3,23 +3,18 @@
 //! A file that gives no cause for doubt is read at once. Otherwise it waits while a process has it
 //! open for writing, or until it has been still for a time that depends on how strong the doubt is.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use penstock_core::connector::Purpose;
 use penstock_core::error::{ErrorKind, Result};
-use penstock_core::time::{Timestamp, mins, secs};
+use penstock_core::time::secs;
 
-use super::super::fs::Stat;
-use super::super::input::{Compression, Content, Piece};
-use super::writers::{Writers, is_foreign};
-use super::{Folder, table};
+use super::super::folder::Folder;
+use super::table;
+use super::waiting::{Cause, LONG_WAIT, Observation, SHORT_WAIT};
+use crate::connectors::files::input::{Compression, Content, Piece};
 use crate::format::{Ending, InputFile, Layout};
-
-/// A file that is likely to be complete waits so long, and the query with it.
-pub(super) const SHORT_WAIT: Duration = secs(1);
-
-/// A file that is likely to be unfinished waits so long, while the query goes on.
-pub(super) const LONG_WAIT: Duration = mins(1);
+use crate::storage::writers::{Writers, is_foreign};
 
 /// How much of a file's end is looked at.
 const TAIL_BYTES: u64 = 4 << 10;
@@ -33,58 +28,9 @@ pub(super) fn is_whole_blocks(len: u64) -> bool {
     len.is_multiple_of(1024)
 }
 
-/// A version of a file, and since when it has been seen.
-#[derive(Clone, Copy)]
-pub(super) struct Sighting {
-    pub stat: Stat,
-    pub since: Timestamp,
-    at: Instant,
-}
-
-impl Sighting {
-    pub fn new(folder: &Folder, stat: Stat) -> Self {
-        Self { stat, since: folder.cx.now(), at: Instant::now() }
-    }
-
-    /// A file's time may lie in the future and a session's clock may stand, so any clock will do.
-    pub fn still_for(&self, folder: &Folder) -> Duration {
-        let by_file = Timestamp::now().since(self.stat.modified);
-        by_file.max(self.at.elapsed()).max(folder.cx.now().since(self.since))
-    }
-}
-
-/// Why a file waits.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Cause {
-    Settling,
-    Open,
-    Changing,
-    /// It may well be complete, so the query waits for it.
-    Doubtful,
-    Unfinished,
-    /// Only a lookup table waits for this, and for the next.
-    Blank,
-    CutHeader,
-}
-
-impl Cause {
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::Settling => "is within its `settle_time`",
-            Self::Open => "is still open for writing",
-            Self::Changing | Self::Doubtful => "is still being written",
-            Self::Unfinished => "is cut short, or still being written",
-            Self::Blank => "is blank (`glob` can leave it out)",
-            Self::CutHeader => {
-                "has no rows and a header that lacks a column, so it seems cut short"
-            }
-        }
-    }
-}
-
 /// What is known of a file apart from its content.
 pub(super) struct History {
-    pub sighting: Sighting,
+    pub observation: Observation,
     /// It has been seen to grow in place.
     pub grew: bool,
     /// It may be becoming a copy of a file that has been read.
@@ -101,7 +47,8 @@ pub(super) fn cause_to_wait(
     is_last_look: bool,
 ) -> Result<Option<Cause>> {
     let (path, purpose) = (&content.file.path, folder.cx.purpose());
-    let (still_for, is_lookup) = (history.sighting.still_for(folder), purpose == Purpose::Lookup);
+    let (still_for, is_lookup) =
+        (history.observation.still_for(folder), purpose == Purpose::Lookup);
     // An object is whole or not there.
     let on_disk = !content.file.is_object();
     // This spares a file that is being compressed a pass at each look.
@@ -120,7 +67,7 @@ pub(super) fn cause_to_wait(
     if on_disk && (ending != Ending::Finished || history.has_namesake || is_lookup) {
         if writers.have_open(path) {
             return Ok(Some(Cause::Open));
-        } else if !content.file.stat()?.is_unchanged(&history.sighting.stat) {
+        } else if !content.file.stat()?.is_unchanged(&history.observation.stat) {
             return Ok(Some(Cause::Changing));
         }
     }

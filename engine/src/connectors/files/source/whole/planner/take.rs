@@ -1,19 +1,18 @@
-//! Plans one file. `readiness` says whether its end can be read yet, `known` how much of it has
-//! been read under any name, and `splits` cuts the rest.
+//! Plans one file. Its entry goes into the ledger with its splits, so both are committed or neither.
 
 use penstock_core::connector::{Ledger, Purpose, Split};
 use penstock_core::error::Result;
 
-use super::super::super::fs::{Handle, Stat};
-use super::super::super::input::{Content, Fingerprint, Piece, mark};
-use super::super::drafts::Verdict;
-use super::super::known::Match;
-use super::super::readiness::{self, Cause, History, LONG_WAIT};
-use super::super::resemblance::twins;
-use super::super::seen::{Extent, Seen};
-use super::super::writers::Writers;
+use super::super::ending::{self, History};
+use super::super::entry::{Entry, Extent};
+use super::super::matcher::Match;
+use super::super::waiting::{Cause, LONG_WAIT};
 use super::super::{splits, table};
-use super::{FilePlanner, FilesRead, Listed};
+use super::{FilePlanner, FilesRead, Unread};
+use crate::connectors::files::input::{Content, Fingerprint, Piece, hash_ends};
+use crate::connectors::files::names::twins;
+use crate::storage::writers::Writers;
+use crate::storage::{Handle, Stat};
 
 /// So many planned files stay open until they are committed. Others are opened again by name.
 const KEPT_OPEN: usize = 32;
@@ -25,23 +24,23 @@ const SMALL_BYTES: u64 = 64 << 10;
 impl FilePlanner {
     fn history(&self, name: &str, stat: Stat, file: &Handle, ledger: &Ledger) -> Result<History> {
         let mut grew = self.waiting.get(name).is_some_and(|waiting| {
-            let was = &waiting.sighting.stat;
+            let was = &waiting.observation.stat;
             waiting.grew || waiting.cause != Cause::Settling && was.id == stat.id && *was != stat
         });
-        let seen = ledger.get::<Seen>(name)?;
+        let entry = ledger.get::<Entry>(name)?;
         // A writer that left out its last line break before is likely to do so again.
-        if let Some(Seen { stat: was, .. }) = &seen
+        if let Some(Entry { stat: was, .. }) = &entry
             && was.id == stat.id
             && (1..stat.len).contains(&was.len)
         {
             grew |= file.read_at(was.len - 1, 1)? == b"\n";
         }
-        let has_namesake = seen.is_some() || twins(name).any(|twin| ledger.contains(&twin));
-        Ok(History { sighting: self.sighting(name, stat), grew, has_namesake })
+        let has_namesake = entry.is_some() || twins(name).any(|twin| ledger.contains(&twin));
+        Ok(History { observation: self.observation(name, stat), grew, has_namesake })
     }
 
     /// The splits of what can be read of a file now, which it records as read.
-    pub(super) fn take(&mut self, listed: &Listed, ledger: &mut Ledger) -> Result<Vec<Split>> {
+    pub(super) fn take(&mut self, listed: &Unread, ledger: &mut Ledger) -> Result<Vec<Split>> {
         let name = &*listed.name;
         let Some(file) = self.folder.listing.open(name)? else {
             table::check_absent(&self.folder, name)?;
@@ -51,26 +50,26 @@ impl FilePlanner {
         };
         let stat = file.stat()?;
         // The listed file may have been renamed, or copied and truncated.
-        self.is_listing_stale |= !self.is_lookup()
+        self.is_listing_stale |= !self.folder.is_lookup()
             && !file.is_object()
             && !stat.is_unchanged(&listed.stat)
             && (stat.id != listed.stat.id || stat.len < listed.stat.len);
         // Only a listing can tell where a file has come from that has taken the name since the last.
         let is_unlisted = stat.id != listed.stat.id && self.ids.contains(&stat.id);
-        if (stat.len == 0 || is_unlisted) && !self.is_lookup() {
+        if (stat.len == 0 || is_unlisted) && !self.folder.is_lookup() {
             self.is_listing_stale = true;
             self.waiting.remove(name);
             return Ok(Vec::new());
         } else if !stat.is_unchanged(&listed.stat) {
             self.writers = Writers::default();
             if self.folder.options.settle_time.is_some() {
-                self.hold(name, Cause::Settling, self.sighting(name, stat), stat.len, false);
+                self.hold(name, Cause::Settling, self.observation(name, stat), stat.len, false);
                 return Ok(Vec::new());
             }
         } else if let Some(waiting) = self.waiting.get(name)
             && waiting.cause == Cause::Unfinished
-            && waiting.sighting.stat == stat
-            && waiting.sighting.still_for(&self.folder) < LONG_WAIT
+            && waiting.observation.stat == stat
+            && waiting.observation.still_for(&self.folder) < LONG_WAIT
             && !self.frozen
         {
             return Ok(Vec::new());
@@ -78,7 +77,7 @@ impl FilePlanner {
         match self.take_open(name, stat, &file, ledger) {
             // Whatever went wrong may have been the change itself, so the file gets another look.
             Err(_) if !file.is_object() && self.folder.listing.stat(name)? != Some(stat) => {
-                self.hold(name, Cause::Changing, self.sighting(name, stat), stat.len, false);
+                self.hold(name, Cause::Changing, self.observation(name, stat), stat.len, false);
                 Ok(Vec::new())
             }
             Ok(splits) if !splits.is_empty() && self.open.len() < KEPT_OPEN => {
@@ -90,6 +89,7 @@ impl FilePlanner {
         }
     }
 
+    /// As [`Self::take`], once the file is open and is the one that was listed.
     fn take_open(
         &mut self,
         name: &str,
@@ -98,43 +98,38 @@ impl FilePlanner {
         ledger: &mut Ledger,
     ) -> Result<Vec<Split>> {
         let history = self.history(name, stat, file, ledger)?;
-        if !history.has_namesake && !self.known.may_be_renamed(name, &stat) {
-            let (drafts, queued) = (&mut self.drafts, self.unread.iter().map(|file| &*file.name));
-            let verdict =
-                drafts.judge(&self.folder, (file, stat), queued, ledger, &mut self.writers)?;
-            let cause = match verdict {
-                Verdict::Delivery => None,
-                Verdict::OpenDraft => Some(Cause::Open),
-                Verdict::Moved => Some(Cause::Changing),
-            };
+        if !history.has_namesake && !self.matcher.may_be_renamed(name, &stat) {
+            let (queued, writers) = (self.unread.iter().map(|file| &*file.name), &mut self.writers);
+            let cause =
+                self.rewrites.cause_to_wait(&self.folder, file, stat, queued, ledger, writers)?;
             if let Some(cause) = cause {
-                self.hold(name, cause, history.sighting, stat.len, history.grew);
+                self.hold(name, cause, history.observation, stat.len, history.grew);
                 return Ok(Vec::new());
             }
         }
         let piece = Piece {
             path: file.place(),
             len: stat.len,
-            version: mark(file, stat.len)?.unwrap_or(0),
+            version: hash_ends(file, stat.len)?.unwrap_or(0),
             id: stat.id,
-            exactly: (self.is_lookup() && !file.is_object()).then_some(stat),
+            exactly: (self.folder.is_lookup() && !file.is_object()).then_some(stat),
             encoding: self.folder.options.encoding.clone(),
             ..Piece::default()
         };
         let content = &mut Content::new(file, stat.len)?;
         let (folder, writers) = (&self.folder, &mut self.writers);
-        let cause =
-            readiness::cause_to_wait(folder, content, &piece, &history, writers, self.frozen)?;
+        let cause = ending::cause_to_wait(folder, content, &piece, &history, writers, self.frozen)?;
         let Some(cause) = cause else {
             return self.take_complete(name, content, piece, &history, ledger);
         };
-        self.hold(name, cause, history.sighting, stat.len, history.grew);
-        if self.is_lookup() || content.compression.is_some() {
+        self.hold(name, cause, history.observation, stat.len, history.grew);
+        if self.folder.is_lookup() || content.compression.is_some() {
             return Ok(Vec::new());
         }
         self.take_finished_rows(name, content, &piece, &history, ledger)
     }
 
+    /// Plans all that is unread of a file.
     fn take_complete(
         &mut self,
         name: &str,
@@ -143,17 +138,17 @@ impl FilePlanner {
         history: &History,
         ledger: &mut Ledger,
     ) -> Result<Vec<Split>> {
-        let (folder, stat, mark) = (&self.folder, history.sighting.stat, Some(piece.version));
-        let mut own = match content.len() {
+        let (folder, stat, ends) = (&self.folder, history.observation.stat, Some(piece.version));
+        let mut fingerprint = match content.len() {
             Some(len) => {
-                let len = readiness::lasting_len(folder, content, &piece, len)?;
+                let len = ending::lasting_len(folder, content, &piece, len)?;
                 // A file that grows in place would cost a pass each time, and a table is read once.
                 let is_stream = folder.cx.purpose() == Purpose::Stream;
                 content.fingerprint_to(len, is_stream && !self.is_backlog && !history.grew)?
             }
             None => content.fingerprint_packed()?,
         };
-        let found = self.known.identify(folder, (name, &stat), own, content, ledger)?;
+        let found = self.matcher.identify(folder, name, &stat, fingerprint, content, ledger)?;
         let splits = match found.as_ref().map(|found| found.extent) {
             Some(Extent::All) => Vec::new(),
             Some(Extent::Upto(from)) => splits::of_rest(folder, content, piece, from)?,
@@ -161,14 +156,15 @@ impl FilePlanner {
         };
         // What was learned of the plain file is more than a large compressed one tells.
         if splits.is_empty() && content.len().is_none() {
-            own = found.as_ref().and_then(|found| found.seen.content).or(own);
+            fingerprint = found.as_ref().and_then(|found| found.entry.content).or(fingerprint);
         }
-        let start = self.start_of(content, own)?;
-        let seen = Seen { start, ..self.entry(name, &splits, (stat, mark, own), true) };
-        self.record(name, &seen, found.as_ref(), Some(history), ledger)?;
+        let entry = self.entry(content, stat, ends, fingerprint, true)?;
+        let entry = Entry { number: self.advance(name, &splits), ..entry };
+        self.record(name, &entry, found.as_ref(), Some(history), ledger)?;
         Ok(splits)
     }
 
+    /// Plans those rows of a file that is being written which have their line breaks.
     fn take_finished_rows(
         &mut self,
         name: &str,
@@ -177,8 +173,8 @@ impl FilePlanner {
         history: &History,
         ledger: &mut Ledger,
     ) -> Result<Vec<Split>> {
-        let (folder, mut stat) = (&self.folder, history.sighting.stat);
-        let found = self.known.identify(folder, (name, &stat), None, content, ledger)?;
+        let (folder, mut stat) = (&self.folder, history.observation.stat);
+        let found = self.matcher.identify(folder, name, &stat, None, content, ledger)?;
         let from = match found.as_ref().map(|found| found.extent) {
             Some(Extent::Upto(from)) => from,
             Some(Extent::All) => {
@@ -195,71 +191,68 @@ impl FilePlanner {
         let Some((splits, _)) = finished else {
             // A file that was renamed may be replaced before it has another row, and lose its id.
             if let Some(found) = found.filter(|found| found.is_renaming(name, &stat)) {
-                let seen = Seen { missing_since: None, ..found.seen };
-                self.record(name, &seen, Some(&found), None, ledger)?;
+                let entry = Entry { missing_since: None, ..found.entry };
+                self.record(name, &entry, Some(&found), None, ledger)?;
             }
             return Ok(Vec::new());
         };
         let is_all = std::mem::replace(&mut stat.len, end) == end;
-        let own = content.fingerprint_to(end, false)?;
-        let (read, start) = ((stat, mark(content.file, end)?, own), self.start_of(content, own)?);
-        let seen = Seen { start, ..self.entry(name, &splits, read, is_all) };
-        self.record(name, &seen, found.as_ref(), is_all.then_some(history), ledger)?;
+        let fingerprint = content.fingerprint_to(end, false)?;
+        let entry =
+            self.entry(content, stat, hash_ends(content.file, end)?, fingerprint, is_all)?;
+        let entry = Entry { number: self.advance(name, &splits), ..entry };
+        self.record(name, &entry, found.as_ref(), is_all.then_some(history), ledger)?;
         Ok(splits)
     }
 
-    /// See [`Seen::start`]. A table is never compared again, and in a bucket it would be a request.
-    fn start_of(
-        &self,
-        content: &mut Content<'_>,
-        read: Option<Fingerprint>,
-    ) -> Result<Option<Fingerprint>> {
-        // A small file can be found without it, so a backlog of such is spared the work.
-        let is_spared =
-            |read: &Fingerprint| read.len <= SMALL_BYTES && self.unread.len() > FEW_FILES;
-        match read.filter(|read| !is_spared(read)) {
-            Some(read)
-                if self.folder.cx.purpose() == Purpose::Stream && !content.file.is_object() =>
-            {
-                content.fingerprint_start(read.len)
-            }
-            _ => Ok(None),
-        }
-    }
-
-    /// Moves the offset past `splits`, and gives the entry for the file that they end.
-    fn entry(
-        &mut self,
-        name: &str,
-        splits: &[Split],
-        (stat, mark, content): (Stat, Option<u64>, Option<Fingerprint>),
-        is_all: bool,
-    ) -> Seen {
+    /// Moves the offset past the splits of a file, if it has any, and gives its count of files.
+    fn advance(&mut self, name: &str, splits: &[Split]) -> u64 {
         if !splits.is_empty() {
             self.read = FilesRead { files: self.read.files + 1, last: Some(name.to_owned()) };
         }
+        self.read.files
+    }
+
+    /// The entry for a file of which `stat.len` bytes have been planned, which `is_all` or not.
+    fn entry(
+        &self,
+        file: &mut Content<'_>,
+        stat: Stat,
+        ends: Option<u64>,
+        content: Option<Fingerprint>,
+        is_all: bool,
+    ) -> Result<Entry> {
+        // The fingerprint of the start is left out where it would not pay. A table is never compared
+        // again, in a bucket it is a request, and a small file of a backlog can be found without it.
+        let pays = |read: &Fingerprint| {
+            self.folder.cx.purpose() == Purpose::Stream
+                && !file.file.is_object()
+                && (read.len > SMALL_BYTES || self.unread.len() <= FEW_FILES)
+        };
+        let start =
+            content.filter(pays).map_or(Ok(None), |read| file.fingerprint_start(read.len))?;
         let (number, folder) = (self.read.files, self.folder.id);
-        let kept = !(is_all && self.folder.tidies());
-        Seen { stat, mark, number, missing_since: None, content, start: None, folder, kept }
+        let kept = !(is_all && self.folder.removes_input());
+        Ok(Entry { stat, ends, number, missing_since: None, content, start, folder, kept })
     }
 
     /// Puts an entry in the ledger. A file that has been read to its end comes with its history.
     fn record(
         &mut self,
         name: &str,
-        seen: &Seen,
+        entry: &Entry,
         from: Option<&Match>,
         finished: Option<&History>,
         ledger: &mut Ledger,
     ) -> Result<()> {
-        self.known.record(&self.folder, name, seen, from, ledger)?;
-        self.ids.insert(seen.stat.id);
+        self.matcher.record(&self.folder, name, entry, from, ledger)?;
+        self.ids.insert(entry.stat.id);
         let Some(history) = finished else { return Ok(()) };
         let was_open = self.waiting.remove(name).is_some_and(|waiting| waiting.was_open);
-        if self.folder.tidies() {
+        if self.folder.removes_input() {
             // A writer that was seen once would be seen again.
             let is_unseen = history.grew && !was_open;
-            self.tidier.add(&self.folder, seen.number, name.to_owned(), seen.stat, is_unseen);
+            self.cleaner.add(&self.folder, entry.number, name.to_owned(), entry.stat, is_unseen);
         }
         Ok(())
     }

@@ -6,8 +6,8 @@ use penstock_core::error::{ErrorKind, Result};
 use penstock_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::super::fs::{Handle, Stat};
-use super::super::input::{Content, Fingerprint, Method, mark};
+use crate::connectors::files::input::{Content, Fingerprint, hash_ends};
+use crate::storage::{Handle, Stat};
 
 pub(super) const HEAD_BYTES: u64 = 256;
 
@@ -17,15 +17,18 @@ const COMMON_BYTES: u64 = 64 << 10;
 /// A file that is being followed, from the moment that it is seen.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Log {
+    /// The name and the id of the file that it was last found in.
     pub name: String,
     pub id: u64,
-    /// See [`Piece::version`](super::super::input::Piece::version).
+    /// See [`Piece::version`](crate::connectors::files::input::Piece::version).
     pub version: u64,
-    /// How much has been read, and the mark of that.
+    /// How much has been read, and the [`hash_ends`] of that.
     pub offset: u64,
-    pub mark: Option<u64>,
+    #[serde(rename = "mark")]
+    pub ends: Option<u64>,
     /// The start of what has been read.
     pub head: Vec<u8>,
+    /// It has been given a rotated name, so it will soon stop growing.
     pub rotated: bool,
     pub missing_since: Option<Timestamp>,
     /// Kept only while the log [is young](Self::is_young).
@@ -44,6 +47,7 @@ pub(super) struct Log {
 pub(super) struct Look {
     /// The id of the source's folder. In a copy of it, the times mean nothing.
     pub folder: Option<u64>,
+    /// The time of the log itself.
     pub modified: Timestamp,
     /// The time of the newest of the log's rotated files.
     pub newest_rotated: Option<Timestamp>,
@@ -57,20 +61,20 @@ impl Log {
         self.offset <= COMMON_BYTES
     }
 
+    /// Whether `file` holds what has been read.
     pub fn goes_on_in(&self, file: &Handle) -> Result<bool> {
-        Ok(self.offset == 0 || mark(file, self.offset)? == self.mark)
+        Ok(self.offset == 0 || hash_ends(file, self.offset)? == self.ends)
     }
 
     /// Whether a file, once it is decompressed, starts with what has been read.
     pub fn is_start_of(&self, content: &mut Content<'_>) -> Result<bool> {
-        let Some(hash) = self.mark else { return Ok(self.offset == 0) };
-        let read = Fingerprint { method: Method::Ends, len: self.offset, hash };
+        let Some(hash) = self.ends else { return Ok(self.offset == 0) };
         Ok(content.read_at(0, self.head.len() as u64)? == self.head
-            && content.starts_with(&read)?)
+            && content.starts_with(&Fingerprint::of_ends(self.offset, hash))?)
     }
 
     /// Whether rotation has compressed the log into `file`.
-    pub fn is_packed_in(&mut self, file: &Handle, stat: Stat) -> Result<bool> {
+    pub fn is_compressed_in(&mut self, file: &Handle, stat: Stat) -> Result<bool> {
         let mut content = Content::new(file, stat.len)?;
         if content.compression.is_none() || self.unlike.contains(&stat) {
             return Ok(false);
@@ -83,6 +87,7 @@ impl Log {
         Ok(false)
     }
 
+    /// Whether a scan has changed nothing that the ledger must hear of.
     pub fn is_recorded_as(&self, other: &Self) -> bool {
         (&self.name, self.id, self.offset, self.missing_since, self.last_look)
             == (&other.name, other.id, other.offset, other.missing_since, other.last_look)

@@ -1,4 +1,4 @@
-//! Keeps a table from being empty because its path is wrong, or its files are away or hollow.
+//! Keeps a table from being empty because its path is wrong, or its files are away or have no rows.
 
 use std::io::{BufReader, Read};
 use std::time::Instant;
@@ -6,15 +6,15 @@ use std::time::Instant;
 use penstock_core::connector::Purpose;
 use penstock_core::error::{Error, ErrorKind, Result};
 
-use super::super::fs::{self, cannot};
-use super::super::input::{Content, Piece};
-use super::readiness::{Cause, SHORT_WAIT};
-use super::{Folder, RETRY_AFTER};
+use super::super::folder::{Folder, RETRY_AFTER};
+use super::waiting::{Cause, SHORT_WAIT};
+use crate::connectors::files::input::{Content, Piece};
 use crate::format::messages::cannot_read;
 use crate::format::{BOM, HeaderOnly, InputFile, Layout};
+use crate::storage::cannot;
 
 /// Refuses a table that has no file. Only a folder that is collected may be empty.
-pub(super) fn check_has_files(folder: &Folder) -> Result<()> {
+pub(in super::super) fn check_has_files(folder: &Folder) -> Result<()> {
     let started = Instant::now();
     let waits = match folder.cx.purpose() {
         Purpose::Lookup => true,
@@ -36,7 +36,7 @@ pub(super) fn check_absent(folder: &Folder, name: &str) -> Result<()> {
     let path = folder.path(name);
     let message = match folder.cx.purpose() {
         Purpose::Stream => return Ok(()),
-        _ if fs::is_link(&path) => "it is a link to a file that is not there",
+        _ if path.is_symlink() => "it is a link to a file that is not there",
         Purpose::Lookup => "it went away while the table was read",
         _ => return Ok(()),
     };

@@ -1,33 +1,26 @@
 //! Keeps a source from reading the query's own output and checkpoint.
+//!
+//! The engine refuses a source whose folder *is* one of those. This deals with what only a listing
+//! shows: such a folder below the source's, or a pattern that takes its files.
 
 use std::path::{Path, PathBuf};
 
 use penstock_core::error::{Result, refused};
 
-use super::super::fs;
-use crate::storage::objects::is_url;
+use super::super::names::split_name;
+use crate::storage::{disk, is_url};
 
 #[derive(Default)]
-pub(super) struct OwnFolders {
-    /// Those below the source's folder, relative to it.
+pub(super) struct OwnOutput {
+    /// The written folders below the source's folder, relative to it.
     nested: Vec<PathBuf>,
     /// The source's folder is one of them, or is inside one.
     is_shared: bool,
 }
 
-/// The one spelling of a path, which need not exist yet.
-fn spelling(path: &Path) -> PathBuf {
-    if is_url(path) {
-        return path.to_owned();
-    }
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let resolve = |above| Some(fs::canonical(above).ok()?.join(path.strip_prefix(above).ok()?));
-    path.ancestors().find_map(resolve).unwrap_or_else(|| path.clone())
-}
-
 /// Whether a sink or a checkpoint would give a file this name.
 fn is_written_by_a_query(name: &str) -> bool {
-    let file = name.rsplit('/').next().unwrap_or(name);
+    let file = split_name(name).1;
     let widths = file.strip_prefix("part-").map(|rest| rest.split(['-', '.']).map(str::len));
     widths.is_some_and(|widths| widths.take(3).eq([8, 3, 8]))
         || matches!(
@@ -36,8 +29,9 @@ fn is_written_by_a_query(name: &str) -> bool {
         )
 }
 
-impl OwnFolders {
+impl OwnOutput {
     pub fn new(root: &Path, written: &[PathBuf]) -> Self {
+        let spelling = |path: &Path| if is_url(path) { path.into() } else { disk::resolved(path) };
         let (root, mut own) = (spelling(root), Self::default());
         for folder in written.iter().map(|folder| spelling(folder)) {
             match root.starts_with(&folder) {
@@ -70,10 +64,10 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (root, part) = (folder.path(), "part-00000001-000-0a1b2c3d.json");
         let mut names = vec!["a".to_owned(), format!("out/{part}"), "outer/b".to_owned()];
-        OwnFolders::new(root, &[root.join("./out")]).leave_out(root, &mut names).unwrap();
+        OwnOutput::new(root, &[root.join("./out")]).leave_out(root, &mut names).unwrap();
         assert_eq!(names, ["a", "outer/b"]);
 
-        let shared = OwnFolders::new(root, &[root.to_owned()]);
+        let shared = OwnOutput::new(root, &[root.to_owned()]);
         shared.leave_out(root, &mut names).unwrap();
         assert!(shared.leave_out(root, &mut vec![part.to_owned()]).is_err());
     }

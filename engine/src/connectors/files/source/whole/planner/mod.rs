@@ -1,0 +1,360 @@
+//! Lists the folder, and makes batches of its files.
+//!
+//! A listing finds the files that are new or have changed, and `take` plans each of them. The folder
+//! is listed only when no file of the last listing is left to read. A run that is ending lists
+//! again only if a file has moved since it was listed.
+
+mod take;
+
+use std::collections::{HashSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use penstock_core::connector::{Batch, Ledger, Offset, Planner, Split};
+use penstock_core::error::Result;
+use penstock_core::time::secs;
+use serde::{Deserialize, Serialize};
+
+use super::super::folder::{Folder, MAX_LOOKS, RETRY_AFTER, pause_after};
+use super::cleanup::Cleaner;
+use super::entry::Entry;
+use super::matcher::Matcher;
+use super::rewrites::Rewrites;
+use super::table;
+use super::waiting::{self, Cause, LONG_WAIT, Observation, SHORT_WAIT, Waiting, WaitingFiles};
+use crate::connectors::files::names::natural;
+use crate::storage::writers::Writers;
+use crate::storage::{Handle, Stat};
+
+/// In a folder of more files than this, those that have been read are looked at only so often.
+const MANY_FILES: usize = 10_000;
+const AUDIT_EVERY: Duration = secs(10);
+
+/// The longest that a batch, or the end of a run, waits for files that keep changing.
+const MAX_WAIT: Duration = secs(2);
+
+/// The files of a listing that has no more to read than this are hashed whole.
+const THOROUGH_BYTES: u64 = 64 << 20;
+
+/// The source's offset.
+#[derive(Default, Serialize, Deserialize)]
+struct FilesRead {
+    /// A file that grows counts each time.
+    files: u64,
+    last: Option<String>,
+}
+
+/// A file that a listing has found new or changed.
+struct Unread {
+    name: String,
+    stat: Stat,
+    /// About how much of it is unread.
+    bytes: u64,
+    /// It seems to be the rest of a file that has been read, and so is older than any new file.
+    is_rest: bool,
+}
+
+pub(in super::super::super) struct FilePlanner {
+    folder: Folder,
+    read: FilesRead,
+    matcher: Matcher,
+    cleaner: Cleaner,
+    rewrites: Rewrites,
+    /// What the last listing found and has not been planned yet.
+    unread: VecDeque<Unread>,
+    unread_bytes: u64,
+    /// The last listing found more than [`THOROUGH_BYTES`].
+    is_backlog: bool,
+    waiting: WaitingFiles,
+    /// As of a moment after the listing of the files that are being taken.
+    writers: Writers,
+    /// When every file was last looked at, and the ids of those that have been read.
+    audited: Option<Instant>,
+    ids: HashSet<u64>,
+    /// Planned files that stay open until the offset that is committed has reached their numbers.
+    open: VecDeque<(u64, Handle)>,
+    /// The run is ending, and reads only what was there when it began to.
+    frozen: bool,
+    /// A file has left the name under which it was listed, and may be under another.
+    is_listing_stale: bool,
+    /// Since when this batch, or the end of the run, has waited for files that keep changing.
+    waiting_since: Option<Instant>,
+    has_reported_waiting: bool,
+    /// How long the last look at the folder took, which says how soon to look again.
+    look_took: Duration,
+}
+
+impl FilePlanner {
+    pub fn new(folder: Folder) -> Result<Self> {
+        let read: FilesRead = folder.cx.start()?.unwrap_or_default();
+        Ok(Self {
+            matcher: Matcher::new(read.files),
+            cleaner: Cleaner::new(read.files),
+            rewrites: Rewrites::new(),
+            folder,
+            read,
+            unread: VecDeque::new(),
+            unread_bytes: 0,
+            is_backlog: false,
+            waiting: WaitingFiles::new(),
+            writers: Writers::default(),
+            audited: None,
+            ids: HashSet::new(),
+            open: VecDeque::new(),
+            frozen: false,
+            is_listing_stale: false,
+            waiting_since: None,
+            has_reported_waiting: false,
+            look_took: Duration::ZERO,
+        })
+    }
+
+    fn must_list_again(&self) -> bool {
+        self.is_listing_stale || self.cleaner.has_left_behind
+    }
+
+    fn forget_removed(&mut self, ledger: &mut Ledger) {
+        self.cleaner.gone.drain(..).for_each(|name| self.matcher.forget(&name, ledger));
+    }
+
+    fn list(&mut self, ledger: &mut Ledger) -> Result<()> {
+        (self.is_listing_stale, self.cleaner.has_left_behind) = (false, false);
+        let names = self.folder.listing.names()?;
+        self.matcher.note_listing(&self.folder, &names, ledger)?;
+        let (is_first, is_small) = (self.audited.is_none(), names.len() <= MANY_FILES);
+        // A file that has been read seldom changes, so in a large folder it is not looked at each time.
+        let (at_rest, others): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| {
+            ledger.contains(name)
+                && !self.matcher.is_missing(name)
+                && !self.waiting.contains_key(name)
+        });
+        let mut changed = self.changed(others, ledger, is_first)?;
+        // A file that was renamed may have left its name to another, and its entry must be found.
+        if is_small
+            || self.frozen
+            || self.audited.is_none_or(|then| then.elapsed() >= AUDIT_EVERY)
+            || changed.iter().any(|file| self.ids.contains(&file.stat.id))
+        {
+            self.audited = Some(Instant::now());
+            self.ids.clear();
+            changed.append(&mut self.changed(at_rest, ledger, is_first)?);
+        }
+        let names: HashSet<_> = changed.iter().map(|file| &file.name).collect();
+        self.waiting.retain(|name, _| names.contains(name));
+        for file in &mut changed {
+            file.is_rest |= self.matcher.may_be_renamed(&file.name, &file.stat);
+        }
+        self.queue(changed);
+        Ok(())
+    }
+
+    /// Those of `names` that are not as they were read. The `first` listing is that of the run.
+    fn changed(&mut self, names: Vec<String>, ledger: &Ledger, first: bool) -> Result<Vec<Unread>> {
+        let mut changed = Vec::new();
+        for name in names {
+            let (stat, entry) = (self.folder.listing.stat(&name)?, ledger.get::<Entry>(&name)?);
+            let Some(stat) = stat else {
+                let path = self.folder.path(&name);
+                // A pipe or the like is no file, but has not gone either.
+                if !path.exists() {
+                    table::check_absent(&self.folder, &name)?;
+                    self.is_listing_stale |= !path.is_symlink();
+                }
+                entry.inspect(|entry| self.matcher.note_missing(&self.folder, &name, entry, true));
+                continue;
+            };
+            let (mut bytes, mut is_rest) = (stat.len, false);
+            if let Some(entry) = entry {
+                self.ids.insert(entry.stat.id);
+                if self.matcher.is_missing(&name) {
+                    // It is back, or another file has its name.
+                } else if stat == entry.stat {
+                    if first && self.folder.removes_input() {
+                        // The run that read it ended before it could remove it.
+                        self.cleaner.add(&self.folder, self.read.files, name, stat, false);
+                    }
+                    continue;
+                } else if stat.id != entry.stat.id || stat.len < entry.stat.len {
+                    self.matcher.note_missing(&self.folder, &name, &entry, true);
+                } else {
+                    (bytes, is_rest) = (bytes - entry.stat.len, true);
+                }
+            }
+            // An empty file may be about to be written.
+            if stat.len > 0 || self.folder.is_lookup() {
+                changed.push(Unread { name, stat, bytes, is_rest });
+            }
+        }
+        Ok(changed)
+    }
+
+    /// Makes `files` the unread ones, in the order to read them, but for those that must settle.
+    fn queue(&mut self, mut files: Vec<Unread>) {
+        self.rewrites.note_changes(files.iter().map(|file| &*file.name));
+        if let Some(time) = self.folder.options.settle_time {
+            files.retain(|file| {
+                let observation = self.observation(&file.name, file.stat);
+                // A time in the future only makes the file wait until it has been seen to be still.
+                let since = file.stat.modified.min(observation.since);
+                let is_settled = self.folder.cx.now().since(since) >= time;
+                if !is_settled {
+                    self.hold(&file.name, Cause::Settling, observation, file.bytes, false);
+                }
+                is_settled
+            });
+        }
+        files.sort_by(|a, b| b.is_rest.cmp(&a.is_rest).then_with(|| natural(&a.name, &b.name)));
+        self.unread_bytes = files.iter().map(|file| file.bytes).sum();
+        self.is_backlog = self.unread_bytes > THOROUGH_BYTES;
+        (self.unread, self.writers) = (files.into(), Writers::default());
+    }
+
+    /// It goes on from that of a waiting file that has not changed.
+    fn observation(&self, name: &str, stat: Stat) -> Observation {
+        let earlier = self.waiting.get(name).map(|waiting| waiting.observation);
+        let earlier = earlier.filter(|earlier| earlier.stat == stat);
+        earlier.unwrap_or_else(|| Observation::new(&self.folder, stat))
+    }
+
+    /// Has a file wait.
+    fn hold(&mut self, name: &str, cause: Cause, observation: Observation, bytes: u64, grew: bool) {
+        let was_open = cause == Cause::Open || self.waiting.get(name).is_some_and(|w| w.was_open);
+        let is_fresh = match cause {
+            Cause::Settling => false,
+            Cause::Doubtful | Cause::Changing => true,
+            // A run that goes on comes back to these in any case.
+            _ => self.frozen && observation.still_for(&self.folder) < SHORT_WAIT,
+        };
+        let waiting = Waiting { cause, observation, bytes, grew, was_open, is_fresh };
+        self.waiting.insert(name.to_owned(), waiting);
+    }
+
+    /// Takes files until a batch is full or none is left.
+    fn take_batch(&mut self, ledger: &mut Ledger) -> Result<Vec<Split>> {
+        let (mut splits, mut files, mut total) = (Vec::new(), 0, 0);
+        while let Some(next) =
+            self.unread.pop_front_if(|next| match self.folder.options.max_files {
+                Some(max) => files < max,
+                None => files == 0 || total + next.bytes <= self.folder.cx.max_batch_bytes(),
+            })
+        {
+            self.unread_bytes -= next.bytes;
+            let mut more = self.take(&next, ledger)?;
+            if !more.is_empty() {
+                (files, total) = (files + 1, total + next.bytes);
+                splits.append(&mut more);
+            }
+        }
+        Ok(splits)
+    }
+
+    /// Waits a moment and queues the files that may be ready by then, unless there are none.
+    fn retry(&mut self) -> Result<bool> {
+        let fresh = self.waiting.iter().filter(|(_, waiting)| waiting.is_fresh);
+        let fresh: Vec<_> = fresh.map(|(name, waiting)| (name.clone(), waiting.bytes)).collect();
+        if fresh.is_empty()
+            || self.has_reported_waiting
+            || self.waiting_since.get_or_insert_with(Instant::now).elapsed() >= MAX_WAIT
+            || self.folder.cx.is_stopping()
+        {
+            return Ok(false);
+        }
+        std::thread::sleep(RETRY_AFTER.max(self.look_took.min(SHORT_WAIT)));
+        if self.frozen {
+            let mut files = Vec::new();
+            for (name, bytes) in fresh {
+                // One that has gone is queued too, so that `take` deals with that.
+                let stat = self.folder.listing.stat(&name)?;
+                let stat = stat.unwrap_or(self.waiting[&name].observation.stat);
+                files.push(Unread { name, stat, bytes, is_rest: false });
+            }
+            self.queue(files);
+        }
+        Ok(true)
+    }
+}
+
+impl Planner for FilePlanner {
+    fn plan(&mut self, ledger: &mut Ledger) -> Result<Option<Batch>> {
+        if !self.frozen {
+            self.waiting_since = None;
+        }
+        let mut looks = 0;
+        let splits = loop {
+            let started = Instant::now();
+            self.forget_removed(ledger);
+            let lists = self.unread.is_empty() && (!self.frozen || self.must_list_again());
+            if lists {
+                self.list(ledger)?;
+                self.look_took = started.elapsed();
+            }
+            let splits = self.take_batch(ledger)?;
+            self.cleaner.remove_committed(&self.folder, LONG_WAIT)?;
+            if !splits.is_empty() {
+                break splits;
+            }
+            self.look_took = started.elapsed();
+            if self.must_list_again() && !self.folder.cx.is_stopping() {
+                looks += 1;
+                match looks < MAX_LOOKS {
+                    true => std::thread::sleep(RETRY_AFTER),
+                    false if self.frozen => return Err(self.folder.keeps_moving()),
+                    false => break splits,
+                }
+                continue;
+            }
+            // What was left of an earlier listing has given nothing, which says nothing of now.
+            if (lists || self.frozen) && !self.retry()? {
+                break splits;
+            }
+        };
+        self.forget_removed(ledger);
+        if self.frozen && splits.is_empty() && !self.has_reported_waiting {
+            self.has_reported_waiting = true;
+            waiting::report(&self.waiting, &self.folder)?;
+            if self.folder.is_lookup() && self.read.files == 0 {
+                return Err(table::no_files(&self.folder));
+            }
+        }
+        let backlog = self.folder.backlog(!self.unread.is_empty() || self.is_listing_stale);
+        let worthwhile = std::mem::take(&mut self.matcher.needs_commit) || !splits.is_empty();
+        Ok(worthwhile.then(|| Batch::new(splits, backlog)))
+    }
+
+    fn offset(&self) -> Result<Offset> {
+        Offset::new(&self.read)
+    }
+
+    fn freeze(&mut self, ledger: &mut Ledger) -> Result<()> {
+        (self.frozen, self.waiting_since, self.has_reported_waiting) = (true, None, false);
+        self.forget_removed(ledger);
+        self.list(ledger)
+    }
+
+    fn committed(&mut self, offset: &Offset) -> Result<()> {
+        let committed = offset.read::<FilesRead>()?.files;
+        self.open.retain(|(number, _)| *number > committed);
+        self.cleaner.committed = committed;
+        self.cleaner.remove_committed(&self.folder, LONG_WAIT)
+    }
+
+    fn poll_after(&self) -> Option<Duration> {
+        Some(pause_after(self.look_took))
+    }
+
+    fn waiting_input(&self) -> Option<String> {
+        waiting::describe(&self.waiting, &self.folder)
+    }
+
+    fn lag(&self) -> Option<u64> {
+        Some(self.unread_bytes + self.waiting.values().map(|waiting| waiting.bytes).sum::<u64>())
+    }
+}
+
+impl Drop for FilePlanner {
+    /// A planner hears of the end of its run in no other way.
+    fn drop(&mut self) {
+        if let Err(error) = self.cleaner.finish(&self.folder) {
+            tracing::warn!("{error}; the next run will try again");
+        }
+    }
+}
