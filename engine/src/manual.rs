@@ -61,6 +61,10 @@ struct Postgres;
 #[doc = include_str!("../docs/files.md")]
 struct Files;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/formats.md")]
+struct Formats;
+
 #[cfg(all(doctest, feature = "parquet"))]
 #[doc = include_str!("../docs/parquet.md")]
 struct Parquet;

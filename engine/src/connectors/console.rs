@@ -1,3 +1,5 @@
+//! A sink that prints rows, for trying things out.
+
 use std::io::Write;
 
 use comfy_table::Table;
@@ -23,7 +25,9 @@ use crate::terminal::above_bars;
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Console {
+    /// The most rows of a batch to print.
     rows: usize,
+    /// The most characters of a cell to print.
     width: Option<usize>,
 }
 

@@ -1,4 +1,4 @@
-//! Formats by name. A provider deals in [`Row`]s, and rows of other types are converted; the
+//! Sources and sinks by the name that `format(..)` is given. A provider deals in [`Row`]s, and rows of other types are converted; the
 //! built-in formats read and write the query's own type.
 
 use std::any::{Any, TypeId};
@@ -42,6 +42,7 @@ pub(crate) struct Registry {
     sinks: BTreeMap<String, Arc<dyn SinkProvider>>,
 }
 
+/// The error for a name that is not known, with those that are.
 fn unknown<'a>(
     format: &str,
     role: &str,

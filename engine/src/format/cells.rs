@@ -26,6 +26,7 @@ enum Kind {
     Other,
 }
 
+/// The cells of one row after another, in the same memory.
 pub(crate) struct Cells {
     cells: Vec<Cell>,
     /// The row is one value, whatever serde writes for it.
@@ -76,6 +77,7 @@ impl Cells {
         })
     }
 
+    /// Takes the next row. An error is the fault of that row alone.
     pub fn fill(&mut self, row: &impl Serialize) -> Result<()> {
         self.cells.iter_mut().for_each(|cell| cell.kind = Kind::Missing);
         self.next = 0;
@@ -91,6 +93,7 @@ impl Cells {
         })
     }
 
+    /// Makes the column `name` the next to be filled. Fields mostly come in order, so it is that already.
     fn seek(&mut self, name: &str) -> Result<(), Failure> {
         if self.cells.get(self.next).is_none_or(|cell| cell.name != name) {
             self.next =

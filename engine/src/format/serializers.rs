@@ -1,7 +1,8 @@
-//! What the connectors' serde serializers have in common.
+//! What the serde serializers of rows have in common, here and in the connectors.
 
 use serde::ser::Error as _;
 
+/// Their error. It is serde_json's, since they write a nested value as JSON.
 pub(crate) type Failure = serde_json::Error;
 
 /// Implements the listed methods of a serializer as errors.

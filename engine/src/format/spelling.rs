@@ -1,4 +1,4 @@
-//! How a file spells names, missing values, numbers and times. What could mean two things is
+//! How text spells missing values, numbers and times. What could mean two things is
 //! refused, with the option that settles it.
 
 use jiff::fmt::strtime::BrokenDownTime;
@@ -10,15 +10,19 @@ use super::messages::shown;
 
 const NULL_WORDS: [&str; 5] = ["NA", "NULL", "null", "N/A", "n/a"];
 
-pub(crate) const SEE_TIME_FORMAT: &str =
+pub(super) const SEE_TIME_FORMAT: &str =
     "for another spelling, set the option `time_format`, such as `%d/%m/%Y` or `%m/%d/%Y %H:%M`";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Spelling {
+    /// The words for a missing value, in place of [`NULL_WORDS`].
     pub null_values: Option<Vec<String>>,
+    /// The decimal point, and the character that groups digits.
     pub decimal: Option<char>,
     pub thousands: Option<char>,
+    /// A strftime pattern, or the name of a unit since 1970.
     pub time_format: Option<String>,
+    /// The zone of times that have no offset, in place of UTC.
     pub time_zone: Option<String>,
 }
 
@@ -50,6 +54,7 @@ impl Spelling {
         time_zone: None,
     };
 
+    /// Refuses options that cannot do what they say.
     pub fn check(&self) -> Result<()> {
         let refused = |message: String| Err(Error::new(ErrorKind::Query, message));
         if let Some((name, Err(error))) = self.time_zone.as_ref().map(|n| (n, zone_named(n))) {
@@ -78,6 +83,7 @@ impl Spelling {
     pub fn is_null(&self, text: &[u8]) -> bool {
         text.is_empty()
             || match &self.null_values {
+                // Each of the usual words starts with an n, which rules out most text at once.
                 None => text[0] | 0x20 == b'n' && NULL_WORDS.iter().any(|w| w.as_bytes() == text),
                 Some(words) => words.iter().any(|word| word.as_bytes() == text),
             }
@@ -201,6 +207,7 @@ impl Spelling {
         })
     }
 
+    /// Reads ISO 8601, or a number as milliseconds since 1970.
     fn standard_time(&self, text: &str) -> Result<Timestamp, String> {
         // Eight digits are far more likely a date, 20130131, than the first day of 1970.
         if let (Ok(millis), true) = (text.parse::<i64>(), text.len() != 8) {

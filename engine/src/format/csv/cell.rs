@@ -14,6 +14,7 @@ use crate::format::spelling::{SEE_TIME_FORMAT, Spelling};
 pub(super) struct Cell<'a> {
     pub bytes: &'a [u8],
     pub quoted: bool,
+    /// The type of its column, for where serde does not say what it wants.
     pub schema: &'a Schema,
     pub spelling: &'a Spelling,
 }
@@ -47,6 +48,7 @@ impl<'a> Cell<'a> {
         let add = |sum: i64, digit: &u8| {
             digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0'))
         };
+        // Up to 18 plain digits cannot overflow, and need no check for UTF-8.
         if (1..=18).contains(&digits.len())
             && let Some(Ok(number)) =
                 digits.iter().try_fold(0, add).map(|sum| T::try_from(sign * sum))
@@ -84,6 +86,7 @@ impl<'a> Cell<'a> {
                 Error::custom(format_args!("{error}; {hint}"))
             });
         }
+        // A `Timestamp` takes milliseconds or text, and only text is safe for any time.
         match self.spelling.time(text).map_err(Error::custom)? {
             time if time.as_micros() % 1_000 == 0 && !is_unlikely_millis(time.as_millis()) => {
                 visitor.visit_i64(time.as_millis())

@@ -2,7 +2,7 @@
 //!
 //! It is a serde deserializer that *declines* whatever it is not sure of, and the caller then gives
 //! the row to serde_json. So it has no errors of its own to word, and can only ever differ from
-//! serde_json by accepting a row. It reads plain strings and integers itself, and hands each other
+//! the slower ways by accepting a row. It reads plain strings and integers itself, and hands each other
 //! value to serde_json.
 //!
 //! When an object has exactly the record's fields in their order, it is offered to serde as a

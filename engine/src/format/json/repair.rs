@@ -157,7 +157,9 @@ impl<'a> Repair<'a> {
     ) -> Result<(), String> {
         let entries = object.deserialize_map(Entries).map_err(|error| reworded(&error))?;
         let (mut keys, mut respelled) = (HashSet::new(), Vec::new());
-        if let Some((key, _)) = entries.iter().find(|(key, _)| !keys.insert(key)) {
+        // Serde ignores a key that is none of a struct's fields, however often it comes.
+        let counts = |key: &str| fields.is_empty() || fields.iter().any(|field| field.name == key);
+        if let Some((key, _)) = entries.iter().find(|(key, _)| !keys.insert(key) && counts(key)) {
             return Err(format!("duplicate field `{key}`"));
         }
         self.out.push(b'{');

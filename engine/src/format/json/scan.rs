@@ -37,7 +37,9 @@ fn eight_digits(digits: u64) -> u64 {
 
 #[derive(Clone)]
 pub(super) struct Scanner<'de> {
+    /// The row, and perhaps the lines after it.
     text: &'de str,
+    /// The offset of the next byte to read.
     at: usize,
 }
 
@@ -47,6 +49,7 @@ impl<'de> Scanner<'de> {
         Self { text, at: 0 }
     }
 
+    /// The byte at `at`, or after the end a zero, which no token holds.
     #[inline(always)]
     fn byte(&self, at: usize) -> u8 {
         self.text.as_bytes().get(at).copied().unwrap_or(0)

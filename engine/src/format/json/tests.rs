@@ -1,5 +1,5 @@
-//! Whatever the fast path accepts, serde_json accepts as the same value, and what it writes,
-//! serde_json writes alike.
+//! Whatever the fast path accepts, serde_json accepts as the same value, once any respelled key is
+//! repaired. What it writes, serde_json writes alike.
 //! `PENSTOCK_FUZZ_LINES` makes this a longer run.
 
 use std::collections::BTreeMap;
@@ -8,8 +8,10 @@ use std::fmt::Debug;
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
+use super::keys::KeyMatcher;
 use super::read::FastPath;
-use super::{probe, write};
+use super::{probe, repair, write};
+use crate::format::spelling::Spelling;
 use crate::format::{Decode, Decoder, FormatContext, Frame, Json};
 use crate::{Record, Text, Timestamp};
 
@@ -177,18 +179,23 @@ fn agrees<T: Record + Debug>(likely: &[&[&str]]) {
     let lines = std::env::var("PENSTOCK_FUZZ_LINES").map_or(20_000, |lines| lines.parse().unwrap());
     let (mut decoder, mut valid, mut accepted) =
         (FastPath::new(&T::schema(), &[]).unwrap(), 0_u64, 0);
-    let cx = FormatContext::new(&crate::Schema::Any);
-    let mut by_probe = Decode::<T>::decoder(Json.into(), &cx).unwrap();
+    let mut keys = KeyMatcher::at_any_depth(&T::schema()).0;
     for seed in 0..lines {
         let line = line(&mut Rng::with_seed(seed), likely);
-        let expected = serde_json::from_str::<T>(&line).ok();
+        let expected: Option<T> = match keys.has_respelled_key(line.as_bytes()) {
+            true => repair::decode(line.as_bytes(), &T::schema(), &Spelling::PLAIN).ok(),
+            false => serde_json::from_str(&line).ok(),
+        };
         expected.iter().for_each(is_written_alike);
         valid += u64::from(expected.is_some());
-        // With no schema, the same text as a message is read alike.
-        let as_message = by_probe.decode(Frame::new(line.as_bytes())).ok();
-        if expected.is_some() {
-            assert_eq!(format!("{as_message:?}"), format!("{expected:?}"), "seed {seed}: {line}");
-        }
+        decoder.by_name_for = (seed % 2) as u32;
+        decoder.decode::<T, false>(&line, |message, _| {
+            assert_eq!(
+                format!("{:?}", Some(message)),
+                format!("{expected:?}"),
+                "seed {seed}: {line}"
+            );
+        });
         decoder.by_name_for = (seed % 2) as u32;
         if let Some(ours) =
             decode::<T>(&mut decoder, &format!("{line}\n{}", ["", "\"}\n"][seed as usize / 2 % 2]))

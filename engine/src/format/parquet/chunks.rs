@@ -18,7 +18,9 @@ const WINDOW_BYTES: u64 = 1 << 20;
 
 /// A column of a row group, and the part of it that is in memory.
 struct Window {
+    /// Where the column lies in the file.
     column: Range<u64>,
+    /// The offset in the file of `bytes`.
     start: u64,
     bytes: Bytes,
 }
@@ -100,6 +102,7 @@ impl ChunkReader for Chunks {
     }
 }
 
+/// Reads on from an offset, as the decoder does for the header of a page.
 pub(super) struct Cursor {
     chunks: Chunks,
     held: Bytes,

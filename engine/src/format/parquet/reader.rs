@@ -51,6 +51,7 @@ pub(super) fn row_groups(footer: &ArrowReaderMetadata) -> Vec<FileSplit> {
 pub(super) struct Group {
     chunks: Chunks,
     batches: ParquetRecordBatchReader,
+    /// How many more rows the footer promises.
     rows_left: u64,
 }
 
