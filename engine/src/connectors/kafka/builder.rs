@@ -11,7 +11,7 @@ use super::settings::Settings;
 use super::sink::KafkaSink;
 use super::source::{KafkaSource, Subscription, Topics};
 
-/// A Kafka cluster, from which sources and sinks are made. It connects when a query starts.
+/// A set of Kafka brokers, from which sources and sinks are made. It connects when a query starts.
 ///
 /// The values of its settings stay out of plans, checkpoints and `Debug`, and passwords and keys
 /// are blanked in errors and logs.
@@ -34,7 +34,7 @@ pub struct Kafka {
 }
 
 impl Kafka {
-    /// The cluster of these bootstrap servers: `host:port`, separated by commas.
+    /// The brokers behind these bootstrap servers: `host:port`, separated by commas.
     pub fn new(servers: impl Into<String>) -> Self {
         let settings = Settings {
             servers: servers.into(),
@@ -52,7 +52,7 @@ impl Kafka {
         self
     }
 
-    /// What the group ids and transactional ids start with, for a cluster that grants access by
+    /// What the group ids and transactional ids start with, for brokers that grant access by
     /// prefix. The default is `penstock`. Change it only after a clean stop, since a sink finds its
     /// marker by its id.
     pub fn id_prefix(mut self, prefix: impl Into<String>) -> Self {

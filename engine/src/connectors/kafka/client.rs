@@ -182,6 +182,10 @@ impl ClientEvents {
         let reason = self.explain(error);
         let last_error = self.last_error.lock().as_ref().map(|error| error.code);
         match (code, last_error) {
+            (Some(Code::InvalidTransactionTimeout), _) => Failure::Permanent(refused(format!(
+                "{reason}; set `transaction.timeout.ms` to no more than the brokers' \
+                 `transaction.max.timeout.ms`"
+            ))),
             (Some(code), _) if is_permanent(code) => Failure::Permanent(refused(reason)),
             (_, Some(Code::Authentication | Code::SSL)) => Failure::Handshake(reason),
             _ => Failure::Transient(reason),
@@ -197,7 +201,6 @@ fn is_permanent(code: Code) -> bool {
             | Code::GroupAuthorizationFailed
             | Code::ClusterAuthorizationFailed
             | Code::TransactionalIdAuthorizationFailed
-            | Code::InvalidTransactionTimeout
             | Code::InvalidTopic
             | Code::UnsupportedFeature
             | Code::UnsupportedVersion
@@ -265,7 +268,7 @@ pub(super) fn listed_partitions(events: &ClientEvents, topic: &MetadataTopic) ->
     let name = topic.name();
     match topic.error().map(Code::from) {
         None => Ok(topic.partitions().iter().map(|partition| partition.id()).collect()),
-        // A broker that has just started may not have events_seen of it yet.
+        // A broker that has just started may not have heard of it yet.
         Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => {
             Err(Failure::UnknownTopic(format!("the topic `{name}` does not exist")))
         }

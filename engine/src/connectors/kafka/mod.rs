@@ -45,7 +45,9 @@
 // read next and cuts it into *splits*, and a worker reads each split with a *reader*. An *epoch* is
 // the unit that commits: one write to the checkpoint saves the sources' offsets, the state and the
 // epoch's output together. Until a sink has *published* that output, it waits in the checkpoint's
-// *outbox*. The *brokers* are Kafka's servers; a *cluster* is several Penstock processes.
+// *outbox*. The *brokers* are Kafka's servers; a *cluster* is several Penstock processes. A
+// *marker* is the sink's note of the last epoch that it has published; what Kafka writes to a
+// partition to end a transaction is called a *control record* here.
 //
 // ## Threads
 //
@@ -79,10 +81,11 @@
 //   first publishes what is left there.
 // - **No row is repeated.** The rows and the marker become visible together or not at all, and an
 //   epoch that the marker covers is skipped.
-// - **An older run cannot interfere.** All runs share a transactional id, so Kafka aborts the older
-//   producer's transaction when a newer one starts. The older run may take the id back, but it has
-//   only committed epochs to publish, and each run reads the marker again after taking the id. It
-//   fails once it finds a newer run's marker there, or at its next commit to the checkpoint.
+// - **An older run can force a retry, but not repeat or lose a row.** All runs share a
+//   transactional id, so Kafka aborts the older producer's transaction when a newer one starts. The
+//   older run may take the id back, but it has only committed epochs to publish, and each run reads
+//   the marker again after taking the id. It fails once it finds a newer run's marker there, or at
+//   its next commit to the checkpoint.
 //
 // That holds for consumers that read with `read_committed`, and while the brokers keep the marker:
 // 7 days after its last write, by default. An immediate sink skips the outbox and the transaction,

@@ -1,7 +1,8 @@
 //! How long to wait for brokers that do not answer.
 //!
 //! Every wait in the connector is timed by a [`RetryTimer`], so all of them end after `retry_for`, or
-//! within seconds once the query is stopping.
+//! within seconds once the query is stopping. An immediate sink's first contact is the exception: it
+//! comes before there is a run to stop, and may take its 30 seconds.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -91,7 +92,7 @@ impl RetryPolicy {
     pub fn retry<T>(&self, mut attempt: impl FnMut(Duration) -> Attempt<T>) -> Result<T> {
         let mut timer = self.timer();
         loop {
-            // A short timeout keeps `stop` quick, and a growing one lets a slow cluster answer.
+            // A short timeout keeps `stop` quick, and a growing one lets slow brokers answer.
             let timeout =
                 timer.since.elapsed().clamp(Duration::from_secs(1), Duration::from_secs(10));
             match attempt(timeout) {

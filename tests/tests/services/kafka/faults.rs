@@ -180,3 +180,19 @@ fn a_sink_that_is_denied_its_id_fails_at_once() {
     let ran = Writing::of([1]).run(mock.kafka().sink("t"));
     assert_error(ran, ErrorKind::Query, &["Transactional Id authorization failed"]);
 }
+
+#[test]
+fn a_transaction_timeout_that_is_too_long_or_too_short_is_named() {
+    let mock = Mock::new();
+    let too_long = Answer::RD_KAFKA_RESP_ERR_INVALID_TRANSACTION_TIMEOUT;
+    mock.cluster.request_errors(Api::InitProducerId, &[too_long; 100]);
+    let ran = Writing::of([1]).run(mock.kafka().sink("t"));
+    assert_error(ran, ErrorKind::Query, &["set `transaction.timeout.ms`"]);
+
+    let mock = Mock::new();
+    let not_yet = Answer::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS;
+    mock.cluster.request_errors(Api::Produce, &[not_yet; 1000]);
+    let kafka = mock.kafka().set("transaction.timeout.ms", 1000).retry_for(secs(3));
+    let ran = Writing::of([1]).run(kafka.sink("t"));
+    assert_error(ran, ErrorKind::Io, &["outlasted the setting `transaction.timeout.ms`"]);
+}

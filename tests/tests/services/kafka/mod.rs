@@ -14,3 +14,4 @@ pub mod sales;
 mod settings;
 mod sink;
 mod source;
+mod splits;

@@ -60,7 +60,7 @@ impl Producer {
         Ok(Self { client, topic: topic.to_owned() })
     }
 
-    /// Refuses a topic that does not exist, and a cluster that cannot be reached.
+    /// Refuses a topic that does not exist, and brokers that cannot be reached.
     pub fn check_topic(&self, retry_policy: &RetryPolicy) -> Result<()> {
         let (client, failed) = (self.client.client(), |error: &_| self.failure(error));
         let partitions = |timeout| client::partitions_of(client, &self.topic, timeout, failed);

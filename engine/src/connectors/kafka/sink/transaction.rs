@@ -10,9 +10,16 @@
 //! transaction and fences that producer, so the marker that is read next stays true until this
 //! producer is fenced in turn. After any failure, such as a commit without an answer, a new producer
 //! claims the id and reads the marker again, which shows whether the epoch has been published.
+//!
+//! There are two limits:
+//!
+//! - Brokers forget a group's offsets `offsets.retention.minutes` after their last write, 7 days by
+//!   default. If a run crashes between a transaction and the deletion of its epoch from the outbox,
+//!   and the query stays down for that long, then that epoch is written again.
+//! - An epoch is one transaction, so it must be written within `transaction.timeout.ms`.
 
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use penstock_core::connector::SinkContext;
 use penstock_core::error::{Context, Error, ErrorKind, Result};
@@ -32,6 +39,10 @@ use crate::connectors::kafka::settings::Settings;
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long the marker may take to be added, before the transaction is tried anew.
 const MARKER_TIMEOUT: Duration = Duration::from_secs(15);
+
+const TIMEOUT_SETTING: &str = "transaction.timeout.ms";
+/// librdkafka's own minute is too short for a large epoch. Brokers allow 15 minutes by default.
+const DEFAULT_TIMEOUT_MS: &str = "600000";
 
 /// The newest epoch that has been published, and the run that published it.
 struct Marker {
@@ -72,12 +83,13 @@ impl EpochPublisher {
         if opened.cx.committed.is_none() {
             return Ok((opened, None));
         }
-        // A killed run's open transaction would hold up `marker_reader` until it timed out. This reader
-        // does not wait, and gives the last committed marker. If that transaction commits after all,
-        // the engine hands its epoch over again, and `claim` finds that it has been published.
-        let uncommitted_reader =
+        // A killed run's open transaction would hold up `marker_reader` until it timed out. For a
+        // group's offsets, `read_uncommitted` only means not to wait: it too gives the last committed
+        // marker. If that transaction commits after all, the engine hands its epoch over again, and
+        // `claim` finds that it has been published.
+        let non_waiting_reader =
             new_marker_reader(&opened.settings, &opened.id, "read_uncommitted")?;
-        let marker = opened.read_marker(&uncommitted_reader)?;
+        let marker = opened.read_marker(&non_waiting_reader)?;
         Ok((opened, marker.map(|marker| marker.epoch)))
     }
 
@@ -85,7 +97,9 @@ impl EpochPublisher {
     pub fn publish(&mut self, epoch: u64, records: &[Outgoing]) -> Result<()> {
         let mut timer = None;
         loop {
+            let started = Instant::now();
             let Err(failure) = self.attempt(epoch, records) else { return Ok(()) };
+            let failure = self.with_timeout_hint(failure, started.elapsed());
             if std::mem::take(&mut self.claimed) {
                 // An open transaction holds up the topic's readers. If this fails, the next claim
                 // or the broker's timeout ends it.
@@ -96,10 +110,25 @@ impl EpochPublisher {
         }
     }
 
+    /// Names the setting, if a transaction failed after it had lasted for its whole timeout.
+    fn with_timeout_hint(&self, failure: Failure, lasted: Duration) -> Failure {
+        let given = self.settings.properties.get(TIMEOUT_SETTING);
+        let millis = given.map_or(DEFAULT_TIMEOUT_MS, String::as_str).parse().unwrap_or(u64::MAX);
+        match failure {
+            Failure::Transient(reason) if lasted >= Duration::from_millis(millis) => {
+                Failure::Transient(format!(
+                    "{reason}; the transaction outlasted the setting `{TIMEOUT_SETTING}`: raise that \
+                     if the batch is large"
+                ))
+            }
+            failure => failure,
+        }
+    }
+
     /// One transaction.
     fn attempt(&mut self, epoch: u64, records: &[Outgoing]) -> Attempt<()> {
         // An earlier run, or an earlier attempt whose answer was lost, may have published it.
-        if !self.claimed && self.claim()? >= Some(epoch) {
+        if !self.claimed && self.claim()?.is_some_and(|published| published >= epoch) {
             return Ok(());
         }
         let (client, deliveries) = (&self.producer.client, Arc::default());
@@ -148,10 +177,12 @@ impl EpochPublisher {
     fn claim(&mut self) -> Attempt<Option<u64>> {
         self.call_until_done(|| self.producer.client.init_transactions(CALL_TIMEOUT))?;
         self.claimed = true;
+        let recovered_epoch = self.cx.committed;
         match self.read_marker(&self.marker_reader)? {
             // Every epoch after the one that this run recovered from should be its own.
             Some(Marker { epoch, run_id })
-                if Some(epoch) > self.cx.committed && run_id != self.cx.run_id =>
+                if recovered_epoch.is_none_or(|recovered| epoch > recovered)
+                    && run_id != self.cx.run_id =>
             {
                 let message = format!(
                     "another run of this query, {run_id}, has published epoch {epoch} to the topic `{}`",
@@ -205,7 +236,7 @@ impl EpochPublisher {
 fn new_producer(settings: &Settings, topic: &str, id: &str) -> Result<Arc<Producer>> {
     // Bootstrapping again after an outage would leave librdkafka with a coordinator that it has
     // discarded, and waits for. A failed transaction is retried with a new producer in any case.
-    let defaults = [("metadata.recovery.strategy", "none")];
+    let defaults = [("metadata.recovery.strategy", "none"), (TIMEOUT_SETTING, DEFAULT_TIMEOUT_MS)];
     Producer::new(settings, topic, &defaults, &[("transactional.id", id)]).map(Arc::new)
 }
 

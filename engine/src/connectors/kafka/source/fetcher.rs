@@ -97,7 +97,7 @@ impl Fetcher {
     }
 
     /// Gives a partition a queue of its own.
-    pub fn split_queue(&self, partition: &Partition) -> Result<NativeQueue> {
+    pub fn make_queue(&self, partition: &Partition) -> Result<NativeQueue> {
         let queue = self.consumer.split_partition_queue(&partition.topic, partition.number);
         queue.ok_or_else(|| io_error(format!("cannot make a queue for {partition}")))
     }
@@ -107,7 +107,7 @@ impl Fetcher {
         self.consumer.incremental_assign(&list_of(starts)?).map_err(io_error)
     }
 
-    /// The offset after the last record or transaction marker that was taken from a partition's queue.
+    /// The offset after the last record or control record that was taken from a partition's queue.
     pub fn position(&self, partition: &Partition) -> Option<i64> {
         let positions = self.consumer.position().ok()?;
         positions.find_partition(&partition.topic, partition.number)?.offset().to_raw()

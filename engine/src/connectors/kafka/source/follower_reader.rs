@@ -1,6 +1,6 @@
 //! Reading in a process of a cluster other than 0, which has no planner.
 //!
-//! Such a process makes an [`Assignment`] of its own, and adds each partition when it is first given
+//! Such a process makes a [`FetchState`] of its own, and adds each partition when it is first given
 //! a split of it. The engine gives all of a partition's splits to one process, so its queue is read
 //! without holes.
 
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use penstock_core::connector::{Offset, Read, ReadContext, Reader, RowBuffer};
 use penstock_core::error::Result;
 
-use super::assignment::Assignment;
+use super::fetch_state::FetchState;
 use super::metadata_poller::MetadataPoller;
 use super::offsets::{OffsetRange, Offsets};
 use super::reader::KafkaReader;
@@ -22,7 +22,7 @@ use crate::connectors::kafka::retry::RetryPolicy;
 struct Shared {
     /// Started with the first endless split, since only those need to know where partitions end.
     poller: Mutex<Option<MetadataPoller>>,
-    assignment: Arc<Assignment>,
+    fetch_state: Arc<FetchState>,
 }
 
 pub(super) struct FollowerReader<R> {
@@ -39,21 +39,21 @@ impl<R> FollowerReader<R> {
     ) -> Result<Self> {
         let shared = cx.shared(|| {
             let retry_policy = RetryPolicy::new(&subscription.settings, cx.stopping());
-            let assignment = Arc::new(Assignment::new(subscription, retry_policy)?);
-            Ok(Shared { poller: Mutex::new(None), assignment })
+            let fetch_state = Arc::new(FetchState::new(subscription, retry_policy)?);
+            Ok(Shared { poller: Mutex::new(None), fetch_state })
         })?;
-        let assignment = shared.assignment.clone();
+        let fetch_state = shared.fetch_state.clone();
         // The lock also keeps two workers from adding one partition at once.
         let mut poller = shared.poller.lock();
         // Until the poller has asked, all that is known of the end is that it is not before this.
         let start = Offsets::from([(range.partition.clone(), range.batch_from)]);
-        assignment.add_new_partitions(&start, &start)?;
+        fetch_state.add_new_partitions(&start, &start)?;
         if range.until.is_none() && poller.is_none() {
             let interval = subscription.discovery_interval;
-            *poller = Some(MetadataPoller::start(assignment.clone(), interval)?);
+            *poller = Some(MetadataPoller::start(fetch_state.clone(), interval)?);
         }
         drop(poller);
-        Ok(Self { reader: KafkaReader::open(assignment, range, to_row), shared })
+        Ok(Self { reader: KafkaReader::open(fetch_state, range, to_row), shared })
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use penstock_core::error::{Context, Error, ErrorKind, Result};
 
-use super::assignment::Assignment;
+use super::fetch_state::FetchState;
 use super::metadata::PartitionBounds;
 
 /// The longest that the lag, and the readers' knowledge of their backlog, go without an update.
@@ -38,7 +38,7 @@ struct PollingThread {
 }
 
 impl MetadataPoller {
-    pub fn start(assignment: Arc<Assignment>, discovery_interval: Duration) -> Result<Self> {
+    pub fn start(fetch_state: Arc<FetchState>, discovery_interval: Duration) -> Result<Self> {
         let shared = Arc::<Shared>::default();
         let (keep_alive, alive) = mpsc::channel();
         let pause = discovery_interval.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
@@ -46,11 +46,11 @@ impl MetadataPoller {
         let run = move || {
             let _logging = tracing::dispatcher::set_default(&subscriber);
             while alive.recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout) {
-                let bounds = assignment.fetcher.retry_policy.retry(|timeout| {
+                let bounds = fetch_state.fetcher.retry_policy.retry(|timeout| {
                     if own.stopped.load(Ordering::Relaxed) {
                         return Err(Error::new(ErrorKind::Stopped, "the run has ended").into());
                     }
-                    assignment.refresh_bounds(timeout)
+                    fetch_state.refresh_bounds(timeout)
                 });
                 let failed = bounds.is_err();
                 *own.latest.lock() = Some(bounds);

@@ -11,7 +11,7 @@
 //! | `planner` | The run's offsets, and the splits of what lies beyond them |
 //! | `reader`, `record` | Reads one split, and makes a row of each record |
 //! | `follower_reader` | The same, in a process of a cluster that has no planner |
-//! | `assignment` | What a run's planner and readers share: a fetcher, and its partitions' queues |
+//! | `fetch_state` | What a run's planner and readers share: a fetcher, and its partitions' queues |
 //! | `partition_queue` | One partition's fetched records, which its splits take in turn |
 //! | `fetcher` | The consumer that fills the queues |
 //! | `metadata`, `metadata_poller` | Which partitions there are, and where they start and end |
@@ -25,7 +25,7 @@
 //! - **Continuous.** Each partition has one *endless* split, whose reader stays open. At the end of
 //!   an epoch each reader reports its position, and the planner's offsets move to there.
 
-mod assignment;
+mod fetch_state;
 mod fetcher;
 mod follower_reader;
 mod metadata;

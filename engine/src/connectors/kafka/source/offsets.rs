@@ -58,8 +58,8 @@ pub(in crate::connectors::kafka) fn by_partition(topics: &ByTopic) -> Offsets {
 /// What one split reads: some offsets of a partition, or all from one on.
 #[derive(Serialize, Deserialize)]
 pub(super) struct OffsetRange {
-    /// The id of the planner's `Assignment`, by which a reader in the same process finds it.
-    pub assignment: u64,
+    /// The id of the planner's `FetchState`, by which a reader in the same process finds it.
+    pub fetch_state: u64,
     pub partition: Partition,
     /// Where the partition's first split of the same batch starts. A process without the planner
     /// starts to fetch there, since a later split may be opened first.
@@ -77,6 +77,12 @@ pub(in crate::connectors::kafka) struct AcceptedGaps(Vec<(Partition, Range<i64>)
 impl AcceptedGaps {
     pub fn add(&mut self, partition: Partition, offsets: Range<i64>) {
         self.0.push((partition, offsets));
+    }
+
+    /// Fails if the offsets `next..end` of a deleted partition were unread, unless the user has
+    /// accepted that gap.
+    pub fn check_deleted(&self, partition: &Partition, next: i64, end: i64) -> Result<()> {
+        self.resume_at(partition, next, end).map(drop)
     }
 
     /// Where to read on from, when `wanted` is next and the oldest offset left is `first`. If
@@ -115,7 +121,7 @@ pub(super) fn check_end(partition: &Partition, wanted: i64, end: i64) -> Result<
     }
     let message = format!(
         "{partition} ends at offset {end}, and the query is to read from {wanted}: the topic has been \
-         truncated or made anew, or the offset is of another cluster"
+         truncated or made anew, or the offset is from other brokers"
     );
     Err(Error::new(ErrorKind::Data, message))
 }

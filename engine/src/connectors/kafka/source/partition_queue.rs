@@ -1,8 +1,9 @@
 //! One partition's queue of fetched records. Its splits take them in offset order, one split after
 //! another, even if they are open on several workers at once.
 //!
-//! Offsets have holes, where there are transaction markers, aborted records or compacted ones. So
-//! a split is done when the consumer is known to have passed its end, and never by counting records.
+//! Offsets have holes, where there are aborted records, compacted ones, or the control records that
+//! end transactions. So a split is done when the consumer is known to have passed its end, and never
+//! by counting records. A split that lies wholly within a hole may be done before it is opened.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -75,9 +76,13 @@ impl PartitionQueue {
         self.head.lock().next
     }
 
-    /// Whether a split that starts at `from` would get all its records. The queue cannot go back.
-    pub fn can_start_at(&self, from: i64) -> bool {
-        self.head.lock().taken_until <= from
+    /// Whether a split that is opened now would get all its records. The queue cannot go back.
+    pub fn can_read(&self, range: &OffsetRange) -> bool {
+        let taken_until = self.head.lock().taken_until;
+        // A later split has its turn only once `next` has passed this one's end. If that was before
+        // this one was opened, then this one is a hole, and has no records to miss.
+        let later_split_has_begun = range.until.is_some_and(|until| taken_until > until);
+        taken_until <= range.from || later_split_has_begun
     }
 
     /// Passes `take` the records of `range` that have arrived, for as long as it says that it has room.
@@ -102,7 +107,7 @@ impl PartitionQueue {
         let (until, is_endless) = (range.until.unwrap_or(i64::MAX), range.until.is_none());
         let is_full = head.take_records(fetcher, &range.partition, until, take)?;
         if !is_full && !is_endless && head.next < until {
-            // The range may end with a transaction marker, which a poll passes without a word. The
+            // The range may end with a control record, which a poll passes without a word. The
             // consumer's position shows that now, and the end-of-partition event only a fetch later.
             head.next = head.next.max(fetcher.position(&range.partition).unwrap_or(0));
         }

@@ -11,7 +11,7 @@ use penstock_core::connector::{
 };
 use penstock_core::error::{Result, refused};
 
-use super::assignment::Assignment;
+use super::fetch_state::FetchState;
 use super::metadata::PartitionBounds;
 use super::metadata_poller::MetadataPoller;
 use super::offsets::{ByTopic, OffsetRange, Offsets, Partition, by_partition, by_topic, check_end};
@@ -19,14 +19,13 @@ use super::subscription::{Start, Subscription};
 use crate::connectors::kafka::retry::RetryPolicy;
 use crate::terminal::warn_of_loss;
 
-/// The size of a split. The engine reads a split that states its size in one go. It could set one
-/// of unknown size aside half read, and the partition's next split would then wait for it for ever.
+/// About how large a split is.
 const SPLIT_BYTES: u64 = 1 << 20;
 
 pub(super) struct KafkaPlanner {
     /// Only under a continuous trigger.
     poller: Option<MetadataPoller>,
-    assignment: Arc<Assignment>,
+    fetch_state: Arc<FetchState>,
     /// The next offset of each partition. Partitions that are no longer read stay, so that one that
     /// comes back is not read twice.
     offsets: Offsets,
@@ -39,6 +38,8 @@ pub(super) struct KafkaPlanner {
     /// Otherwise, about the most bytes in a batch.
     max_batch_bytes: u64,
     discovery_interval: Duration,
+    /// The last partition to be read by a batch that was too small to read them all.
+    last_turn: Option<Partition>,
 }
 
 impl KafkaPlanner {
@@ -49,48 +50,49 @@ impl KafkaPlanner {
             return Err(refused("`max_offsets_per_trigger` must be at least 1"));
         }
         let retry_policy = RetryPolicy::of_source(&subscription.settings, cx);
-        let assignment = Arc::new(Assignment::new(subscription, retry_policy)?);
-        let first_contact = assignment.fetcher.retry_policy.at_start();
-        let bounds = first_contact.retry(|timeout| assignment.refresh_bounds(timeout))?;
+        let fetch_state = Arc::new(FetchState::new(subscription, retry_policy)?);
+        let first_contact = fetch_state.fetcher.retry_policy.at_start();
+        let bounds = first_contact.retry(|timeout| fetch_state.refresh_bounds(timeout))?;
         let mut offsets = match cx.start::<ByTopic>()? {
             Some(saved) => by_partition(&saved),
-            None => first_offsets(subscription, &assignment, &bounds)?,
+            None => first_offsets(subscription, &fetch_state, &bounds)?,
         };
         // Retention may have deleted records while the query was not running.
         for (partition, first) in &bounds.starts {
             if let Some(offset) = offsets.get_mut(partition) {
-                *offset = assignment.fetcher.gaps.resume_at(partition, *offset, *first)?;
+                *offset = fetch_state.fetcher.gaps.resume_at(partition, *offset, *first)?;
             }
         }
         for (partition, next) in &offsets {
             if !bounds.ends.contains_key(partition)
-                && assignment.fetcher.metadata.is_subscribed(&partition.topic)
+                && fetch_state.fetcher.metadata.is_subscribed(&partition.topic)
             {
                 warn_of_deletion(partition, *next);
             }
         }
         let mut planner = Self {
             poller: None,
-            assignment,
+            fetch_state,
             offsets,
             ends: Offsets::new(),
             frozen: false,
             max_offsets: subscription.max_offsets,
             max_batch_bytes: cx.max_batch_bytes(),
             discovery_interval: subscription.discovery_interval,
+            last_turn: None,
         };
         planner.check_and_apply(bounds)?;
         Ok(planner)
     }
 
-    pub fn assignment(&self) -> &Arc<Assignment> {
-        &self.assignment
+    pub fn fetch_state(&self) -> &Arc<FetchState> {
+        &self.fetch_state
     }
 
     /// Asks the brokers where the partitions end, and waits for the answer.
     fn refresh(&mut self) -> Result<()> {
-        let retry_policy = &self.assignment.fetcher.retry_policy;
-        let bounds = retry_policy.retry(|timeout| self.assignment.refresh_bounds(timeout))?;
+        let retry_policy = &self.fetch_state.fetcher.retry_policy;
+        let bounds = retry_policy.retry(|timeout| self.fetch_state.refresh_bounds(timeout))?;
         self.check_and_apply(bounds)
     }
 
@@ -108,15 +110,15 @@ impl KafkaPlanner {
         for (partition, end) in self.ends.iter().filter(|(p, _)| !bounds.ends.contains_key(p)) {
             // The partition has been deleted, which is a loss if it had records that were not read.
             // The reader of an endless split is ahead of `offsets`, which move once an epoch.
-            let next = self.offsets[partition].max(self.assignment.queue(partition).next_offset());
-            self.assignment.fetcher.gaps.resume_at(partition, next, *end)?;
+            let next = self.offsets[partition].max(self.fetch_state.queue(partition).next_offset());
+            self.fetch_state.fetcher.gaps.check_deleted(partition, next, *end)?;
             warn_of_deletion(partition, next);
         }
         // A new partition is read from its oldest record.
         for (partition, first) in &bounds.starts {
             self.offsets.entry(partition.clone()).or_insert(*first);
         }
-        self.assignment.add_new_partitions(&bounds.ends, &self.offsets)?;
+        self.fetch_state.add_new_partitions(&bounds.ends, &self.offsets)?;
         self.ends = bounds.ends;
         Ok(())
     }
@@ -129,9 +131,9 @@ impl KafkaPlanner {
 
     /// A split that stays with its partition's process, where the queue is.
     fn split(&self, partition: &Partition, from: i64, until: Option<i64>) -> Result<Split> {
-        let (assignment, batch_from) = (self.assignment.id, self.offsets[partition]);
+        let (fetch_state, batch_from) = (self.fetch_state.id, self.offsets[partition]);
         let range =
-            OffsetRange { assignment, partition: partition.clone(), batch_from, from, until };
+            OffsetRange { fetch_state, partition: partition.clone(), batch_from, from, until };
         Ok(Split::new(partition.name(), &range)?.placed(Placement::WithPartition))
     }
 }
@@ -149,7 +151,7 @@ fn warn_of_deletion(partition: &Partition, next: i64) {
 /// Where a query's first run starts.
 fn first_offsets(
     subscription: &Subscription,
-    assignment: &Assignment,
+    fetch_state: &FetchState,
     bounds: &PartitionBounds,
 ) -> Result<Offsets> {
     let mut offsets = match subscription.start {
@@ -158,8 +160,8 @@ fn first_offsets(
         Start::Time(time) => {
             // Kafka's times are whole milliseconds, and none may be before the one asked for.
             let millis = time.as_micros().saturating_add(999).div_euclid(1000);
-            let found = assignment.fetcher.retry_policy.retry(|timeout| {
-                assignment.fetcher.metadata.offsets_from_time(bounds, millis, timeout)
+            let found = fetch_state.fetcher.retry_policy.retry(|timeout| {
+                fetch_state.fetcher.metadata.offsets_from_time(bounds, millis, timeout)
             })?;
             let start = |(partition, &end): (&Partition, &i64)| {
                 (partition.clone(), found.get(partition).map_or(end, |found| end.min(*found)))
@@ -182,10 +184,24 @@ fn first_offsets(
     Ok(offsets)
 }
 
-/// Shares `cap` offsets among the partitions, in proportion to their backlogs. The small ones go
-/// first and are rounded up, since a partition that got nothing would hold the watermark back.
+/// If there are more partitions with a backlog than `cap` has offsets, keeps the next `cap` of them
+/// after `last_turn`. They take turns, since one that was never read would hold the watermark back.
+/// `backlogs` is in the partitions' order.
+fn take_turns(backlogs: &mut Vec<(Partition, u64)>, cap: u64, last_turn: &mut Option<Partition>) {
+    if backlogs.len() as u64 <= cap {
+        return;
+    }
+    if let Some(last) = last_turn {
+        let served = backlogs.partition_point(|(partition, _)| partition <= last);
+        backlogs.rotate_left(served);
+    }
+    backlogs.truncate(cap as usize);
+    *last_turn = backlogs.last().map(|(partition, _)| partition.clone());
+}
+
+/// Shares `cap` offsets among at most `cap` partitions, in proportion to their backlogs, none of
+/// which is 0. The small ones go first and are rounded up, so each gets at least one offset.
 fn share_out<P>(mut backlogs: Vec<(P, u64)>, mut cap: u64) -> Vec<(P, u64)> {
-    backlogs.retain(|(_, unread)| *unread > 0);
     backlogs.sort_by_key(|(_, unread)| *unread);
     let mut total: u128 = backlogs.iter().map(|(_, unread)| u128::from(*unread)).sum();
     for (_, unread) in &mut backlogs {
@@ -201,16 +217,21 @@ impl Planner for KafkaPlanner {
         if !self.frozen {
             self.refresh()?;
         }
-        let record_bytes = self.assignment.bytes_per_record();
+        let record_bytes = self.fetch_state.bytes_per_record();
         let cap = self.max_offsets.unwrap_or((self.max_batch_bytes / record_bytes).max(1));
-        let backlogs = self.unread().map(|(partition, unread)| (partition.clone(), unread));
+        let backlogs = self.unread().filter(|(_, unread)| *unread > 0);
+        let mut backlogs: Vec<_> =
+            backlogs.map(|(partition, unread)| (partition.clone(), unread)).collect();
+        take_turns(&mut backlogs, cap, &mut self.last_turn);
         let (offsets_per_split, mut splits) = ((SPLIT_BYTES / record_bytes).max(1), Vec::new());
-        for (partition, share) in share_out(backlogs.collect(), cap) {
+        for (partition, share) in share_out(backlogs, cap) {
             let start = self.offsets[&partition];
             let end = start + share as i64;
             for from in (start..end).step_by(offsets_per_split as usize) {
                 let until = end.min(from + offsets_per_split as i64);
                 let bytes = (until - from) as u64 * record_bytes;
+                // The engine reads a split that states its size in one go. It could set one of unknown
+                // size aside half read, and the partition's next split would wait for it for ever.
                 splits.push(self.split(&partition, from, Some(until))?.sized(bytes));
             }
             self.offsets.insert(partition, end);
@@ -228,7 +249,7 @@ impl Planner for KafkaPlanner {
     fn freeze(&mut self, _: &mut Ledger) -> Result<()> {
         self.poller = None;
         self.frozen = true;
-        self.assignment.fetcher.metadata.expire_discovery();
+        self.fetch_state.fetcher.metadata.expire_discovery();
         self.refresh()
     }
 
@@ -239,7 +260,7 @@ impl Planner for KafkaPlanner {
     fn partitions(&mut self) -> Result<Option<Vec<Split>>> {
         let poller = match self.poller.take() {
             Some(poller) => poller,
-            None => MetadataPoller::start(self.assignment.clone(), self.discovery_interval)?,
+            None => MetadataPoller::start(self.fetch_state.clone(), self.discovery_interval)?,
         };
         // Readers may have passed these ends since they were read, so they are not checked.
         if let Some(bounds) = self.poller.insert(poller).take_latest()? {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use penstock_core::connector::{Description, Planner, ReadContext, Reader, SourceContext, Split};
 use penstock_core::error::Result;
 
-use super::assignment::Assignment;
+use super::fetch_state::FetchState;
 use super::follower_reader::FollowerReader;
 use super::offsets::OffsetRange;
 use super::planner::KafkaPlanner;
@@ -19,14 +19,14 @@ use super::subscription::Subscription;
 #[derive(Clone)]
 pub(in crate::connectors::kafka) struct RawSource {
     pub subscription: Subscription,
-    /// How readers find their planner's [`Assignment`]: a split holds only plain data, so it has the
-    /// id. Several queries may run on one source at once. Each planner owns its own assignment.
-    assignments: Arc<Mutex<BTreeMap<u64, Weak<Assignment>>>>,
+    /// How readers find their planner's [`FetchState`]: a split holds only plain data, so it has the
+    /// id. Several queries may run on one source at once. Each planner owns its own.
+    fetch_states: Arc<Mutex<BTreeMap<u64, Weak<FetchState>>>>,
 }
 
 impl RawSource {
     pub fn new(subscription: Subscription) -> Self {
-        Self { subscription, assignments: Arc::default() }
+        Self { subscription, fetch_states: Arc::default() }
     }
 
     pub fn describe(&self) -> Description {
@@ -35,9 +35,9 @@ impl RawSource {
 
     pub fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>> {
         let planner = KafkaPlanner::start(&self.subscription, cx)?;
-        let mut assignments = self.assignments.lock();
-        assignments.retain(|_, assignment| assignment.strong_count() > 0);
-        assignments.insert(planner.assignment().id, Arc::downgrade(planner.assignment()));
+        let mut fetch_states = self.fetch_states.lock();
+        fetch_states.retain(|_, fetch_state| fetch_state.strong_count() > 0);
+        fetch_states.insert(planner.fetch_state().id, Arc::downgrade(planner.fetch_state()));
         Ok(Box::new(planner))
     }
 
@@ -48,9 +48,9 @@ impl RawSource {
         cx: &ReadContext<'_>,
     ) -> Result<Box<dyn Reader<T>>> {
         let range: OffsetRange = split.spec()?;
-        let assignment = self.assignments.lock().get(&range.assignment).and_then(Weak::upgrade);
-        Ok(match assignment {
-            Some(assignment) => Box::new(KafkaReader::open(assignment, range, to_row)),
+        let fetch_state = self.fetch_states.lock().get(&range.fetch_state).and_then(Weak::upgrade);
+        Ok(match fetch_state {
+            Some(fetch_state) => Box::new(KafkaReader::open(fetch_state, range, to_row)),
             // The planner is in another process of the cluster.
             None => Box::new(FollowerReader::open(&self.subscription, range, to_row, cx)?),
         })

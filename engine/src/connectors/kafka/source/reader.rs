@@ -1,4 +1,13 @@
 //! Reads one split from its partition's queue, and tells the engine what to expect of it next.
+//!
+//! | The queue's state | The answer | So the engine |
+//! | --- | --- | --- |
+//! | `OutputFull` | `More` | Asks again at once |
+//! | `Done` | `Done` | Drops the reader |
+//! | `EarlierSplitUnfinished` | `Pending` | Waits to be woken |
+//! | `Fetching` | `Behind` | Waits, and holds the watermark back |
+//! | `CaughtUp`, newly or at a new offset | `More`, even with no rows | Takes note of the split, and asks again |
+//! | `CaughtUp`, as before | `Pending` | Waits, and lets the watermark move |
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -7,7 +16,7 @@ use std::time::Duration;
 use penstock_core::connector::{Offset, Read, Reader, RowBuffer};
 use penstock_core::error::Result;
 
-use super::assignment::Assignment;
+use super::fetch_state::FetchState;
 use super::offsets::OffsetRange;
 use super::partition_queue::{PartitionQueue, QueueState};
 use super::record::ToRow;
@@ -20,7 +29,7 @@ const RECHECK: Option<Duration> = Some(Duration::from_millis(100));
 
 pub(super) struct KafkaReader<R> {
     queue: Arc<PartitionQueue>,
-    assignment: Arc<Assignment>,
+    fetch_state: Arc<FetchState>,
     range: OffsetRange,
     to_row: R,
     /// Times the wait of a split that has an end, while its records do not arrive.
@@ -33,12 +42,12 @@ pub(super) struct KafkaReader<R> {
 }
 
 impl<R> KafkaReader<R> {
-    pub fn open(assignment: Arc<Assignment>, range: OffsetRange, to_row: R) -> Self {
-        let queue = assignment.queue(&range.partition);
-        assert!(queue.can_start_at(range.from), "a partition's splits do not overlap");
+    pub fn open(fetch_state: Arc<FetchState>, range: OffsetRange, to_row: R) -> Self {
+        let queue = fetch_state.queue(&range.partition);
+        assert!(queue.can_read(&range), "no other split has taken records of this one");
         Self {
             queue,
-            assignment,
+            fetch_state,
             range,
             to_row,
             fetch_timer: None,
@@ -49,7 +58,7 @@ impl<R> KafkaReader<R> {
 
     /// The answer to the engine. `Behind` holds the watermark back, and `Pending` does not.
     fn answer(&mut self, state: &QueueState) -> Result<Read> {
-        let Self { assignment, range, queue, fetch_timer, reported_caught_up, .. } = self;
+        let Self { fetch_state, range, queue, fetch_timer, reported_caught_up, .. } = self;
         let caught_up_at = matches!(state, QueueState::CaughtUp).then(|| queue.next_offset());
         let has_changed = reported_caught_up.replace(caught_up_at) != caught_up_at;
         Ok(match state {
@@ -57,13 +66,13 @@ impl<R> KafkaReader<R> {
             QueueState::Done => Read::Done,
             // The engine takes no notice of a split that only answers `Pending`, so one `More`
             // comes first. Catching up lets the watermark move. And an offset that has passed only
-            // transaction markers must be committed too, or their deletion would look like a loss.
+            // control records must be committed too, or their deletion would look like a loss.
             QueueState::CaughtUp if has_changed => Read::More,
             QueueState::EarlierSplitUnfinished | QueueState::CaughtUp => Read::Pending(RECHECK),
             // For an endless split, it is the metadata poller that gives up after `retry_for`.
             QueueState::Fetching if range.until.is_none() => Read::Behind(RECHECK),
             QueueState::Fetching => {
-                let fetcher = &assignment.fetcher;
+                let fetcher = &fetch_state.fetcher;
                 fetch_timer.get_or_insert_with(|| fetcher.retry_policy.timer()).check(|| {
                     let (partition, next) = (&range.partition, queue.next_offset());
                     fetcher.explain(format_args!("{partition}, offset {next} has not arrived"))
@@ -78,7 +87,7 @@ impl<T, R: ToRow<T>> Reader<T> for KafkaReader<R> {
     fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
         let (waker, mut records, mut bytes) = (out.waker().clone(), 0, 0);
         let state =
-            self.queue.read(&self.assignment.fetcher, &self.range, &waker, &mut |record| {
+            self.queue.read(&self.fetch_state.fetcher, &self.range, &waker, &mut |record| {
                 let position = (record.offset - self.range.from) as u64;
                 let value = record.value.unwrap_or_default();
                 let size = record.key.map_or(0, <[u8]>::len) + value.len();
@@ -92,7 +101,7 @@ impl<T, R: ToRow<T>> Reader<T> for KafkaReader<R> {
                 Ok(!out.is_full())
             })?;
         if records > 0 {
-            self.assignment.note_read(records, bytes);
+            self.fetch_state.note_read(records, bytes);
             self.fetch_timer = None;
         }
         let answer = self.answer(&state)?;
@@ -100,7 +109,8 @@ impl<T, R: ToRow<T>> Reader<T> for KafkaReader<R> {
         Ok(answer)
     }
 
-    /// The engine asks an endless split for this at the end of each epoch.
+    /// The engine calls this once for an endless split at the end of each epoch. It is the only
+    /// sign that a reader gets of that end, so it also resets what the next epoch must be told.
     fn position(&self) -> Result<Offset> {
         if !self.is_pending {
             // The epoch ends with this split counted as behind, so the next epoch must be told

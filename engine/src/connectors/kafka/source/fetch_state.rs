@@ -24,7 +24,7 @@ const ROW_OVERHEAD: u64 = 64;
 /// The mean size of a record is taken over about this many of the latest bytes.
 const SAMPLE_BYTES: u64 = 64 << 20;
 
-pub(super) struct Assignment {
+pub(super) struct FetchState {
     /// A random number, which the planner puts in its splits.
     pub id: u64,
     queues: Mutex<BTreeMap<Partition, Arc<PartitionQueue>>>,
@@ -39,7 +39,7 @@ struct Totals {
     bytes: u64,
 }
 
-impl Assignment {
+impl FetchState {
     /// It has no partitions yet.
     pub fn new(subscription: &Subscription, retry_policy: RetryPolicy) -> Result<Self> {
         Ok(Self {
@@ -82,7 +82,7 @@ impl Assignment {
         }
         // The queues are made first, or early records would go to the consumer's common queue.
         for &partition in &new {
-            let native = self.fetcher.split_queue(partition)?;
+            let native = self.fetcher.make_queue(partition)?;
             let queue = PartitionQueue::new(native, offsets[partition], ends[partition]);
             self.queues.lock().insert(partition.clone(), Arc::new(queue));
         }
