@@ -108,7 +108,7 @@ impl<T: Data> SimpleSource for Polled<T> {
 /// Any [`Stream`] as a source, for one run of one query.
 ///
 /// It cannot be read again, so the rows of a batch that does not commit are lost; a
-/// [`channel`](super::channel) says which rows did. It is polled inside the tokio runtime that it
+/// [`channel`](fn@super::channel) says which rows did. It is polled inside the tokio runtime that it
 /// was made in, if there is one.
 ///
 /// `available_now`, `once`, `drain` and `collect` read it until it ends or is first pending. With an
