@@ -125,3 +125,32 @@ fn connectors_reach_into_neither_core_nor_the_engine() {
     let inner = ["checkpoint", "cluster", "monitor", "runtime", "spill"];
     assert_unused("engine", applies, "crate::", |name| inner.contains(&name));
 }
+
+#[test]
+fn formats_name_no_connector() {
+    let is_format = |path: &str| path.starts_with("format/");
+    assert_unused("engine", is_format, "crate::", |name| ["connectors", "storage"].contains(&name));
+    let of_planning = ["Ledger", "Planner", "Sink", "Source", "SourceContext", "Split"];
+    assert_unused("engine", is_format, "penstock_core::connector::", |name| {
+        of_planning.contains(&name)
+    });
+}
+
+#[test]
+fn connectors_name_a_format_only_to_construct_or_to_choose_by_name() {
+    let exempt = [
+        "connectors/files/builder.rs",
+        "connectors/kafka/by_name/columns.rs",
+        "connectors/kafka/message.rs",
+        "connectors/kafka/mod.rs",
+        "connectors/kafka/sink/typed.rs",
+        "connectors/kafka/source/typed.rs",
+        "connectors/registry.rs",
+        // An earlier run may have left files to join in any built-in format.
+        "connectors/files/sink/join.rs",
+    ];
+    let applies = |path: &str| path.starts_with("connectors/") && !exempt.contains(&path);
+    // The files of each built-in format are private to `format/`, so the compiler checks those.
+    let particular = ["BuiltIn", "Json", "Raw", "Utf8"];
+    assert_unused("engine", applies, "crate::format::", |name| particular.contains(&name));
+}

@@ -14,7 +14,7 @@ use super::super::builder::SourceCaches;
 use super::super::input::Piece;
 use super::super::options::SourceOptions;
 use super::listing::Listing;
-use crate::format::FileFormat;
+use crate::format::{FileFormat, Layout};
 use crate::storage::cannot;
 
 /// A folder is one partition.
@@ -66,6 +66,11 @@ impl Folder {
             (true, true) => Backlog::Unordered,
             (true, false) => Backlog::Partitions(vec![PARTITION.to_owned()]),
         }
+    }
+
+    /// Whether a byte follows all the rows of a file that starts with `head`, as a bracket ends an array.
+    pub fn has_enclosed_rows(&self, head: &[u8]) -> bool {
+        matches!(self.format.layout(), Layout::Text(text) if text.closing_byte(head, &self.schema).is_some())
     }
 
     /// Ends a run that would otherwise succeed without the files that it cannot catch.

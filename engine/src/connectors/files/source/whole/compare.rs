@@ -62,21 +62,28 @@ pub(super) fn report_if_restored(
     Ok(())
 }
 
-/// Whether the first `len` bytes end inside a line. In a JSON array, lines are no rows.
-pub(super) fn ends_inside_row(content: &mut Content<'_>, len: u64) -> Result<bool> {
+/// Whether the first `len` bytes end inside a line. Where rows are enclosed, lines are no rows.
+pub(super) fn ends_inside_row(
+    folder: &Folder,
+    content: &mut Content<'_>,
+    len: u64,
+) -> Result<bool> {
     let start = content.read_at(0, 64)?;
     // In UTF-16 a line break has a zero beside it.
     let width = if start.contains(&0) { 2 } else { 1 };
     let around = content.read_at(len.saturating_sub(width), 2 * width)?;
-    Ok(memchr::memchr2(b'\n', b'\r', &around).is_none()
-        && !start.trim_ascii_start().starts_with(b"["))
+    Ok(memchr::memchr2(b'\n', b'\r', &around).is_none() && !folder.has_enclosed_rows(&start))
 }
 
 /// Whether the first `len` bytes are the start of the first line, as `1` is of `12`. Another file
 /// that starts so is more likely new than a longer version.
-pub(super) fn alters_only_line(content: &mut Content<'_>, len: u64) -> Result<bool> {
+pub(super) fn alters_only_line(
+    folder: &Folder,
+    content: &mut Content<'_>,
+    len: u64,
+) -> Result<bool> {
     let start = content.read_at(0, len.min(4 << 10) + 1)?;
     Ok(start.len() as u64 == len + 1
         && memchr::memchr2(b'\n', b'\r', &start).is_none()
-        && !start.trim_ascii_start().starts_with(b"["))
+        && !folder.has_enclosed_rows(&start))
 }

@@ -279,7 +279,7 @@ impl Matcher {
         match *extent {
             Extent::Unknown => return Ok(is_namesake),
             Extent::Upto(_) if !folder.format.layout().is_text() => return Ok(false),
-            Extent::Upto(len) if stat.id != was.id && alters_only_line(content, len)? => {
+            Extent::Upto(len) if stat.id != was.id && alters_only_line(folder, content, len)? => {
                 return Ok(false);
             }
             _ => {}
@@ -304,7 +304,7 @@ impl Matcher {
                 || stat.id == was.id && self.missing.has_just_left(key)
                 || self.rotated_into(name).any(|rotated| rotated == key)
                     && entry.folder.is_none_or(|id| Some(id) == folder.id)
-                    && !matches!(*extent, Extent::Upto(len) if ends_inside_row(content, len)?)
+                    && !matches!(*extent, Extent::Upto(len) if ends_inside_row(folder, content, len)?)
         })
     }
 
@@ -342,7 +342,7 @@ impl Matcher {
                 Some(Extent::Upto(len))
                     if len >= TELLING_BYTES
                         && folder.format.layout().is_text()
-                        && !ends_inside_row(content, len)? =>
+                        && !ends_inside_row(folder, content, len)? =>
                 {
                     Extent::Upto(len)
                 }

@@ -107,7 +107,7 @@ impl Rewrites {
     ) -> Result<Option<Stat>> {
         let head = file.read_at(0, HEAD_BYTES)?;
         // A longer array differs from a shorter one in the bracket that closes that.
-        let closing = if is_enclosed(folder, &head) { "\r\n]\r\n".len() as u64 } else { 0 };
+        let closing = if folder.has_enclosed_rows(&head) { "\r\n]\r\n".len() as u64 } else { 0 };
         for start in starts_of(folder, &head) {
             for name in self.by_start.find(start) {
                 let Some(other) = open(folder, name) else { continue };
@@ -127,11 +127,6 @@ impl Rewrites {
 
 fn open(folder: &Folder, name: &str) -> Option<Handle> {
     Handle::open(&folder.path(name)).ok().flatten()
-}
-
-/// Whether a byte follows all the rows of the file, as the bracket of a JSON array does.
-fn is_enclosed(folder: &Folder, head: &[u8]) -> bool {
-    matches!(folder.format.layout(), Layout::Text(text) if text.closing_byte(head, &folder.schema).is_some())
 }
 
 /// Hashes of all of a full `head`, which few files share, and of its first row, which even a
