@@ -1,7 +1,8 @@
 //! Where a record ends, and where its cells lie.
 //!
-//! A line without a quote is split at its delimiters, and any other goes to `csv_core`. A quote
-//! opens a cell only at the cell's start, after any padding; elsewhere it is text, as in `5" nail`.
+//! A cell that is bare, or merely enclosed in quotes, is found by a search and not copied. Any other
+//! goes to `csv_core`, which for every cell would make a file a third slower to read. A quote opens
+//! a cell only at the cell's start, after any padding; elsewhere it is text, as in `5" nail`.
 //! Readers and the planner both use this, so a file is only ever cut where a single reader would
 //! have ended a record too.
 
@@ -21,18 +22,32 @@ pub(super) struct Extent {
     pub lines: u64,
 }
 
-/// Where a cell's text is: in `Tokenizer::unquoted` if it was quoted, and otherwise in its record.
+/// Where a cell's text is.
 #[derive(Clone, Copy)]
 struct Span {
     start: u32,
     end: u32,
-    is_quoted: bool,
+    form: Form,
+}
+
+#[derive(Clone, Copy)]
+enum Form {
+    Bare,
+    Quoted,
+    /// Quoted, and its text is in `Tokenizer::unquoted` and not in the record.
+    Copied,
+}
+
+impl Span {
+    fn new(start: usize, end: usize, form: Form) -> Self {
+        Self { start: start as u32, end: end as u32, form }
+    }
 }
 
 /// Splits one record after another, in the same memory.
 pub(super) struct Tokenizer {
     pub delimiter: u8,
-    /// It is built at the first quote, since that takes longer than to read a small file.
+    /// It is built when it is first needed, since that takes longer than to read a small file.
     parser: Option<Box<csv_core::Reader>>,
     spans: Vec<Span>,
     unquoted: Vec<u8>,
@@ -84,55 +99,63 @@ impl Tokenizer {
             let mut hits = !(((differences & LOW) + LOW) | differences | LOW);
             while hits != 0 {
                 let end = offset + hits.trailing_zeros() / 8;
-                self.spans.push(Span { start, end, is_quoted: false });
+                self.spans.push(Span { start, end, form: Form::Bare });
                 (start, hits) = (end + 1, hits & (hits - 1));
             }
         }
-        self.spans.push(Span { start, end: line.len() as u32, is_quoted: false });
+        self.spans.push(Span { start, end: line.len() as u32, form: Form::Bare });
     }
 
-    /// The parser is fed one cell at a time, since it knows nothing of padding and takes any quoting.
     fn split_quoted(&mut self, text: &[u8], ended: bool) -> Option<(usize, Extent)> {
+        let (delimiter, mut start, mut copied) = (self.delimiter, 0, 0);
+        loop {
+            start += text[start..].iter().take_while(|byte| is_padding(**byte, delimiter)).count();
+            let (span, end) = if text.get(start) != Some(&b'"') {
+                let len = memchr3(delimiter, b'\n', b'\r', &text[start..]);
+                let end = len.map(|len| start + len).or(ended.then_some(text.len()))?;
+                (Span::new(start, end, Form::Bare), end)
+            } else if let Some(quote) = memchr(b'"', &text[start + 1..]).map(|len| start + 1 + len)
+                && text.get(quote + 1).is_some_and(|next| [delimiter, b'\n', b'\r'].contains(next))
+            {
+                (Span::new(start + 1, quote, Form::Quoted), quote + 1)
+            } else {
+                let (span, len) = self.unquote(&text[start..], ended, copied)?;
+                copied = span.end as usize;
+                (span, start + len)
+            };
+            if self.spans.len() < MAX_COLUMNS {
+                self.spans.push(span);
+            } else {
+                self.flaw.get_or_insert_with(too_many_cells);
+            }
+            if text.get(end) != Some(&delimiter) {
+                let len = if end == text.len() { end } else { end_of_break(text, end, ended)? };
+                return Some((len, Extent { len: end, lines: 1 + count_breaks(&text[..end]) }));
+            }
+            start = end + 1;
+        }
+    }
+
+    /// Copies the value of the cell that `text` starts with to `unquoted`, at the offset `to`, and
+    /// gives the cell's length. The parser knows nothing of padding, and takes any quoting.
+    fn unquote(&mut self, text: &[u8], ended: bool, to: usize) -> Option<(Span, usize)> {
         let Self { delimiter, parser, spans, unquoted, flaw } = self;
-        let is_padding = |byte: &&u8| matches!(byte, b' ' | b'\t') && **byte != *delimiter;
         let build = || Box::new(csv_core::ReaderBuilder::new().delimiter(*delimiter).build());
         let parser = parser.get_or_insert_with(build);
         parser.reset();
-        unquoted.resize(unquoted.len().max(text.len() + 1), 0);
-        let (mut at, mut copied) = (0, 0);
-        loop {
-            let start = at + text[at..].iter().take_while(is_padding).count();
-            let (result, read, written) =
-                parser.read_field(&text[start..], &mut unquoted[copied..]);
-            at = start + read;
-            let (end, is_last) = match result {
-                ReadFieldResult::Field { record_end } if read > 0 => (at - 1, record_end),
-                _ => ended.then_some((at, true))?,
-            };
-            let mut span = Span { start: start as u32, end: end as u32, is_quoted: false };
-            if text[start..end].starts_with(b"\"") {
-                let padding = text[start..end].iter().rev().take_while(is_padding).count();
-                let value = copied..copied + written - padding;
-                if flaw.is_none() {
-                    *flaw = misquoted(
-                        &text[start..end - padding],
-                        &unquoted[value.clone()],
-                        spans.len() + 1,
-                    );
-                }
-                span = Span { start: value.start as u32, end: value.end as u32, is_quoted: true };
-                copied = value.end;
-            }
-            if spans.len() < MAX_COLUMNS {
-                spans.push(span);
-            } else {
-                flaw.get_or_insert_with(too_many_cells);
-            }
-            if is_last {
-                let len = if end == at { end } else { end_of_break(text, end, ended)? };
-                return Some((len, Extent { len: end, lines: 1 + count_breaks(&text[..end]) }));
-            }
+        unquoted.resize(unquoted.len().max(to + text.len()), 0);
+        let (result, read, written) = parser.read_field(text, &mut unquoted[to..]);
+        let len = match result {
+            ReadFieldResult::Field { .. } => read - 1,
+            _ => ended.then_some(read)?,
+        };
+        let padding =
+            text[..len].iter().rev().take_while(|byte| is_padding(**byte, *delimiter)).count();
+        let end = to + written - padding;
+        if flaw.is_none() {
+            *flaw = misquoted(&text[..len - padding], &unquoted[to..end], spans.len() + 1);
         }
+        Some((Span::new(to, end, Form::Copied), len))
     }
 
     /// The length of some whole records at the start of `text`, nearly all that it has. Lines
@@ -158,14 +181,22 @@ impl Tokenizer {
     /// The text of a cell of the last record, and whether it was quoted.
     #[inline]
     pub fn cell<'a>(&'a self, record: &'a [u8], at: usize) -> (&'a [u8], bool) {
-        let Span { start, end, is_quoted } = self.spans[at];
+        let Span { start, end, form } = self.spans[at];
         let span = start as usize..end as usize;
-        (if is_quoted { &self.unquoted[span] } else { record[span].trim_ascii() }, is_quoted)
+        match form {
+            Form::Bare => (record[span].trim_ascii(), false),
+            Form::Quoted => (&record[span], true),
+            Form::Copied => (&self.unquoted[span], true),
+        }
     }
 
     pub fn cells<'a>(&'a self, record: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
         (0..self.len()).map(|at| self.cell(record, at).0)
     }
+}
+
+fn is_padding(byte: u8, delimiter: u8) -> bool {
+    (byte == b' ' || byte == b'\t') && byte != delimiter
 }
 
 fn too_many_cells() -> String {
@@ -232,8 +263,9 @@ mod tests {
         for _ in 0..20_000 {
             let inside: String = (0..rng.usize(..6)).map(|_| ['a', '"'][rng.usize(..2)]).collect();
             let cell = format!("\"{inside}");
-            tokenizer.split(cell.as_bytes(), true).unwrap();
-            let value = String::from_utf8_lossy(tokenizer.cell(cell.as_bytes(), 0).0);
+            let record = format!("{cell}{}", ["", ",", "\n", " ,"][rng.usize(..4)]);
+            tokenizer.split(record.as_bytes(), true).unwrap();
+            let value = String::from_utf8_lossy(tokenizer.cell(record.as_bytes(), 0).0);
             let is_sound = format!("\"{}\"", value.replace('"', "\"\"")) == cell;
             assert_eq!(tokenizer.flaw.is_none(), is_sound, "{cell}");
         }

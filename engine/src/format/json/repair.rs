@@ -1,7 +1,7 @@
 //! Reads a JSON row that spells its keys, numbers, times or missing values in a way of its own. It
 //! rewrites the row's text by the schema, and copies what needs no repair digit for digit.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::fmt;
 
 use penstock_core::record::{Field, Schema};
@@ -156,7 +156,7 @@ impl<'a> Repair<'a> {
         others: &'a Schema,
     ) -> Result<(), String> {
         let entries = object.deserialize_map(Entries).map_err(|error| reworded(&error))?;
-        let (mut keys, mut respelled) = (HashSet::new(), Vec::new());
+        let (mut keys, mut respelled) = (BTreeSet::new(), Vec::new());
         // Serde ignores a key that is none of a struct's fields, however often it comes.
         let counts = |key: &str| fields.is_empty() || fields.iter().any(|field| field.name == key);
         if let Some((key, _)) = entries.iter().find(|(key, _)| !keys.insert(key) && counts(key)) {
