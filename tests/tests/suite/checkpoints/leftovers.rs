@@ -91,7 +91,9 @@ fn a_start_that_cannot_succeed_leaves_the_older_run_alive() {
         let (input, running) = (input.clone(), older.clone());
         let commit = Fault::Call(Box::new(move || {
             input.add([at]);
-            running.process_all_available().unwrap();
+            // One of a query's own threads may not wait for another query.
+            let commit = || running.process_all_available();
+            std::thread::scope(|scope| scope.spawn(commit).join().unwrap()).unwrap();
         }));
         let error = start(&sessions[1], Faults::new(at, commit)).unwrap_err();
         assert_eq!(error.kind(), penstock::ErrorKind::Data, "{error}");
