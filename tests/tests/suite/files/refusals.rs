@@ -69,9 +69,9 @@ fn a_broken_first_line_of_json_does_not_swallow_the_rest() {
 #[test]
 fn broken_utf16_spoils_only_its_row() {
     let unit = |text| utf16(text, u16::to_le_bytes);
-    let bytes = [unit("\u{feff}shop\na"), vec![0x00, 0xd8], unit("\nb\n")].concat();
+    let bytes = [unit("\u{feff}shop\na"), vec![0x00, 0xd8], unit("\nb\u{fffd}\n")].concat();
     let (good, bad) = sift(Files::csv(folder_of(&[("a.csv", bytes)]).path()));
-    assert_eq!(good, [sale("b", None)]);
+    assert_eq!(good, [sale("b\u{fffd}", None)]);
     assert_bad_rows(&bad, "a.csv", &[(2, "a\u{fffd}", "encoding")]);
 }
 

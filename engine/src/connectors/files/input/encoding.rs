@@ -4,7 +4,7 @@
 use std::io::{self, BufReader, Read};
 
 use encoding_rs::{Encoding, UTF_8};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs_rw::{DecodingReader, MalformedError};
 use penstock_core::error::{Error, ErrorKind, Result};
 
 use super::compression::Input;
@@ -56,24 +56,21 @@ pub(super) fn to_utf8(
     if encoding == UTF_8 {
         return Ok(input);
     }
-    let text = DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(input);
-    Ok(Box::new(BufReader::new(Strict(text))))
+    let decoder = encoding.new_decoder_with_bom_removal();
+    Ok(Box::new(MarkDamage(DecodingReader::new(BufReader::new(input), decoder))))
 }
 
-/// Turns each U+FFFD, which the decoder puts for what is malformed, into bytes that are not UTF-8.
-/// That makes a bad row of just the row that it is in. The decoder gives whole characters, since a
-/// `BufReader` always asks for many.
-struct Strict<R>(R);
+/// Gives a byte that is not UTF-8 for what is malformed. That makes a bad row of just the row that
+/// it is in.
+struct MarkDamage<R>(R);
 
-impl<R: Read> Read for Strict<R> {
+impl<R: Read> Read for MarkDamage<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let len = self.0.read(into)?;
-        let mut rest = &mut into[..len];
-        while let Some(at) = memchr::memmem::find(rest, "\u{fffd}".as_bytes()) {
-            // This starts a character of four bytes, of which only three follow.
-            rest[at] = 0xf0;
-            rest = &mut rest[at..];
+        match self.0.read(into) {
+            Err(error) if MalformedError::wrapped_in(&error).is_some() => {
+                [0xff].as_slice().read(into)
+            }
+            outcome => outcome,
         }
-        Ok(len)
     }
 }
