@@ -5,6 +5,7 @@ use std::any::Any;
 use crate::codec::{self, Cursor, KeyWriter, hash_key, put_bytes, put_signed, put_varint};
 use crate::error::Result;
 use crate::record::Data;
+use crate::time::Boundaries;
 
 /// About how many rows travel together.
 pub const CHUNK_ROWS: usize = 1024;
@@ -70,12 +71,16 @@ impl Stamp {
         RowOrder { made, time: if made { self.time } else { 0 }, origin: self.origin }
     }
 
-    /// Whether the watermark has passed the row. A source's row at exactly the watermark is late. One
-    /// that a window or a timer made there is not, since it could not have come sooner.
+    /// Whether the watermark has passed the row. Under Spark's boundaries a source's row at exactly the
+    /// watermark is late. One that a window or a timer made there is not, since it could not have
+    /// come sooner.
     #[inline]
-    pub fn is_late(self, watermark: i64) -> bool {
+    pub fn is_late(self, watermark: i64, boundaries: Boundaries) -> bool {
         self.time < watermark
-            || self.time == watermark && watermark != i64::MIN && self.origin.place().is_some()
+            || self.time == watermark
+                && boundaries.tie == 0
+                && watermark != i64::MIN
+                && self.origin.place().is_some()
     }
 }
 

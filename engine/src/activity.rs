@@ -49,20 +49,22 @@ thread_local!(static THIS_THREAD: OnceCell<Arc<Watched>> = const { OnceCell::new
 /// Runs `call`, which this thread's query is then seen to wait for. A call within another, as of a
 /// sink that collects a table of its own, counts as part of the outer one.
 pub(crate) fn calling<T>(callee: Callee, call: impl FnOnce() -> T) -> T {
-    /// Clears the note when the call returns or panics.
-    struct Return(Option<Arc<Watched>>);
+    /// Goes back to the outer call, if any, when this one returns or panics. A step calls the next
+    /// with each chunk that it emits, which shows that it is making progress itself.
+    struct Return {
+        watched: Arc<Watched>,
+        outer: Option<Callee>,
+    }
     impl Drop for Return {
         fn drop(&mut self) {
-            self.0.iter().for_each(|watched| *watched.call.lock() = None);
+            *self.watched.call.lock() = self.outer.map(|outer| (outer, Instant::now()));
         }
     }
     let watched = THIS_THREAD.with(|this| this.get().cloned());
-    let _return = Return(watched.filter(|watched| {
-        let mut present = watched.call.lock();
-        let is_outermost = present.is_none();
-        present.get_or_insert_with(|| (callee, Instant::now()));
-        is_outermost
-    }));
+    let _return = watched.map(|watched| {
+        let outer = watched.call.lock().replace((callee, Instant::now())).map(|(outer, _)| outer);
+        Return { watched, outer }
+    });
     call()
 }
 

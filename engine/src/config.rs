@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_core::time::{Timestamp, mins};
+use penstock_core::time::{Boundaries, Timestamp};
 
 use crate::clock::{Clock, SystemClock};
 use crate::cluster::Cluster;
@@ -21,6 +21,7 @@ pub(crate) struct Settings {
     pub state_memory: u64,
     pub spill_folder: PathBuf,
     pub initial_watermark: Timestamp,
+    pub boundaries: Boundaries,
     pub no_data_batches: NoDataBatches,
     pub future_guard: Option<Duration>,
     pub serialize_exchanges: bool,
@@ -39,8 +40,9 @@ impl Default for Settings {
             state_memory: 1 << 30,
             spill_folder: std::env::temp_dir(),
             initial_watermark: Timestamp::MIN,
+            boundaries: Boundaries::EXACT,
             no_data_batches: NoDataBatches::default(),
-            future_guard: Some(mins(5)),
+            future_guard: Some(Duration::ZERO),
             serialize_exchanges: false,
             progress_bar: false,
             stop_on_signal: false,
@@ -50,6 +52,11 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The latest time that may move a watermark, when the clock shows `now`.
+    pub fn horizon(&self, now: Timestamp) -> i64 {
+        self.future_guard.map_or(i64::MAX, |margin| (now + margin).as_micros())
+    }
+
     /// The workers of a query, in all processes.
     pub fn all_workers(&self) -> usize {
         self.workers * self.cluster.as_ref().map_or(1, |cluster| cluster.peers.len())

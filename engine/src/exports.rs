@@ -76,7 +76,8 @@ pub mod connector {
     pub use penstock_core::connector::{
         Backlog, BadRow, Batch, BatchSink, Delivery, Description, Epoch, ImmediateSink, Ledger,
         Offset, Placement, Planner, Purpose, Read, ReadContext, Reader, RowBuffer, Simple,
-        SimpleSource, Sink, SinkContext, Source, SourceContext, Split, StagedSink, Writer,
+        SimpleSource, Sink, SinkContext, Source, SourceContext, Split, StagedSink, TimeOrder,
+        Writer,
     };
     pub use penstock_core::rules::{SinkModes, SinkTriggers};
     pub use penstock_core::shape::{

@@ -223,14 +223,22 @@ impl SessionBuilder {
         self
     }
 
+    /// Draws the lines of event time where Spark does, to compare the two. A row at the watermark is
+    /// then late, and timers and `distinct .. within` go by the watermark at the end of a batch, so
+    /// results depend on where batches end.
+    pub fn spark_boundaries(mut self) -> Self {
+        self.settings.boundaries = penstock_core::time::Boundaries::SPARK;
+        self
+    }
+
     /// When a watermark that a batch has moved takes effect.
     pub fn no_data_batches(mut self, when: NoDataBatches) -> Self {
         self.settings.no_data_batches = when;
         self
     }
 
-    /// A row dated more than this far ahead of the clock is processed, counted and warned about,
-    /// but does not move the watermark. The default is 5 minutes; `None` turns the guard off.
+    /// A row dated more than this far ahead of the clock is processed at once, but moves the
+    /// watermark only when the clock has caught up. The default is zero; `None` turns the guard off.
     pub fn future_guard(mut self, ahead: Option<Duration>) -> Self {
         self.settings.future_guard = ahead;
         self

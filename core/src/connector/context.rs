@@ -9,6 +9,7 @@ use std::task::Waker;
 use serde::de::DeserializeOwned;
 
 use super::offset::Offset;
+use super::split::Split;
 use crate::error::{Error, ErrorKind, Result};
 use crate::time::Timestamp;
 
@@ -25,6 +26,8 @@ pub enum Purpose {
     /// That refuses a start, and at a refresh leaves the last version in use.
     Lookup,
 }
+
+type Peek = Arc<dyn Fn(&Split) -> Timestamp + Send + Sync>;
 
 /// What a source is told when a run starts.
 #[derive(Clone)]
@@ -45,6 +48,7 @@ pub struct SourceSetup {
     pub now: Arc<dyn Fn() -> Timestamp + Send + Sync>,
     pub stopping: Arc<AtomicBool>,
     pub set_outage: Arc<dyn Fn(Option<String>) + Send + Sync>,
+    pub peek: Option<Peek>,
 }
 
 /// A [`SourceContext`].
@@ -92,6 +96,20 @@ impl SourceContext {
     /// for a server may then give up with [`ErrorKind::Stopped`].
     pub fn is_stopping(&self) -> bool {
         self.0.stopping.load(Ordering::Relaxed)
+    }
+
+    /// Whether anything in the query depends on the times of this source's unread rows.
+    pub fn needs_peeks(&self) -> bool {
+        self.0.peek.is_some()
+    }
+
+    /// How far the watermark may go while `split` is unread, which is found by opening it and running
+    /// its first rows. Give the least for all unread input as [`Backlog::HeldAt`](super::Backlog::HeldAt).
+    ///
+    /// It is [`Timestamp::MAX`] if no row of the split reaches a watermark, and [`Timestamp::MIN`] if
+    /// its times cannot be told. Any thread may call this during a `plan`.
+    pub fn peek(&self, split: &Split) -> Timestamp {
+        self.0.peek.as_ref().map_or(Timestamp::MAX, |peek| peek(split))
     }
 
     /// Says why the source's server cannot be reached, or with `None` that it can be again. The

@@ -16,6 +16,21 @@ pub struct Description {
     pub folder: Option<std::path::PathBuf>,
     /// Whether a source destroys or moves the input that a query has committed.
     pub consumes: bool,
+    /// What a source's rows say of the times of those after them.
+    pub time_order: TimeOrder,
+}
+
+/// How far a source's rows are in order of event time, give or take their watermark's delay. A
+/// processor's timers fire between the rows of a batch only where no unread row can be earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TimeOrder {
+    /// Each partition is in order. This is the default.
+    ByPartition,
+    /// Only each split is. The query may open a split more than once, to see its first rows.
+    BySplit,
+    /// They are in no order.
+    None,
 }
 
 impl Description {
@@ -29,6 +44,7 @@ impl Description {
             replayable: true,
             folder: None,
             consumes: false,
+            time_order: TimeOrder::ByPartition,
         }
     }
 
@@ -49,6 +65,12 @@ impl Description {
     #[must_use]
     pub fn consuming(self) -> Self {
         Self { consumes: true, ..self }
+    }
+
+    /// Sets its [`time_order`](Self::time_order).
+    #[must_use]
+    pub fn in_time_order(self, time_order: TimeOrder) -> Self {
+        Self { time_order, ..self }
     }
 
     /// Names its [`folder`](Self::folder), so that a query which would read its own output or

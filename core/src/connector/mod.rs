@@ -15,7 +15,7 @@ mod split;
 
 pub use context::{Purpose, ReadContext, SourceContext};
 pub use delivery::{Delivery, Sink};
-pub use description::Description;
+pub use description::{Description, TimeOrder};
 pub(crate) use erased::Erased;
 pub use erased::{
     AnyBatchSink, AnyDelivery, AnyReader, AnySource, AnyStagedSink, AnyWriter, Pulled,

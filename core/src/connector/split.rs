@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::offset::Offset;
 use crate::error::Result;
+use crate::time::Timestamp;
 
 /// Which process of a cluster may read a split.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +48,8 @@ pub enum Backlog {
     None,
     /// These partitions have more, roughly in time order. The watermark keeps to the slowest.
     Partitions(Vec<String>),
+    /// There is more, and the watermark may go no further than this. See [`SourceContext::peek`](super::SourceContext::peek).
+    HeldAt(Timestamp),
     /// There is more, in no order. The watermark stays where it is.
     Unordered,
 }

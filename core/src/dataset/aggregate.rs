@@ -238,7 +238,7 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, G: Grouping, C: Columns<V
         let state = KeyType::of::<K>().state(!(overall || windowed && forgets), |key| {
             meaning(Aggregates { key, windows, keeps_closed_windows: false, columns: named })
         });
-        let exchange = Exchange { wires: vec![Wire::keyed::<Partial<C::State>>()], ordered: false };
+        let exchange = Exchange::new(vec![Wire::keyed::<Partial<C::State>>()]);
         let body = Body::running(move |setup| {
             Aggregate::new(columns.clone(), layout.clone(), overall, rows.clone(), setup)
         });

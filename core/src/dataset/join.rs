@@ -212,7 +212,7 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
         let wires = vec![Wire::keyed::<L>(), Wire::keyed::<R>()];
         let matcher = Arc::new(Matcher { keeps, condition, row });
         let body = Body::running(move |_| Join::new(matcher.clone(), bound));
-        let mut node = Node::stateful(state, inputs, Exchange { wires, ordered: false }, body);
+        let mut node = Node::stateful(state, inputs, Exchange::new(wires), body);
         (node.time.effect, node.fault) = (effect, fault);
         if matches!(bound, Bound::None) {
             // A pair has its left row's time, and nothing needs that of the right.

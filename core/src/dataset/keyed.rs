@@ -124,6 +124,7 @@ impl<K, V: Clone + Send + 'static, S: Shape> Keyed<K, V, S> {
         Arc::new(self.sent_by(joining, move |setup, late| Route {
             gate: gate(),
             workers: setup.workers,
+            boundaries: setup.boundaries,
             late,
         }))
     }
@@ -177,8 +178,7 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
         Dataset::of(self.deduplicated(|_| None))
     }
 
-    /// The first value of each key. A key is forgotten once the watermark is `remember` past the
-    /// time of that value.
+    /// Drops each value whose time is at most `remember` after that of its key's last kept value.
     #[track_caller]
     pub fn distinct_within(
         self,
@@ -206,12 +206,12 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
         let within = remember.map(|remember| format!("; within {}", show(remember)));
         let detail = format!("key: {}{}", key.schema, within.unwrap_or_default());
         let state = key.state(!forgets_keys, |key| Meaning::Distinct { key, forgets_keys });
-        let body = Body::running(move |_| Dedup::<V>::new(remember));
+        let body = Body::running(move |setup| Dedup::<V>::new(remember, setup.boundaries));
         Node::stateful(state, vec![input], Self::in_source_order(), body).with_detail(detail)
     }
 
     fn in_source_order() -> Exchange {
-        Exchange { wires: vec![Wire::keyed::<V>()], ordered: true }
+        Exchange::in_source_order(vec![Wire::keyed::<V>()])
     }
 
     /// Runs your own code on each key's values, with state and timers.
@@ -229,9 +229,12 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
     {
         let input = self.routed(false, || if P::Timers::EVENT { Gate::ByTime } else { Gate::Open });
         let process = Arc::new(process);
-        let body = Body::running(move |_| RunProcess::new(process.clone()));
+        let delay = input.delay_in_source_order().filter(|_| P::Timers::EVENT);
+        let body =
+            Body::running(move |setup| RunProcess::new(process.clone(), delay, setup.boundaries));
+        let exchange = Exchange { needs_holds: delay.is_some(), ..Self::in_source_order() };
         let state = KeyType::of::<K>().state(!P::Timers::CLOCK, |key| Meaning::Process { key });
-        let mut node = Node::stateful(state, vec![input], Self::in_source_order(), body);
+        let mut node = Node::stateful(state, vec![input], exchange, body);
         node.label.words.extend(processor_words(type_name::<P>(), type_name::<P::State>()));
         Dataset::of(if P::Timers::EVENT { needs_time(node) } else { never_late(node) })
     }

@@ -81,7 +81,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
         let rank = Arc::new(rank);
         let body = Body::running(move |_| Sort::new(rank.clone()));
         let mut node = Node::new(Kind::Sort, self.gathered(), body).with_detail(R::directions());
-        node.exchange = Some(Exchange { wires: vec![Wire::keyed::<T>()], ordered: false });
+        node.exchange = Some(Exchange::new(vec![Wire::keyed::<T>()]));
         node.time.timed = false;
         Dataset::of(node)
     }
@@ -93,7 +93,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
         let body = Body::running(move |setup| {
             Limit::<T>::new(rows, aggregated && setup.modes.contains(&OutputMode::Complete))
         });
-        let exchange = Exchange { wires: vec![Wire::keyed::<T>()], ordered: true };
+        let exchange = Exchange::in_source_order(vec![Wire::keyed::<T>()]);
         let node = Node::stateful(State::bounded(Meaning::Limit), self.gathered(), exchange, body);
         Dataset::of(node.with_detail(rows))
     }

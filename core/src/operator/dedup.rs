@@ -5,18 +5,23 @@ use super::{Closing, NamedTable, Operator, StepContext};
 use crate::chunk::Chunk;
 use crate::error::Result;
 use crate::state::{Found, NEVER, StateMap};
+use crate::time::Boundaries;
 
-/// Passes on the first row of each key.
+/// Passes on the first row of each key, and with `remember` each row that comes more than that long
+/// after the last one that it passed on.
+///
+/// A key is due at the last time that would be dropped. Once the watermark is past that, any row that
+/// is not late would be passed on, so evicting the key changes no result.
 pub(crate) struct Dedup<V> {
-    /// A key is forgotten once the watermark is this far past the row that was kept.
     remember: Option<i64>,
+    boundaries: Boundaries,
     waiting: InOrder<V>,
     seen: StateMap<()>,
 }
 
 impl<V> Dedup<V> {
-    pub fn new(remember: Option<i64>) -> Self {
-        Self { remember, waiting: InOrder::default(), seen: StateMap::default() }
+    pub fn new(remember: Option<i64>, boundaries: Boundaries) -> Self {
+        Self { remember, boundaries, waiting: InOrder::default(), seen: StateMap::default() }
     }
 }
 
@@ -31,11 +36,16 @@ impl<V: Clone + Send + 'static> Operator for Dedup<V> {
             let mut out = Vec::with_capacity(chunk.rows.len());
             let mut rows = self.seen.look_up(&chunk.keys, chunk.rows)?;
             while let Some(Found { key, entry, stamp, value }) = rows.next(&self.seen) {
-                if entry.is_some() {
+                let is_forgotten = |id| {
+                    self.remember.is_some()
+                        && self.boundaries.by_row_time
+                        && stamp.time > self.seen.due(id)
+                };
+                if entry.is_some_and(|id| !is_forgotten(id)) {
                     cx.counts.duplicate += 1;
                     continue;
                 }
-                let id = self.seen.insert(key.of(&chunk.keys), ());
+                let id = entry.unwrap_or_else(|| self.seen.insert(key.of(&chunk.keys), ()));
                 if let Some(remember) = self.remember {
                     self.seen.set_due(id, stamp.time.saturating_add(remember).min(NEVER - 1));
                 }
@@ -44,7 +54,7 @@ impl<V: Clone + Send + 'static> Operator for Dedup<V> {
             cx.emit_rows(out);
         }
         if closing.ends_batch {
-            self.seen.remove_expired(cx.watermark)?;
+            self.seen.remove_expired(cx.watermark.saturating_sub(self.boundaries.tie))?;
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
 //! What each step does to its chunks. Operators are plain structs that know no dataflow: the
-//! runtime pushes them a tick's chunks, closes the tick, and passes on what they emit.
+//! runtime pushes them a tick's chunks, closes the tick, and passes on each chunk as they emit it.
 //!
 //! A keyed step is three operators: one finds the keys, one drops late rows and picks each row's
 //! worker, and one, on that worker, holds the state.

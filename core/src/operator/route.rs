@@ -7,6 +7,7 @@ use super::{Operator, StepContext, Target};
 use crate::chunk::{Chunk, KeyRef, KeyedRows, Rows, Stamp};
 use crate::codec::{Cursor, worker_of};
 use crate::error::Result;
+use crate::time::Boundaries;
 use crate::window::{Slice, Slicer, Span};
 
 /// Turns late values into rows for the step's `late into` sink.
@@ -49,7 +50,7 @@ impl<V: Clone + Send + 'static> Outbound<V> {
 pub(crate) enum Gate {
     /// All.
     Open,
-    /// Those after the watermark.
+    /// Those that are not late.
     ByTime,
     /// Each row once for each of its open windows, with the window at the end of its key.
     ByWindow(Slicer),
@@ -58,6 +59,7 @@ pub(crate) enum Gate {
 pub(crate) struct Route<V> {
     pub gate: Gate,
     pub workers: usize,
+    pub boundaries: Boundaries,
     pub late: Option<LateRows<V>>,
 }
 
@@ -69,7 +71,9 @@ impl<V: Clone + Send + 'static> Operator for Route<V> {
         for (key, stamp, value) in rows {
             let key = key.get(&keys);
             match &mut self.gate {
-                Gate::ByTime if stamp.is_late(cx.previous) => late.push((stamp, value)),
+                Gate::ByTime if stamp.is_late(cx.previous, self.boundaries) => {
+                    late.push((stamp, value))
+                }
                 Gate::Open | Gate::ByTime => out.push(key, stamp, value),
                 Gate::ByWindow(slicer) => {
                     let Slice { span, last_end } = match slicer.slice(stamp.time) {
@@ -142,7 +146,12 @@ impl<V: 'static> InOrder<V> {
     pub fn take(&mut self) -> Vec<KeyedRows<V>> {
         let mut chunks = std::mem::take(&mut self.0);
         chunks.sort_by_key(|chunk| chunk.rows.first().map(|(_, stamp, _)| stamp.order()));
-        if chunks.iter().flat_map(|chunk| &chunk.rows).is_sorted_by_key(|row| row.1.order()) {
+        if chunks
+            .iter()
+            .flat_map(|chunk| &chunk.rows)
+            .map(|row| row.1.order())
+            .is_sorted_by(|a, b| a.cmp(b).is_le())
+        {
             return chunks;
         }
         let mut all = KeyedRows::default();

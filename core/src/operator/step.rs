@@ -7,6 +7,7 @@ use crate::connector::Rejected;
 use crate::error::Result;
 use crate::shape::OutputMode;
 use crate::state::Table;
+use crate::time::Boundaries;
 
 /// One worker's instance of a step.
 pub trait Operator {
@@ -20,8 +21,8 @@ pub trait Operator {
     }
 
     /// Does some more of what a stateful step has to do at the end of a batch: emitting results,
-    /// firing timers and evicting state. It is called until it says that it had nothing to do, and
-    /// its chunks are passed on in between, so state that has spilled need not fit in memory.
+    /// firing timers and evicting state. It is called until it says that it had nothing to do. It
+    /// takes spilled state a part at a time, so that need not fit in memory.
     fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
         let _ = cx;
         Ok(false)
@@ -43,6 +44,8 @@ pub struct Setup {
     pub modes: Vec<OutputMode>,
     /// Whether the first batch must write every open window in update mode, changed or not.
     pub owes_updates: bool,
+    /// The session's boundaries.
+    pub boundaries: Boundaries,
 }
 
 /// One table of an operator's state.
@@ -100,7 +103,7 @@ pub struct Counts {
     pub late: u64,
     /// Rows handed to the bad-row policy.
     pub rejected: u64,
-    /// Rows dated too far ahead to move the watermark.
+    /// Rows dated well ahead of the clock, which did not move the watermark when they came.
     pub future: u64,
 }
 
@@ -118,33 +121,42 @@ impl std::ops::AddAssign for Counts {
 
 /// What an operator is told of its tick, and where it leaves its results.
 #[derive(Default)]
-pub struct StepContext {
+pub struct StepContext<'a> {
     /// The tick's epoch.
     pub epoch: u64,
     /// State is evicted up to this time.
     pub watermark: i64,
     /// The previous batch's watermark. Rows are late by this one.
     pub previous: i64,
-    /// Rows dated after this do not move the watermark.
+    /// The clock's time, if the step needs it to tell rows from the future.
+    pub now: i64,
+    /// Rows dated after this move no watermark and fire no timer, until the clock catches up.
     pub horizon: i64,
+    /// For a step that [asks](crate::plan::Exchange::needs_holds), the ids of the tick's splits, in
+    /// order, each with how far the watermark could go once its rows have been read.
+    pub holds: Vec<(u32, i64)>,
     /// For a join with a table, this epoch's version of it.
     pub table: Option<std::sync::Arc<dyn std::any::Any + Send + Sync>>,
     /// The mode that the rows now being emitted are for, if they are not for all.
     pub mode: Option<OutputMode>,
-    /// Chunks to pass on.
-    pub emitted: Vec<(Target, Chunk)>,
+    /// Takes each chunk as it is emitted, so that no result is ever held whole.
+    pub pass_on: Option<&'a mut dyn FnMut(Target, Chunk)>,
     /// Rows on which a `?` failed.
     pub rejected: Vec<Rejected>,
     /// For a watermark step, the greatest time of each run of rows from one split, or from none.
     pub times: Vec<(Option<u32>, i64)>,
+    /// For a watermark step, some of the times after the horizon. See [`thin_out`](crate::time::thin_out).
+    pub future_times: Vec<i64>,
+    /// If this is set, a watermark step lowers it to the least of its rows' times.
+    pub earliest: Option<i64>,
     /// What became of the rows.
     pub counts: Counts,
 }
 
-impl StepContext {
+impl StepContext<'_> {
     pub(super) fn emit(&mut self, target: Target, chunk: Chunk) {
-        if !chunk.is_empty() {
-            self.emitted.push((target, chunk));
+        if let Some(pass_on) = self.pass_on.as_mut().filter(|_| !chunk.is_empty()) {
+            pass_on(target, chunk);
         }
     }
 

@@ -4,7 +4,10 @@ use std::sync::Arc;
 use super::{Operator, StepContext};
 use crate::chunk::{Chunk, Rows};
 use crate::error::Result;
-use crate::time::Timestamp;
+use crate::time::{Timestamp, thin_out};
+
+/// No two clocks agree, so a row is reported as from the future only if it is further ahead than this.
+const USUAL_SKEW: i64 = 1_000_000;
 
 /// Sets each row's event time and, for a watermark, reports the greatest by split.
 pub(crate) struct EventTime<T, F> {
@@ -24,12 +27,19 @@ impl<T: Clone + Send + 'static, F: Fn(&T) -> Timestamp> Operator for EventTime<T
             }
             let split = stamp.origin.place().map(|(split, _)| split);
             match &mut run {
-                _ if stamp.time > cx.horizon => cx.counts.future += 1,
+                _ if stamp.time > cx.horizon => {
+                    cx.counts.future += u64::from(stamp.time.saturating_sub(cx.now) > USUAL_SKEW);
+                    cx.future_times.push(stamp.time);
+                }
                 Some((of, greatest)) if *of == split => *greatest = stamp.time.max(*greatest),
                 _ => cx.times.extend(run.replace((split, stamp.time))),
             }
         }
         cx.times.extend(run);
+        thin_out(&mut cx.future_times, cx.horizon);
+        if let Some(earliest) = &mut cx.earliest {
+            *earliest = rows.iter().fold(*earliest, |least, (stamp, _)| least.min(stamp.time));
+        }
         cx.emit_rows(rows);
         Ok(())
     }

@@ -88,6 +88,8 @@ pub struct Exchange {
     pub wires: Vec<Wire>,
     /// Whether the step needs each partition's rows in source order.
     pub ordered: bool,
+    /// Whether it needs to know, for each split, how early the input after that split can be.
+    pub needs_holds: bool,
 }
 
 /// What a source or a stateful step keeps.
@@ -142,6 +144,16 @@ pub enum ModeUse {
     EvictingShare,
     /// Once for each mode, since it follows an aggregate.
     Each,
+}
+
+impl Exchange {
+    pub(crate) fn new(wires: Vec<Wire>) -> Self {
+        Self { wires, ordered: false, needs_holds: false }
+    }
+
+    pub(crate) fn in_source_order(wires: Vec<Wire>) -> Self {
+        Self { ordered: true, ..Self::new(wires) }
+    }
 }
 
 impl State {
@@ -249,6 +261,23 @@ impl Node {
             TimeEffect::Declare(spec) => spec.delay,
             _ => self.inputs.iter().map(|input| input.delay()).max().unwrap_or(0),
         }
+    }
+
+    /// The delay of its rows' watermark, if they come from one source and have kept its order and
+    /// their time. A row then shows that no later row of its input is more than that delay before it.
+    pub(crate) fn delay_in_source_order(&self) -> Option<i64> {
+        let upstream =
+            || std::iter::successors(Some(self), |node| node.inputs.first().map(|input| &**input));
+        let keeps_order = |node: &Self| {
+            use Kind::{
+                Distinct, EventTime, Fields, Keys, Limit, Lookup, Map, Send, Source, Watermark,
+            };
+            [Source, Fields, Map, Lookup, Keys, Send, Distinct, Limit, Watermark, EventTime]
+                .contains(&node.kind)
+        };
+        let timing =
+            upstream().find(|node| matches!(node.kind, Kind::Watermark | Kind::EventTime))?;
+        (timing.kind == Kind::Watermark && upstream().all(keeps_order)).then(|| timing.delay())
     }
 
     /// The session of its first source.

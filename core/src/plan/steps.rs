@@ -12,6 +12,7 @@ use super::node::{Body, ModeUse, Node, TimeEffect, WatermarkSpec};
 use super::output::Output;
 use crate::error::{Error, ErrorKind, Result};
 use crate::shape::OutputMode;
+use crate::time::Boundaries;
 use crate::window::WindowSpec;
 
 /// A node as part of one query.
@@ -204,14 +205,14 @@ impl Plan {
     }
 
     /// The watermark of each step's input, given what each watermark step declares, by its index.
-    pub fn watermarks(&self, declared: impl Fn(usize) -> i64) -> Vec<i64> {
+    pub fn watermarks(&self, boundaries: Boundaries, declared: impl Fn(usize) -> i64) -> Vec<i64> {
         let (mut inputs, mut outputs) = (Vec::new(), Vec::<i64>::new());
         for (index, step) in self.steps.iter().enumerate() {
             let input = step.inputs.iter().map(|&index| outputs[index]).min().unwrap_or(i64::MIN);
-            // An earlier step may still make a row dated at the watermark, and that row would
-            // extend a session that ends there.
+            // A row dated at the watermark would extend a session that ends there. Under any
+            // boundaries, an earlier step may still make such a row.
             let has_sessions = matches!(step.windows(), Some(WindowSpec::Sessions { .. }));
-            let waits = step.level > 1 && has_sessions && input != i64::MAX;
+            let waits = (boundaries.tie > 0 || step.level > 1) && has_sessions && input != i64::MAX;
             let input = input.saturating_sub(i64::from(waits));
             inputs.push(input);
             outputs.push(match step.node.time.effect {

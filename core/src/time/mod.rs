@@ -1,7 +1,11 @@
 //! Instants and durations. Inside the engine both are `i64` microseconds.
 
+mod boundaries;
 mod duration;
+mod future;
 mod timestamp;
 
+pub use boundaries::Boundaries;
 pub use duration::{Shift, days, hours, micros, millis, mins, read_shown, secs, show, to_micros};
+pub use future::thin_out;
 pub use timestamp::{ParseTimestampError, TIMESTAMP_NAME, Timestamp, is_unlikely_millis};

@@ -65,6 +65,9 @@ pub(crate) struct SavedWatermark {
     pub lane: Option<usize>,
     /// The greatest time, by source and partition. Rows that steps made count under empty names.
     pub greatest: BTreeMap<String, BTreeMap<String, i64>>,
+    /// Times of rows that the clock had not reached, in order. Each counts once it has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub future: Vec<i64>,
 }
 
 /// What one sink has left to publish.

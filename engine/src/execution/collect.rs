@@ -36,7 +36,7 @@ pub(crate) fn collect(
     let (no_state, unchanged) = (Merge::new(Vec::new(), true)?, Rewrite::default());
     let runtime = start_workers(&job, None, no_state, &unchanged, &alarm, &mailbox)?.runtime;
     let mut ticks = Ticks::new(runtime, job.clone(), epoch(0, 0));
-    sources.plan_all(&mut ticks.splits)?;
+    sources.plan_all(&mut ticks.splits, &LookupTables::default())?;
 
     // Nothing is late, and at the end everything is due.
     let watermarks =

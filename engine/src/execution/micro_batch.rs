@@ -66,7 +66,8 @@ impl<'a> MicroBatchExecution<'a> {
     /// Runs all the input that there is now as one batch.
     fn run_once(&mut self) -> Result<()> {
         let timing = self.run.start_timing();
-        let planned = self.run.sources.plan_all(&mut self.run.ticks.splits)?;
+        let planned =
+            self.run.sources.plan_all(&mut self.run.ticks.splits, self.run.tables.current())?;
         self.run_planned(&planned, timing).map(drop)
     }
 
@@ -163,7 +164,7 @@ impl<'a> MicroBatchExecution<'a> {
 
     /// The same, once the sources of the steps `planned` have queued their batches.
     fn run_planned(&mut self, planned: &[usize], timing: Timing) -> Result<bool> {
-        self.run.advance_idle_watermarks(planned, self.run.steady_time());
+        self.run.advance_after_planning(planned, self.run.steady_time());
         let (kind, message) = if !planned.is_empty() {
             (Some(BatchKind::Input), "Processing new data")
         } else if self.run.has_due_work() {

@@ -19,7 +19,7 @@
 //!
 //! # The way of an epoch
 //!
-//! 1. `sources` plans splits, and `splits` assigns them to workers and ticks.
+//! 1. `sources` plans splits, `peek` finds how early the unread input is, and `splits` assigns them to workers and ticks.
 //! 2. `ticks` opens and closes the ticks, and adds up the workers' reports.
 //! 3. `run` gives each part of a report to its owner: event times to `watermarks`, read positions
 //!    to `sources`, and changed state and staged output to `commits`.
@@ -54,6 +54,7 @@ mod lock;
 mod lookup_tables;
 mod mailbox;
 mod micro_batch;
+mod peek;
 mod progress;
 mod recovery;
 mod remote_outbox;

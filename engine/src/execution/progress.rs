@@ -175,7 +175,7 @@ fn warn(progress: &Progress, rows: &RowCounts) {
         }
         if *future > 0 {
             let message = format!(
-                "{future} rows are dated ahead of the clock, and did not move the watermark"
+                "{future} rows are dated ahead of the clock, and move the watermark only when it reaches them"
             );
             tracing::warn!(query, batch, step, "{message}");
             print("future", step, &message);

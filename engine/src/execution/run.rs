@@ -7,7 +7,7 @@ use std::time::Duration;
 use penstock_core::connector::Epoch;
 use penstock_core::error::Result;
 use penstock_core::operator::Closing;
-use penstock_core::time::Timestamp;
+use penstock_core::time::{Timestamp, to_micros};
 
 use super::commit_thread::EpochCommit;
 use super::commits::{Commits, InFlightCommit};
@@ -155,7 +155,8 @@ impl Run {
     fn reported(&mut self, reported: ReportedTick) -> Result<TickSummary> {
         let ReportedTick { tick, end, report } = reported;
         let was_empty = report.rows.is_empty() && report.reading.behind.is_empty();
-        self.watermarks.observe(&tick, &report.rows, &report.event_times);
+        let horizon = self.job.settings.horizon(self.wall_time());
+        self.watermarks.observe(&tick, &report.rows, &report.event_times, horizon);
         self.commits.add_tick(tick.epoch, report.rows, report.output, &report.outbox_pieces)?;
         self.sources.observe(&tick, &report.reading)?;
         self.state = report.state;
@@ -168,18 +169,25 @@ impl Run {
     pub fn plan_batch(&mut self) -> Result<Vec<usize>> {
         let is_small = self.state.rows() < SMALL_STATE;
         let deferred = if is_small { Vec::new() } else { self.watermarks.far_ahead(&self.sources) };
-        self.sources.plan(&mut self.ticks.splits, &deferred)
+        self.sources.plan(&mut self.ticks.splits, self.tables.current(), &deferred)
     }
 
-    /// Moves the watermarks by the event times of the reported ticks.
+    /// Moves the watermarks by the event times of the reported ticks, as far as the clock has come.
     pub fn advance_watermarks(&mut self) {
-        self.watermarks.advance(&self.sources, |step| self.ticks.is_reading_batch_of(step));
+        self.watermarks.count_times_through(self.job.settings.horizon(self.wall_time()));
+        self.watermarks.advance(&self.sources, |step| {
+            self.ticks.is_reading_batch_of(step) || !self.sources.is_backlog_known(step)
+        });
         self.show_watermark();
     }
 
-    /// Moves the watermarks that have `idle after`, where their sources have had nothing to read up
-    /// to `until`. The sources of the steps `planned` have just offered a batch, and are not silent.
-    pub fn advance_idle_watermarks(&mut self, planned: &[usize], until: Timestamp) {
+    /// Moves the watermarks once the sources have been asked: those whose backlog has turned out to
+    /// be empty, those that the clock has caught up with, and those that have `idle after`, where
+    /// their sources have had nothing to read up to `until`. The sources of the steps `planned` have just offered a batch, and are not silent.
+    pub fn advance_after_planning(&mut self, planned: &[usize], until: Timestamp) {
+        if self.watermarks.exist() {
+            self.advance_watermarks();
+        }
         if self.watermarks.idle_check_interval().is_some() {
             self.watermarks.advance_idle(until.as_micros(), |step| {
                 planned.contains(&step)
@@ -194,18 +202,25 @@ impl Run {
         self.status.show_watermark(&self.watermarks, &self.sources, &self.state);
     }
 
-    /// Whether a batch is needed even without input: a processing-time timer is due, or the
+    /// Whether a batch is needed even without input: the clock has reached a timer or a row, or the
     /// watermark has moved in a way that affects the state.
     pub fn has_due_work(&self) -> bool {
         let is_due = |timer| timer <= self.wall_time().as_micros();
         let runs_without_data = self.job.settings.no_data_batches != NoDataBatches::Never;
-        self.state.next_clock_timer.is_some_and(is_due)
+        self.next_by_clock().is_some_and(is_due)
             || runs_without_data && self.watermarks.next_affects(&self.state)
     }
 
-    /// When the first processing-time timer is due, by the steady clock.
+    /// When the clock next fires a timer, or reaches a row that is to move a watermark.
+    fn next_by_clock(&self) -> Option<i64> {
+        let margin = to_micros(self.job.settings.future_guard.unwrap_or_default());
+        let row = self.watermarks.next_future_time().map(|time| time.saturating_sub(margin));
+        row.into_iter().chain(self.state.next_clock_timer).min()
+    }
+
+    /// The same by the steady clock.
     pub fn next_timer(&self) -> Option<Timestamp> {
-        self.state.next_clock_timer.map(|due| self.job.steady.when(Timestamp::from_micros(due)))
+        self.next_by_clock().map(|due| self.job.steady.when(Timestamp::from_micros(due)))
     }
 
     /// Ends the epoch of the ticks opened so far. Its last tick must have been closed.

@@ -14,10 +14,12 @@ use penstock_core::connector::{Backlog, Ledger, Offset, Planner, Purpose, Split}
 use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
 use penstock_core::plan::Body;
 use penstock_core::state::sections;
+use penstock_core::time::Timestamp;
 
+use super::peek::Peeker;
 use super::splits::SplitScheduler;
 use crate::activity::{Activities, Callee, calling};
-use crate::runtime::{Job, ReadProgress, Tick};
+use crate::runtime::{Job, LookupTables, ReadProgress, Tick};
 
 /// By the id of the source.
 pub(super) type Offsets = BTreeMap<String, Offset>;
@@ -31,6 +33,9 @@ pub(super) struct BoundSource {
     pub id: String,
     /// The input that it has beyond what has been planned or read. That holds the watermark back.
     pub backlog: Backlog,
+    /// Whether this run has heard what `backlog` is.
+    is_backlog_known: bool,
+    peeker: Option<Arc<Peeker>>,
     /// The partitions that are read by endless splits, if the source is read that way.
     endless: Option<Vec<String>>,
     planner: Box<dyn Planner>,
@@ -52,6 +57,25 @@ impl BoundSource {
         .context(|| format!("source `{}`", self.name))
     }
 
+    /// Queues its next batch, and says whether it had one.
+    fn plan(&mut self, splits: &mut SplitScheduler, tables: &LookupTables) -> Result<bool> {
+        let peeker = self.peeker.clone();
+        peeker.iter().for_each(|peeker| peeker.tables.lock().clone_from(tables));
+        let batch = self.call(|planner, ledger| planner.plan(ledger))?;
+        let has_batch = batch.is_some();
+        (self.backlog, self.is_backlog_known) = (Backlog::None, true);
+        if let Some(batch) = batch {
+            let holds = match &peeker {
+                Some(peeker) => peeker.holds_after(&batch.splits, &batch.backlog),
+                None => vec![i64::MIN; batch.splits.len()],
+            };
+            self.backlog = batch.backlog;
+            splits.enqueue(self.step, batch.splits.into_iter().zip(holds));
+        }
+        peeker.iter().for_each(|peeker| *peeker.tables.lock() = LookupTables::default());
+        Ok(has_batch)
+    }
+
     /// The name of its ledger among the tables of the state.
     fn table(&self) -> String {
         format!("{}/ledger", self.id)
@@ -69,20 +93,26 @@ pub(super) struct Sources {
 impl Sources {
     /// Starts each source of the plan from its offset, with its ledger from the delta `ledgers`.
     pub fn bind(
-        job: &Job,
+        job: &Arc<Job>,
         purpose: Purpose,
         offsets: &Offsets,
         ledgers: &[u8],
         waker: &Waker,
     ) -> Result<Self> {
-        let (Job { plan, settings, .. }, mut all) = (job, Vec::new());
+        let (Job { plan, settings, .. }, mut all) = (&**job, Vec::new());
         for (step, planned) in plan.steps.iter().enumerate() {
             let Body::Source { source, .. } = &planned.node.body else { continue };
             let (name, id) = (planned.name.clone(), planned.id.clone());
             let (clock, activities) = (settings.clock.clone(), job.activities.clone());
             activities.set_outage(step, None);
             activities.set_waiting_input(step, None);
+            let peeker =
+                Peeker::new(job, step, source.describe().time_order, purpose).map(Arc::new);
+            let peek = |peeker: Arc<Peeker>| {
+                Arc::new(move |split: &Split| Timestamp::from_micros(peeker.hold(split))) as _
+            };
             let cx = source_context(SourceSetup {
+                peek: peeker.clone().map(peek),
                 start: offsets.get(&id).cloned(),
                 purpose,
                 written_folders: job.written_folders(),
@@ -95,10 +125,18 @@ impl Sources {
             });
             let planner =
                 catch_panic(|| source.planner(&cx)).context(|| format!("source `{name}`"))?;
-            let (backlog, endless, ledger) = Default::default();
-            let activities = job.activities.clone();
-            let mut source =
-                BoundSource { step, name, id, backlog, endless, planner, ledger, activities };
+            let mut source = BoundSource {
+                step,
+                name,
+                id,
+                backlog: Backlog::None,
+                is_backlog_known: false,
+                peeker,
+                endless: None,
+                planner,
+                ledger: Ledger::default(),
+                activities: job.activities.clone(),
+            };
             let table = source.table();
             for section in sections(ledgers)?.iter().filter(|section| section.table == table) {
                 section.for_each(|entry| ledger_table(&mut source.ledger).load(entry))?;
@@ -116,6 +154,11 @@ impl Sources {
         self.iter().any(|source| source.step == step && source.backlog != Backlog::None)
     }
 
+    /// Whether the source at `step` has said, in this run, what it has left to read.
+    pub fn is_backlog_known(&self, step: usize) -> bool {
+        self.iter().any(|source| source.step == step && source.is_backlog_known)
+    }
+
     /// Notes how far a reported tick has read the endless splits.
     pub fn observe(&mut self, tick: &Tick, reading: &ReadProgress) -> Result<()> {
         for source in self.all.iter_mut().filter(|source| source.endless.is_some()) {
@@ -128,6 +171,7 @@ impl Sources {
                 reading.behind.iter().filter_map(|id| partition(*id)).map(str::to_owned).collect();
             source.backlog =
                 if behind.is_empty() { Backlog::None } else { Backlog::Partitions(behind) };
+            source.is_backlog_known = true;
             for (id, position) in &reading.positions {
                 if let Some(partition) = partition(*id) {
                     source.call(|planner, _| planner.reached(partition, position))?;
@@ -139,9 +183,16 @@ impl Sources {
 
     /// Queues a batch of each source that has one and is not read endlessly. Gives those sources' steps.
     /// The sources of the steps `deferred` are asked only if no other has input.
-    pub fn plan(&mut self, splits: &mut SplitScheduler, deferred: &[usize]) -> Result<Vec<usize>> {
-        match self.plan_of(splits, |step| !deferred.contains(&step))? {
-            planned if planned.is_empty() => self.plan_of(splits, |step| deferred.contains(&step)),
+    pub fn plan(
+        &mut self,
+        splits: &mut SplitScheduler,
+        tables: &LookupTables,
+        deferred: &[usize],
+    ) -> Result<Vec<usize>> {
+        match self.plan_of(splits, tables, |step| !deferred.contains(&step))? {
+            planned if planned.is_empty() => {
+                self.plan_of(splits, tables, |step| deferred.contains(&step))
+            }
             planned => Ok(planned),
         }
     }
@@ -149,15 +200,13 @@ impl Sources {
     fn plan_of(
         &mut self,
         splits: &mut SplitScheduler,
+        tables: &LookupTables,
         wanted: impl Fn(usize) -> bool,
     ) -> Result<Vec<usize>> {
         let mut planned = Vec::new();
         let polled = self.all.iter_mut().filter(|source| source.endless.is_none());
         for source in polled.filter(|source| wanted(source.step)) {
-            source.backlog = Backlog::None;
-            if let Some(batch) = source.call(|planner, ledger| planner.plan(ledger))? {
-                source.backlog = batch.backlog;
-                splits.enqueue(source.step, batch.splits);
+            if source.plan(splits, tables)? {
                 planned.push(source.step);
             }
             let input = source.call(|planner, _| Ok(planner.waiting_input()))?;
@@ -167,11 +216,15 @@ impl Sources {
     }
 
     /// Queues all the input that there is now.
-    pub fn plan_all(&mut self, splits: &mut SplitScheduler) -> Result<Vec<usize>> {
+    pub fn plan_all(
+        &mut self,
+        splits: &mut SplitScheduler,
+        tables: &LookupTables,
+    ) -> Result<Vec<usize>> {
         self.freeze()?;
         let mut all = Vec::new();
         loop {
-            match self.plan(splits, &[])? {
+            match self.plan(splits, tables, &[])? {
                 planned if planned.is_empty() => return Ok(all),
                 planned => all.extend(planned),
             }

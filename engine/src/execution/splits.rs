@@ -74,7 +74,7 @@ impl SplitScheduler {
     fn assignment(&mut self, step: usize, split: Split, endless: bool) -> Assignment {
         self.next_id += 1;
         let (id, split) = (self.next_id - 1, Arc::new(split));
-        Assignment { id, step, split, worker: 0, is_new: true, endless }
+        Assignment { id, step, split, worker: 0, is_new: true, endless, hold: i64::MIN }
     }
 
     /// The workers that may read a split. The planner is in process 0, whose workers come first.
@@ -95,10 +95,10 @@ impl SplitScheduler {
         first..first + count
     }
 
-    /// Queues a batch of the source at `step`.
-    pub fn enqueue(&mut self, step: usize, splits: Vec<Split>) {
-        for split in splits {
-            let read = self.assignment(step, split, false);
+    /// Queues a batch of the source at `step`, each split with its [hold](Assignment::hold).
+    pub fn enqueue(&mut self, step: usize, splits: impl Iterator<Item = (Split, i64)>) {
+        for (split, hold) in splits {
+            let read = Assignment { hold, ..self.assignment(step, split, false) };
             match self.queues.iter_mut().find(|queue| same_partition(&queue[0], &read)) {
                 Some(queue) => queue.push_back(read),
                 None => self.queues.push_back([read].into()),

@@ -227,7 +227,13 @@ impl Start<'_> {
 
         let has_state = |id: &str| newest.is_some_and(|commit| commit.steps.contains_key(id));
         let initial = job.settings.initial_watermark.as_micros();
-        let watermarks = Watermarks::new(&job.plan, &fence.watermarks, has_state, initial);
+        let watermarks = Watermarks::new(
+            &job.plan,
+            &fence.watermarks,
+            has_state,
+            initial,
+            job.settings.boundaries,
+        );
         let (name, offsets) = (spec.name.as_deref().unwrap_or("query"), fence.offsets.clone());
         let answers = control.alarm.sender();
         let commit_thread =

@@ -16,7 +16,7 @@ use std::time::Duration;
 use penstock_core::connector::Backlog;
 use penstock_core::plan::{Plan, Step, WatermarkSpec};
 use penstock_core::shape::OutputMode;
-use penstock_core::time::Timestamp;
+use penstock_core::time::{Boundaries, Timestamp, thin_out};
 
 use super::sources::{BoundSource, Sources};
 use crate::checkpoint::{SavedWatermark, SavedWatermarks};
@@ -62,7 +62,7 @@ struct Limit<'a> {
     source: &'a str,
     /// It is empty if no one partition decides, or the source does not name its partitions.
     partition: &'a str,
-    /// The greatest time that has come from there. With `None` the watermark cannot move.
+    /// The greatest time that has come from there, or the time of its next rows. With `None` the watermark cannot move.
     time: Option<i64>,
     has_backlog: bool,
 }
@@ -81,7 +81,7 @@ impl WatermarkStep {
         sources.iter().filter(|source| self.sources.contains(&source.step))
     }
 
-    fn slowest_backlog<'a>(&self, sources: &'a Sources) -> Option<Limit<'a>> {
+    fn slowest_backlog<'a>(&'a self, sources: &'a Sources) -> Option<Limit<'a>> {
         let mut limits = Vec::new();
         for BoundSource { id: source, backlog, .. } in self.own_sources(sources) {
             match backlog {
@@ -91,6 +91,16 @@ impl WatermarkStep {
                     let time = times.and_then(|times| times.get(partition)).copied();
                     Limit { source, partition, time, has_backlog: true }
                 })),
+                // A peek reaches only the first watermark step on a row's way.
+                Backlog::HeldAt(hold) if self.depth == 0 && *hold != Timestamp::MIN => {
+                    let unread = hold.as_micros().saturating_add(self.spec.delay);
+                    let furthest = self.furthest_partition();
+                    let time = furthest.as_ref().and_then(|limit| limit.time);
+                    let partition = furthest.filter(|limit| limit.source == source);
+                    let partition = partition.map_or("", |limit| limit.partition);
+                    let time = time.map(|time| time.min(unread));
+                    limits.push(Limit { source, partition, time, has_backlog: true });
+                }
                 // A backlog in no order may hold any time.
                 _ => limits.push(Limit { source, partition: "", time: None, has_backlog: true }),
             }
@@ -111,15 +121,21 @@ impl WatermarkStep {
         limits.max_by_key(|limit| limit.time)
     }
 
-    /// An idle stream that has never had a row has no time to move on from, and is left out.
-    fn counts_in(&self, lane: usize) -> bool {
-        let is_idle = self.silence.is_some_and(|silence| silence.is_idle);
-        self.lane == lane && !(is_idle && self.seen.greatest.is_empty())
+    fn is_idle(&self) -> bool {
+        self.silence.is_some_and(|silence| silence.is_idle)
+    }
+
+    /// Notes a time of a row of this source and partition.
+    fn note(&mut self, (source, partition): (&str, &str), time: i64) {
+        let partitions = self.seen.greatest.entry(source.to_owned()).or_default();
+        let greatest = partitions.entry(partition.to_owned()).or_insert(time);
+        *greatest = time.max(*greatest);
     }
 }
 
 pub(super) struct Watermarks {
     plan: Arc<Plan>,
+    boundaries: Boundaries,
     steps: Vec<WatermarkStep>,
     /// By lane, what the batch that began last runs with.
     current: Vec<i64>,
@@ -136,6 +152,7 @@ impl Watermarks {
         saved: &SavedWatermarks,
         has_state: impl Fn(&str) -> bool,
         initial: i64,
+        boundaries: Boundaries,
     ) -> Self {
         // A step is saved as `SOURCE+SOURCE#N`, where N counts the steps with the same sources.
         let mut alike = HashMap::<String, usize>::new();
@@ -147,8 +164,12 @@ impl Watermarks {
                 "{name}#{}",
                 alike.entry(name.clone()).and_modify(|n| *n += 1).or_default()
             );
-            let fresh =
-                || SavedWatermark { value: initial, lane: None, greatest: Default::default() };
+            let fresh = || SavedWatermark {
+                value: initial,
+                lane: None,
+                greatest: Default::default(),
+                future: Vec::new(),
+            };
             Some(WatermarkStep {
                 step,
                 spec,
@@ -169,7 +190,27 @@ impl Watermarks {
             (0..lanes).map(|at| saved.get(at).copied().unwrap_or(initial)).collect()
         };
         let (current, next): (Vec<_>, Vec<_>) = (restore(&saved.current), restore(&saved.next));
-        Self { plan: plan.clone(), steps, moved_by_rows: current != next, current, next }
+        Self {
+            plan: plan.clone(),
+            boundaries,
+            steps,
+            moved_by_rows: current != next,
+            current,
+            next,
+        }
+    }
+
+    /// Whether the query has any.
+    pub fn exist(&self) -> bool {
+        !self.steps.is_empty()
+    }
+
+    /// The steps whose least value is the watermark of a lane. An idle stream holds back no active
+    /// one, and one that has never had a row has no time to move on from.
+    fn deciding(&self, lane: usize) -> impl Iterator<Item = &WatermarkStep> + Clone {
+        let in_lane = self.steps.iter().filter(move |own| own.lane == lane);
+        let all_are_idle = in_lane.clone().all(WatermarkStep::is_idle);
+        in_lane.filter(move |own| !own.is_idle() || all_are_idle && !own.seen.greatest.is_empty())
     }
 
     /// What to commit after a batch that ran with `current`.
@@ -198,7 +239,8 @@ impl Watermarks {
     /// The watermark of each step's input, given that of each lane.
     fn by_step(&self, by_lane: &[i64]) -> Vec<i64> {
         let lane = |step| self.steps.iter().find(|own| own.step == step).map(|own| own.lane);
-        self.plan.watermarks(|step| lane(step).map_or(i64::MIN, |lane| by_lane[lane]))
+        self.plan
+            .watermarks(self.boundaries, |step| lane(step).map_or(i64::MIN, |lane| by_lane[lane]))
     }
 
     /// Whether a batch that ran with `next` would make a difference to a keyed step, even without rows.
@@ -251,24 +293,48 @@ impl Watermarks {
     }
 
     /// Notes the times that a reported tick has seen. It moves no watermark.
-    pub fn observe(&mut self, tick: &Tick, rows: &RowCounts, times: &[EventTime]) {
+    pub fn observe(&mut self, tick: &Tick, rows: &RowCounts, times: &[EventTime], horizon: i64) {
         for own in &mut self.steps {
             let counts = rows.by_step[own.step];
             if counts.input > 0 {
                 own.silence = None;
                 own.saw_future = counts.future > 0;
             }
-            for &EventTime { split, time, .. } in times.iter().filter(|seen| seen.step == own.step)
-            {
-                let read = split.and_then(|id| tick.read(id));
+            let mut has_future = false;
+            let step = own.step;
+            for seen in times.iter().filter(|seen| seen.step == step) {
+                if seen.is_future {
+                    own.seen.future.push(seen.time);
+                    has_future = true;
+                    continue;
+                }
+                let read = seen.split.and_then(|id| tick.read(id));
                 let place =
                     read.map(|read| (&*self.plan.steps[read.step].id, read.split.partition()));
-                let (source, partition) = place.unwrap_or_default();
-                let partitions = own.seen.greatest.entry(source.to_owned()).or_default();
-                let greatest = partitions.entry(partition.to_owned()).or_insert(time);
-                *greatest = time.max(*greatest);
+                own.note(place.unwrap_or_default(), seen.time);
+            }
+            if has_future {
+                thin_out(&mut own.seen.future, horizon);
             }
         }
+    }
+
+    /// Lets the times of rows from the future count, up to `horizon`.
+    pub fn count_times_through(&mut self, horizon: i64) {
+        for own in &mut self.steps {
+            let reached = own.seen.future.partition_point(|time| *time <= horizon);
+            if let Some(time) = { own.seen.future.drain(..reached).next_back() } {
+                own.note(("", ""), time);
+                // The stream is silent only from when its last row has had its effect.
+                (own.silence, own.saw_future) =
+                    (None, own.saw_future && !own.seen.future.is_empty());
+            }
+        }
+    }
+
+    /// The earliest time of a row that does not count yet.
+    pub fn next_future_time(&self) -> Option<i64> {
+        self.steps.iter().filter_map(|own| own.seen.future.first().copied()).min()
     }
 
     /// Moves `next` by the times seen. A watermark waits while one of its sources is `reading`
@@ -313,11 +379,21 @@ impl Watermarks {
     /// Raises each lane of `next` to the least of its steps, and says whether any has moved.
     fn combine(&mut self) -> bool {
         let mut moved = false;
-        for (lane, next) in self.next.iter_mut().enumerate() {
-            let steps = self.steps.iter().filter(|own| own.counts_in(lane));
-            let least = steps.map(|own| own.seen.value).min();
-            if let Some(least) = least.filter(|least| least > next) {
-                (*next, moved) = (least, true);
+        for lane in 0..self.next.len() {
+            let least = self.deciding(lane).map(|own| own.seen.value).min();
+            if let Some(least) = least.filter(|least| *least > self.next[lane]) {
+                (self.next[lane], moved) = (least, true);
+            }
+        }
+        // An idle stream that has been passed goes on from there, or it would hold the others
+        // back again as soon as they fell idle too.
+        for own in &mut self.steps {
+            let behind = self.next[own.lane].saturating_sub(own.seen.value);
+            if let Some(silence) =
+                own.silence.as_mut().filter(|silence| silence.is_idle && behind > 0)
+            {
+                silence.value = silence.value.saturating_add(behind);
+                own.seen.value = self.next[own.lane];
             }
         }
         moved
@@ -327,7 +403,7 @@ impl Watermarks {
     /// not catch up in its next two batches. Their rows could only wait in state.
     pub fn far_ahead(&self, sources: &Sources) -> Vec<usize> {
         let behind = || sources.iter().filter(|source| source.backlog != Backlog::None);
-        let first = || self.steps.iter().filter(|own| own.counts_in(self.first_lane()));
+        let first = || self.deciding(self.first_lane());
         let slowest = first().min_by_key(|own| own.seen.value);
         // Where the slowest will be after two more batches, if it is reading a backlog too.
         let reach = slowest
@@ -345,8 +421,8 @@ impl Watermarks {
 
     /// What the first of the query's watermarks waits for.
     pub fn holder(&self, sources: &Sources) -> Option<WatermarkHolder> {
-        let first = self.steps.iter().filter(|own| own.lane == self.first_lane());
-        let own = first.min_by_key(|own| (!own.counts_in(own.lane), own.seen.value))?;
+        let any = || self.steps.iter().find(|own| own.lane == self.first_lane());
+        let own = self.deciding(self.first_lane()).min_by_key(|own| own.seen.value).or_else(any)?;
         let Limit { source, partition, time, has_backlog } = own.limit(sources)?;
         let reason = match time {
             _ if own.saw_future && (!has_backlog || time.is_none()) => HoldReason::FutureRows,

@@ -17,10 +17,11 @@ use penstock_core::shape::OutputMode;
 use super::bad_rows::{self, RefusedBy};
 use super::exchange::{Exchange, Parcel, Payload, WorkerChannels};
 use super::job::{Job, OnBadRow};
-use super::operators::Operators;
+use super::operators::{Operators, context};
 use super::report::{EventTime, WorkerTick};
 use super::tick::Tick;
 use super::writers::Writers;
+use crate::activity::{Callee, calling};
 
 /// How far the steps between two exchanges have come.
 #[derive(Clone, Default)]
@@ -151,18 +152,45 @@ impl Graph {
         open: &mut WorkerTick,
         call: impl FnOnce(&mut dyn Operator, &mut StepContext) -> Result<()>,
     ) -> Result<()> {
-        let Some(cx) = self.operators.call(step, &open.tick, call)? else { return Ok(()) };
-        open.report.rows.by_step[step] += cx.counts;
-        for (split, time) in cx.times {
+        let Some(mut operator) = self.operators.check_out(step) else { return Ok(()) };
+        let (job, mut routed) = (self.job.clone(), Ok(()));
+        let mut cx = context(&job, step, &open.tick);
+        // An operator cannot be told of a later step's failure, so the rest of its chunks are dropped.
+        let mut pass_on = |target, chunk| {
+            if routed.is_ok() {
+                routed = self.route(step, target, chunk, open);
+            }
+        };
+        cx.pass_on = Some(&mut pass_on);
+        let outcome = calling(Callee::Step(step), || catch_panic(|| call(&mut *operator, &mut cx)));
+        let StepContext { counts, times, future_times, rejected, .. } = cx;
+        self.operators.put_back(step, operator);
+        outcome.context(|| format!("step `{}`", job.plan.steps[step].name))?;
+        open.report.rows.by_step[step] += counts;
+        for (split, time) in times {
             // Merging only keeps the report short, so it is enough to search the last few entries.
             let mut recent = open.report.event_times.iter_mut().rev().take(8);
-            match recent.find(|seen| seen.step == step && seen.split == split) {
+            match recent.find(|seen| seen.step == step && seen.split == split && !seen.is_future) {
                 Some(seen) => seen.time = seen.time.max(time),
-                None => open.report.event_times.push(EventTime { step, split, time }),
+                None => {
+                    open.report.event_times.push(EventTime { step, split, time, is_future: false })
+                }
             }
         }
-        bad_rows::handle(&self.job, step, RefusedBy::Step, cx.rejected, open)?;
-        cx.emitted.into_iter().try_for_each(|(target, chunk)| match target {
+        let future = |time| EventTime { step, split: None, time, is_future: true };
+        open.report.event_times.extend(future_times.into_iter().map(future));
+        bad_rows::handle(&self.job, step, RefusedBy::Step, rejected, open)?;
+        routed
+    }
+
+    fn route(
+        &mut self,
+        step: usize,
+        target: Target,
+        chunk: Chunk,
+        open: &mut WorkerTick,
+    ) -> Result<()> {
+        match target {
             Target::Local => self.pass_on(step, None, chunk, open),
             Target::Mode(mode) => self.pass_on(step, Some(mode), chunk, open),
             Target::Late => {
@@ -170,7 +198,7 @@ impl Graph {
                 self.write_all(&sinks, chunk, open)
             }
             Target::Worker(worker) => self.send(step, worker, chunk, open),
-        })
+        }
     }
 
     /// Gives a step's output to every step and sink that takes it, or only to those in `mode`.

@@ -1,4 +1,4 @@
-//! One worker's operators: calling them, loading and saving their state, and keeping that state
+//! One worker's operators: what they are told, loading and saving their state, and keeping that state
 //! within the worker's share of the memory budget.
 
 use std::sync::Arc;
@@ -7,11 +7,11 @@ use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic, refus
 use penstock_core::operator::{NamedTable, Operator, Setup, StepContext};
 use penstock_core::plan::{Body, Step};
 use penstock_core::state::{Cold, sections};
+use penstock_core::time::Timestamp;
 
 use super::job::Job;
 use super::report::{StateSize, StateSummary, earlier};
 use super::tick::Tick;
-use crate::activity::{Callee, calling};
 use crate::spill::SpillStore;
 
 /// Says what to do about state that an edit has left without a field.
@@ -40,6 +40,7 @@ impl Operators {
                 workers: job.workers(),
                 modes: step.modes().collect(),
                 owes_updates: step.owes_updates,
+                boundaries: job.settings.boundaries,
             }))
         };
         Self { by_step: job.plan.steps.iter().map(operator).collect(), job }
@@ -49,27 +50,13 @@ impl Operators {
         self.by_step[step].is_some()
     }
 
-    /// Calls a step's operator, if it has one, and gives the context that holds what it emitted.
-    pub fn call(
-        &mut self,
-        step: usize,
-        tick: &Tick,
-        call: impl FnOnce(&mut dyn Operator, &mut StepContext) -> Result<()>,
-    ) -> Result<Option<StepContext>> {
-        let Some(operator) = &mut self.by_step[step] else { return Ok(None) };
-        let (settings, planned) = (&self.job.settings, &self.job.plan.steps[step]);
-        let guard = settings.future_guard.filter(|_| planned.watermark().is_some());
-        let mut cx = StepContext {
-            epoch: tick.epoch.number,
-            watermark: tick.watermarks.current[step],
-            previous: tick.watermarks.previous[step],
-            table: tick.tables.get(step).and_then(|table| Some(table.as_ref()?.loaded.clone())),
-            horizon: guard.map_or(i64::MAX, |guard| (settings.clock.now() + guard).as_micros()),
-            ..StepContext::default()
-        };
-        calling(Callee::Step(step), || catch_panic(|| call(&mut **operator, &mut cx)))
-            .context(|| format!("step `{}`", planned.name))?;
-        Ok(Some(cx))
+    /// Takes a step's operator out for a call, in which what it emits goes through the later steps.
+    pub fn check_out(&mut self, step: usize) -> Option<Box<dyn Operator>> {
+        self.by_step[step].take()
+    }
+
+    pub fn put_back(&mut self, step: usize, operator: Box<dyn Operator>) {
+        self.by_step[step] = Some(operator);
     }
 
     fn tables(&mut self, step: usize) -> Vec<NamedTable<'_>> {
@@ -151,5 +138,23 @@ impl Operators {
         let mut summary = StateSummary::new(&self.job.plan);
         (0..self.by_step.len()).for_each(|step| self.measure(step, &mut summary));
         summary
+    }
+}
+
+/// What a step is told of a tick.
+pub(super) fn context<'a>(job: &Job, step: usize, tick: &Tick) -> StepContext<'a> {
+    let (settings, planned) = (&job.settings, &job.plan.steps[step]);
+    let needs_holds = planned.node.exchange.as_ref().is_some_and(|exchange| exchange.needs_holds);
+    let needs_clock = needs_holds || planned.watermark().is_some();
+    let now = if needs_clock { settings.clock.now() } else { Timestamp::MIN };
+    StepContext {
+        epoch: tick.epoch.number,
+        watermark: tick.watermarks.current[step],
+        previous: tick.watermarks.previous[step],
+        table: tick.tables.get(step).and_then(|table| Some(table.as_ref()?.loaded.clone())),
+        now: now.as_micros(),
+        horizon: settings.horizon(now),
+        holds: if needs_holds { tick.holds() } else { Vec::new() },
+        ..StepContext::default()
     }
 }

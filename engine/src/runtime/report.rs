@@ -155,6 +155,8 @@ pub(crate) struct EventTime {
     /// `None` for rows that an earlier step made.
     pub split: Option<u32>,
     pub time: i64,
+    /// The clock has not reached it yet. Such times are not merged, and are of no split.
+    pub is_future: bool,
 }
 
 /// A chunk that a follower has encoded for a sink's outbox.

@@ -25,6 +25,13 @@ impl Tick {
     pub fn read(&self, id: u32) -> Option<&Assignment> {
         self.reads.iter().find(|read| read.id == id)
     }
+
+    /// The id and the hold of each split, in order of id.
+    pub fn holds(&self) -> Vec<(u32, i64)> {
+        let mut holds: Vec<_> = self.reads.iter().map(|read| (read.id, read.hold)).collect();
+        holds.sort_unstable();
+        holds
+    }
 }
 
 /// The watermark of each step's input, in microseconds.
@@ -60,6 +67,9 @@ pub(crate) struct Assignment {
     pub is_new: bool,
     /// It never ends, and is read for as long as the tick is open.
     pub endless: bool,
+    /// How far the rest of its source's unread input lets the watermark go. It is `i64::MIN` where
+    /// that is not known, or no step needs it.
+    pub hold: i64,
 }
 
 /// By step, the table that it looks rows up in, if it is a join with one.

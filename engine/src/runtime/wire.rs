@@ -104,23 +104,24 @@ struct SentAssignment {
     worker: usize,
     is_new: bool,
     endless: bool,
+    hold: i64,
 }
 
 impl SentAssignment {
     fn of(read: &Assignment) -> Self {
-        let &Assignment { id, step, ref split, worker, is_new, endless } = read;
+        let &Assignment { id, step, ref split, worker, is_new, endless, hold } = read;
         let (partition, bytes) = (split.partition().to_owned(), split.bytes());
         let spec = split.spec().expect("any spec is an offset");
-        Self { id, step, partition, spec, bytes, worker, is_new, endless }
+        Self { id, step, partition, spec, bytes, worker, is_new, endless, hold }
     }
 
     fn into_assignment(self) -> Result<Assignment> {
-        let Self { id, step, partition, spec, bytes, worker, is_new, endless } = self;
+        let Self { id, step, partition, spec, bytes, worker, is_new, endless, hold } = self;
         let mut split = Split::new(partition, &spec)?;
         if let Some(bytes) = bytes {
             split = split.sized(bytes);
         }
-        Ok(Assignment { id, step, split: Arc::new(split), worker, is_new, endless })
+        Ok(Assignment { id, step, split: Arc::new(split), worker, is_new, endless, hold })
     }
 }
 

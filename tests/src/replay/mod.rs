@@ -106,7 +106,10 @@ pub fn replay(
         Some(name) => (name, NoDataBatches::Never),
         None => (&*file.query, NoDataBatches::WhenIdle),
     };
-    let mut builder = Session::builder().initial_watermark(Timestamp::EPOCH).future_guard(None);
+    let mut builder = Session::builder()
+        .initial_watermark(Timestamp::EPOCH)
+        .future_guard(None)
+        .spark_boundaries();
     builder = builder.no_data_batches(no_data_batches).serialize_exchanges(setup.serialize);
     let session =
         setup.workers.into_iter().fold(builder, penstock::SessionBuilder::workers).build()?;

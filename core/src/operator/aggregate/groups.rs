@@ -4,6 +4,7 @@
 //! have been emitted and are never looked at again, so no key needs to remember which of its
 //! windows are done.
 
+use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ use crate::codec::worker_of;
 use crate::error::Result;
 use crate::operator::{Closing, NamedTable, Operator, Setup, StepContext};
 use crate::shape::OutputMode;
-use crate::state::{Collection, Found, Id, Items, Pages, Scan, StateMap, Visit};
+use crate::state::{Collection, Found, Id, Items, Pages, Scan, StateMap, Table, Visit};
 use crate::window::{Layout, Span};
 
 /// Each key's panes.
@@ -105,6 +106,7 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
                 columns,
                 layout,
                 parts: Pages::new(codec),
+                blocks: HashMap::new(),
                 make_rows,
                 out: Vec::new(),
                 types: PhantomData,
@@ -136,6 +138,9 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
             && let Some(window) = layout.window_after(span, previous)
         {
             self.groups.roots.set_due_by(id, window.end);
+        }
+        if let Some(blocks) = self.results.blocks_of(self.groups.roots.key(id)) {
+            blocks.forget_around(span);
         }
         self.note_touched(id, span, touched_before);
         Ok(())
@@ -272,7 +277,14 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
         let (key, Results { layout, parts, .. }) = (panes.key, &mut self.results);
         let is_closed = |pane: &Pane<_>| layout.is_closed(pane.span.end, watermark);
         panes.remove_while(|_| false, is_closed, |pane| pane.into_state(key, parts).map(drop))?;
-        match self.results.next_window(&mut panes, watermark)? {
+        let open = self.results.next_window(&mut panes, watermark)?;
+        if let Some(blocks) = self.results.blocks_of(key) {
+            match open {
+                Some(open) => blocks.forget_before(open.start),
+                None => drop(self.results.blocks.remove(key)),
+            }
+        }
+        match open {
             Some(open) => self.groups.roots.set_due(id, open.end),
             None => drop(self.groups.roots.remove(id)),
         }
@@ -307,6 +319,10 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
         if !closing.ends_batch {
             return Ok(());
+        }
+        // Blocks are no part of the state's budget, so they do not outlast a batch once it has spilled.
+        if self.groups.roots.cold().is_some() {
+            self.results.blocks.clear();
         }
         if self.owns_overall && (closing.had_input || self.modes.complete) {
             self.touch_overall(closing.had_input, cx.previous)?;

@@ -2,6 +2,7 @@
 //! states. [`Aggregate`] runs on each key's worker, merges them into the key's *panes*, and emits
 //! the results. A pane is the state of one slice of time, of one session, or of all time.
 
+mod blocks;
 mod combine;
 mod groups;
 mod pane;

@@ -1,9 +1,11 @@
 //! Makes an aggregate's output rows from the panes of one key.
 
+use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use super::blocks::{Blocks, Panes};
 use super::pane::{Pane, Part};
 use crate::aggregate::Columns;
 use crate::chunk::{Origin, Rows, Stamp};
@@ -11,7 +13,10 @@ use crate::codec::hash_key;
 use crate::error::Result;
 use crate::operator::StepContext;
 use crate::state::{Items, Pages, Visit};
-use crate::window::{Layout, Span};
+use crate::window::{Grid, Layout, Span};
+
+/// A window of up to this many panes is merged pane by pane.
+const FEW_PANES: usize = 32;
 
 /// Makes the rows of a key, a window and its aggregates.
 pub(crate) trait MakeRows<Output, U>:
@@ -25,10 +30,12 @@ impl<Output, U, F: Fn(&[u8], Span, Output, &mut dyn FnMut(U)) -> Result<()>> Mak
 }
 
 /// The aggregates `C` of one step, with what it takes to turn them into rows `U`.
-pub(super) struct Results<V, G, C, F, U> {
+pub(super) struct Results<V, G, C: Columns<V, G>, F, U> {
     pub columns: Arc<C>,
     pub layout: Layout,
     pub parts: Pages<Part>,
+    /// For each key with sliding windows of many panes.
+    pub blocks: HashMap<Box<[u8]>, Blocks<C::State>>,
     pub make_rows: Arc<F>,
     /// Rows that are not yet a full chunk.
     pub out: Rows<U>,
@@ -87,6 +94,16 @@ impl<V, G, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clone + Send + 'stati
 
     fn finish(&mut self, panes: &mut Items<'_, Pane<C::State>>, window: Span) -> Result<C::Output> {
         let (key, columns, parts) = (panes.key, &*self.columns, &mut self.parts);
+        // A state that keeps every value is as large as its panes together, so blocks would save nothing.
+        if let Layout::Grid(Grid::Fixed { size, slide, .. }) = self.layout
+            && size / slide > FEW_PANES as i64
+            && panes.root.len() > FEW_PANES
+            && !columns.sets_aside()
+        {
+            let blocks = self.blocks.entry(key.into()).or_insert_with(|| Blocks::new(size, slide));
+            let mut panes = KeyPanes { panes, merge: &|into, other| columns.merge(into, other) };
+            return columns.finish(&blocks.merged(window, &mut panes)?);
+        }
         let (mut output, mut merged) = (None, C::State::default());
         let is_before = |end: &i64| *end <= window.start && window != Span::NO_WINDOW;
         panes.scan(is_before, |pane| {
@@ -104,8 +121,38 @@ impl<V, G, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clone + Send + 'stati
         output.map_or_else(|| columns.finish(&merged), Ok)
     }
 
+    /// A key's blocks, if it has any.
+    #[inline]
+    pub fn blocks_of(&mut self, key: &[u8]) -> Option<&mut Blocks<C::State>> {
+        if self.blocks.is_empty() { None } else { self.blocks.get_mut(key) }
+    }
+
     /// Passes on the rows that have been made, in the mode that they were made for.
     pub fn flush(&mut self, cx: &mut StepContext) {
         cx.emit_rows(std::mem::take(&mut self.out));
+    }
+}
+
+struct KeyPanes<'a, 'b, S: Send + 'static> {
+    panes: &'a mut Items<'b, Pane<S>>,
+    merge: &'a dyn Fn(&mut S, S) -> Result<()>,
+}
+
+impl<S: Clone + Send + 'static> Panes<S> for KeyPanes<'_, '_, S> {
+    fn has_any(&mut self, span: Span) -> Result<bool> {
+        let first = self.panes.first(|end| *end <= span.start, |pane| pane.span.end)?;
+        Ok(first.is_some_and(|end| end <= span.end))
+    }
+
+    fn merge_all(&mut self, span: Span, into: &mut S) -> Result<()> {
+        let merge = |pane: &mut Pane<S>| match pane.span.end <= span.end {
+            true => (self.merge)(into, pane.state.clone()).map(|()| Visit::Next),
+            false => Ok(Visit::Stop),
+        };
+        self.panes.scan(|end| *end <= span.start, merge)
+    }
+
+    fn merge(&self, into: &mut S, other: S) -> Result<()> {
+        (self.merge)(into, other)
     }
 }

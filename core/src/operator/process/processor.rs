@@ -73,7 +73,8 @@ pub trait Process: Sized + Send + Sync + 'static {
     /// Takes a row.
     fn on_row(&self, row: Self::In, cx: &mut Context<'_, Self>) -> Result<(), BoxError>;
 
-    /// Runs once for each key that had rows in this batch or tick, before its timers.
+    /// Runs for each key that had rows, before any of its timers fire and at the end of the batch or
+    /// tick.
     fn after_rows(&self, cx: &mut Context<'_, Self>) -> Result<(), BoxError> {
         let _ = cx;
         Ok(())
@@ -143,7 +144,8 @@ impl<P: Process> Context<'_, P> {
     }
 
     /// The time of the row, or the greatest of the batch's rows, or that of the event-time timer,
-    /// or for a clock timer the watermark. Without event time it is [`Timestamp::MIN`].
+    /// or for a clock timer the watermark, and while there is none the timer's time. For a row
+    /// without event time it is [`Timestamp::MIN`].
     pub fn event_time(&self) -> Timestamp {
         Timestamp::from_micros(self.stamp.time)
     }

@@ -1,5 +1,8 @@
 //! The operator that calls a [`Process`]: rows in source order, then `after_rows`, then the timers
 //! of the watermark, and then those of the clock.
+//!
+//! A batch of a backlog spans more time than a timer is set for. So that it gives what the same
+//! rows would have given one by one, a key's timers also fire before any row that shows them to be due.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
@@ -7,19 +10,23 @@ use std::sync::Arc;
 
 use super::kept::{Kept, KeptPages, KeyState, Timeline};
 use super::processor::{Context, Process, Timer};
-use crate::chunk::{Chunk, KeyRef, KeyedRows, Origin, Rows, Stamp};
+use super::timers::Timers;
+use crate::chunk::{CHUNK_ROWS, Chunk, KeyRef, KeyedRows, Origin, Rows, Stamp};
 use crate::codec::hash_key;
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::operator::route::InOrder;
 use crate::operator::{Closing, NamedTable, Operator, StepContext};
 use crate::state::{Found, Id, NEVER, StateMap, Visit};
-use crate::time::Timestamp;
+use crate::time::{Boundaries, Timestamp};
 
 /// The table of what is kept for each key.
 pub(in crate::operator) const KEYS: &str = "keys";
 
 pub(crate) struct RunProcess<P: Process> {
     process: Arc<P>,
+    /// See [`Node::delay_in_source_order`](crate::plan::Node::delay_in_source_order).
+    delay: Option<i64>,
+    boundaries: Boundaries,
     waiting: InOrder<P::In>,
     /// A key is due when the watermark passes its first event-time timer or its expiry.
     keys: StateMap<Kept<P::State>>,
@@ -36,9 +43,11 @@ pub(crate) struct RunProcess<P: Process> {
 }
 
 impl<P: Process> RunProcess<P> {
-    pub fn new(process: Arc<P>) -> Self {
+    pub fn new(process: Arc<P>, delay: Option<i64>, boundaries: Boundaries) -> Self {
         Self {
             process,
+            delay,
+            boundaries,
             waiting: InOrder::default(),
             keys: StateMap::default(),
             pages: KeptPages::new(),
@@ -75,6 +84,12 @@ impl<P: Process> RunProcess<P> {
         drop(cx);
         self.pages.check()?;
         outcome.map_err(|error| Error::wrap(ErrorKind::User, error))
+    }
+
+    fn emit_if_full(&mut self, cx: &mut StepContext) {
+        if self.out.len() >= CHUNK_ROWS {
+            cx.emit_rows(std::mem::take(&mut self.out));
+        }
     }
 
     /// Makes the key due at its next timers, or drops it if nothing is kept for it.
@@ -134,26 +149,74 @@ impl<P: Process> RunProcess<P> {
             from = time.saturating_add(1);
             if !is_drain || set_before_drain.remove(&time) {
                 let by_clock = timeline == Timeline::Clock;
-                let stamp =
-                    Stamp { time: if by_clock { previous } else { time.max(previous) }, origin };
+                // What the clock fires is dated at the watermark, so as not to be late. Where there
+                // is none, nothing can be late.
+                let at =
+                    if by_clock && previous != i64::MIN { previous } else { time.max(previous) };
+                let stamp = Stamp { time: at, origin };
                 let timer = Timer { time: Timestamp::from_micros(time), by_clock };
                 self.call(id, stamp, |process, cx| process.on_timer(timer, cx))?;
             }
         }
     }
 
-    fn take_rows(&mut self, chunk: KeyedRows<P::In>, previous: i64) -> Result<()> {
+    /// The timers before this time are due by the time that this row has come: no row that is still
+    /// to come, and is not late, can be before it.
+    fn due_before(&self, stamp: Stamp, closing: &Closing, cx: &StepContext) -> i64 {
+        let split = stamp.origin.place().map(|(split, _)| split);
+        // A table is read under a watermark after all its rows, which says nothing until the end.
+        // By then its made rows have all come, and they are given in order of time.
+        let says_nothing = cx.watermark == i64::MAX && (split.is_some() || !closing.ends_batch);
+        let by_watermark = if says_nothing { cx.previous } else { cx.watermark.min(stamp.time) };
+        let by_row = self.delay.zip(split).and_then(|(delay, split)| {
+            let (_, hold) = cx.holds[cx.holds.binary_search_by_key(&split, |(id, _)| *id).ok()?];
+            Some(stamp.time.min(cx.horizon).saturating_sub(delay).min(hold))
+        });
+        by_row.map_or(by_watermark, |by_row| by_row.max(by_watermark))
+    }
+
+    /// Fires the timers of a key that are due before its next row, as if a batch had ended there.
+    fn fire_before_row(
+        &mut self,
+        id: Id,
+        stamp: Stamp,
+        closing: &Closing,
+        cx: &StepContext,
+    ) -> Result<()> {
+        let next = self.edit(id).next_due(Timeline::Watermark)?;
+        let Some(next) = next.filter(|next| *next < stamp.time) else { return Ok(()) };
+        let before = self.due_before(stamp, closing, cx);
+        if next < before {
+            if let Some(last) = self.touched.remove(&id) {
+                self.call(id, last, P::after_rows)?;
+            }
+            self.fire(id, Timeline::Watermark, before - 1, cx.previous)?;
+        }
+        Ok(())
+    }
+
+    fn take_rows(
+        &mut self,
+        chunk: KeyedRows<P::In>,
+        closing: &Closing,
+        cx: &mut StepContext,
+    ) -> Result<()> {
+        let fires_early = P::Timers::EVENT && self.boundaries.by_row_time;
         let mut rows = self.keys.look_up(&chunk.keys, chunk.rows)?;
         while let Some(Found { key, entry, stamp, value }) = rows.next(&self.keys) {
             let id =
                 entry.unwrap_or_else(|| self.keys.insert(key.of(&chunk.keys), Kept::default()));
             if self.keys.get(id).clock.expiry.is_some_and(|expiry| expiry <= self.now) {
                 // The key has expired, and must be cleared before it gets another row.
-                self.fire(id, Timeline::Clock, self.now, previous)?;
+                self.fire(id, Timeline::Clock, self.now, cx.previous)?;
+            }
+            if fires_early {
+                self.fire_before_row(id, stamp, closing, cx)?;
             }
             let last = self.touched.entry(id).or_insert(stamp);
             *last = Stamp { time: last.time.max(stamp.time), ..stamp };
             self.call(id, stamp, |process, cx| process.on_row(value, cx))?;
+            self.emit_if_full(cx);
         }
         Ok(())
     }
@@ -177,13 +240,14 @@ impl<P: Process> Operator for RunProcess<P> {
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
         (self.watermark, self.now) = (cx.watermark, closing.now);
         for chunk in self.waiting.take() {
-            self.take_rows(chunk, cx.previous)?;
+            self.take_rows(chunk, closing, cx)?;
             cx.emit_rows(std::mem::take(&mut self.out));
         }
         if closing.ends_batch {
             for (id, stamp) in std::mem::take(&mut self.touched) {
                 self.call(id, stamp, P::after_rows)?;
                 self.reschedule(id)?;
+                self.emit_if_full(cx);
             }
             cx.emit_rows(std::mem::take(&mut self.out));
             self.keys.start_expiry(self.watermark);
@@ -197,9 +261,13 @@ impl<P: Process> Operator for RunProcess<P> {
             for id in due {
                 self.fire(id, Timeline::Watermark, self.watermark - 1, cx.previous)?;
                 self.reschedule(id)?;
+                self.emit_if_full(cx);
             }
         } else if let Some(due) = self.clock.next_expired()? {
-            due.into_iter().try_for_each(|entry| self.fire_by_clock(entry, cx.previous))?;
+            for entry in due {
+                self.fire_by_clock(entry, cx.previous)?;
+                self.emit_if_full(cx);
+            }
         } else {
             return Ok(false);
         }

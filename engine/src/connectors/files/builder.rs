@@ -240,7 +240,8 @@ impl<F: FileFormat> Files<F> {
         self
     }
 
-    /// Says that the files' names do not follow event time. The watermark then waits until no file is unread.
+    /// Says that the rows within a file may be further out of order than the watermark's delay, so that
+    /// its first rows say nothing of the rest. The watermark then waits until no file is unread.
     pub fn unordered(mut self) -> Self {
         self.source.unordered = true;
         self

@@ -143,7 +143,7 @@ impl<'a> ContinuousExecution<'a> {
             Wakeup::Alarm => drop(self.run.control.alarm.reset()),
             Wakeup::Reported(tick) => {
                 self.run.advance_watermarks();
-                self.run.advance_idle_watermarks(&[], tick.closed_at);
+                self.run.advance_after_planning(&[], tick.closed_at);
             }
             Wakeup::FirstRows { .. } | Wakeup::Committed | Wakeup::Other => {}
         }

@@ -191,12 +191,18 @@ impl Job {
 
     /// The rows that the rest of the input gives.
     fn finish(&self, name: &str, store: impl Store) -> Vec<String> {
-        let session = Session::builder().workers(3).build().unwrap();
+        let session = session_for(name, 3);
         self.start(&session, name, store).unwrap().drain().unwrap();
         let mut rows: Vec<_> = self.sink.take().iter().map(Value::to_string).collect();
         rows.sort();
         rows
     }
+}
+
+/// The rows recorded for `distinct_within` depend on when keys were evicted, as they do in Spark.
+fn session_for(name: &str, workers: usize) -> Session {
+    let session = Session::builder().workers(workers);
+    if name == "distinct_within" { session.spark_boundaries() } else { session }.build().unwrap()
 }
 
 /// A copy of a checkpoint, which spares the test the time of syncing files.
@@ -235,12 +241,23 @@ fn every_golden_checkpoint_resumes() {
     }
 }
 
+#[test]
+fn distinct_within_goes_by_the_times_of_the_rows_that_a_golden_kept() {
+    let (job, session) = (Job::new(), Session::new().unwrap());
+    (0..7).for_each(|batch| job.add(batch));
+    // The golden has kept 18 and 19, as the keys 18 and 19. It runs with a watermark of 36.
+    job.input.add([38, 39, 58].map(|n| (String::new(), n)));
+    let golden = in_memory(&data("checkpoints/format-1/distinct_within/checkpoint"));
+    job.start(&session, "distinct_within", golden).unwrap().drain().unwrap();
+    assert_eq!(job.sink.rows(), [json!(58)]);
+}
+
 /// The first run after an upgrade crashes at each of its operations on the checkpoint in turn,
 /// until it has saved its state in the present format and has stopped.
 #[test]
 fn every_golden_checkpoint_resumes_after_a_crash_in_its_migration() {
-    let session = Session::builder().workers(2).build().unwrap();
     for (format, name) in FORMATS.iter().flat_map(|format| QUERIES.map(|name| (format, name))) {
+        let session = session_for(name, 2);
         let golden = data("checkpoints").join(format).join(name);
         let expected = fs::read_to_string(golden.join("rest.jsonl")).unwrap();
         for at in 0.. {
@@ -270,7 +287,7 @@ fn write_missing_golden_checkpoints() {
         if golden.exists() {
             continue;
         }
-        let (job, session) = (Job::new(), Session::builder().workers(2).build().unwrap());
+        let (job, session) = (Job::new(), session_for(name, 2));
         let query = job.start(&session, name, job.store()).unwrap();
         for batch in 0..7 {
             job.add(batch);

@@ -44,6 +44,25 @@ fn sliding_windows_with_an_offset() {
     }
 }
 
+/// A key with dozens of panes in a window has them merged by blocks.
+#[test]
+fn sliding_windows_that_overlap_many_times() {
+    for mut case in cases(4) {
+        let slide = case.rng.u64(1..=2);
+        let (size, offset) = (case.rng.u64(33 * slide..150), case.rng.u64(..5));
+        let groups = grouped(&case.left, |e| windows(e.time, size, slide, offset));
+        let least = |all: &[&Event]| all.iter().map(|e| e.id % 97).min();
+        let expected =
+            groups.iter().map(|(window, all)| (window, least(all), all[0].id, total(all)));
+        check!(case, [Append, Update], expected, |left, _, _| stream_query! {
+            from e in left;
+            window sliding(secs(size), every secs(slide), offset secs(offset));
+            aggregate least = min(e.id % 97), first = first(e.id), total = sum(e.value);
+            select (span(window), least, first, total);
+        });
+    }
+}
+
 /// Each key's sessions, with their bounds and ids. Sessions that touch are one.
 fn sessions(events: &[Event], gap: fn(&Event) -> u64) -> Vec<(String, (i64, i64), Vec<i64>)> {
     let mut events: Vec<_> = events.iter().filter(|e| gap(e) > 0).collect();

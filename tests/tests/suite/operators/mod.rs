@@ -6,8 +6,10 @@ mod rig;
 
 mod aggregates;
 mod aggregators;
+mod batching;
 mod chains;
 mod clauses;
+mod clocks;
 mod far_times;
 mod joins;
 mod keyed;

@@ -131,7 +131,7 @@ fn event_timers_fire_once_in_order_when_the_watermark_is_past_them() {
     let timers = [Timer(30), Timer(10), Timer(20), Timer(10), Timer(15), Cancel(15)];
     assert_eq!(run.ask(1, &timers), NOTHING);
     let run = run.restart(0);
-    assert_eq!(run.ask(30, &[Count]), ["count 1", "timer 10", "timer 20"]);
+    assert_eq!(run.ask(30, &[Count]), ["timer 10", "timer 20", "count 1"]);
     assert_eq!(run.ask(31, &[Count]), ["count 2", "timer 30"]);
 }
 
@@ -192,9 +192,9 @@ fn a_timer_before_the_expiry_fires_even_if_a_row_comes_with_it() {
 fn a_key_expires_by_the_watermark() {
     let run = Running::new();
     assert_eq!(run.ask(1, &[Count, ExpireAt(10), Timer(5), Timer(15)]), ["count 1"]);
-    assert_eq!(run.ask(20, &[Count]), ["count 2", "timer 5"]);
-    assert_eq!(run.keys(), 0);
-    assert_eq!(run.ask(21, &[Count]), ["count 1"]);
+    assert_eq!(run.ask(20, &[Count]), ["timer 5", "count 1"]);
+    assert_eq!(run.ask(21, &[Count, ExpireAt(30)]), ["count 2"]);
+    assert_eq!(run.keys(), 1);
 }
 
 #[test]

@@ -146,7 +146,9 @@ fn no_stream_waits_for_one_whose_watermark_cannot_move() {
 fn unordered_files_hold_the_watermark_until_all_are_read() {
     let folder = tempfile::tempdir().unwrap();
     for (name, time) in [("a", "100"), ("b", "101"), ("c", "102"), ("d", "5")] {
-        std::fs::write(folder.path().join(name), time).unwrap();
+        // Only the last row of `d` is early, and its first rows do not show that.
+        let first_rows = if name == "d" { "102\n".repeat(50_000) } else { String::new() };
+        std::fs::write(folder.path().join(name), first_rows + time).unwrap();
     }
     let files = Files::json(folder.path()).max_files_per_trigger(1);
     assert_eq!(catch_up(files.clone()), (vec![], 1, Some(101)));

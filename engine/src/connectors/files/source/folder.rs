@@ -8,7 +8,7 @@ use std::time::Duration;
 use penstock_core::connector::{Backlog, Purpose, SourceContext, Split};
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::Schema;
-use penstock_core::time::days;
+use penstock_core::time::{Timestamp, days};
 
 use super::super::builder::SourceCaches;
 use super::super::input::Piece;
@@ -60,11 +60,18 @@ impl Folder {
         self.cx.purpose() == Purpose::Lookup
     }
 
-    pub fn backlog(&self, has_more: bool) -> Backlog {
-        match (has_more, self.options.unordered) {
-            (false, _) => Backlog::None,
-            (true, true) => Backlog::Unordered,
-            (true, false) => Backlog::Partitions(vec![PARTITION.to_owned()]),
+    /// Whether it is worth finding the [holds](super::holds) of unread files.
+    pub fn needs_holds(&self) -> bool {
+        self.cx.needs_peeks() && !self.options.unordered
+    }
+
+    /// The backlog of unread files with this least hold, if there are any. After files have moved,
+    /// there may be others that nothing is known of.
+    pub fn backlog(&self, hold: Option<Timestamp>, have_moved: bool) -> Backlog {
+        match hold {
+            _ if have_moved => Backlog::Unordered,
+            Some(hold) => Backlog::HeldAt(hold),
+            None => Backlog::None,
         }
     }
 

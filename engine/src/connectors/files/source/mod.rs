@@ -4,6 +4,7 @@
 //! logs through rotation, and `whole` serves every other source.
 
 mod folder;
+mod holds;
 mod leaving;
 mod listing;
 mod own_output;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use folder::Folder;
 use listing::Listing;
 use penstock_core::connector::{
-    Description, Planner, ReadContext, Reader, Source, SourceContext, Split,
+    Description, Planner, ReadContext, Reader, Source, SourceContext, Split, TimeOrder,
 };
 use penstock_core::error::Result;
 use penstock_core::record::{Record, Schema};
@@ -30,11 +31,9 @@ impl<T: Record, F: ReadFiles<T>> Source<T> for Files<F> {
     fn describe(&self) -> Description {
         // A record with type parameters is stored by its fields once its schema has been asked for.
         T::schema();
-        if self.source.removes_input() {
-            self.description().consuming()
-        } else {
-            self.description()
-        }
+        let order = if self.source.unordered { TimeOrder::None } else { TimeOrder::BySplit };
+        let description = self.description().in_time_order(order);
+        if self.source.removes_input() { description.consuming() } else { description }
     }
 
     fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>> {

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use penstock_core::connector::{Batch, Ledger, Offset, Planner, Split};
 use penstock_core::error::{Error, ErrorKind, Result};
-use penstock_core::time::mins;
+use penstock_core::time::{Timestamp, mins};
 use serde::{Deserialize, Serialize};
 
 use super::super::folder::{
     Folder, MAX_LOOKS, PARTITION, RETRY_AFTER, pause_after, split_of_range,
 };
+use super::super::holds;
 use super::log::{HEAD_BYTES, Log};
 use super::nearby::Listed;
 use super::rotation::Scan;
@@ -35,6 +36,8 @@ struct Growth {
     key: Option<u64>,
     file: Listed,
     stage: Stage,
+    /// How far its unread rows let the watermark go, once that has been found.
+    hold: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -106,13 +109,14 @@ impl TailPlanner {
         let settle_time = self.folder.options.settle_time.unwrap_or(mins(1));
         let plain = |key, file: Listed, is_rotated: bool| {
             let is_finished = is_rotated && now.since(file.stat.modified) >= settle_time;
-            Growth { key, file, stage: if is_finished { Stage::Finished } else { Stage::Growing } }
+            let stage = if is_finished { Stage::Finished } else { Stage::Growing };
+            Growth { key, file, stage, hold: None }
         };
         let old = found.into_iter().filter(|(key, file)| file.stat.len > logs[key].offset);
         let mut grown: Vec<_> =
             old.map(|(key, file)| plain(Some(key), file, logs[&key].rotated)).collect();
         for (key, file) in compressed {
-            grown.push(Growth { key: Some(key), file, stage: Stage::Compressed });
+            grown.push(Growth { key: Some(key), file, stage: Stage::Compressed, hold: None });
         }
         grown.sort_by_key(|growth| growth.key);
         // Rotation numbers files backwards, so their names say little of their order.
@@ -142,6 +146,23 @@ impl TailPlanner {
     fn offset_of(&self, growth: &Growth) -> u64 {
         let log = growth.key.zip(self.logs.as_ref()).and_then(|(key, logs)| logs.get(&key));
         log.map_or(0, |log| log.offset)
+    }
+
+    /// How far the logs that have more to read let the watermark go.
+    fn least_hold(&mut self) -> Option<Timestamp> {
+        for at in 0..self.grown.len() {
+            let growth = &self.grown[at];
+            let peek = || {
+                let can_peek = self.folder.needs_holds() && growth.stage != Stage::Compressed;
+                let file =
+                    can_peek.then(|| growth.file.open(&self.folder).ok()).flatten().flatten();
+                file.map_or(Timestamp::MIN, |file| {
+                    holds::of_log(&self.folder, &file, self.offset_of(growth))
+                })
+            };
+            self.grown[at].hold = Some(growth.hold.unwrap_or_else(peek));
+        }
+        self.grown.iter().filter_map(|growth| growth.hold).min()
     }
 
     /// Notes that a file is no longer as it was scanned, so that none of its bytes are taken.
@@ -260,7 +281,7 @@ impl TailPlanner {
         self.read.files = self.read.files.max(key + 1);
         self.read.bytes += end - from;
         if is_budget_spent && end < stat.len {
-            self.grown.push_front(Growth { key: Some(key), ..growth });
+            self.grown.push_front(Growth { key: Some(key), hold: None, ..growth });
         } else if end < stat.len {
             self.held_bytes += stat.len - end;
             self.held_in.get_or_insert(growth.file.name);
@@ -295,7 +316,8 @@ impl Planner for TailPlanner {
             std::thread::sleep(RETRY_AFTER);
         }
         let worthwhile = std::mem::take(&mut self.needs_commit) || !splits.is_empty();
-        Ok(worthwhile.then(|| Batch::new(splits, self.folder.backlog(!self.grown.is_empty()))))
+        let hold = self.least_hold();
+        Ok(worthwhile.then(|| Batch::new(splits, self.folder.backlog(hold, self.is_stale))))
     }
 
     fn offset(&self) -> Result<Offset> {

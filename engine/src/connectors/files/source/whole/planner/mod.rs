@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 
 use penstock_core::connector::{Batch, Ledger, Offset, Planner, Split};
 use penstock_core::error::Result;
-use penstock_core::time::secs;
+use penstock_core::time::{Timestamp, secs};
 use serde::{Deserialize, Serialize};
 
 use super::super::folder::{Folder, MAX_LOOKS, RETRY_AFTER, pause_after};
+use super::super::holds;
 use super::cleanup::Cleaner;
 use super::entry::Entry;
 use super::matcher::Matcher;
@@ -23,7 +24,7 @@ use super::table;
 use super::waiting::{self, Cause, LONG_WAIT, Observation, SHORT_WAIT, Waiting, WaitingFiles};
 use crate::connectors::files::names::natural;
 use crate::storage::writers::Writers;
-use crate::storage::{Handle, Stat};
+use crate::storage::{Handle, Stat, side_by_side};
 
 /// In a folder of more files than this, those that have been read are looked at only so often.
 const MANY_FILES: usize = 10_000;
@@ -34,6 +35,11 @@ const MAX_WAIT: Duration = secs(2);
 
 /// The files of a listing that has no more to read than this are hashed whole.
 const THOROUGH_BYTES: u64 = 64 << 20;
+
+/// A batch peeks at this many unread files, or at so many for each of its splits if that is more. So
+/// a very long backlog starts to flow at once, and its watermark a few batches later.
+const MIN_PEEKS: usize = 4096;
+const PEEKS_A_SPLIT: usize = 16;
 
 /// The source's offset.
 #[derive(Default, Serialize, Deserialize)]
@@ -51,6 +57,8 @@ struct Unread {
     bytes: u64,
     /// It seems to be the rest of a file that has been read, and so is older than any new file.
     is_rest: bool,
+    /// The least hold of this file and all those queued after it, once they have been peeked at.
+    hold: Timestamp,
 }
 
 pub(in super::super::super) struct FilePlanner {
@@ -62,6 +70,8 @@ pub(in super::super::super) struct FilePlanner {
     /// What the last listing found and has not been planned yet.
     unread: VecDeque<Unread>,
     unread_bytes: u64,
+    /// How many of those files, counted from the last, have been peeked at.
+    peeked: usize,
     /// The last listing found more than [`THOROUGH_BYTES`].
     is_backlog: bool,
     waiting: WaitingFiles,
@@ -94,6 +104,7 @@ impl FilePlanner {
             read,
             unread: VecDeque::new(),
             unread_bytes: 0,
+            peeked: 0,
             is_backlog: false,
             waiting: WaitingFiles::new(),
             writers: Writers::default(),
@@ -181,7 +192,7 @@ impl FilePlanner {
             }
             // An empty file may be about to be written.
             if stat.len > 0 || self.folder.is_lookup() {
-                changed.push(Unread { name, stat, bytes, is_rest });
+                changed.push(Unread { name, stat, bytes, is_rest, hold: Timestamp::MIN });
             }
         }
         Ok(changed)
@@ -205,7 +216,7 @@ impl FilePlanner {
         files.sort_by(|a, b| b.is_rest.cmp(&a.is_rest).then_with(|| natural(&a.name, &b.name)));
         self.unread_bytes = files.iter().map(|file| file.bytes).sum();
         self.is_backlog = self.unread_bytes > THOROUGH_BYTES;
-        (self.unread, self.writers) = (files.into(), Writers::default());
+        (self.unread, self.peeked, self.writers) = (files.into(), 0, Writers::default());
     }
 
     /// It goes on from that of a waiting file that has not changed.
@@ -247,6 +258,24 @@ impl FilePlanner {
         Ok(splits)
     }
 
+    /// Finds the holds of up to `count` more unread files. It goes from the last to the first, so
+    /// that each file is peeked at once, and those that are about to be read may need no peek.
+    fn peek(&mut self, count: usize) -> Result<()> {
+        let end = self.unread.len().saturating_sub(self.peeked);
+        if !self.folder.needs_holds() || end == 0 {
+            return Ok(());
+        }
+        let mut least = self.unread.get(end).map_or(Timestamp::MAX, |later| later.hold);
+        let files = &mut self.unread.make_contiguous()[end.saturating_sub(count)..end];
+        let holds = side_by_side(files, |file| Ok(holds::of_file(&self.folder, &file.name)))?;
+        for (file, hold) in files.iter_mut().zip(holds).rev() {
+            least = least.min(hold);
+            file.hold = least;
+        }
+        self.peeked += files.len();
+        Ok(())
+    }
+
     /// Waits a moment and queues the files that may be ready by then, unless there are none.
     fn retry(&mut self) -> Result<bool> {
         let fresh = self.waiting.iter().filter(|(_, waiting)| waiting.is_fresh);
@@ -265,7 +294,7 @@ impl FilePlanner {
                 // One that has gone is queued too, so that `take` deals with that.
                 let stat = self.folder.listing.stat(&name)?;
                 let stat = stat.unwrap_or(self.waiting[&name].observation.stat);
-                files.push(Unread { name, stat, bytes, is_rest: false });
+                files.push(Unread { name, stat, bytes, is_rest: false, hold: Timestamp::MIN });
             }
             self.queue(files);
         }
@@ -315,7 +344,9 @@ impl Planner for FilePlanner {
                 return Err(table::no_files(&self.folder));
             }
         }
-        let backlog = self.folder.backlog(!self.unread.is_empty() || self.is_listing_stale);
+        self.peek(MIN_PEEKS.max(PEEKS_A_SPLIT * splits.len()))?;
+        let hold = self.unread.front().map(|file| file.hold);
+        let backlog = self.folder.backlog(hold, self.is_listing_stale);
         let worthwhile = std::mem::take(&mut self.matcher.needs_commit) || !splits.is_empty();
         Ok(worthwhile.then(|| Batch::new(splits, backlog)))
     }

@@ -1,0 +1,172 @@
+//! Finds how far unread input holds the watermark, by running its first rows as far as the
+//! watermark steps.
+//!
+//! Input that keeps its watermark's promise has no row more than the delay before one that came
+//! earlier in the same file or log. So nothing in a split is more than the delay before the
+//! earliest of its first rows, and the watermark may go that far while the split is unread.
+//!
+//! The steps on the way are stateless, so running rows through them twice changes nothing. A bad
+//! row is skipped here, and meets the query's policy when it is really read.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use parking_lot::Mutex;
+use penstock_core::chunk::Chunk;
+use penstock_core::connector::engine::read_context;
+use penstock_core::connector::{Backlog, Purpose, Read, Split, TimeOrder};
+use penstock_core::error::{Result, catch_panic};
+use penstock_core::operator::{Setup, StepContext};
+use penstock_core::plan::{Body, Plan};
+
+use crate::runtime::{Job, LookupTables};
+use crate::storage::side_by_side;
+
+/// If none of this much input reaches a watermark step, the rest is not searched, and its times
+/// count as unknown.
+const MAX_BYTES: u64 = 8 << 20;
+
+/// A hold that keeps the watermark where it is, and one that lets it go anywhere.
+const UNKNOWN: i64 = i64::MIN;
+const FREE: i64 = i64::MAX;
+
+/// Peeks at the splits of one source.
+pub(super) struct Peeker {
+    job: Arc<Job>,
+    source: usize,
+    order: TimeOrder,
+    /// The first watermark step on each way from the source.
+    watermarks: Vec<usize>,
+    /// By step, whether it lies on the way to one of those.
+    is_on_the_way: Vec<bool>,
+    /// Whether a step needs the hold of each split that it is given.
+    needs_holds: bool,
+    /// The tables that rows are looked up in, while the source plans. They are not kept for longer,
+    /// or a refresh would not free them.
+    pub tables: Mutex<LookupTables>,
+}
+
+fn is_fed_by(plan: &Plan, step: usize, feeder: usize) -> bool {
+    plan.upstream_of(step).any(|upstream| upstream == feeder)
+}
+
+impl Peeker {
+    /// `None` if nothing depends on the times of the source's unread rows.
+    pub fn new(job: &Arc<Job>, source: usize, order: TimeOrder, purpose: Purpose) -> Option<Self> {
+        let plan = &job.plan;
+        let fed = || (0..plan.steps.len()).filter(|step| is_fed_by(plan, *step, source));
+        let is_first =
+            |step: &usize| plan.steps[*step].watermark().is_some() && plan.steps[*step].depth == 0;
+        let watermarks: Vec<_> = fed().filter(is_first).collect();
+        let mut exchanges = fed().filter_map(|step| plan.steps[step].node.exchange.as_ref());
+        let needs_holds =
+            job.settings.boundaries.by_row_time && exchanges.any(|exchange| exchange.needs_holds);
+        let leads_to_one = |step| watermarks.iter().any(|last| is_fed_by(plan, *last, step));
+        let is_on_the_way = (0..plan.steps.len()).map(leads_to_one).collect();
+        let is_needed = needs_holds || purpose == Purpose::Stream && !watermarks.is_empty();
+        let (job, tables) = (job.clone(), Mutex::default());
+        is_needed.then_some(Self {
+            job,
+            source,
+            order,
+            watermarks,
+            is_on_the_way,
+            needs_holds,
+            tables,
+        })
+    }
+
+    /// How far the watermark may go while `split` is unread.
+    pub fn hold(&self, split: &Split) -> i64 {
+        // Rows cannot be run twice through a step that has state.
+        if self.watermarks.iter().any(|step| self.job.plan.steps[*step].level > 0) {
+            return UNKNOWN;
+        }
+        // Whatever is wrong with the split is reported when it is read.
+        catch_panic(|| self.read_first_rows(split)).unwrap_or(UNKNOWN)
+    }
+
+    /// For each split of a batch, how far the input after it lets the watermark go. That is
+    /// found by peeks if the source allows them, and else is known only where all is one partition.
+    pub fn holds_after(&self, splits: &[Split], backlog: &Backlog) -> Vec<i64> {
+        let (Some((first, later)), true) = (splits.split_first(), self.needs_holds) else {
+            return vec![UNKNOWN; splits.len()];
+        };
+        let is_same = |partition: &str| partition == first.partition();
+        let of_backlog = match backlog {
+            Backlog::None => FREE,
+            Backlog::HeldAt(time) => time.as_micros(),
+            Backlog::Partitions(behind) if behind.iter().all(|name| is_same(name)) => FREE,
+            _ => UNKNOWN,
+        };
+        if self.order != TimeOrder::BySplit {
+            let is_in_order = self.order == TimeOrder::ByPartition
+                && later.iter().all(|split| is_same(split.partition()));
+            return vec![if is_in_order { of_backlog } else { UNKNOWN }; splits.len()];
+        }
+        let peeked = side_by_side(later, |split| Ok(self.hold(split)));
+        let mut holds = peeked.unwrap_or_else(|_| vec![UNKNOWN; later.len()]);
+        holds.push(of_backlog);
+        for at in (0..later.len()).rev() {
+            holds[at] = holds[at].min(holds[at + 1]);
+        }
+        holds
+    }
+
+    fn read_first_rows(&self, split: &Split) -> Result<i64> {
+        let Job { plan, shares, stopping, settings, .. } = &*self.job;
+        let Body::Source { source, .. } = &plan.steps[self.source].node.body else {
+            unreachable!("only sources have splits")
+        };
+        let cx = read_context(plan.used_fields(self.source), &shares[self.source], stopping);
+        let (mut reader, mut bytes) = (source.open(split, &cx)?, 0);
+        let mut holds = vec![FREE; plan.steps.len()];
+        while self.watermarks.iter().any(|step| holds[*step] == FREE) {
+            let pulled = reader.pull(0, Waker::noop(), settings.clock.now())?;
+            bytes += pulled.bytes.max(1);
+            self.pass_on(self.source, &pulled.chunk, &mut holds)?;
+            match pulled.next {
+                Read::Done => break,
+                Read::More if bytes < MAX_BYTES => {}
+                _ => self.watermarks.iter().for_each(|step| {
+                    holds[*step] = if holds[*step] == FREE { UNKNOWN } else { holds[*step] };
+                }),
+            }
+        }
+        Ok(holds.into_iter().min().unwrap_or(FREE))
+    }
+
+    /// Runs a step's output through the steps after it, and lowers the holds of the watermark steps.
+    fn pass_on(&self, from: usize, chunk: &Chunk, holds: &mut [i64]) -> Result<()> {
+        let plan = &self.job.plan;
+        let on_the_way =
+            plan.steps[from].consumers.iter().filter(|(step, _)| self.is_on_the_way[*step]);
+        for &(step, port) in on_the_way.filter(|_| !chunk.is_empty()) {
+            let Body::Operator { make, .. } = &plan.steps[step].node.body else {
+                self.pass_on(step, chunk, holds)?;
+                continue;
+            };
+            let (modes, boundaries) =
+                (plan.steps[step].modes().collect(), self.job.settings.boundaries);
+            let setup = Setup { worker: 0, workers: 1, modes, owes_updates: false, boundaries };
+            let table =
+                self.tables.lock().get(step).and_then(|table| Some(table.as_ref()?.loaded.clone()));
+            let mut emitted = Vec::new();
+            let mut keep = |_, chunk| emitted.push(chunk);
+            let mut cx = StepContext {
+                table,
+                horizon: FREE,
+                earliest: Some(FREE),
+                ..StepContext::default()
+            };
+            cx.pass_on = Some(&mut keep);
+            make(&setup).push(port, chunk.clone(), &mut cx)?;
+            if let Some((spec, earliest)) = plan.steps[step].watermark().zip(cx.earliest) {
+                holds[step] = holds[step].min(earliest.saturating_sub(spec.delay));
+            } else {
+                emitted.iter().try_for_each(|chunk| self.pass_on(step, chunk, holds))?;
+            }
+        }
+        Ok(())
+    }
+}
