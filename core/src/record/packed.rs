@@ -49,6 +49,12 @@ impl Packed {
         Self([place as u64, 0, 0, 0, u64::MAX])
     }
 
+    /// Reads its first and last words, which may lie in different cache lines.
+    #[inline(always)]
+    pub fn ends(&self) -> u64 {
+        self.0[0] ^ self.0[4]
+    }
+
     /// The bytes, or what [`Packed::pointing_to`] was given.
     #[inline(always)]
     pub fn bytes(&self) -> Result<&[u8], usize> {

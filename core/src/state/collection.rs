@@ -13,9 +13,9 @@ use smallvec::SmallVec;
 use super::pages::PageNumber;
 use crate::record::Data;
 
-/// The most items in a leaf, and the most children of a branch. A change saves one page of each
-/// level, which for small items comes to a few KiB.
-const MAX_WIDTH: usize = 64;
+/// A node is cut once it has this many items or children, so its room never doubles again. A change
+/// saves one page of each level, which for small items comes to a few KiB.
+const FULL_WIDTH: usize = 64;
 
 /// What a [`Collection`] holds.
 pub(crate) trait Item: Send + 'static {
@@ -97,6 +97,15 @@ impl<T: Item> Collection<T> {
         }
     }
 
+    /// The last item, unless it lies in a page. A change must keep it last.
+    #[inline]
+    pub fn own_last_mut(&mut self) -> Option<&mut T> {
+        match self {
+            Self::Leaf(items) => items.last_mut(),
+            Self::Branch(_) => None,
+        }
+    }
+
     #[inline]
     fn width(&self) -> usize {
         match self {
@@ -107,14 +116,14 @@ impl<T: Item> Collection<T> {
 
     #[inline]
     pub(super) fn is_too_wide(&self) -> bool {
-        self.width() > MAX_WIDTH
+        self.width() >= FULL_WIDTH
     }
 
     /// Cuts a node into nodes that are about half full, each with its [`Child::from`]. An empty
     /// node gives none.
     pub(super) fn split(self) -> Vec<(T::SubKey, Self)> {
         let width = self.width();
-        let each = width.div_ceil((width / (MAX_WIDTH / 2)).max(1));
+        let each = width.div_ceil((width / (FULL_WIDTH / 2)).max(1));
         let mut nodes = Vec::new();
         match self {
             Self::Leaf(items) => {
@@ -130,6 +139,17 @@ impl<T: Item> Collection<T> {
             }
         }
         nodes
+    }
+}
+
+impl<T: Item<SubKey = i64>> Collection<T> {
+    /// Reads the end, where most new items go. The result only keeps the load from being optimized away.
+    #[inline(always)]
+    pub fn load_end(&self) -> i64 {
+        match self {
+            Self::Leaf(items) => items.last().map_or(0, |last| *last.sub_key()),
+            Self::Branch(children) => children.last().map_or(0, |last| last.from),
+        }
     }
 }
 

@@ -57,12 +57,25 @@ fn place_in<T: Item>(leaf: &[T], is_before: impl Fn(&T::SubKey) -> bool) -> usiz
     }
 }
 
+/// The place for a new item. The items that the search passes must be moved anyway, and its loads
+/// overlap as those of a binary search do not.
+#[inline(always)]
+fn place_after_equals<T: Item>(leaf: &[T], item: &T) -> usize {
+    leaf.len() - leaf.iter().rev().take_while(|other| other.sub_key() > item.sub_key()).count()
+}
+
+/// Pushing is inlined, and inserting is not.
+#[inline(always)]
+fn insert_at<T>(leaf: &mut Leaf<T>, at: usize, item: T) {
+    if at == leaf.len() { leaf.push(item) } else { leaf.insert(at, item) }
+}
+
 impl<T: Item> Items<'_, T> {
     /// Adds an item, after any with the same sub-key.
     #[inline]
     pub fn insert(&mut self, item: T) -> Result<()> {
         self.at_place_of(item, |leaf, at, item| {
-            leaf.insert(at, item);
+            insert_at(leaf, at, item);
             Ok(())
         })
     }
@@ -77,7 +90,7 @@ impl<T: Item> Items<'_, T> {
         self.at_place_of(item, |leaf, at, item| {
             match leaf[..at].last_mut().filter(|last| last.sub_key() == item.sub_key()) {
                 Some(same) => merge(same, item)?,
-                None => leaf.insert(at, item),
+                None => insert_at(leaf, at, item),
             }
             Ok(())
         })
@@ -91,7 +104,7 @@ impl<T: Item> Items<'_, T> {
         put: impl FnOnce(&mut Leaf<T>, usize, T) -> Result<()>,
     ) -> Result<()> {
         let put = |leaf: &mut Leaf<T>, item: T| {
-            let at = place_in(leaf, |other| other <= item.sub_key());
+            let at = place_after_equals(leaf, &item);
             put(leaf, at, item).map(|()| Outcome { changed: true, done: true })
         };
         if let Collection::Leaf(leaf) = self.root {
@@ -171,6 +184,25 @@ impl<T: Item> Items<'_, T> {
             Ok(Outcome { changed: removed.is_some(), done: next.is_some() })
         })?;
         Ok(removed)
+    }
+
+    /// Makes a proper collection of a root that is one list in any order.
+    #[inline(never)]
+    pub fn sort(&mut self) -> Result<()> {
+        let is_too_wide = self.root.is_too_wide();
+        let Collection::Leaf(list) = self.root else { return Ok(()) };
+        if is_too_wide {
+            *self.root = Collection::of(std::mem::take(list));
+            return self.reshape_root();
+        }
+        // A short list is mostly in order but for its last few items.
+        for end in 1..list.len() {
+            let at = place_after_equals(&list[..end], &list[end]);
+            if at < end {
+                list[at..=end].rotate_right(1);
+            }
+        }
+        Ok(())
     }
 
     /// Removes every item and every page.

@@ -96,9 +96,19 @@ impl<T> LookUps<'_, T> {
     /// The next row. Its entry is looked for only now, since an earlier row may have added it.
     #[inline(always)]
     pub fn next<V>(&mut self, table: &StateMap<V>) -> Option<Found<T>> {
+        self.next_loading(table, |_| 0)
+    }
+
+    /// The same, where `load` reads the part of a value that a row will need, to have it in the cache.
+    #[inline(always)]
+    pub fn next_loading<V>(
+        &mut self,
+        table: &StateMap<V>,
+        load: impl Fn(&V) -> i64,
+    ) -> Option<Found<T>> {
         if self.rows.len().is_multiple_of(AHEAD) && table.index.len() >= CACHED_KEYS {
-            table
-                .load_into_cache(&mut self.rows.as_slice().iter().map(|(key, ..)| key.hash as u32));
+            let tags = self.rows.as_slice().iter().map(|(key, ..)| key.hash as u32);
+            table.load_into_cache(tags, load);
         }
         let (key, stamp, value) = self.rows.next()?;
         let entry = key.get(self.keys).and_then(|key| table.find_in_memory(key));
@@ -150,6 +160,12 @@ impl<V> StateMap<V> {
         let tag = key.hash as u32;
         let same = |&(other, id): &(u32, Id)| other == tag && key.is(self.key(id));
         self.index.find(index_hash(tag), same).map(|(_, id)| *id)
+    }
+
+    /// Whether `id`, which may be any number, is the entry of this key.
+    #[inline]
+    pub(super) fn is_entry_of(&self, id: Id, key: &[u8]) -> bool {
+        self.slots.get(id as usize).is_some_and(|slot| slot.value.is_some()) && self.key(id) == key
     }
 
     /// Finds the entry of each of a chunk's rows, which is quicker than asking for each alone.
@@ -207,13 +223,15 @@ impl<V> StateMap<V> {
     /// The cache misses of these loops overlap, as those of a loop that does real work for each
     /// key do not.
     #[inline(never)]
-    fn load_into_cache(&self, tags: &mut impl Iterator<Item = u32>) {
+    fn load_into_cache(&self, tags: impl Iterator<Item = u32>, load: impl Fn(&V) -> i64) {
         let mut ids = [0; AHEAD];
         for (id, tag) in ids.iter_mut().zip(tags) {
             *id = self.index.find(index_hash(tag), |_| true).map_or(0, |(_, id)| *id);
         }
         let loaded = ids.iter().map(|id| self.slots[*id as usize].load_into_cache());
         std::hint::black_box(loaded.fold(0, |all, one| all ^ one));
+        let values = ids.iter().filter_map(|id| self.slots[*id as usize].value.as_ref());
+        std::hint::black_box(values.map(load).fold(0, |all, one| all ^ one));
     }
 
     /// Adds a key that has been looked for and not found.

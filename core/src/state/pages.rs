@@ -82,37 +82,49 @@ struct UntypedPages {
     next_number: PageNumber,
     /// Room to put a page's key together.
     page_key: Vec<u8>,
+    /// Where pages were last found, by the low byte of their number. A right guess saves hashing the key.
+    guesses: [Id; 256],
     /// See [`Pages::check`].
     failure: Option<Error>,
 }
 
-fn page_key<'a>(room: &'a mut Vec<u8>, key: &[u8], number: PageNumber) -> KeyRef<'a> {
+#[inline]
+fn page_key<'a>(room: &'a mut Vec<u8>, key: &[u8], number: PageNumber) -> &'a [u8] {
     room.clear();
     room.extend_from_slice(key);
     room.extend_from_slice(&number.to_le_bytes());
-    KeyRef { hash: EntryKind::Page.hash(room), bytes: room }
+    room
+}
+
+fn hashed(page_key: &[u8]) -> KeyRef<'_> {
+    KeyRef { hash: EntryKind::Page.hash(page_key), bytes: page_key }
 }
 
 impl UntypedPages {
     fn new(codec: Arc<dyn Codec<AnyPage>>) -> Self {
         let mut table = StateMap::with_codec(codec);
         table.kind = EntryKind::Page;
-        Self { table, next_number: 0, page_key: Vec::new(), failure: None }
+        Self { table, next_number: 0, page_key: Vec::new(), guesses: [0; 256], failure: None }
     }
 
     fn add(&mut self, key: &[u8], page: AnyPage) -> PageNumber {
         let number = self.next_number;
         self.next_number += 1;
-        self.table.insert(page_key(&mut self.page_key, key, number), page);
+        self.table.insert(hashed(page_key(&mut self.page_key, key, number)), page);
         number
     }
 
     fn check_out(&mut self, key: &[u8], number: PageNumber) -> Result<(Id, AnyPage)> {
-        let found = self.table.find(page_key(&mut self.page_key, key, number));
-        let found = found.and_then(|id| id.ok_or_else(|| damaged("a page of state is missing")));
-        let id = found.inspect_err(|error| self.failure = Some(error.clone()))?;
-        let (_, page) = self.table.edit_unsaved(id);
-        Ok((id, std::mem::replace(page, Box::new(()))))
+        let key = page_key(&mut self.page_key, key, number);
+        let id = &mut self.guesses[usize::from(number as u8)];
+        if !self.table.is_entry_of(*id, key) {
+            let found = self.table.find(hashed(key));
+            let found =
+                found.and_then(|id| id.ok_or_else(|| damaged("a page of state is missing")));
+            *id = found.inspect_err(|error| self.failure = Some(error.clone()))?;
+        }
+        let (_, page) = self.table.edit_unsaved(*id);
+        Ok((*id, std::mem::replace(page, Box::new(()))))
     }
 }
 

@@ -41,7 +41,7 @@ impl<V> Slot<V> {
     /// optimized away.
     #[inline]
     pub fn load_into_cache(&self) -> usize {
-        let key = self.key.bytes().map_or(0, <[u8]>::len);
-        key ^ self.due as usize ^ usize::from(self.value.is_some())
+        let flags = usize::from(self.changed) + usize::from(self.value.is_some());
+        self.key.ends() as usize ^ self.due as usize ^ flags
     }
 }

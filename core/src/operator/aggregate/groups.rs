@@ -148,7 +148,32 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
 
     /// Makes one session of a partial one and all the key's sessions that it touches.
     #[inline]
-    fn add_to_session(&mut self, id: Id, new: Pane<C::State>) -> Result<()> {
+    fn add_to_session(&mut self, id: Id, mut new: Pane<C::State>) -> Result<()> {
+        let Results { columns, parts, .. } = &mut self.results;
+        let (due, mut panes) = (self.groups.roots.due(id), self.groups.edit(id));
+        let (is_empty, mut span, mut touched_before) = (panes.root.is_empty(), new.span, None);
+        new.touched_in = self.batch;
+        // Mostly it is the key's first, or extends or follows the last. No earlier session is then touched.
+        let was_first = match panes.root.own_last_mut() {
+            Some(last) if last.span.start <= span.start && last.span.touches(span) => {
+                let was_first = last.span.end == due;
+                last.load_parts(panes.key, &**columns, parts)?;
+                columns.merge(&mut last.state, new.state)?;
+                span = last.span.cover(span);
+                last.span = span;
+                touched_before = Some(std::mem::replace(&mut last.touched_in, new.touched_in));
+                was_first
+            }
+            Some(last) if last.span.end < span.start => panes.insert(new).map(|()| false)?,
+            None if is_empty => panes.insert(new).map(|()| false)?,
+            _ => return self.merge_sessions(id, new),
+        };
+        self.note_session(id, span, was_first, touched_before);
+        Ok(())
+    }
+
+    /// The general case of [`Self::add_to_session`].
+    fn merge_sessions(&mut self, id: Id, new: Pane<C::State>) -> Result<()> {
         let Results { columns, parts, .. } = &mut self.results;
         let (due, mut panes) = (self.groups.roots.due(id), self.groups.edit(id));
         let (key, span) = (panes.key, new.span);
@@ -180,11 +205,17 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
         session.touched_in = self.batch;
         let span = session.span;
         panes.insert(session)?;
-        if !self.modes.complete && (was_first || span.end < due) {
+        self.note_session(id, span, was_first, touched_before);
+        Ok(())
+    }
+
+    /// Notes a session that has got a row. `was_first` says that the key was due at its old end.
+    #[inline]
+    fn note_session(&mut self, id: Id, span: Span, was_first: bool, touched_before: Option<u64>) {
+        if !self.modes.complete && (was_first || span.end < self.groups.roots.due(id)) {
             self.groups.roots.set_due(id, span.end);
         }
         self.note_touched(id, span, touched_before);
-        Ok(())
     }
 
     #[inline]
@@ -303,7 +334,9 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
         let KeyedRows { keys, rows } = chunk.take::<KeyedRows<Partial<C::State>>>();
         let sessions = matches!(self.results.layout, Layout::Sessions);
         let mut rows = self.groups.roots.look_up(&keys, rows)?;
-        while let Some(Found { key, entry, value, .. }) = rows.next(&self.groups.roots) {
+        while let Some(Found { key, entry, value, .. }) =
+            rows.next_loading(&self.groups.roots, Collection::load_end)
+        {
             let roots = &mut self.groups.roots;
             let id = entry.unwrap_or_else(|| roots.insert(key.of(&keys), Collection::default()));
             let Partial(span, state) = value;

@@ -4,6 +4,7 @@
 mod bound;
 mod run;
 mod stored;
+mod waiting;
 
 pub(crate) use bound::Bound;
 pub(crate) use run::Join;

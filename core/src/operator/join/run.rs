@@ -5,18 +5,19 @@ use std::sync::Arc;
 
 use super::bound::{Bound, Side};
 use super::stored::{LEFT, RIGHT, ROWS, Rows, Stored};
+use super::waiting::Waiting;
 use crate::chunk::{self, Chunk, KeyRef, KeyedRows, Origin, Stamp};
 use crate::error::Result;
 use crate::operator::{Closing, Matcher, NamedTable, Operator, StepContext};
 use crate::record::Data;
-use crate::state::{BySerde, Found, Id, Items, Pages, StateMap, Visit};
+use crate::state::{BySerde, Found, Id, Pages, StateMap, Visit};
 use crate::window::Span;
 
 pub(crate) struct Join<L: Data, R: Data, F, U> {
     matcher: Arc<Matcher<L, R, F>>,
     bound: Bound,
     /// Each key's left and right rows.
-    rows: StateMap<(Rows<L>, Rows<R>)>,
+    rows: StateMap<(Waiting<L>, Waiting<R>)>,
     left_pages: Pages<Rows<L>>,
     right_pages: Pages<Rows<R>>,
     /// Rows that are not yet a full chunk.
@@ -28,7 +29,9 @@ where
     F: Fn(Span, Option<L>, Option<R>) -> U,
 {
     pub fn new(matcher: Arc<Matcher<L, R, F>>, bound: Bound) -> Self {
-        let codec = BySerde(|(lefts, rights): &(Rows<L>, Rows<R>)| lefts.len() + rights.len());
+        let codec = BySerde(|(lefts, rights): &(Waiting<L>, Waiting<R>)| {
+            lefts.rows.len() + rights.rows.len()
+        });
         Self {
             matcher,
             bound,
@@ -47,7 +50,10 @@ where
         take: impl Fn(&mut Self, Option<Id>, Span, Stamp, T, &mut StepContext) -> Result<()>,
     ) -> Result<()> {
         let mut rows = self.rows.look_up(&keys, rows)?;
-        while let Some(Found { key, entry, stamp, value }) = rows.next(&self.rows) {
+        let load = |(lefts, rights): &(Waiting<L>, Waiting<R>)| {
+            (lefts.rows.len() ^ rights.rows.len()) as i64
+        };
+        while let Some(Found { key, entry, stamp, value }) = rows.next_loading(&self.rows, load) {
             let (key, window) = self.bound.split_key(key.get(&keys))?;
             let id = entry.or_else(|| key.map(|key| self.rows.insert(key, Default::default())));
             take(self, id, window, stamp, value, cx)?;
@@ -74,7 +80,7 @@ where
         let (key, (lefts, rights)) = self.rows.edit(id);
         let mut matched = false;
         let is_too_early = |time: &i64| bound.compare(stamp.time, *time).is_lt();
-        Items { key, root: rights, pages: &mut self.right_pages }.scan(is_too_early, |right| {
+        rights.in_order(key, &mut self.right_pages)?.scan(is_too_early, |right| {
             if bound.compare(stamp.time, right.time).is_gt() {
                 return Ok(Visit::Stop);
             } else if !matcher.accepts(&row, &right.row, stamp.origin, cx) {
@@ -91,7 +97,7 @@ where
         })?;
         if matcher.keeps.pairs || !matched {
             let stored = Stored { time: stamp.time, matched, row };
-            Items { key, root: lefts, pages: &mut self.left_pages }.insert(stored)?;
+            lefts.add(key, &mut self.left_pages, stored)?;
             self.rows.set_due_by(id, bound.due(Side::Left, stamp.time, window));
         } else if matcher.keeps.matched_left {
             cx.emit_row(out, stamp, (matcher.row)(window, Some(row), None));
@@ -118,7 +124,7 @@ where
         let (key, (lefts, rights)) = self.rows.edit(id);
         let mut matched = false;
         let is_too_early = |time: &i64| bound.compare(*time, stamp.time).is_gt();
-        Items { key, root: lefts, pages: &mut self.left_pages }.scan(is_too_early, |left| {
+        lefts.in_order(key, &mut self.left_pages)?.scan(is_too_early, |left| {
             if bound.compare(left.time, stamp.time).is_lt() {
                 return Ok(Visit::Stop);
             } else if !matcher.accepts(&left.row, &row, stamp.origin, cx) {
@@ -134,7 +140,7 @@ where
             Ok(if matcher.keeps.pairs { left.note_match() } else { Visit::Remove })
         })?;
         let stored = Stored { time: stamp.time, matched, row };
-        Items { key, root: rights, pages: &mut self.right_pages }.insert(stored)?;
+        rights.add(key, &mut self.right_pages, stored)?;
         self.rows.set_due_by(id, bound.due(Side::Right, stamp.time, window));
         Ok(())
     }
@@ -149,14 +155,14 @@ where
             let stamp = Stamp { time, origin: Origin::made(hashed.hash) };
             cx.emit_row(out, stamp, (matcher.row)(window, left, right));
         };
-        let next_left = remove_expired(
-            Items { key, root: lefts, pages: &mut self.left_pages },
+        let next_left = lefts.remove_expired(
+            (key, &mut self.left_pages),
             |time| bound.due(Side::Left, time, window),
             watermark,
             matcher.keeps.unmatched_left.then_some(&mut |time, row| emit(time, Some(row), None)),
         )?;
-        let next_right = remove_expired(
-            Items { key, root: rights, pages: &mut self.right_pages },
+        let next_right = rights.remove_expired(
+            (key, &mut self.right_pages),
             |time| bound.due(Side::Right, time, window),
             watermark,
             matcher.keeps.unmatched_right.then_some(&mut |time, row| emit(time, None, Some(row))),
@@ -167,24 +173,6 @@ where
         }
         Ok(())
     }
-}
-
-/// Removes the rows that are `due` by the watermark, and gives when the next one is.
-#[inline]
-fn remove_expired<T: Data>(
-    mut rows: Items<'_, Stored<T>>,
-    due: impl Fn(i64) -> i64,
-    watermark: i64,
-    mut unmatched: Option<&mut impl FnMut(i64, T)>,
-) -> Result<Option<i64>> {
-    let expire = |Stored { time, matched, row }| {
-        if let Some(unmatched) = unmatched.as_mut().filter(|_| !matched) {
-            unmatched(time, row);
-        }
-        Ok(())
-    };
-    rows.remove_while(|_| false, |stored| due(stored.time) <= watermark, expire)?;
-    rows.first(|_| false, |stored| due(stored.time))
 }
 
 impl<L: Data, R: Data, F, U: Clone + Send + 'static> Operator for Join<L, R, F, U>

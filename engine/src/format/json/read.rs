@@ -22,6 +22,9 @@ pub(super) struct FastPath {
     columns: Vec<String>,
     /// Whether serde's list of the fields is `columns`, once it has been seen.
     same_fields: Option<bool>,
+    /// Whether the last row that was read in order took every field. Serde lists aliases among the
+    /// fields, and a key's place then says nothing.
+    took_all_fields: bool,
     /// A bit for each column that is plain text and that the query does not use.
     unused: u64,
     /// How many rows to read by name before trying the order again.
@@ -40,6 +43,7 @@ impl FastPath {
         Some(Self {
             same_fields: needs_escapes.then_some(false),
             unused: unused.fold(0, |bits, (at, _)| bits | 1 << at),
+            took_all_fields: false,
             by_name_for: 0,
             keys: KeyMatcher::new(columns.clone()),
             columns,
@@ -57,6 +61,7 @@ impl FastPath {
         if self.by_name_for == 0 {
             let mut scanner = Scanner::new(text);
             if let Ok(row) = T::deserialize(InOrder::<LINE> { scanner: &mut scanner, path: self })
+                && self.took_all_fields
                 && let Ok(len) = scanner.end_of_record(LINE)
             {
                 take(row, len);
@@ -65,9 +70,7 @@ impl FastPath {
             self.by_name_for = 16;
         }
         self.by_name_for -= 1;
-        let (row, len) = by_name(text, &mut self.keys, LINE)?;
-        take(row, len);
-        Some(len)
+        by_name(text, &mut self.keys, LINE, take)
     }
 
     #[cold]
@@ -81,10 +84,11 @@ fn by_name<T: DeserializeOwned>(
     text: &str,
     keys: &mut KeyMatcher,
     is_line: bool,
-) -> Option<(T, usize)> {
+    take: impl FnOnce(T, usize),
+) -> Option<usize> {
     let mut scanner = Scanner::new(text);
     let row = T::deserialize(ByName { scanner: &mut scanner, keys, fields: &[], place: 0 }).ok()?;
-    Some((row, scanner.end_of_record(is_line).ok()?))
+    scanner.end_of_record(is_line).ok().inspect(|len| take(row, *len))
 }
 
 /// Implements a deserializer that reads structs alone.
@@ -131,9 +135,9 @@ impl<'de, const LINE: bool> de::Deserializer<'de> for InOrder<'_, 'de, LINE> {
             next: &mut next,
             unused,
         });
-        *scanner = own;
-        // Serde lists aliases among the fields, and a key's place then says nothing.
-        if next == fields.len() { row } else { Err(Declined) }
+        // The caller checks that, since a choice of results here would copy the row.
+        (*scanner, path.took_all_fields) = (own, next == fields.len());
+        row
     }
 }
 

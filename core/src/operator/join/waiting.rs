@@ -1,0 +1,84 @@
+//! One key's rows of one side, which are put in order only when the other side looks at them.
+//!
+//! Often it never does: an auction has many bids, and they all come after it. Such rows are just
+//! added to a list and dropped from it, which takes much less time than keeping them in order.
+
+use serde::{Deserialize, Serialize};
+
+use super::stored::{Rows, Stored};
+use crate::error::Result;
+use crate::record::Data;
+use crate::state::{Collection, Items, Pages};
+
+/// A longer list is sorted and cut into pages, since a list is saved and searched as a whole.
+const MAX_UNSORTED: usize = 1024;
+
+/// It is saved as its rows, which are sorted as they are read back.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(super) struct Waiting<T: Send + 'static> {
+    pub rows: Rows<T>,
+    /// `rows` is one list, in order of arrival.
+    #[serde(skip)]
+    is_unsorted: bool,
+}
+
+impl<T: Send + 'static> Default for Waiting<T> {
+    #[inline]
+    fn default() -> Self {
+        Self { rows: Rows::default(), is_unsorted: false }
+    }
+}
+
+impl<T: Data> Waiting<T> {
+    #[inline]
+    pub fn add(&mut self, key: &[u8], pages: &mut Pages<Rows<T>>, row: Stored<T>) -> Result<()> {
+        match &mut self.rows {
+            Collection::Leaf(list) if list.len() < MAX_UNSORTED => {
+                self.is_unsorted = !list.is_empty();
+                list.push(row);
+                Ok(())
+            }
+            _ => self.in_order(key, pages)?.insert(row),
+        }
+    }
+
+    /// The rows in order of time. The key's value must be saved afterwards.
+    #[inline]
+    pub fn in_order<'a>(
+        &'a mut self,
+        key: &'a [u8],
+        pages: &'a mut Pages<Rows<T>>,
+    ) -> Result<Items<'a, Stored<T>>> {
+        let mut items = Items { key, root: &mut self.rows, pages };
+        if std::mem::take(&mut self.is_unsorted) {
+            items.sort()?;
+        }
+        Ok(items)
+    }
+
+    /// Removes the rows that are `due` by the watermark, and gives when the next one is.
+    #[inline]
+    pub fn remove_expired(
+        &mut self,
+        (key, pages): (&[u8], &mut Pages<Rows<T>>),
+        due: impl Fn(i64) -> i64,
+        watermark: i64,
+        mut unmatched: Option<&mut impl FnMut(i64, T)>,
+    ) -> Result<Option<i64>> {
+        if let (Collection::Leaf(list), true, None) = (&mut self.rows, self.is_unsorted, &unmatched)
+        {
+            list.retain(|stored| due(stored.time) > watermark);
+            return Ok(list.iter().map(|stored| stored.time).min().map(due));
+        }
+        let expire = |Stored { time, matched, row }| {
+            if let Some(unmatched) = unmatched.as_mut().filter(|_| !matched) {
+                unmatched(time, row);
+            }
+            Ok(())
+        };
+        let mut rows = self.in_order(key, pages)?;
+        rows.remove_while(|_| false, |stored| due(stored.time) <= watermark, expire)?;
+        rows.first(|_| false, |stored| due(stored.time))
+    }
+}
