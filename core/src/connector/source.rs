@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Batch, Description, Ledger, Offset, ReadContext, Reader, SourceContext, Split};
 use crate::error::Result;
+use crate::time::Timestamp;
 
 /// A partitioned source of rows, not yet bound to a query.
 ///
@@ -64,6 +65,12 @@ pub trait Planner: Send {
     /// It is asked after each `plan`, and must not wait. The query's status shows it, and a drain
     /// fails rather than leave that input behind.
     fn waiting_input(&self) -> Option<String> {
+        None
+    }
+
+    /// How far the input that waits lets the watermark go. See [`SourceContext::peek`]. It is asked
+    /// after each `plan`, and must not wait.
+    fn waiting_hold(&self) -> Option<Timestamp> {
         None
     }
 

@@ -5,8 +5,8 @@
 //! earlier in the same file or log. So nothing in a split is more than the delay before the
 //! earliest of its first rows, and the watermark may go that far while the split is unread.
 //!
-//! The steps on the way are stateless, so running rows through them twice changes nothing. A bad
-//! row is skipped here, and meets the query's policy when it is really read.
+//! Each step on the way is made afresh, so a peek changes no state. A bad row is skipped here, and
+//! meets the query's policy when it is really read.
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -16,8 +16,8 @@ use penstock_core::chunk::Chunk;
 use penstock_core::connector::engine::read_context;
 use penstock_core::connector::{Backlog, Purpose, Read, Split, TimeOrder};
 use penstock_core::error::{Result, catch_panic};
-use penstock_core::operator::{Setup, StepContext};
-use penstock_core::plan::{Body, Plan};
+use penstock_core::operator::{Closing, Setup, StepContext};
+use penstock_core::plan::{Body, Kind, Plan};
 
 use crate::runtime::{Job, LookupTables};
 use crate::storage::side_by_side;
@@ -78,8 +78,12 @@ impl Peeker {
 
     /// How far the watermark may go while `split` is unread.
     pub fn hold(&self, split: &Split) -> i64 {
-        // Rows cannot be run twice through a step that has state.
-        if self.watermarks.iter().any(|step| self.job.plan.steps[*step].level > 0) {
+        // Without their state, `distinct` and `limit` only let more rows by. Of other steps that have
+        // state, nothing is known.
+        let on_the_way = self.job.plan.steps.iter().zip(&self.is_on_the_way).filter(|(_, is)| **is);
+        let mut keyed =
+            on_the_way.map(|(step, _)| &step.node).filter(|node| node.exchange.is_some());
+        if keyed.any(|node| !matches!(node.kind, Kind::Distinct | Kind::Limit)) {
             return UNKNOWN;
         }
         // Whatever is wrong with the split is reported when it is read.
@@ -156,11 +160,14 @@ impl Peeker {
             let mut cx = StepContext {
                 table,
                 horizon: FREE,
+                previous: i64::MIN,
                 earliest: Some(FREE),
                 ..StepContext::default()
             };
             cx.pass_on = Some(&mut keep);
-            make(&setup).push(port, chunk.clone(), &mut cx)?;
+            let mut operator = make(&setup);
+            operator.push(port, chunk.clone(), &mut cx)?;
+            operator.close(&Closing { ends_batch: false, had_input: true, now: 0 }, &mut cx)?;
             if let Some((spec, earliest)) = plan.steps[step].watermark().zip(cx.earliest) {
                 holds[step] = holds[step].min(earliest.saturating_sub(spec.delay));
             } else {

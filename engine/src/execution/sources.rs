@@ -33,6 +33,8 @@ pub(super) struct BoundSource {
     pub id: String,
     /// The input that it has beyond what has been planned or read. That holds the watermark back.
     pub backlog: Backlog,
+    /// How far the watermark may go for input that cannot be read yet.
+    pub waiting_hold: Option<Timestamp>,
     /// Whether this run has heard what `backlog` is.
     is_backlog_known: bool,
     peeker: Option<Arc<Peeker>>,
@@ -62,15 +64,20 @@ impl BoundSource {
         let peeker = self.peeker.clone();
         peeker.iter().for_each(|peeker| peeker.tables.lock().clone_from(tables));
         let batch = self.call(|planner, ledger| planner.plan(ledger))?;
+        self.waiting_hold = self.call(|planner, _| Ok(planner.waiting_hold()))?;
         let has_batch = batch.is_some();
         (self.backlog, self.is_backlog_known) = (Backlog::None, true);
         if let Some(batch) = batch {
+            let most = self.waiting_hold.map_or(i64::MAX, Timestamp::as_micros);
             let holds = match &peeker {
                 Some(peeker) => peeker.holds_after(&batch.splits, &batch.backlog),
                 None => vec![i64::MIN; batch.splits.len()],
             };
             self.backlog = batch.backlog;
-            splits.enqueue(self.step, batch.splits.into_iter().zip(holds));
+            splits.enqueue(
+                self.step,
+                batch.splits.into_iter().zip(holds.into_iter().map(|hold| hold.min(most))),
+            );
         }
         peeker.iter().for_each(|peeker| *peeker.tables.lock() = LookupTables::default());
         Ok(has_batch)
@@ -130,6 +137,7 @@ impl Sources {
                 name,
                 id,
                 backlog: Backlog::None,
+                waiting_hold: None,
                 is_backlog_known: false,
                 peeker,
                 endless: None,

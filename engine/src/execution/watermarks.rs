@@ -83,7 +83,7 @@ impl WatermarkStep {
 
     fn slowest_backlog<'a>(&'a self, sources: &'a Sources) -> Option<Limit<'a>> {
         let mut limits = Vec::new();
-        for BoundSource { id: source, backlog, .. } in self.own_sources(sources) {
+        for BoundSource { id: source, backlog, waiting_hold, .. } in self.own_sources(sources) {
             match backlog {
                 Backlog::None => {}
                 Backlog::Partitions(behind) => limits.extend(behind.iter().map(|partition| {
@@ -91,22 +91,30 @@ impl WatermarkStep {
                     let time = times.and_then(|times| times.get(partition)).copied();
                     Limit { source, partition, time, has_backlog: true }
                 })),
-                // A peek reaches only the first watermark step on a row's way.
-                Backlog::HeldAt(hold) if self.depth == 0 && *hold != Timestamp::MIN => {
-                    let unread = hold.as_micros().saturating_add(self.spec.delay);
-                    let furthest = self.furthest_partition();
-                    let time = furthest.as_ref().and_then(|limit| limit.time);
-                    let partition = furthest.filter(|limit| limit.source == source);
-                    let partition = partition.map_or("", |limit| limit.partition);
-                    let time = time.map(|time| time.min(unread));
-                    limits.push(Limit { source, partition, time, has_backlog: true });
-                }
+                Backlog::HeldAt(hold) => limits.push(self.held_at(source, *hold)),
                 // A backlog in no order may hold any time.
-                _ => limits.push(Limit { source, partition: "", time: None, has_backlog: true }),
+                _ => limits.push(self.held_at(source, Timestamp::MIN)),
             }
+            limits.extend(waiting_hold.map(|hold| self.held_at(source, hold)));
         }
         // `None` is less than any time.
         limits.into_iter().min_by_key(|limit| limit.time)
+    }
+
+    /// The limit that unread input of `source` sets, whose hold a peek has found.
+    fn held_at<'a>(&'a self, source: &'a str, hold: Timestamp) -> Limit<'a> {
+        // A peek reaches only the first watermark step on a row's way.
+        let furthest =
+            self.furthest_partition().filter(|_| self.depth == 0 && hold != Timestamp::MIN);
+        let unread = hold.as_micros().saturating_add(self.spec.delay);
+        let time = furthest.as_ref().and_then(|limit| limit.time).map(|time| time.min(unread));
+        let partition = furthest.filter(|limit| limit.source == source);
+        Limit {
+            source,
+            partition: partition.map_or("", |limit| limit.partition),
+            time,
+            has_backlog: true,
+        }
     }
 
     fn furthest_partition(&self) -> Option<Limit<'_>> {

@@ -168,9 +168,11 @@ impl<P: Process> RunProcess<P> {
         // By then its made rows have all come, and they are given in order of time.
         let says_nothing = cx.watermark == i64::MAX && (split.is_some() || !closing.ends_batch);
         let by_watermark = if says_nothing { cx.previous } else { cx.watermark.min(stamp.time) };
-        let by_row = self.delay.zip(split).and_then(|(delay, split)| {
+        // A row from the future says nothing yet, as it does not move the watermark either.
+        let delay = self.delay.filter(|_| stamp.time <= cx.horizon);
+        let by_row = delay.zip(split).and_then(|(delay, split)| {
             let (_, hold) = cx.holds[cx.holds.binary_search_by_key(&split, |(id, _)| *id).ok()?];
-            Some(stamp.time.min(cx.horizon).saturating_sub(delay).min(hold))
+            Some(stamp.time.saturating_sub(delay).min(hold))
         });
         by_row.map_or(by_watermark, |by_row| by_row.max(by_watermark))
     }

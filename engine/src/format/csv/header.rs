@@ -141,8 +141,12 @@ impl Header {
         // Whatever is above the header is dropped as a title, so it must not be data.
         if best.line > skip + 1 {
             let mut above = Candidates::open(file, header.delimiter, skip)?;
+            // That of an earlier header, as in a file that has gained a column.
+            let mut earlier_width = None;
             while let Some(row) = above.next()?.filter(|row| row.line < best.line) {
-                if header.looks_like_data(row.cells(), &options.spelling) {
+                if earlier_width == Some(row.cells().len())
+                    || header.looks_like_data(row.cells(), &options.spelling)
+                {
                     let why = format!(
                         "this looks like a row of data, but the header is below it, on line {}: if it \
                          is not data, set the option `skip_lines` to {}",
@@ -151,9 +155,18 @@ impl Header {
                     );
                     return Err(at_line(file.path(), row.line, &why));
                 }
+                earlier_width = would_do_as_header(&row, schema).then(|| row.cells().len());
             }
         }
         Ok(Self { text: best.text, rows: best.next, ..header })
+    }
+
+    /// Whether a record is this header again, as in files joined by `cat`, where the later file may
+    /// start with a byte-order mark. Any other difference makes it data, which the sink relies on.
+    #[inline]
+    pub fn is_repeated(&self, text: &[u8]) -> bool {
+        let unmarked = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+        unmarked == self.text && self.columns.len() > 1
     }
 
     /// What kind of header it is, unless a row with anything in it follows.
@@ -197,6 +210,16 @@ impl Header {
         };
         row.len() == self.columns.len() && !typed.is_empty() && typed.iter().all(fits)
     }
+}
+
+/// Whether a row names all the fields that are no `Option`.
+fn would_do_as_header(row: &Candidate, schema: &Schema) -> bool {
+    let (Schema::Struct(fields), Ok(columns)) = (schema, columns(row, schema)) else {
+        return false;
+    };
+    fields
+        .iter()
+        .all(|field| matches!(field.schema, Schema::Optional(_)) || columns.contains(field))
 }
 
 fn at_line(path: &Path, line: u64, why: &str) -> Error {

@@ -73,13 +73,12 @@ fn report_absent(file: &dyn InputFile, schema: &Schema, columns: &[Field]) {
 }
 
 impl RecordDecoder {
-    /// The row in the record that was last split, or `None` if that is blank or repeats the header,
-    /// as in files joined by `cat`.
+    /// The row in the record that was last split, or `None` if that is blank or repeats the header.
     #[inline]
     fn row<T: DeserializeOwned>(&mut self, text: &[u8]) -> Result<Option<T>, String> {
         let Self { header, tokenizer, spelling, .. } = self;
         let columns = &header.columns;
-        if is_blank(text, header.delimiter) || text == header.text && columns.len() > 1 {
+        if is_blank(text, header.delimiter) || header.is_repeated(text) {
             return Ok(None);
         }
         tokenizer.flaw.take().map_or(Ok(()), Err)?;

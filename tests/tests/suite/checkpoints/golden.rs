@@ -199,10 +199,11 @@ impl Job {
     }
 }
 
-/// The rows recorded for `distinct_within` depend on when keys were evicted, as they do in Spark.
+/// The rows recorded for two of the queries depend on where their batches ended, as they do in Spark.
 fn session_for(name: &str, workers: usize) -> Session {
     let session = Session::builder().workers(workers);
-    if name == "distinct_within" { session.spark_boundaries() } else { session }.build().unwrap()
+    let goes_by_batch = matches!(name, "distinct_within" | "process");
+    if goes_by_batch { session.spark_boundaries() } else { session }.build().unwrap()
 }
 
 /// A copy of a checkpoint, which spares the test the time of syncing files.

@@ -243,3 +243,46 @@ fn write_missing_golden_of_large_keys() {
         std::fs::remove_file(golden().join("lock")).unwrap();
     }
 }
+
+/// One side of a key grows to any length, in no order, before the other looks at it.
+#[test]
+fn rows_that_wait_unsorted_are_matched_and_evicted_by_their_times() {
+    for seed in 0..8 {
+        let (mut rng, store) = (fastrand::Rng::with_seed(seed), MemoryStore::new());
+        let (lefts, rights, sink) = (MemoryStream::new(), MemoryStream::new(), MemorySink::new());
+        let (mut all_lefts, mut all_rights) = (Vec::new(), Vec::new());
+        for round in 0..4 {
+            let session = session(rng.usize(1..4), [1, 1 << 30][rng.usize(..2)]);
+            let timed = |input: &MemoryStream<i64>| {
+                let times = session.read_stream().source(input.clone()).load::<i64>().unwrap();
+                times.watermark(|n| Timestamp::from_secs(*n), secs(100))
+            };
+            let pairs = stream_query! {
+                from l in timed(&lefts);
+                join r in timed(&rights) on l.signum() == r.signum() within -2s..=3s;
+                select (l, r);
+            };
+            let writer = pairs.write_stream().sink(sink.clone()).checkpoint_store(store.clone());
+            let query = writer.start().unwrap();
+            for from in [round * 200 + 1, round * 200 + 101] {
+                let count = [3, 50, 300, 1500][rng.usize(..4)];
+                let some = Vec::from_iter((0..count).map(|_| from + rng.i64(0..100)));
+                let right = from + rng.i64(0..100);
+                all_lefts.extend(&some);
+                lefts.add(some);
+                query.process_all_available().unwrap();
+                if rng.bool() {
+                    all_rights.push(right);
+                    rights.add([right]);
+                    query.process_all_available().unwrap();
+                }
+            }
+            query.stop().unwrap();
+        }
+        let all = all_lefts.iter().flat_map(|l: &i64| all_rights.iter().map(move |r| (*l, *r)));
+        let mut expected = Vec::from_iter(all.filter(|(l, r)| (-2..=3).contains(&(r - l))));
+        let mut pairs = sink.rows();
+        [&mut expected, &mut pairs].iter_mut().for_each(|pairs| pairs.sort_unstable());
+        assert_eq!(pairs, expected, "seed {seed}");
+    }
+}

@@ -71,6 +71,7 @@ fn every_form_of_csv_gives_the_same_rows() {
         each_line(CSV, |line| format!(" {} ", line.replace(',', " ,\t"))),
         each_line(CSV, |line| format!("\"{}\"", line.replace(',', "\" , \""))),
         CSV.replace("\nNA", "\nshop,unit_price,at\nNA"),
+        CSV.replace("\nNA", "\n\u{feff}shop,unit_price,at\nNA"),
         CSV.replace(",,", ",NA,"),
         CSV.replace(",,", ",\"NULL\","),
         CSV.replace("1200", "1200.0"),
@@ -189,6 +190,8 @@ fn what_is_ambiguous_names_the_option_that_settles_it() {
     assert_settled("csv", colons.as_bytes(), &[("delimiter", ":")], |files| files.delimiter(':'));
     let above = format!("Total,1200,{TIME}\n{CSV}");
     assert_settled("csv", above.as_bytes(), &[("skip_lines", "1")], |files| files.skip_lines(1));
+    let narrower = format!("shop,at\nOld,{TIME}\n{CSV}");
+    assert_settled("csv", narrower.as_bytes(), &[("skip_lines", "2")], |files| files.skip_lines(2));
 }
 
 #[test]

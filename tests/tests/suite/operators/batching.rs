@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 use penstock::prelude::*;
@@ -30,12 +30,12 @@ struct Visits;
 
 impl Process for Visits {
     type Key = i64;
-    type In = ();
+    type In = Hit;
     type State = (i64, Timestamp);
     type Out = (i64, i64, i64);
     type Timers = EventTimers;
 
-    fn on_row(&self, (): (), cx: &mut Context<Self>) -> Result<(), BoxError> {
+    fn on_row(&self, _: Hit, cx: &mut Context<Self>) -> Result<(), BoxError> {
         let (time, (rows, last)) = (cx.event_time(), *cx.state());
         *cx.state() = (rows + 1, time.max(last));
         cx.cancel_timers();
@@ -80,10 +80,10 @@ macro_rules! every_step {
             window tumbling(2s);
             group by h.key;
             aggregate n = count();
-            select key + 0 * n;
+            select Hit { id: n, key, time: 0 };
         };
-        let bursts = counts.group_by_with(|key, out| Ok(out.push(key, ()))).process(Visits);
-        let visits = hits.group_by_with(|hit, out| Ok(out.push(hit.key, ()))).process(Visits);
+        let bursts = counts.group_by(|count| count.key).process(Visits);
+        let visits = hits.group_by(|hit| hit.key).process(Visits);
         let rows = slides.union(sessions).union(pairs);
         let rows = rows.union(bursts.map(|burst| format!("bursts {burst:?}")));
         rows.union(visits.map(|visit| format!("visits {visit:?}")))
@@ -253,7 +253,7 @@ fn kept_and_visits(batches: &[Vec<Hit>], delay: Duration) -> (usize, usize) {
         .unwrap()
         .watermark(Hit::at, delay);
     let firsts = hits.clone().group_by(|hit| hit.key).distinct_within(hours(1));
-    let ended = hits.group_by_with(|hit, out| Ok(out.push(hit.key, ()))).process(Visits);
+    let ended = hits.group_by(|hit| hit.key).process(Visits);
     let query = firsts
         .write_stream()
         .sink(kept.clone())
@@ -288,4 +288,88 @@ fn distinct_within_drops_a_row_up_to_exactly_its_duration_after_the_last_kept() 
 fn rows_at_the_watermark_are_on_time() {
     let batches: Vec<_> = (0..40).map(|key| vec![Hit { id: 0, key, time: key / 4 }]).collect();
     assert_eq!(kept_and_visits(&batches, secs(0)), (40, 40));
+}
+
+/// Counts rows by the hour. `on_row` sees each row that has passed the watermark step.
+fn hourly(
+    session: &Session,
+    files: Files,
+    sink: &MemorySink<i64>,
+    on_row: impl Fn() + Send + Sync + 'static,
+) -> StreamingQuery {
+    let query = stream_query! {
+        from h in session.read_stream().source(files).load::<Hit>().unwrap();
+        watermark h.at() delay 1s;
+        let () = on_row();
+        window tumbling(1h);
+        aggregate n = count();
+        select n;
+        into sink.clone();
+    };
+    query.start().unwrap()
+}
+
+fn three_hours() -> Vec<Hit> {
+    (0..3).flat_map(hour).collect()
+}
+
+#[test]
+fn files_that_come_during_a_backlog_hold_the_watermark_too() {
+    let (folder, session, sink) =
+        (tempfile::tempdir().unwrap(), Session::new().unwrap(), MemorySink::new());
+    let hosts = |path: &Path, hosts: &str| {
+        hosts.chars().for_each(|host| write(path, &format!("{host}.json"), &three_hours()));
+    };
+    hosts(folder.path(), "abc");
+    let (path, once) = (folder.path().to_owned(), std::sync::Once::new());
+    let files = Files::json(folder.path()).max_files_per_trigger(1);
+    let query = hourly(&session, files, &sink, move || once.call_once(|| hosts(&path, "defg")));
+    query.process_all_available().unwrap();
+    query.drain().unwrap();
+    assert_eq!(sink.rows(), [84, 84, 84]);
+}
+
+#[test]
+fn a_file_that_must_settle_holds_the_watermark() {
+    let (folder, sink) = (tempfile::tempdir().unwrap(), MemorySink::new());
+    let (session, an_hour_ago) = (Session::new().unwrap(), SystemTime::now() - hours(1));
+    let settle = |name| {
+        let file = std::fs::File::options().write(true).open(folder.path().join(name));
+        file.unwrap().set_modified(an_hour_ago).unwrap();
+    };
+    ["a.json", "b.json"].iter().for_each(|name| write(folder.path(), name, &three_hours()));
+    settle("a.json");
+    let query = hourly(&session, Files::json(folder.path()).settle_time(mins(30)), &sink, || ());
+    query.process_all_available().unwrap();
+    assert_eq!(sink.rows(), [0; 0]);
+    settle("b.json");
+    query.process_all_available().unwrap();
+    assert_eq!(sink.rows(), [24, 24]);
+}
+
+#[test]
+fn a_backlog_moves_a_watermark_that_comes_after_distinct() {
+    let (folder, session) = (tempfile::tempdir().unwrap(), Session::new().unwrap());
+    (0..4).for_each(|number| write(folder.path(), &format!("{number}.json"), &hour(number)));
+    let files = Files::json(folder.path()).max_files_per_trigger(2);
+    let hits = session.read_stream().source(files).load::<Hit>().unwrap();
+    let hits = hits.group_by(|hit| hit.time).distinct().watermark(Hit::at, secs(1));
+    let (visits, sink) = (hits.group_by(|hit| hit.key), MemorySink::new());
+    let query = visits.process(Visits).write_stream().sink(sink.clone()).start().unwrap();
+    query.drain().unwrap();
+    assert_eq!(sink.rows().len(), 48);
+    assert_eq!(query.recent_progress()[1].event_time.watermark, Some(Timestamp::from_secs(6899)));
+}
+
+#[test]
+fn a_row_from_the_future_fires_no_timer() {
+    let (session, input) = (Session::new().unwrap(), MemoryStream::new());
+    let sink = MemorySink::new();
+    input.add([0, 1, 1 << 33].map(|time| Hit { id: 0, key: 0, time }));
+    let hits =
+        session.read_stream().source(input).load::<Hit>().unwrap().watermark(Hit::at, secs(1));
+    let visits = hits.group_by(|hit| hit.key).process(Visits);
+    let query = visits.write_stream().sink(sink.clone()).start().unwrap();
+    query.process_all_available().unwrap();
+    assert_eq!(sink.rows(), []);
 }

@@ -132,7 +132,7 @@ fn event_timers_fire_once_in_order_when_the_watermark_is_past_them() {
     assert_eq!(run.ask(1, &timers), NOTHING);
     let run = run.restart(0);
     assert_eq!(run.ask(30, &[Count]), ["timer 10", "timer 20", "count 1"]);
-    assert_eq!(run.ask(31, &[Count]), ["count 2", "timer 30"]);
+    assert_eq!(run.ask(31, &[Count]), ["timer 30", "count 2"]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::time::{Timestamp, mins, secs};
 
 use super::super::folder::Folder;
+use super::super::holds;
 use crate::connectors::files::names::natural;
 use crate::storage::{Stat, cannot};
 use crate::terminal::warn_of_loss;
@@ -80,10 +81,37 @@ pub(super) struct Waiting {
     pub was_open: bool,
     /// It had only just changed, so another look may soon find it ready.
     pub is_fresh: bool,
+    /// How far its first rows let the watermark go, once it has been peeked at.
+    pub hold: Option<Timestamp>,
+}
+
+impl Waiting {
+    /// A file whose first rows have been read holds nothing, or one that never stops growing would
+    /// stop the watermark for good.
+    fn is_all_unread(&self) -> bool {
+        self.bytes > 0 && self.bytes >= self.observation.stat.len
+    }
 }
 
 /// By name.
 pub(super) type WaitingFiles = HashMap<String, Waiting>;
+
+/// Finds the holds of the files that have none yet.
+pub(super) fn peek(files: &mut WaitingFiles, folder: &Folder) {
+    let holds_time = |waiting: &Waiting| folder.cx.needs_peeks() && waiting.is_all_unread();
+    for (name, waiting) in files.iter_mut().filter(|(_, waiting)| holds_time(waiting)) {
+        waiting.hold.get_or_insert_with(|| holds::of_file(folder, name));
+    }
+}
+
+/// How far all the files let the watermark go.
+pub(super) fn hold(files: &WaitingFiles) -> Option<Timestamp> {
+    files
+        .values()
+        .filter(|waiting| waiting.is_all_unread())
+        .filter_map(|waiting| waiting.hold)
+        .min()
+}
 
 /// The waiting file to name. One that the user has asked to wait comes last.
 fn first_of<'a>(

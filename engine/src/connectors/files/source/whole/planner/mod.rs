@@ -235,7 +235,9 @@ impl FilePlanner {
             // A run that goes on comes back to these in any case.
             _ => self.frozen && observation.still_for(&self.folder) < SHORT_WAIT,
         };
-        let waiting = Waiting { cause, observation, bytes, grew, was_open, is_fresh };
+        let same = self.waiting.get(name).filter(|old| old.observation.stat == observation.stat);
+        let hold = same.and_then(|old| old.hold);
+        let waiting = Waiting { cause, observation, bytes, grew, was_open, is_fresh, hold };
         self.waiting.insert(name.to_owned(), waiting);
     }
 
@@ -307,14 +309,14 @@ impl Planner for FilePlanner {
         if !self.frozen {
             self.waiting_since = None;
         }
-        let mut looks = 0;
+        let (mut looks, mut has_listed) = (0, false);
         let splits = loop {
             let started = Instant::now();
             self.forget_removed(ledger);
             let lists = self.unread.is_empty() && (!self.frozen || self.must_list_again());
             if lists {
                 self.list(ledger)?;
-                self.look_took = started.elapsed();
+                (self.look_took, has_listed) = (started.elapsed(), true);
             }
             let splits = self.take_batch(ledger)?;
             self.cleaner.remove_committed(&self.folder, LONG_WAIT)?;
@@ -344,8 +346,18 @@ impl Planner for FilePlanner {
                 return Err(table::no_files(&self.folder));
             }
         }
+        // Files may have come while a backlog was read, so its end does not yet free the watermark.
+        let ends_backlog = !has_listed && !self.frozen && self.unread.is_empty();
+        if ends_backlog {
+            self.list(ledger)?;
+        }
         self.peek(MIN_PEEKS.max(PEEKS_A_SPLIT * splits.len()))?;
+        waiting::peek(&mut self.waiting, &self.folder);
         let hold = self.unread.front().map(|file| file.hold);
+        if ends_backlog {
+            // The next batch may be a long interval away, and must list what there is by then.
+            self.unread.clear();
+        }
         let backlog = self.folder.backlog(hold, self.is_listing_stale);
         let worthwhile = std::mem::take(&mut self.matcher.needs_commit) || !splits.is_empty();
         Ok(worthwhile.then(|| Batch::new(splits, backlog)))
@@ -374,6 +386,10 @@ impl Planner for FilePlanner {
 
     fn waiting_input(&self) -> Option<String> {
         waiting::describe(&self.waiting, &self.folder)
+    }
+
+    fn waiting_hold(&self) -> Option<Timestamp> {
+        waiting::hold(&self.waiting)
     }
 
     fn lag(&self) -> Option<u64> {
