@@ -104,6 +104,7 @@ fn latency_reports_each_mode() {
 }
 
 #[test]
+#[ignore = "it is slow, so .ci/run runs it apart"]
 fn the_state_benchmarks_run() {
     for (arguments, figure) in
         [(["spill", "20000"], "/speed_ratio"), (["age", "200"], "/bytes/ratio")]

@@ -57,11 +57,13 @@ fn traces_on_one_worker() {
 }
 
 #[test]
+#[ignore = "it is slow, so .ci/run runs it apart"]
 fn traces_on_three_workers_through_serialization() {
     matches_spark(Setup { workers: Some(3), serialize: true, restart: false });
 }
 
 #[test]
+#[ignore = "it is slow, so .ci/run runs it apart"]
 fn traces_on_one_worker_with_restarts() {
     matches_spark(Setup { workers: Some(1), restart: true, serialize: false });
 }
@@ -72,6 +74,7 @@ fn traces_on_three_workers_with_restarts() {
 }
 
 #[test]
+#[ignore = "it is slow, so .ci/run runs it apart"]
 fn the_compiler_gives_every_intended_verdict() {
     let text = gunzip(&data("cases.jsonl.gz"));
     let cases = parse_cases(&text).unwrap();
