@@ -183,7 +183,8 @@ impl Run {
 
     /// Moves the watermarks once the sources have been asked: those whose backlog has turned out to
     /// be empty, those that the clock has caught up with, and those that have `idle after`, where
-    /// their sources have had nothing to read up to `until`. The sources of the steps `planned` have just offered a batch, and are not silent.
+    /// their sources have had nothing to read up to `until`. The sources of the steps `planned` have
+    /// just offered a batch, and are not silent.
     pub fn advance_after_planning(&mut self, planned: &[usize], until: Timestamp) {
         if self.watermarks.exist() {
             self.advance_watermarks();
