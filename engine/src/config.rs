@@ -57,6 +57,11 @@ impl Settings {
         self.future_guard.map_or(i64::MAX, |margin| (now + margin).as_micros())
     }
 
+    /// Whether a large batch runs as if its input had come bit by bit.
+    pub fn moves_watermarks_within_batches(&self) -> bool {
+        self.boundaries.by_row_time && self.no_data_batches != NoDataBatches::Never
+    }
+
     /// The workers of a query, in all processes.
     pub fn all_workers(&self) -> usize {
         self.workers * self.cluster.as_ref().map_or(1, |cluster| cluster.peers.len())
@@ -67,7 +72,7 @@ impl Settings {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum NoDataBatches {
-    /// With the next batch of input, and not before.
+    /// With the next batch of input, and not before. It does not move within a large batch either.
     Never,
     /// With the next batch of input, or in a batch of its own if there is none. This is Spark's
     /// default, and Penstock's.

@@ -20,8 +20,8 @@ pub struct Description {
     pub time_order: TimeOrder,
 }
 
-/// How far a source's rows are in order of event time, give or take their watermark's delay. A
-/// processor's timers fire between the rows of a batch only where no unread row can be earlier.
+/// How far a source's rows are in order of event time, give or take their watermark's delay. Within
+/// a batch, timers fire and the watermark moves only as far as no unread row can be earlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TimeOrder {

@@ -9,7 +9,8 @@ use crate::record::Data;
 /// Where a row stands among the rows of an epoch. Equal ones stay in the order of their writing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
-    /// Counts the batches of a run. An epoch has many under the continuous triggers.
+    /// Counts the rounds of a run, within each of which origins give the order. A round is a batch, or
+    /// a tick where a step takes its rows in source order.
     pub batch: u64,
     /// The row's origin. What steps make from state, at the end of a batch, comes after all others.
     pub origin: u64,
@@ -42,15 +43,10 @@ pub(super) fn encode<T: Data>(chunk: &Chunk, batch: u64, out: &mut Vec<u8>) -> R
     codec::encode_all(order.iter().map(|(_, at)| &rows[*at].1), out)
 }
 
-/// Each row's origin and index, in order. A row that a timer made just before a source row, as
-/// when a key expires, stays before that row.
+/// Each row's origin and index, in order.
 fn in_order(origins: Vec<Option<u64>>) -> Vec<(u64, usize)> {
-    let mut next = u64::MAX;
-    let with_next = |(at, origin): (usize, Option<u64>)| {
-        next = origin.unwrap_or(next);
-        (next, at)
-    };
-    let mut order: Vec<_> = origins.into_iter().enumerate().rev().map(with_next).collect();
+    let origins = origins.into_iter().map(|origin| origin.unwrap_or(u64::MAX));
+    let mut order: Vec<_> = origins.zip(0..).collect();
     order.sort_unstable();
     order
 }

@@ -45,6 +45,8 @@ pub struct RowBuffer<'a, T> {
     pub(super) rejected: Vec<Rejected>,
     /// How much input the good and the bad rows took.
     pub(super) bytes: u64,
+    /// It is full once they have taken this much.
+    pub(super) max_bytes: u64,
     pub(super) waker: &'a Waker,
     pub(super) now: Timestamp,
 }
@@ -73,7 +75,8 @@ impl<T> RowBuffer<'_, T> {
     /// Whether the reader should return.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.rows.len() + self.rejected.len() >= rows_per_chunk::<T>() || self.bytes >= 1 << 20
+        self.rows.len() + self.rejected.len() >= rows_per_chunk::<T>()
+            || self.bytes >= self.max_bytes
     }
 
     /// The time by the session's clock.

@@ -30,12 +30,21 @@ pub struct Batch {
     pub splits: Vec<Split>,
     /// What is left unread after it.
     pub backlog: Backlog,
+    /// See [`Batch::ending_inside`].
+    pub ends_inside: bool,
 }
 
 impl Batch {
     /// A batch that leaves `backlog` unread.
     pub fn new(splits: Vec<Split>, backlog: Backlog) -> Self {
-        Self { splits, backlog }
+        Self { splits, backlog, ends_inside: false }
+    }
+
+    /// Says that the batch ends inside something that came as a whole, such as a file. If its rows
+    /// have turned out not to be in order of time, the watermark waits until the rest is read.
+    #[must_use]
+    pub fn ending_inside(self) -> Self {
+        Self { ends_inside: true, ..self }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::codec::{Key, OwnedKey};
 use crate::connector::Sink;
 use crate::error::BoxError;
 use crate::operator::process::{FiresOn, Process, RunProcess, Timers};
-use crate::operator::{Dedup, Gate, KeyBy, KeyedEmitter, LateRows, Operator, Route, Setup};
+use crate::operator::{Dedup, Gate, KeyBy, KeyedEmitter, LateRows, Operator, Reach, Route, Setup};
 use crate::plan::{Aspect, Body, Exchange, Kind, Meaning, Node, Output, State};
 use crate::record::{Data, without_paths};
 use crate::rules::CanForgetKeys;
@@ -206,7 +206,9 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
         let within = remember.map(|remember| format!("; within {}", show(remember)));
         let detail = format!("key: {}{}", key.schema, within.unwrap_or_default());
         let state = key.state(!forgets_keys, |key| Meaning::Distinct { key, forgets_keys });
-        let body = Body::running(move |setup| Dedup::<V>::new(remember, setup.boundaries));
+        // A row that is within the delay of the one before it is in order, for all that we can tell.
+        let reach = remember.map(|after| Reach { after, before: after.max(input.delay()) });
+        let body = Body::running(move |setup| Dedup::<V>::new(reach, setup.boundaries));
         Node::stateful(state, vec![input], Self::in_source_order(), body).with_detail(detail)
     }
 

@@ -19,7 +19,7 @@ mod watermark;
 
 pub use aggregate::rename_aggregates;
 pub(crate) use aggregate::{Aggregate, Combine, Partial};
-pub(crate) use dedup::Dedup;
+pub(crate) use dedup::{Dedup, Reach};
 pub(crate) use join::{Bound, Join};
 pub(crate) use lookup::{Lookup, LookupTable};
 pub(crate) use matcher::Matcher;

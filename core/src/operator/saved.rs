@@ -2,6 +2,7 @@
 //! takes the name of one of its step's tables, and an entry of it.
 
 pub use super::aggregate::saved_panes;
+use super::dedup::SEEN;
 pub use super::join::{JoinRow, saved_join_rows};
 use super::process::{KEYS, saved_value};
 use crate::codec::{OwnedKey, decode_key};
@@ -10,8 +11,8 @@ use crate::record::Data;
 use crate::state::Entry;
 
 /// A key of `distinct`.
-pub fn saved_key<K: OwnedKey>(_: &str, entry: Entry<'_>) -> Result<Vec<K>> {
-    Ok(vec![decode_key(entry.key)?])
+pub fn saved_key<K: OwnedKey>(table: &str, entry: Entry<'_>) -> Result<Vec<K>> {
+    (table == SEEN).then(|| decode_key(entry.key)).into_iter().collect()
 }
 
 /// A key of `process`, if it has a value.

@@ -7,7 +7,7 @@ use crate::connector::Rejected;
 use crate::error::Result;
 use crate::shape::OutputMode;
 use crate::state::Table;
-use crate::time::Boundaries;
+use crate::time::{Boundaries, SeenTimes};
 
 /// One worker's instance of a step.
 pub trait Operator {
@@ -20,7 +20,7 @@ pub trait Operator {
         Ok(())
     }
 
-    /// Does some more of what a stateful step has to do at the end of a batch: emitting results,
+    /// Does some more of what a stateful step has to do in a tick that evicts: emitting results,
     /// firing timers and evicting state. It is called until it says that it had nothing to do. It
     /// takes spilled state a part at a time, so that need not fit in memory.
     fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
@@ -67,7 +67,10 @@ impl<'a> NamedTable<'a> {
 /// How a tick ends. It is the same on every worker.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Closing {
-    /// A batch ends with this tick: results are emitted, timers fire and state is evicted.
+    /// Windows close, event-time timers fire and state is evicted, up to the watermark. That is so
+    /// in the last tick of every batch, and in those of a large batch that the watermark has moved for.
+    pub evicts: bool,
+    /// A batch ends with this tick: updates and complete results are emitted, and clock timers fire.
     pub ends_batch: bool,
     /// Whether the batch had any input.
     pub had_input: bool,
@@ -126,7 +129,7 @@ pub struct StepContext<'a> {
     pub epoch: u64,
     /// State is evicted up to this time.
     pub watermark: i64,
-    /// The previous batch's watermark. Rows are late by this one.
+    /// The watermark of the last eviction. Rows are late by this one.
     pub previous: i64,
     /// The clock's time, if the step needs it to tell rows from the future.
     pub now: i64,
@@ -135,6 +138,9 @@ pub struct StepContext<'a> {
     /// For a step that [asks](crate::plan::Exchange::needs_holds), the ids of the tick's splits, in
     /// order, each with how far the watermark could go once its rows have been read.
     pub holds: Vec<(u32, i64)>,
+    /// For the same steps, how far the input that this batch leaves unread lets their own stream's
+    /// watermark go. It is `i64::MAX` if there is none.
+    pub hold_after_batch: i64,
     /// For a join with a table, this epoch's version of it.
     pub table: Option<std::sync::Arc<dyn std::any::Any + Send + Sync>>,
     /// The mode that the rows now being emitted are for, if they are not for all.
@@ -143,12 +149,10 @@ pub struct StepContext<'a> {
     pub pass_on: Option<&'a mut dyn FnMut(Target, Chunk)>,
     /// Rows on which a `?` failed.
     pub rejected: Vec<Rejected>,
-    /// For a watermark step, the greatest time of each run of rows from one split, or from none.
-    pub times: Vec<(Option<u32>, i64)>,
+    /// For a watermark step, the times of each run of rows from one split, or from none.
+    pub times: Vec<(Option<u32>, SeenTimes)>,
     /// For a watermark step, some of the times after the horizon. See [`thin_out`](crate::time::thin_out).
     pub future_times: Vec<i64>,
-    /// If this is set, a watermark step lowers it to the least of its rows' times.
-    pub earliest: Option<i64>,
     /// What became of the rows.
     pub counts: Counts,
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use super::{Operator, StepContext};
 use crate::chunk::{Chunk, Rows};
 use crate::error::Result;
-use crate::time::{Timestamp, thin_out};
+use crate::time::{SeenTimes, Timestamp, thin_out};
 
 /// No two clocks agree, so a row is reported as from the future only if it is further ahead than this.
 const USUAL_SKEW: i64 = 1_000_000;
 
-/// Sets each row's event time and, for a watermark, reports the greatest by split.
+/// Sets each row's event time and, for a watermark, reports the times of each split.
 pub(crate) struct EventTime<T, F> {
     pub time: Arc<F>,
     pub observed: bool,
@@ -19,7 +19,7 @@ pub(crate) struct EventTime<T, F> {
 impl<T: Clone + Send + 'static, F: Fn(&T) -> Timestamp> Operator for EventTime<T, F> {
     fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         let mut rows = chunk.take::<Rows<T>>();
-        let mut run: Option<(Option<u32>, i64)> = None;
+        let mut run: Option<(Option<u32>, SeenTimes)> = None;
         for (stamp, row) in &mut rows {
             stamp.time = (self.time)(row).as_micros();
             if !self.observed {
@@ -31,15 +31,12 @@ impl<T: Clone + Send + 'static, F: Fn(&T) -> Timestamp> Operator for EventTime<T
                     cx.counts.future += u64::from(stamp.time.saturating_sub(cx.now) > USUAL_SKEW);
                     cx.future_times.push(stamp.time);
                 }
-                Some((of, greatest)) if *of == split => *greatest = stamp.time.max(*greatest),
-                _ => cx.times.extend(run.replace((split, stamp.time))),
+                Some((of, seen)) if *of == split => *seen = seen.then(SeenTimes::of(stamp.time)),
+                _ => cx.times.extend(run.replace((split, SeenTimes::of(stamp.time)))),
             }
         }
         cx.times.extend(run);
         thin_out(&mut cx.future_times, cx.horizon);
-        if let Some(earliest) = &mut cx.earliest {
-            *earliest = rows.iter().fold(*earliest, |least, (stamp, _)| least.min(stamp.time));
-        }
         cx.emit_rows(rows);
         Ok(())
     }

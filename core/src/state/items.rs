@@ -133,6 +133,14 @@ impl<T: Item> Items<'_, T> {
         Ok(first)
     }
 
+    /// The greatest sub-key before a range.
+    pub fn last_before(
+        &mut self,
+        is_before: impl Fn(&T::SubKey) -> bool,
+    ) -> Result<Option<T::SubKey>> {
+        last_under(self.key, self.root, self.pages, &is_before)
+    }
+
     /// Shows `visit` the items of a range, in order, until it stops.
     #[inline]
     pub fn scan(
@@ -293,6 +301,32 @@ fn walk_node<T: Item>(
         }
     }
     Ok(all)
+}
+
+/// [`Items::last_before`] under one node.
+fn last_under<T: Item>(
+    key: &[u8],
+    node: &Collection<T>,
+    pages: &mut Pages<Collection<T>>,
+    is_before: &dyn Fn(&T::SubKey) -> bool,
+) -> Result<Option<T::SubKey>> {
+    let children = match node {
+        Collection::Leaf(leaf) => {
+            return Ok(leaf[..place_in(leaf, is_before)].last().map(|item| item.sub_key().clone()));
+        }
+        Collection::Branch(children) => children,
+    };
+    // The last child that starts before the range may have lost the items that were before it.
+    let last = children[1..].partition_point(|child| is_before(&child.from));
+    for child in children[..=last].iter().rev() {
+        let child = pages.check_out(key, child.page)?;
+        let found = last_under(key, &child.page, pages, is_before);
+        pages.put_back(child, false);
+        if !matches!(found, Ok(None)) {
+            return found;
+        }
+    }
+    Ok(None)
 }
 
 /// Splits a node, and adds each part as a page.

@@ -5,8 +5,9 @@ pub struct Boundaries {
     /// How many microseconds before the watermark the first late time is: 1, or in Spark 0. A
     /// session, and a key of `distinct`, are kept that much longer, since a row can still reach them.
     pub tie: i64,
-    /// Whether a row's own time decides that its key's timers are due, or that `distinct` has
-    /// forgotten its key. Spark leaves both to the watermark at the end of a batch.
+    /// Whether a backlog runs as if it had come live: a row's own time decides that its key's timers
+    /// are due or that `distinct` has forgotten its key, and the watermark moves within a large
+    /// batch. Spark leaves all that to the end of the batch.
     pub by_row_time: bool,
 }
 

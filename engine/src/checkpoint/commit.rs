@@ -68,6 +68,9 @@ pub(crate) struct SavedWatermark {
     /// Times of rows that the clock had not reached, in order. Each counts once it has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub future: Vec<i64>,
+    /// The batch or the file that is being read has rows that break the watermark's promise.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub saw_disorder: bool,
 }
 
 /// What one sink has left to publish.

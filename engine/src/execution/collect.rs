@@ -39,10 +39,11 @@ pub(crate) fn collect(
     sources.plan_all(&mut ticks.splits, &LookupTables::default())?;
 
     // Nothing is late, and at the end everything is due.
-    let watermarks =
-        StepWatermarks { current: vec![i64::MAX; steps], previous: vec![i64::MIN; steps] };
+    let (start, end) = (vec![i64::MIN; steps], vec![i64::MAX; steps]);
+    let watermarks = StepWatermarks { current: end.clone(), previous: start, holds: end };
     let closed_at = job.settings.clock.now();
-    let closing = Closing { ends_batch: true, had_input: true, now: closed_at.as_micros() };
+    let closing =
+        Closing { evicts: true, ends_batch: true, had_input: true, now: closed_at.as_micros() };
     let last = TickEnd { closing, ends_epoch: false, closed_at };
     let (mut sent_all, mut chunks) = (false, Vec::new());
     loop {

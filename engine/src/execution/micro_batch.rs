@@ -13,7 +13,7 @@ use super::control::Completion;
 use super::progress::Timing;
 use super::run::Run;
 use crate::config::NoDataBatches;
-use crate::runtime::TickEnd;
+use crate::runtime::{StepWatermarks, TickEnd};
 use crate::trigger::{Schedule, next_multiple};
 
 /// With a shorter interval than this, an idle query skips triggers for up to this long, unless a
@@ -211,15 +211,53 @@ impl<'a> MicroBatchExecution<'a> {
         let run = &mut *self.run;
         let watermarks = match kind {
             BatchKind::Drain => run.watermarks.begin_drain(),
-            BatchKind::Input | BatchKind::NoData => run.watermarks.begin_batch(),
+            BatchKind::Input | BatchKind::NoData => {
+                run.watermarks.begin_batch(|source| run.sources.has_unread(source))
+            }
         };
         while !run.ticks.send_batch(&watermarks, run.tables.current(), last) {
             run.wait()?;
+            if run.watermarks.may_move_within_batch() {
+                return self.run_rest_of_large_batch(watermarks, last);
+            }
         }
-        while run.ticks.unreported() > 0 {
-            run.wait()?;
+        self.finish_ticks()
+    }
+
+    /// Runs the queued splits as if they had come live: each tick with the newest watermarks, which
+    /// it evicts by. A last tick without rows does the same for all that the batch has shown, so
+    /// that the commit saves only what is still open.
+    fn run_rest_of_large_batch(
+        &mut self,
+        mut watermarks: StepWatermarks,
+        last: TickEnd,
+    ) -> Result<()> {
+        let run = &mut *self.run;
+        while run.ticks.splits.has_pending() {
+            if !run.ticks.has_room() {
+                run.wait()?;
+                continue;
+            }
+            run.advance_watermarks();
+            let has_moved = run.watermarks.move_within_batch(&mut watermarks);
+            run.ticks.send_tick(&watermarks, run.tables.current(), last.within_batch(has_moved));
+            if has_moved {
+                watermarks.previous.clone_from(&watermarks.current);
+            }
         }
-        run.advance_watermarks();
+        self.finish_ticks()?;
+        let run = &mut *self.run;
+        run.watermarks.move_within_batch(&mut watermarks);
+        run.ticks.send_tick(&watermarks, run.tables.current(), last);
+        self.finish_ticks()
+    }
+
+    /// Waits until every tick is reported, and then moves the watermarks.
+    fn finish_ticks(&mut self) -> Result<()> {
+        while self.run.ticks.unreported() > 0 {
+            self.run.wait()?;
+        }
+        self.run.advance_watermarks();
         Ok(())
     }
 }

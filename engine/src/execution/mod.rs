@@ -8,8 +8,8 @@
 //! | Run | A query's life from one recovery to its end. A query has a second run only if it rejoins its cluster |
 //! | Split | A piece of one partition of a source, which one worker reads. An *endless* one has no end |
 //! | Tick | What the workers are told to do at a time. It is *opened* with its splits and watermarks, *closed*, and *reported* once every worker has finished it |
-//! | Batch | The ticks that run with one watermark. At its end results leave, timers fire and state is evicted |
-//! | A source's batch | The splits that its planner offers at one time. They are all read before its watermark moves |
+//! | Batch | The ticks after which results leave, timers fire and state is evicted. They run with one watermark, unless the batch is large |
+//! | A source's batch | The splits that its planner offers at one time. |
 //! | Epoch | The batches that commit together. Users know it by Spark's word: its `batch_id`, and a commit's `batches`, count the epochs that ran ticks |
 //! | Stop, drain | Both commit what has been read and end the query, though a stop gives that up if a server is down. A drain first reads all input, and closes every window |
 //! | Catch-up request | A call of `process_all_available`. It is answered once all input is committed |

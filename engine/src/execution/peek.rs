@@ -18,13 +18,22 @@ use penstock_core::connector::{Backlog, Purpose, Read, Split, TimeOrder};
 use penstock_core::error::{Result, catch_panic};
 use penstock_core::operator::{Closing, Setup, StepContext};
 use penstock_core::plan::{Body, Kind, Plan};
+use penstock_core::time::SeenTimes;
 
-use crate::runtime::{Job, LookupTables};
+use crate::runtime::{Holds, Job, LookupTables};
 use crate::storage::side_by_side;
 
 /// If none of this much input reaches a watermark step, the rest is not searched, and its times
 /// count as unknown.
 const MAX_BYTES: u64 = 8 << 20;
+
+/// A peek reads this much at a time, until it has enough rows that one wrong date cannot mislead it.
+const STEP_BYTES: u64 = 16 << 10;
+const ENOUGH_ROWS: u64 = 2;
+
+/// The watermark moves within a batch only once this much of it has been read. A smaller batch adds
+/// too little state for that to matter.
+pub(super) const LARGE_BATCH_BYTES: u64 = 4 << 20;
 
 /// A hold that keeps the watermark where it is, and one that lets it go anywhere.
 const UNKNOWN: i64 = i64::MIN;
@@ -90,29 +99,37 @@ impl Peeker {
         catch_panic(|| self.read_first_rows(split)).unwrap_or(UNKNOWN)
     }
 
-    /// For each split of a batch, how far the input after it lets the watermark go. That is
-    /// found by peeks if the source allows them, and else is known only where all is one partition.
-    pub fn holds_after(&self, splits: &[Split], backlog: &Backlog) -> Vec<i64> {
-        let (Some((first, later)), true) = (splits.split_first(), self.needs_holds) else {
-            return vec![UNKNOWN; splits.len()];
+    /// The holds of each split of a batch, as far as anything needs them. They are found by peeks if
+    /// the source allows those, and else are known only where all is one partition.
+    pub fn holds_of(&self, splits: &[Split], backlog: &Backlog) -> Vec<Holds> {
+        let bytes = splits.iter().map(|split| split.bytes().unwrap_or(LARGE_BATCH_BYTES));
+        let is_large = self.job.settings.moves_watermarks_within_batches()
+            && bytes.fold(0, u64::saturating_add) >= LARGE_BATCH_BYTES;
+        let mut holds = vec![Holds::UNKNOWN; splits.len()];
+        let (Some((first, others)), true) = (splits.split_first(), self.needs_holds || is_large)
+        else {
+            return holds;
         };
         let is_same = |partition: &str| partition == first.partition();
-        let of_backlog = match backlog {
+        let mut later = match backlog {
             Backlog::None => FREE,
             Backlog::HeldAt(time) => time.as_micros(),
             Backlog::Partitions(behind) if behind.iter().all(|name| is_same(name)) => FREE,
             _ => UNKNOWN,
         };
-        if self.order != TimeOrder::BySplit {
-            let is_in_order = self.order == TimeOrder::ByPartition
-                && later.iter().all(|split| is_same(split.partition()));
-            return vec![if is_in_order { of_backlog } else { UNKNOWN }; splits.len()];
-        }
-        let peeked = side_by_side(later, |split| Ok(self.hold(split)));
-        let mut holds = peeked.unwrap_or_else(|_| vec![UNKNOWN; later.len()]);
-        holds.push(of_backlog);
-        for at in (0..later.len()).rev() {
-            holds[at] = holds[at].min(holds[at + 1]);
+        match self.order {
+            TimeOrder::BySplit => {
+                let peeked = side_by_side(others, |split| Ok(self.hold(split))).unwrap_or_default();
+                holds[1..].iter_mut().zip(peeked).for_each(|(holds, own)| holds.own = own);
+                for holds in holds.iter_mut().rev() {
+                    holds.later = later;
+                    later = later.min(holds.own);
+                }
+            }
+            TimeOrder::ByPartition if others.iter().all(|split| is_same(split.partition())) => {
+                holds.iter_mut().for_each(|holds| holds.later = later);
+            }
+            _ => {}
         }
         holds
     }
@@ -124,30 +141,32 @@ impl Peeker {
         };
         let cx = read_context(plan.used_fields(self.source), &shares[self.source], stopping);
         let (mut reader, mut bytes) = (source.open(split, &cx)?, 0);
-        let mut holds = vec![FREE; plan.steps.len()];
-        while self.watermarks.iter().any(|step| holds[*step] == FREE) {
-            let pulled = reader.pull(0, Waker::noop(), settings.clock.now())?;
-            bytes += pulled.bytes.max(1);
-            self.pass_on(self.source, &pulled.chunk, &mut holds)?;
-            match pulled.next {
-                Read::Done => break,
-                Read::More if bytes < MAX_BYTES => {}
-                _ => self.watermarks.iter().for_each(|step| {
-                    holds[*step] = if holds[*step] == FREE { UNKNOWN } else { holds[*step] };
-                }),
-            }
+        let (mut seen, mut next) = (vec![None; plan.steps.len()], Read::More);
+        let is_enough = |seen: Option<SeenTimes>| seen.is_some_and(|seen| seen.rows >= ENOUGH_ROWS);
+        while next == Read::More
+            && bytes < MAX_BYTES
+            && !self.watermarks.iter().all(|step| is_enough(seen[*step]))
+        {
+            let pulled = reader.pull(0, STEP_BYTES, Waker::noop(), settings.clock.now())?;
+            (bytes, next) = (bytes + pulled.bytes.max(1), pulled.next);
+            self.pass_on(self.source, &pulled.chunk, &mut seen)?;
         }
-        Ok(holds.into_iter().min().unwrap_or(FREE))
+        let hold = |step: &usize| match seen[*step].zip(plan.steps[*step].watermark()) {
+            Some((seen, spec)) => seen.least.saturating_sub(spec.delay),
+            None if next == Read::Done => FREE,
+            None => UNKNOWN,
+        };
+        Ok(self.watermarks.iter().map(hold).min().unwrap_or(FREE))
     }
 
-    /// Runs a step's output through the steps after it, and lowers the holds of the watermark steps.
-    fn pass_on(&self, from: usize, chunk: &Chunk, holds: &mut [i64]) -> Result<()> {
+    /// Runs a step's output through the steps after it, and notes what each watermark step has `seen`.
+    fn pass_on(&self, from: usize, chunk: &Chunk, seen: &mut [Option<SeenTimes>]) -> Result<()> {
         let plan = &self.job.plan;
         let on_the_way =
             plan.steps[from].consumers.iter().filter(|(step, _)| self.is_on_the_way[*step]);
         for &(step, port) in on_the_way.filter(|_| !chunk.is_empty()) {
             let Body::Operator { make, .. } = &plan.steps[step].node.body else {
-                self.pass_on(step, chunk, holds)?;
+                self.pass_on(step, chunk, seen)?;
                 continue;
             };
             let (modes, boundaries) =
@@ -157,21 +176,18 @@ impl Peeker {
                 self.tables.lock().get(step).and_then(|table| Some(table.as_ref()?.loaded.clone()));
             let mut emitted = Vec::new();
             let mut keep = |_, chunk| emitted.push(chunk);
-            let mut cx = StepContext {
-                table,
-                horizon: FREE,
-                previous: i64::MIN,
-                earliest: Some(FREE),
-                ..StepContext::default()
-            };
+            let mut cx =
+                StepContext { table, horizon: FREE, previous: i64::MIN, ..StepContext::default() };
             cx.pass_on = Some(&mut keep);
             let mut operator = make(&setup);
             operator.push(port, chunk.clone(), &mut cx)?;
-            operator.close(&Closing { ends_batch: false, had_input: true, now: 0 }, &mut cx)?;
-            if let Some((spec, earliest)) = plan.steps[step].watermark().zip(cx.earliest) {
-                holds[step] = holds[step].min(earliest.saturating_sub(spec.delay));
-            } else {
-                emitted.iter().try_for_each(|chunk| self.pass_on(step, chunk, holds))?;
+            operator.close(&Closing::default(), &mut cx)?;
+            for (_, times) in std::mem::take(&mut cx.times) {
+                seen[step] = Some(seen[step].map_or(times, |earlier| earlier.then(times)));
+            }
+            drop(cx);
+            if plan.steps[step].watermark().is_none() {
+                emitted.iter().try_for_each(|chunk| self.pass_on(step, chunk, seen))?;
             }
         }
         Ok(())

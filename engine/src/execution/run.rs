@@ -100,7 +100,12 @@ impl Run {
 
     /// The end of a tick that is closed now, and is the last of its batch but not of its epoch.
     pub fn batch_end(&self, had_input: bool) -> TickEnd {
-        let closing = Closing { ends_batch: true, had_input, now: self.wall_time().as_micros() };
+        let closing = Closing {
+            evicts: true,
+            ends_batch: true,
+            had_input,
+            now: self.wall_time().as_micros(),
+        };
         TickEnd { closing, ends_epoch: false, closed_at: self.steady_time() }
     }
 
@@ -156,7 +161,7 @@ impl Run {
         let ReportedTick { tick, end, report } = reported;
         let was_empty = report.rows.is_empty() && report.reading.behind.is_empty();
         let horizon = self.job.settings.horizon(self.wall_time());
-        self.watermarks.observe(&tick, &report.rows, &report.event_times, horizon);
+        self.watermarks.observe(&tick, &report, &self.sources, horizon);
         self.commits.add_tick(tick.epoch, report.rows, report.output, &report.outbox_pieces)?;
         self.sources.observe(&tick, &report.reading)?;
         self.state = report.state;
@@ -175,9 +180,7 @@ impl Run {
     /// Moves the watermarks by the event times of the reported ticks, as far as the clock has come.
     pub fn advance_watermarks(&mut self) {
         self.watermarks.count_times_through(self.job.settings.horizon(self.wall_time()));
-        self.watermarks.advance(&self.sources, |step| {
-            self.ticks.is_reading_batch_of(step) || !self.sources.is_backlog_known(step)
-        });
+        self.watermarks.advance(&self.sources, &Vec::from_iter(self.ticks.batch_reads()));
         self.show_watermark();
     }
 

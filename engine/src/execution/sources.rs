@@ -10,7 +10,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use penstock_core::connector::engine::{SourceSetup, ledger_table, source_context};
-use penstock_core::connector::{Backlog, Ledger, Offset, Planner, Purpose, Split};
+use penstock_core::connector::{Backlog, Ledger, Offset, Planner, Purpose, Split, TimeOrder};
 use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
 use penstock_core::plan::Body;
 use penstock_core::state::sections;
@@ -19,7 +19,7 @@ use penstock_core::time::Timestamp;
 use super::peek::Peeker;
 use super::splits::SplitScheduler;
 use crate::activity::{Activities, Callee, calling};
-use crate::runtime::{Job, LookupTables, ReadProgress, Tick};
+use crate::runtime::{Holds, Job, LookupTables, ReadProgress, Tick};
 
 /// By the id of the source.
 pub(super) type Offsets = BTreeMap<String, Offset>;
@@ -35,6 +35,9 @@ pub(super) struct BoundSource {
     pub backlog: Backlog,
     /// How far the watermark may go for input that cannot be read yet.
     pub waiting_hold: Option<Timestamp>,
+    /// Its last batch [ended inside](penstock_core::connector::Batch::ending_inside) a file.
+    pub is_inside: bool,
+    pub time_order: TimeOrder,
     /// Whether this run has heard what `backlog` is.
     is_backlog_known: bool,
     peeker: Option<Arc<Peeker>>,
@@ -67,17 +70,17 @@ impl BoundSource {
         self.waiting_hold = self.call(|planner, _| Ok(planner.waiting_hold()))?;
         let has_batch = batch.is_some();
         (self.backlog, self.is_backlog_known) = (Backlog::None, true);
+        self.is_inside = batch.as_ref().is_some_and(|batch| batch.ends_inside);
         if let Some(batch) = batch {
             let most = self.waiting_hold.map_or(i64::MAX, Timestamp::as_micros);
             let holds = match &peeker {
-                Some(peeker) => peeker.holds_after(&batch.splits, &batch.backlog),
-                None => vec![i64::MIN; batch.splits.len()],
+                Some(peeker) => peeker.holds_of(&batch.splits, &batch.backlog),
+                None => vec![Holds::UNKNOWN; batch.splits.len()],
             };
+            let holds =
+                holds.into_iter().map(|holds| Holds { later: holds.later.min(most), ..holds });
+            splits.enqueue(self.step, batch.splits.into_iter().zip(holds));
             self.backlog = batch.backlog;
-            splits.enqueue(
-                self.step,
-                batch.splits.into_iter().zip(holds.into_iter().map(|hold| hold.min(most))),
-            );
         }
         peeker.iter().for_each(|peeker| *peeker.tables.lock() = LookupTables::default());
         Ok(has_batch)
@@ -113,8 +116,8 @@ impl Sources {
             let (clock, activities) = (settings.clock.clone(), job.activities.clone());
             activities.set_outage(step, None);
             activities.set_waiting_input(step, None);
-            let peeker =
-                Peeker::new(job, step, source.describe().time_order, purpose).map(Arc::new);
+            let time_order = source.describe().time_order;
+            let peeker = Peeker::new(job, step, time_order, purpose).map(Arc::new);
             let peek = |peeker: Arc<Peeker>| {
                 Arc::new(move |split: &Split| Timestamp::from_micros(peeker.hold(split))) as _
             };
@@ -138,6 +141,8 @@ impl Sources {
                 id,
                 backlog: Backlog::None,
                 waiting_hold: None,
+                is_inside: false,
+                time_order,
                 is_backlog_known: false,
                 peeker,
                 endless: None,
@@ -158,13 +163,23 @@ impl Sources {
         self.all.iter()
     }
 
+    /// The source at a step of the plan.
+    pub fn at(&self, step: usize) -> &BoundSource {
+        self.iter().find(|source| source.step == step).expect("the step is a source")
+    }
+
     pub fn has_backlog(&self, step: usize) -> bool {
-        self.iter().any(|source| source.step == step && source.backlog != Backlog::None)
+        self.at(step).backlog != Backlog::None
+    }
+
+    /// Whether the source at `step` has input beyond its last batch, even if that cannot be read yet.
+    pub fn has_unread(&self, step: usize) -> bool {
+        self.has_backlog(step) || self.at(step).waiting_hold.is_some()
     }
 
     /// Whether the source at `step` has said, in this run, what it has left to read.
     pub fn is_backlog_known(&self, step: usize) -> bool {
-        self.iter().any(|source| source.step == step && source.is_backlog_known)
+        self.at(step).is_backlog_known
     }
 
     /// Notes how far a reported tick has read the endless splits.
@@ -260,12 +275,16 @@ impl Sources {
     }
 
     /// The endless splits of the sources that have them, from their current offsets.
-    pub fn open_endless(&mut self) -> Result<Vec<(usize, Split)>> {
+    pub fn open_endless(&mut self) -> Result<Vec<(usize, (Split, Holds))>> {
         let mut all = Vec::new();
         for source in &mut self.all {
             let splits = source.call(|planner, _| planner.partitions())?;
             source.endless = partition_names(&splits);
-            all.extend(splits.into_iter().flatten().map(|split| (source.step, split)));
+            let splits = splits.unwrap_or_default();
+            let is_in_order = splits.len() == 1 && source.time_order == TimeOrder::ByPartition;
+            let holds =
+                Holds { later: if is_in_order { i64::MAX } else { i64::MIN }, ..Holds::UNKNOWN };
+            all.extend(splits.into_iter().map(|split| (source.step, (split, holds))));
         }
         Ok(all)
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use penstock_core::connector::{Placement, Split};
 
-use crate::runtime::{Assignment, Job};
+use crate::runtime::{Assignment, Holds, Job};
 
 /// A worker is assigned splits for a tick until it has this many bytes. Each tick costs some wake-ups,
 /// and in a cluster several times as many, which a larger tick spreads over more rows.
@@ -71,10 +71,15 @@ impl SplitScheduler {
     }
 
     /// Gives a split its id. Its worker is chosen later.
-    fn assignment(&mut self, step: usize, split: Split, endless: bool) -> Assignment {
+    fn assignment(
+        &mut self,
+        step: usize,
+        (split, holds): (Split, Holds),
+        endless: bool,
+    ) -> Assignment {
         self.next_id += 1;
         let (id, split) = (self.next_id - 1, Arc::new(split));
-        Assignment { id, step, split, worker: 0, is_new: true, endless, hold: i64::MIN }
+        Assignment { id, step, split, worker: 0, is_new: true, endless, holds }
     }
 
     /// The workers that may read a split. The planner is in process 0, whose workers come first.
@@ -95,10 +100,10 @@ impl SplitScheduler {
         first..first + count
     }
 
-    /// Queues a batch of the source at `step`, each split with its [hold](Assignment::hold).
-    pub fn enqueue(&mut self, step: usize, splits: impl Iterator<Item = (Split, i64)>) {
-        for (split, hold) in splits {
-            let read = Assignment { hold, ..self.assignment(step, split, false) };
+    /// Queues a batch of the source at `step`.
+    pub fn enqueue(&mut self, step: usize, splits: impl Iterator<Item = (Split, Holds)>) {
+        for split in splits {
+            let read = self.assignment(step, split, false);
             match self.queues.iter_mut().find(|queue| same_partition(&queue[0], &read)) {
                 Some(queue) => queue.push_back(read),
                 None => self.queues.push_back([read].into()),
@@ -107,7 +112,7 @@ impl SplitScheduler {
     }
 
     /// Replaces the endless splits, from the next tick on. Nothing else may be left to read.
-    pub fn set_endless(&mut self, splits: Vec<(usize, Split)>) {
+    pub fn set_endless(&mut self, splits: Vec<(usize, (Split, Holds))>) {
         (self.ongoing, self.next_id) = (Vec::new(), 0);
         let mut counts = vec![0; self.workers];
         for (step, split) in splits {

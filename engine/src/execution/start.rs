@@ -226,14 +226,7 @@ impl Start<'_> {
         sources.acknowledge(&fence.offsets)?;
 
         let has_state = |id: &str| newest.is_some_and(|commit| commit.steps.contains_key(id));
-        let initial = job.settings.initial_watermark.as_micros();
-        let watermarks = Watermarks::new(
-            &job.plan,
-            &fence.watermarks,
-            has_state,
-            initial,
-            job.settings.boundaries,
-        );
+        let watermarks = Watermarks::new(&job.plan, &fence.watermarks, has_state, &job.settings);
         let (name, offsets) = (spec.name.as_deref().unwrap_or("query"), fence.offsets.clone());
         let answers = control.alarm.sender();
         let commit_thread =

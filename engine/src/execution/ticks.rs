@@ -64,8 +64,13 @@ impl Ticks {
         self.in_flight.iter().filter(|tick| tick.end.is_some()).count()
     }
 
+    /// Whether another tick of a batch may be sent.
+    pub fn has_room(&self) -> bool {
+        self.unreported() < MAX_UNREPORTED_IN_BATCH
+    }
+
     /// The splits of sources' batches that are queued, or that a tick in flight reads.
-    fn batch_reads(&self) -> impl Iterator<Item = &Assignment> {
+    pub fn batch_reads(&self) -> impl Iterator<Item = &Assignment> {
         let assigned = self.in_flight.iter().flat_map(|in_flight| &in_flight.tick.reads);
         assigned.filter(|read| !read.endless).chain(self.splits.pending())
     }
@@ -108,6 +113,13 @@ impl Ticks {
         }
     }
 
+    /// Sends one tick, already closed.
+    pub fn send_tick(&mut self, watermarks: &StepWatermarks, tables: &LookupTables, end: TickEnd) {
+        self.open(watermarks.clone(), tables.clone());
+        self.close(end);
+        self.send();
+    }
+
     /// Sends as many ticks of a batch as may be in flight, each already closed. The tick that takes
     /// the last of the queued splits ends with `last`. Says whether that one has been sent.
     pub fn send_batch(
@@ -117,13 +129,10 @@ impl Ticks {
         last: TickEnd,
     ) -> bool {
         let mut is_last = false;
-        while !is_last && self.unreported() < MAX_UNREPORTED_IN_BATCH {
+        while !is_last && self.has_room() {
             self.open(watermarks.clone(), tables.clone());
             is_last = !self.splits.has_pending();
-            let mut end = last;
-            end.ends_epoch &= is_last;
-            end.closing.ends_batch &= is_last;
-            self.close(end);
+            self.close(if is_last { last } else { last.within_batch(false) });
         }
         self.send();
         is_last

@@ -18,7 +18,7 @@ use super::bad_rows::{self, RefusedBy};
 use super::exchange::{Exchange, Parcel, Payload, WorkerChannels};
 use super::job::{Job, OnBadRow};
 use super::operators::{Operators, context};
-use super::report::{EventTime, WorkerTick};
+use super::report::{EventTimes, WorkerTick};
 use super::tick::Tick;
 use super::writers::Writers;
 use crate::activity::{Callee, calling};
@@ -28,8 +28,8 @@ use crate::activity::{Callee, calling};
 struct Level {
     /// The first tick that it has not closed.
     tick: u64,
-    /// How many batches it has closed.
-    batches: u64,
+    /// How many rounds it has closed. See [`Position::batch`](penstock_core::connector::Position::batch).
+    rounds: u64,
     /// The chunks that have been sent to it and that it has not run yet.
     waiting: VecDeque<Parcel>,
 }
@@ -167,18 +167,15 @@ impl Graph {
         self.operators.put_back(step, operator);
         outcome.context(|| format!("step `{}`", job.plan.steps[step].name))?;
         open.report.rows.by_step[step] += counts;
-        for (split, time) in times {
+        for (split, times) in times {
             // Merging only keeps the report short, so it is enough to search the last few entries.
             let mut recent = open.report.event_times.iter_mut().rev().take(8);
-            match recent.find(|seen| seen.step == step && seen.split == split && !seen.is_future) {
-                Some(seen) => seen.time = seen.time.max(time),
-                None => {
-                    open.report.event_times.push(EventTime { step, split, time, is_future: false })
-                }
+            match recent.find(|seen| seen.step == step && seen.split == split) {
+                Some(seen) => seen.times = seen.times.then(times),
+                None => open.report.event_times.push(EventTimes { step, split, times }),
             }
         }
-        let future = |time| EventTime { step, split: None, time, is_future: true };
-        open.report.event_times.extend(future_times.into_iter().map(future));
+        open.report.future_times.extend(future_times.into_iter().map(|time| (step, time)));
         bad_rows::handle(&self.job, step, RefusedBy::Step, rejected, open)?;
         routed
     }
@@ -270,7 +267,7 @@ impl Graph {
 
     fn write_all(&mut self, sinks: &[usize], chunk: Chunk, open: &mut WorkerTick) -> Result<()> {
         with_copies(sinks, chunk).try_for_each(|(&sink, chunk)| {
-            let batch = self.levels[self.level_of_sink(sink)].batches;
+            let batch = self.levels[self.level_of_sink(sink)].rounds;
             self.writers.write(sink, chunk, batch, open)
         })
     }
@@ -284,7 +281,7 @@ impl Graph {
             let has_state = step.has_state();
             self.run(at, open, |operator, cx| operator.close(&end.closing, cx))?;
             // Spilled entries that are due come back a part at a time, to keep memory bounded.
-            let mut more = end.closing.ends_batch && has_state;
+            let mut more = end.closing.evicts && has_state;
             while std::mem::take(&mut more) {
                 self.run(at, open, |operator, cx| {
                     operator.close_further(cx).map(|did| more = did)
@@ -313,7 +310,9 @@ impl Graph {
             }
         }
         self.levels[level].tick += 1;
-        self.levels[level].batches += u64::from(end.closing.ends_batch);
+        // A processor gets its rows tick by tick, whatever their origins, and so must a sink after it.
+        let is_by_tick = job.plan.steps.iter().any(|step| step.node.needs_source_order());
+        self.levels[level].rounds += u64::from(end.closing.ends_batch || is_by_tick);
         if !is_last {
             self.exchange.advance(level + 1, open.tick.epoch.number, open.tick.number);
         }

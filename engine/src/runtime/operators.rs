@@ -155,6 +155,7 @@ pub(super) fn context<'a>(job: &Job, step: usize, tick: &Tick) -> StepContext<'a
         now: now.as_micros(),
         horizon: settings.horizon(now),
         holds: if needs_holds { tick.holds() } else { Vec::new() },
+        hold_after_batch: tick.watermarks.holds[step],
         ..StepContext::default()
     }
 }

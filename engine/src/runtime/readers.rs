@@ -160,11 +160,12 @@ impl OpenSplit {
                     )?)
                 }
             };
-            reader.pull(id, waker, job.settings.clock.now())
+            reader.pull(id, TICK_BYTES, waker, job.settings.clock.now())
         };
         let pulled = calling(Callee::Source(step), || catch_panic(pull))
             .context(|| format!("source `{}`", planned.name))?;
         let rows = (pulled.chunk.len() + pulled.rejected.len()) as u64;
+        open.report.reading.bytes += pulled.bytes;
         // A row costs memory even where it took no input.
         *self.bytes.get_or_insert(0) += pulled.bytes.max(rows * 16);
         self.has_more = matches!(pulled.next, Read::More | Read::Behind(_))

@@ -6,6 +6,7 @@ use penstock_core::chunk::Chunk;
 use penstock_core::connector::{AnyWriter, BadRow, Offset};
 use penstock_core::operator::Counts;
 use penstock_core::plan::Plan;
+use penstock_core::time::SeenTimes;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -17,7 +18,9 @@ pub(crate) struct Report {
     pub rows: RowCounts,
     pub state: StateSummary,
     pub reading: ReadProgress,
-    pub event_times: Vec<EventTime>,
+    pub event_times: Vec<EventTimes>,
+    /// Some of the times that the clock has not reached, each after its watermark step.
+    pub future_times: Vec<(usize, i64)>,
     /// The rows that followers have for an outbox.
     pub outbox_pieces: Vec<OutboxPiece>,
     /// A writer cannot leave its process, so a follower sends this part in its own way.
@@ -35,6 +38,7 @@ impl Report {
             state: StateSummary::new(plan),
             reading: ReadProgress::default(),
             event_times: Vec::new(),
+            future_times: Vec::new(),
             outbox_pieces: Vec::new(),
             output: EpochOutput::default(),
             collected: Vec::new(),
@@ -47,6 +51,7 @@ impl Report {
         self.state.add(other.state);
         self.reading.add(other.reading);
         self.event_times.extend(other.event_times);
+        self.future_times.extend(other.future_times);
         self.outbox_pieces.extend(other.outbox_pieces);
         self.output.add(other.output);
         self.collected.extend(other.collected);
@@ -138,6 +143,8 @@ pub(crate) struct ReadProgress {
     pub behind: Vec<u32>,
     /// Where each endless split stands, if the tick ends its epoch.
     pub positions: Vec<(u32, Offset)>,
+    /// How much input the rows took.
+    pub bytes: u64,
 }
 
 impl ReadProgress {
@@ -145,18 +152,17 @@ impl ReadProgress {
         self.finished.extend(other.finished);
         self.behind.extend(other.behind);
         self.positions.extend(other.positions);
+        self.bytes += other.bytes;
     }
 }
 
-/// The greatest event time that a watermark step has seen in some rows of one split.
+/// The times that a watermark step has seen in some rows of one split.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct EventTime {
+pub(crate) struct EventTimes {
     pub step: usize,
     /// `None` for rows that an earlier step made.
     pub split: Option<u32>,
-    pub time: i64,
-    /// The clock has not reached it yet. Such times are not merged, and are of no split.
-    pub is_future: bool,
+    pub times: SeenTimes,
 }
 
 /// A chunk that a follower has encoded for a sink's outbox.

@@ -26,9 +26,9 @@ impl Tick {
         self.reads.iter().find(|read| read.id == id)
     }
 
-    /// The id and the hold of each split, in order of id.
+    /// The id of each split, in order, and the hold of the input after it.
     pub fn holds(&self) -> Vec<(u32, i64)> {
-        let mut holds: Vec<_> = self.reads.iter().map(|read| (read.id, read.hold)).collect();
+        let mut holds: Vec<_> = self.reads.iter().map(|read| (read.id, read.holds.later)).collect();
         holds.sort_unstable();
         holds
     }
@@ -37,10 +37,12 @@ impl Tick {
 /// The watermark of each step's input, in microseconds.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct StepWatermarks {
-    /// This batch's. State is evicted up to it.
+    /// State is evicted up to this one.
     pub current: Vec<i64>,
-    /// The previous batch's. Rows are late by this one.
+    /// That of the last eviction. Rows are late by this one.
     pub previous: Vec<i64>,
+    /// See `StepContext::hold_after_batch`.
+    pub holds: Vec<i64>,
 }
 
 /// What is known of a tick only when it closes.
@@ -52,6 +54,14 @@ pub(crate) struct TickEnd {
     pub ends_epoch: bool,
     /// When it was closed, by the steady clock.
     pub closed_at: Timestamp,
+}
+
+impl TickEnd {
+    /// The end of an earlier tick of the batch that ends with this one.
+    pub fn within_batch(self, evicts: bool) -> Self {
+        let closing = Closing { evicts, ends_batch: false, ..self.closing };
+        Self { closing, ends_epoch: false, ..self }
+    }
 }
 
 /// A split, and the worker that reads it.
@@ -67,9 +77,20 @@ pub(crate) struct Assignment {
     pub is_new: bool,
     /// It never ends, and is read for as long as the tick is open.
     pub endless: bool,
-    /// How far the rest of its source's unread input lets the watermark go. It is `i64::MIN` where
-    /// that is not known, or no step needs it.
-    pub hold: i64,
+    pub holds: Holds,
+}
+
+/// How far unread input lets the watermark go. Each is `i64::MIN` where nobody has found that out.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Holds {
+    /// A split itself.
+    pub own: i64,
+    /// The rest of its source's input, but for what is known to follow it in order of time.
+    pub later: i64,
+}
+
+impl Holds {
+    pub const UNKNOWN: Self = Self { own: i64::MIN, later: i64::MIN };
 }
 
 /// By step, the table that it looks rows up in, if it is a join with one.

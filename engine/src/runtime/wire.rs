@@ -11,7 +11,7 @@ use serde_bytes::ByteBuf;
 
 use super::messages::{Notice, Request};
 use super::report::{Report, StateSummary};
-use super::tick::{Assignment, LookupTables, StepWatermarks, Tick, TickEnd};
+use super::tick::{Assignment, Holds, LookupTables, StepWatermarks, Tick, TickEnd};
 use crate::checkpoint::Ids;
 
 /// What the leader has learnt from the checkpoint, and a follower needs to make the same job.
@@ -104,24 +104,24 @@ struct SentAssignment {
     worker: usize,
     is_new: bool,
     endless: bool,
-    hold: i64,
+    holds: Holds,
 }
 
 impl SentAssignment {
     fn of(read: &Assignment) -> Self {
-        let &Assignment { id, step, ref split, worker, is_new, endless, hold } = read;
+        let &Assignment { id, step, ref split, worker, is_new, endless, holds } = read;
         let (partition, bytes) = (split.partition().to_owned(), split.bytes());
         let spec = split.spec().expect("any spec is an offset");
-        Self { id, step, partition, spec, bytes, worker, is_new, endless, hold }
+        Self { id, step, partition, spec, bytes, worker, is_new, endless, holds }
     }
 
     fn into_assignment(self) -> Result<Assignment> {
-        let Self { id, step, partition, spec, bytes, worker, is_new, endless, hold } = self;
+        let Self { id, step, partition, spec, bytes, worker, is_new, endless, holds } = self;
         let mut split = Split::new(partition, &spec)?;
         if let Some(bytes) = bytes {
             split = split.sized(bytes);
         }
-        Ok(Assignment { id, step, split: Arc::new(split), worker, is_new, endless, hold })
+        Ok(Assignment { id, step, split: Arc::new(split), worker, is_new, endless, holds })
     }
 }
 

@@ -5,7 +5,6 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use penstock::NoDataBatches;
 use penstock::prelude::*;
 
 #[global_allocator]
@@ -79,8 +78,7 @@ impl Input<'_> {
 fn run(workload: &str, input: Input, output: &Path, checkpoint: &Path) -> Result<(), BoxError> {
     let session = Session::new()?;
     // The input's last row is dated 2100, to close every window.
-    session
-        .configure(|settings| settings.future_guard(None).no_data_batches(NoDataBatches::Always))?;
+    session.configure(|settings| settings.future_guard(None))?;
     let bids = || input.stream::<Bid>(&session, "bids");
     macro_rules! start {
         ($($clauses:tt)*) => {

@@ -27,8 +27,9 @@ pub trait AnySource: Send + Sync {
 
 /// A [`Reader`] of some row type.
 pub trait AnyReader: Send {
-    /// Reads a chunk, whose rows' origins name the split by `split`.
-    fn pull(&mut self, split: u32, waker: &Waker, now: Timestamp) -> Result<Pulled>;
+    /// Reads a chunk of about `max_bytes` at most, whose rows' origins name the split by `split`.
+    fn pull(&mut self, split: u32, max_bytes: u64, waker: &Waker, now: Timestamp)
+    -> Result<Pulled>;
     /// See [`Reader::position`].
     fn position(&self) -> Result<Offset>;
 }
@@ -70,9 +71,16 @@ struct ErasedReader<T> {
 }
 
 impl<T: Data> AnyReader for ErasedReader<T> {
-    fn pull(&mut self, split: u32, waker: &Waker, now: Timestamp) -> Result<Pulled> {
+    fn pull(
+        &mut self,
+        split: u32,
+        max_bytes: u64,
+        waker: &Waker,
+        now: Timestamp,
+    ) -> Result<Pulled> {
         let rows = Vec::with_capacity(self.expected);
-        let mut out = RowBuffer { split, rows, rejected: Vec::new(), bytes: 0, waker, now };
+        let mut out =
+            RowBuffer { split, rows, rejected: Vec::new(), bytes: 0, max_bytes, waker, now };
         let next = self.reader.read(&mut out)?;
         self.expected = out.rows.len().min(rows_per_chunk::<T>());
         Ok(Pulled { chunk: Chunk::of(out.rows), rejected: out.rejected, bytes: out.bytes, next })

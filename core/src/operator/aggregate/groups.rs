@@ -237,8 +237,13 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
         self.add_to_slice(id, Pane::new(Span::NO_WINDOW, C::State::default()), previous)
     }
 
-    /// Emits each open window that holds a touched pane, once.
-    fn emit_updates(&mut self, touched: &mut [Touched], cx: &mut StepContext) -> Result<()> {
+    /// Emits each open window that holds a touched pane and ends by `last_end`, once.
+    fn emit_updates(
+        &mut self,
+        touched: &mut [Touched],
+        last_end: i64,
+        cx: &mut StepContext,
+    ) -> Result<()> {
         cx.mode = Some(OutputMode::Update);
         if !self.results.layout.has_windows() {
             for Touched { group, span } in touched {
@@ -250,7 +255,9 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
         for of_group in touched.chunk_by(|a, b| a.group == b.group) {
             let (mut panes, mut after) = (self.groups.edit_unsaved(of_group[0].group), cx.previous);
             for Touched { span, .. } in of_group {
-                while let Some(window) = self.results.layout.window_after(*span, after) {
+                while let Some(window) = self.results.layout.window_after(*span, after)
+                    && window.end <= last_end
+                {
                     self.results.emit(&mut panes, window, cx)?;
                     after = window.end;
                 }
@@ -277,6 +284,29 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
                 },
             )?;
         }
+        Ok(())
+    }
+
+    /// Prepares to close windows before the batch has ended. A window's update is still written only
+    /// once in the batch: now if it closes, and else at the end.
+    fn start_eviction_within_batch(&mut self, cx: &mut StepContext) -> Result<()> {
+        if self.groups.roots.next_due().is_none_or(|due| due > cx.watermark) {
+            return Ok(());
+        }
+        // No pane that goes may stay listed, since its key's id can be given to another.
+        if let Some(mut touched) = self.touched.take() {
+            if self.modes.update {
+                self.emit_updates(&mut touched, cx.watermark, cx)?;
+                self.results.flush(cx);
+                touched.retain(|pane| !self.results.layout.is_closed(pane.span.end, cx.watermark));
+            } else {
+                self.set_aside(&touched, cx.watermark)?;
+                touched.clear();
+                self.batch += 1;
+            }
+            self.touched = Some(touched);
+        }
+        self.groups.roots.start_expiry(cx.watermark);
         Ok(())
     }
 
@@ -350,8 +380,10 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
     }
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
-        if !closing.ends_batch {
+        if !closing.evicts {
             return Ok(());
+        } else if !closing.ends_batch && !self.owes_updates {
+            return self.start_eviction_within_batch(cx);
         }
         // Blocks are no part of the state's budget, so they do not outlast a batch once it has spilled.
         if self.groups.roots.cold().is_some() {
@@ -369,7 +401,7 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
         self.full_result = in_full.map(|mode| FullResult { mode, from: Scan::Start });
         if let Some(mut touched) = self.touched.take() {
             if self.modes.update && !owes_updates {
-                self.emit_updates(&mut touched, cx)?;
+                self.emit_updates(&mut touched, i64::MAX, cx)?;
                 self.results.flush(cx);
             }
             // At the end of the input, as of a table, no more values will come.

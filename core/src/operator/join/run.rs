@@ -187,7 +187,7 @@ where
     }
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
-        if closing.ends_batch {
+        if closing.evicts {
             self.rows.start_expiry(cx.watermark);
         }
         cx.emit_rows(std::mem::take(&mut self.out));

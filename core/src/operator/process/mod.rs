@@ -1,5 +1,6 @@
 //! Your own keyed state and timers.
 
+mod ahead;
 mod collections;
 mod kept;
 mod processor;

@@ -3,11 +3,13 @@
 //!
 //! A batch of a backlog spans more time than a timer is set for. So that it gives what the same
 //! rows would have given one by one, a key's timers also fire before any row that shows them to be due.
+//! Where unread input is earlier than that row, the row [waits](super::ahead).
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::ahead::{RowsAhead, Waiting};
 use super::kept::{Kept, KeptPages, KeyState, Timeline};
 use super::processor::{Context, Process, Timer};
 use super::timers::Timers;
@@ -22,12 +24,21 @@ use crate::time::{Boundaries, Timestamp};
 /// The table of what is kept for each key.
 pub(in crate::operator) const KEYS: &str = "keys";
 
+/// When a processor gets a row.
+enum Turn {
+    /// Now, once its key's event-time timers before this time have fired.
+    AfterTimersBefore(i64),
+    /// When the unread input has caught up with it.
+    Later,
+}
+
 pub(crate) struct RunProcess<P: Process> {
     process: Arc<P>,
     /// See [`Node::delay_in_source_order`](crate::plan::Node::delay_in_source_order).
     delay: Option<i64>,
     boundaries: Boundaries,
     waiting: InOrder<P::In>,
+    ahead: RowsAhead<P::In>,
     /// A key is due when the watermark passes its first event-time timer or its expiry.
     keys: StateMap<Kept<P::State>>,
     pages: KeptPages,
@@ -49,6 +60,7 @@ impl<P: Process> RunProcess<P> {
             delay,
             boundaries,
             waiting: InOrder::default(),
+            ahead: RowsAhead::new(delay.unwrap_or(0)),
             keys: StateMap::default(),
             pages: KeptPages::new(),
             clock: StateMap::default(),
@@ -120,8 +132,16 @@ impl<P: Process> RunProcess<P> {
     ///
     /// A timer that a timer sets fires in the same pass only if it is later, and under a drain
     /// not at all, so that a repeating timer cannot hold the query for ever.
-    fn fire(&mut self, id: Id, timeline: Timeline, through: i64, previous: i64) -> Result<()> {
-        let origin = Origin::made(hash_key(self.keys.key(id)));
+    ///
+    /// What timers emit `before` a row takes that row's origin, and so stays before what it emits.
+    fn fire(
+        &mut self,
+        id: Id,
+        (timeline, through): (Timeline, i64),
+        before: Option<Origin>,
+        previous: i64,
+    ) -> Result<()> {
+        let origin = before.unwrap_or_else(|| Origin::made(hash_key(self.keys.key(id))));
         let is_drain = through >= NEVER - 1;
         let mut set_before_drain = BTreeSet::new();
         if is_drain {
@@ -160,40 +180,70 @@ impl<P: Process> RunProcess<P> {
         }
     }
 
-    /// The timers before this time are due by the time that this row has come: no row that is still
-    /// to come, and is not late, can be before it.
-    fn due_before(&self, stamp: Stamp, closing: &Closing, cx: &StepContext) -> i64 {
+    /// Says when a row's turn is, if its processor has event-time timers.
+    fn turn_of(
+        &mut self,
+        (key, entry): (KeyRef<'_>, Option<Id>),
+        stamp: Stamp,
+        closing: &Closing,
+        cx: &StepContext,
+    ) -> Result<Turn> {
         let split = stamp.origin.place().map(|(split, _)| split);
         // A table is read under a watermark after all its rows, which says nothing until the end.
         // By then its made rows have all come, and they are given in order of time.
         let says_nothing = cx.watermark == i64::MAX && (split.is_some() || !closing.ends_batch);
-        let by_watermark = if says_nothing { cx.previous } else { cx.watermark.min(stamp.time) };
-        // A row from the future says nothing yet, as it does not move the watermark either.
-        let delay = self.delay.filter(|_| stamp.time <= cx.horizon);
-        let by_row = delay.zip(split).and_then(|(delay, split)| {
-            let (_, hold) = cx.holds[cx.holds.binary_search_by_key(&split, |(id, _)| *id).ok()?];
-            Some(stamp.time.saturating_sub(delay).min(hold))
-        });
-        by_row.map_or(by_watermark, |by_row| by_row.max(by_watermark))
+        let watermark = if says_nothing { cx.previous } else { cx.watermark };
+        let by_watermark = Turn::AfterTimersBefore(watermark.min(stamp.time));
+        let Some(delay) = self.delay else { return Ok(by_watermark) };
+        if self.ahead.keys.find(key)?.is_some() {
+            return Ok(Turn::Later);
+        }
+        // Live, this row would have moved the watermark here. One from the future would not have.
+        let shown = stamp.time.saturating_sub(delay);
+        if shown <= watermark || stamp.time > cx.horizon {
+            return Ok(by_watermark);
+        }
+        let place =
+            split.and_then(|split| cx.holds.binary_search_by_key(&split, |(id, _)| *id).ok());
+        let hold = place.map_or(watermark, |place| cx.holds[place].1.max(watermark));
+        if shown <= hold {
+            return Ok(Turn::AfterTimersBefore(shown));
+        }
+        // The next unread rows are the delay after the hold. This one may go before them if they are
+        // within the delay of it, but not if that would take a timer past one of them.
+        let next_timer = entry.map(|id| self.edit(id).next_due(Timeline::Watermark)).transpose()?;
+        let passes_timer = next_timer.flatten().is_some_and(|timer| timer < shown);
+        let waits = passes_timer || shown > hold.saturating_add(delay);
+        Ok(if waits { Turn::Later } else { Turn::AfterTimersBefore(shown) })
     }
 
-    /// Fires the timers of a key that are due before its next row, as if a batch had ended there.
-    fn fire_before_row(
+    /// Gives the processor a row. First the key's timers before `timers_before` fire, as if a batch
+    /// had ended there.
+    #[inline]
+    fn take_row(
         &mut self,
         id: Id,
-        stamp: Stamp,
-        closing: &Closing,
-        cx: &StepContext,
+        (stamp, row): (Stamp, P::In),
+        timers_before: i64,
+        cx: &mut StepContext,
     ) -> Result<()> {
-        let next = self.edit(id).next_due(Timeline::Watermark)?;
-        let Some(next) = next.filter(|next| *next < stamp.time) else { return Ok(()) };
-        let before = self.due_before(stamp, closing, cx);
-        if next < before {
+        let before = Some(stamp.origin);
+        if self.keys.get(id).clock.expiry.is_some_and(|expiry| expiry <= self.now) {
+            // The key has expired, and must be cleared before it gets another row.
+            self.fire(id, (Timeline::Clock, self.now), before, cx.previous)?;
+        }
+        if P::Timers::EVENT
+            && self.edit(id).next_due(Timeline::Watermark)?.is_some_and(|next| next < timers_before)
+        {
             if let Some(last) = self.touched.remove(&id) {
                 self.call(id, last, P::after_rows)?;
             }
-            self.fire(id, Timeline::Watermark, before - 1, cx.previous)?;
+            self.fire(id, (Timeline::Watermark, timers_before - 1), before, cx.previous)?;
         }
+        let last = self.touched.entry(id).or_insert(stamp);
+        *last = Stamp { time: last.time.max(stamp.time), ..stamp };
+        self.call(id, stamp, |process, cx| process.on_row(row, cx))?;
+        self.emit_if_full(cx);
         Ok(())
     }
 
@@ -203,24 +253,52 @@ impl<P: Process> RunProcess<P> {
         closing: &Closing,
         cx: &mut StepContext,
     ) -> Result<()> {
-        let fires_early = P::Timers::EVENT && self.boundaries.by_row_time;
         let mut rows = self.keys.look_up(&chunk.keys, chunk.rows)?;
         while let Some(Found { key, entry, stamp, value }) = rows.next(&self.keys) {
-            let id =
-                entry.unwrap_or_else(|| self.keys.insert(key.of(&chunk.keys), Kept::default()));
-            if self.keys.get(id).clock.expiry.is_some_and(|expiry| expiry <= self.now) {
-                // The key has expired, and must be cleared before it gets another row.
-                self.fire(id, Timeline::Clock, self.now, cx.previous)?;
+            let key = key.of(&chunk.keys);
+            let turn = match P::Timers::EVENT && self.boundaries.by_row_time {
+                true => self.turn_of((key, entry), stamp, closing, cx)?,
+                false => Turn::AfterTimersBefore(i64::MIN),
+            };
+            match turn {
+                Turn::Later => self.ahead.add(key, (stamp, value), cx.epoch, cx.horizon)?,
+                Turn::AfterTimersBefore(time) => {
+                    let id = entry.unwrap_or_else(|| self.keys.insert(key, Kept::default()));
+                    self.take_row(id, (stamp, value), time, cx)?;
+                }
             }
-            if fires_early {
-                self.fire_before_row(id, stamp, closing, cx)?;
-            }
-            let last = self.touched.entry(id).or_insert(stamp);
-            *last = Stamp { time: last.time.max(stamp.time), ..stamp };
-            self.call(id, stamp, |process, cx| process.on_row(value, cx))?;
-            self.emit_if_full(cx);
         }
         Ok(())
+    }
+
+    /// Gives the processor the waiting rows that would have moved the watermark no further than `hold`.
+    fn take_rows_that_waited(&mut self, hold: i64, cx: &mut StepContext) -> Result<()> {
+        self.ahead.keys.start_expiry(hold);
+        while let Some(due) = self.ahead.keys.next_expired()? {
+            due.into_iter().try_for_each(|entry| self.take_waiting_of(entry, hold, cx))?;
+        }
+        Ok(())
+    }
+
+    /// The same for one key.
+    fn take_waiting_of(&mut self, entry: Id, hold: i64, cx: &mut StepContext) -> Result<()> {
+        let key = KeyRef::new(self.ahead.keys.key(entry));
+        let id = self.keys.find(key)?.unwrap_or_else(|| self.keys.insert(key, Kept::default()));
+        let (made, mut origin) = (Origin::made(key.hash), Origin::read(0, 0));
+        while let rows = self.ahead.take_due(entry, hold)?
+            && !rows.is_empty()
+        {
+            for Waiting { turn, time, read, row } in rows {
+                // Sinks put a key's rows in order of origin, so that must not go back.
+                let own = read.filter(|(epoch, _)| *epoch == cx.epoch);
+                origin = origin.max(own.map_or(made, |(_, own)| own));
+                let shown =
+                    self.delay.map_or(i64::MIN, |delay| time.min(turn).saturating_sub(delay));
+                self.take_row(id, (Stamp { time, origin }, row), shown, cx)?;
+            }
+        }
+        // A key that got no row is not looked at again, and may have nothing to keep.
+        if self.touched.contains_key(&id) { Ok(()) } else { self.reschedule(id) }
     }
 
     fn fire_by_clock(&mut self, entry: Id, previous: i64) -> Result<()> {
@@ -228,7 +306,7 @@ impl<P: Process> RunProcess<P> {
             self.clock.remove(entry);
             return Ok(());
         };
-        self.fire(id, Timeline::Clock, self.now, previous)?;
+        self.fire(id, (Timeline::Clock, self.now), None, previous)?;
         self.reschedule(id)
     }
 }
@@ -245,7 +323,9 @@ impl<P: Process> Operator for RunProcess<P> {
             self.take_rows(chunk, closing, cx)?;
             cx.emit_rows(std::mem::take(&mut self.out));
         }
-        if closing.ends_batch {
+        if closing.ends_batch || closing.evicts && cx.watermark > cx.previous {
+            let hold = if closing.ends_batch { cx.hold_after_batch } else { i64::MIN };
+            self.take_rows_that_waited(hold.max(cx.watermark), cx)?;
             for (id, stamp) in std::mem::take(&mut self.touched) {
                 self.call(id, stamp, P::after_rows)?;
                 self.reschedule(id)?;
@@ -253,6 +333,8 @@ impl<P: Process> Operator for RunProcess<P> {
             }
             cx.emit_rows(std::mem::take(&mut self.out));
             self.keys.start_expiry(self.watermark);
+        }
+        if closing.ends_batch {
             self.clock.start_expiry(self.now);
         }
         Ok(())
@@ -261,7 +343,7 @@ impl<P: Process> Operator for RunProcess<P> {
     fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
         if let Some(due) = self.keys.next_expired()? {
             for id in due {
-                self.fire(id, Timeline::Watermark, self.watermark - 1, cx.previous)?;
+                self.fire(id, (Timeline::Watermark, self.watermark - 1), None, cx.previous)?;
                 self.reschedule(id)?;
                 self.emit_if_full(cx);
             }
@@ -278,7 +360,10 @@ impl<P: Process> Operator for RunProcess<P> {
     }
 
     fn tables(&mut self) -> Vec<NamedTable<'_>> {
+        let [ahead, ahead_pages] = self.ahead.tables();
         vec![
+            ahead,
+            ahead_pages,
             NamedTable::new(KEYS, &mut self.keys),
             NamedTable { by_clock: true, ..NamedTable::new("clock", &mut self.clock) },
             NamedTable::new("maps", self.pages.maps.table()),

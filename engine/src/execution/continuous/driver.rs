@@ -107,7 +107,9 @@ impl<'a> ContinuousExecution<'a> {
     fn open_tick(&mut self) -> Event {
         let run = &mut *self.run;
         let moves_watermark = run.watermarks.next_affects(&run.state);
-        let tick = run.ticks.open(run.watermarks.begin_batch(), run.tables.current().clone());
+        // What this tick will leave unread is known only when it has been reported.
+        let watermarks = run.watermarks.begin_batch(|_| true);
+        let tick = run.ticks.open(watermarks, run.tables.current().clone());
         let reads_batch = tick.reads.iter().any(|read| !read.endless);
         Event::Opened { number: tick.number, reads_batch, moves_watermark }
     }

@@ -1,147 +1,33 @@
-//! The query's watermarks. `docs/time.md` gives the rules.
-//!
-//! Each watermark step has a value of its own. The query's watermark is the least of them, taken
-//! separately for each *lane*. A new query has a lane for each depth, because a watermark that lies after
-//! another cannot move until that one has let rows through. An edit that adds a stream for new steps
-//! adds a lane too, or all of that stream's backlog would be late. Say that lane 0 has reached noon,
-//! and an edit adds a count over last week's files: their watermark starts from nothing, in lane 1.
-//!
-//! A batch runs with fixed watermarks, `current`. What its rows show moves `next`, which the batch
-//! after it runs with. Times are in microseconds, and `i64::MIN` is a watermark that has not started.
+//! The watermarks of all a query's steps together, by lane.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_core::connector::Backlog;
-use penstock_core::plan::{Plan, Step, WatermarkSpec};
+use penstock_core::plan::{Plan, Step};
 use penstock_core::shape::OutputMode;
-use penstock_core::time::{Boundaries, Timestamp, thin_out};
+use penstock_core::time::{Boundaries, Timestamp};
 
-use super::sources::{BoundSource, Sources};
+use super::lanes::choose_lanes;
+use super::step::{Limit, Silence, WatermarkStep};
 use crate::checkpoint::{SavedWatermark, SavedWatermarks};
+use crate::config::Settings;
+use crate::execution::peek::LARGE_BATCH_BYTES;
+use crate::execution::sources::Sources;
 use crate::monitor::{HoldReason, WatermarkHolder};
-use crate::runtime::{EventTime, RowCounts, StateSummary, StepWatermarks, Tick};
+use crate::runtime::{Assignment, Report, StateSummary, StepWatermarks, Tick};
 
-/// A `watermark` step of the plan, and what it has seen.
-struct WatermarkStep {
+/// A processor whose rows wait for the unread input of their own stream.
+struct Waiter {
     step: usize,
-    /// It is saved under the ids of its sources, so that it follows them when they are reordered.
-    name: String,
-    /// How many watermark steps lie before it.
-    depth: usize,
-    lane: usize,
-    spec: WatermarkSpec,
-    /// The steps of the sources whose rows reach it.
-    sources: Vec<usize>,
-    /// Its value, and the greatest time of each partition. This is what a commit keeps.
-    seen: SavedWatermark,
-    /// `None` from its last rows until its sources are found to have nothing.
-    silence: Option<Silence>,
-    /// The last tick with rows had some that were dated too far ahead.
-    saw_future: bool,
-    /// How far its last batch of rows has moved it, which is a guess at how far the next will. It is
-    /// 0 after its first batch, and `None` while a backlog of unknown times holds it.
-    stride: Option<i64>,
+    /// The place of that stream's watermark among the watermark steps.
+    watermark: usize,
+    /// The hold that its last batch ran with.
+    hold: i64,
 }
 
-/// A time in which a watermark step gets no rows.
-#[derive(Clone, Copy)]
-struct Silence {
-    /// When it began, by the steady clock.
-    since: i64,
-    /// The step's value then.
-    value: i64,
-    /// It has lasted for the step's `idle after`.
-    is_idle: bool,
-}
-
-/// The input that decides how far a watermark may go.
-struct Limit<'a> {
-    /// The id of its source. It is empty for rows that an earlier step made.
-    source: &'a str,
-    /// It is empty if no one partition decides, or the source does not name its partitions.
-    partition: &'a str,
-    /// The greatest time that has come from there, or the time of its next rows. With `None` the watermark cannot move.
-    time: Option<i64>,
-    has_backlog: bool,
-}
-
-impl WatermarkStep {
-    /// The slowest partition with a backlog, or else the one that has come furthest. Each partition
-    /// is roughly in order of time, so no unread row is much earlier than this one's greatest time.
-    fn limit<'a>(&'a self, sources: &'a Sources) -> Option<Limit<'a>> {
-        self.slowest_backlog(sources).or_else(|| self.furthest_partition()).or_else(|| {
-            let source = &self.own_sources(sources).next()?.id;
-            Some(Limit { source, partition: "", time: None, has_backlog: false })
-        })
-    }
-
-    fn own_sources<'a>(&self, sources: &'a Sources) -> impl Iterator<Item = &'a BoundSource> {
-        sources.iter().filter(|source| self.sources.contains(&source.step))
-    }
-
-    fn slowest_backlog<'a>(&'a self, sources: &'a Sources) -> Option<Limit<'a>> {
-        let mut limits = Vec::new();
-        for BoundSource { id: source, backlog, waiting_hold, .. } in self.own_sources(sources) {
-            match backlog {
-                Backlog::None => {}
-                Backlog::Partitions(behind) => limits.extend(behind.iter().map(|partition| {
-                    let times = self.seen.greatest.get(source);
-                    let time = times.and_then(|times| times.get(partition)).copied();
-                    Limit { source, partition, time, has_backlog: true }
-                })),
-                Backlog::HeldAt(hold) => limits.push(self.held_at(source, *hold)),
-                // A backlog in no order may hold any time.
-                _ => limits.push(self.held_at(source, Timestamp::MIN)),
-            }
-            limits.extend(waiting_hold.map(|hold| self.held_at(source, hold)));
-        }
-        // `None` is less than any time.
-        limits.into_iter().min_by_key(|limit| limit.time)
-    }
-
-    /// The limit that unread input of `source` sets, whose hold a peek has found.
-    fn held_at<'a>(&'a self, source: &'a str, hold: Timestamp) -> Limit<'a> {
-        // A peek reaches only the first watermark step on a row's way.
-        let furthest =
-            self.furthest_partition().filter(|_| self.depth == 0 && hold != Timestamp::MIN);
-        let unread = hold.as_micros().saturating_add(self.spec.delay);
-        let time = furthest.as_ref().and_then(|limit| limit.time).map(|time| time.min(unread));
-        let partition = furthest.filter(|limit| limit.source == source);
-        Limit {
-            source,
-            partition: partition.map_or("", |limit| limit.partition),
-            time,
-            has_backlog: true,
-        }
-    }
-
-    fn furthest_partition(&self) -> Option<Limit<'_>> {
-        let limits = self.seen.greatest.iter().flat_map(|(source, times)| {
-            times.iter().map(move |(partition, &time)| Limit {
-                source,
-                partition,
-                time: Some(time),
-                has_backlog: false,
-            })
-        });
-        limits.max_by_key(|limit| limit.time)
-    }
-
-    fn is_idle(&self) -> bool {
-        self.silence.is_some_and(|silence| silence.is_idle)
-    }
-
-    /// Notes a time of a row of this source and partition.
-    fn note(&mut self, (source, partition): (&str, &str), time: i64) {
-        let partitions = self.seen.greatest.entry(source.to_owned()).or_default();
-        let greatest = partitions.entry(partition.to_owned()).or_insert(time);
-        *greatest = time.max(*greatest);
-    }
-}
-
-pub(super) struct Watermarks {
+pub(in crate::execution) struct Watermarks {
     plan: Arc<Plan>,
     boundaries: Boundaries,
     steps: Vec<WatermarkStep>,
@@ -151,6 +37,9 @@ pub(super) struct Watermarks {
     next: Vec<i64>,
     /// Whether rows, and not silence alone, have moved `next` past `current`.
     moved_by_rows: bool,
+    waiters: Vec<Waiter>,
+    /// How much of the sources' batches has been read. It is `None` if that is never to matter.
+    batch_bytes: Option<u64>,
 }
 
 impl Watermarks {
@@ -159,9 +48,9 @@ impl Watermarks {
         plan: &Arc<Plan>,
         saved: &SavedWatermarks,
         has_state: impl Fn(&str) -> bool,
-        initial: i64,
-        boundaries: Boundaries,
+        settings: &Settings,
     ) -> Self {
+        let (initial, boundaries) = (settings.initial_watermark.as_micros(), settings.boundaries);
         // A step is saved as `SOURCE+SOURCE#N`, where N counts the steps with the same sources.
         let mut alike = HashMap::<String, usize>::new();
         let restore_step = |(step, planned): (usize, &Step)| {
@@ -177,19 +66,10 @@ impl Watermarks {
                 lane: None,
                 greatest: Default::default(),
                 future: Vec::new(),
+                saw_disorder: false,
             };
-            Some(WatermarkStep {
-                step,
-                spec,
-                lane: saved.steps.get(&name).and_then(|seen| seen.lane).unwrap_or(planned.depth),
-                seen: saved.steps.get(&name).cloned().unwrap_or_else(fresh),
-                name,
-                depth: planned.depth,
-                sources,
-                silence: None,
-                saw_future: false,
-                stride: None,
-            })
+            let seen = saved.steps.get(&name).cloned().unwrap_or_else(fresh);
+            Some(WatermarkStep::new(plan, (step, spec), name, seen))
         };
         let mut steps: Vec<_> = plan.steps.iter().enumerate().filter_map(restore_step).collect();
         choose_lanes(&mut steps, plan, saved, has_state);
@@ -198,7 +78,19 @@ impl Watermarks {
             (0..lanes).map(|at| saved.get(at).copied().unwrap_or(initial)).collect()
         };
         let (current, next): (Vec<_>, Vec<_>) = (restore(&saved.current), restore(&saved.next));
+        let waiter = |(step, planned): (usize, &Step)| {
+            planned
+                .node
+                .exchange
+                .as_ref()
+                .filter(|own| own.needs_holds && boundaries.by_row_time)?;
+            let feeds = |own: &WatermarkStep| plan.upstream_of(step).any(|other| other == own.step);
+            let watermark = steps.iter().rposition(feeds)?;
+            Some(Waiter { step, watermark, hold: current[steps[watermark].lane] })
+        };
         Self {
+            waiters: plan.steps.iter().enumerate().filter_map(waiter).collect(),
+            batch_bytes: (settings.moves_watermarks_within_batches() && lanes > 0).then_some(0),
             plan: plan.clone(),
             boundaries,
             steps,
@@ -231,17 +123,41 @@ impl Watermarks {
         &self.current
     }
 
-    /// Makes `next` current, and gives what the batch's ticks are to run with.
-    pub fn begin_batch(&mut self) -> StepWatermarks {
+    /// Makes `next` current, and gives what the batch's ticks are to run with. `leaves_unread` says
+    /// whether the source at a step may have input beyond this batch.
+    pub fn begin_batch(&mut self, leaves_unread: impl Fn(usize) -> bool) -> StepWatermarks {
         let previous = std::mem::replace(&mut self.current, self.next.clone());
         self.moved_by_rows = false;
-        StepWatermarks { current: self.by_step(&self.current), previous: self.by_step(&previous) }
+        let mut holds = vec![i64::MAX; self.plan.steps.len()];
+        for waiter in &mut self.waiters {
+            let own = &self.steps[waiter.watermark];
+            if own.sources.iter().any(|source| leaves_unread(*source)) {
+                holds[waiter.step] = own.seen.value;
+            }
+            waiter.hold = holds[waiter.step];
+        }
+        let (current, previous) = (self.by_step(&self.current), self.by_step(&previous));
+        StepWatermarks { current, previous, holds }
     }
 
     /// The same for a drain, which runs with a watermark after every time. That one is not kept.
     pub fn begin_drain(&mut self) -> StepWatermarks {
         let current = self.by_step(&vec![i64::MAX; self.next.len()]);
-        StepWatermarks { current, ..self.begin_batch() }
+        StepWatermarks { current, ..self.begin_batch(|_| false) }
+    }
+
+    /// Whether the batch that is being read has turned out to be large enough for that.
+    pub fn may_move_within_batch(&self) -> bool {
+        self.batch_bytes.is_some_and(|bytes| bytes >= LARGE_BATCH_BYTES)
+    }
+
+    /// Makes `next` current for the rest of a batch, and says whether that is a move.
+    pub fn move_within_batch(&mut self, watermarks: &mut StepWatermarks) -> bool {
+        let has_moved = self.next != self.current;
+        self.current.clone_from(&self.next);
+        self.moved_by_rows = false;
+        watermarks.current = self.by_step(&self.current);
+        has_moved
     }
 
     /// The watermark of each step's input, given that of each lane.
@@ -256,7 +172,14 @@ impl Watermarks {
     /// A move by rows always does if the step evicts, since it changes which rows are late. An idle
     /// watermark moves all the time, and needs a batch only if it has passed a window's end or a timer.
     pub fn next_affects(&self, state: &StateSummary) -> bool {
-        if self.next == self.current {
+        // Where another stream holds the lane back, a processor's own may still have caught up.
+        let has_caught_up = |waiter: &Waiter| {
+            let own = &self.steps[waiter.watermark];
+            own.seen.value > waiter.hold.max(self.next[own.lane])
+        };
+        if self.waiters.iter().any(has_caught_up) {
+            return true;
+        } else if self.next == self.current {
             return false;
         }
         let steps = self.plan.steps.iter().zip(self.by_step(&self.next)).zip(&state.by_step);
@@ -301,43 +224,14 @@ impl Watermarks {
     }
 
     /// Notes the times that a reported tick has seen. It moves no watermark.
-    pub fn observe(&mut self, tick: &Tick, rows: &RowCounts, times: &[EventTime], horizon: i64) {
-        for own in &mut self.steps {
-            let counts = rows.by_step[own.step];
-            if counts.input > 0 {
-                own.silence = None;
-                own.saw_future = counts.future > 0;
-            }
-            let mut has_future = false;
-            let step = own.step;
-            for seen in times.iter().filter(|seen| seen.step == step) {
-                if seen.is_future {
-                    own.seen.future.push(seen.time);
-                    has_future = true;
-                    continue;
-                }
-                let read = seen.split.and_then(|id| tick.read(id));
-                let place =
-                    read.map(|read| (&*self.plan.steps[read.step].id, read.split.partition()));
-                own.note(place.unwrap_or_default(), seen.time);
-            }
-            if has_future {
-                thin_out(&mut own.seen.future, horizon);
-            }
-        }
+    pub fn observe(&mut self, tick: &Tick, report: &Report, sources: &Sources, horizon: i64) {
+        self.batch_bytes = self.batch_bytes.map(|bytes| bytes + report.reading.bytes);
+        self.steps.iter_mut().for_each(|own| own.observe(tick, report, sources, horizon));
     }
 
     /// Lets the times of rows from the future count, up to `horizon`.
     pub fn count_times_through(&mut self, horizon: i64) {
-        for own in &mut self.steps {
-            let reached = own.seen.future.partition_point(|time| *time <= horizon);
-            if let Some(time) = { own.seen.future.drain(..reached).next_back() } {
-                own.note(("", ""), time);
-                // The stream is silent only from when its last row has had its effect.
-                (own.silence, own.saw_future) =
-                    (None, own.saw_future && !own.seen.future.is_empty());
-            }
-        }
+        self.steps.iter_mut().for_each(|own| own.count_times_through(horizon));
     }
 
     /// The earliest time of a row that does not count yet.
@@ -345,23 +239,14 @@ impl Watermarks {
         self.steps.iter().filter_map(|own| own.seen.future.first().copied()).min()
     }
 
-    /// Moves `next` by the times seen. A watermark waits while one of its sources is `reading`
-    /// a batch, since the unread splits of that batch may have earlier times.
-    pub fn advance(&mut self, sources: &Sources, reading: impl Fn(usize) -> bool) {
-        for own in
-            self.steps.iter_mut().filter(|own| !own.sources.iter().any(|&step| reading(step)))
-        {
-            let Some(time) = own.limit(sources).and_then(|limit| limit.time) else {
-                own.stride = None;
-                continue;
-            };
-            let value = time.saturating_sub(own.spec.delay);
-            if value > own.seen.value {
-                let before = std::mem::replace(&mut own.seen.value, value);
-                own.stride =
-                    Some(if before == i64::MIN { 0 } else { value.saturating_sub(before) });
-            }
+    /// Moves `next` by the times seen, as far as the unread input allows. That includes the splits of
+    /// batches that the workers are still `reading`, or have yet to begin.
+    pub fn advance(&mut self, sources: &Sources, reading: &[&Assignment]) {
+        if reading.is_empty() {
+            self.batch_bytes = self.batch_bytes.and(Some(0));
         }
+        let is_large = self.may_move_within_batch();
+        self.steps.iter_mut().for_each(|own| own.advance(sources, reading, is_large));
         self.moved_by_rows |= self.combine();
     }
 
@@ -439,7 +324,7 @@ impl Watermarks {
             None => HoldReason::NoRows,
         };
         // A row that an earlier step made is of no source.
-        let any = || own.own_sources(sources).next();
+        let any = || own.sources.first().map(|step| sources.at(*step));
         Some(WatermarkHolder {
             source: sources.iter().find(|bound| bound.id == source).or_else(any)?.name.clone(),
             partition: Some(partition.to_owned()).filter(|name| !name.is_empty()),
@@ -454,41 +339,4 @@ impl Watermarks {
         let micros = periods.min().map(|idle_after| (idle_after / 4).clamp(10_000, 250_000))?;
         Some(Duration::from_micros(micros as u64))
     }
-}
-
-/// Gives the watermarks that an edit has added lanes of their own, unless they feed saved state.
-fn choose_lanes(
-    steps: &mut [WatermarkStep],
-    plan: &Plan,
-    saved: &SavedWatermarks,
-    has_state: impl Fn(&str) -> bool,
-) {
-    let reached = |lane: usize| saved.next.get(lane).copied().unwrap_or(i64::MIN);
-    // A new step moves to a lane beyond all those in use, if its own lane has already started.
-    let unused = steps.iter().map(|own| own.lane + 1).chain([saved.next.len()]).max().unwrap_or(0);
-    // These are the lanes before that move, which the steps that feed saved state go back to.
-    let lanes: Vec<_> = steps.iter().map(|own| own.lane).collect();
-    for own in steps.iter_mut().filter(|own| !saved.steps.contains_key(&own.name)) {
-        own.lane += if reached(own.lane) == i64::MIN { 0 } else { unused };
-    }
-    // A step that has closed windows must not see its watermark go back. So the watermarks of one
-    // depth that feed saved state all count in the lane that has come furthest.
-    for (at, _) in
-        plan.steps.iter().enumerate().filter(|(_, step)| step.has_state() && has_state(&step.id))
-    {
-        let feeding: Vec<_> = plan
-            .upstream_of(at)
-            .filter_map(|step| steps.iter().position(|own| own.step == step))
-            .collect();
-        for &own in &feeding {
-            let alike = feeding.iter().filter(|other| steps[**other].depth == steps[own].depth);
-            steps[own].lane = alike
-                .map(|other| lanes[*other])
-                .max_by_key(|lane| reached(*lane))
-                .unwrap_or(lanes[own]);
-        }
-    }
-    steps
-        .iter_mut()
-        .for_each(|own| own.seen.lane = Some(own.lane).filter(|lane| *lane != own.depth));
 }
