@@ -68,7 +68,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
         effect: TimeEffect,
         time: impl Fn(&T) -> Timestamp + Send + Sync + 'static,
     ) -> Node {
-        let (time, observed) = (Arc::new(time), S::STREAMING && kind == Kind::Watermark);
+        let (time, observed) = (Arc::new(time), kind == Kind::Watermark);
         let body =
             Body::running(move |_| EventTime { time: time.clone(), observed, rows: PhantomData });
         Node { time: Timing { timed: true, effect }, ..Node::new(kind, vec![self.node], body) }

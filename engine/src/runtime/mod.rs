@@ -47,8 +47,7 @@ pub(crate) use handle::Runtime;
 pub(crate) use job::{Delivery, Job, OnBadRow, SinkBinding};
 pub(crate) use messages::{Command, EventSender, Notice, Request, RuntimeEvent};
 pub(crate) use report::{
-    EpochOutput, OutboxPiece, ReadProgress, Report, RowCounts, StagedWriter,
-    StateSummary,
+    EpochOutput, OutboxPiece, ReadProgress, Report, RowCounts, StagedWriter, StateSummary,
 };
 pub(crate) use tick::{
     Assignment, Holds, LookupTable, LookupTables, StepWatermarks, Tick, TickEnd,

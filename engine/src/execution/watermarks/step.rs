@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 
 use penstock_core::connector::{Backlog, Placement, TimeOrder};
 use penstock_core::plan::{Plan, WatermarkSpec};
-use penstock_core::shape::OutputMode;
 use penstock_core::time::{SeenTimes, Timestamp, thin_out};
 
 use super::recent::Recent;
@@ -22,8 +21,6 @@ pub(super) struct WatermarkStep {
     pub spec: WatermarkSpec,
     /// The steps of the sources whose rows reach it.
     pub sources: Vec<usize>,
-    /// Those of them whose unread input holds it.
-    holding: Vec<usize>,
     /// Its value, and the greatest time of each partition. This is what a commit keeps.
     pub seen: SavedWatermark,
     /// The last times of each partition, by the step of its source and its name.
@@ -63,21 +60,6 @@ pub(super) struct Limit<'a> {
     pub has_backlog: bool,
 }
 
-/// The sources whose rows reach the watermark at `step` by a way that has no windows. Windows close
-/// in the same order whether their input is live or a backlog, so what is unread changes nothing after them.
-fn holding_sources(plan: &Plan, step: usize) -> Vec<usize> {
-    let mut reaches = vec![false; step + 1];
-    reaches[step] = true;
-    for at in (0..=step).rev() {
-        let closes =
-            plan.steps[at].windows().is_some() && plan.steps[step].mode == OutputMode::Append;
-        if reaches[at] && !closes {
-            plan.steps[at].inputs.iter().for_each(|input| reaches[*input] = true);
-        }
-    }
-    (0..step).filter(|at| reaches[*at] && plan.steps[*at].is_source()).collect()
-}
-
 impl WatermarkStep {
     pub fn new(
         plan: &Plan,
@@ -93,7 +75,6 @@ impl WatermarkStep {
             lane: seen.lane.unwrap_or(depth),
             spec,
             sources: plan.sources_of(step),
-            holding: holding_sources(plan, step),
             seen,
             partitions: HashMap::new(),
             long_splits: HashMap::new(),
@@ -184,7 +165,7 @@ impl WatermarkStep {
         if is_reading && !is_large {
             return;
         }
-        for read in reading.iter().filter(|read| self.holding.contains(&read.step)) {
+        for read in reading.iter().filter(|read| self.sources.contains(&read.step)) {
             // `None` is less than any time.
             time = time.min(self.time_allowed_by(read, sources.at(read.step)));
         }
@@ -193,7 +174,7 @@ impl WatermarkStep {
         let is_inside = |source: &usize| {
             sources.at(*source).is_inside || reading.iter().any(|read| read.step == *source)
         };
-        self.seen.saw_disorder &= self.holding.iter().any(is_inside);
+        self.seen.saw_disorder &= self.sources.iter().any(is_inside);
         let time = time.filter(|_| !self.seen.saw_disorder);
         let value = time.map_or(i64::MIN, |time| time.saturating_sub(self.spec.delay));
         if value > self.seen.value {
@@ -243,7 +224,7 @@ impl WatermarkStep {
 
     fn slowest_backlog<'a>(&'a self, sources: &'a Sources) -> Option<Limit<'a>> {
         let mut limits = Vec::new();
-        for step in &self.holding {
+        for step in &self.sources {
             let BoundSource { id: source, backlog, waiting_hold, .. } = sources.at(*step);
             match backlog {
                 Backlog::None => {}

@@ -19,6 +19,5 @@ mod sinks;
 mod sources;
 mod steady;
 mod stuck;
-mod topic;
 mod triggers;
 mod warnings;

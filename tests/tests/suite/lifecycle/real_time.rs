@@ -5,7 +5,7 @@ use penstock::storage::MemoryStore;
 use penstock::testing::ManualClock;
 
 use super::rig::*;
-use super::topic::Topic;
+use crate::support::topic::Topic;
 
 fn at(seconds: u64) -> Timestamp {
     Timestamp::from_secs(seconds as i64)

@@ -5,7 +5,7 @@ use penstock::shape::FinalRows;
 
 use super::model::{Event, Table, assert_same_rows, cases};
 
-type Chain = Dataset<Event, Stream<Watermarked, Unbounded, FinalRows>>;
+pub type Chain = Dataset<Event, Stream<Watermarked, Unbounded, FinalRows>>;
 
 fn summary(window: Window, key: String, rows: i64, value: Option<i64>) -> Event {
     Event { id: -rows, key, tag: None, value, time: window.end.as_secs() }
@@ -40,12 +40,12 @@ impl Process for Postpone {
     }
 }
 
-const KINDS: u8 = 10;
+pub const KINDS: u8 = 10;
 
 /// A function that adds a step, none of which depends on the order of its rows.
 macro_rules! step {
     ($name:ident, $rows:ty $(, $weaken:ident)?) => {
-        fn $name(kind: u8, rows: $rows, other: $rows) -> $rows {
+        pub fn $name(kind: u8, rows: $rows, other: $rows) -> $rows {
             match kind {
                 0 => rows.filter(|e| e.value != Some(1)),
                 1 => rows.union(other)$(.$weaken())?,

@@ -6,6 +6,8 @@ mod rig;
 
 mod aggregates;
 mod aggregators;
+mod arrivals;
+mod backlogs;
 mod batching;
 mod chains;
 mod clauses;
@@ -13,6 +15,7 @@ mod clocks;
 mod far_times;
 mod joins;
 mod keyed;
+mod large_batches;
 mod late_rows;
 mod outputs;
 mod records;

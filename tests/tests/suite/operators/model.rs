@@ -64,14 +64,18 @@ pub struct Case {
     pub table: Vec<Event>,
 }
 
-/// `count` cases, unless the environment asks for others.
-pub fn cases(count: u64) -> impl Iterator<Item = Case> {
+/// `count` seeds, unless the environment asks for others.
+pub fn seeds(count: u64) -> impl Iterator<Item = Rng> {
     let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let all = 0..setting("PENSTOCK_SEEDS").unwrap_or(count);
-    setting("PENSTOCK_SEED").map_or(all, |seed| seed..seed + 1).map(|seed| {
-        println!("PENSTOCK_SEED={seed}");
-        let mut rng = Rng::with_seed(seed);
-        let long = seed % 8 == 2;
+    let chosen = setting("PENSTOCK_SEED").map_or(all, |seed| seed..seed + 1);
+    chosen.inspect(|seed| println!("PENSTOCK_SEED={seed}")).map(Rng::with_seed)
+}
+
+/// A case for each of those.
+pub fn cases(count: u64) -> impl Iterator<Item = Case> {
+    seeds(count).map(|mut rng| {
+        let long = rng.get_seed() % 8 == 2;
         let (left, right) = (events(&mut rng, 0, long), events(&mut rng, 1000, long));
         let table = events(&mut rng, 2000, false)[..5].to_vec();
         Case { rng, delay: secs(if long { 400 } else { DELAY as u64 }), left, right, table }

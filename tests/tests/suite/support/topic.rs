@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use penstock::connector::{
     Backlog, Batch, Description, Ledger, Offset, Planner, Read, ReadContext, Reader, RowBuffer,
-    Source, SourceContext, Split,
+    Source, SourceContext, Split, TimeOrder,
 };
 use penstock::{Data, Result};
 
-/// What each row claims to weigh, so that a few thousand exhaust a query's credit.
+/// What each row claims to weigh unless a test says otherwise, so that a few thousand exhaust a query's credit.
 const ROW_BYTES: usize = 1024;
 
 pub struct Log<T> {
@@ -28,6 +28,10 @@ pub struct Log<T> {
 pub struct Topic<T> {
     log: Arc<Mutex<Log<T>>>,
     continuous: bool,
+    row_bytes: usize,
+    /// The rows in each split, if the splits state their size.
+    split_rows: Option<usize>,
+    time_order: TimeOrder,
 }
 
 impl<T> Topic<T> {
@@ -41,7 +45,21 @@ impl<T> Topic<T> {
             readers_opened: 0,
             in_use: 0,
         };
-        Self { log: Arc::new(Mutex::new(log)), continuous: true }
+        let (log, time_order) = (Arc::new(Mutex::new(log)), TimeOrder::ByPartition);
+        Self { log, continuous: true, row_bytes: ROW_BYTES, split_rows: None, time_order }
+    }
+
+    /// With heavy rows, a few make a large batch.
+    pub fn weighing(self, row_bytes: usize) -> Self {
+        Self { row_bytes, ..self }
+    }
+
+    pub fn in_splits_of(self, split_rows: Option<usize>) -> Self {
+        Self { split_rows, ..self }
+    }
+
+    pub fn in_time_order(self, time_order: TimeOrder) -> Self {
+        Self { time_order, ..self }
     }
 
     pub fn continuous(self, continuous: bool) -> Self {
@@ -109,7 +127,7 @@ impl<T> Drop for InUse<T> {
 
 impl<T: Data> Source<T> for Topic<T> {
     fn describe(&self) -> Description {
-        Description::new("topic", "")
+        Description::new("topic", "").in_time_order(self.time_order)
     }
 
     fn planner(&self, cx: &SourceContext) -> Result<Box<dyn Planner>> {
@@ -138,9 +156,13 @@ impl<T: Data> Planner for TopicPlanner<T> {
         self.next.resize(ends.len(), 0);
         let (mut splits, mut behind) = (Vec::new(), Vec::new());
         for (partition, (next, end)) in self.next.iter_mut().zip(ends).enumerate() {
-            let until = end.min(*next + self.cx.max_batch_bytes() as usize / ROW_BYTES);
-            if until > *next {
-                splits.push(Split::new(partition.to_string(), &(partition, *next, Some(until)))?);
+            let Topic { row_bytes, split_rows, .. } = self.topic.0;
+            let until = end.min(*next + self.cx.max_batch_bytes() as usize / row_bytes);
+            for from in (*next..until).step_by(split_rows.unwrap_or(usize::MAX)) {
+                let to = split_rows.map_or(until, |rows| until.min(from + rows));
+                let split = Split::new(partition.to_string(), &(partition, from, Some(to)))?;
+                let bytes = ((to - from) * row_bytes) as u64;
+                splits.push(if split_rows.is_some() { split.sized(bytes) } else { split });
             }
             behind.extend((until < end).then(|| partition.to_string()));
             *next = until;
@@ -196,7 +218,7 @@ impl<T: Data> Reader<T> for TopicReader<T> {
                 log.wake_later(out.waker());
                 return Ok(Read::Pending(None));
             };
-            out.push(self.next as u64, ROW_BYTES, row.clone());
+            out.push(self.next as u64, self.topic.0.row_bytes, row.clone());
             self.next += 1;
             log.rows_read += 1;
             log.reached[self.partition] = self.next;

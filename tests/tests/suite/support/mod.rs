@@ -1,5 +1,7 @@
 //! What the tests share.
 
+pub mod topic;
+
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
