@@ -16,7 +16,7 @@ pub(super) fn twins(name: &str) -> impl Iterator<Item = String> {
 }
 
 /// What rotation puts after a stem.
-pub(super) const SEPARATORS: [char; 3] = ['.', '-', '_'];
+const SEPARATORS: [char; 3] = ['.', '-', '_'];
 
 /// The stems of which `name` may be a rotation.
 pub(super) fn stems(name: &str) -> impl Iterator<Item = &str> {

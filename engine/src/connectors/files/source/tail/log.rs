@@ -102,6 +102,6 @@ impl Log {
 }
 
 /// Whether two names can be of one file, as seen from a folder and from one above it.
-pub(super) fn is_same_but_for_root(one: &str, other: &str) -> bool {
+fn is_same_but_for_root(one: &str, other: &str) -> bool {
     Path::new(one).ends_with(other) || Path::new(other).ends_with(one)
 }

@@ -2,16 +2,15 @@
 //!
 //! A folder is listed at most once for a scan, however many logs it has.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 
 use penstock_core::error::{ErrorKind, Result};
 
 use super::super::folder::Folder;
 use super::log::{Log, Look};
 use crate::connectors::files::input::{Content, Fingerprint, hash_ends};
-use crate::connectors::files::names::{
-    SEPARATORS, is_rotation_of, rotation_stem, split_name, twins,
-};
+use crate::connectors::files::names::{is_rotation_of, rotation_stem, split_name, stems, twins};
 use crate::storage::writers::Writers;
 use crate::storage::{Handle, Kind, Stat, disk};
 
@@ -52,19 +51,44 @@ pub(super) struct NearbyFiles<'a> {
     writers: Writers,
 }
 
-/// What one folder holds. The last two fields are filled when they are first needed.
+/// What one folder holds. The last three fields are filled when they are first needed.
 #[derive(Default)]
 struct Children {
-    files: BTreeSet<String>,
+    files: Vec<String>,
     folders: Vec<String>,
+    by_stem: Option<ByStem>,
     by_id: Option<HashMap<u64, Listed>>,
-    /// The files of `folders`: the last part of each name, and all of it.
-    below: Option<BTreeSet<(String, String)>>,
+    /// The files of `folders`.
+    below: Option<ByStem>,
 }
 
-/// How the names that rotation gives to `name` start.
-fn rotated_starts(name: &str) -> [String; 3] {
-    SEPARATORS.map(|separator| format!("{}{separator}", rotation_stem(name)))
+/// Names, under the last part of each and under the stems of that. The longest parts come first.
+struct ByStem(HashMap<String, Vec<String>>);
+
+impl ByStem {
+    fn new(mut names: Vec<String>) -> Self {
+        names.sort_by_key(|name| Reverse(split_name(name).1.len()));
+        let mut index = HashMap::<_, Vec<_>>::new();
+        for name in &names {
+            let last = split_name(name).1;
+            for stem in stems(last).chain([last]) {
+                index.entry(stem.to_owned()).or_default().push(name.clone());
+            }
+        }
+        Self(index)
+    }
+
+    /// The names whose last part is one that rotation gives to `own`.
+    fn rotations_of(&self, own: &str) -> impl Iterator<Item = &String> {
+        let alike = self.0.get(rotation_stem(own)).into_iter().flatten();
+        alike.take_while(move |name| is_rotation_of(split_name(name).1, own))
+    }
+
+    /// Those whose last part is `own`.
+    fn namesakes_of(&self, own: &str) -> impl Iterator<Item = &String> {
+        let alike = self.0.get(own).into_iter().flatten();
+        alike.rev().take_while(move |name| split_name(name).1 == own)
+    }
 }
 
 /// Whether two names differ only by numbers, dates and compression. `app-error.log` is not `app.log`.
@@ -81,7 +105,7 @@ impl Children {
             if child.kind != Kind::File {
                 children.folders.push(format!("{prefix}{name}/"));
             } else {
-                children.files.insert(format!("{prefix}{name}"));
+                children.files.push(format!("{prefix}{name}"));
             }
         }
         Ok(children)
@@ -103,19 +127,17 @@ impl<'a> NearbyFiles<'a> {
 
     /// The files beside `name` that have a name which rotation gives to it.
     fn rotated(&mut self, name: &str) -> Result<Vec<Listed>> {
-        let (folder, files) = (self.folder, &self.beside(name)?.files);
-        let starts = rotated_starts(name);
-        let alike = starts.iter().flat_map(|start| {
-            files.range(start.clone()..).take_while(move |other| other.starts_with(start))
-        });
-        Listed::all(folder, alike.filter(|other| is_rotation_of(other, name)).cloned())
+        let folder = self.folder;
+        let Children { files, by_stem, .. } = self.beside(name)?;
+        let by_stem = by_stem.get_or_insert_with(|| ByStem::new(files.clone()));
+        Listed::all(folder, by_stem.rotations_of(split_name(name).1).cloned())
     }
 
     /// Where a log that has left its name may be: beside it under any name, or under its own or a
     /// rotated one in a folder just below.
     pub fn places_of(&mut self, log: &Log) -> Result<Vec<Listed>> {
         let (folder, mut places) = (self.folder, self.rotated(&log.name)?);
-        let Children { files, folders, by_id, below } = self.beside(&log.name)?;
+        let Children { files, folders, by_id, below, .. } = self.beside(&log.name)?;
         if by_id.is_none() {
             let all = Listed::all(folder, files.iter().cloned())?.into_iter();
             *by_id = Some(all.map(|file| (file.stat.id, file)).collect());
@@ -125,20 +147,15 @@ impl<'a> NearbyFiles<'a> {
         // A folder that cannot be read is someone else's.
         let below = below.get_or_insert_with(|| {
             let listed = folders.iter().filter_map(|prefix| Children::of(folder, prefix).ok());
-            let names = listed.flat_map(|children| children.files);
-            names.map(|name| (split_name(&name).1.to_owned(), name)).collect()
+            ByStem::new(listed.flat_map(|children| children.files).collect())
         });
         let own = split_name(&log.name).1;
-        for start in rotated_starts(own).into_iter().chain([own.to_owned()]) {
-            let from = below.range((start.clone(), String::new())..);
-            for (last, name) in from.take_while(|(last, _)| last.starts_with(&start)) {
-                if let Ok(Some(stat)) = disk::stat(&folder.path(name))
-                    && (stat.id == log.id || is_rotation_of(last, own))
-                {
-                    places.push(Listed { name: name.clone(), stat });
-                }
-            }
-        }
+        let found = |name: &String| {
+            Some(Listed { name: name.clone(), stat: disk::stat(&folder.path(name)).ok()?? })
+        };
+        places.extend(below.rotations_of(own).filter_map(found));
+        let moved = below.namesakes_of(own).filter_map(found);
+        places.extend(moved.filter(|file| file.stat.id == log.id));
         Ok(places)
     }
 

@@ -22,6 +22,9 @@ use crate::format::Layout;
 use crate::storage::{Stat, cannot};
 use crate::terminal::warn_of_loss;
 
+/// A pause between scans that is longer than this must be needed to spare the processor.
+const PROMPT: Duration = Duration::from_millis(500);
+
 /// The source's offset.
 #[derive(Default, Serialize, Deserialize)]
 struct BytesRead {
@@ -330,7 +333,9 @@ impl Planner for TailPlanner {
     }
 
     fn poll_after(&self) -> Option<Duration> {
-        Some(pause_after(self.scan_took))
+        // A line should not wait for seconds because there are many logs, so their scans may take
+        // up to a twentieth of a core.
+        Some(pause_after(self.scan_took).min(PROMPT.max(self.scan_took * 20)))
     }
 
     fn waiting_input(&self) -> Option<String> {

@@ -13,10 +13,10 @@ use penstock_core::error::{Error, Result};
 use penstock_core::time::mins;
 
 use super::super::folder::Folder;
-use super::log::{HEAD_BYTES, Log, Look, is_same_but_for_root};
+use super::log::{HEAD_BYTES, Log, Look};
 use super::nearby::{Listed, NearbyFiles, Successor};
 use crate::connectors::files::input::hash_ends;
-use crate::connectors::files::names::{is_rotation_of, rotation_stem, stems};
+use crate::connectors::files::names::{rotation_stem, stems};
 use crate::storage::Handle;
 use crate::terminal::warn_of_loss;
 
@@ -52,10 +52,26 @@ fn open(folder: &Folder, file: &Listed) -> Step<Handle> {
     file.open(folder)?.ok_or(Interruption::Moved)
 }
 
+/// The names that a file has as seen from each folder between the source's and its own.
+fn ends(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices('/').map(|(slash, _)| &name[slash + 1..])
+}
+
+fn by_end(files: &[Listed]) -> HashMap<&str, Vec<&Listed>> {
+    let mut index = HashMap::<_, Vec<_>>::new();
+    for file in files {
+        ends(&file.name).for_each(|end| index.entry(end).or_default().push(file));
+    }
+    index
+}
+
 struct Scanner<'a> {
     folder: &'a Folder,
     /// The files that the source's pattern takes.
     listed: &'a [Listed],
+    by_name: HashMap<&'a str, &'a Listed>,
+    /// Those in subfolders, by each of the [`ends`] of their names. It is filled when a log is lost.
+    by_end: Option<HashMap<&'a str, Vec<&'a Listed>>>,
     nearby: NearbyFiles<'a>,
     /// The ids of the files that are accounted for.
     claimed: HashSet<u64>,
@@ -68,7 +84,16 @@ impl Scan {
         let listed = &Listed::all(folder, folder.listing.names()?)?;
         let (nearby, scan) =
             (NearbyFiles::new(folder), Self { logs: before.clone(), ..Self::default() });
-        let mut scanner = Scanner { folder, listed, nearby, claimed: HashSet::new(), scan };
+        let by_name = listed.iter().map(|file| (&*file.name, file)).collect();
+        let mut scanner = Scanner {
+            folder,
+            listed,
+            by_name,
+            by_end: None,
+            nearby,
+            claimed: HashSet::new(),
+            scan,
+        };
         match scanner.find_logs(before).and_then(|()| scanner.find_new()) {
             Ok(()) => Ok(Some(scanner.scan)),
             Err(Interruption::Moved) => Ok(None),
@@ -79,7 +104,8 @@ impl Scan {
 
 impl Scanner<'_> {
     fn find_logs(&mut self, before: &BTreeMap<u64, Log>) -> Step {
-        let named = Listed::all(self.folder, before.values().map(|log| log.name.clone()))?;
+        let unlisted = before.values().filter(|log| !self.by_name.contains_key(&*log.name));
+        let named = Listed::all(self.folder, unlisted.map(|log| log.name.clone()))?;
         let by_id: HashMap<_, _> =
             self.listed.iter().chain(&named).map(|file| (file.stat.id, file)).collect();
         let (mut lost, mut has_changes) = (Vec::new(), false);
@@ -154,10 +180,14 @@ impl Scanner<'_> {
         let searched = log.missing_since.is_some_and(|since| now.since(since) > mins(1));
         let mut candidates = if searched { Vec::new() } else { self.nearby.places_of(log)? };
         // Ids change when the folder is copied, or moves to another disk.
-        let has_its_name = |file: &&Listed| {
-            file.name == log.name || !searched && is_same_but_for_root(&file.name, &log.name)
-        };
-        candidates.extend(self.listed.iter().filter(has_its_name).cloned());
+        let mut namesakes = Vec::from_iter(self.by_name.get(&*log.name));
+        if !searched {
+            // The source's path may also have been narrowed or widened.
+            namesakes.extend(ends(&log.name).filter_map(|end| self.by_name.get(end)));
+            let by_end = self.by_end.get_or_insert_with(|| by_end(self.listed));
+            namesakes.extend(by_end.get(&*log.name).into_iter().flatten());
+        }
+        candidates.extend(namesakes.into_iter().map(|file| (*file).clone()));
         // Every file holds what was read of a log of which nothing was, so then only the id tells.
         candidates.retain(|Listed { stat, .. }| {
             !self.claimed.contains(&stat.id)
@@ -228,7 +258,7 @@ impl Scanner<'_> {
         } else {
             log.missing_since = Some(now);
             if !log.rotated
-                && self.listed.iter().any(|file| file.name == log.name)
+                && self.by_name.contains_key(&*log.name)
                 && log.last_look.is_none_or(|look| look.folder == self.folder.id)
             {
                 warn_of_loss(
@@ -245,16 +275,25 @@ impl Scanner<'_> {
 
     /// Finds the listed files that are neither a log nor a copy of the start of one.
     fn find_new(&mut self) -> Step {
-        let (folder, mut by_stem) = (self.folder, HashMap::<&str, Vec<&Listed>>::new());
-        'files: for file in self.listed.iter().filter(|file| self.claimed.insert(file.stat.id)) {
-            if by_stem.is_empty() {
-                self.listed
-                    .iter()
-                    .for_each(|it| by_stem.entry(rotation_stem(&it.name)).or_default().push(it));
-            }
-            let alike = stems(&file.name).filter_map(|stem| by_stem.get(stem)).flatten();
+        let folder = self.folder;
+        let new = self.listed.iter().filter(|file| self.claimed.insert(file.stat.id));
+        let new: Vec<_> = new.collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        // Rotation makes a name longer, so with the shortest first a search can stop early.
+        let mut by_stem = HashMap::<_, Vec<_>>::new();
+        for file in self.listed {
+            by_stem.entry(rotation_stem(&file.name)).or_default().push(file);
+        }
+        by_stem.values_mut().for_each(|files| files.sort_by_key(|file| file.name.len()));
+        // The stems of the new files that have a rotated name.
+        let mut rotated_stems = HashSet::new();
+        'files: for file in new {
+            let is_shorter = |other: &&&Listed| other.name.len() < file.name.len();
+            let alike = stems(&file.name).filter_map(|stem| by_stem.get(stem));
             let mut is_rotated = false;
-            for original in alike.filter(|other| is_rotation_of(&file.name, &other.name)) {
+            for original in alike.flat_map(|files| files.iter().take_while(is_shorter)) {
                 is_rotated = true;
                 // A copy is the start of its original until that is truncated.
                 let (copy, original) = (open(folder, file)?, open(folder, original)?);
@@ -264,11 +303,11 @@ impl Scanner<'_> {
             }
             let look = (!is_rotated).then(|| self.nearby.look(file)).transpose()?;
             self.scan.new.push((file.clone(), look));
+            rotated_stems.extend(stems(&file.name).filter(|_| is_rotated));
         }
         // A log that has been truncated since it was found has made its copy look new.
         for (key, file) in &self.scan.found {
-            let mut rotated = self.scan.new.iter().filter(|(_, look)| look.is_none());
-            if rotated.any(|(new, _)| is_rotation_of(&new.name, &file.name))
+            if rotated_stems.contains(rotation_stem(&file.name))
                 && !self.scan.logs[key].goes_on_in(&open(folder, file)?)?
             {
                 return Err(Interruption::Moved);
