@@ -1,22 +1,27 @@
 //! How a column's or a key's name is matched with a field's: exactly if it can be, and otherwise
 //! without regard to case, spaces and punctuation.
 
-fn letters(name: &str) -> impl Iterator<Item = char> {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
-}
+use std::collections::HashMap;
 
 /// A name without case, spaces and punctuation.
-pub(crate) fn loosely(name: &str) -> String {
-    letters(name).collect()
+pub(super) fn loosely(name: &str) -> String {
+    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-/// Whether two names are [`loosely`] equal. It does not allocate.
-pub(super) fn are_alike(one: &str, other: &str) -> bool {
-    fn ascii_letters(name: &str) -> impl Iterator<Item = u8> {
-        name.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase())
+/// Finds a name in a list, at a cost that does not grow with the list.
+pub(super) struct NameIndex(HashMap<String, Vec<usize>>);
+
+impl NameIndex {
+    pub fn new<'a>(names: impl IntoIterator<Item = &'a String>) -> Self {
+        let mut places = HashMap::<_, Vec<_>>::new();
+        for (at, name) in names.into_iter().enumerate() {
+            places.entry(loosely(name)).or_default().push(at);
+        }
+        Self(places)
     }
-    match one.is_ascii() && other.is_ascii() {
-        true => ascii_letters(one).eq(ascii_letters(other)),
-        false => letters(one).eq(letters(other)),
+
+    /// The places of the names that are [`loosely`] equal to `name`, in order.
+    pub fn alike(&self, name: &str) -> impl Iterator<Item = usize> + Clone + use<'_> {
+        self.0.get(&loosely(name)).into_iter().flatten().copied()
     }
 }

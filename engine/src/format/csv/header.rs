@@ -3,6 +3,7 @@
 //! The record type is the evidence: the header is the row, and the delimiter the character, that
 //! give the most of its fields' names.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use penstock_core::error::{Error, ErrorKind, Result};
@@ -13,10 +14,10 @@ use super::cell::Cell;
 use super::options::CsvFiles;
 use super::tokenizer::{Tokenizer, is_blank};
 use crate::format::buffer::{Buffer, first_line};
-use crate::format::input::InputFile;
+use crate::format::input::{BOM, InputFile};
 use crate::format::layout::HeaderOnly;
 use crate::format::messages::{NOT_UTF8, shown};
-use crate::format::names::loosely;
+use crate::format::names::{NameIndex, loosely};
 use crate::format::spelling::Spelling;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -35,6 +36,8 @@ pub(super) struct Header {
     pub columns: Vec<Field>,
     /// The header as it is written. It is empty if the file has none.
     pub text: Vec<u8>,
+    /// Its cells.
+    names: Vec<String>,
     /// Where the rows start.
     pub rows: Position,
 }
@@ -123,8 +126,13 @@ impl Header {
             (options.delimiter.map(|c| c as u8), options.skip_lines.unwrap_or(0));
         let delimiter = stated.unwrap_or(b',');
         let mut top = Candidates::open(file, delimiter, skip)?;
-        let mut header =
-            Self { delimiter, columns: schema.columns(), text: Vec::new(), rows: top.position() };
+        let mut header = Self {
+            delimiter,
+            columns: schema.columns(),
+            text: Vec::new(),
+            names: Vec::new(),
+            rows: top.position(),
+        };
         let Some(first) = top.next()? else { return Ok(header) };
         let sep = announced(&first.text);
         if sep.is_some() {
@@ -158,15 +166,34 @@ impl Header {
                 earlier_width = would_do_as_header(&row, schema).then(|| row.cells().len());
             }
         }
-        Ok(Self { text: best.text, rows: best.next, ..header })
+        Ok(Self { names: best.cells().to_vec(), text: best.text, rows: best.next, ..header })
     }
 
-    /// Whether a record is this header again, as in files joined by `cat`, where the later file may
-    /// start with a byte-order mark. Any other difference makes it data, which the sink relies on.
+    /// Whether the record that was last split is this header again, as in files joined by `cat`,
+    /// even if it would do as a row.
+    ///
+    /// A row of text may well be a single column's name, or the names in another case. And all in
+    /// quotes is how the sink writes a row that equals its header. Those are data, unless a
+    /// byte-order mark shows that another file starts there.
     #[inline]
-    pub fn is_repeated(&self, text: &[u8]) -> bool {
-        let unmarked = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        unmarked == self.text && self.columns.len() > 1
+    pub fn is_repeated(&self, text: &[u8], record: &Tokenizer) -> bool {
+        let is_requoted = || {
+            record.cells(text).eq(self.names.iter().map(String::as_bytes))
+                && (0..record.len()).any(|at| !record.cell(text, at).1)
+        };
+        match text.strip_prefix(BOM) {
+            Some(unmarked) => unmarked == self.text || self.is_like(text, record),
+            None => self.names.len() > 1 && (text == self.text || is_requoted()),
+        }
+    }
+
+    /// Whether that record has this header's names, in any spelling. If it is no row, it is a header.
+    #[cold]
+    pub fn is_like(&self, text: &[u8], record: &Tokenizer) -> bool {
+        let cells = record.cells(text).map(|cell| loosely(&String::from_utf8_lossy(cell)));
+        // Without their punctuation, different numbers are alike.
+        self.names.iter().any(|name| name.contains(char::is_alphabetic))
+            && cells.eq(self.names.iter().map(|name| loosely(name)))
     }
 
     /// What kind of header it is, unless a row with anything in it follows.
@@ -241,8 +268,8 @@ fn best_candidate(
     let full_score = if by_name { names.len() } else { 1 };
     let score_of = |row: &Candidate| match schema {
         _ if by_name => {
-            let cells: Vec<_> = row.cells().iter().map(|cell| loosely(cell)).collect();
-            names.iter().filter(|name| cells.contains(name)).count()
+            let cells: HashSet<_> = row.cells().iter().map(|cell| loosely(cell)).collect();
+            names.iter().filter(|name| cells.contains(*name)).count()
         }
         Schema::Any => usize::from(row.cells().len() > 1),
         _ => usize::from(row.cells().len() == names.len() || names.len() == 1),
@@ -282,21 +309,23 @@ fn columns(header: &Candidate, schema: &Schema) -> Result<Vec<Field>, String> {
     let fields = match schema {
         Schema::Struct(fields) => fields,
         Schema::Any => {
-            let mut seen = std::collections::HashSet::new();
+            let mut seen = HashSet::new();
             let repeated = names.iter().find(|name| !name.is_empty() && !seen.insert(*name));
             return repeated.map_or(Ok(columns), |name| Err(twice(name)));
         }
         _ => return Ok(schema.columns()),
     };
-    let loose: Vec<_> = names.iter().map(|name| loosely(name)).collect();
+    let index = NameIndex::new(names);
+    let taken: HashSet<_> = fields.iter().map(|field| &field.name).collect();
     let mut found = false;
     for field in fields {
-        let (exact, wanted) = (names.contains(&field.name), loosely(&field.name));
+        let alike = index.alike(&field.name);
+        let exact = alike.clone().any(|at| names[at] == field.name);
         let fits = |at: &usize| match exact {
             true => names[*at] == field.name,
-            false => loose[*at] == wanted && fields.iter().all(|other| other.name != names[*at]),
+            false => !taken.contains(&names[*at]),
         };
-        match (0..names.len()).filter(fits).collect::<Vec<_>>()[..] {
+        match alike.filter(fits).collect::<Vec<_>>()[..] {
             [] => {}
             [at] => (columns[at], found) = (field.clone(), true),
             _ => return Err(twice(&field.name)),

@@ -78,7 +78,7 @@ impl RecordDecoder {
     fn row<T: DeserializeOwned>(&mut self, text: &[u8]) -> Result<Option<T>, String> {
         let Self { header, tokenizer, spelling, .. } = self;
         let columns = &header.columns;
-        if is_blank(text, header.delimiter) || header.is_repeated(text) {
+        if is_blank(text, header.delimiter) || header.is_repeated(text, tokenizer) {
             return Ok(None);
         }
         tokenizer.flaw.take().map_or(Ok(()), Err)?;
@@ -102,6 +102,7 @@ impl RecordDecoder {
                 Ok(Some(row))
             }
             Err(_) if tokenizer.cells(text).all(<[u8]>::is_empty) => Ok(None),
+            Err(_) if header.is_like(text, tokenizer) => Ok(None),
             Err(error) => Err(error),
         }
     }

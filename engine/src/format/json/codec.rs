@@ -105,6 +105,7 @@ struct JsonDecoder {
     fast: Option<FastPath>,
     /// Knows the names of the fields at any depth.
     keys: KeyMatcher,
+    indexes: repair::Indexes,
     /// How many more rows to search for respelled keys before the fast path gets them. That path
     /// matches a row's own keys, but leaves nested values to serde_json, which ignores such a key.
     rows_to_search: u64,
@@ -122,7 +123,7 @@ impl JsonDecoder {
             NestedFields::Optional => u64::MAX,
         };
         let fast = FastPath::new(&schema, &cx.unused_text).filter(|_| spelling.has_plain_times());
-        Ok(Self { schema, spelling, fast, keys, rows_to_search })
+        Ok(Self { schema, spelling, fast, keys, indexes: repair::Indexes::new(), rows_to_search })
     }
 
     /// The fast path, unless it could misread the row on the first line of `text`.
@@ -151,7 +152,8 @@ impl JsonDecoder {
         {
             return Ok(row);
         }
-        repair::decode(bytes, &self.schema, &self.spelling).map_err(RowError::Bad)
+        repair::decode(bytes, &self.schema, &self.spelling, &mut self.indexes)
+            .map_err(RowError::Bad)
     }
 }
 

@@ -3,15 +3,18 @@
 
 use penstock_core::record::Schema;
 
-use crate::format::names::are_alike;
+use crate::format::names::NameIndex;
 
 /// The keys of a row beyond this many are matched afresh each time.
 const REMEMBERED: usize = 256;
 
 /// Matches keys to names. Most rows spell and order their keys alike, so that is done once for them all.
-#[derive(Default)]
 pub(super) struct KeyMatcher {
     names: Vec<String>,
+    /// It is built for the first key, since most readers never look one up.
+    index: Option<NameIndex>,
+    /// The keys that serde takes as they are, aliases included. It must be set before the first key.
+    pub exact: &'static [&'static str],
     /// The key that was last seen at each place in a row, and which of `names` it respells.
     seen: Vec<(String, Option<usize>)>,
 }
@@ -26,7 +29,7 @@ pub(super) enum NestedFields {
 
 impl KeyMatcher {
     pub fn new(names: Vec<String>) -> Self {
-        Self { names, seen: Vec::new() }
+        Self { names, index: None, exact: &[], seen: Vec::new() }
     }
 
     /// A matcher for the fields of a row and of all the structs in it.
@@ -69,7 +72,8 @@ impl KeyMatcher {
 
     #[inline(never)]
     fn find(&mut self, place: usize, key: &str) -> Option<usize> {
-        let name = self.names.iter().position(|name| name != key && are_alike(name, key));
+        let mut alike = self.index.get_or_insert_with(|| NameIndex::new(&self.names)).alike(key);
+        let name = alike.find(|at| self.names[*at] != key).filter(|_| !self.exact.contains(&key));
         if place == self.seen.len() && place < REMEMBERED {
             self.seen.push(Default::default());
         }

@@ -87,7 +87,7 @@ fn by_name<T: DeserializeOwned>(
     take: impl FnOnce(T, usize),
 ) -> Option<usize> {
     let mut scanner = Scanner::new(text);
-    let row = T::deserialize(ByName { scanner: &mut scanner, keys, fields: &[], place: 0 }).ok()?;
+    let row = T::deserialize(ByName { scanner: &mut scanner, keys, place: 0 }).ok()?;
     scanner.end_of_record(is_line).ok().inspect(|len| take(row, *len))
 }
 
@@ -177,8 +177,6 @@ impl<'de, const LINE: bool> de::SeqAccess<'de> for Fields<'_, 'de, LINE> {
 struct ByName<'a, 'de> {
     scanner: &'a mut Scanner<'de>,
     keys: &'a mut KeyMatcher,
-    /// The names that serde takes as they are, aliases included.
-    fields: &'static [&'static str],
     /// How many keys have been read.
     place: usize,
 }
@@ -192,7 +190,7 @@ impl<'de> de::Deserializer<'de> for ByName<'_, 'de> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Attempt<V::Value> {
-        self.fields = fields;
+        self.keys.exact = fields;
         self.scanner.expect(b'{')?;
         visitor.visit_map(&mut self)
     }
@@ -210,7 +208,7 @@ impl<'de> de::MapAccess<'de> for ByName<'_, 'de> {
             self.scanner.expect(b',')?;
         }
         let key = self.scanner.plain_string().ok_or(Declined)?;
-        let name = self.keys.respelled(self.place, key).filter(|_| !self.fields.contains(&key));
+        let name = self.keys.respelled(self.place, key);
         self.place += 1;
         self.scanner.expect(b':')?;
         seed.deserialize(StrDeserializer::new(name.unwrap_or(key))).map(Some)

@@ -1,7 +1,7 @@
 //! Reads a JSON row that spells its keys, numbers, times or missing values in a way of its own. It
 //! rewrites the row's text by the schema, and copies what needs no repair digit for digit.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use penstock_core::record::{Field, Schema};
@@ -11,19 +11,23 @@ use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::format::messages::{NOT_UTF8, reworded};
-use crate::format::names::are_alike;
+use crate::format::names::NameIndex;
 use crate::format::spelling::Spelling;
 
 /// A list of a row's values takes many times the memory of their text.
 const MAX_VALUES: usize = 1 << 20;
+
+/// The names of each struct in one schema, by the address of its fields.
+pub(super) type Indexes = HashMap<usize, NameIndex>;
 
 /// The row in `text`, or what is wrong with it and in which field.
 pub(super) fn decode<T: DeserializeOwned>(
     text: &[u8],
     schema: &Schema,
     spelling: &Spelling,
+    indexes: &mut Indexes,
 ) -> Result<T, String> {
-    let text = repaired(text, schema, spelling)?;
+    let text = repaired(text, schema, spelling, indexes)?;
     serde_json::from_slice(&text).or_else(|_| {
         // Keeping track of the field is slow, so only a bad row pays for it.
         let mut json = serde_json::Deserializer::from_slice(&text);
@@ -43,7 +47,12 @@ fn with_field(error: serde_path_to_error::Error<serde_json::Error>) -> String {
     }
 }
 
-fn repaired(text: &[u8], schema: &Schema, spelling: &Spelling) -> Result<Vec<u8>, String> {
+fn repaired(
+    text: &[u8],
+    schema: &Schema,
+    spelling: &Spelling,
+    indexes: &mut Indexes,
+) -> Result<Vec<u8>, String> {
     let text = str::from_utf8(text).map_err(|_| format!("the row {NOT_UTF8}"))?;
     if text.is_empty() {
         return Err("it is empty, which is neither JSON nor a tombstone".to_owned());
@@ -52,7 +61,8 @@ fn repaired(text: &[u8], schema: &Schema, spelling: &Spelling) -> Result<Vec<u8>
     if memchr::memchr2_iter(b',', b':', text.as_bytes()).count() > MAX_VALUES {
         return Err(format!("a row of over {MAX_VALUES} values is read only as plain JSON"));
     }
-    let mut repair = Repair { spelling, path: Vec::new(), out: Vec::with_capacity(text.len()) };
+    let mut repair =
+        Repair { spelling, indexes, path: Vec::new(), out: Vec::with_capacity(text.len()) };
     match repair.value(row, schema) {
         Ok(()) => Ok(repair.out),
         Err(why) if repair.path.is_empty() => Err(why),
@@ -62,6 +72,7 @@ fn repaired(text: &[u8], schema: &Schema, spelling: &Spelling) -> Result<Vec<u8>
 
 struct Repair<'a> {
     spelling: &'a Spelling,
+    indexes: &'a mut Indexes,
     /// The fields that lead to the value in hand. An error leaves it as it is.
     path: Vec<&'a str>,
     out: Vec<u8>,
@@ -148,6 +159,17 @@ impl<'a> Repair<'a> {
         Ok(())
     }
 
+    /// The field that has the name `key`, or else another spelling of it. The key is number `at` of its object.
+    fn field_of(&mut self, key: &str, at: usize, fields: &'a [Field]) -> Option<&'a Field> {
+        if fields.is_empty() || fields.get(at).is_some_and(|field| field.name == key) {
+            return fields.get(at);
+        }
+        let index = || NameIndex::new(fields.iter().map(|field| &field.name));
+        let index = self.indexes.entry(fields.as_ptr().addr()).or_insert_with(index);
+        let mut alike = index.alike(key).map(|at| &fields[at]);
+        alike.clone().find(|field| field.name == key).or(alike.next())
+    }
+
     /// `others` is the schema of the values whose keys name none of the `fields`.
     fn object(
         &mut self,
@@ -156,7 +178,7 @@ impl<'a> Repair<'a> {
         others: &'a Schema,
     ) -> Result<(), String> {
         let entries = object.deserialize_map(Entries).map_err(|error| reworded(&error))?;
-        let (mut keys, mut respelled) = (BTreeSet::new(), Vec::new());
+        let (mut keys, mut respelled) = (BTreeSet::new(), BTreeSet::new());
         // Serde ignores a key that is none of a struct's fields, however often it comes.
         let counts = |key: &str| fields.is_empty() || fields.iter().any(|field| field.name == key);
         if let Some((key, _)) = entries.iter().find(|(key, _)| !keys.insert(key) && counts(key)) {
@@ -164,15 +186,12 @@ impl<'a> Repair<'a> {
         }
         self.out.push(b'{');
         for (at, (key, value)) in entries.iter().enumerate() {
-            let field = fields.iter().find(|field| field.name == *key).or_else(|| {
-                let alike = fields.iter().find(|field| are_alike(&field.name, key));
-                alike.filter(|field| !keys.contains(&field.name))
-            });
+            let field = self.field_of(key, at, fields);
+            let field = field.filter(|field| field.name == *key || !keys.contains(&field.name));
             let name = field.map_or(key, |field| &field.name);
-            if respelled.contains(&name) {
+            if name != key && !respelled.insert(name) {
                 return Err(format!("more than one key is `{name}`"));
             }
-            respelled.extend((name != key).then_some(name));
             self.out.extend((at > 0).then_some(b','));
             serde_json::to_writer(&mut self.out, name).expect("a vector takes any string");
             self.out.push(b':');

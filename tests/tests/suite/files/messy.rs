@@ -282,3 +282,20 @@ fn a_json_key_that_is_respelled_late_in_a_file_is_still_found() {
     let orders = rows_of::<Order>(Files::json, nested).unwrap();
     assert_eq!(orders.into_iter().map(|order| order.sale).collect::<Vec<_>>(), expected);
 }
+
+#[test]
+fn a_header_is_repeated_in_any_spelling_unless_it_may_be_a_row() {
+    for header in ["\"shop\",\"unit_price\"", "SHOP, Unit Price", "\u{feff}\"Shop\",unit_price"] {
+        let text = format!("shop,unit_price\na,1\n{header}\nb,2\n");
+        assert_eq!(sales(Files::csv, text).unwrap(), [sale("a", 1), sale("b", 2)], "{header}");
+    }
+    assert_eq!(rows_of::<u8>(Files::csv, "n\n1\nn\n2\n\"N\"\n3\n").unwrap(), [1, 2, 3]);
+    assert!(rows_of::<u8>(Files::csv, "1\n-1\n").is_err());
+
+    let words = rows_of::<String>(Files::csv, "word\nword\n\u{feff}word\nWord\n");
+    assert_eq!(words.unwrap(), ["word", "Word"]);
+    let pairs = |text| rows_of::<(String, String)>(Files::csv, text).unwrap();
+    assert_eq!(pairs("\"a\",\"b\"\na,b\n\"a\",\"b\"\na, \"b\"\n\u{feff}A,B\n"), []);
+    let both = [("a".into(), "b".into()), ("A".into(), "B".into())];
+    assert_eq!(pairs("a,b\n\"a\",\"b\"\nA,B\n"), both);
+}
