@@ -204,7 +204,7 @@ impl SessionBuilder {
     }
 
     /// How much memory the state of each query may take before it spills to disk. The default is
-    /// 1 GiB. What one batch changes comes on top, and stays in memory until the batch ends.
+    /// 1 GiB. It holds within a batch too. Rows on their way and the tables of joins come on top.
     pub fn state_memory(mut self, bytes: u64) -> Self {
         self.settings.state_memory = bytes;
         self

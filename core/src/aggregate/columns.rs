@@ -95,9 +95,15 @@ pub trait Columns<V, G>: Sealed + Send + Sync + 'static {
     /// Whether any of them ever sets values aside. See [`InParts`](super::InParts).
     #[doc(hidden)]
     fn sets_aside(&self) -> bool;
-    /// Appends the values that each sets aside now, as `save` would.
+    /// Whether any of them must have those values back for a merge.
     #[doc(hidden)]
-    fn set_aside(&self, state: &mut Self::State, out: &mut Vec<u8>) -> Result<()>;
+    fn merge_needs_parts(&self) -> bool;
+    /// Appends the values that each sets aside now, as `save` would. The state may `keep` them too.
+    #[doc(hidden)]
+    fn set_aside(&self, state: &mut Self::State, keep: bool, out: &mut Vec<u8>) -> Result<()>;
+    /// About how many bytes the state has allocated.
+    #[doc(hidden)]
+    fn heap(&self, state: &Self::State) -> usize;
     #[doc(hidden)]
     fn restore_part(&self, state: &mut Self::State, part: &[SavedColumn<'_>]) -> Result<()>;
     /// Each aggregate's name and what it computes.
@@ -138,8 +144,18 @@ impl<V, G> Columns<V, G> for () {
         false
     }
 
-    fn set_aside(&self, _: &mut (), _: &mut Vec<u8>) -> Result<()> {
+    #[inline]
+    fn merge_needs_parts(&self) -> bool {
+        false
+    }
+
+    fn set_aside(&self, _: &mut (), _: bool, _: &mut Vec<u8>) -> Result<()> {
         Ok(())
+    }
+
+    #[inline]
+    fn heap(&self, _: &()) -> usize {
+        0
     }
 
     fn restore_part(&self, _: &mut (), _: &[SavedColumn<'_>]) -> Result<()> {
@@ -260,10 +276,27 @@ where
         self.before.sets_aside() || self.column.aggregator().in_parts().is_some()
     }
 
-    fn set_aside(&self, (before, state): &mut Self::State, out: &mut Vec<u8>) -> Result<()> {
-        self.before.set_aside(before, out)?;
+    #[inline]
+    fn merge_needs_parts(&self) -> bool {
+        let in_parts = self.column.aggregator().in_parts();
+        self.before.merge_needs_parts() || in_parts.is_some_and(|parts| parts.merge_needs_parts)
+    }
+
+    #[inline]
+    fn heap(&self, (before, state): &Self::State) -> usize {
+        self.before.heap(before)
+            + state.as_ref().map_or(0, |own| self.column.aggregator().heap(own))
+    }
+
+    fn set_aside(
+        &self,
+        (before, state): &mut Self::State,
+        keep: bool,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        self.before.set_aside(before, keep, out)?;
         let in_parts = self.column.aggregator().in_parts().zip(state.as_mut());
-        let part = in_parts.and_then(|(in_parts, state)| (in_parts.set_aside)(state));
+        let part = in_parts.and_then(|(in_parts, state)| (in_parts.set_aside)(state, keep));
         part.map_or(Ok(()), |part| self.write(&part, out))
     }
 

@@ -13,6 +13,7 @@ use super::{Aggregator, Arrival, Total, aggregator};
 use crate::codec::{Cursor, Key, KeyWriter, OwnedKey, hash_key, put_bytes};
 use crate::error::BoxError;
 use crate::record::Data;
+use crate::state::allocation;
 
 aggregator! { CountDistinct<V> {} }
 
@@ -50,6 +51,10 @@ impl<V: Data + Eq + Hash> Aggregator for CountDistinct<V> {
 
     fn in_parts(&self) -> Option<InParts<Self::State>> {
         Some(Values::IN_PARTS)
+    }
+
+    fn heap(&self, values: &Self::State) -> usize {
+        values.heap()
     }
 }
 
@@ -135,5 +140,9 @@ impl<V: Key + 'static> Aggregator for ApproxCountDistinct<V> {
 
     fn finish(&self, sketch: &Self::State) -> Result<i64, BoxError> {
         Ok(sketch.0.estimate().round() as i64)
+    }
+
+    fn heap(&self, sketch: &Self::State) -> usize {
+        allocation(sketch.0.estimated_size())
     }
 }

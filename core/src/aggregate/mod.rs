@@ -33,6 +33,7 @@ pub mod functions {
 use crate::chunk::{Origin, RowOrder, Stamp};
 use crate::error::BoxError;
 use crate::record::Data;
+use crate::state::heap_of;
 
 /// Folds values into a result. Values are added on many workers and in any order, and the states
 /// are then merged, so the result must not depend on either. An error fails the query.
@@ -92,6 +93,13 @@ pub trait Aggregator: Send + Sync + 'static {
     #[doc(hidden)]
     fn in_parts(&self) -> Option<InParts<Self::State>> {
         None
+    }
+
+    /// What a state has allocated, for the built-in aggregators that know better than serde.
+    #[doc(hidden)]
+    #[inline]
+    fn heap(&self, state: &Self::State) -> usize {
+        heap_of(state)
     }
 }
 

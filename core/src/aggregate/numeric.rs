@@ -11,6 +11,7 @@ use super::{Aggregator, Arrival, Total, aggregator};
 use crate::error::BoxError;
 use crate::record::Data;
 use crate::sealed::Sealed;
+use crate::state::allocation;
 
 type Outcome<T = ()> = Result<T, BoxError>;
 
@@ -282,6 +283,10 @@ impl<V: Number> Aggregator for Percentile<V> {
     fn in_parts(&self) -> Option<InParts<Self::State>> {
         Some(Values::IN_PARTS)
     }
+
+    fn heap(&self, values: &Self::State) -> usize {
+        values.heap()
+    }
 }
 
 aggregator! { ApproxPercentile<V> { fraction: f64 } }
@@ -337,5 +342,9 @@ impl<V: Number> Aggregator for ApproxPercentile<V> {
 
     fn finish(&self, digest: &Digest) -> Outcome<f64> {
         Ok(digest.0.clone().quantile(self.fraction)?.unwrap_or(f64::NAN))
+    }
+
+    fn heap(&self, digest: &Digest) -> usize {
+        allocation(digest.0.estimated_size())
     }
 }

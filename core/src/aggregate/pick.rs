@@ -186,4 +186,8 @@ impl<V: Data> Aggregator for Collect<V> {
     fn in_parts(&self) -> Option<InParts<Self::State>> {
         Some(Values::IN_PARTS)
     }
+
+    fn heap(&self, values: &Self::State) -> usize {
+        values.heap()
+    }
 }

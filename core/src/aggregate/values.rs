@@ -5,14 +5,18 @@ use std::hash::Hash;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::state::{allocation, heap_of, room_of};
+
 /// Values are set aside once there are this many. Until then they are saved again with each change.
 const VALUES_IN_A_PART: usize = 128;
 
 /// How an aggregator's state `S` is cut into parts that are saved only once.
 pub struct InParts<S> {
     /// If enough values have come since the last call, gives a state that is saved as those values.
-    /// The state still has them, but no longer saves them.
-    pub(super) set_aside: fn(&mut S) -> Option<S>,
+    /// The state no longer saves them, and still has them only if it is to `keep` them.
+    pub(super) set_aside: fn(&mut S, keep: bool) -> Option<S>,
+    /// Whether a merge must see the values of the parts, as a set must to leave out duplicates.
+    pub(super) merge_needs_parts: bool,
     /// Gives a state that has been loaded the values of one of its parts, oldest part first.
     pub(super) restore: fn(&mut S, S),
 }
@@ -23,13 +27,31 @@ opaque_debug!(InParts<S>);
 pub(super) trait Container:
     Clone + Default + IntoIterator + Extend<<Self as IntoIterator>::Item>
 {
+    const IS_SET: bool;
+
     fn count(&self) -> usize;
+
+    /// What it has allocated itself.
+    fn room(&self) -> usize;
+
+    /// What its values have allocated.
+    fn heap_of_values(&self) -> usize;
 
     /// Whether `value` is there, and would not be kept a second time.
     fn is_duplicate(&self, value: &Self::Item) -> bool;
 }
 
-impl<V: Clone> Container for Vec<V> {
+impl<V: Clone + Serialize> Container for Vec<V> {
+    const IS_SET: bool = false;
+
+    fn room(&self) -> usize {
+        room_of(self)
+    }
+
+    fn heap_of_values(&self) -> usize {
+        self.iter().map(heap_of).sum()
+    }
+
     fn count(&self) -> usize {
         self.len()
     }
@@ -40,7 +62,18 @@ impl<V: Clone> Container for Vec<V> {
     }
 }
 
-impl<V: Clone + Eq + Hash> Container for HashSet<V> {
+impl<V: Clone + Serialize + Eq + Hash> Container for HashSet<V> {
+    const IS_SET: bool = true;
+
+    fn room(&self) -> usize {
+        // An eighth of a hash table stays empty, and each place has a byte of its hash.
+        allocation((self.capacity() * 8).div_ceil(7) * (size_of::<V>() + 1))
+    }
+
+    fn heap_of_values(&self) -> usize {
+        self.iter().map(heap_of).sum()
+    }
+
     fn count(&self) -> usize {
         self.len()
     }
@@ -54,15 +87,26 @@ impl<V: Clone + Eq + Hash> Container for HashSet<V> {
 /// All the values of an aggregate. It is saved as a plain `C` of those that are in no part.
 #[derive(Clone, Default)]
 pub(super) struct Values<C> {
-    /// The values that have been set aside in parts. Most groups have none, hence the box.
-    in_parts: Option<Box<C>>,
+    /// The values that have been set aside in parts, if they are in memory. Most groups have none,
+    /// hence the box.
+    in_parts: Option<Box<Older<C>>>,
     /// The values since then.
     recent: C,
 }
 
+#[derive(Clone, Default)]
+struct Older<C> {
+    values: C,
+    /// What the values have allocated. It is added up as they come, since they can be millions.
+    heap: usize,
+}
+
 impl<C: Container> Values<C> {
-    pub const IN_PARTS: InParts<Self> =
-        InParts { set_aside: Self::set_aside, restore: Self::restore };
+    pub const IN_PARTS: InParts<Self> = InParts {
+        set_aside: Self::set_aside,
+        restore: Self::restore,
+        merge_needs_parts: C::IS_SET,
+    };
 
     #[inline]
     pub fn add(&mut self, value: C::Item) {
@@ -70,7 +114,7 @@ impl<C: Container> Values<C> {
     }
 
     pub fn merge(&mut self, other: Self) {
-        other.in_parts.into_iter().for_each(|values| self.add_all(*values));
+        other.in_parts.into_iter().for_each(|older| self.add_all(older.values));
         self.add_all(other.recent);
     }
 
@@ -78,33 +122,43 @@ impl<C: Container> Values<C> {
     fn add_all(&mut self, values: impl IntoIterator<Item = C::Item>) {
         match &self.in_parts {
             Some(old) => {
-                self.recent.extend(values.into_iter().filter(|new| !old.is_duplicate(new)))
+                self.recent.extend(values.into_iter().filter(|new| !old.values.is_duplicate(new)))
             }
             None => self.recent.extend(values),
         }
     }
 
     pub fn count(&self) -> usize {
-        self.in_parts.as_deref().map_or(0, C::count) + self.recent.count()
+        self.in_parts.as_deref().map_or(0, |older| older.values.count()) + self.recent.count()
     }
 
-    fn set_aside(&mut self) -> Option<Self> {
+    /// What it has allocated.
+    pub fn heap(&self) -> usize {
+        let older = self.in_parts.as_deref().map_or(0, |older| older.values.room() + older.heap);
+        older + self.recent.room() + self.recent.heap_of_values()
+    }
+
+    fn set_aside(&mut self, keep: bool) -> Option<Self> {
         (self.recent.count() >= VALUES_IN_A_PART).then(|| {
             let part = Self { in_parts: None, recent: std::mem::take(&mut self.recent) };
-            self.restore(part.clone());
+            if keep {
+                self.restore(part.clone());
+            }
             part
         })
     }
 
     fn restore(&mut self, part: Self) {
-        self.in_parts.get_or_insert_default().extend(part.recent);
+        let older = self.in_parts.get_or_insert_default();
+        older.heap += part.recent.heap_of_values();
+        older.values.extend(part.recent);
     }
 }
 
 impl<V> Values<Vec<V>> {
     /// The values, in the order in which they were added.
     pub fn iter(&self) -> impl Iterator<Item = &V> {
-        self.in_parts.iter().flat_map(|values| values.iter()).chain(&self.recent)
+        self.in_parts.iter().flat_map(|older| &older.values).chain(&self.recent)
     }
 }
 

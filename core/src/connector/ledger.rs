@@ -9,7 +9,7 @@ use super::Offset;
 use crate::chunk::KeyRef;
 use crate::codec;
 use crate::error::Result;
-use crate::state::{Codec, Id, StateMap, Table};
+use crate::state::{Codec, Id, StateMap, Table, allocation};
 
 /// A source's own table in the checkpoint, for what is too large for an offset, such as the names
 /// of the files that it has read. It is committed with the offset, and only its changes are written.
@@ -32,6 +32,10 @@ impl Codec<Box<[u8]>> for AsEncoded {
 
     fn rows(&self, _: &Box<[u8]>) -> usize {
         1
+    }
+
+    fn heap(&self, value: &Box<[u8]>) -> usize {
+        allocation(value.len())
     }
 }
 

@@ -131,8 +131,9 @@ impl<T, S> Dataset<T, S> {
 }
 
 impl<T> Dataset<T, Static> {
-    /// Has a query that joins this table read it again, at most this often. An epoch sees one
-    /// version. If a disk or a server fails, the query warns and keeps the version that it has.
+    /// Has a query that joins this table read it again, at most this often. The query runs on
+    /// meanwhile, and an epoch sees one version. If a disk or a server fails, the query warns and
+    /// keeps the version that it has.
     pub fn refresh_every(self, interval: Duration) -> Self {
         self.with_last_step(|node| node.refresh = Some(interval))
     }

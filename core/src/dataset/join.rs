@@ -184,8 +184,9 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
         let fault = (self.left.has_late_sink() || self.right.has_late_sink()).then(|| {
             "a join with a table refuses no row as late: remove its `late into`".to_owned()
         });
-        let build = |chunks| Arc::new(LookupTable::<R>::new(chunks)) as _;
-        let table = TableInput { rows: self.right.unrouted(true), wire: Wire::keyed::<R>(), build };
+        let builder = LookupTable::<R>::builder;
+        let table =
+            TableInput { rows: self.right.unrouted(true), wire: Wire::keyed::<R>(), builder };
         let matcher = Arc::new(Matcher { keeps, condition: self.condition, row });
         let body = Body::running_with(Some(table), None, move |_| Lookup(matcher.clone()));
         let node = Node::new(Kind::Lookup, vec![self.left.unrouted(true)], body);

@@ -7,7 +7,7 @@ use super::Dataset;
 use crate::aggregate::Rank;
 use crate::chunk::Wire;
 use crate::error::BoxError;
-use crate::operator::{Emitter, Gate, Limit, Sort, Transform};
+use crate::operator::{BoardOf, Emitter, Gate, Limit, Sort, Transform};
 use crate::plan::{Body, Exchange, Kind, Meaning, Node, State};
 use crate::record::Data;
 use crate::rules::{CanSort, CanUnion};
@@ -79,10 +79,12 @@ impl<T: Data, S: Shape> Dataset<T, S> {
         <S::Output as OutputFact>::From: CanSort,
     {
         let rank = Arc::new(rank);
-        let body = Body::running(move |_| Sort::new(rank.clone()));
+        let own = rank.clone();
+        let body = Body::running(move |_| Sort::new(own.clone()));
         let mut node = Node::new(Kind::Sort, self.gathered(), body).with_detail(R::directions());
         node.exchange = Some(Exchange::new(vec![Wire::keyed::<T>()]));
         node.time.timed = false;
+        node.board = Some(Arc::new(move |limit| Box::new(BoardOf::new(rank.clone(), limit))));
         Dataset::of(node)
     }
 
@@ -95,7 +97,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
         });
         let exchange = Exchange::in_source_order(vec![Wire::keyed::<T>()]);
         let node = Node::stateful(State::bounded(Meaning::Limit), self.gathered(), exchange, body);
-        Dataset::of(node.with_detail(rows))
+        Dataset::of(Node { limit: Some(rows), ..node.with_detail(rows) })
     }
 
     /// The nodes that send all rows to one worker.

@@ -87,7 +87,7 @@ struct EarlierRows {
 
 impl EarlierRows {
     fn new() -> Self {
-        let codec = Arc::new(BySerde(Collection::len));
+        let codec = Arc::new(BySerde { rows: Collection::len, heap: Collection::heap });
         Self { roots: StateMap::with_codec(codec.clone()), pages: Pages::new(codec) }
     }
 

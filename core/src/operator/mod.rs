@@ -8,6 +8,7 @@ mod aggregate;
 mod dedup;
 mod join;
 mod lookup;
+mod lookup_table;
 mod matcher;
 mod order;
 pub mod process;
@@ -18,14 +19,19 @@ mod step;
 mod watermark;
 
 pub use aggregate::rename_aggregates;
-pub(crate) use aggregate::{Aggregate, Combine, Partial};
+pub(crate) use aggregate::{Aggregate, BoardOf, Combine, Partial};
 pub(crate) use dedup::{Dedup, Reach};
 pub(crate) use join::{Bound, Join};
-pub(crate) use lookup::{Lookup, LookupTable};
+pub(crate) use lookup::Lookup;
+pub(crate) use lookup_table::LookupTable;
+pub use lookup_table::TableBuilder;
 pub(crate) use matcher::Matcher;
 pub(crate) use order::{Limit, Sort};
 pub(crate) use route::{Gate, LateRows, Route};
 pub use stateless::{Emitter, KeyedEmitter, KeyedSlot};
 pub(crate) use stateless::{KeyBy, Transform};
-pub use step::{Closing, Counts, NamedTable, Operator, Setup, StepContext, Target};
+pub use step::{
+    Board, Closing, Counts, MakeBoard, MakeOperator, NamedTable, Operator, Ranking, Setup,
+    StepContext, Target,
+};
 pub(crate) use watermark::EventTime;

@@ -1,5 +1,7 @@
 //! What the runtime and an operator ask of each other.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::chunk::{CHUNK_ROWS, Chunk, Rows, Stamp};
@@ -28,6 +30,13 @@ pub trait Operator {
         Ok(false)
     }
 
+    /// Its tables are about to spill, though the epoch has not ended. It must forget the ids of their
+    /// entries. This comes after a `close`, or between two calls of `close_further`.
+    fn prepare_to_spill(&mut self, cx: &mut StepContext) -> Result<()> {
+        let _ = cx;
+        Ok(())
+    }
+
     /// The tables of its state.
     fn tables(&mut self) -> Vec<NamedTable<'_>> {
         Vec::new()
@@ -46,6 +55,36 @@ pub struct Setup {
     pub owes_updates: bool,
     /// The session's boundaries.
     pub boundaries: Boundaries,
+    /// For an aggregate, how its complete result is sorted, if only the first rows are written.
+    pub ranking: Option<Ranking>,
+}
+
+/// Makes one worker's operator.
+pub type MakeOperator = Arc<dyn Fn(&Setup) -> Box<dyn Operator> + Send + Sync>;
+
+/// Makes a board for this many leaders.
+pub type MakeBoard = Arc<dyn Fn(usize) -> Box<dyn Board> + Send + Sync>;
+
+/// The way from an aggregate's rows to a `limit`.
+pub struct Ranking {
+    /// The stateless steps before the sort.
+    pub steps: Vec<MakeOperator>,
+    /// The sort's board.
+    pub board: MakeBoard,
+    /// How many rows are written.
+    pub limit: usize,
+}
+
+/// The keys of an aggregate whose rows come first in a sort. Those of the first few are its *leaders*.
+pub trait Board {
+    /// Forgets every key.
+    fn clear(&mut self);
+    /// Forgets a key, whose rows have changed.
+    fn remove(&mut self, key: &[u8]);
+    /// Takes rows of the sort's type. The low half of each one's origin is its key's place in `keys`.
+    fn add(&mut self, keys: &[Arc<[u8]>], rows: Chunk);
+    /// `None` if keys that it has let go may be among them.
+    fn leaders(&self) -> Option<Vec<Arc<[u8]>>>;
 }
 
 /// One table of an operator's state.
@@ -142,7 +181,7 @@ pub struct StepContext<'a> {
     /// watermark go. It is `i64::MAX` if there is none.
     pub hold_after_batch: i64,
     /// For a join with a table, this epoch's version of it.
-    pub table: Option<std::sync::Arc<dyn std::any::Any + Send + Sync>>,
+    pub table: Option<Arc<dyn std::any::Any + Send + Sync>>,
     /// The mode that the rows now being emitted are for, if they are not for all.
     pub mode: Option<OutputMode>,
     /// Takes each chunk as it is emitted, so that no result is ever held whole.

@@ -7,6 +7,7 @@ mod label;
 mod meaning;
 mod node;
 mod output;
+mod ranking;
 mod steps;
 
 pub use aspect::Aspect;

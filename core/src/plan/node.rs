@@ -8,11 +8,9 @@ use super::kind::Kind;
 use super::label::Label;
 use super::meaning::Meaning;
 use super::output::Output;
-use crate::chunk::{Chunk, Wire};
+use crate::chunk::Wire;
 use crate::connector::AnySource;
-use crate::operator::{Operator, Setup};
-
-type MakeOperator = Arc<dyn Fn(&Setup) -> Box<dyn Operator> + Send + Sync>;
+use crate::operator::{MakeBoard, MakeOperator, Operator, Setup, TableBuilder};
 
 /// The engine's session, which this crate only carries.
 type AnySession = Arc<dyn Any + Send + Sync>;
@@ -43,6 +41,10 @@ pub struct Node {
     pub fault: Option<String>,
     /// For a table's rows, how often a stream that joins them reads them again.
     pub refresh: Option<Duration>,
+    /// For a sort, what an aggregate before it can rank its keys with.
+    pub board: Option<MakeBoard>,
+    /// For a `limit`, its number of rows.
+    pub limit: Option<u64>,
 }
 
 /// What a [`Node`] does.
@@ -77,8 +79,8 @@ pub struct TableInput {
     pub rows: Arc<Node>,
     /// Encodes them for other processes.
     pub wire: Wire,
-    /// Builds the table of them.
-    pub build: fn(Vec<Chunk>) -> Loaded,
+    /// Starts to build the table of them.
+    pub builder: fn() -> Box<dyn TableBuilder>,
 }
 
 /// How rows get to the workers of their keys.
@@ -193,6 +195,8 @@ impl Node {
             time: Timing { timed, effect: TimeEffect::Lag(0) },
             modes: if follows_aggregate { ModeUse::Each } else { ModeUse::None },
             fault: None,
+            board: None,
+            limit: None,
             refresh: inputs.iter().filter_map(|input| input.refresh).min(),
             inputs,
         }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use packed::Packed;
+pub(crate) use packed::{CAPACITY as SHORT_TEXT, Packed};
 pub(crate) use reading::is_derived_visitor;
 pub use reading::is_read_by_derive;
 pub use schema::{Field, Schema, flattened, guarded};

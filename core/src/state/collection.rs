@@ -5,12 +5,16 @@
 //! Branches that grow too long are cut in the same way. [`Items`](super::Items) does the work.
 
 use std::marker::PhantomData;
+use std::mem::needs_drop;
+use std::sync::Arc;
 
 use serde::de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
-use super::pages::PageNumber;
+use super::heap::{allocation, heap_of, room_of};
+use super::pages::{PageNumber, Pages};
+use super::table::BySerde;
 use crate::record::Data;
 
 /// A node is cut once it has this many items or children, so its room never doubles again. A change
@@ -89,6 +93,21 @@ impl<T: Item> Collection<T> {
         self.width() == 0
     }
 
+    /// What this node has allocated, given what an item has.
+    #[inline]
+    pub fn heap_by(&self, heap_of_item: impl Fn(&T) -> usize) -> usize {
+        match self {
+            Self::Leaf(items) => {
+                let room = if items.spilled() { items.capacity() * size_of::<T>() } else { 0 };
+                let own = if needs_drop::<T>() { items.iter().map(heap_of_item).sum() } else { 0 };
+                allocation(room) + own
+            }
+            Self::Branch(children) => {
+                room_of(children) + children.iter().map(|child| heap_of(&child.from)).sum::<usize>()
+            }
+        }
+    }
+
     /// The items that lie in this node itself.
     pub fn into_own_items(self) -> impl Iterator<Item = T> {
         match self {
@@ -139,6 +158,19 @@ impl<T: Item> Collection<T> {
             }
         }
         nodes
+    }
+}
+
+impl<T: Item + Data> Collection<T> {
+    /// What this node has allocated.
+    #[inline]
+    pub fn heap(&self) -> usize {
+        self.heap_by(heap_of)
+    }
+
+    /// A table for the pages of such collections.
+    pub fn pages() -> Pages<Self> {
+        Pages::new(Arc::new(BySerde { rows: Self::len, heap: Self::heap }))
     }
 }
 

@@ -9,6 +9,7 @@
 
 use std::collections::BTreeMap;
 
+use super::heap::allocation;
 use super::slot::Id;
 
 /// The `listed_in` of an entry that is not in the index.
@@ -20,6 +21,8 @@ pub(super) const FRESH: i64 = i64::MIN;
 pub(super) struct DueIndex {
     fresh: List,
     buckets: BTreeMap<i64, List>,
+    /// How many ids are on all the lists.
+    listed: usize,
 }
 
 #[derive(Debug)]
@@ -45,6 +48,14 @@ impl DueIndex {
     #[inline]
     pub fn add(&mut self, place: i64, id: Id, due: i64) {
         self.list_due_by(place, due).ids.push(id);
+        self.listed += 1;
+    }
+
+    /// About how many bytes it has allocated.
+    pub fn memory(&self) -> usize {
+        // The tree's nodes are about half full, and so is a list that has just grown.
+        let bucket = 2 * size_of::<(i64, List)>() + allocation(1);
+        self.buckets.len() * bucket + self.listed * 2 * size_of::<Id>()
     }
 
     /// Notes that an entry on the list at `place` is now due sooner.
@@ -69,12 +80,13 @@ impl DueIndex {
 
     /// Removes a list that may hold an entry due by `through`, and gives its place.
     pub fn pop(&mut self, through: i64) -> Option<(i64, Vec<Id>)> {
-        if let Some(first) =
-            self.buckets.first_entry().filter(|first| first.get().earliest <= through)
-        {
-            let (place, list) = first.remove_entry();
-            return Some((place, list.ids));
-        }
-        (self.fresh.earliest <= through).then(|| (FRESH, std::mem::take(&mut self.fresh).ids))
+        let first = self.buckets.first_entry().filter(|first| first.get().earliest <= through);
+        let (place, list) = match first {
+            Some(first) => first.remove_entry(),
+            None if self.fresh.earliest <= through => (FRESH, std::mem::take(&mut self.fresh)),
+            None => return None,
+        };
+        self.listed -= list.ids.len();
+        Some((place, list.ids))
     }
 }

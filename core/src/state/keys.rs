@@ -1,5 +1,6 @@
 //! The keys of a table. A short one lies in its entry's slot, and a long one here.
 
+use super::heap::{allocation, room_of};
 use crate::record::Packed;
 
 #[derive(Default)]
@@ -8,13 +9,14 @@ pub(super) struct Keys {
     /// The places in `long` that hold no key.
     free: Vec<usize>,
     /// The memory that the long keys take.
-    pub bytes: usize,
+    bytes: usize,
 }
 
-/// What a long key costs beyond its bytes.
-const OVERHEAD: usize = 32;
-
 impl Keys {
+    pub fn memory(&self) -> usize {
+        self.bytes + room_of(&self.long) + room_of(&self.free)
+    }
+
     #[inline(always)]
     pub fn add(&mut self, key: &[u8]) -> Packed {
         match Packed::new(key) {
@@ -26,7 +28,7 @@ impl Keys {
     fn add_long(&mut self, key: &[u8]) -> usize {
         let place = self.free.pop().unwrap_or(self.long.len());
         self.long.resize_with(self.long.len().max(place + 1), Box::default);
-        (self.long[place], self.bytes) = (key.into(), self.bytes + key.len() + OVERHEAD);
+        (self.long[place], self.bytes) = (key.into(), self.bytes + allocation(key.len()));
         place
     }
 
@@ -38,7 +40,7 @@ impl Keys {
     #[inline]
     pub fn remove(&mut self, key: &Packed) {
         if let Err(place) = key.bytes() {
-            self.bytes -= std::mem::take(&mut self.long[place]).len() + OVERHEAD;
+            self.bytes -= allocation(std::mem::take(&mut self.long[place]).len());
             self.free.push(place);
         }
     }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use super::delta::{Section, begin_section, end_section, sections};
 use super::entry::{Entry, rank};
+use super::merge::Merge;
 use crate::codec::Cursor;
 use crate::error::Result;
 
@@ -74,6 +75,17 @@ impl<F: FnMut(Vec<u8>) -> Result<()>> LayerWriter<F> {
         self.open.take().inspect(|section| end_section(&mut self.piece, section.body))
     }
 
+    /// Writes all that a merge gives.
+    pub fn copy(&mut self, mut merge: Merge) -> Result<()> {
+        while let Some(table) = merge.next_table()? {
+            self.table(&table.name, table.expired_through);
+            while let Some(entry) = merge.next_entry()? {
+                self.push(entry)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Sorts and writes the deltas that the workers have saved for one epoch. Of two entries for
     /// one key, the first counts.
     pub fn sort(&mut self, deltas: &[Vec<u8>]) -> Result<()> {
@@ -86,8 +98,8 @@ impl<F: FnMut(Vec<u8>) -> Result<()>> LayerWriter<F> {
             // that had nothing to remove do not give it.
             let expired_through = sections.iter().map(|section| section.expired_through).max();
             self.table(table, expired_through.unwrap_or(i64::MIN));
-            // Each worker saves a table once an epoch, and has a range of key groups, and so of
-            // ranks. So the sections do not overlap, and each can be sorted alone.
+            // Each worker has a range of key groups, and so of ranks. It gives one section of a table,
+            // or the pieces of a sorted one. So sections do not overlap, and each can be sorted alone.
             let mut sections: Vec<_> = sections.iter().map(ranked).collect::<Result<_>>()?;
             sections.sort_by_key(|entries| entries.first().map(|entry| entry.rank));
             for entries in sections {

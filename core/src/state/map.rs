@@ -51,8 +51,12 @@ pub(crate) struct StateMap<V> {
     pub(super) unsaved: Unsaved,
     /// The rows of state in all entries, spilled ones too, as of when each was last saved.
     pub(super) rows: u64,
-    /// About how much memory the entries in memory have outside their slots.
+    /// About how much the values in memory had allocated, when each was last saved.
     pub(super) heap: u64,
+    /// How many entries have been asked for and come back, since the table last spilled.
+    pub(super) brought_back: usize,
+    /// Whether a [scan](StateMap::scan) is under way.
+    pub(super) is_scanned: bool,
     pub(super) cold: Option<Box<dyn Cold>>,
     pub(super) codec: Arc<dyn Codec<V>>,
 }
@@ -67,6 +71,8 @@ pub(super) struct Unsaved {
     pub expired_through: i64,
     /// Whether a saved entry has been removed with no tombstone, because that time covers it.
     pub has_expired: bool,
+    /// About how much more the changed values have allocated. See [`Table::weigh_changes`](super::Table::weigh_changes).
+    pub growth: u64,
 }
 
 /// How far [`StateMap::next_expired`] has come.
@@ -118,7 +124,7 @@ impl<T> LookUps<'_, T> {
 
 impl<V: Data> Default for StateMap<V> {
     fn default() -> Self {
-        Self::with_codec(Arc::new(BySerde(|_| 1)))
+        Self::with_codec(Arc::new(BySerde::default()))
     }
 }
 
@@ -137,9 +143,12 @@ impl<V> StateMap<V> {
                 removed: Vec::new(),
                 expired_through: i64::MIN,
                 has_expired: false,
+                growth: 0,
             },
             rows: 0,
             heap: 0,
+            brought_back: 0,
+            is_scanned: false,
             cold: None,
             codec,
         }
@@ -175,12 +184,18 @@ impl<V> StateMap<V> {
         keys: &'k [u8],
         rows: Vec<(KeySpan, Stamp, T)>,
     ) -> Result<LookUps<'k, T>> {
+        self.bring_back(rows.iter().filter_map(|(key, ..)| key.get(keys)))?;
+        Ok(LookUps { keys, rows: rows.into_iter() })
+    }
+
+    /// Has the entries of these keys in memory.
+    #[inline]
+    pub(super) fn bring_back<'k>(&mut self, keys: impl Iterator<Item = KeyRef<'k>>) -> Result<()> {
         if self.cold.is_some() {
-            let all = rows.iter().filter_map(|(key, ..)| key.get(keys));
-            let absent: Vec<_> = all.filter(|key| self.find_in_memory(*key).is_none()).collect();
+            let absent: Vec<_> = keys.filter(|key| self.find_in_memory(*key).is_none()).collect();
             self.fetch(&absent)?;
         }
-        Ok(LookUps { keys, rows: rows.into_iter() })
+        Ok(())
     }
 
     /// Moves the entries that the cold store has of these keys into memory.
@@ -192,6 +207,7 @@ impl<V> StateMap<V> {
             assert!(!is_missed, "no entry that is due is looked up while its table expires");
         }
         ids.iter().for_each(|id| self.list_as_due(*id, self.due(*id)));
+        self.brought_back += ids.len();
         Ok(ids)
     }
 
@@ -211,11 +227,10 @@ impl<V> StateMap<V> {
     pub(super) fn add_saved(&mut self, entry: Entry<'_>) -> Result<Id> {
         let bytes = entry.value.unwrap_or_default();
         let value = self.codec.decode(bytes)?;
-        let rows = self.codec.rows(&value);
         let id = self.fill_slot(KeyRef { bytes: entry.key, hash: entry.hash() }, value);
         let slot = &mut self.slots[id as usize];
         slot.due = entry.due;
-        slot.note_saved(bytes.len(), rows);
+        slot.note_saved(&*self.codec, bytes.len());
         self.heap += u64::from(slot.heap);
         Ok(id)
     }
@@ -417,6 +432,12 @@ impl<V> StateMap<V> {
         }
         self.expiry = Expiry::Done;
         Ok(None)
+    }
+
+    /// Whether an expiry under way has left an entry due, which it would give again from the cold store.
+    pub(super) fn has_kept_due_entry(&self) -> bool {
+        let Expiry::Spilled { through } = self.expiry else { return false };
+        self.due.earliest().is_some_and(|due| due <= through)
     }
 
     /// Takes the entries that are due by `through` out of the due index.

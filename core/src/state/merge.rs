@@ -105,6 +105,8 @@ pub struct Merge {
     layers: Vec<LayerReader>,
     /// Whether no earlier layer exists.
     from_nothing: bool,
+    /// Whether the layers are parts of one, so that none is older than another.
+    are_parts: bool,
     /// The current table's name.
     table: String,
     /// The layers that have entries of that table left.
@@ -119,7 +121,12 @@ impl Merge {
     pub fn new(layers: Vec<Pieces>, from_nothing: bool) -> Result<Self> {
         let layers = layers.into_iter().rev().map(LayerReader::new).collect::<Result<_>>()?;
         let (table, active, to_advance) = Default::default();
-        Ok(Self { layers, from_nothing, table, active, to_advance })
+        Ok(Self { layers, from_nothing, are_parts: false, table, active, to_advance })
+    }
+
+    /// Merges the parts of one layer. No two may have the same key of a table.
+    pub fn of_parts(parts: Vec<Pieces>) -> Result<Self> {
+        Ok(Self { are_parts: true, ..Self::new(parts, false)? })
     }
 
     /// Goes on to the next table, past any entries of this one that have not been read.
@@ -135,7 +142,7 @@ impl Merge {
         let mut expired_through = i64::MIN;
         for (at, layer) in self.layers.iter_mut().enumerate() {
             if let Some(table) = layer.table.as_ref().filter(|table| table.name == name) {
-                layer.expired_by_newer = expired_through;
+                layer.expired_by_newer = if self.are_parts { i64::MIN } else { expired_through };
                 expired_through = expired_through.max(table.expired_through);
                 self.active.push(at);
             }

@@ -16,6 +16,7 @@
 //! | `map`, with `slot`, `keys` and `due` | A table in memory: finding, changing and expiring entries |
 //! | `collection`, `items`, `pages` | The ordered items of one key, what can be done to them, and where their pages lie |
 //! | `table`, `saving` | What the engine asks of a table: to save its changes, to load, and to *spill* to disk |
+//! | `heap`, `notes` | What a value has allocated, and what a step remembers over a spill within a batch |
 //! | `entry`, `delta`, `layer`, `merge` | The bytes: an entry, a table's changes, an epoch's in order, and several read as one |
 //!
 //! At the end of an epoch each table writes what has changed as a *delta*. The engine sorts the
@@ -26,11 +27,13 @@ mod collection;
 mod delta;
 mod due;
 mod entry;
+mod heap;
 mod items;
 mod keys;
 mod layer;
 mod map;
 mod merge;
+mod notes;
 mod pages;
 mod saving;
 mod slot;
@@ -41,10 +44,12 @@ mod tests;
 pub(crate) use collection::{Child, Collection, Item};
 pub use delta::{Section, SectionWriter, sections};
 pub use entry::{Entry, EntryKind, NEVER, rank};
+pub(crate) use heap::{allocation, heap_of, room_of};
 pub(crate) use items::{Items, Visit};
 pub use layer::LayerWriter;
 pub(crate) use map::{Found, StateMap};
 pub use merge::{Merge, MergedTable, Pieces};
+pub(crate) use notes::Notes;
 pub(crate) use pages::{PageNumber, Pages};
 pub(crate) use saving::Scan;
 pub(crate) use slot::Id;

@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::entry::{Entry, EntryKind, split_page_key};
+use super::heap::allocation;
 use super::map::StateMap;
 use super::slot::Id;
 use super::table::{Codec, Cold, Table};
@@ -147,8 +148,16 @@ impl Table for UntypedPages {
         None
     }
 
+    fn weigh_changes(&mut self) {
+        self.table.weigh_changes();
+    }
+
     fn memory(&self) -> u64 {
         self.table.memory()
+    }
+
+    fn memory_brought_back(&self) -> u64 {
+        self.table.memory_brought_back()
     }
 
     fn cold(&self) -> Option<&dyn Cold> {
@@ -175,5 +184,9 @@ impl<P: Send + 'static> Codec<AnyPage> for Boxed<P> {
     /// The key's value counts the rows of its pages too.
     fn rows(&self, _: &AnyPage) -> usize {
         0
+    }
+
+    fn heap(&self, page: &AnyPage) -> usize {
+        allocation(size_of::<P>()) + self.0.heap(page.downcast_ref().expect(ONE_TYPE))
     }
 }

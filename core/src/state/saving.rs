@@ -2,10 +2,14 @@
 
 use super::delta::SectionWriter;
 use super::entry::{Entry, rank};
-use super::map::StateMap;
-use super::slot::{Id, Slot};
+use super::heap::room_of;
+use super::map::{StateMap, Unsaved};
+use super::slot::{Id, Slot, clamped};
 use super::table::{Cold, EachEntry, Table};
 use crate::error::Result;
+
+/// How many of the changed values are weighed between two saves.
+const SAMPLE: usize = 64;
 
 /// How far [`StateMap::scan`] has come.
 #[derive(Clone, Copy)]
@@ -23,20 +27,26 @@ impl<V> StateMap<V> {
         from: Scan,
         mut show: impl FnMut(&[u8], &mut V) -> Result<()>,
     ) -> Result<Option<Scan>> {
-        match (from, &self.cold) {
+        let next = match (from, &self.cold) {
             (Scan::Spilled(from), Some(cold)) => {
                 let next = cold.scan(from, &mut |Entry { key, value, .. }| {
                     show(key, &mut self.codec.decode(value.unwrap_or_default())?)
                 })?;
-                Ok(next.map(Scan::Spilled))
+                next.map(Scan::Spilled)
             }
             _ => {
-                for Slot { key, value, .. } in &mut self.slots {
-                    value.as_mut().map_or(Ok(()), |value| show(self.keys.get(key), value))?;
+                for Slot { key, value, heap, .. } in &mut self.slots {
+                    let Some(value) = value else { continue };
+                    show(self.keys.get(key), value)?;
+                    // It may have read parts of itself back.
+                    let grown = clamped(self.codec.heap(value)).saturating_sub(*heap);
+                    (*heap, self.heap) = (*heap + grown, self.heap + u64::from(grown));
                 }
-                Ok(self.cold.is_some().then_some(Scan::Spilled(0)))
+                self.cold.is_some().then_some(Scan::Spilled(0))
             }
-        }
+        };
+        self.is_scanned = next.is_some();
+        Ok(next)
     }
 
     /// Gives `take` these entries, encoded.
@@ -60,6 +70,7 @@ impl<V> StateMap<V> {
 impl<V> Table for StateMap<V> {
     fn save(&mut self, name: &str, out: &mut Vec<u8>) -> Result<()> {
         let unsaved = &mut self.unsaved;
+        unsaved.growth = 0;
         let has_expired = std::mem::take(&mut unsaved.has_expired);
         let expired_through = std::mem::replace(&mut unsaved.expired_through, i64::MIN);
         if unsaved.changed.is_empty() && unsaved.removed.is_empty() && !has_expired {
@@ -82,7 +93,7 @@ impl<V> Table for StateMap<V> {
             let key = self.keys.get(&slot.key);
             section.push(Entry { key, kind: self.kind, due: slot.due, value: Some(&bytes) });
             let (rows, heap) = (slot.rows, slot.heap);
-            slot.note_saved(bytes.len(), self.codec.rows(value));
+            slot.note_saved(&*self.codec, bytes.len());
             self.rows = self.rows + u64::from(slot.rows) - u64::from(rows);
             self.heap = self.heap + u64::from(slot.heap) - u64::from(heap);
         }
@@ -105,10 +116,28 @@ impl<V> Table for StateMap<V> {
         self.cold.iter().filter_map(|cold| cold.next_due()).chain(self.due.earliest()).min()
     }
 
+    fn weigh_changes(&mut self) {
+        let changed = &self.unsaved.changed;
+        let growth = |id: &Id| {
+            let Slot { value, heap, .. } = &self.slots[*id as usize];
+            value.as_ref().map_or(0, |value| self.codec.heap(value)).saturating_sub(*heap as usize)
+        };
+        // An odd step does not keep to one side of pages that are made in pairs.
+        let step = (changed.len() / SAMPLE) | 1;
+        self.unsaved.growth =
+            (step * changed.iter().step_by(step).map(growth).sum::<usize>()) as u64;
+    }
+
     fn memory(&self) -> u64 {
-        // The index is about half full, and the due index lists an id.
-        let entry = size_of::<Slot<V>>() + 2 * size_of::<(u32, Id)>() + size_of::<Id>();
-        (self.index.len() * entry + self.keys.bytes) as u64 + self.heap
+        let Unsaved { changed, removed, growth, .. } = &self.unsaved;
+        let entries = self.index.allocation_size() + room_of(&self.slots) + self.keys.memory();
+        let lists = room_of(&self.free) + room_of(changed) + room_of(removed) + self.due.memory();
+        (entries + lists) as u64 + self.heap + growth
+    }
+
+    fn memory_brought_back(&self) -> u64 {
+        let entries = self.index.len().max(self.brought_back).max(1);
+        self.memory() / entries as u64 * self.brought_back as u64
     }
 
     fn cold(&self) -> Option<&dyn Cold> {
@@ -117,20 +146,21 @@ impl<V> Table for StateMap<V> {
 
     fn spill(&mut self, open: &dyn Fn() -> Box<dyn Cold>) -> Result<()> {
         assert!(self.unsaved.changed.is_empty(), "a table spills only what it has saved");
-        if self.index.is_empty() {
+        if self.is_scanned || self.has_kept_due_entry() {
             return Ok(());
         }
-        let with_rank = |id| (rank(self.kind.hash(self.key(id))), id);
-        let mut ranked: Vec<_> = self.ids().map(with_rank).collect();
-        ranked.sort_unstable_by_key(|(rank, _)| *rank);
-        let mut cold = self.cold.take().unwrap_or_else(open);
-        cold.store(ranked.len(), &mut |take| self.encode_all(&ranked, take))?;
-        (self.cold, self.heap, self.due) = (Some(cold), 0, Default::default());
-        // Their room is kept for the entries to come, which saves the system clearing it again.
-        self.index.clear();
-        self.slots.clear();
-        self.free.clear();
-        self.keys = Default::default();
+        if !self.index.is_empty() {
+            let with_rank = |id| (rank(self.kind.hash(self.key(id))), id);
+            let mut ranked: Vec<_> = self.ids().map(with_rank).collect();
+            ranked.sort_unstable_by_key(|(rank, _)| *rank);
+            let mut cold = self.cold.take().unwrap_or_else(open);
+            cold.store(ranked.len(), &mut |take| self.encode_all(&ranked, take))?;
+            self.cold = Some(cold);
+        }
+        // The room goes too, since another step may be the one that needs it next.
+        (self.index, self.slots, self.free, self.keys, self.due) = Default::default();
+        (self.unsaved.changed, self.unsaved.removed) = Default::default();
+        (self.heap, self.brought_back) = (0, 0);
         Ok(())
     }
 }

@@ -1,9 +1,9 @@
 //! An entry in memory.
 
+use super::table::Codec;
 use crate::record::Packed;
 
-/// An entry's place in its table. It holds until the entry is removed or the epoch ends, when the
-/// table may spill.
+/// An entry's place in its table. It holds until the entry is removed or the table spills.
 pub(crate) type Id = u32;
 
 pub(super) struct Slot<V> {
@@ -27,14 +27,20 @@ pub(super) struct Slot<V> {
     pub value: Option<V>,
 }
 
+#[inline]
+pub(super) fn clamped(n: usize) -> u32 {
+    u32::try_from(n).unwrap_or(u32::MAX)
+}
+
 impl<V> Slot<V> {
-    /// Notes that the value was saved in `encoded` bytes, and has `rows` rows.
-    pub fn note_saved(&mut self, encoded: usize, rows: usize) {
-        // No type says what it has allocated. Full-width numbers, pointers and spare capacity make
-        // that about three times its encoding.
-        let heap = if std::mem::needs_drop::<V>() { 3 * encoded } else { 0 };
-        let clamped = |n: usize| u32::try_from(n).unwrap_or(u32::MAX);
-        (self.saved, self.rows, self.heap) = (true, clamped(rows), clamped(heap));
+    /// Notes that the value has been saved, in `encoded` bytes.
+    #[inline]
+    pub fn note_saved(&mut self, codec: &dyn Codec<V>, encoded: usize) {
+        let Some(value) = &self.value else { return };
+        // A record is saved with the fields that serde skips, and those are not weighed.
+        let least = encoded.saturating_sub(size_of::<V>());
+        let heap = if std::mem::needs_drop::<V>() { codec.heap(value).max(least) } else { 0 };
+        (self.saved, self.rows, self.heap) = (true, clamped(codec.rows(value)), clamped(heap));
     }
 
     /// Loads the parts of the slot that a look-up reads. The result only keeps the loads from being

@@ -1,6 +1,7 @@
 //! What a table and the engine ask of each other.
 
 use super::entry::Entry;
+use super::heap::heap_of;
 use crate::chunk::KeyRef;
 use crate::codec;
 use crate::error::Result;
@@ -16,12 +17,17 @@ pub trait Table {
     fn rows(&self) -> u64;
     /// No entry is due before this.
     fn next_due(&self) -> Option<i64>;
-    /// About how many bytes of memory its entries took when it was last saved.
+    /// Estimates, from a sample, how much the values have grown since they were last saved.
+    fn weigh_changes(&mut self);
+    /// About how many bytes it has allocated, with its values as they were last saved or weighed.
     fn memory(&self) -> u64;
+    /// About how many of those are for entries that have been asked for since it last spilled them.
+    fn memory_brought_back(&self) -> u64;
     /// Where its other entries are, once it has spilled.
     fn cold(&self) -> Option<&dyn Cold>;
     /// Moves every entry out of memory, to the store that `open` gave the first time. The table
-    /// must have no unsaved changes.
+    /// must have no unsaved changes. In the middle of a scan or an expiry that a spill would upset,
+    /// it does nothing.
     fn spill(&mut self, open: &dyn Fn() -> Box<dyn Cold>) -> Result<()>;
 }
 
@@ -58,14 +64,30 @@ pub(crate) trait Codec<V>: Send + Sync {
     fn decode(&self, bytes: &[u8]) -> Result<V>;
     /// How many rows of state a value counts as.
     fn rows(&self, value: &V) -> usize;
+    /// About how many bytes it has allocated.
+    fn heap(&self, value: &V) -> usize;
 }
 
-/// The codec of a serde type, with the function that counts its rows.
-pub(crate) struct BySerde<V>(pub fn(&V) -> usize);
+/// The codec of a serde type, with the functions that measure it.
+pub(crate) struct BySerde<V> {
+    pub rows: fn(&V) -> usize,
+    pub heap: fn(&V) -> usize,
+}
+
+/// For a value that is one row.
+impl<V: Data> Default for BySerde<V> {
+    fn default() -> Self {
+        Self { rows: |_| 1, heap: heap_of }
+    }
+}
 
 impl<V: Data> Codec<V> for BySerde<V> {
     fn rows(&self, value: &V) -> usize {
-        self.0(value)
+        (self.rows)(value)
+    }
+
+    fn heap(&self, value: &V) -> usize {
+        (self.heap)(value)
     }
 
     fn encode(&self, value: &V, out: &mut Vec<u8>) -> Result<()> {

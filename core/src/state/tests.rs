@@ -154,8 +154,8 @@ const KEY: &[u8] = b"key";
 
 impl Tree {
     fn restored(layers: Vec<Layer>) -> Self {
-        let codec = Arc::new(BySerde(Collection::len));
-        let (mut roots, mut pages) = (StateMap::with_codec(codec.clone()), Pages::new(codec));
+        let codec = Arc::new(BySerde { rows: Collection::len, heap: Collection::heap });
+        let (mut roots, mut pages) = (StateMap::with_codec(codec), Collection::pages());
         load(&layers, "roots", &mut roots).unwrap();
         load(&layers, "pages", pages.table()).unwrap();
         Self { roots, pages, layers }

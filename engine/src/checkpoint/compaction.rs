@@ -5,14 +5,12 @@
 //! While a long merge runs, the layers that come after it are merged by a second.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use penstock_core::error::{Result, catch_panic};
 
-use super::{Commit, Layer, Rewrite, merged};
+use super::{Commit, Layer, LayerStore, Rewrite, merged};
 use crate::io::spawn;
-use crate::storage::Store;
 
 /// No merge starts for fewer layers.
 const MIN_LAYERS: usize = 8;
@@ -47,7 +45,7 @@ fn first_to_merge(layers: &[Layer]) -> usize {
 
 impl Compactor {
     /// Starts a merge of some of the layers of `confirmed`, if one is due.
-    pub fn start(&mut self, store: &Arc<dyn Store>, confirmed: &Commit) -> Result<()> {
+    pub fn start(&mut self, store: &LayerStore, confirmed: &Commit) -> Result<()> {
         let free = self.0.last().map_or(0, |merge| merge.places.end);
         if self.0.len() == MAX_MERGES || confirmed.state.len() < free + MIN_LAYERS {
             return Ok(());
@@ -57,7 +55,11 @@ impl Compactor {
         let store = store.clone();
         let target = Layer::named(confirmed.epoch, &confirmed.run_id, "merged");
         let merge = move || {
-            target.of_merge(&*store, merged(&store, &layers, from_nothing)?, &Rewrite::default())
+            target.of_merge(
+                &store,
+                merged(&store.store, &layers, from_nothing)?,
+                &Rewrite::default(),
+            )
         };
         let thread = spawn("compaction".to_owned(), || catch_panic(merge))?;
         self.0.push(Running { places, thread });

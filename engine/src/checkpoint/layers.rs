@@ -10,8 +10,21 @@ use super::frame;
 use super::rewrite::{Rewrite, TableName};
 use crate::storage::Store;
 
-/// A merge holds one file of each of its layers in memory.
-const FILE_BYTES: usize = 4 << 20;
+/// Where layers are written.
+#[derive(Clone)]
+pub(crate) struct LayerStore {
+    pub store: Arc<dyn Store>,
+    file_bytes: usize,
+}
+
+impl LayerStore {
+    /// A merge and a restart hold one file of each layer in memory, so a small budget for state gets
+    /// small files.
+    pub fn new(store: &Arc<dyn Store>, state_memory: u64) -> Self {
+        let file_bytes = (state_memory / 64).clamp(1 << 20, 4 << 20) as usize;
+        Self { store: store.clone(), file_bytes }
+    }
+}
 
 /// The files `<path>-0`, `<path>-1` and so on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,13 +47,31 @@ impl Layer {
         (0..self.files).map(move |number| format!("{path}-{number}"))
     }
 
-    /// Writes the deltas of one epoch.
-    pub fn of_deltas(self, store: &dyn Store, deltas: &[Vec<u8>]) -> Result<Self> {
-        self.write(store, |writer| writer.sort(deltas))
+    /// Writes the changes of one epoch: its deltas, and those that the workers have `sorted`.
+    pub fn of_changes(
+        self,
+        store: &LayerStore,
+        deltas: Vec<Vec<u8>>,
+        mut sorted: Vec<Pieces>,
+    ) -> Result<Self> {
+        if sorted.is_empty() {
+            return self.write(store, |writer| writer.sort(&deltas));
+        }
+        let mut pieces = Vec::new();
+        let mut writer = LayerWriter::new(store.file_bytes, |piece| {
+            pieces.push(Ok(piece));
+            Ok(())
+        });
+        writer.sort(&deltas)?;
+        writer.finish()?;
+        drop(deltas);
+        sorted.push(Box::new(pieces.into_iter()));
+        let merge = Merge::of_parts(sorted)?;
+        self.write(store, |writer| writer.copy(merge))
     }
 
     /// Writes what `merge` gives, as `rewrite` changes it.
-    pub fn of_merge(self, store: &dyn Store, mut merge: Merge, rewrite: &Rewrite) -> Result<Self> {
+    pub fn of_merge(self, store: &LayerStore, mut merge: Merge, rewrite: &Rewrite) -> Result<Self> {
         self.write(store, |writer| {
             while let Some(table) = merge.next_table()? {
                 let name = TableName::of(&table.name);
@@ -58,15 +89,15 @@ impl Layer {
 
     fn write(
         mut self,
-        store: &dyn Store,
+        LayerStore { store, file_bytes }: &LayerStore,
         fill: impl FnOnce(&mut Writer<'_>) -> Result<()>,
     ) -> Result<Self> {
         let mut put = |piece: Vec<u8>| {
-            frame::put(store, &format!("{}-{}", self.path, self.files), &[&piece])?;
+            frame::put(&**store, &format!("{}-{}", self.path, self.files), &[&piece])?;
             (self.files, self.bytes) = (self.files + 1, self.bytes + piece.len() as u64);
             Ok(())
         };
-        let mut writer: Writer<'_> = LayerWriter::new(FILE_BYTES, &mut put);
+        let mut writer: Writer<'_> = LayerWriter::new(*file_bytes, &mut put);
         fill(&mut writer)?;
         writer.finish()?;
         Ok(self)

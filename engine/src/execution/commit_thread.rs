@@ -21,7 +21,7 @@ use super::lock::CheckpointLock;
 use super::mailbox::Message;
 use super::sources::Offsets;
 use crate::activity::{Activities, STUCK_CHECK_INTERVAL, Thread};
-use crate::checkpoint::{Commit, Compactor, Layer, Log, SavedSink, SavedWatermarks};
+use crate::checkpoint::{Commit, Compactor, Layer, LayerStore, Log, SavedSink, SavedWatermarks};
 use crate::clock::Clock;
 use crate::io::spawn;
 use crate::runtime::{EpochOutput, Job, StagedWriter};
@@ -82,7 +82,7 @@ impl Protocol {
     /// Commits an epoch, and gives the time that publishing took.
     fn commit(&mut self, finished: EpochCommit) -> Result<Duration> {
         let EpochCommit { epoch, offsets, watermarks, drained, output } = finished;
-        let EpochOutput { deltas, writers } = output;
+        let EpochOutput { deltas, spilled, writers } = output;
         let batches = epoch.batch_id + 1;
         // An aggregate that an edit has put in update mode has written all its open windows by now.
         let (owing_updates, before) = (Vec::new(), self.last.empty_successor());
@@ -99,14 +99,14 @@ impl Protocol {
         }
         // A compaction that has finished takes effect with this commit.
         self.compactor.adopt(&mut commit.state, false)?;
-        if deltas.iter().any(|delta| !delta.is_empty()) {
+        let store = LayerStore::new(&self.log.store, self.job.settings.state_memory);
+        if !spilled.is_empty() || deltas.iter().any(|delta| !delta.is_empty()) {
             let layer = Layer::named(commit.epoch, &commit.run_id, "delta");
-            commit.state.push(layer.of_deltas(&*self.log.store, &deltas)?);
+            commit.state.push(layer.of_changes(&store, deltas, spilled)?);
         }
-        drop(deltas);
         let publishing = self.write_and_publish(commit)?;
         self.release(self.job.steady.now())?;
-        self.compactor.start(&self.log.store, &self.last)?;
+        self.compactor.start(&store, &self.last)?;
         Ok(publishing)
     }
 

@@ -88,6 +88,7 @@ impl<'a> MicroBatchExecution<'a> {
             if self.run.control.is_draining() {
                 return self.run_available();
             }
+            self.run.tables.refresh_while_idle()?;
             turn(self)?;
         }
     }
@@ -137,6 +138,7 @@ impl<'a> MicroBatchExecution<'a> {
             if control.is_stopping() || control.is_draining() || self.run.steady_time() >= until {
                 return Ok(());
             }
+            self.run.tables.refresh_while_idle()?;
             self.run.wait_at_most(None, Some(until))?;
         }
     }
@@ -185,7 +187,7 @@ impl<'a> MicroBatchExecution<'a> {
 
     /// Runs the queued splits as one epoch, and starts its commit.
     fn run_batch(&mut self, kind: BatchKind, timing: Timing) -> Result<()> {
-        self.run.tables.refresh_and_wait()?;
+        self.run.tables.refresh_for_batch()?;
         let (job, has_input) = (&self.run.job, kind == BatchKind::Input);
         // This setting adds a batch without input to the epoch, to act on the new watermark at once.
         // Complete mode would then write its whole result twice.

@@ -171,7 +171,14 @@ impl Peeker {
             };
             let (modes, boundaries) =
                 (plan.steps[step].modes().collect(), self.job.settings.boundaries);
-            let setup = Setup { worker: 0, workers: 1, modes, owes_updates: false, boundaries };
+            let setup = Setup {
+                worker: 0,
+                workers: 1,
+                modes,
+                owes_updates: false,
+                boundaries,
+                ranking: None,
+            };
             let table =
                 self.tables.lock().get(step).and_then(|table| Some(table.as_ref()?.loaded.clone()));
             let mut emitted = Vec::new();

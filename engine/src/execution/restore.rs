@@ -36,7 +36,7 @@ pub(super) fn start_workers(
     alarm: &Alarm,
     mailbox: &Mailbox,
 ) -> Result<Restored> {
-    let mut runtime = Runtime::start(job.clone(), network, alarm.event_sender())?;
+    let runtime = Runtime::start(job.clone(), network, alarm.event_sender())?;
     let (worker, mut unloaded, mut ledgers) = (Cell::new(0), 0, Vec::new());
     let mut writer = LayerWriter::new(PIECE_BYTES, |piece| {
         runtime.load(worker.get(), piece);

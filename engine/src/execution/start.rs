@@ -20,7 +20,7 @@ use super::control::{Completion, Control};
 use super::definition::Definition;
 use super::follower_requests::FollowerRequests;
 use super::lock::CheckpointLock;
-use super::lookup_tables::TableLoader;
+use super::lookup_tables::{FirstVersions, TableLoader};
 use super::mailbox::Mailbox;
 use super::progress::ProgressBuilder;
 use super::recovery::{Recovery, check_drain};
@@ -30,7 +30,7 @@ use super::sources::Sources;
 use super::status::StatusReporter;
 use super::ticks::Ticks;
 use super::watermarks::Watermarks;
-use crate::checkpoint::{Commit, Layer, Log, Resumption, merged};
+use crate::checkpoint::{Commit, Layer, LayerStore, Log, Resumption, merged};
 use crate::cluster::Network;
 use crate::monitor::Listeners;
 use crate::runtime::StateSummary;
@@ -132,7 +132,7 @@ impl Start<'_> {
     ) -> Result<Loaded> {
         let Recovery { job, ids, resumption: Resumption { fence, rewrite, .. } } = recovery;
         let (alarm, network) = (&self.control.alarm, self.network);
-        let tables = TableLoader::load(job)?;
+        let tables = FirstVersions::load(job)?;
         let sinks = match recovery.check_sinks().map_err(overtaken) {
             Err(error) if !is_fenced(&error) => return Err(error),
             sinks => sinks,
@@ -147,6 +147,7 @@ impl Start<'_> {
                 ErrorKind::Corrupt => overtaken(error),
                 _ => error,
             })?;
+        let tables = TableLoader::start(job, tables, runtime.table_sender(), alarm.waker());
         let ticks = Ticks::new(runtime, job.clone(), epoch(fence.epoch + 1, fence.batches));
         let sources =
             Sources::bind(job, Purpose::Stream, &fence.offsets, &ledgers, &alarm.waker())?;
@@ -211,7 +212,8 @@ impl Start<'_> {
         if !rewrite.is_empty() {
             let all = merged(&log.store, &fence.state, true)?;
             let layer = Layer::named(fence.epoch, &fence.run_id, "rewritten");
-            fence.state = vec![layer.of_merge(&*log.store, all, rewrite)?];
+            let store = LayerStore::new(&log.store, job.settings.state_memory);
+            fence.state = vec![layer.of_merge(&store, all, rewrite)?];
         }
         log.commit(&fence)?;
         log.ensure_metadata(&fence.query_id)?;

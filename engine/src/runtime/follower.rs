@@ -1,5 +1,7 @@
 //! A follower's runtime: commands come over the connection, and events go back.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
@@ -14,7 +16,8 @@ use super::job::Job;
 use super::messages::{Command, EventSender, RuntimeEvent, WorkerInbox};
 use super::pipe::Handler;
 use super::report::StagedWriter;
-use super::tick::{LookupTable, LookupTables};
+use super::tables::TableBuild;
+use super::tick::LookupTables;
 use super::wire::{SentCommand, SentWriter, ToFollower, ToLeader};
 use crate::cluster::{Frame, PeerConnection};
 use crate::io::spawn;
@@ -23,8 +26,11 @@ use crate::io::spawn;
 struct Follower {
     job: Arc<Job>,
     workers: Arc<OnceLock<Vec<WorkerInbox>>>,
-    /// The newest tables that the leader has sent.
+    /// The tables that are in use.
     tables: Mutex<LookupTables>,
+    /// By step, the version that comes after that.
+    next_tables: Mutex<HashMap<usize, TableBuild>>,
+    leader: Arc<PeerConnection>,
     events: EventSender,
 }
 
@@ -35,12 +41,18 @@ impl Follower {
             ToFollower::Load { worker, piece } => {
                 workers[worker].send(&[Command::Load(Arc::new(piece.into_vec()))]);
             }
-            ToFollower::Table { step, chunks } => {
+            ToFollower::TableChunk { step, chunk } => {
                 let input = self.job.plan.steps[step].node.table().expect("the plans are equal");
-                let chunks = chunks.iter().map(|chunk| (input.wire.decode)(chunk));
-                let loaded = (input.build)(chunks.collect::<Result<_>>()?);
-                Arc::make_mut(&mut tables)[step] =
-                    Some(Arc::new(LookupTable { loaded, encoded: Vec::new() }));
+                match self.next_tables.lock().entry(step) {
+                    Entry::Occupied(build) => build.get().add(chunk),
+                    Entry::Vacant(none) => {
+                        none.insert(TableBuild::start(step, input, self.leader.clone())?).add(chunk)
+                    }
+                }
+            }
+            ToFollower::UseTable { step } => {
+                let build = self.next_tables.lock().remove(&step).expect("its chunks come first");
+                Arc::make_mut(&mut tables)[step] = Some(Arc::new(build.finish()?));
             }
             ToFollower::Commands(sent) => {
                 let command = |sent| match sent {
@@ -63,10 +75,11 @@ impl Follower {
 pub(super) fn handler(
     job: Arc<Job>,
     workers: Arc<OnceLock<Vec<WorkerInbox>>>,
+    leader: Arc<PeerConnection>,
     events: EventSender,
 ) -> Handler {
     let tables = Mutex::new(vec![None; job.plan.steps.len()].into());
-    let follower = Follower { job, workers, tables, events };
+    let follower = Follower { job, workers, tables, next_tables: Mutex::default(), leader, events };
     Arc::new(move |frame| match frame {
         Frame::Message(bytes) => {
             if let Err(error) = catch_panic(|| follower.message(&bytes)) {
@@ -99,7 +112,12 @@ pub(super) fn forward_events(
                 number: numbers.fetch_add(1, Relaxed),
             };
             let writers: Vec<_> = output.writers.iter().map(number).collect();
-            let deltas = output.deltas.into_iter().map(ByteBuf::from).collect();
+            let deltas =
+                output.deltas.into_iter().map(Ok).chain(output.spilled.into_iter().flatten());
+            let deltas = match deltas.map(|delta| delta.map(ByteBuf::from)).collect() {
+                Ok(deltas) => deltas,
+                Err(error) => return local(RuntimeEvent::Failed(error)),
+            };
             // The report goes first, so that the leader knows a writer before it hears of its end.
             leader.send(&ToLeader::Report { tick, report, deltas, writers: writers.clone() });
             for (sent, staged) in writers.into_iter().zip(output.writers) {

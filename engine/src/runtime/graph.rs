@@ -272,6 +272,15 @@ impl Graph {
         })
     }
 
+    /// Keeps a step to the budget within an epoch.
+    fn spill_if_over_budget(&mut self, step: usize, open: &mut WorkerTick) -> Result<()> {
+        if self.operators.must_spill_early(step)? {
+            self.run(step, open, |operator, cx| operator.prepare_to_spill(cx))?;
+            self.operators.spill_early(step)?;
+        }
+        Ok(())
+    }
+
     /// Closes a tick in each step of a level, upstream first, and moves the level on to the next.
     pub fn close(&mut self, level: usize, open: &mut WorkerTick) -> Result<()> {
         let end = open.end.expect("the first level closes a tick only once it has its end");
@@ -280,15 +289,26 @@ impl Graph {
         {
             let has_state = step.has_state();
             self.run(at, open, |operator, cx| operator.close(&end.closing, cx))?;
+            let rows = open.report.rows.by_step[at].input;
+            // The end of an epoch keeps to the budget anyway, unless it brings spilled entries back.
+            if has_state
+                && !end.ends_epoch
+                && self.operators.is_worth_weighing(at, rows, &end.closing)
+            {
+                self.spill_if_over_budget(at, open)?;
+            }
             // Spilled entries that are due come back a part at a time, to keep memory bounded.
             let mut more = end.closing.evicts && has_state;
             while std::mem::take(&mut more) {
                 self.run(at, open, |operator, cx| {
                     operator.close_further(cx).map(|did| more = did)
                 })?;
+                if more && self.operators.has_spilled(at) {
+                    self.spill_if_over_budget(at, open)?;
+                }
             }
             if end.ends_epoch && has_state {
-                self.operators.save(at, &mut open.report.output.deltas)?;
+                self.operators.save(at, &mut open.report.output)?;
             }
             self.operators.measure(at, &mut open.report.state);
         }

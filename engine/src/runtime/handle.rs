@@ -8,7 +8,7 @@ use timely::communication::WorkerGuards;
 
 use super::job::Job;
 use super::messages::{Command, EventSender, Notice, Request, RuntimeEvent, WorkerInbox};
-use super::tick::LookupTables;
+use super::tables::TableSender;
 use super::wire::{ToFollower, ToLeader};
 use super::{exchange, follower, leader, worker};
 use crate::activity::{Activities, STUCK_CHECK_INTERVAL, Thread};
@@ -21,8 +21,7 @@ pub(crate) struct Runtime {
     local: Vec<WorkerInbox>,
     /// By process, with `None` for this one. It is empty outside a cluster.
     connections: Vec<Option<Arc<PeerConnection>>>,
-    /// The tables that the followers have been sent.
-    sent_tables: LookupTables,
+    tables: Arc<TableSender>,
     /// Dropping these joins the threads.
     threads: Option<WorkerGuards<()>>,
     /// Nothing is sent on this. Each worker holds a sender, so it disconnects when all have ended.
@@ -47,10 +46,15 @@ impl Runtime {
         };
         // The connections are read before the workers exist, so a follower's handler waits for this.
         let started = Arc::new(OnceLock::new());
-        let follower_handler = follower::handler(job.clone(), started.clone(), events.clone());
-        let handler = |process: usize, connection: &Arc<PeerConnection>| match job.process() {
-            0 => leader::handler(process, connection.clone(), events.clone()),
-            _ => follower_handler.clone(),
+        let follower_handler =
+            connections.first().cloned().flatten().map(|leader| {
+                follower::handler(job.clone(), started.clone(), leader, events.clone())
+            });
+        let peers = connections.iter().flatten().cloned().collect();
+        let tables = Arc::new(TableSender::new(peers, job.plan.steps.len()));
+        let handler = |process: usize, connection: &Arc<PeerConnection>| match &follower_handler {
+            None => leader::handler(process, connection.clone(), tables.clone(), events.clone()),
+            Some(handler) => handler.clone(),
         };
 
         let (senders, receivers): (Vec<_>, Vec<_>) =
@@ -82,7 +86,7 @@ impl Runtime {
         Ok(Self {
             local,
             connections,
-            sent_tables: LookupTables::default(),
+            tables,
             threads: Some(threads),
             running,
             activities: job.activities.clone(),
@@ -91,13 +95,17 @@ impl Runtime {
     }
 
     /// Sends the commands to every worker of every process.
-    pub fn send(&mut self, commands: &[Command]) {
+    pub fn send(&self, commands: &[Command]) {
         self.local.iter().for_each(|worker| worker.send(commands));
         if !self.connections.is_empty() {
-            for message in leader::to_messages(commands, &mut self.sent_tables) {
-                self.connections.iter().flatten().for_each(|connection| connection.send(&message));
-            }
+            let message = leader::to_message(commands);
+            self.connections.iter().flatten().for_each(|connection| connection.send(&message));
         }
+    }
+
+    /// The leader's way to send lookup tables to its followers.
+    pub fn table_sender(&self) -> Arc<TableSender> {
+        self.tables.clone()
     }
 
     /// Sends one worker of any process a piece of its saved state.

@@ -13,7 +13,7 @@ use serde_bytes::ByteBuf;
 use super::messages::{Command, EventSender, RuntimeEvent};
 use super::pipe::Handler;
 use super::report::StagedWriter;
-use super::tick::LookupTables;
+use super::tables::TableSender;
 use super::wire::{SentCommand, SentTick, SentWriter, ToFollower, ToLeader};
 use crate::cluster::{Frame, PeerConnection};
 
@@ -37,6 +37,7 @@ impl AnyWriter for RemoteWriter {
 pub(super) fn handler(
     process: usize,
     connection: Arc<PeerConnection>,
+    tables: Arc<TableSender>,
     events: EventSender,
 ) -> Handler {
     let unfinished = Mutex::new(HashMap::<u64, mpsc::Sender<Handles>>::new());
@@ -67,6 +68,7 @@ pub(super) fn handler(
                 }
                 return;
             }
+            Ok(ToLeader::TableBuilt { step }) => return tables.note_built(step),
             Err(error) => {
                 // The commit thread may be waiting for one of these.
                 for (_, done) in unfinished.lock().drain() {
@@ -78,32 +80,13 @@ pub(super) fn handler(
     })
 }
 
-/// The messages that give a follower `commands`. `sent` are the tables that it has.
-pub(super) fn to_messages(commands: &[Command], sent: &mut LookupTables) -> Vec<ToFollower> {
-    let (mut messages, mut pending) = (Vec::new(), Vec::new());
-    for command in commands {
-        match command {
-            Command::FinishLoading => pending.push(SentCommand::FinishLoading),
-            Command::Close(end) => pending.push(SentCommand::Close(*end)),
-            Command::Open(tick) => {
-                if !Arc::ptr_eq(sent, &tick.tables) {
-                    // Earlier ticks must be opened with the old tables.
-                    messages.push(ToFollower::Commands(std::mem::take(&mut pending)));
-                    for (step, version) in tick.tables.iter().enumerate() {
-                        let Some(version) = version else { continue };
-                        let had = sent.get(step).and_then(Option::as_ref);
-                        if !had.is_some_and(|had| Arc::ptr_eq(had, version)) {
-                            let chunks = version.encoded.clone();
-                            messages.push(ToFollower::Table { step, chunks });
-                        }
-                    }
-                    *sent = tick.tables.clone();
-                }
-                pending.push(SentCommand::Open(SentTick::of(tick)));
-            }
-            Command::Load(_) | Command::Stop => unreachable!("these go to one worker or process"),
-        }
-    }
-    messages.push(ToFollower::Commands(pending));
-    messages
+/// The message that gives a follower `commands`.
+pub(super) fn to_message(commands: &[Command]) -> ToFollower {
+    let sent = |command: &Command| match command {
+        Command::FinishLoading => SentCommand::FinishLoading,
+        Command::Open(tick) => SentCommand::Open(SentTick::of(tick)),
+        Command::Close(end) => SentCommand::Close(*end),
+        Command::Load(_) | Command::Stop => unreachable!("these go to one worker or process"),
+    };
+    ToFollower::Commands(commands.iter().map(sent).collect())
 }

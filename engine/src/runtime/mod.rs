@@ -24,6 +24,7 @@
 //! | | `writers`, `bad_rows` | Its sinks' writers, and the policy for rows that were refused |
 //! | | `exchange` | The timely dataflow that moves chunks to other workers |
 //! | A cluster | `leader`, `follower` | The two ends that make remote workers look local |
+//! | | `tables` | The way of a lookup table to the followers |
 //! | | `wire`, `pipe` | The messages between them, and the socket that timely is given |
 
 mod bad_rows;
@@ -38,6 +39,7 @@ mod operators;
 mod pipe;
 mod readers;
 mod report;
+mod tables;
 mod tick;
 mod wire;
 mod worker;
@@ -49,6 +51,7 @@ pub(crate) use messages::{Command, EventSender, Notice, Request, RuntimeEvent};
 pub(crate) use report::{
     EpochOutput, OutboxPiece, ReadProgress, Report, RowCounts, StagedWriter, StateSummary,
 };
+pub(crate) use tables::TableSender;
 pub(crate) use tick::{
     Assignment, Holds, LookupTable, LookupTables, StepWatermarks, Tick, TickEnd,
 };

@@ -6,6 +6,7 @@ use penstock_core::chunk::Chunk;
 use penstock_core::connector::{AnyWriter, BadRow, Offset};
 use penstock_core::operator::Counts;
 use penstock_core::plan::Plan;
+use penstock_core::state::Pieces;
 use penstock_core::time::SeenTimes;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -177,12 +178,15 @@ pub(crate) struct OutboxPiece {
 pub(crate) struct EpochOutput {
     /// The epoch's changes to the state, encoded.
     pub deltas: Vec<Vec<u8>>,
+    /// The changes of the steps that have spilled them, as a layer for each step and worker.
+    pub spilled: Vec<Pieces>,
     pub writers: Vec<StagedWriter>,
 }
 
 impl EpochOutput {
     pub fn add(&mut self, other: Self) {
         self.deltas.extend(other.deltas);
+        self.spilled.extend(other.spilled);
         self.writers.extend(other.writers);
     }
 }

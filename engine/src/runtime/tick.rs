@@ -7,7 +7,8 @@ use penstock_core::operator::Closing;
 use penstock_core::plan::Loaded;
 use penstock_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
+
+use crate::io::spawn;
 
 /// What is known of a tick when it opens.
 pub(crate) struct Tick {
@@ -99,6 +100,18 @@ pub(crate) type LookupTables = Arc<[Option<Arc<LookupTable>>]>;
 /// One version of a table that a stream is joined with.
 pub(crate) struct LookupTable {
     pub loaded: Loaded,
-    /// Its chunks, if there are followers to send them to.
-    pub encoded: Vec<ByteBuf>,
+    pub rows: usize,
+}
+
+/// Freeing more rows than this can take long enough to show in a stream's latency.
+const MANY_ROWS: usize = 50_000;
+
+impl Drop for LookupTable {
+    fn drop(&mut self) {
+        if self.rows > MANY_ROWS {
+            let loaded = std::mem::replace(&mut self.loaded, Arc::new(()));
+            // If no thread can be started, the rows are freed here after all.
+            let _ = spawn("free-table".into(), move || drop(loaded));
+        }
+    }
 }

@@ -35,10 +35,14 @@ pub(super) enum ToFollower {
         worker: usize,
         piece: ByteBuf,
     },
-    /// The encoded chunks of a new version of a step's table.
-    Table {
+    /// An encoded chunk of the next version of a step's table, or `None` after the last.
+    TableChunk {
         step: usize,
-        chunks: Vec<ByteBuf>,
+        chunk: Option<ByteBuf>,
+    },
+    /// The ticks from here on use that version.
+    UseTable {
+        step: usize,
     },
     Commands(Vec<SentCommand>),
     Notice(Notice),
@@ -71,6 +75,10 @@ pub(super) enum ToLeader {
     WriterFinished {
         number: u64,
         handles: Vec<String>,
+    },
+    /// The next version of a step's table is ready for use.
+    TableBuilt {
+        step: usize,
     },
     Request(Request),
 }

@@ -182,13 +182,20 @@ impl SpillFile {
 
     pub fn take(&mut self, keys: &[KeyRef<'_>], take: EachEntry<'_>) -> Result<()> {
         // Apart from the rest, the filter's cache misses overlap.
-        let likely: Vec<_> =
+        let mut likely: Vec<_> =
             keys.iter().filter(|key| self.filter.may_have(rank(key.hash))).collect();
-        let mut bytes = Vec::new();
-        for key in likely {
-            let after = self.blocks.partition_point(|block| block.rank <= rank(key.hash));
+        likely.sort_unstable_by_key(|key| rank(key.hash));
+        let (mut bytes, mut rest) = (Vec::new(), &likely[..]);
+        // Each block is read once, for all the keys that would be in it.
+        while let Some(first) = rest.first() {
+            let after = self.blocks.partition_point(|block| block.rank <= rank(first.hash));
+            let end = self.blocks.get(after).map(|next| next.rank);
+            let count = rest.partition_point(|key| end.is_none_or(|end| rank(key.hash) < end));
+            let own;
+            (own, rest) = rest.split_at(count);
             if let Some(block) = after.checked_sub(1) {
-                self.take_from(block, &mut bytes, |entry| entry.key == key.bytes, take)?;
+                let wanted = |entry: &Entry<'_>| own.iter().any(|key| key.is(entry.key));
+                self.take_from(block, &mut bytes, wanted, take)?;
             }
         }
         Ok(())

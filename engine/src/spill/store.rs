@@ -1,6 +1,6 @@
 //! One table's spilled entries, in a few files that are merged as they pile up.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use penstock_core::chunk::KeyRef;
 use penstock_core::error::{Context, Result};
@@ -19,13 +19,17 @@ pub(crate) struct SpillStore {
     pub(super) files: Vec<SpillFile>,
 }
 
+pub(super) fn cannot_use(folder: &Path) -> String {
+    format!("cannot use {} for the state that does not fit in memory", folder.display())
+}
+
 impl SpillStore {
     pub fn new(folder: PathBuf) -> Self {
         Self { folder, files: Vec::new() }
     }
 
     fn failed(&self) -> String {
-        format!("cannot use {} for the state that does not fit in memory", self.folder.display())
+        cannot_use(&self.folder)
     }
 
     /// The smallest files, if enough of them are alike, or else one that is mostly dead.

@@ -9,6 +9,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::combine::Partial;
+use super::leaders::Leaders;
 use super::pane::{GROUPS, PANES, PARTS, Pane, PaneCodec};
 use super::results::{MakeRows, Results};
 use crate::aggregate::Columns;
@@ -17,7 +18,7 @@ use crate::codec::worker_of;
 use crate::error::Result;
 use crate::operator::{Closing, NamedTable, Operator, Setup, StepContext};
 use crate::shape::OutputMode;
-use crate::state::{Collection, Found, Id, Items, Pages, Scan, StateMap, Table, Visit};
+use crate::state::{Collection, Found, Id, Items, Notes, Pages, Scan, StateMap, Table, Visit};
 use crate::window::{Layout, Span};
 
 /// Each key's panes.
@@ -56,7 +57,7 @@ struct Touched {
     span: Span,
 }
 
-/// An emission of every key, under way.
+/// A pass over every key, under way.
 #[derive(Clone, Copy)]
 struct FullResult {
     mode: OutputMode,
@@ -73,8 +74,18 @@ pub(crate) struct Aggregate<V, G, C: Columns<V, G>, F, U> {
     owns_overall: bool,
     /// The number of this batch in the run, counted from 1.
     batch: u64,
-    /// `None` if nothing needs to know: update mode does, and aggregates that set values aside.
+    /// `None` if nothing needs to know: update mode does, leaders do, and aggregates that set values aside.
     touched: Option<Vec<Touched>>,
+    /// The spans of the panes that were touched before a spill within this batch.
+    noted: Notes<Vec<Span>>,
+    /// Whether the batch has ended, and the noted keys are to be written.
+    noted_are_due: bool,
+    /// Whether a window that closes within the batch may have a noted update to write first.
+    noted_may_close: bool,
+    /// `None` unless complete mode needs only some keys.
+    leaders: Option<Leaders<U>>,
+    /// Whether they are yet to be written for the batch that has ended.
+    leaders_are_due: bool,
     full_result: Option<FullResult>,
 }
 
@@ -101,7 +112,13 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
                 roots: StateMap::with_codec(codec.clone()),
                 pages: Pages::new(codec.clone()),
             },
-            touched: (modes.update || columns.sets_aside()).then(Vec::new),
+            touched: (modes.update || columns.sets_aside() || setup.ranking.is_some())
+                .then(Vec::new),
+            noted: Notes::default(),
+            noted_are_due: false,
+            noted_may_close: false,
+            leaders: setup.ranking.as_ref().map(|ranking| Leaders::new(ranking, setup)),
+            leaders_are_due: false,
             results: Results {
                 columns,
                 layout,
@@ -129,8 +146,7 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
         let key = panes.key;
         panes.insert_or_merge(pane, |old, new| {
             touched_before = Some(std::mem::replace(&mut old.touched_in, new.touched_in));
-            old.load_parts(key, &**columns, parts)?;
-            columns.merge(&mut old.state, new.state)
+            old.merge(key, &**columns, parts, new.state)
         })?;
         let is_new = touched_before.is_none();
         if is_new
@@ -157,8 +173,7 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
         let was_first = match panes.root.own_last_mut() {
             Some(last) if last.span.start <= span.start && last.span.touches(span) => {
                 let was_first = last.span.end == due;
-                last.load_parts(panes.key, &**columns, parts)?;
-                columns.merge(&mut last.state, new.state)?;
+                last.merge(panes.key, &**columns, parts, new.state)?;
                 span = last.span.cover(span);
                 last.span = span;
                 touched_before = Some(std::mem::replace(&mut last.touched_in, new.touched_in));
@@ -294,7 +309,10 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
             return Ok(());
         }
         // No pane that goes may stay listed, since its key's id can be given to another.
-        if let Some(mut touched) = self.touched.take() {
+        self.noted_may_close = !self.noted.is_empty();
+        if self.noted_may_close {
+            self.note_touched_by_key(cx.watermark)?;
+        } else if let Some(mut touched) = self.touched.take() {
             if self.modes.update {
                 self.emit_updates(&mut touched, cx.watermark, cx)?;
                 self.results.flush(cx);
@@ -310,7 +328,97 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
         Ok(())
     }
 
-    /// Emits some more keys of a full result.
+    /// Moves what the batch's end needs of the touched panes to the notes, which hold no ids.
+    fn note_touched_by_key(&mut self, watermark: i64) -> Result<()> {
+        let Some(mut touched) = self.touched.as_mut().map(std::mem::take) else { return Ok(()) };
+        if self.results.columns.sets_aside() {
+            self.set_aside(&touched, watermark)?;
+        }
+        // A pane's next row lists it again.
+        self.batch += 1;
+        let writes_updates = self.modes.update && !self.owes_updates;
+        if !writes_updates && !self.leaders.as_ref().is_some_and(Leaders::has_ranked_all) {
+            return Ok(());
+        }
+        sort_by_group_and_time(&mut touched);
+        for of_group in touched.chunk_by(|a, b| a.group == b.group) {
+            let spans = of_group.iter().map(|touched| touched.span).collect();
+            self.noted.add(self.groups.roots.key(of_group[0].group), spans, |spans, more| {
+                spans.extend(more);
+                spans.sort_by_key(|span| span.end);
+                spans.dedup();
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Ranks the keys of these panes anew.
+    fn rank_touched(&mut self, touched: &mut [Touched], cx: &mut StepContext) -> Result<()> {
+        let Some(leaders) = self.leaders.as_mut().filter(|leaders| leaders.has_ranked_all()) else {
+            return Ok(());
+        };
+        sort_by_group_and_time(touched);
+        for of_group in touched.chunk_by(|a, b| a.group == b.group) {
+            let mut panes = self.groups.edit_unsaved(of_group[0].group);
+            let key = panes.key;
+            leaders.rank(
+                key,
+                |origin, rows| self.results.make_all(&mut panes, origin, rows),
+                cx,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Does for some of the noted keys what the end of a batch does for touched ones.
+    fn write_noted(&mut self, cx: &mut StepContext) -> Result<()> {
+        let mut touched = Vec::new();
+        for (key, spans) in self.noted.take_some(&mut self.groups.roots)? {
+            let group = self.groups.roots.find(KeyRef::new(&key))?;
+            let group = group.expect("a key loses its note with its last open window");
+            touched.extend(spans.into_iter().map(|span| Touched { group, span }));
+        }
+        if self.modes.update {
+            self.emit_updates(&mut touched, i64::MAX, cx)?;
+        }
+        self.rank_touched(&mut touched, cx)
+    }
+
+    /// Writes the noted updates of those windows of a key that close within the batch.
+    fn write_noted_before_closing(&mut self, group: Id, cx: &mut StepContext) -> Result<()> {
+        let Some(mut spans) = self.noted.take(self.groups.roots.key(group))? else { return Ok(()) };
+        let mut touched: Vec<_> = spans.iter().map(|&span| Touched { group, span }).collect();
+        // The rows that wait are of the windows that have just closed, in append mode.
+        self.results.flush(cx);
+        self.emit_updates(&mut touched, cx.watermark, cx)?;
+        self.results.flush(cx);
+        cx.mode = Some(OutputMode::Append);
+        spans.retain(|span| !self.results.layout.is_closed(span.end, cx.watermark));
+        if spans.is_empty() {
+            Ok(())
+        } else {
+            self.noted.add(self.groups.roots.key(group), spans, |_, _| {})
+        }
+    }
+
+    /// Emits the leaders, or starts to rank every key if they are not known.
+    fn emit_leaders(&mut self, cx: &mut StepContext) -> Result<()> {
+        let Some(leaders) = &mut self.leaders else { return Ok(()) };
+        let Some(keys) = leaders.leaders(cx)? else {
+            leaders.start_again();
+            self.full_result = Some(FullResult { mode: OutputMode::Complete, from: Scan::Start });
+            return Ok(());
+        };
+        (self.leaders_are_due, cx.mode) = (false, Some(OutputMode::Complete));
+        for key in keys {
+            let id =
+                self.groups.roots.find(KeyRef::new(&key))?.expect("complete mode drops no key");
+            self.results.emit_all(&mut self.groups.edit_unsaved(id), i64::MIN..=i64::MAX, cx)?;
+        }
+        Ok(())
+    }
+
+    /// Emits some more keys of a full result, or ranks them if only the leaders are emitted.
     fn emit_in_full(
         &mut self,
         FullResult { mode, from }: FullResult,
@@ -323,7 +431,13 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
         };
         cx.mode = Some(mode);
         let next = roots.scan(from, |key, root| {
-            results.emit_all(&mut Items { key, root, pages }, first_end..=i64::MAX, cx)
+            let panes = &mut Items { key, root, pages };
+            match &mut self.leaders {
+                Some(leaders) => {
+                    leaders.rank(key, |at, rows| results.make_all(panes, at, rows), cx)
+                }
+                None => results.emit_all(panes, first_end..=i64::MAX, cx),
+            }
         })?;
         self.full_result = next.map(|from| FullResult { mode, from });
         Ok(())
@@ -331,6 +445,9 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
 
     /// Emits the windows of a key that the watermark has closed, and forgets their panes.
     fn close_windows(&mut self, id: Id, cx: &mut StepContext) -> Result<()> {
+        if self.noted_may_close && !self.noted.is_empty() {
+            self.write_noted_before_closing(id, cx)?;
+        }
         let (mut panes, watermark) = (self.groups.edit_unsaved(id), cx.watermark);
         if self.modes.append {
             self.results.emit_all(&mut panes, cx.previous.saturating_add(1)..=watermark, cx)?;
@@ -396,14 +513,22 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
         let owes_updates = std::mem::take(&mut self.owes_updates);
         let in_full = match owes_updates {
             true => Some(OutputMode::Update),
+            false if self.leaders.is_some() => None,
             false => self.modes.complete.then_some(OutputMode::Complete),
         };
+        (self.noted_are_due, self.leaders_are_due) =
+            (!self.noted.is_empty(), self.leaders.is_some());
+        if self.noted_are_due {
+            // A pane may be both noted and touched, and must be written once.
+            self.note_touched_by_key(cx.watermark)?;
+        }
         self.full_result = in_full.map(|mode| FullResult { mode, from: Scan::Start });
         if let Some(mut touched) = self.touched.take() {
             if self.modes.update && !owes_updates {
                 self.emit_updates(&mut touched, i64::MAX, cx)?;
                 self.results.flush(cx);
             }
+            self.rank_touched(&mut touched, cx)?;
             // At the end of the input, as of a table, no more values will come.
             if self.results.columns.sets_aside() && cx.watermark != i64::MAX {
                 self.set_aside(&touched, cx.watermark)?;
@@ -419,6 +544,11 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
     fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
         if let Some(full_result) = self.full_result {
             self.emit_in_full(full_result, cx)?;
+        } else if self.noted_are_due {
+            self.write_noted(cx)?;
+            self.noted_are_due = !self.noted.is_empty();
+        } else if self.leaders_are_due {
+            self.emit_leaders(cx)?;
         } else if let Some(due) = self.groups.roots.next_expired()? {
             cx.mode = Some(OutputMode::Append);
             due.into_iter().try_for_each(|id| self.close_windows(id, cx))?;
@@ -429,11 +559,17 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
         Ok(true)
     }
 
+    fn prepare_to_spill(&mut self, cx: &mut StepContext) -> Result<()> {
+        self.results.blocks.clear();
+        self.note_touched_by_key(cx.watermark)
+    }
+
     fn tables(&mut self) -> Vec<NamedTable<'_>> {
         vec![
             NamedTable::new(GROUPS, &mut self.groups.roots),
             NamedTable::new(PANES, self.groups.pages.table()),
             NamedTable::new(PARTS, self.results.parts.table()),
+            NamedTable::new("noted", &mut self.noted),
         ]
     }
 }

@@ -5,10 +5,12 @@
 mod blocks;
 mod combine;
 mod groups;
+mod leaders;
 mod pane;
 mod results;
 mod saved;
 
 pub(crate) use combine::{Combine, Partial};
 pub(crate) use groups::Aggregate;
+pub(crate) use leaders::BoardOf;
 pub use saved::{rename_aggregates, saved_panes};

@@ -3,7 +3,8 @@
 //! Some aggregates keep every value: `collect`, `percentile` and `count_distinct`. So that one more
 //! value does not save them all again, those that have been saved once are *set aside* in pages of
 //! their own, called parts, which never change. Each part names the one before it, and the pane
-//! names the newest. A pane that comes back from disk reads its parts when it is next used.
+//! names the newest. A pane reads its parts back when it gives a result. Only one with a
+//! `count_distinct` needs them for a merge too, and so keeps their values while it is in memory.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use crate::aggregate::{Columns, SavedColumn, split_saved};
 use crate::codec::{self, Cursor, put_bytes, put_signed, put_varint};
 use crate::error::Result;
-use crate::state::{Child, Codec, Collection, Item, PageNumber, Pages};
+use crate::state::{Child, Codec, Collection, Item, PageNumber, Pages, allocation};
 use crate::window::Span;
 
 /// The table of each key's panes, or of their root where they are many.
@@ -62,7 +63,22 @@ impl<S> Pane<S> {
         Self { span, state, touched_in: 0, parts: None }
     }
 
-    /// Completes the state, as it must be before it is merged or gives a result.
+    /// Merges a state that has no parts into this pane's.
+    #[inline]
+    pub fn merge<V, G>(
+        &mut self,
+        key: &[u8],
+        columns: &impl Columns<V, G, State = S>,
+        pages: &mut Pages<Part>,
+        other: S,
+    ) -> Result<()> {
+        if columns.merge_needs_parts() {
+            self.load_parts(key, columns, pages)?;
+        }
+        columns.merge(&mut self.state, other)
+    }
+
+    /// Completes the state, as it must be before it gives a result or is merged into another.
     #[inline]
     pub fn load_parts<V, G>(
         &mut self,
@@ -80,7 +96,7 @@ impl<S> Pane<S> {
         Ok(())
     }
 
-    /// Sets values aside, if there are enough for a part. The earlier parts must have been loaded.
+    /// Sets values aside, if there are enough for a part.
     pub fn set_aside<V, G>(
         &mut self,
         key: &[u8],
@@ -88,11 +104,13 @@ impl<S> Pane<S> {
         pages: &mut Pages<Part>,
     ) -> Result<()> {
         let mut saved = Vec::new();
-        columns.set_aside(&mut self.state, &mut saved)?;
+        let are_loaded =
+            self.parts.as_ref().map_or(columns.merge_needs_parts(), |parts| parts.are_loaded);
+        columns.set_aside(&mut self.state, are_loaded, &mut saved)?;
         if !saved.is_empty() {
             let previous = self.parts.as_ref().map(|parts| parts.newest);
             let newest = pages.add(key, Part { previous, columns: saved.into() });
-            self.parts = Some(Box::new(Parts { newest, are_loaded: true }));
+            self.parts = Some(Box::new(Parts { newest, are_loaded }));
         }
         Ok(())
     }
@@ -233,6 +251,10 @@ impl<V, G, C: Columns<V, G>> Codec<Collection<Pane<C::State>>> for PaneCodec<V, 
     fn rows(&self, panes: &Collection<Pane<C::State>>) -> usize {
         panes.len()
     }
+
+    fn heap(&self, panes: &Collection<Pane<C::State>>) -> usize {
+        panes.heap_by(|pane| self.0.heap(&pane.state))
+    }
 }
 
 impl<V, G, C: Columns<V, G>> Codec<Part> for PaneCodec<V, G, C> {
@@ -250,5 +272,9 @@ impl<V, G, C: Columns<V, G>> Codec<Part> for PaneCodec<V, G, C> {
 
     fn rows(&self, _: &Part) -> usize {
         0
+    }
+
+    fn heap(&self, part: &Part) -> usize {
+        allocation(part.columns.len())
     }
 }

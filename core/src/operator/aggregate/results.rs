@@ -64,14 +64,37 @@ impl<V, G, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clone + Send + 'stati
         ends: RangeInclusive<i64>,
         cx: &mut StepContext,
     ) -> Result<()> {
+        self.each_window(panes, ends, |this, panes, window| this.emit(panes, window, cx))
+    }
+
+    /// Adds the rows of all a key's windows to `rows`. Their times are in the order of the emitted ones'.
+    pub fn make_all(
+        &mut self,
+        panes: &mut Items<'_, Pane<C::State>>,
+        origin: Origin,
+        rows: &mut Rows<U>,
+    ) -> Result<()> {
+        self.each_window(panes, i64::MIN..=i64::MAX, |this, panes, window| {
+            let (output, stamp) = (this.finish(panes, window)?, Stamp { time: window.end, origin });
+            (this.make_rows)(panes.key, window, output, &mut |row| rows.push((stamp, row)))
+        })
+    }
+
+    #[inline]
+    fn each_window(
+        &mut self,
+        panes: &mut Items<'_, Pane<C::State>>,
+        ends: RangeInclusive<i64>,
+        mut each: impl FnMut(&mut Self, &mut Items<'_, Pane<C::State>>, Span) -> Result<()>,
+    ) -> Result<()> {
         if !self.layout.has_windows() {
-            return self.emit(panes, Span::NO_WINDOW, cx);
+            return each(self, panes, Span::NO_WINDOW);
         }
         let mut after = ends.start().saturating_sub(1);
         while let Some(window) = self.next_window(panes, after)?
             && window.end <= *ends.end()
         {
-            self.emit(panes, window, cx)?;
+            each(self, panes, window)?;
             after = window.end;
         }
         Ok(())

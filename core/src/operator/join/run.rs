@@ -29,15 +29,16 @@ where
     F: Fn(Span, Option<L>, Option<R>) -> U,
 {
     pub fn new(matcher: Arc<Matcher<L, R, F>>, bound: Bound) -> Self {
-        let codec = BySerde(|(lefts, rights): &(Waiting<L>, Waiting<R>)| {
-            lefts.rows.len() + rights.rows.len()
-        });
+        let codec = BySerde::<(Waiting<L>, Waiting<R>)> {
+            rows: |(lefts, rights)| lefts.rows.len() + rights.rows.len(),
+            heap: |(lefts, rights)| lefts.rows.heap() + rights.rows.heap(),
+        };
         Self {
             matcher,
             bound,
             rows: StateMap::with_codec(Arc::new(codec)),
-            left_pages: Pages::new(Arc::new(BySerde(Rows::len))),
-            right_pages: Pages::new(Arc::new(BySerde(Rows::len))),
+            left_pages: Rows::pages(),
+            right_pages: Rows::pages(),
             out: Vec::new(),
         }
     }

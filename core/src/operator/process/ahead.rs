@@ -64,7 +64,7 @@ pub(super) struct RowsAhead<T: Data> {
 
 impl<T: Data> RowsAhead<T> {
     pub fn new(delay: i64) -> Self {
-        let codec = Arc::new(BySerde(Collection::len));
+        let codec = Arc::new(BySerde { rows: Collection::len, heap: Collection::heap });
         Self { delay, keys: StateMap::with_codec(codec.clone()), pages: Pages::new(codec) }
     }
 

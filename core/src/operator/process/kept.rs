@@ -1,14 +1,13 @@
 //! Everything that a processor keeps for one key, and the form in which it is saved.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::codec;
 use crate::error::Result;
 use crate::record::Data;
-use crate::state::{BySerde, Collection, Item, Items, Pages};
+use crate::state::{Collection, Item, Items, Pages, allocation, heap_of, room_of};
 
 /// A key or a value of a map, or an item of a list. They have no type until the processor asks for
 /// them, and so stay encoded.
@@ -91,20 +90,73 @@ impl Schedule {
     }
 }
 
+/// A key's maps, or its lists, by name. Most keys have one, for which a tree would allocate eleven.
+#[derive(Clone)]
+pub(super) struct ByName<T: Item>(Vec<(Box<str>, Collection<T>)>);
+
+impl<T: Item> Default for ByName<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Item + Data> ByName<T> {
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The one of this name, which is added if there is none.
+    fn named(&mut self, name: &str) -> &mut Collection<T> {
+        let at = self.0.binary_search_by(|(other, _)| (**other).cmp(name)).unwrap_or_else(|at| {
+            self.0.reserve_exact(usize::from(self.0.is_empty()));
+            self.0.insert(at, (name.into(), Collection::default()));
+            at
+        });
+        &mut self.0[at].1
+    }
+
+    fn heap(&self) -> usize {
+        let each = self.0.iter().map(|(name, root)| allocation(name.len()) + root.heap());
+        room_of(&self.0) + each.sum::<usize>()
+    }
+}
+
+impl<T: Item> From<BTreeMap<Box<str>, Collection<T>>> for ByName<T> {
+    fn from(all: BTreeMap<Box<str>, Collection<T>>) -> Self {
+        let mut list = Vec::with_capacity(all.len());
+        list.extend(all);
+        Self(list)
+    }
+}
+
+impl<T: Item + Serialize> Serialize for ByName<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, root)| (name, root)))
+    }
+}
+
 /// The value of one key in a processor's table.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(from = "SavedKept<S>", bound(deserialize = "S: Deserialize<'de>"))]
 pub(super) struct Kept<S> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<S>,
-    #[serde(rename = "paged_maps", skip_serializing_if = "BTreeMap::is_empty")]
-    pub maps: BTreeMap<String, Collection<MapEntry>>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub lists: BTreeMap<String, Collection<Bytes>>,
+    #[serde(rename = "paged_maps", skip_serializing_if = "ByName::is_empty")]
+    pub maps: ByName<MapEntry>,
+    #[serde(skip_serializing_if = "ByName::is_empty")]
+    pub lists: ByName<Bytes>,
     #[serde(skip_serializing_if = "Schedule::is_empty")]
     pub event: Schedule,
     #[serde(skip_serializing_if = "Schedule::is_empty")]
     pub clock: Schedule,
+}
+
+impl<S: Data> Kept<S> {
+    /// What it has allocated.
+    pub fn heap(&self) -> usize {
+        let timers = self.event.timers.heap() + self.clock.timers.heap();
+        heap_of(&self.value) + self.maps.heap() + self.lists.heap() + timers
+    }
 }
 
 /// A [`Kept`] of any format.
@@ -113,11 +165,11 @@ struct SavedKept<S> {
     value: Option<S>,
     /// The maps of format 1.
     #[serde(default)]
-    maps: BTreeMap<String, BTreeMap<Bytes, Bytes>>,
+    maps: BTreeMap<Box<str>, BTreeMap<Bytes, Bytes>>,
     #[serde(default)]
-    paged_maps: BTreeMap<String, Collection<MapEntry>>,
+    paged_maps: BTreeMap<Box<str>, Collection<MapEntry>>,
     #[serde(default)]
-    lists: BTreeMap<String, Collection<Bytes>>,
+    lists: BTreeMap<Box<str>, Collection<Bytes>>,
     #[serde(default)]
     event: Schedule,
     #[serde(default)]
@@ -128,7 +180,7 @@ impl<S> From<SavedKept<S>> for Kept<S> {
     fn from(saved: SavedKept<S>) -> Self {
         let SavedKept { value, maps, mut paged_maps, lists, event, clock } = saved;
         paged_maps.extend(maps.into_iter().map(|(name, map)| (name, Collection::of(map))));
-        Self { value, maps: paged_maps, lists, event, clock }
+        Self { value, maps: paged_maps.into(), lists: lists.into(), event, clock }
     }
 }
 
@@ -141,11 +193,7 @@ pub(super) struct KeptPages {
 
 impl KeptPages {
     pub fn new() -> Self {
-        Self {
-            maps: Pages::new(Arc::new(BySerde(Collection::len))),
-            lists: Pages::new(Arc::new(BySerde(Collection::len))),
-            timers: Pages::new(Arc::new(BySerde(Collection::len))),
-        }
+        Self { maps: Collection::pages(), lists: Collection::pages(), timers: Collection::pages() }
     }
 
     /// See [`Pages::check`].
@@ -162,20 +210,13 @@ pub(super) struct KeyState<'a, S> {
     pub pages: &'a mut KeptPages,
 }
 
-fn named<'a, C: Default>(all: &'a mut BTreeMap<String, C>, name: &str) -> &'a mut C {
-    if !all.contains_key(name) {
-        all.insert(name.to_owned(), C::default());
-    }
-    all.get_mut(name).expect("it was just inserted")
-}
-
 impl<S> KeyState<'_, S> {
     pub fn map(&mut self, name: &str) -> Items<'_, MapEntry> {
-        Items { key: self.key, root: named(&mut self.kept.maps, name), pages: &mut self.pages.maps }
+        Items { key: self.key, root: self.kept.maps.named(name), pages: &mut self.pages.maps }
     }
 
     pub fn list(&mut self, name: &str) -> Items<'_, Bytes> {
-        let root = named(&mut self.kept.lists, name);
+        let root = self.kept.lists.named(name);
         Items { key: self.key, root, pages: &mut self.pages.lists }
     }
 
@@ -214,10 +255,10 @@ impl<S> KeyState<'_, S> {
         self.cancel_timers()?;
         let (key, kept) = (self.key, &mut *self.kept);
         (kept.value, kept.event.expiry, kept.clock.expiry) = (None, None, None);
-        for root in kept.maps.values_mut() {
+        for (_, root) in &mut kept.maps.0 {
             Items { key, root, pages: &mut self.pages.maps }.clear()?;
         }
-        for root in kept.lists.values_mut() {
+        for (_, root) in &mut kept.lists.0 {
             Items { key, root, pages: &mut self.pages.lists }.clear()?;
         }
         Ok(())
@@ -226,8 +267,8 @@ impl<S> KeyState<'_, S> {
     /// Drops the maps and lists that are empty, and says whether nothing is left but an expiry.
     pub fn drop_empty(&mut self) -> bool {
         let Kept { value, maps, lists, event, clock } = &mut *self.kept;
-        maps.retain(|_, map| !map.is_empty());
-        lists.retain(|_, list| !list.is_empty());
+        maps.0.retain(|(_, map)| !map.is_empty());
+        lists.0.retain(|(_, list)| !list.is_empty());
         let has_timers = !event.timers.is_empty() || !clock.timers.is_empty();
         value.is_none() && maps.is_empty() && lists.is_empty() && !has_timers
     }

@@ -18,7 +18,7 @@ use crate::codec::hash_key;
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::operator::route::InOrder;
 use crate::operator::{Closing, NamedTable, Operator, StepContext};
-use crate::state::{Found, Id, NEVER, StateMap, Visit};
+use crate::state::{BySerde, Found, Id, NEVER, Notes, StateMap, Visit};
 use crate::time::{Boundaries, Timestamp};
 
 /// The table of what is kept for each key.
@@ -30,6 +30,14 @@ enum Turn {
     AfterTimersBefore(i64),
     /// When the unread input has caught up with it.
     Later,
+}
+
+/// A tick that ends its keys' rows: those that have waited are given, and `after_rows` is called.
+#[derive(Clone, Copy)]
+struct Ending {
+    /// The rows that are given would have moved the watermark no further than this.
+    hold: i64,
+    ends_batch: bool,
 }
 
 pub(crate) struct RunProcess<P: Process> {
@@ -46,6 +54,10 @@ pub(crate) struct RunProcess<P: Process> {
     clock: StateMap<()>,
     /// The keys that had rows in this batch, with their greatest time and last origin.
     touched: HashMap<Id, Stamp>,
+    /// The same time and origin, for the rows before a spill within the batch.
+    noted: Notes<(i64, u64)>,
+    /// What is to be done before the timers of the closing tick fire.
+    ending: Option<Ending>,
     out: Rows<P::Out>,
     /// The watermark of the tick that is closing.
     watermark: i64,
@@ -61,10 +73,12 @@ impl<P: Process> RunProcess<P> {
             boundaries,
             waiting: InOrder::default(),
             ahead: RowsAhead::new(delay.unwrap_or(0)),
-            keys: StateMap::default(),
+            keys: StateMap::with_codec(Arc::new(BySerde { rows: |_| 1, heap: Kept::heap })),
             pages: KeptPages::new(),
             clock: StateMap::default(),
             touched: HashMap::new(),
+            noted: Notes::default(),
+            ending: None,
             out: Vec::new(),
             watermark: i64::MIN,
             now: i64::MIN,
@@ -235,6 +249,7 @@ impl<P: Process> RunProcess<P> {
         if P::Timers::EVENT
             && self.edit(id).next_due(Timeline::Watermark)?.is_some_and(|next| next < timers_before)
         {
+            self.recall(id)?;
             if let Some(last) = self.touched.remove(&id) {
                 self.call(id, last, P::after_rows)?;
             }
@@ -271,16 +286,8 @@ impl<P: Process> RunProcess<P> {
         Ok(())
     }
 
-    /// Gives the processor the waiting rows that would have moved the watermark no further than `hold`.
-    fn take_rows_that_waited(&mut self, hold: i64, cx: &mut StepContext) -> Result<()> {
-        self.ahead.keys.start_expiry(hold);
-        while let Some(due) = self.ahead.keys.next_expired()? {
-            due.into_iter().try_for_each(|entry| self.take_waiting_of(entry, hold, cx))?;
-        }
-        Ok(())
-    }
-
-    /// The same for one key.
+    /// Gives the processor those waiting rows of a key that would have moved the watermark no further
+    /// than `hold`.
     fn take_waiting_of(&mut self, entry: Id, hold: i64, cx: &mut StepContext) -> Result<()> {
         let key = KeyRef::new(self.ahead.keys.key(entry));
         let id = self.keys.find(key)?.unwrap_or_else(|| self.keys.insert(key, Kept::default()));
@@ -298,7 +305,64 @@ impl<P: Process> RunProcess<P> {
             }
         }
         // A key that got no row is not looked at again, and may have nothing to keep.
+        self.recall(id)?;
         if self.touched.contains_key(&id) { Ok(()) } else { self.reschedule(id) }
+    }
+
+    /// Counts a key as touched again, if it has a note.
+    #[inline]
+    fn recall(&mut self, id: Id) -> Result<()> {
+        if !self.noted.is_empty()
+            && let Some((time, origin)) = self.noted.take(self.keys.key(id))?
+        {
+            let last = self.touched.entry(id).or_insert(Stamp { time, origin: Origin(origin) });
+            last.time = last.time.max(time);
+        }
+        Ok(())
+    }
+
+    fn note_touched(&mut self) -> Result<()> {
+        for (id, Stamp { time, origin }) in std::mem::take(&mut self.touched) {
+            let merge = |old: &mut (i64, u64), _| *old = (old.0.max(time), origin.0);
+            self.noted.add(self.keys.key(id), (time, origin.0), merge)?;
+        }
+        Ok(())
+    }
+
+    fn end_rows_of(&mut self, id: Id, last: Stamp, cx: &mut StepContext) -> Result<()> {
+        self.call(id, last, P::after_rows)?;
+        self.reschedule(id)?;
+        self.emit_if_full(cx);
+        Ok(())
+    }
+
+    /// Does some more of an [`Ending`]. The state may spill between two calls.
+    fn end_further(
+        &mut self,
+        Ending { hold, ends_batch }: Ending,
+        cx: &mut StepContext,
+    ) -> Result<()> {
+        if let Some(due) = self.ahead.keys.next_expired()? {
+            return due.into_iter().try_for_each(|entry| self.take_waiting_of(entry, hold, cx));
+        } else if !self.noted.is_empty() {
+            // A key may be both noted and touched, and gets one call.
+            self.note_touched()?;
+            for (key, (time, origin)) in self.noted.take_some(&mut self.keys)? {
+                let id =
+                    self.keys.find(KeyRef::new(&key))?.expect("a key stays while it has a note");
+                self.end_rows_of(id, Stamp { time, origin: Origin(origin) }, cx)?;
+            }
+            return Ok(());
+        }
+        for (id, last) in std::mem::take(&mut self.touched) {
+            self.end_rows_of(id, last, cx)?;
+        }
+        self.ending = None;
+        self.keys.start_expiry(self.watermark);
+        if ends_batch {
+            self.clock.start_expiry(self.now);
+        }
+        Ok(())
     }
 
     fn fire_by_clock(&mut self, entry: Id, previous: i64) -> Result<()> {
@@ -325,23 +389,17 @@ impl<P: Process> Operator for RunProcess<P> {
         }
         if closing.ends_batch || closing.evicts && cx.watermark > cx.previous {
             let hold = if closing.ends_batch { cx.hold_after_batch } else { i64::MIN };
-            self.take_rows_that_waited(hold.max(cx.watermark), cx)?;
-            for (id, stamp) in std::mem::take(&mut self.touched) {
-                self.call(id, stamp, P::after_rows)?;
-                self.reschedule(id)?;
-                self.emit_if_full(cx);
-            }
-            cx.emit_rows(std::mem::take(&mut self.out));
-            self.keys.start_expiry(self.watermark);
-        }
-        if closing.ends_batch {
-            self.clock.start_expiry(self.now);
+            let hold = hold.max(cx.watermark);
+            self.ahead.keys.start_expiry(hold);
+            self.ending = Some(Ending { hold, ends_batch: closing.ends_batch });
         }
         Ok(())
     }
 
     fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
-        if let Some(due) = self.keys.next_expired()? {
+        if let Some(ending) = self.ending {
+            self.end_further(ending, cx)?;
+        } else if let Some(due) = self.keys.next_expired()? {
             for id in due {
                 self.fire(id, (Timeline::Watermark, self.watermark - 1), None, cx.previous)?;
                 self.reschedule(id)?;
@@ -359,6 +417,10 @@ impl<P: Process> Operator for RunProcess<P> {
         Ok(true)
     }
 
+    fn prepare_to_spill(&mut self, _: &mut StepContext) -> Result<()> {
+        self.note_touched()
+    }
+
     fn tables(&mut self) -> Vec<NamedTable<'_>> {
         let [ahead, ahead_pages] = self.ahead.tables();
         vec![
@@ -366,6 +428,7 @@ impl<P: Process> Operator for RunProcess<P> {
             ahead_pages,
             NamedTable::new(KEYS, &mut self.keys),
             NamedTable { by_clock: true, ..NamedTable::new("clock", &mut self.clock) },
+            NamedTable::new("noted", &mut self.noted),
             NamedTable::new("maps", self.pages.maps.table()),
             NamedTable::new("lists", self.pages.lists.table()),
             NamedTable::new("timers", self.pages.timers.table()),

@@ -41,7 +41,10 @@ impl Lowering<'_> {
                 self.call(span, "order_by", rank);
             }
             Kind::Limit(rows) => {
-                self.materialize(&scope.before, &scope.carried, false);
+                // With no step between them, a plan can see that a sort needs only its first rows.
+                if !self.rows.fused.is_empty() {
+                    self.materialize(&scope.before, &scope.carried, false);
+                }
                 self.call(span, "limit", quote!(#rows));
             }
             Kind::Select(pattern, row) => {

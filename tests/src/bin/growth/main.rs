@@ -5,8 +5,10 @@
 //!
 //! Each run is a process of its own, `growth --one CASE SIZE`, so that it has its own peak memory.
 
+mod budget;
 mod case;
 mod events;
+mod lookup;
 mod one_more;
 mod steps;
 
@@ -17,7 +19,7 @@ use penstock::BoxError;
 use case::{Case, Cost, Meter, Outcome};
 
 /// The lists of cases.
-const CASES: &[&[Case]] = &[steps::CASES, one_more::CASES];
+const CASES: &[&[Case]] = &[steps::CASES, one_more::CASES, budget::CASES, lookup::CASES];
 
 /// How many times the CPU time ten times the size may take.
 const MAX_CPU_GROWTH: f64 = 15.0;

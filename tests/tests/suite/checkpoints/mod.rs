@@ -1,6 +1,7 @@
 //! The commit protocol under faults, damage, edits, old formats, spilling, and reading a checkpoint.
 
 mod damage;
+mod early_spill;
 mod edited_meanings;
 mod edited_outputs;
 mod edited_steps;

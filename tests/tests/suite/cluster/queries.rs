@@ -181,3 +181,52 @@ fn records_come_back_equal_from_another_process() {
     found.sort_by_key(|row| row.id);
     assert_eq!(found, rows);
 }
+
+#[test]
+fn every_process_changes_to_a_tables_new_version_in_the_same_batch() {
+    let (sessions, input, sink) = (sessions(3), MemoryStream::new(), MemorySink::new());
+    let version = Arc::new(AtomicU64::new(0));
+    let queries = start_all(&sessions, |_, session| {
+        let version = version.clone();
+        let table = session.table_of([0_u64]).refresh_every(millis(2));
+        let table = table.map(move |key| (key, version.fetch_add(1, SeqCst)));
+        let writer = stream_query! {
+            from n in session.read_stream().source(input.clone()).load::<u64>()?;
+            // This spreads the rows over the processes before they are looked up.
+            distinct by n;
+            join (key, version) in table on n / u64::MAX == key;
+            select version;
+            into sink.clone();
+        };
+        writer.start()
+    });
+    let mut batches = 0;
+    eventually("five versions have been used", || {
+        input.add(batches * 100..batches * 100 + 100);
+        batches += 1;
+        queries[0].process_all_available().unwrap();
+        let seen = sink.take();
+        assert_eq!(seen, [seen[0]; 100]);
+        seen[0] >= 5
+    });
+    queries[1].stop().unwrap();
+}
+
+#[test]
+fn a_followers_spilled_changes_reach_the_checkpoint() {
+    let (folder, store, sink) =
+        (tempfile::tempdir().unwrap(), MemoryStore::new(), MemorySink::new());
+    for file in ["first.json", "second.json"] {
+        let lines: String = (0..2000).map(|n| format!("{n}\n")).collect();
+        fs::write(folder.path().join(file), lines).unwrap();
+        let sessions = sessions(2);
+        let queries = start_all(&sessions, |_, session| {
+            session.configure(|settings| settings.state_memory(0))?;
+            let rows = session.read_stream().source(Files::json(folder.path())).load::<u64>()?;
+            let rows = rows.group_by(|n| format!("{n:01000}")).distinct();
+            rows.write_stream().sink(sink.clone()).checkpoint_store(store.clone()).start()
+        });
+        queries[0].process_all_available().and_then(|()| queries[0].stop()).unwrap();
+    }
+    assert!(sorted(sink.rows()) == Vec::from_iter(0..2000));
+}

@@ -17,6 +17,7 @@ mod joins;
 mod keyed;
 mod large_batches;
 mod late_rows;
+mod leaders;
 mod outputs;
 mod records;
 mod refresh;

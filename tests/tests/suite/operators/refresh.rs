@@ -1,9 +1,13 @@
 //! Tables that are read again while their query runs.
 
 use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use penstock::prelude::*;
 use penstock::{ErrorKind, StreamingQuery};
+
+use penstock_tests::fleet::eventually;
 
 use super::rig::{Rig, assert_mentions, failure};
 
@@ -87,4 +91,61 @@ fn a_table_that_cannot_be_reached_keeps_its_version_and_a_wrong_one_fails() {
     assert_eq!(error.kind(), ErrorKind::Data);
     assert_mentions(error, &["the table of step `lookup-0`", "a.csv, line 2"]);
     assert_eq!(shop.sink.rows(), [0; 0]);
+}
+
+/// A table of one row, whose price is the number of its version. Later versions than `allowed`
+/// cannot be read yet.
+#[derive(Default)]
+struct Versions {
+    started: AtomicI64,
+    allowed: AtomicI64,
+}
+
+#[test]
+fn a_refresh_holds_up_neither_the_stream_nor_its_stop_and_needs_no_batch() {
+    for continuous in [false, true] {
+        let (session, versions) = (Session::new().unwrap(), Arc::new(Versions::default()));
+        let (input, sink, own) = (MemoryStream::new(), MemorySink::new(), versions.clone());
+        let prices = session.table_of([1_u8]).refresh_every(millis(1)).map(move |item| {
+            let version = own.started.fetch_add(1, SeqCst);
+            eventually("the version is allowed", || version <= own.allowed.load(SeqCst));
+            Price { item, cents: version }
+        });
+        let writer = stream_query! {
+            from item in session.read_stream().source(input.clone()).load::<u8>().unwrap();
+            join p in prices on item == p.item;
+            select p.cents;
+            into sink.clone();
+        };
+        let query = match continuous {
+            true => writer.trigger(Trigger::continuous(millis(5))).start().unwrap(),
+            false => writer.start().unwrap(),
+        };
+        for version in [0, 2] {
+            versions.allowed.store(version, SeqCst);
+            eventually("the next version is begun", || versions.started.load(SeqCst) > version + 1);
+            input.add([1]);
+            query.process_all_available().unwrap();
+            assert_eq!(sink.take(), [version]);
+        }
+        query.stop().unwrap();
+        assert_eq!(versions.started.load(SeqCst), 4);
+        versions.allowed.store(i64::MAX, SeqCst);
+    }
+}
+
+#[test]
+fn the_rows_of_a_key_match_in_the_order_of_their_table() {
+    let (rig, sink) = (Rig::<u32>::new(), MemorySink::new());
+    let pairs = (0..5000_u32).map(|n| (format!("{:0200}", n % 3), n));
+    // The exchange of `distinct` mixes the rows.
+    let table = rig.session.table_of(pairs).distinct();
+    let query = stream_query! {
+        from k in rig.rows();
+        join (key, n) in table on format!("{k:0200}") == key;
+        select n;
+        into sink.clone();
+    };
+    rig.feed(&query.start().unwrap(), [1, 7]);
+    assert!(sink.rows() == Vec::from_iter((1..5000).step_by(3)));
 }
