@@ -45,6 +45,7 @@ pub struct SourceSetup {
     pub waker: Waker,
     pub workers: usize,
     pub max_batch_bytes: u64,
+    pub is_one_batch: bool,
     pub now: Arc<dyn Fn() -> Timestamp + Send + Sync>,
     pub stopping: Arc<AtomicBool>,
     pub set_outage: Arc<dyn Fn(Option<String>) + Send + Sync>,
@@ -85,6 +86,12 @@ impl SourceContext {
     /// The size that a batch should keep to, unless the source has been given its own limit.
     pub fn max_batch_bytes(&self) -> u64 {
         self.0.max_batch_bytes
+    }
+
+    /// Whether all the input is planned before any of it is read, as for a table and under
+    /// `Trigger::once`. A small batch then saves no memory.
+    pub fn is_one_batch(&self) -> bool {
+        self.0.is_one_batch
     }
 
     /// The time by the session's clock.

@@ -1,7 +1,7 @@
 //! What a planner hands out: batches, and the splits that they are made of.
 
 use std::any::Any;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -73,6 +73,7 @@ pub struct Split {
     placement: Placement,
     /// The rows of a split that brings them along, until its reader takes them.
     rows: Mutex<Option<Box<dyn Any + Send>>>,
+    attachment: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Split {
@@ -85,6 +86,7 @@ impl Split {
             bytes: None,
             placement: Placement::Anywhere,
             rows: Mutex::new(None),
+            attachment: None,
         })
     }
 
@@ -108,6 +110,18 @@ impl Split {
 
     pub(super) fn take_rows<T: 'static>(&self) -> Option<Vec<T>> {
         self.rows.lock().ok()?.take()?.downcast().ok().map(|rows| *rows)
+    }
+
+    /// Has it keep something for its readers, such as input that the planner has had to fetch. That
+    /// is not sent between processes, so the split is read where it was planned.
+    #[must_use]
+    pub fn attach<T: Any + Send + Sync>(self, value: Arc<T>) -> Self {
+        Self { attachment: Some(value), ..self }.placed(Placement::WithPlanner)
+    }
+
+    /// What [`Split::attach`] was given, in the process that planned it.
+    pub fn attachment<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.attachment.clone()?.downcast().ok()
     }
 
     /// Says where in a cluster it can be read.

@@ -82,7 +82,7 @@ fn run(
     let job = Arc::new(Job { stopping: cancelled.clone(), ..job });
     let (alarm, receiver) = Alarm::new();
     let mailbox = Mailbox::new(receiver);
-    let mut sources = Sources::bind(&job, purpose, &Offsets::new(), &[], &alarm.waker())?;
+    let mut sources = Sources::bind(&job, purpose, true, &Offsets::new(), &[], &alarm.waker())?;
     let (no_state, unchanged) = (Merge::new(Vec::new(), true)?, Rewrite::default());
     let runtime = start_workers(&job, None, no_state, &unchanged, &alarm, &mailbox)?.runtime;
     let mut ticks = Ticks::new(runtime, job.clone(), epoch(0, 0));

@@ -105,6 +105,7 @@ impl Sources {
     pub fn bind(
         job: &Arc<Job>,
         purpose: Purpose,
+        is_one_batch: bool,
         offsets: &Offsets,
         ledgers: &[u8],
         waker: &Waker,
@@ -129,6 +130,7 @@ impl Sources {
                 waker: waker.clone(),
                 workers: settings.all_workers(),
                 max_batch_bytes: settings.max_batch_bytes,
+                is_one_batch,
                 now: Arc::new(move || clock.now()),
                 stopping: job.stopping.clone(),
                 set_outage: Arc::new(move |cause| activities.set_outage(step, cause)),

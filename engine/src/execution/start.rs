@@ -34,6 +34,7 @@ use crate::checkpoint::{Commit, Layer, LayerStore, Log, Resumption, merged};
 use crate::cluster::Network;
 use crate::monitor::Listeners;
 use crate::runtime::StateSummary;
+use crate::trigger::Schedule;
 
 fn is_fenced(error: &Error) -> bool {
     error.kind() == ErrorKind::Fenced
@@ -149,8 +150,9 @@ impl Start<'_> {
             })?;
         let tables = TableLoader::start(job, tables, runtime.table_sender(), alarm.waker());
         let ticks = Ticks::new(runtime, job.clone(), epoch(fence.epoch + 1, fence.batches));
+        let is_once = matches!(self.query.spec.schedule, Schedule::Once { .. });
         let sources =
-            Sources::bind(job, Purpose::Stream, &fence.offsets, &ledgers, &alarm.waker())?;
+            Sources::bind(job, Purpose::Stream, is_once, &fence.offsets, &ledgers, &alarm.waker())?;
         sinks.map(|()| Loaded { ticks, sources, tables, state })
     }
 

@@ -27,6 +27,9 @@ pub trait InputFile: Sealed + Send + Sync {
     /// The part to read, as the format's [`Layout`](super::Layout) gave it, or `None` for all of it.
     fn range(&self) -> Option<Range<u64>>;
 
+    /// Whether its range is one of [`TextLayout::next_ranges`](super::TextLayout::next_ranges).
+    fn is_piecewise(&self) -> bool;
+
     /// How many bytes of its text were read before it grew, where no range can say so.
     fn already_read(&self) -> u64;
 
@@ -36,8 +39,8 @@ pub trait InputFile: Sealed + Send + Sync {
     /// The stored bytes from `offset` on.
     fn bytes(&self, offset: u64) -> Result<Box<dyn Read + Send>>;
 
-    /// The text from `offset` on, decompressed and as UTF-8. Only a file that is stored that way is
-    /// cut into ranges, and only there may `offset` be other than 0.
+    /// The text from `offset` on, decompressed and as UTF-8. `offset` may be other than 0 only in a
+    /// file that is stored that way, or from the byte before a range on.
     fn text(&self, offset: u64) -> Result<Box<dyn Read + Send>>;
 }
 

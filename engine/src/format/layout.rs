@@ -53,7 +53,21 @@ pub trait TextLayout: Sync {
         schema: &Schema,
         workers: usize,
     ) -> Result<Option<Vec<Range<u64>>>> {
-        Ok((!has_lone_cr(&file.head(HEAD_BYTES)?.0)).then(|| even_ranges(file.size())))
+        Ok((!has_lone_cr(&file.head(HEAD_BYTES)?.0)).then(|| even_ranges(0..file.size())))
+    }
+
+    /// Cuts a file that is too large for a batch: ranges from the row at `from` to the start of a
+    /// later row, about `budget` bytes on. It gives fewer or none where the text ends first, and by
+    /// default `None`, which leaves the file whole. The offsets are those of [`InputFile::text`], also
+    /// in a compressed file. The file's last range has no end.
+    fn next_ranges(
+        &self,
+        file: &dyn InputFile,
+        schema: &Schema,
+        from: u64,
+        budget: u64,
+    ) -> Result<Option<Vec<Range<u64>>>> {
+        Ok(None)
     }
 
     /// Whether the rows of a file that is still being written can be read as they come.
@@ -130,8 +144,7 @@ pub struct FileSplit {
 }
 
 impl FileSplit {
-    /// `range` is in a unit of the format's own. `bytes` is about its size in memory, if it is small
-    /// enough to be read [in one go](crate::connector::Split::sized).
+    /// `range` is in a unit of the format's own. `bytes` is about its size in memory, if that is known.
     pub fn new(range: Range<u64>, bytes: Option<u64>) -> Self {
         Self { range, bytes }
     }
@@ -165,21 +178,41 @@ pub enum HeaderOnly {
     Blank,
 }
 
-/// The layouts that have only the defaults.
+/// The layout that has only the defaults.
 pub(super) struct Opaque;
-pub(super) struct ByLine;
 
 impl BinaryLayout for Opaque {}
-impl TextLayout for ByLine {}
+
+/// One row a line.
+pub(super) struct ByLine;
+
+impl TextLayout for ByLine {
+    /// A reader finds the first line of its range, so only the end of the last is looked for.
+    fn next_ranges(
+        &self,
+        file: &dyn InputFile,
+        _: &Schema,
+        from: u64,
+        budget: u64,
+    ) -> Result<Option<Vec<Range<u64>>>> {
+        if has_lone_cr(&file.head(HEAD_BYTES)?.0) {
+            return Ok(None);
+        }
+        let mut buffer = Buffer::with_block(file, from + budget, 0, u64::MAX)?;
+        let line = buffer.take(|text, _| Some((memchr::memchr(b'\n', text)? + 1, ())))?;
+        Ok(Some(if line.is_some() { even_ranges(from..buffer.offset()) } else { Vec::new() }))
+    }
+}
 
 /// Whether a line of `text` ends in CR alone. A reader finds the start of its range by an LF.
 pub(super) fn has_lone_cr(text: &[u8]) -> bool {
     memchr::memchr_iter(b'\r', text).any(|at| text.get(at + 1).is_some_and(|next| *next != b'\n'))
 }
 
-pub(super) fn even_ranges(len: u64) -> Vec<Range<u64>> {
+fn even_ranges(all: Range<u64>) -> Vec<Range<u64>> {
+    let (len, end) = (all.end - all.start, all.end);
     let size = len.div_ceil(len.div_ceil(RANGE_BYTES));
-    (0..len).step_by(size as usize).map(|start| start..len.min(start + size)).collect()
+    all.step_by(size as usize).map(|start| start..end.min(start + size)).collect()
 }
 
 /// As [`TextLayout::finished_rows`], with a first row that starts at `first`. `whole_rows` gives

@@ -85,6 +85,7 @@ impl std::ops::Deref for Place {
 }
 
 #[cfg_attr(not(feature = "s3"), allow(dead_code))]
+#[derive(Clone)]
 enum Bytes {
     File(Arc<File>),
     Object(Arc<dyn ReadObject>, Object),
@@ -92,6 +93,7 @@ enum Bytes {
 
 /// A file that is open for reading. It stays the same file if its name is given to another, or
 /// for an object, fails.
+#[derive(Clone)]
 pub(crate) struct Handle {
     bytes: Bytes,
     pub path: PathBuf,

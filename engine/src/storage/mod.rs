@@ -16,6 +16,7 @@ mod s3;
 mod stat;
 mod store;
 mod volume;
+mod watch;
 pub(crate) mod writers;
 
 pub(crate) use access::{Access, at};
@@ -30,3 +31,4 @@ pub use s3::S3;
 pub(crate) use stat::Stat;
 pub use store::Store;
 pub(crate) use volume::{Found, Kind, Volume};
+pub(crate) use watch::Watch;

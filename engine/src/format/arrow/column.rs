@@ -16,7 +16,7 @@ use arrow_schema::{DataType, Field as ArrowField, Fields, TimeUnit};
 use penstock_core::record::{Field, Schema};
 
 use super::flaw::Flaw;
-use crate::format::names::loosely;
+use crate::format::names::Columns;
 
 /// The key and the value in the metadata of a field whose 16 bytes are a UUID.
 pub(crate) const UUID: (&str, &str) = ("ARROW:extension:name", "arrow.uuid");
@@ -105,22 +105,11 @@ impl From<Values> for Column {
     }
 }
 
-/// The place among `names` of the one that stands for `field`: exactly, or else in another case or
-/// spacing, unless it is the exact name of another of `fields`.
-pub(super) fn find(names: &[&str], field: &str, fields: &[Field]) -> Result<Option<usize>, Flaw> {
-    let (exact, loose) = (names.contains(&field), loosely(field));
-    let is_free = |name: &str| fields.iter().all(|other| other.name != name);
-    let mut found = (0..names.len()).filter(|at| match names[*at] {
-        name if exact => name == field,
-        name => !loose.is_empty() && loosely(name) == loose && is_free(name),
-    });
-    match (found.next(), found.next()) {
-        (Some(one), Some(other)) => {
-            let (one, other) = (names[one], names[other]);
-            Err(Flaw::new(format_args!("both `{one}` and `{other}` could be it")).within(field))
-        }
-        (one, _) => Ok(one),
-    }
+/// The place of the column that stands for `field`.
+pub(super) fn find(columns: &Columns<'_>, field: &str) -> Result<Option<usize>, Flaw> {
+    columns.find(field).map_err(|[one, other]| {
+        Flaw::new(format_args!("both `{one}` and `{other}` could be it")).within(field)
+    })
 }
 
 /// The numbers of an array, each in a wider type.
@@ -174,8 +163,9 @@ fn read_as(stored: &Fields, schema: &Schema) -> Result<Vec<Field>, Flaw> {
     };
     let other = |name: &&str| Field::new(*name, entry_of(schema)[1].clone());
     let mut fields: Vec<_> = names.iter().map(other).collect();
+    let columns = Columns::new(&names, &own);
     for field in &own {
-        if let Some(at) = find(&names, &field.name, &own)? {
+        if let Some(at) = find(&columns, &field.name)? {
             fields[at] = field.clone();
         }
     }

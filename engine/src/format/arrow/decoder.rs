@@ -11,6 +11,7 @@ use super::column::{Cell, Named, Values, find};
 use super::de::Value;
 use super::flaw::Flaw;
 use super::probe::Probe;
+use crate::format::names::Columns;
 
 /// What a row type, in one query, wants of any table.
 #[derive(Clone)]
@@ -69,9 +70,10 @@ impl Decoder {
         let own = if self.schema == Schema::Any { Vec::new() } else { self.schema.columns() };
         let (mut read_as, mut parts) = (vec![None; names.len()], Vec::new());
         let (mut absent, mut is_named) = (Vec::new(), vec![false; names.len()]);
+        let (stored, in_path) = (Columns::new(&names, &own), Columns::new(&in_path, &own));
         for field in &own {
             let only = (is_single(&self.schema) && names.len() == 1).then_some(0);
-            if let Some(at) = find(&names, &field.name, &own)?.or(only) {
+            if let Some(at) = find(&stored, &field.name)?.or(only) {
                 if std::mem::replace(&mut is_named[at], true) {
                     let flaw = Flaw::new("it could be either of two fields");
                     return Err(flaw.within(names[at]).into());
@@ -80,7 +82,7 @@ impl Decoder {
                 } else {
                     read_as[at] = Some(field.clone());
                 }
-            } else if let Some(at) = find(&in_path, &field.name, &own)? {
+            } else if let Some(at) = find(&in_path, &field.name)? {
                 parts.push((field.clone(), Origin::Folder(folders[at].1.clone())));
             } else {
                 absent.push(field.name.clone());

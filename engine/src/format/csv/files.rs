@@ -71,6 +71,17 @@ impl TextLayout for CsvFiles {
         Ok(Some(ranges))
     }
 
+    fn next_ranges(
+        &self,
+        file: &dyn InputFile,
+        schema: &Schema,
+        from: u64,
+        budget: u64,
+    ) -> Result<Option<Vec<Range<u64>>>> {
+        let can_cut = !has_lone_cr(&file.head(HEAD_BYTES)?.0);
+        can_cut.then(|| self.finished_rows(file, schema, from, budget)).transpose()
+    }
+
     fn finished_rows(
         &self,
         file: &dyn InputFile,

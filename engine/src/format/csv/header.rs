@@ -17,7 +17,7 @@ use crate::format::buffer::{Buffer, first_line};
 use crate::format::input::{BOM, InputFile};
 use crate::format::layout::HeaderOnly;
 use crate::format::messages::{NOT_UTF8, shown};
-use crate::format::names::{NameIndex, loosely};
+use crate::format::names::{Columns, loosely};
 use crate::format::spelling::Spelling;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -315,20 +315,11 @@ fn columns(header: &Candidate, schema: &Schema) -> Result<Vec<Field>, String> {
         }
         _ => return Ok(schema.columns()),
     };
-    let index = NameIndex::new(names);
-    let taken: HashSet<_> = fields.iter().map(|field| &field.name).collect();
-    let mut found = false;
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    let (places, mut found) = (Columns::new(&names, fields), false);
     for field in fields {
-        let alike = index.alike(&field.name);
-        let exact = alike.clone().any(|at| names[at] == field.name);
-        let fits = |at: &usize| match exact {
-            true => names[*at] == field.name,
-            false => !taken.contains(&names[*at]),
-        };
-        match alike.filter(fits).collect::<Vec<_>>()[..] {
-            [] => {}
-            [at] => (columns[at], found) = (field.clone(), true),
-            _ => return Err(twice(&field.name)),
+        if let Some(at) = places.find(&field.name).map_err(|_| twice(&field.name))? {
+            (columns[at], found) = (field.clone(), true);
         }
     }
     if !found && !fields.is_empty() {

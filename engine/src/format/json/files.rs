@@ -9,7 +9,7 @@ use penstock_core::record::{Record, Schema};
 use serde::de::IgnoredAny;
 
 use super::codec::Json;
-use super::values::{Framing, ValueReader};
+use super::values::{self, Framing, ValueReader};
 use crate::format::codec::{Decode, Encode};
 use crate::format::context::FormatContext;
 use crate::format::file::{FileFormat, FileWriter, ReadFiles, WriteFiles};
@@ -66,6 +66,19 @@ impl TextLayout for JsonFiles {
         framing(file, schema)?.map_or_else(|| ByLine.ranges(file, schema, workers), |_| Ok(None))
     }
 
+    fn next_ranges(
+        &self,
+        file: &dyn InputFile,
+        schema: &Schema,
+        from: u64,
+        budget: u64,
+    ) -> Result<Option<Vec<Range<u64>>>> {
+        match framing(file, schema)? {
+            None => ByLine.next_ranges(file, schema, from, budget),
+            Some(framing) => values::ranges(file, framing, from, budget).map(Some),
+        }
+    }
+
     fn can_read_unfinished(&self, file: &dyn InputFile, schema: &Schema) -> Result<bool> {
         // Half of a pretty-printed value would pass for broken lines.
         let head = file.head(HEAD_BYTES)?.0;
@@ -96,9 +109,10 @@ impl TextLayout for JsonFiles {
     }
 }
 
-/// How the rows are laid out, or `None` for one a line. Only such a file is cut into ranges.
+/// How the rows are laid out, or `None` for one a line.
 fn framing(file: &dyn InputFile, schema: &Schema) -> Result<Option<Framing>> {
-    if file.range().is_some() {
+    // Any other range is one of lines.
+    if file.range().is_some() && !file.is_piecewise() {
         return Ok(None);
     }
     let (head, whole) = file.head(HEAD_BYTES)?;

@@ -72,7 +72,10 @@ impl KeyMatcher {
 
     #[inline(never)]
     fn find(&mut self, place: usize, key: &str) -> Option<usize> {
-        let mut alike = self.index.get_or_insert_with(|| NameIndex::new(&self.names)).alike(key);
+        let mut alike = self
+            .index
+            .get_or_insert_with(|| NameIndex::new(self.names.iter().map(String::as_str)))
+            .alike(key);
         let name = alike.find(|at| self.names[*at] != key).filter(|_| !self.exact.contains(&key));
         if place == self.seen.len() && place < REMEMBERED {
             self.seen.push(Default::default());

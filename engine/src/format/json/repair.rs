@@ -164,7 +164,7 @@ impl<'a> Repair<'a> {
         if fields.is_empty() || fields.get(at).is_some_and(|field| field.name == key) {
             return fields.get(at);
         }
-        let index = || NameIndex::new(fields.iter().map(|field| &field.name));
+        let index = || NameIndex::new(fields.iter().map(|field| &*field.name));
         let index = self.indexes.entry(fields.as_ptr().addr()).or_insert_with(index);
         let mut alike = index.alike(key).map(|at| &fields[at]);
         alike.clone().find(|field| field.name == key).or(alike.next())

@@ -3,6 +3,8 @@
 //! It cuts the text into values by brackets and quotes alone. serde_json's stream of values would
 //! stop at the first malformed one, and this way that is one bad row.
 
+use std::ops::Range;
+
 use penstock_core::connector::{Read, Reader, RowBuffer};
 use penstock_core::error::Result;
 
@@ -10,6 +12,7 @@ use super::keys::string_len;
 use crate::format::buffer::{Buffer, ROWS_A_CALL, count_breaks};
 use crate::format::codec::Decoder;
 use crate::format::input::InputFile;
+use crate::format::layout::RANGE_BYTES;
 use crate::format::lines::decode_into;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,34 +25,71 @@ pub(super) enum Framing {
 
 pub(super) struct ValueReader<D> {
     values: Values,
+    range: Option<Range<u64>>,
     decoder: D,
 }
 
 impl<D> ValueReader<D> {
     pub fn open(file: &dyn InputFile, framing: Framing, decoder: D) -> Result<Self> {
-        Ok(Self { values: Values::open(file, framing)?, decoder })
+        let range = file.range();
+        let values = Values::open(file, framing, range.as_ref().map_or(0, |range| range.start))?;
+        Ok(Self { values, range, decoder })
     }
 }
 
 impl<T, D: Decoder<T>> Reader<T> for ValueReader<D> {
     fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
+        let Self { values, range, decoder } = self;
         for _ in 0..ROWS_A_CALL {
-            if out.is_full() {
+            let offset = values.buffer.offset();
+            if range.as_ref().is_some_and(|range| offset >= range.end) {
+                return Ok(Read::Done);
+            } else if out.is_full() {
                 break;
             }
-            match self.values.next()? {
+            match values.next()? {
                 Some((_, [])) => {}
-                Some((line, text)) => decode_into(&mut self.decoder, text, line, text.len(), out)?,
-                None => return self.values.check_closed().map(|()| Read::Done),
+                Some((line, text)) => {
+                    let position = range.as_ref().map_or(line, |range| offset - range.start);
+                    decode_into(decoder, text, position, text.len(), out)?;
+                }
+                None => return values.check_closed().map(|()| Read::Done),
             }
         }
         Ok(Read::More)
     }
 }
 
+/// As [`TextLayout::next_ranges`](crate::format::TextLayout::next_ranges). Each cut is at the start
+/// of a value, and in an array of rows inside the array, so a reader needs nothing that came before.
+pub(super) fn ranges(
+    file: &dyn InputFile,
+    framing: Framing,
+    from: u64,
+    budget: u64,
+) -> Result<Vec<Range<u64>>> {
+    let (mut values, mut ranges, mut start) =
+        (Values::open(file, framing, from)?, Vec::new(), from);
+    while start - from < budget
+        && let offset = values.buffer.offset()
+        && let Some((_, text)) = values.next()?
+    {
+        if !text.is_empty()
+            && values.in_array == (framing == Framing::Array)
+            && offset - start >= RANGE_BYTES.min(budget)
+        {
+            ranges.push(start..offset);
+            start = offset;
+        }
+    }
+    Ok(ranges)
+}
+
 struct Values {
     buffer: Buffer,
     framing: Framing,
+    /// It has begun at the start of the file, so `line` is a line of that.
+    is_whole: bool,
     /// The line that the next token starts on.
     line: u64,
     /// The last token ended in CR, so an LF is the same line break.
@@ -59,14 +99,15 @@ struct Values {
 }
 
 impl Values {
-    fn open(file: &dyn InputFile, framing: Framing) -> Result<Self> {
-        let buffer = Buffer::open(file, 0)?;
+    fn open(file: &dyn InputFile, framing: Framing, start: u64) -> Result<Self> {
+        let buffer = Buffer::open(file, start)?;
         let mut values = Self {
             buffer,
             framing,
+            is_whole: start == 0,
             line: 1,
             after_cr: false,
-            in_array: false,
+            in_array: framing == Framing::Array && start > 0,
             comma_may_follow: false,
         };
         while let offset = values.buffer.offset()
@@ -97,7 +138,10 @@ impl Values {
                 spaces => Some((spaces, false)),
             },
         });
-        let token = token.map_err(|error| error.context(format_args!("after line {line}")))?;
+        let token = token.map_err(|error| match self.is_whole {
+            true => error.context(format_args!("after line {line}")),
+            false => error,
+        })?;
         let Some((text, is_value)) = token else { return Ok(None) };
         let first_line = *line;
         *line += count_breaks(text) - u64::from(self.after_cr && text[0] == b'\n');

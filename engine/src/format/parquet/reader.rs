@@ -21,9 +21,6 @@ use crate::format::input::InputFile;
 use crate::format::layout::FileSplit;
 use crate::format::messages::warn_of_absent_columns;
 
-/// A row group of up to this size is read in one go, and a larger one bit by bit.
-const SMALL_BYTES: u64 = 16 << 20;
-
 /// So much is decoded at a time.
 const BATCH_ROWS: u64 = 4 << 10;
 const BATCH_BYTES: u64 = 4 << 20;
@@ -41,7 +38,7 @@ pub(super) fn row_groups(footer: &ArrowReaderMetadata) -> Vec<FileSplit> {
     for group in footer.metadata().row_groups().iter().filter(|group| group.num_rows() > 0) {
         let end = first + group.num_rows() as u64;
         let bytes: u64 = group.columns().iter().map(decoded_bytes).sum();
-        splits.push(FileSplit::new(first..end, (bytes <= SMALL_BYTES).then_some(bytes)));
+        splits.push(FileSplit::new(first..end, Some(bytes)));
         first = end;
     }
     splits

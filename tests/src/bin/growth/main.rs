@@ -8,6 +8,7 @@
 mod budget;
 mod case;
 mod events;
+mod files;
 mod lookup;
 mod one_more;
 mod steps;
@@ -19,7 +20,8 @@ use penstock::BoxError;
 use case::{Case, Cost, Meter, Outcome};
 
 /// The lists of cases.
-const CASES: &[&[Case]] = &[steps::CASES, one_more::CASES, budget::CASES, lookup::CASES];
+const CASES: &[&[Case]] =
+    &[steps::CASES, one_more::CASES, budget::CASES, lookup::CASES, files::CASES];
 
 /// How many times the CPU time ten times the size may take.
 const MAX_CPU_GROWTH: f64 = 15.0;

@@ -225,3 +225,22 @@ fn leaving_out_columns_does_not_change_what_a_query_reads() {
     let whole = crossed.clone().map(|row| row.left).collect().unwrap();
     assert_eq!(stream_query! { from row in crossed; select row.left; }.collect().unwrap(), whole);
 }
+
+#[test]
+fn a_batch_ends_between_row_groups_and_the_next_run_goes_on_there() {
+    let folder = Folder::made_by("write('a.parquet', {'n': range(20000)}, row_group_size=1000)");
+    let session = Session::builder().workers(1).max_batch_bytes(20_000).build().unwrap();
+    let sink = MemorySink::new();
+    let run = |fails_at: i64| {
+        let files = folder.files("a.parquet").delete_when_read();
+        let numbers = session.read_stream().source(files).load::<i64>().unwrap();
+        let numbers = numbers.map(move |n| if n == fails_at { panic!("injected") } else { n });
+        let writer = numbers.write_stream().sink(sink.clone());
+        let writer = writer.checkpoint_location(folder.path("checkpoint"));
+        writer.trigger(Trigger::available_now()).start().unwrap().await_termination()
+    };
+    run(12_345).unwrap_err();
+    assert!((1..=12_000).contains(&sink.rows().len()) && folder.path("a.parquet").exists());
+    run(-1).unwrap();
+    assert!(sink.rows() == Vec::from_iter(0..20_000) && !folder.path("a.parquet").exists());
+}

@@ -6,6 +6,8 @@ mod basics;
 mod changes;
 mod consumed;
 mod golden;
+mod large;
+mod many;
 mod messy;
 mod moving;
 mod own_format;

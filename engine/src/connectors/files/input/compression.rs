@@ -37,6 +37,13 @@ impl Compression {
         matches!(file, [0x1f] | [0x28] | [0x28, 0xb5] | [0x28, 0xb5, 0x2f])
     }
 
+    /// How long the first frame of zstd data that starts with `magic` is unpacked, or 0 if it does not say.
+    pub(super) fn zstd_frame_len(magic: &[u8]) -> u64 {
+        let mut frame = FrameDecoder::new();
+        frame.set_max_window_size(MAX_WINDOW_BYTES);
+        frame.reset(magic).map_or(0, |()| frame.content_size())
+    }
+
     pub(super) fn decoder(self, input: Input) -> Input {
         match self {
             Self::Gzip => Box::new(Gzip(MultiGzDecoder::new(input))),

@@ -65,6 +65,26 @@ impl<'a> Content<'a> {
         self.len().map_or_else(|| self.count(self.stream()), Ok)
     }
 
+    /// Its length, or `most` if that is less.
+    pub fn measure_up_to(&self, most: u64) -> Result<u64> {
+        self.count(self.stream().take(most))
+    }
+
+    /// Its length as compressed data states it. That is of one member or frame alone, so a length
+    /// that is short for the whole is not believed.
+    pub fn stated_len(&self) -> Result<Option<u64>> {
+        let len = match self.compression {
+            Some(Compression::Gzip) => self.gzip_trailer()?.map_or(0, |trailer| trailer.len),
+            _ => Compression::zstd_frame_len(&self.magic),
+        };
+        Ok((len >= 2 * self.stored_len).then_some(len))
+    }
+
+    /// Whether it is its own text.
+    pub fn is_utf8(&mut self, encoding: Option<&str>) -> Result<bool> {
+        Ok(encoding::is_utf8(&self.head()?, encoding.map(encoding_named).transpose()?))
+    }
+
     /// Decompresses it into memory, unless it is too large for that.
     pub fn unpack(&mut self) -> Result<()> {
         if self.len().is_none() && self.stored_len < UNPACKED_BYTES {
@@ -105,11 +125,10 @@ impl<'a> Content<'a> {
 
     /// How long its first `len` bytes are as UTF-8.
     pub fn len_as_text(&mut self, len: u64, encoding: Option<&str>) -> Result<u64> {
-        let (magic, named) = (self.head()?, encoding.map(encoding_named));
-        let named = named.transpose()?;
-        if encoding::is_utf8(&magic, named) {
+        if self.is_utf8(encoding)? {
             return Ok(len);
         }
+        let (magic, named) = (self.head()?, encoding.map(encoding_named).transpose()?);
         let text = encoding::to_utf8(&magic, named, Box::new(self.stream().take(len)));
         self.count(text.map_err(|error| cannot_read(&self.file.path, error))?)
     }
@@ -128,14 +147,18 @@ impl<'a> Content<'a> {
         Ok(self.hash(method, len)?.map(|hash| Fingerprint { method, len, hash }))
     }
 
+    /// The trailer is of the last member alone, and BGZF ends with an empty one.
+    fn gzip_trailer(&self) -> Result<Option<Fingerprint>> {
+        let trailer = self.file.read_at(self.stored_len.saturating_sub(8), 8)?;
+        let [crc, len] = trailer.as_chunks().0 else { return Ok(None) };
+        let (hash, len) = (u32::from_le_bytes(*crc).into(), u32::from_le_bytes(*len).into());
+        Ok((len > 0).then_some(Fingerprint { method: Method::Crc, len, hash }))
+    }
+
     /// The best fingerprint of a compressed file that has not been unpacked.
     pub fn fingerprint_packed(&mut self) -> Result<Option<Fingerprint>> {
         if let Some(Compression::Gzip) = self.compression {
-            let trailer = self.file.read_at(self.stored_len.saturating_sub(8), 8)?;
-            let [crc, len] = trailer.as_chunks().0 else { return Ok(None) };
-            let (hash, len) = (u32::from_le_bytes(*crc).into(), u32::from_le_bytes(*len).into());
-            // The trailer is of the last member alone, and BGZF ends with an empty one.
-            return Ok((len > 0).then_some(Fingerprint { method: Method::Crc, len, hash }));
+            return self.gzip_trailer();
         }
         let (method, len) = (Method::Start, SAMPLED_BYTES);
         Ok(self.hash(method, len)?.map(|hash| Fingerprint { method, len, hash }))

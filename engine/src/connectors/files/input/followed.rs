@@ -18,6 +18,27 @@ pub(in super::super) fn hash_ends(file: &Handle, len: u64) -> Result<Option<u64>
     Ok((ends.len() as u64 == 2 * part).then(|| XxHash3_64::oneshot(&ends)))
 }
 
+/// The first file in the folder of `path` that `is_it`, and has the `id` if one is given.
+pub(super) fn find_beside(
+    path: &Path,
+    id: Option<u64>,
+    is_it: impl Fn(&Handle) -> Result<bool>,
+) -> Result<Option<Handle>> {
+    let folder = disk::folder_of(path);
+    for entry in disk::children(folder)?.into_iter().flatten() {
+        let path = folder.join(entry.name);
+        // A neighbour that cannot be read is someone else's.
+        if let Ok(Some(stat)) = disk::stat(&path)
+            && id.is_none_or(|id| id == stat.id)
+            && let Ok(Some(file)) = Handle::open(&path)
+            && is_it(&file)?
+        {
+            return Ok(Some(file));
+        }
+    }
+    Ok(None)
+}
+
 /// Checks after each read that the file is still the planned one, and otherwise finds where that went.
 pub(super) struct Followed {
     path: PathBuf,
@@ -42,24 +63,11 @@ impl Followed {
                     return Ok(bytes);
                 }
             }
-            self.file = Some(self.find()?);
+            let is_it = |file: &Handle| Ok(hash_ends(file, self.len)? == Some(self.ends));
+            let gone = "it was emptied or deleted while it was being read: start the query again";
+            let found = find_beside(&self.path, None, is_it)?;
+            self.file = Some(found.ok_or_else(|| Error::new(ErrorKind::Io, gone))?);
         }
-    }
-
-    fn find(&self) -> Result<Handle> {
-        let folder = disk::folder_of(&self.path);
-        for entry in disk::children(folder)?.into_iter().flatten() {
-            let path = folder.join(entry.name);
-            // A neighbour that cannot be read is someone else's.
-            if let Ok(Some(_)) = disk::stat(&path)
-                && let Ok(Some(file)) = Handle::open(&path)
-                && hash_ends(&file, self.len)? == Some(self.ends)
-            {
-                return Ok(file);
-            }
-        }
-        let message = "it was emptied or deleted while it was being read: start the query again";
-        Err(Error::new(ErrorKind::Io, message))
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use penstock_core::error::Result;
+use serde::{Deserialize, Serialize};
 
 use crate::format::InputFile;
 
@@ -16,35 +17,52 @@ pub(in super::super) struct LineCounts(Mutex<Vec<Counted>>);
 struct Counted {
     path: PathBuf,
     version: u64,
-    offset: u64,
-    line: u64,
+    line: Line,
+}
+
+/// An offset in a text, and the number of the line that it is on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(in super::super) struct Line {
+    pub offset: u64,
+    number: u64,
+}
+
+impl Line {
+    pub const FIRST: Self = Self { offset: 0, number: 1 };
+
+    /// Moves past the next bytes of the text.
+    pub fn pass(&mut self, text: &[u8]) {
+        self.offset += text.len() as u64;
+        self.number += memchr::memchr_iter(b'\n', text).count() as u64;
+    }
 }
 
 impl LineCounts {
-    /// Names the row that a reader of text gave at `position`.
-    pub fn locate(&self, file: &dyn InputFile, position: u64) -> String {
+    /// Names the row that a reader of text gave at `position`. A count may start at the line `known`.
+    pub fn locate(&self, file: &dyn InputFile, known: Option<Line>, position: u64) -> String {
         let Some(range) = file.range() else { return format!("line {position}") };
         let offset = range.start + position;
-        self.line_at(file, offset)
+        self.line_at(file, known.unwrap_or(Line::FIRST), offset)
             .map_or_else(|_| format!("byte {offset}"), |line| format!("line {line}"))
     }
 
-    fn line_at(&self, file: &dyn InputFile, offset: u64) -> Result<u64> {
+    fn line_at(&self, file: &dyn InputFile, known: Line, offset: u64) -> Result<u64> {
         let (path, version) = (file.path().to_owned(), file.version());
-        let known = |at: &Counted| {
-            let same_file = at.path == path && at.version == version;
-            (same_file && at.offset <= offset).then_some((at.offset, at.line))
+        let earlier = |at: &Counted| {
+            (at.path == path && at.version == version && at.line.offset <= offset)
+                .then_some(at.line)
         };
-        let (from, mut line) = self.0.lock().iter().filter_map(known).max().unwrap_or((0, 1));
-        let mut input = BufReader::with_capacity(64 << 10, file.text(from)?.take(offset - from));
+        let mut line = self.0.lock().iter().filter_map(earlier).fold(known, Line::max);
+        let text = file.text(line.offset)?.take(offset - line.offset);
+        let mut input = BufReader::with_capacity(64 << 10, text);
         while let bytes @ [_, ..] = input.fill_buf()? {
-            line += memchr::memchr_iter(b'\n', bytes).count() as u64;
+            line.pass(bytes);
             let len = bytes.len();
             input.consume(len);
         }
         let mut recent = self.0.lock();
-        recent.insert(0, Counted { path, version, offset, line });
+        recent.insert(0, Counted { path, version, line });
         recent.truncate(64);
-        Ok(line)
+        Ok(line.number)
     }
 }

@@ -5,15 +5,18 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use penstock_core::connector::Split;
 use penstock_core::error::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
 use super::compression::{Compression, Input, MAGIC_BYTES};
 use super::encoding::{self, encoding_named};
-use super::followed::{Followed, hash_ends};
+use super::excerpt::Excerpt;
+use super::followed::{Followed, find_beside, hash_ends};
+use super::line_counts::Line;
 use crate::format::InputFile;
 use crate::format::messages::cannot_read;
-use crate::storage::{Handle, Place, Stat, cannot, disk};
+use crate::storage::{Handle, Place, Stat, cannot};
 
 /// What a split reads.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -32,8 +35,16 @@ pub(in super::super) struct Piece {
     pub skip: u64,
     /// The encoding that the user has named.
     pub encoding: Option<String>,
-    /// The start and the end of the part to read. Text that has one is plain UTF-8.
+    /// The start and the end of the part to read. Text that has one is plain UTF-8, or has an excerpt.
     pub range: Option<(u64, u64)>,
+    /// See [`InputFile::is_piecewise`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_piecewise: bool,
+    /// Where its excerpt starts, if it has one. Another process of a cluster learns only this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excerpt_at: Option<Line>,
+    #[serde(skip)]
+    pub excerpt: Option<Arc<Excerpt>>,
     /// For a file that may be rotated at any moment, its [`hash_ends`] at `len`.
     pub followed: Option<u64>,
     /// The file, once `read_at` has opened it.
@@ -42,17 +53,22 @@ pub(in super::super) struct Piece {
 }
 
 impl Piece {
+    /// All of an open file, as far as it went at `stat`.
+    pub fn of(file: &Handle, Stat { len, id, .. }: Stat) -> Result<Self> {
+        let version = hash_ends(file, len)?.unwrap_or(0);
+        Ok(Self { path: file.place(), len, version, id, ..Self::default() })
+    }
+
+    /// What a split was made of.
+    pub fn of_split(split: &Split) -> Result<Self> {
+        Ok(Self { excerpt: split.attachment(), ..split.spec()? })
+    }
+
     /// All of a file on a disk, which must stay as it is now.
     pub fn of_local(path: &Path) -> Result<Self> {
         let file = Handle::require(path)?;
         let stat = file.stat()?;
-        Ok(Self {
-            path: file.place(),
-            len: stat.len,
-            id: stat.id,
-            exactly: Some(stat),
-            ..Self::default()
-        })
+        Ok(Self { exactly: Some(stat), ..Self::of(&file, stat)? })
     }
 
     /// Whether a file that starts with `magic` is UTF-8 as it lies, and so can be entered anywhere.
@@ -69,18 +85,8 @@ impl Piece {
             Ok(file) if file.is_object() => return Err(self.rewritten()),
             _ => {}
         }
-        let folder = disk::folder_of(&self.path);
-        for entry in disk::children(folder)?.into_iter().flatten() {
-            let path = folder.join(entry.name);
-            // A neighbour that cannot be read is someone else's.
-            if disk::stat(&path).is_ok_and(|stat| stat.is_some_and(|stat| stat.id == self.id))
-                && let Some(file) = Handle::open(&path)?
-                && self.is_in(&file)?
-            {
-                return Ok(file);
-            }
-        }
-        by_name.and(Err(self.rewritten()))
+        let renamed = find_beside(&self.path, Some(self.id), |file| self.is_in(file))?;
+        renamed.map_or_else(|| by_name.and(Err(self.rewritten())), Ok)
     }
 
     fn is_in(&self, file: &Handle) -> Result<bool> {
@@ -104,7 +110,7 @@ impl InputFile for Piece {
     }
 
     fn size(&self) -> u64 {
-        self.len
+        self.excerpt.as_ref().map_or(self.len, |excerpt| excerpt.end())
     }
 
     fn version(&self) -> u64 {
@@ -113,6 +119,10 @@ impl InputFile for Piece {
 
     fn range(&self) -> Option<Range<u64>> {
         self.range.map(|(start, end)| start..end)
+    }
+
+    fn is_piecewise(&self) -> bool {
+        self.is_piecewise
     }
 
     fn already_read(&self) -> u64 {
@@ -141,6 +151,10 @@ impl InputFile for Piece {
     }
 
     fn text(&self, offset: u64) -> Result<Input> {
+        if self.excerpt_at.is_some() {
+            let elsewhere = || Error::new(ErrorKind::Io, "its text is in another process");
+            return Ok(self.excerpt.as_ref().ok_or_else(elsewhere)?.text(offset));
+        }
         let stored = self.bytes(offset)?;
         if offset > 0 || self.range.is_some() {
             return Ok(stored);

@@ -26,6 +26,9 @@ pub(super) const MAX_LOOKS: u32 = 100;
 /// How soon a planner that waits for a file looks at it again.
 pub(super) const RETRY_AFTER: Duration = Duration::from_millis(10);
 
+/// However small a batch is, a file of this size is not read in parts.
+const MIN_PART_BYTES: u64 = 16 << 10;
+
 /// How soon to list again. Watching a large folder takes at most half a percent of a core, unless
 /// a listing takes over 25 ms.
 pub(super) fn pause_after(listing_took: Duration) -> Duration {
@@ -63,6 +66,12 @@ impl Folder {
     /// Whether it is worth finding the [holds](super::holds) of unread files.
     pub fn needs_holds(&self) -> bool {
         self.cx.needs_peeks() && !self.options.unordered
+    }
+
+    /// The most that a batch may take of one file, if there is a limit.
+    pub fn max_part_bytes(&self) -> Option<u64> {
+        let is_limited = self.options.max_files.is_none() && !self.cx.is_one_batch();
+        is_limited.then(|| self.cx.max_batch_bytes().max(MIN_PART_BYTES))
     }
 
     /// The backlog of unread files with this least hold, if there are any. After files have moved,

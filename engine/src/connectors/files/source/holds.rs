@@ -8,7 +8,7 @@ use penstock_core::error::Result;
 use penstock_core::time::Timestamp;
 
 use super::folder::{Folder, PARTITION};
-use crate::connectors::files::input::{Piece, hash_ends};
+use crate::connectors::files::input::Piece;
 use crate::format::Layout;
 use crate::storage::Handle;
 
@@ -19,7 +19,8 @@ const MAX_PARTS: usize = 4;
 pub(super) fn of_file(folder: &Folder, name: &str) -> Timestamp {
     let hold = || -> Result<Timestamp> {
         let Some(file) = folder.listing.open(name)? else { return Ok(Timestamp::MIN) };
-        let piece = Piece { encoding: folder.options.encoding.clone(), ..whole(&file)? };
+        let piece =
+            Piece { encoding: folder.options.encoding.clone(), ..Piece::of(&file, file.stat()?)? };
         let parts = match folder.format.layout() {
             Layout::Binary(binary) => binary.splits(&piece)?,
             Layout::Text(_) => None,
@@ -43,13 +44,7 @@ pub(super) fn of_log(folder: &Folder, file: &Handle, offset: u64) -> Timestamp {
         let (range, followed) = (Some((offset, piece.len)), Some(piece.version));
         peek(folder, &Piece { range, followed, ..piece })
     };
-    whole(file).and_then(hold).unwrap_or(Timestamp::MIN)
-}
-
-fn whole(file: &Handle) -> Result<Piece> {
-    let stat = file.stat()?;
-    let version = hash_ends(file, stat.len)?.unwrap_or(0);
-    Ok(Piece { path: file.place(), len: stat.len, version, id: stat.id, ..Piece::default() })
+    file.stat().and_then(|stat| Piece::of(file, stat)).and_then(hold).unwrap_or(Timestamp::MIN)
 }
 
 fn peek(folder: &Folder, piece: &Piece) -> Result<Timestamp> {

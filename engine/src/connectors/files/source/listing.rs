@@ -1,5 +1,6 @@
 //! The files that a source reads, by their names within its folder.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use super::super::remote::Remote;
 use super::leaving;
 use super::own_output::OwnOutput;
 use super::selection::Selection;
-use crate::storage::{Bucket, Disk, Handle, Kind, Stat, Volume, cannot, is_url};
+use crate::storage::{Bucket, Disk, Handle, Kind, Stat, Volume, Watch, cannot, is_url};
 
 pub(super) struct Listing {
     selection: Selection,
@@ -102,6 +103,37 @@ impl Listing {
 
     /// The names that match, in no order. Not all need be ordinary files.
     pub fn names(&self) -> Result<Vec<String>> {
+        self.names_by(&|name, kind| self.wants(name, kind))
+    }
+
+    /// The same, and `watch` is set to tell what changes from here on.
+    pub fn watched_names(&self, watch: &mut Watch) -> Result<Vec<String>> {
+        watch.restart();
+        let watch = RefCell::new(watch);
+        self.names_by(&|name, kind| {
+            let is_wanted = self.wants(name, kind);
+            if is_wanted && kind != Kind::File {
+                watch.borrow_mut().add(format!("{name}/"));
+            }
+            is_wanted
+        })
+    }
+
+    /// The matching names that have come, gone or changed, or `None` if only a listing can tell.
+    pub fn changes(&self, watch: &mut Watch) -> Result<Option<Vec<String>>> {
+        let (Some(changes), mut names) = (watch.changes(), Vec::new()) else { return Ok(None) };
+        for change in changes {
+            if change.is_folder && self.wants(&change.name, Kind::Folder) {
+                return Ok(None);
+            } else if !change.is_folder && self.wants(&change.name, Kind::File) {
+                names.push(change.name);
+            }
+        }
+        self.own_output.leave_out(self.root(), &mut names)?;
+        Ok(Some(names))
+    }
+
+    fn names_by(&self, wanted: &dyn Fn(&str, Kind) -> bool) -> Result<Vec<String>> {
         let mut names = Vec::new();
         if let Some(name) = &self.selection.single {
             let leaving = self.is_on_disk().then(|| leaving::name_of(name));
@@ -111,8 +143,7 @@ impl Listing {
         } else {
             // On a disk, even a flat listing looks into the folder of files that are leaving.
             let deep = self.is_on_disk() || self.depth != Some(0);
-            let found =
-                self.volume.list(self.root(), deep, &|name, kind| self.wants(name, kind))?;
+            let found = self.volume.list(self.root(), deep, wanted)?;
             let missing = || Error::new(ErrorKind::Io, "there is no such folder");
             let found = found.ok_or_else(|| missing().context(cannot("list", self.root())))?;
             let stats = found.iter().filter_map(|file| Some((&file.name, file.object.as_ref()?)));

@@ -52,7 +52,9 @@ impl<T: Record, F: ReadFiles<T>> Source<T> for Files<F> {
     fn locate(&self, split: &Split, position: u64) -> String {
         let name = |piece: Piece| {
             let place = match self.format.layout() {
-                Layout::Text(_) => self.caches.line_counts.locate(&piece, position),
+                Layout::Text(_) => {
+                    self.caches.line_counts.locate(&piece, piece.excerpt_at, position)
+                }
                 Layout::Binary(binary) => binary.locate(&piece, position),
             };
             format!("{}, {place}", piece.path.display())
@@ -82,7 +84,7 @@ impl<F: FileFormat> Files<F> {
     }
 
     fn piece(&self, split: &Split) -> Result<Piece> {
-        let mut piece: Piece = split.spec()?;
+        let mut piece = Piece::of_split(split)?;
         let bucket = self.remote.bucket(&self.path)?.map(|bucket| bucket as _);
         piece.path.connect(bucket, &self.caches.kept_open, piece.id);
         Ok(piece)

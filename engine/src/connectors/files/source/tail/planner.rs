@@ -19,7 +19,7 @@ use super::rotation::Scan;
 use crate::connectors::files::input::{Compression, Piece, hash_ends};
 use crate::connectors::files::names::natural;
 use crate::format::Layout;
-use crate::storage::{Stat, cannot};
+use crate::storage::cannot;
 use crate::terminal::warn_of_loss;
 
 /// A pause between scans that is longer than this must be needed to spare the processor.
@@ -181,17 +181,15 @@ impl TailPlanner {
         ledger: &mut Ledger,
         splits: &mut Vec<Split>,
     ) -> Result<u64> {
-        let (skip, Stat { len, id, .. }) = (self.offset_of(&growth), growth.file.stat);
+        let (skip, stat) = (self.offset_of(&growth), growth.file.stat);
         let Some((key, file)) = growth.key.zip(growth.file.open(&self.folder)?) else {
             return self.has_moved();
         };
-        let version = hash_ends(&file, len)?.unwrap_or(0);
-        let piece = Piece { path: file.place(), len, version, id, skip, ..Piece::default() };
-        splits.push(Split::new(PARTITION, &piece)?);
+        splits.push(Split::new(PARTITION, &Piece { skip, ..Piece::of(&file, stat)? })?);
         ledger.remove(&key.to_string());
         self.logs.get_or_insert_default().remove(&key);
-        self.skipped.insert(id);
-        Ok(len)
+        self.skipped.insert(stat.id);
+        Ok(stat.len)
     }
 
     /// Adds splits for about `budget` bytes of a file's finished rows, and gives how many they are.

@@ -29,6 +29,7 @@ pub(super) fn is_whole_blocks(len: u64) -> bool {
 }
 
 /// What is known of a file apart from its content.
+#[derive(Clone, Copy)]
 pub(super) struct History {
     pub observation: Observation,
     /// It has been seen to grow in place.

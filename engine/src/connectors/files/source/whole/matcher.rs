@@ -13,7 +13,7 @@
 //! that did show other files have lacked it for `forget_after`. So a disk that is away for a while
 //! costs nothing.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use penstock_core::connector::Ledger;
 use penstock_core::error::{Error, ErrorKind, Result};
@@ -22,8 +22,9 @@ use penstock_core::time::Timestamp;
 use super::super::folder::Folder;
 use super::cleanup;
 use super::compare::{alters_only_line, ends_inside_row, longer_twin, report_if_restored};
-use super::entry::{Entry, Extent};
+use super::entry::{Entry, Extent, Partly};
 use super::missing::{Clue, MissingFiles};
+use super::starts::{self, StartIndex};
 use crate::connectors::files::input::{Content, Fingerprint, hash_ends};
 use crate::connectors::files::names::{is_rotation_of, rotation_stem, stems, twins};
 use crate::format::RANGE_BYTES;
@@ -35,7 +36,7 @@ const TELLING_BYTES: u64 = 32;
 
 /// The entry that a file goes on from.
 pub(super) struct Match {
-    key: String,
+    pub key: String,
     pub entry: Entry,
     pub extent: Extent,
 }
@@ -65,11 +66,16 @@ impl Match {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Matcher {
     /// A copy of the ledger's `missing_since`, from the first listing on.
     missing_since: HashMap<String, Timestamp>,
     missing: MissingFiles,
-    /// The two above have been filled from the ledger.
+    /// The entries that are not missing.
+    pub by_start: StartIndex,
+    /// The keys of the files that a batch has ended inside, unless their loss has been reported.
+    partly_read: BTreeSet<String>,
+    /// All the above have been filled from the ledger.
     is_loaded: bool,
     /// Entries up to this number are of earlier runs.
     inherited: u64,
@@ -78,14 +84,47 @@ pub(super) struct Matcher {
 }
 
 /// The name that an entry's file had.
-fn name_in(key: &str) -> &str {
+pub(super) fn name_in(key: &str) -> &str {
     key.split('\0').next().unwrap_or(key)
 }
 
 impl Matcher {
     pub fn new(inherited: u64) -> Self {
-        let (missing_since, missing) = Default::default();
-        Self { missing_since, missing, is_loaded: false, inherited, needs_commit: false }
+        Self { inherited, ..Self::default() }
+    }
+
+    /// Whether an entry with this id is missing.
+    pub fn misses(&self, id: u64) -> bool {
+        self.missing.find(&Clue::Id(id)).next().is_some()
+    }
+
+    pub fn is_partly_read(&self, key: &str) -> bool {
+        self.partly_read.contains(key)
+    }
+
+    /// The key of a file that is missing and has been read only in part.
+    pub fn missing_part(&self) -> Option<String> {
+        self.partly_read.iter().find(|key| self.missing.contains(key)).cloned()
+    }
+
+    /// Notes that the loss of such a file is being reported. It is still known if it comes back.
+    pub fn give_up(&mut self, key: &str, ledger: &mut Ledger) -> Result<()> {
+        let Some(entry) = ledger.get::<Entry>(key)? else { return Ok(()) };
+        let partly = entry.partly.map(|partly| Partly { is_reported: true, ..partly });
+        self.needs_commit = true;
+        self.put(key, &Entry { partly, ..entry }, ledger)
+    }
+
+    fn put(&mut self, key: &str, entry: &Entry, ledger: &mut Ledger) -> Result<()> {
+        self.note_progress(key, entry);
+        ledger.insert(key, entry)
+    }
+
+    fn note_progress(&mut self, key: &str, entry: &Entry) {
+        match entry.partly.is_some_and(|partly| !partly.is_reported) {
+            true => self.partly_read.insert(key.to_owned()),
+            false => self.partly_read.remove(key),
+        };
     }
 
     pub fn is_missing(&self, key: &str) -> bool {
@@ -95,7 +134,7 @@ impl Matcher {
     /// Whether a file is likely to be one that has left its name, before a look at its content.
     pub fn may_be_renamed(&self, name: &str, stat: &Stat) -> bool {
         !self.missing.is_empty()
-            && (self.missing.find(&Clue::Id(stat.id)).next().is_some()
+            && (self.misses(stat.id)
                 || self.rotated_into(name).any(|key| self.missing.has_just_left(key)))
     }
 
@@ -127,7 +166,31 @@ impl Matcher {
                 entry.content.into_iter().chain(entry.ends_as_fingerprint()).map(Clue::Content),
             );
         }
+        self.by_start.remove(key, entry.starts());
         self.missing.insert(key, &clues, is_news && is_sought);
+    }
+
+    /// Begins a look at the folder. The first fills the indexes.
+    pub fn begin_listing(&mut self, folder: &Folder, ledger: &mut Ledger) -> Result<()> {
+        self.missing.begin_listing();
+        if std::mem::replace(&mut self.is_loaded, true) {
+            return Ok(());
+        }
+        let mut renewed = Vec::new();
+        for key in ledger.keys() {
+            let Some(mut entry) = ledger.get::<Entry>(key)? else { continue };
+            self.note_progress(key, &entry);
+            if let Some(since) = entry.missing_since {
+                self.missing_since.insert(key.to_owned(), since);
+                self.note_missing(folder, key, &entry, false);
+                continue;
+            } else if entry.starts.is_none() && folder.listing.is_on_disk() {
+                entry.starts = Some(starts::of_name(folder, key));
+                renewed.push((key.to_owned(), entry.clone()));
+            }
+            self.by_start.insert(key, entry.starts());
+        }
+        renewed.iter().try_for_each(|(key, entry)| ledger.insert(key, entry))
     }
 
     /// Finds the entries whose files a listing lacks, and forgets those that have been missing for long.
@@ -137,15 +200,6 @@ impl Matcher {
         names: &[String],
         ledger: &mut Ledger,
     ) -> Result<()> {
-        self.missing.begin_listing();
-        if !std::mem::replace(&mut self.is_loaded, true) {
-            for key in ledger.keys() {
-                if let Some(entry @ Entry { missing_since: Some(since), .. }) = ledger.get(key)? {
-                    self.missing_since.insert(key.to_owned(), since);
-                    self.note_missing(folder, key, &entry, false);
-                }
-            }
-        }
         let (now, listed) =
             (folder.cx.now(), HashSet::<&str>::from_iter(names.iter().map(|n| &**n)));
         // A disk that is not mounted looks like an empty folder, so that starts no clock.
@@ -156,28 +210,47 @@ impl Matcher {
         };
         let absent = ledger.keys().filter(|key| !listed.contains(key)).filter(is_news);
         for key in absent.map(str::to_owned).collect::<Vec<_>>() {
-            if self.missing_since.contains_key(&key) {
-                self.forget(&key, ledger);
-                continue;
-            }
-            // A file that only the pattern leaves out today must not be read again tomorrow.
-            if folder.listing.stat(&key)?.is_none()
-                && let Some(entry) = ledger.get::<Entry>(&key)?
-            {
-                self.note_missing(folder, &key, &entry, !self.missing.contains(&key));
-                if !names.is_empty() {
-                    ledger.insert(&key, &Entry { missing_since: Some(now), ..entry })?;
-                    self.missing_since.insert(key, now);
-                }
+            match self.missing_since.contains_key(&key) {
+                true => self.forget(&key, ledger)?,
+                false => self.note_unlisted(folder, key, !names.is_empty(), ledger)?,
             }
         }
         Ok(())
     }
 
-    pub fn forget(&mut self, key: &str, ledger: &mut Ledger) {
-        ledger.remove(key);
+    /// Takes note of a name that is not listed. With `starts_clock`, its entry is forgotten in time.
+    pub fn note_unlisted(
+        &mut self,
+        folder: &Folder,
+        key: String,
+        starts_clock: bool,
+        ledger: &mut Ledger,
+    ) -> Result<()> {
+        // A file that only the pattern leaves out today must not be read again tomorrow.
+        if !self.missing_since.contains_key(&key)
+            && folder.listing.stat(&key)?.is_none()
+            && let Some(entry) = ledger.get::<Entry>(&key)?
+        {
+            self.note_missing(folder, &key, &entry, !self.missing.contains(&key));
+            if starts_clock {
+                let now = folder.cx.now();
+                ledger.insert(&key, &Entry { missing_since: Some(now), ..entry })?;
+                self.missing_since.insert(key, now);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn forget(&mut self, key: &str, ledger: &mut Ledger) -> Result<()> {
+        self.unindex(key, ledger).map(|()| ledger.remove(key))
+    }
+
+    fn unindex(&mut self, key: &str, ledger: &Ledger) -> Result<()> {
+        ledger.get::<Entry>(key)?.inspect(|entry| self.by_start.remove(key, entry.starts()));
         self.missing_since.remove(key);
         self.missing.remove(key);
+        self.partly_read.remove(key);
+        Ok(())
     }
 
     /// The entry that accounts for the most of the file. `fingerprint` is of all of it.
@@ -197,8 +270,10 @@ impl Matcher {
             let Some(entry) = ledger.get::<Entry>(&key)? else { continue };
             let Some(extent) = entry.extent_in(stat, content)? else { continue };
             // The bracket that closes an array lies beyond its fingerprint.
-            let is_equal =
-                fingerprint.is_some() && fingerprint == entry.content && content.len().is_some();
+            let is_equal = fingerprint.is_some()
+                && fingerprint == entry.content
+                && content.len().is_some()
+                && entry.partly.is_none();
             let extent = if is_equal { Extent::All } else { extent };
             let found = Match { key, entry, extent };
             if best.as_ref().is_none_or(|best| extent > best.extent)
@@ -212,7 +287,7 @@ impl Matcher {
             && let Some(whole) = fingerprint
             && let Some((key, entry)) = longer_twin(folder, name, whole, ledger)?
         {
-            let entry = Entry { content: fingerprint, ..entry };
+            let entry = Entry { content: fingerprint, partly: None, ..entry };
             return Ok(Some(Match { key, entry, extent: Extent::All }));
         }
         match best {
@@ -279,6 +354,9 @@ impl Matcher {
         match *extent {
             Extent::Unknown => return Ok(is_namesake),
             Extent::Upto(_) if !folder.format.layout().is_text() => return Ok(false),
+            Extent::Cut(_) if !folder.format.layout().is_text() && stat.len != was.len => {
+                return Ok(false);
+            }
             Extent::Upto(len) if stat.id != was.id && alters_only_line(folder, content, len)? => {
                 return Ok(false);
             }
@@ -338,7 +416,8 @@ impl Matcher {
                 continue;
             }
             let extent = match entry.extent_in(stat, content)? {
-                Some(Extent::All) => Extent::All,
+                Some(extent @ Extent::All) => extent,
+                Some(extent @ Extent::Cut(_)) if is_equal => extent,
                 Some(Extent::Upto(len))
                     if len >= TELLING_BYTES
                         && folder.format.layout().is_text()
@@ -361,16 +440,15 @@ impl Matcher {
         Ok(None)
     }
 
-    /// Records `entry` under `name`, in place of the entry that it goes on from.
+    /// Records `entry` under `name`, in place of the entry that it goes on from, whose key is `from`.
     pub fn record(
         &mut self,
         folder: &Folder,
         name: &str,
         entry: &Entry,
-        from: Option<&Match>,
+        from: Option<&str>,
         ledger: &mut Ledger,
     ) -> Result<()> {
-        let from = from.map(|found| &*found.key);
         self.needs_commit |= from != Some(name) || self.missing_since.contains_key(name);
         // The file that had the name may yet turn up under another.
         if from != Some(name)
@@ -380,15 +458,15 @@ impl Matcher {
             let since = *former.missing_since.get_or_insert(folder.cx.now());
             let is_news = self.missing.has_just_left(name) || !self.missing.contains(name);
             self.note_missing(folder, &key, &former, is_news);
-            ledger.insert(&key, &former)?;
+            self.put(&key, &former, ledger)?;
             self.missing_since.insert(key, since);
         }
         // A plain file that is still beside its compressed twin keeps its entry.
         if let Some(key) = from.filter(|key| self.missing.contains(key)) {
-            self.forget(key, ledger);
+            self.forget(key, ledger)?;
         }
-        self.missing_since.remove(name);
-        self.missing.remove(name);
-        ledger.insert(name, entry)
+        self.unindex(name, ledger)?;
+        self.by_start.insert(name, entry.starts());
+        self.put(name, entry, ledger)
     }
 }

@@ -7,7 +7,7 @@
 //! | Is it only the temporary copy of a file that is being edited? | `rewrites` |
 //! | Can its end be read yet? If not, it is `waiting` | `ending` |
 //! | How much of it has been read, under any name? The ledger has an `entry` for each file | `matcher` |
-//! | Where can the rest be cut? | `splits` |
+//! | Where can the rest be cut? | `splits`, and `parts` if it is too large for one batch |
 //!
 //! After the commit, `cleanup` archives or deletes it, if the user has asked for that.
 
@@ -15,12 +15,14 @@ mod cleanup;
 mod compare;
 mod ending;
 mod entry;
-mod index;
+mod large_file;
 mod matcher;
 mod missing;
+mod parts;
 mod planner;
 mod rewrites;
 mod splits;
+mod starts;
 mod table;
 mod waiting;
 

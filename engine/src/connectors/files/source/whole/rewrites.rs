@@ -3,19 +3,15 @@
 //! Its name tells nothing, but one of the two files starts with all of the other. Such a file waits
 //! while it is open, and for a moment after. If it keeps its name, it is input of its own.
 
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use penstock_core::connector::Ledger;
 use penstock_core::error::Result;
 use penstock_core::time::{Timestamp, secs};
-use twox_hash::XxHash3_64;
 
 use super::super::folder::Folder;
-use super::index::NameIndex;
+use super::starts::{self, HEAD_BYTES, StartIndex};
 use super::waiting::{Cause, LONG_WAIT};
 use crate::connectors::files::input::hash_ends;
-use crate::format::Layout;
 use crate::storage::writers::Writers;
 use crate::storage::{Handle, Stat, disk};
 
@@ -25,36 +21,28 @@ const RENAMED_WITHIN: Duration = Duration::from_millis(250);
 /// A temporary copy is written at least this fast. What takes longer is a log that starts like another.
 const BYTES_A_SECOND: u64 = 1 << 20;
 
-const HEAD_BYTES: u64 = 4 << 10;
-
-/// The folder's files by how they start. It is filled only once a file may be a temporary copy, so a
-/// backlog of finished files costs nothing.
 pub(super) struct Rewrites {
-    by_start: NameIndex,
-    /// The index has all the files of the last listing.
-    is_complete: bool,
+    /// The files of the last listing that were still to be planned when one first seemed to be a
+    /// temporary copy. So a backlog of finished files costs nothing.
+    queued: Option<StartIndex>,
     listed_at: Instant,
 }
 
 impl Rewrites {
+    /// For a listing that has just been made.
     pub fn new() -> Self {
-        Self { by_start: NameIndex::default(), is_complete: false, listed_at: Instant::now() }
-    }
-
-    pub fn note_changes<'a>(&mut self, names: impl Iterator<Item = &'a str>) {
-        names.for_each(|name| self.by_start.remove(name));
-        (self.is_complete, self.listed_at) = (false, Instant::now());
+        Self { queued: None, listed_at: Instant::now() }
     }
 
     /// Why a file of a new name must wait, which may take a moment to tell. `queued` are the files
-    /// that are still to be planned.
+    /// that are still to be planned, and `read` those that have been.
     pub fn cause_to_wait<'a>(
         &mut self,
         folder: &Folder,
         file: &Handle,
         stat: Stat,
         queued: impl Iterator<Item = &'a str>,
-        ledger: &'a Ledger,
+        read: &StartIndex,
         writers: &mut Writers,
     ) -> Result<Option<Cause>> {
         let age = Timestamp::now().since(stat.modified);
@@ -66,8 +54,12 @@ impl Rewrites {
         if pause.is_zero() && !writers.have_open(&file.path) {
             return Ok(None);
         }
-        self.complete(folder, queued.chain(ledger.keys()));
-        let Some(original) = self.original_of(folder, file, stat, ledger)? else {
+        self.queued.get_or_insert_with(|| {
+            let mut index = StartIndex::default();
+            queued.for_each(|name| index.insert(name, &starts::of_name(folder, name)));
+            index
+        });
+        let Some(original) = self.original_of(folder, file, stat, read)? else {
             return Ok(None);
         };
         if writers.have_open(&file.path) {
@@ -81,40 +73,26 @@ impl Rewrites {
         Ok((disk::stat(&file.path)? != Some(stat)).then_some(Cause::Changing))
     }
 
-    /// Brings the index up to date, once for each listing.
-    fn complete<'a>(&mut self, folder: &Folder, names: impl Iterator<Item = &'a str>) {
-        if std::mem::replace(&mut self.is_complete, true) {
-            return;
-        }
-        let names: HashSet<_> = names.collect();
-        self.by_start.retain(|name| names.contains(name));
-        for name in names {
-            if !self.by_start.contains(name) {
-                // A file that cannot be read now is no original, and is reported in its own turn.
-                let head = open(folder, name).and_then(|file| file.read_at(0, HEAD_BYTES).ok());
-                self.by_start.insert(name, starts_of(folder, &head.unwrap_or_default()));
-            }
-        }
-    }
-
     /// A file that has been read or is no newer, and is equal to this one as far as the shorter goes.
     fn original_of(
         &self,
         folder: &Folder,
         file: &Handle,
         stat: Stat,
-        ledger: &Ledger,
+        read: &StartIndex,
     ) -> Result<Option<Stat>> {
         let head = file.read_at(0, HEAD_BYTES)?;
         // A longer array differs from a shorter one in the bracket that closes that.
         let closing = if folder.has_enclosed_rows(&head) { "\r\n]\r\n".len() as u64 } else { 0 };
-        for start in starts_of(folder, &head) {
-            for name in self.by_start.find(start) {
-                let Some(other) = open(folder, name) else { continue };
+        for start in starts::of_head(folder, &head) {
+            let queued = self.queued.iter().flat_map(|queued| queued.find(start));
+            let read = read.find(start).map(|name| (name, true));
+            for (name, is_read) in read.chain(queued.map(|name| (name, false))) {
+                let Ok(Some(other)) = Handle::open(&folder.path(name)) else { continue };
                 let found = other.stat()?;
                 let len = found.len.min(stat.len).saturating_sub(closing);
                 if found.id != stat.id
-                    && (ledger.contains(name) || found.modified <= stat.modified)
+                    && (is_read || found.modified <= stat.modified)
                     && hash_ends(&other, len)? == hash_ends(file, len)?
                 {
                     return Ok(Some(found));
@@ -123,19 +101,4 @@ impl Rewrites {
         }
         Ok(None)
     }
-}
-
-fn open(folder: &Folder, name: &str) -> Option<Handle> {
-    Handle::open(&folder.path(name)).ok().flatten()
-}
-
-/// Hashes of all of a full `head`, which few files share, and of its first row, which even a
-/// short copy has.
-fn starts_of(folder: &Folder, head: &[u8]) -> Vec<u64> {
-    let first_row = match folder.format.layout() {
-        Layout::Text(text) => text.first_row_end(head, &folder.schema),
-        Layout::Binary(_) => None,
-    };
-    let full = (head.len() as u64 == HEAD_BYTES).then_some(head.len());
-    full.into_iter().chain(first_row).map(|len| XxHash3_64::oneshot(&head[..len])).collect()
 }

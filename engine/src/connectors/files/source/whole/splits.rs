@@ -4,20 +4,29 @@ use penstock_core::connector::Split;
 use penstock_core::error::{ErrorKind, Result};
 
 use super::super::folder::{Folder, PARTITION, split_of_range};
+use super::entry::Extent;
 use crate::connectors::files::input::{Content, Piece, hash_ends};
 use crate::format::{BinaryLayout, FileSplit, Layout, RANGE_BYTES, TextLayout};
 
-/// The splits of a complete file, of whose content the first `from` bytes have been read.
+/// A split of a binary file of up to this size is read in one go, and a larger one bit by bit.
+const SMALL_BYTES: u64 = 16 << 20;
+
+/// The splits of a complete file, of which so much has been `read`.
 pub(super) fn of_rest(
     folder: &Folder,
     content: &mut Content<'_>,
     piece: Piece,
-    from: u64,
+    read: Extent,
 ) -> Result<Vec<Split>> {
-    let text = match folder.format.layout() {
-        Layout::Binary(binary) => return of_binary(binary, &piece),
-        Layout::Text(text) if from == 0 => return of_whole(folder, text, content, &piece),
-        Layout::Text(text) => text,
+    let (text, from) = match (folder.format.layout(), read) {
+        (_, Extent::All) => return Ok(Vec::new()),
+        (Layout::Binary(binary), Extent::Cut(count)) => return of_binary(binary, &piece, count),
+        (Layout::Binary(binary), _) => return of_binary(binary, &piece, 0),
+        (_, Extent::Cut(skip)) => {
+            return Ok(vec![Split::new(PARTITION, &Piece { skip, ..piece })?]);
+        }
+        (Layout::Text(text), Extent::Upto(from @ 1..)) => (text, from),
+        (Layout::Text(text), _) => return of_whole(folder, text, content, &piece),
     };
     if !can_enter(folder, text, content, &piece, from)? {
         let skip = content.len_as_text(from, piece.encoding.as_deref())?;
@@ -30,13 +39,13 @@ pub(super) fn of_rest(
 }
 
 /// The splits of those rows after `from` that have their line breaks, in a file that is being
-/// written, and where they end.
+/// written, and the piece that ends with them.
 pub(super) fn of_finished_rows(
     folder: &Folder,
     content: &mut Content<'_>,
     piece: &Piece,
     from: u64,
-) -> Result<Option<(Vec<Split>, u64)>> {
+) -> Result<Option<(Vec<Split>, Piece)>> {
     let Layout::Text(text) = folder.format.layout() else { return Ok(None) };
     if !can_enter(folder, text, content, piece, from)? {
         return Ok(None);
@@ -50,7 +59,7 @@ pub(super) fn of_finished_rows(
     let Some(version) = hash_ends(content.file, len)? else { return Ok(None) };
     let piece = Piece { len, version, ..piece.clone() };
     let splits = ranges.into_iter().map(|range| split_of_range(&piece, range));
-    Ok(Some((splits.collect::<Result<_>>()?, len)))
+    Ok(Some((splits.collect::<Result<_>>()?, piece)))
 }
 
 /// Whether the file can be read as ranges of lines that start at `from`.
@@ -82,7 +91,8 @@ fn of_whole(
     Ok(vec![Split::new(PARTITION, piece)?])
 }
 
-fn of_binary(binary: &dyn BinaryLayout, piece: &Piece) -> Result<Vec<Split>> {
+/// All but the first `count` splits of a binary file.
+fn of_binary(binary: &dyn BinaryLayout, piece: &Piece, count: u64) -> Result<Vec<Split>> {
     let Some(mut parts) = binary.splits(piece)? else {
         return Ok(vec![Split::new(PARTITION, piece)?]);
     };
@@ -90,9 +100,14 @@ fn of_binary(binary: &dyn BinaryLayout, piece: &Piece) -> Result<Vec<Split>> {
     if parts.is_empty() {
         parts.push(FileSplit::new(0..0, Some(0)));
     }
-    let split = |FileSplit { range, bytes }| {
-        let piece = Piece { range: Some((range.start, range.end)), ..piece.clone() };
-        Ok(bytes.into_iter().fold(Split::new(PARTITION, &piece)?, Split::sized))
-    };
-    parts.into_iter().map(split).collect()
+    parts.iter().skip(count as usize).map(|part| of_file_split(piece, part)).collect()
+}
+
+pub(super) fn of_file_split(
+    piece: &Piece,
+    FileSplit { range, bytes }: &FileSplit,
+) -> Result<Split> {
+    let piece = Piece { range: Some((range.start, range.end)), ..piece.clone() };
+    let small = bytes.filter(|bytes| *bytes <= SMALL_BYTES);
+    Ok(small.into_iter().fold(Split::new(PARTITION, &piece)?, Split::sized))
 }

@@ -88,7 +88,7 @@ pub(super) struct Waiting {
 impl Waiting {
     /// A file whose first rows have been read holds nothing, or one that never stops growing would
     /// stop the watermark for good.
-    fn is_all_unread(&self) -> bool {
+    pub fn is_all_unread(&self) -> bool {
         self.bytes > 0 && self.bytes >= self.observation.stat.len
     }
 }

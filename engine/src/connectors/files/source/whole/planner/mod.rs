@@ -1,34 +1,35 @@
 //! Lists the folder, and makes batches of its files.
 //!
-//! A listing finds the files that are new or have changed, and `take` plans each of them. The folder
-//! is listed only when no file of the last listing is left to read. A run that is ending lists
-//! again only if a file has moved since it was listed.
+//! `list` finds the files that are new or have changed, and `take` plans each of them, or `large` if
+//! it needs several batches. The folder is listed only when no file of the last listing is left to
+//! read. A run that is ending lists again only if a file has moved since it was listed.
 
+mod large;
+mod list;
 mod take;
 
 use std::collections::{HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use penstock_core::connector::{Batch, Ledger, Offset, Planner, Split};
-use penstock_core::error::Result;
+use penstock_core::error::{Error, Result};
 use penstock_core::time::{Timestamp, secs};
 use serde::{Deserialize, Serialize};
 
 use super::super::folder::{Folder, MAX_LOOKS, RETRY_AFTER, pause_after};
 use super::super::holds;
 use super::cleanup::Cleaner;
-use super::entry::Entry;
+use super::large_file::LargeFile;
 use super::matcher::Matcher;
 use super::rewrites::Rewrites;
 use super::table;
 use super::waiting::{self, Cause, LONG_WAIT, Observation, SHORT_WAIT, Waiting, WaitingFiles};
 use crate::connectors::files::names::natural;
 use crate::storage::writers::Writers;
-use crate::storage::{Handle, Stat, side_by_side};
+use crate::storage::{Handle, Stat, Watch, side_by_side};
 
-/// In a folder of more files than this, those that have been read are looked at only so often.
-const MANY_FILES: usize = 10_000;
-const AUDIT_EVERY: Duration = secs(10);
+/// A split takes more memory than a tiny file has bytes, so a batch has no more files than this.
+const MAX_FILES: usize = 10_000;
 
 /// The longest that a batch, or the end of a run, waits for files that keep changing.
 const MAX_WAIT: Duration = secs(2);
@@ -44,21 +45,32 @@ const PEEKS_A_SPLIT: usize = 16;
 /// The source's offset.
 #[derive(Default, Serialize, Deserialize)]
 struct FilesRead {
-    /// A file that grows counts each time.
+    /// A file counts each time that some of it is planned.
     files: u64,
     last: Option<String>,
 }
 
 /// A file that a listing has found new or changed.
+#[derive(Clone)]
 struct Unread {
     name: String,
     stat: Stat,
     /// About how much of it is unread.
     bytes: u64,
+    /// The same, but decompressed once the file has been opened.
+    size: u64,
     /// It seems to be the rest of a file that has been read, and so is older than any new file.
     is_rest: bool,
     /// The least hold of this file and all those queued after it, once they have been peeked at.
     hold: Timestamp,
+}
+
+/// What the batch that is being planned has so far.
+#[derive(Clone, Copy, Default)]
+struct Taken {
+    files: usize,
+    /// Decompressed.
+    bytes: u64,
 }
 
 pub(in super::super::super) struct FilePlanner {
@@ -70,6 +82,13 @@ pub(in super::super::super) struct FilePlanner {
     /// What the last listing found and has not been planned yet.
     unread: VecDeque<Unread>,
     unread_bytes: u64,
+    /// The file that the last batch ended inside. It comes before those.
+    large: Option<LargeFile>,
+    /// The error that the run ends with, once the offset that is committed has reached its number.
+    loss: Option<(u64, Error)>,
+    taken: Taken,
+    /// The most times its size that a file which does not state its length has unpacked to.
+    expansion: Option<u64>,
     /// How many of those files, counted from the last, have been peeked at.
     peeked: usize,
     /// The last listing found more than [`THOROUGH_BYTES`].
@@ -77,9 +96,13 @@ pub(in super::super::super) struct FilePlanner {
     waiting: WaitingFiles,
     /// As of a moment after the listing of the files that are being taken.
     writers: Writers,
-    /// When every file was last looked at, and the ids of those that have been read.
-    audited: Option<Instant>,
+    /// When to look at every file again, once that has been done.
+    next_audit: Option<Instant>,
+    /// The ids of the files that have been read.
     ids: HashSet<u64>,
+    watch: Option<Watch>,
+    /// The folder is on a disk, and this run has not yet tried to watch it.
+    may_watch: bool,
     /// Planned files that stay open until the offset that is committed has reached their numbers.
     open: VecDeque<(u64, Handle)>,
     /// The run is ending, and reads only what was there when it began to.
@@ -100,15 +123,21 @@ impl FilePlanner {
             matcher: Matcher::new(read.files),
             cleaner: Cleaner::new(read.files),
             rewrites: Rewrites::new(),
+            may_watch: folder.listing.is_on_disk(),
             folder,
             read,
             unread: VecDeque::new(),
             unread_bytes: 0,
+            large: None,
+            loss: None,
+            taken: Taken::default(),
+            expansion: None,
             peeked: 0,
             is_backlog: false,
             waiting: WaitingFiles::new(),
             writers: Writers::default(),
-            audited: None,
+            next_audit: None,
+            watch: None,
             ids: HashSet::new(),
             open: VecDeque::new(),
             frozen: false,
@@ -123,84 +152,30 @@ impl FilePlanner {
         self.is_listing_stale || self.cleaner.has_left_behind
     }
 
-    fn forget_removed(&mut self, ledger: &mut Ledger) {
-        self.cleaner.gone.drain(..).for_each(|name| self.matcher.forget(&name, ledger));
+    fn forget_removed(&mut self, ledger: &mut Ledger) -> Result<()> {
+        self.cleaner.gone.drain(..).try_for_each(|name| self.matcher.forget(&name, ledger))
     }
 
-    fn list(&mut self, ledger: &mut Ledger) -> Result<()> {
-        (self.is_listing_stale, self.cleaner.has_left_behind) = (false, false);
-        let names = self.folder.listing.names()?;
-        self.matcher.note_listing(&self.folder, &names, ledger)?;
-        let (is_first, is_small) = (self.audited.is_none(), names.len() <= MANY_FILES);
-        // A file that has been read seldom changes, so in a large folder it is not looked at each time.
-        let (at_rest, others): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| {
-            ledger.contains(name)
-                && !self.matcher.is_missing(name)
-                && !self.waiting.contains_key(name)
-        });
-        let mut changed = self.changed(others, ledger, is_first)?;
-        // A file that was renamed may have left its name to another, and its entry must be found.
-        if is_small
-            || self.frozen
-            || self.audited.is_none_or(|then| then.elapsed() >= AUDIT_EVERY)
-            || changed.iter().any(|file| self.ids.contains(&file.stat.id))
-        {
-            self.audited = Some(Instant::now());
-            self.ids.clear();
-            changed.append(&mut self.changed(at_rest, ledger, is_first)?);
-        }
-        let names: HashSet<_> = changed.iter().map(|file| &file.name).collect();
-        self.waiting.retain(|name, _| names.contains(name));
-        for file in &mut changed {
-            file.is_rest |= self.matcher.may_be_renamed(&file.name, &file.stat);
-        }
-        self.queue(changed);
-        Ok(())
+    /// Whether all that the last listing found has been planned, or waits.
+    fn is_exhausted(&self) -> bool {
+        self.unread.is_empty() && self.large.is_none()
     }
 
-    /// Those of `names` that are not as they were read. The `first` listing is that of the run.
-    fn changed(&mut self, names: Vec<String>, ledger: &Ledger, first: bool) -> Result<Vec<Unread>> {
-        let mut changed = Vec::new();
-        for name in names {
-            let (stat, entry) = (self.folder.listing.stat(&name)?, ledger.get::<Entry>(&name)?);
-            let Some(stat) = stat else {
-                let path = self.folder.path(&name);
-                // A pipe or the like is no file, but has not gone either.
-                if !path.exists() {
-                    table::check_absent(&self.folder, &name)?;
-                    self.is_listing_stale |= !path.is_symlink();
-                }
-                entry.inspect(|entry| self.matcher.note_missing(&self.folder, &name, entry, true));
-                continue;
-            };
-            let (mut bytes, mut is_rest) = (stat.len, false);
-            if let Some(entry) = entry {
-                self.ids.insert(entry.stat.id);
-                if self.matcher.is_missing(&name) {
-                    // It is back, or another file has its name.
-                } else if stat == entry.stat {
-                    if first && self.folder.removes_input() {
-                        // The run that read it ended before it could remove it.
-                        self.cleaner.add(&self.folder, self.read.files, name, stat, false);
-                    }
-                    continue;
-                } else if stat.id != entry.stat.id || stat.len < entry.stat.len {
-                    self.matcher.note_missing(&self.folder, &name, &entry, true);
-                } else {
-                    (bytes, is_rest) = (bytes - entry.stat.len, true);
-                }
-            }
-            // An empty file may be about to be written.
-            if stat.len > 0 || self.folder.is_lookup() {
-                changed.push(Unread { name, stat, bytes, is_rest, hold: Timestamp::MIN });
+    /// Whether the batch that is being planned can take one more file of this size.
+    fn has_room(&self, size: u64) -> bool {
+        let Taken { files, bytes } = self.taken;
+        match self.folder.options.max_files {
+            Some(max) => files < max,
+            None if files == 0 => true,
+            None => {
+                files < MAX_FILES && bytes.saturating_add(size) <= self.folder.cx.max_batch_bytes()
             }
         }
-        Ok(changed)
     }
 
     /// Makes `files` the unread ones, in the order to read them, but for those that must settle.
     fn queue(&mut self, mut files: Vec<Unread>) {
-        self.rewrites.note_changes(files.iter().map(|file| &*file.name));
+        self.rewrites = Rewrites::new();
         if let Some(time) = self.folder.options.settle_time {
             files.retain(|file| {
                 let observation = self.observation(&file.name, file.stat);
@@ -241,23 +216,17 @@ impl FilePlanner {
         self.waiting.insert(name.to_owned(), waiting);
     }
 
-    /// Takes files until a batch is full or none is left.
-    fn take_batch(&mut self, ledger: &mut Ledger) -> Result<Vec<Split>> {
-        let (mut splits, mut files, mut total) = (Vec::new(), 0, 0);
-        while let Some(next) =
-            self.unread.pop_front_if(|next| match self.folder.options.max_files {
-                Some(max) => files < max,
-                None => files == 0 || total + next.bytes <= self.folder.cx.max_batch_bytes(),
-            })
+    /// Takes files until the batch is full or none is left.
+    fn take_files(&mut self, splits: &mut Vec<Split>, ledger: &mut Ledger) -> Result<()> {
+        while self.large.is_none()
+            && self.loss.is_none()
+            && self.unread.front().is_some_and(|next| self.has_room(next.size))
+            && let Some(next) = self.unread.pop_front()
         {
             self.unread_bytes -= next.bytes;
-            let mut more = self.take(&next, ledger)?;
-            if !more.is_empty() {
-                (files, total) = (files + 1, total + next.bytes);
-                splits.append(&mut more);
-            }
+            splits.append(&mut self.take(&next, ledger)?);
         }
-        Ok(splits)
+        Ok(())
     }
 
     /// Finds the holds of up to `count` more unread files. It goes from the last to the first, so
@@ -296,7 +265,14 @@ impl FilePlanner {
                 // One that has gone is queued too, so that `take` deals with that.
                 let stat = self.folder.listing.stat(&name)?;
                 let stat = stat.unwrap_or(self.waiting[&name].observation.stat);
-                files.push(Unread { name, stat, bytes, is_rest: false, hold: Timestamp::MIN });
+                files.push(Unread {
+                    name,
+                    stat,
+                    bytes,
+                    size: bytes,
+                    is_rest: false,
+                    hold: Timestamp::MIN,
+                });
             }
             self.queue(files);
         }
@@ -309,19 +285,27 @@ impl Planner for FilePlanner {
         if !self.frozen {
             self.waiting_since = None;
         }
-        let (mut looks, mut has_listed) = (0, false);
-        let splits = loop {
+        if self.loss.is_some() {
+            return Ok(None);
+        }
+        self.taken = Taken::default();
+        let (mut splits, mut looks, mut has_listed) = (self.take_next_part(ledger)?, 0, false);
+        loop {
             let started = Instant::now();
-            self.forget_removed(ledger);
-            let lists = self.unread.is_empty() && (!self.frozen || self.must_list_again());
+            self.forget_removed(ledger)?;
+            let lists = self.is_exhausted() && (!self.frozen || self.must_list_again());
             if lists {
                 self.list(ledger)?;
                 (self.look_took, has_listed) = (started.elapsed(), true);
             }
-            let splits = self.take_batch(ledger)?;
+            self.take_files(&mut splits, ledger)?;
             self.cleaner.remove_committed(&self.folder, LONG_WAIT)?;
-            if !splits.is_empty() {
-                break splits;
+            if !splits.is_empty() && !has_listed && !self.frozen && self.is_exhausted() {
+                // Files may have come while a backlog was read, so its end does not yet free the
+                // watermark. They fill this batch, or are queued for the next.
+                continue;
+            } else if !splits.is_empty() || self.loss.is_some() {
+                break;
             }
             self.look_took = started.elapsed();
             if self.must_list_again() && !self.folder.cx.is_stopping() {
@@ -329,16 +313,17 @@ impl Planner for FilePlanner {
                 match looks < MAX_LOOKS {
                     true => std::thread::sleep(RETRY_AFTER),
                     false if self.frozen => return Err(self.folder.keeps_moving()),
-                    false => break splits,
+                    false => break,
                 }
                 continue;
             }
             // What was left of an earlier listing has given nothing, which says nothing of now.
             if (lists || self.frozen) && !self.retry()? {
-                break splits;
+                break;
             }
-        };
-        self.forget_removed(ledger);
+        }
+        self.forget_removed(ledger)?;
+        self.look_for_loss(ledger)?;
         if self.frozen && splits.is_empty() && !self.has_reported_waiting {
             self.has_reported_waiting = true;
             waiting::report(&self.waiting, &self.folder)?;
@@ -346,21 +331,14 @@ impl Planner for FilePlanner {
                 return Err(table::no_files(&self.folder));
             }
         }
-        // Files may have come while a backlog was read, so its end does not yet free the watermark.
-        let ends_backlog = !has_listed && !self.frozen && self.unread.is_empty();
-        if ends_backlog {
-            self.list(ledger)?;
-        }
         self.peek(MIN_PEEKS.max(PEEKS_A_SPLIT * splits.len()))?;
         waiting::peek(&mut self.waiting, &self.folder);
-        let hold = self.unread.front().map(|file| file.hold);
-        if ends_backlog {
-            // The next batch may be a long interval away, and must list what there is by then.
-            self.unread.clear();
-        }
+        let queued = self.unread.front().map(|file| file.hold);
+        let hold = queued.into_iter().chain(self.large.as_ref().map(LargeFile::hold)).min();
         let backlog = self.folder.backlog(hold, self.is_listing_stale);
         let worthwhile = std::mem::take(&mut self.matcher.needs_commit) || !splits.is_empty();
-        Ok(worthwhile.then(|| Batch::new(splits, backlog)))
+        let batch = Batch::new(splits, backlog);
+        Ok(worthwhile.then(|| if self.large.is_some() { batch.ending_inside() } else { batch }))
     }
 
     fn offset(&self) -> Result<Offset> {
@@ -369,7 +347,9 @@ impl Planner for FilePlanner {
 
     fn freeze(&mut self, ledger: &mut Ledger) -> Result<()> {
         (self.frozen, self.waiting_since, self.has_reported_waiting) = (true, None, false);
-        self.forget_removed(ledger);
+        // The listing finds the rest of it, wherever it is by now.
+        self.large = None;
+        self.forget_removed(ledger)?;
         self.list(ledger)
     }
 
@@ -377,11 +357,16 @@ impl Planner for FilePlanner {
         let committed = offset.read::<FilesRead>()?.files;
         self.open.retain(|(number, _)| *number > committed);
         self.cleaner.committed = committed;
-        self.cleaner.remove_committed(&self.folder, LONG_WAIT)
+        self.cleaner.remove_committed(&self.folder, LONG_WAIT)?;
+        match &self.loss {
+            Some((number, error)) if *number <= committed => Err(error.clone()),
+            _ => Ok(()),
+        }
     }
 
     fn poll_after(&self) -> Option<Duration> {
-        Some(pause_after(self.look_took))
+        // With a watch, a look that finds nothing costs nothing.
+        Some(pause_after(if self.watch.is_some() { Duration::ZERO } else { self.look_took }))
     }
 
     fn waiting_input(&self) -> Option<String> {
@@ -389,11 +374,12 @@ impl Planner for FilePlanner {
     }
 
     fn waiting_hold(&self) -> Option<Timestamp> {
-        waiting::hold(&self.waiting)
+        if self.loss.is_some() { Some(Timestamp::MIN) } else { waiting::hold(&self.waiting) }
     }
 
     fn lag(&self) -> Option<u64> {
-        Some(self.unread_bytes + self.waiting.values().map(|waiting| waiting.bytes).sum::<u64>())
+        let waiting: u64 = self.waiting.values().map(|waiting| waiting.bytes).sum();
+        Some(self.unread_bytes + self.large.as_ref().map_or(0, LargeFile::lag) + waiting)
     }
 }
 

@@ -5,10 +5,11 @@ use penstock_core::error::Result;
 
 use super::super::ending::{self, History};
 use super::super::entry::{Entry, Extent};
-use super::super::matcher::Match;
+use super::super::large_file::LargeFile;
+use super::super::parts::Cutter;
 use super::super::waiting::{Cause, LONG_WAIT};
-use super::super::{splits, table};
-use super::{FilePlanner, FilesRead, Unread};
+use super::super::{splits, starts, table};
+use super::{FilePlanner, FilesRead, Taken, Unread};
 use crate::connectors::files::input::{Content, Fingerprint, Piece, hash_ends};
 use crate::connectors::files::names::twins;
 use crate::storage::writers::Writers;
@@ -74,7 +75,7 @@ impl FilePlanner {
         {
             return Ok(Vec::new());
         }
-        match self.take_open(name, stat, &file, ledger) {
+        match self.take_open(listed, stat, &file, ledger) {
             // Whatever went wrong may have been the change itself, so the file gets another look.
             Err(_) if !file.is_object() && self.folder.listing.stat(name)? != Some(stat) => {
                 self.hold(name, Cause::Changing, self.observation(name, stat), stat.len, false);
@@ -92,35 +93,33 @@ impl FilePlanner {
     /// As [`Self::take`], once the file is open and is the one that was listed.
     fn take_open(
         &mut self,
-        name: &str,
+        listed: &Unread,
         stat: Stat,
         file: &Handle,
         ledger: &mut Ledger,
     ) -> Result<Vec<Split>> {
+        let name = &*listed.name;
         let history = self.history(name, stat, file, ledger)?;
         if !history.has_namesake && !self.matcher.may_be_renamed(name, &stat) {
             let (queued, writers) = (self.unread.iter().map(|file| &*file.name), &mut self.writers);
+            let read = &self.matcher.by_start;
             let cause =
-                self.rewrites.cause_to_wait(&self.folder, file, stat, queued, ledger, writers)?;
+                self.rewrites.cause_to_wait(&self.folder, file, stat, queued, read, writers)?;
             if let Some(cause) = cause {
                 self.hold(name, cause, history.observation, stat.len, history.grew);
                 return Ok(Vec::new());
             }
         }
         let piece = Piece {
-            path: file.place(),
-            len: stat.len,
-            version: hash_ends(file, stat.len)?.unwrap_or(0),
-            id: stat.id,
             exactly: (self.folder.is_lookup() && !file.is_object()).then_some(stat),
             encoding: self.folder.options.encoding.clone(),
-            ..Piece::default()
+            ..Piece::of(file, stat)?
         };
         let content = &mut Content::new(file, stat.len)?;
         let (folder, writers) = (&self.folder, &mut self.writers);
         let cause = ending::cause_to_wait(folder, content, &piece, &history, writers, self.frozen)?;
         let Some(cause) = cause else {
-            return self.take_complete(name, content, piece, &history, ledger);
+            return self.take_complete(listed, content, piece, &history, ledger);
         };
         self.hold(name, cause, history.observation, stat.len, history.grew);
         if self.folder.is_lookup() || content.compression.is_some() {
@@ -129,16 +128,18 @@ impl FilePlanner {
         self.take_finished_rows(name, content, &piece, &history, ledger)
     }
 
-    /// Plans all that is unread of a file.
+    /// Plans all that is unread of a file, or its first part. If it turns out not to fit into this
+    /// batch, it is queued again.
     fn take_complete(
         &mut self,
-        name: &str,
+        listed: &Unread,
         content: &mut Content<'_>,
         piece: Piece,
         history: &History,
         ledger: &mut Ledger,
     ) -> Result<Vec<Split>> {
         let (folder, stat, ends) = (&self.folder, history.observation.stat, Some(piece.version));
+        let name = &*listed.name;
         let mut fingerprint = match content.len() {
             Some(len) => {
                 let len = ending::lasting_len(folder, content, &piece, len)?;
@@ -149,18 +150,38 @@ impl FilePlanner {
             None => content.fingerprint_packed()?,
         };
         let found = self.matcher.identify(folder, name, &stat, fingerprint, content, ledger)?;
-        let splits = match found.as_ref().map(|found| found.extent) {
-            Some(Extent::All) => Vec::new(),
-            Some(Extent::Upto(from)) => splits::of_rest(folder, content, piece, from)?,
-            _ => splits::of_rest(folder, content, piece, 0)?,
+        if found.is_none() && self.matcher.is_partly_read(name) {
+            let sequel = "have the new file read from its start";
+            return self.give_up(name, "was replaced", sequel, ledger).map(|()| Vec::new());
+        }
+        let (key, most) = (found.as_ref().map(|found| &*found.key), folder.max_part_bytes());
+        let size = match most {
+            Some(most) => self.unread_size(content, &piece, found.as_ref(), most)?,
+            None => listed.size,
         };
+        if !self.has_room(size) {
+            self.unread_bytes += listed.bytes;
+            self.unread.push_front(Unread { size, ..listed.clone() });
+            return Ok(Vec::new());
+        } else if most.is_some_and(|most| size > most)
+            && let Some(cutter) = self.cutter(content, &piece, found.as_ref())?
+        {
+            let entry = self.entry(content, stat, ends, fingerprint, true)?;
+            return self.take_part(
+                LargeFile::new(name, cutter, entry, Some(*history)),
+                key,
+                ledger,
+            );
+        }
+        let read = found.as_ref().map_or(Extent::Upto(0), |found| found.extent);
+        let splits = splits::of_rest(&self.folder, content, piece, read)?;
         // What was learned of the plain file is more than a large compressed one tells.
         if splits.is_empty() && content.len().is_none() {
             fingerprint = found.as_ref().and_then(|found| found.entry.content).or(fingerprint);
         }
         let entry = self.entry(content, stat, ends, fingerprint, true)?;
-        let entry = Entry { number: self.advance(name, &splits), ..entry };
-        self.record(name, &entry, found.as_ref(), Some(history), ledger)?;
+        let entry = Entry { number: self.advance(name, &splits, size), ..entry };
+        self.record(name, &entry, key, Some(history), ledger)?;
         Ok(splits)
     }
 
@@ -186,13 +207,13 @@ impl FilePlanner {
             _ => return Ok(Vec::new()),
         };
         let finished = splits::of_finished_rows(folder, content, piece, from)?;
-        let end = finished.as_ref().map_or(from, |(_, end)| *end);
+        let end = finished.as_ref().map_or(from, |(_, piece)| piece.len);
         self.waiting.entry(name.to_owned()).and_modify(|waiting| waiting.bytes = stat.len - end);
-        let Some((splits, _)) = finished else {
+        let Some((splits, piece)) = finished else {
             // A file that was renamed may be replaced before it has another row, and lose its id.
             if let Some(found) = found.filter(|found| found.is_renaming(name, &stat)) {
                 let entry = Entry { missing_since: None, ..found.entry };
-                self.record(name, &entry, Some(&found), None, ledger)?;
+                self.record(name, &entry, Some(&found.key), None, ledger)?;
             }
             return Ok(Vec::new());
         };
@@ -200,14 +221,28 @@ impl FilePlanner {
         let fingerprint = content.fingerprint_to(end, false)?;
         let entry =
             self.entry(content, stat, hash_ends(content.file, end)?, fingerprint, is_all)?;
-        let entry = Entry { number: self.advance(name, &splits), ..entry };
-        self.record(name, &entry, found.as_ref(), is_all.then_some(history), ledger)?;
+        let (key, finished) = (found.as_ref().map(|found| &*found.key), is_all.then_some(history));
+        if self.folder.max_part_bytes().is_some_and(|most| end - from > most)
+            && let Some(cutter) = Cutter::open(&self.folder, content, &piece, from)?
+        {
+            return self.take_part(
+                LargeFile::new(name, cutter, entry, finished.copied()),
+                key,
+                ledger,
+            );
+        }
+        let entry = Entry { number: self.advance(name, &splits, end - from), ..entry };
+        self.record(name, &entry, key, finished, ledger)?;
         Ok(splits)
     }
 
     /// Moves the offset past the splits of a file, if it has any, and gives its count of files.
-    fn advance(&mut self, name: &str, splits: &[Split]) -> u64 {
+    pub(super) fn advance(&mut self, name: &str, splits: &[Split], bytes: u64) -> u64 {
         if !splits.is_empty() {
+            self.taken = Taken {
+                files: self.taken.files + 1,
+                bytes: self.taken.bytes.saturating_add(bytes),
+            };
             self.read = FilesRead { files: self.read.files + 1, last: Some(name.to_owned()) };
         }
         self.read.files
@@ -233,15 +268,29 @@ impl FilePlanner {
             content.filter(pays).map_or(Ok(None), |read| file.fingerprint_start(read.len))?;
         let (number, folder) = (self.read.files, self.folder.id);
         let kept = !(is_all && self.folder.removes_input());
-        Ok(Entry { stat, ends, number, missing_since: None, content, start, folder, kept })
+        let head = (!file.file.is_object()).then(|| file.file.read_at(0, starts::HEAD_BYTES));
+        let starts = head.transpose()?.map(|head| starts::of_head(&self.folder, &head));
+        let (missing_since, partly) = (None, None);
+        Ok(Entry {
+            stat,
+            ends,
+            number,
+            missing_since,
+            content,
+            start,
+            folder,
+            kept,
+            starts,
+            partly,
+        })
     }
 
     /// Puts an entry in the ledger. A file that has been read to its end comes with its history.
-    fn record(
+    pub(super) fn record(
         &mut self,
         name: &str,
         entry: &Entry,
-        from: Option<&Match>,
+        from: Option<&str>,
         finished: Option<&History>,
         ledger: &mut Ledger,
     ) -> Result<()> {
