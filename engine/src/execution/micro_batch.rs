@@ -20,6 +20,10 @@ use crate::trigger::{Schedule, next_multiple};
 /// source wakes it. That keeps it from using a core to find nothing.
 const IDLE_INTERVAL: Duration = Duration::from_millis(20);
 
+/// A large batch evicts each time that it has read this share of `max_batch_bytes`. Evicting much at
+/// once costs far less for each row, since a key is then visited once for many of its windows or rows.
+const EVICTIONS_IN_FULL_BATCH: u64 = 4;
+
 /// Why a batch is run.
 #[derive(Clone, Copy, PartialEq)]
 enum BatchKind {
@@ -226,8 +230,8 @@ impl<'a> MicroBatchExecution<'a> {
         self.finish_ticks()
     }
 
-    /// Runs the queued splits as if they had come live: each tick with the newest watermarks, which
-    /// it evicts by. A last tick without rows does the same for all that the batch has shown, so
+    /// Runs the queued splits as if they had come live: now and then a tick takes the newest
+    /// watermarks, and evicts by them. A last tick without rows does the same for all that the batch has shown, so
     /// that the commit saves only what is still open.
     fn run_rest_of_large_batch(
         &mut self,
@@ -235,16 +239,22 @@ impl<'a> MicroBatchExecution<'a> {
         last: TickEnd,
     ) -> Result<()> {
         let run = &mut *self.run;
+        let between = run.job.settings.max_batch_bytes / EVICTIONS_IN_FULL_BATCH;
+        let mut evicted_at = 0;
         while run.ticks.splits.has_pending() {
             if !run.ticks.has_room() {
                 run.wait()?;
                 continue;
             }
-            run.advance_watermarks();
-            let has_moved = run.watermarks.move_within_batch(&mut watermarks);
+            let read = run.watermarks.batch_bytes();
+            let has_moved = read - evicted_at >= between && {
+                run.advance_watermarks();
+                run.watermarks.move_within_batch(&mut watermarks)
+            };
             run.ticks.send_tick(&watermarks, run.tables.current(), last.within_batch(has_moved));
             if has_moved {
                 watermarks.previous.clone_from(&watermarks.current);
+                evicted_at = read;
             }
         }
         self.finish_ticks()?;

@@ -146,9 +146,14 @@ impl Watermarks {
         StepWatermarks { current, ..self.begin_batch(|_| false) }
     }
 
+    /// How much of the sources' batches has been read, or 0 if no watermark may move within them.
+    pub fn batch_bytes(&self) -> u64 {
+        self.batch_bytes.unwrap_or(0)
+    }
+
     /// Whether the batch that is being read has turned out to be large enough for that.
     pub fn may_move_within_batch(&self) -> bool {
-        self.batch_bytes.is_some_and(|bytes| bytes >= LARGE_BATCH_BYTES)
+        self.batch_bytes() >= LARGE_BATCH_BYTES
     }
 
     /// Makes `next` current for the rest of a batch, and says whether that is a move.

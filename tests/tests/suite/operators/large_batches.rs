@@ -25,9 +25,9 @@ fn each_kind(topic: Topic<i64>) -> [Topic<i64>; 4] {
     [by_split(&topic), by_split(&sized), topic, sized]
 }
 
-/// The settings under which any input here is one batch.
-fn one_batch() -> SessionBuilder {
-    Session::builder().workers(2).max_batch_bytes(1 << 30)
+/// A batch is 200 rows, which evicts after every 50. Under `once` it has no such end.
+fn settings() -> SessionBuilder {
+    Session::builder().workers(2).max_batch_bytes(50 << 20)
 }
 
 /// The most rows that had been read and were not yet in a closed window, and those in state at the commit.
@@ -53,17 +53,17 @@ fn most_open(settings: SessionBuilder, source: Topic<i64>) -> (i64, u64) {
 #[test]
 fn windows_close_while_it_is_read() {
     for source in each_kind(heavy(0..1000)) {
-        let (most, saved) = most_open(one_batch(), source);
-        assert!(most < 150 && saved == 1, "{most} rows were open, and {saved} windows saved");
+        let (most, saved) = most_open(settings(), source);
+        assert!(most < 200 && saved == 1, "{most} rows were open, and {saved} windows saved");
     }
 }
 
 #[test]
 fn the_watermark_stays_under_sparks_rules_and_for_a_source_in_no_order() {
     let (ordered, never) = (heavy(0..200), NoDataBatches::Never);
-    assert_eq!(most_open(one_batch().spark_boundaries(), ordered.clone()), (199, 100));
-    assert_eq!(most_open(one_batch().no_data_batches(never), ordered.clone()), (199, 100));
-    assert_eq!(most_open(one_batch(), ordered.in_time_order(TimeOrder::None)), (199, 1));
+    assert_eq!(most_open(settings().spark_boundaries(), ordered.clone()), (199, 100));
+    assert_eq!(most_open(settings().no_data_batches(never), ordered.clone()), (199, 100));
+    assert_eq!(most_open(settings(), ordered.in_time_order(TimeOrder::None)), (199, 1));
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn rows_that_are_not_in_order_of_time_are_all_counted() {
         Vec::from_iter((0..300).map(|time| if time == 99 { 1 << 20 } else { time }));
     for times in [newest_first, by_customer, one_wrong_date] {
         for source in each_kind(heavy(times.clone())) {
-            let (session, sink) = (one_batch().build().unwrap(), MemorySink::new());
+            let (session, sink) = (settings().build().unwrap(), MemorySink::new());
             let times = session.read_stream().source(source).load().unwrap();
             let query = by_ten_seconds(times, secs(5)).write_stream().sink(sink.clone());
             let query = query.start().unwrap();
@@ -88,7 +88,7 @@ fn rows_that_are_not_in_order_of_time_are_all_counted() {
 #[test]
 fn update_mode_writes_each_window_once() {
     for source in each_kind(heavy(0..400)) {
-        let (session, sink) = (one_batch().build().unwrap(), MemorySink::new());
+        let (session, sink) = (settings().build().unwrap(), MemorySink::new());
         let query = stream_query! {
             from time in session.read_stream().source(source).load::<i64>().unwrap();
             watermark at(time) delay 1s;
