@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::stateless::reject;
 use super::{Operator, StepContext, Target};
 use crate::chunk::{Chunk, KeyRef, KeyedRows, Rows, Stamp};
-use crate::codec::{Cursor, worker_of};
+use crate::codec::worker_of;
 use crate::error::Result;
 use crate::time::Boundaries;
 use crate::window::{Slice, Slicer, Span};
@@ -117,13 +117,15 @@ impl<'a> WindowedKey<'a> {
         out.extend_from_slice(&self.window.end.to_le_bytes());
     }
 
-    #[inline]
-    pub fn read(bytes: &'a [u8]) -> Result<Self> {
-        let mut input = Cursor::new(bytes);
-        let has_key = input.byte()? != 0;
-        let key = input.take(input.rest().len().saturating_sub(size_of::<Span>()))?;
-        let (start, end) = (i64::from_le_bytes(input.array()?), i64::from_le_bytes(input.array()?));
-        Ok(Self { key: has_key.then_some(key), window: Span { start, end } })
+    #[inline(always)]
+    pub fn read(bytes: &'a [u8]) -> Self {
+        let parts = bytes.split_last_chunk().and_then(|(rest, end)| {
+            let (rest, start) = rest.split_last_chunk()?;
+            Some((rest.split_first()?, start, end))
+        });
+        let ((has_key, key), start, end) = parts.expect("a join within windows has such keys");
+        let window = Span { start: i64::from_le_bytes(*start), end: i64::from_le_bytes(*end) };
+        Self { key: (*has_key != 0).then_some(key), window }
     }
 }
 

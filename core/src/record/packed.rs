@@ -49,10 +49,10 @@ impl Packed {
         Self([place as u64, 0, 0, 0, u64::MAX])
     }
 
-    /// Reads its first and last words, which may lie in different cache lines.
+    /// Its last word, which may lie in another cache line than its first.
     #[inline(always)]
-    pub fn ends(&self) -> u64 {
-        self.0[0] ^ self.0[4]
+    pub fn last_word(&self) -> &u64 {
+        &self.0[4]
     }
 
     /// The bytes, or what [`Packed::pointing_to`] was given.

@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 use super::heap::{allocation, heap_of, room_of};
 use super::pages::{PageNumber, Pages};
 use super::table::BySerde;
+use super::prefetch::prefetch;
 use crate::record::Data;
 
 /// A node is cut once it has this many items or children, so its room never doubles again. A change
@@ -125,6 +126,22 @@ impl<T: Item> Collection<T> {
         }
     }
 
+    /// Starts to fetch the first item, which is the next to leave.
+    #[inline(always)]
+    pub fn prefetch_start(&self) {
+        if let Self::Leaf(items) = self {
+            items.first().inspect(|first| prefetch(*first));
+        }
+    }
+
+    /// The same for the last, after which most new items go.
+    #[inline(always)]
+    pub fn prefetch_end(&self) {
+        if let Self::Leaf(items) = self {
+            items.last().inspect(|last| prefetch(*last)).inspect(|last| prefetch(last.sub_key()));
+        }
+    }
+
     #[inline]
     fn width(&self) -> usize {
         match self {
@@ -171,17 +188,6 @@ impl<T: Item + Data> Collection<T> {
     /// A table for the pages of such collections.
     pub fn pages() -> Pages<Self> {
         Pages::new(Arc::new(BySerde { rows: Self::len, heap: Self::heap }))
-    }
-}
-
-impl<T: Item<SubKey = i64>> Collection<T> {
-    /// Reads the end, where most new items go. The result only keeps the load from being optimized away.
-    #[inline(always)]
-    pub fn load_end(&self) -> i64 {
-        match self {
-            Self::Leaf(items) => items.last().map_or(0, |last| *last.sub_key()),
-            Self::Branch(children) => children.last().map_or(0, |last| last.from),
-        }
     }
 }
 

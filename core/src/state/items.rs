@@ -148,6 +148,9 @@ impl<T: Item> Items<'_, T> {
         is_before: impl Fn(&T::SubKey) -> bool,
         mut visit: impl FnMut(&mut T) -> Result<Visit>,
     ) -> Result<()> {
+        if self.root.is_empty() {
+            return Ok(());
+        }
         self.walk(&is_before, |leaf| {
             let (mut at, mut changed) = (place_in(leaf, &is_before), false);
             while let Some(item) = leaf.get_mut(at) {

@@ -7,11 +7,11 @@
 use std::sync::Arc;
 use std::vec::IntoIter;
 
-use hashbrown::HashTable;
-
 use super::due::{DueIndex, FRESH, UNLISTED, bucket_of};
 use super::entry::{Entry, EntryKind, NEVER};
+use super::index::Index;
 use super::keys::Keys;
+use super::prefetch::prefetch;
 use super::slot::{Id, Slot};
 use super::table::{BySerde, Codec, Cold, EachEntry};
 use crate::chunk::{KeyRef, KeySpan, Stamp};
@@ -21,26 +21,15 @@ use crate::record::Data;
 /// A table with fewer keys than this is in the processor's cache anyway.
 const CACHED_KEYS: usize = 2048;
 
-/// How many rows' entries are brought into that cache at a time.
-const AHEAD: usize = 32;
+/// An entry is reached in three steps: its place in the index, its slot, and what its value points
+/// to. Each is fetched this many rows before the next is, which is about how long a fetch takes.
+const AHEAD: usize = 8;
 
 const NOT_LIVE: &str = "the id is of a live entry";
 
-/// The hash that the index uses. It reads both ends of a hash, so a tag's bits are at both.
-#[inline]
-fn index_hash(tag: u32) -> u64 {
-    u64::from(tag) << 32 | u64::from(tag)
-}
-
-#[inline]
-fn add_to_index(index: &mut HashTable<(u32, Id)>, tag: u32, id: Id) {
-    index.insert_unique(index_hash(tag), (tag, id), |(tag, _)| index_hash(*tag));
-}
-
 pub(crate) struct StateMap<V> {
     pub(super) kind: EntryKind,
-    /// Each entry's tag and id. With the tag there, growing the index reads no slot.
-    pub(super) index: HashTable<(u32, Id)>,
+    pub(super) index: Index,
     /// The entries in memory, by id.
     pub(super) slots: Vec<Slot<V>>,
     /// The slots that hold no entry.
@@ -87,6 +76,34 @@ enum Expiry {
 pub(crate) struct LookUps<'k, T> {
     keys: &'k [u8],
     rows: IntoIter<(KeySpan, Stamp, T)>,
+    /// The likely entries of the coming rows, by the number of rows that are left after each.
+    guesses: [Id; AHEAD],
+}
+
+/// Some entries that are due. See [`StateMap::next_expired`].
+pub(crate) struct Expired(IntoIter<Id>);
+
+impl Expired {
+    /// The next entry. `prefetch` is shown the values of later ones, to fetch what they point to.
+    #[inline(always)]
+    pub fn next<V>(&mut self, table: &StateMap<V>, prefetch: impl Fn(&V)) -> Option<Id> {
+        let slot = |ahead| table.slots.get(*self.0.as_slice().get(ahead)? as usize);
+        slot(2 * AHEAD).inspect(|slot| slot.prefetch());
+        if let Some(Slot { tag, value: Some(value), .. }) = slot(AHEAD) {
+            table.index.prefetch(*tag);
+            prefetch(value);
+        }
+        self.0.next()
+    }
+}
+
+impl IntoIterator for Expired {
+    type Item = Id;
+    type IntoIter = IntoIter<Id>;
+
+    fn into_iter(self) -> IntoIter<Id> {
+        self.0
+    }
 }
 
 /// A row, and its key's entry.
@@ -102,19 +119,27 @@ impl<T> LookUps<'_, T> {
     /// The next row. Its entry is looked for only now, since an earlier row may have added it.
     #[inline(always)]
     pub fn next<V>(&mut self, table: &StateMap<V>) -> Option<Found<T>> {
-        self.next_loading(table, |_| 0)
+        self.next_prefetching(table, |_| ())
     }
 
-    /// The same, where `load` reads the part of a value that a row will need, to have it in the cache.
+    /// The same. `prefetch` is shown the values of later rows, to fetch what they point to.
     #[inline(always)]
-    pub fn next_loading<V>(
+    pub fn next_prefetching<V>(
         &mut self,
         table: &StateMap<V>,
-        load: impl Fn(&V) -> i64,
+        prefetch: impl Fn(&V),
     ) -> Option<Found<T>> {
-        if self.rows.len().is_multiple_of(AHEAD) && table.index.len() >= CACHED_KEYS {
-            let tags = self.rows.as_slice().iter().map(|(key, ..)| key.hash as u32);
-            table.load_into_cache(tags, load);
+        if table.index.len() >= CACHED_KEYS {
+            let tag = |ahead| {
+                self.rows.as_slice().get(ahead).map(|(key, ..): &(KeySpan, _, _)| key.hash as u32)
+            };
+            tag(3 * AHEAD).inspect(|tag| table.index.prefetch(*tag));
+            let guess = tag(2 * AHEAD).and_then(|tag| table.index.find(tag, |_| true));
+            guess.inspect(|id| table.slots[*id as usize].prefetch());
+            let sooner = &mut self.guesses[self.rows.len() % AHEAD];
+            let sooner =
+                table.slots.get(std::mem::replace(sooner, guess.unwrap_or(Id::MAX)) as usize);
+            sooner.and_then(|slot| slot.value.as_ref()).inspect(|value| prefetch(value));
         }
         let (key, stamp, value) = self.rows.next()?;
         let entry = key.get(self.keys).and_then(|key| table.find_in_memory(key));
@@ -132,7 +157,7 @@ impl<V> StateMap<V> {
     pub fn with_codec(codec: Arc<dyn Codec<V>>) -> Self {
         Self {
             kind: EntryKind::Value,
-            index: HashTable::new(),
+            index: Index::default(),
             slots: Vec::new(),
             free: Vec::new(),
             keys: Keys::default(),
@@ -164,11 +189,10 @@ impl<V> StateMap<V> {
     }
 
     /// Looks only in memory. Once the table has spilled, `None` does not show that the key is absent.
-    #[inline]
+    #[inline(always)]
     pub fn find_in_memory(&self, key: KeyRef<'_>) -> Option<Id> {
         let tag = key.hash as u32;
-        let same = |&(other, id): &(u32, Id)| other == tag && key.is(self.key(id));
-        self.index.find(index_hash(tag), same).map(|(_, id)| *id)
+        self.index.find(tag, |id| key.is(self.key(id)))
     }
 
     /// Whether `id`, which may be any number, is the entry of this key.
@@ -185,7 +209,8 @@ impl<V> StateMap<V> {
         rows: Vec<(KeySpan, Stamp, T)>,
     ) -> Result<LookUps<'k, T>> {
         self.bring_back(rows.iter().filter_map(|(key, ..)| key.get(keys)))?;
-        Ok(LookUps { keys, rows: rows.into_iter() })
+        rows.iter().take(3 * AHEAD).for_each(|(key, ..)| self.index.prefetch(key.hash as u32));
+        Ok(LookUps { keys, rows: rows.into_iter(), guesses: [Id::MAX; AHEAD] })
     }
 
     /// Has the entries of these keys in memory.
@@ -235,20 +260,6 @@ impl<V> StateMap<V> {
         Ok(id)
     }
 
-    /// The cache misses of these loops overlap, as those of a loop that does real work for each
-    /// key do not.
-    #[inline(never)]
-    fn load_into_cache(&self, tags: impl Iterator<Item = u32>, load: impl Fn(&V) -> i64) {
-        let mut ids = [0; AHEAD];
-        for (id, tag) in ids.iter_mut().zip(tags) {
-            *id = self.index.find(index_hash(tag), |_| true).map_or(0, |(_, id)| *id);
-        }
-        let loaded = ids.iter().map(|id| self.slots[*id as usize].load_into_cache());
-        std::hint::black_box(loaded.fold(0, |all, one| all ^ one));
-        let values = ids.iter().filter_map(|id| self.slots[*id as usize].value.as_ref());
-        std::hint::black_box(values.map(load).fold(0, |all, one| all ^ one));
-    }
-
     /// Adds a key that has been looked for and not found.
     #[inline]
     pub fn insert(&mut self, key: KeyRef<'_>, value: V) -> Id {
@@ -278,7 +289,7 @@ impl<V> StateMap<V> {
             self.slots.push(slot);
             Id::try_from(self.slots.len() - 1).expect("a worker holds under 2^32 keys of a step")
         };
-        add_to_index(&mut self.index, key.hash as u32, id);
+        self.index.insert(key.hash as u32, id);
         id
     }
 
@@ -351,33 +362,19 @@ impl<V> StateMap<V> {
     }
 
     pub fn remove(&mut self, id: Id) -> V {
-        let hash = index_hash(self.slots[id as usize].tag);
-        if let Ok(entry) = self.index.find_entry(hash, |(_, other)| *other == id) {
-            entry.remove();
-        }
+        self.index.remove(self.slots[id as usize].tag, id);
         self.free_slot(id)
     }
 
     /// Removes every entry that is due by `through`.
     pub fn remove_expired(&mut self, through: i64) -> Result<()> {
         self.start_expiry(through);
-        while let Some(expired) = self.next_expired()? {
-            self.remove_all(expired);
+        while let Some(mut expired) = self.next_expired()? {
+            while let Some(id) = expired.next(self, |_| ()) {
+                self.remove(id);
+            }
         }
         Ok(())
-    }
-
-    fn remove_all(&mut self, ids: Vec<Id>) {
-        if ids.len() * 4 <= self.slots.len() {
-            return ids.into_iter().for_each(|id| _ = self.remove(id));
-        }
-        // Indexing the rest again is quicker than finding each of so many. Slots are reused from
-        // the end of the free list, and so in the order in which they lie in memory.
-        ids.into_iter().rev().for_each(|id| _ = self.free_slot(id));
-        self.index.clear();
-        for (id, slot) in (0..).zip(&self.slots).filter(|(_, slot)| slot.value.is_some()) {
-            add_to_index(&mut self.index, slot.tag, id);
-        }
     }
 
     #[inline]
@@ -416,19 +413,20 @@ impl<V> StateMap<V> {
 
     /// Some more of those entries: first all that are in memory, and then the spilled ones, a few
     /// thousand at a time. The caller must remove each, or call [`StateMap::set_due`] for it.
-    pub fn next_expired(&mut self) -> Result<Option<Vec<Id>>> {
+    pub fn next_expired(&mut self) -> Result<Option<Expired>> {
         if let Expiry::InMemory { through } = self.expiry {
             self.expiry = Expiry::Spilled { through };
             let expired = self.take_due(through);
             if !expired.is_empty() {
-                return Ok(Some(expired));
+                return Ok(Some(Expired(expired.into_iter())));
             }
         }
         let next_spilled = self.cold.as_ref().and_then(|cold| cold.next_due());
         if let Expiry::Spilled { through } = self.expiry
             && next_spilled.is_some_and(|due| due <= through)
         {
-            return self.take_from_cold(|cold, take| cold.take_due(through, take)).map(Some);
+            let expired = self.take_from_cold(|cold, take| cold.take_due(through, take))?;
+            return Ok(Some(Expired(expired.into_iter())));
         }
         self.expiry = Expiry::Done;
         Ok(None)
@@ -445,20 +443,24 @@ impl<V> StateMap<V> {
         let (mut due, mut later) = (Vec::new(), Vec::new());
         self.unsaved.expired_through = self.unsaved.expired_through.max(through);
         while let Some((place, ids)) = self.due.pop(through) {
-            for id in ids {
+            for (at, &id) in ids.iter().enumerate() {
+                ids.get(at + 2 * AHEAD).inspect(|id| prefetch(&self.slots[**id as usize].due));
                 let slot = &mut self.slots[id as usize];
-                if slot.listed_in == place {
-                    slot.listed_in = UNLISTED;
-                    if slot.due <= through { &mut due } else { &mut later }.push(id);
+                if slot.listed_in != place {
+                    continue;
+                }
+                slot.listed_in = UNLISTED;
+                if slot.due <= through {
+                    due.push(id);
+                } else if slot.due != NEVER {
+                    later.push((id, slot.due));
                 }
             }
         }
-        for id in later {
-            let slot = &mut self.slots[id as usize];
-            if slot.due != NEVER {
-                slot.listed_in = bucket_of(slot.due);
-                self.due.add(slot.listed_in, id, slot.due);
-            }
+        for (at, &(id, time)) in later.iter().enumerate() {
+            later.get(at + 2 * AHEAD).inspect(|(id, _)| prefetch(&self.slots[*id as usize].due));
+            self.slots[id as usize].listed_in = bucket_of(time);
+            self.due.add(bucket_of(time), id, time);
         }
         due
     }

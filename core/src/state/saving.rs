@@ -53,9 +53,7 @@ impl<V> StateMap<V> {
     fn encode_all(&self, ranked: &[(u64, Id)], take: EachEntry<'_>) -> Result<()> {
         let mut bytes = Vec::new();
         for some in ranked.chunks(64) {
-            // The slots lie anywhere. Loaded together, their cache misses overlap.
-            let slots = || some.iter().map(|(_, id)| &self.slots[*id as usize]);
-            std::hint::black_box(slots().fold(0, |all, slot| all ^ slot.load_into_cache()));
+            some.iter().for_each(|(_, id)| self.slots[*id as usize].prefetch());
             for &(_, id) in some {
                 bytes.clear();
                 self.codec.encode(self.get(id), &mut bytes)?;
@@ -84,7 +82,9 @@ impl<V> Table for StateMap<V> {
         //
         // Values come before tombstones. A key that was removed and added again has both, and of
         // two entries for a key in one delta, the first counts.
-        for id in unsaved.changed.drain(..) {
+        let mut changed = unsaved.changed.drain(..);
+        while let Some(id) = changed.next() {
+            changed.as_slice().get(8).inspect(|later| self.slots[**later as usize].prefetch());
             let slot = &mut self.slots[id as usize];
             slot.changed = false;
             let Some(value) = &slot.value else { continue };

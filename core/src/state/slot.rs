@@ -1,6 +1,7 @@
 //! An entry in memory.
 
 use super::table::Codec;
+use super::prefetch::prefetch;
 use crate::record::Packed;
 
 /// An entry's place in its table. It holds until the entry is removed or the table spills.
@@ -43,11 +44,12 @@ impl<V> Slot<V> {
         (self.saved, self.rows, self.heap) = (true, clamped(codec.rows(value)), clamped(heap));
     }
 
-    /// Loads the parts of the slot that a look-up reads. The result only keeps the loads from being
-    /// optimized away.
-    #[inline]
-    pub fn load_into_cache(&self) -> usize {
-        let flags = usize::from(self.changed) + usize::from(self.value.is_some());
-        self.key.ends() as usize ^ self.due as usize ^ flags
+    /// Starts to fetch the parts of the slot that a look-up reads.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        prefetch(&self.key);
+        prefetch(self.key.last_word());
+        prefetch(&self.changed);
+        prefetch(&self.value);
     }
 }

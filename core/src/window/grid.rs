@@ -53,8 +53,21 @@ impl Layout {
     /// Whether `watermark` has closed every window of the slice or session that has this `end`.
     #[inline]
     pub fn is_closed(&self, end: i64, watermark: i64) -> bool {
-        // Each instant of a slice is in the same windows, so the last one can stand for it.
-        self.has_windows() && self.window_after(Span { start: end - 1, end }, watermark).is_none()
+        self.has_windows() && end <= self.last_closed(watermark)
+    }
+
+    /// The greatest end of which that is true.
+    #[inline]
+    pub fn last_closed(&self, watermark: i64) -> i64 {
+        match *self {
+            Self::AllTime => i64::MIN,
+            // That is the start of the first window that is open.
+            Self::Grid(Grid::Fixed { size, slide, offset }) if size != slide => {
+                let too_early = watermark.clamp(-2 * LIMIT, 2 * LIMIT) - size;
+                too_early - (too_early - offset).rem_euclid(slide) + slide
+            }
+            _ => watermark,
+        }
     }
 }
 

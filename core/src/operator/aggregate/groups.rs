@@ -453,7 +453,8 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
             self.results.emit_all(&mut panes, cx.previous.saturating_add(1)..=watermark, cx)?;
         }
         let (key, Results { layout, parts, .. }) = (panes.key, &mut self.results);
-        let is_closed = |pane: &Pane<_>| layout.is_closed(pane.span.end, watermark);
+        let last_closed = layout.last_closed(watermark);
+        let is_closed = |pane: &Pane<_>| pane.span.end <= last_closed;
         panes.remove_while(|_| false, is_closed, |pane| pane.into_state(key, parts).map(drop))?;
         let open = self.results.next_window(&mut panes, watermark)?;
         if let Some(blocks) = self.results.blocks_of(key) {
@@ -482,7 +483,7 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
         let sessions = matches!(self.results.layout, Layout::Sessions);
         let mut rows = self.groups.roots.look_up(&keys, rows)?;
         while let Some(Found { key, entry, value, .. }) =
-            rows.next_loading(&self.groups.roots, Collection::load_end)
+            rows.next_prefetching(&self.groups.roots, Collection::prefetch_end)
         {
             let roots = &mut self.groups.roots;
             let id = entry.unwrap_or_else(|| roots.insert(key.of(&keys), Collection::default()));
@@ -549,9 +550,11 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
             self.noted_are_due = !self.noted.is_empty();
         } else if self.leaders_are_due {
             self.emit_leaders(cx)?;
-        } else if let Some(due) = self.groups.roots.next_expired()? {
+        } else if let Some(mut due) = self.groups.roots.next_expired()? {
             cx.mode = Some(OutputMode::Append);
-            due.into_iter().try_for_each(|id| self.close_windows(id, cx))?;
+            while let Some(id) = due.next(&self.groups.roots, Collection::prefetch_start) {
+                self.close_windows(id, cx)?;
+            }
         } else {
             return Ok(false);
         }

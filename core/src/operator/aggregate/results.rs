@@ -52,9 +52,9 @@ impl<V, G, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clone + Send + 'stati
         panes: &mut Items<'_, Pane<C::State>>,
         after: i64,
     ) -> Result<Option<Span>> {
-        let layout = &self.layout;
-        let window = |pane: &Pane<_>| layout.window_after(pane.span, after);
-        Ok(panes.first(|end| layout.is_closed(*end, after), window)?.flatten())
+        let last_closed = self.layout.last_closed(after);
+        let first = panes.first(|end| *end <= last_closed, |pane| pane.span)?;
+        Ok(first.and_then(|span| self.layout.window_after(span, after)))
     }
 
     /// Emits each window that holds a pane and has one of these `ends`.

@@ -1,7 +1,6 @@
 use std::cmp::Ordering;
 
 use crate::chunk::KeyRef;
-use crate::error::Result;
 use crate::operator::route::WindowedKey;
 use crate::state::NEVER;
 use crate::window::Span;
@@ -53,14 +52,14 @@ impl Bound {
     }
 
     /// The key if it can equal another, and the window that is in it.
-    #[inline]
-    pub(super) fn split_key(self, key: Option<KeyRef<'_>>) -> Result<(Option<KeyRef<'_>>, Span)> {
+    #[inline(always)]
+    pub(super) fn split_key(self, key: Option<KeyRef<'_>>) -> (Option<KeyRef<'_>>, Span) {
         match (self, key) {
             (Self::Window, Some(key)) => {
-                let windowed = WindowedKey::read(key.bytes)?;
-                Ok((windowed.key.map(|_| key), windowed.window))
+                let windowed = WindowedKey::read(key.bytes);
+                (windowed.key.map(|_| key), windowed.window)
             }
-            _ => Ok((key, Span::NO_WINDOW)),
+            _ => (key, Span::NO_WINDOW),
         }
     }
 }

@@ -20,6 +20,10 @@ pub(crate) struct Join<L: Data, R: Data, F, U> {
     rows: StateMap<(Waiting<L>, Waiting<R>)>,
     left_pages: Pages<Rows<L>>,
     right_pages: Pages<Rows<R>>,
+    /// The keys that have got a list in this batch which is too long to be saved whole.
+    long_keys: Vec<Box<[u8]>>,
+    /// Whether the tick that is closing ends its batch.
+    ends_batch: bool,
     /// Rows that are not yet a full chunk.
     out: chunk::Rows<U>,
 }
@@ -39,6 +43,8 @@ where
             rows: StateMap::with_codec(Arc::new(codec)),
             left_pages: Rows::pages(),
             right_pages: Rows::pages(),
+            long_keys: Vec::new(),
+            ends_batch: false,
             out: Vec::new(),
         }
     }
@@ -48,14 +54,14 @@ where
         &mut self,
         KeyedRows { keys, rows }: KeyedRows<T>,
         cx: &mut StepContext,
+        prefetch: impl Fn(&(Waiting<L>, Waiting<R>)),
         take: impl Fn(&mut Self, Option<Id>, Span, Stamp, T, &mut StepContext) -> Result<()>,
     ) -> Result<()> {
         let mut rows = self.rows.look_up(&keys, rows)?;
-        let load = |(lefts, rights): &(Waiting<L>, Waiting<R>)| {
-            (lefts.rows.len() ^ rights.rows.len()) as i64
-        };
-        while let Some(Found { key, entry, stamp, value }) = rows.next_loading(&self.rows, load) {
-            let (key, window) = self.bound.split_key(key.get(&keys))?;
+        while let Some(Found { key, entry, stamp, value }) =
+            rows.next_prefetching(&self.rows, &prefetch)
+        {
+            let (key, window) = self.bound.split_key(key.get(&keys));
             let id = entry.or_else(|| key.map(|key| self.rows.insert(key, Default::default())));
             take(self, id, window, stamp, value, cx)?;
         }
@@ -98,7 +104,7 @@ where
         })?;
         if matcher.keeps.pairs || !matched {
             let stored = Stored { time: stamp.time, matched, row };
-            lefts.add(key, &mut self.left_pages, stored)?;
+            lefts.add(key, &mut self.left_pages, stored, &mut self.long_keys)?;
             self.rows.set_due_by(id, bound.due(Side::Left, stamp.time, window));
         } else if matcher.keeps.matched_left {
             cx.emit_row(out, stamp, (matcher.row)(window, Some(row), None));
@@ -141,8 +147,19 @@ where
             Ok(if matcher.keeps.pairs { left.note_match() } else { Visit::Remove })
         })?;
         let stored = Stored { time: stamp.time, matched, row };
-        rights.add(key, &mut self.right_pages, stored)?;
+        rights.add(key, &mut self.right_pages, stored, &mut self.long_keys)?;
         self.rows.set_due_by(id, bound.due(Side::Right, stamp.time, window));
+        Ok(())
+    }
+
+    /// Once a batch has evicted what it can, cuts the lists that are still long into pages.
+    fn cut_long_lists(&mut self) -> Result<()> {
+        while let Some(key) = self.long_keys.pop_if(|_| self.ends_batch) {
+            let Some(id) = self.rows.find(KeyRef::new(&key))? else { continue };
+            let (key, (lefts, rights)) = self.rows.edit(id);
+            lefts.in_order(key, &mut self.left_pages)?;
+            rights.in_order(key, &mut self.right_pages)?;
+        }
         Ok(())
     }
 
@@ -151,7 +168,7 @@ where
         let (matcher, bound, out) = (&*self.matcher, self.bound, &mut self.out);
         let (key, (lefts, rights)) = self.rows.edit_unsaved(id);
         let (hashed, watermark) = (KeyRef::new(key), cx.watermark);
-        let (_, window) = bound.split_key(Some(hashed))?;
+        let (_, window) = bound.split_key(Some(hashed));
         let mut emit = |time, left, right| {
             let stamp = Stamp { time, origin: Origin::made(hashed.hash) };
             cx.emit_row(out, stamp, (matcher.row)(window, left, right));
@@ -182,12 +199,13 @@ where
 {
     fn push(&mut self, port: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         match port {
-            0 => self.each_row(chunk.take(), cx, Self::take_left),
-            _ => self.each_row(chunk.take(), cx, Self::take_right),
+            0 => self.each_row(chunk.take(), cx, |key| key.0.rows.prefetch_end(), Self::take_left),
+            _ => self.each_row(chunk.take(), cx, |key| key.1.rows.prefetch_end(), Self::take_right),
         }
     }
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
+        self.ends_batch = closing.ends_batch;
         if closing.evicts {
             self.rows.start_expiry(cx.watermark);
         }
@@ -196,8 +214,12 @@ where
     }
 
     fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
-        let Some(due) = self.rows.next_expired()? else { return Ok(false) };
-        due.into_iter().try_for_each(|id| self.evict(id, cx))?;
+        let Some(mut due) = self.rows.next_expired()? else {
+            return self.cut_long_lists().map(|()| false);
+        };
+        while let Some(id) = due.next(&self.rows, |(lefts, _)| lefts.rows.prefetch_start()) {
+            self.evict(id, cx)?;
+        }
         cx.emit_rows(std::mem::take(&mut self.out));
         Ok(true)
     }

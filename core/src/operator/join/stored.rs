@@ -80,7 +80,7 @@ pub fn saved_join_rows<K: OwnedKey, L: Data, R: Data>(
         _ => decode(value)?,
     };
     let key = match by_window {
-        true => WindowedKey::read(entry.owner())?.key.unwrap_or_default(),
+        true => WindowedKey::read(entry.owner()).key.unwrap_or_default(),
         false => entry.owner(),
     };
     let lefts = lefts.into_own_items().map(|left| (left.time, Some(left.row), None));

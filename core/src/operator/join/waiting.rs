@@ -10,8 +10,11 @@ use crate::error::Result;
 use crate::record::Data;
 use crate::state::{Collection, Items, Pages};
 
-/// A longer list is sorted and cut into pages, since a list is saved and searched as a whole.
-const MAX_UNSORTED: usize = 1024;
+/// A list is saved and searched as a whole. So one of this length is sorted and cut into pages, if
+/// its rows outlast the batch.
+const LONG: usize = 1024;
+/// One of this length is cut at once.
+const MAX_UNSORTED: usize = 16 * LONG;
 
 /// It is saved as its rows, which are sorted as they are read back.
 #[derive(Clone, Serialize, Deserialize)]
@@ -31,12 +34,22 @@ impl<T: Send + 'static> Default for Waiting<T> {
 }
 
 impl<T: Data> Waiting<T> {
+    /// Adds a row, and the key to `long_keys` if its list has now become long.
     #[inline]
-    pub fn add(&mut self, key: &[u8], pages: &mut Pages<Rows<T>>, row: Stored<T>) -> Result<()> {
+    pub fn add(
+        &mut self,
+        key: &[u8],
+        pages: &mut Pages<Rows<T>>,
+        row: Stored<T>,
+        long_keys: &mut Vec<Box<[u8]>>,
+    ) -> Result<()> {
         match &mut self.rows {
             Collection::Leaf(list) if list.len() < MAX_UNSORTED => {
                 self.is_unsorted = !list.is_empty();
                 list.push(row);
+                if list.len().is_multiple_of(LONG) {
+                    long_keys.push(key.into());
+                }
                 Ok(())
             }
             _ => self.in_order(key, pages)?.insert(row),
