@@ -141,10 +141,11 @@ impl<J: JoinKind, L: Data, LS: Shape, R: Data, RS: Shape, B: JoinBound> Joined<J
         let (sides, keeps) = (self.sides, J::KEEPS);
         let forgets = TypeId::of::<B::State<LS::Time, RS::Time>>() == TypeId::of::<Bounded>();
         // The condition is a constant, so only one branch is compiled for each join.
-        Dataset::of(if const { LS::STREAMING == RS::STREAMING } {
-            sides.symmetric(keeps, forgets, row)
-        } else if const { LS::STREAMING } {
+        // Where a stream could stand on the left, a table there is joined as one, and keeps its order.
+        Dataset::of(if const { !RS::STREAMING && !J::KEEPS.unmatched_right && B::IS_ANY_TIME } {
             sides.lookup(keeps, row)
+        } else if const { LS::STREAMING == RS::STREAMING } {
+            sides.symmetric(keeps, forgets, row)
         } else {
             let keeps = Keeps { unmatched_left: keeps.unmatched_right, ..keeps };
             sides.swapped().lookup(keeps, move |window, right, left| row(window, left, right))
@@ -175,7 +176,7 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
         Sides { left: right, right: left, key, condition: condition.map(swap), within }
     }
 
-    /// Joins a stream, on the left, with a table.
+    /// Joins the left side, which may be a stream, with a table.
     fn lookup<U: Data>(
         self,
         keeps: Keeps,
@@ -188,8 +189,11 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
         let table =
             TableInput { rows: self.right.unrouted(true), wire: Wire::keyed::<R>(), builder };
         let matcher = Arc::new(Matcher { keeps, condition: self.condition, row });
+        let table_refresh = table.rows.refresh.filter(|_| !LS::STREAMING);
         let body = Body::running_with(Some(table), None, move |_| Lookup(matcher.clone()));
-        let node = Node::new(Kind::Lookup, vec![self.left.unrouted(true)], body);
+        let mut node = Node::new(Kind::Lookup, vec![self.left.unrouted(true)], body);
+        // A join of two tables is read again as often as either of them.
+        node.refresh = node.refresh.into_iter().chain(table_refresh).min();
         node.with_detail(format!("kind: {}; key: {}", keeps.name, self.key.schema)).or_fault(fault)
     }
 

@@ -100,6 +100,8 @@ pub trait JoinBound: Sealed + Send + Sync + 'static {
     type Time<L: TimeFact, R: TimeFact>: TimeFact;
     #[doc(hidden)]
     type State<L: TimeFact, R: TimeFact>: StateFact;
+    #[doc(hidden)]
+    const IS_ANY_TIME: bool = false;
 }
 
 markers! {
@@ -115,6 +117,7 @@ impl JoinBound for AnyTime {
     // A match can come at any time, so no watermark holds for the joined rows.
     type Time<L: TimeFact, R: TimeFact> = L::Unmarked;
     type State<L: TimeFact, R: TimeFact> = Unbounded;
+    const IS_ANY_TIME: bool = true;
 }
 
 macro_rules! bounded {

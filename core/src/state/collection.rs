@@ -14,8 +14,8 @@ use smallvec::SmallVec;
 
 use super::heap::{allocation, heap_of, room_of};
 use super::pages::{PageNumber, Pages};
-use super::table::BySerde;
 use super::prefetch::prefetch;
+use super::table::BySerde;
 use crate::record::Data;
 
 /// A node is cut once it has this many items or children, so its room never doubles again. A change

@@ -157,12 +157,6 @@ impl Index {
         self.groups[place].used &= !(1 << found.cell);
         self.len -= 1;
     }
-
-    /// Removes every entry, and keeps the room.
-    pub fn clear(&mut self) {
-        self.groups.fill(Group::default());
-        self.len = 0;
-    }
 }
 
 /// Where an entry has been found.

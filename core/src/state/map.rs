@@ -81,6 +81,7 @@ pub(crate) struct LookUps<'k, T> {
 }
 
 /// Some entries that are due. See [`StateMap::next_expired`].
+#[derive(Default)]
 pub(crate) struct Expired(IntoIter<Id>);
 
 impl Expired {

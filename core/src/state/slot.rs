@@ -1,7 +1,7 @@
 //! An entry in memory.
 
-use super::table::Codec;
 use super::prefetch::prefetch;
+use super::table::Codec;
 use crate::record::Packed;
 
 /// An entry's place in its table. It holds until the entry is removed or the table spills.

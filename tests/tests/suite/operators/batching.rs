@@ -53,11 +53,13 @@ enum First {
     /// `distinct .. within`, where the row that is kept decides which is kept next.
     Throttle,
     Visits,
+    /// The same after a join with a table.
+    KnownVisits,
 }
 
 macro_rules! first_step {
     ($name:ident, $rows:ty $(, $weaken:ident)?) => {
-        fn $name(first: First, rows: $rows, _known: Dataset<String, Static>) -> $rows {
+        fn $name(first: First, rows: $rows, known: Dataset<String, Static>) -> $rows {
             let by_key = |rows: $rows| rows.group_by(|event| event.key.clone());
             match first {
                 First::None => rows,
@@ -68,6 +70,10 @@ macro_rules! first_step {
                 }
                 First::Throttle => by_key(rows).distinct_within(secs(4))$(.$weaken())?,
                 First::Visits => by_key(rows).process(Visits)$(.$weaken())?,
+                First::KnownVisits => {
+                    let rows = stream_query! { from e in rows; semi join k in known on e.key == k; };
+                    by_key(rows$(.$weaken())?).process(Visits)$(.$weaken())?
+                }
             }
         }
     };
@@ -81,7 +87,7 @@ fn any_files_partitions_and_batches_give_the_answer_of_a_table() {
     for mut rng in seeds(40) {
         let (events, delay) = (events(&mut rng), secs([0, 0, 3][rng.usize(..3)]));
         let arrival = Arrival::new(rng.fork());
-        let all = [First::None, First::Repeats, First::Visits, First::Visits, First::Throttle];
+        let all = [First::None, First::Repeats, First::Visits, First::KnownVisits, First::Throttle];
         // Where hosts share a key, only the delay says in which order its rows came.
         let fit = match (arrival.keeps_keys_in_order, delay.is_zero()) {
             (true, _) => 5,
