@@ -20,9 +20,9 @@ use crate::trigger::{Schedule, next_multiple};
 /// source wakes it. That keeps it from using a core to find nothing.
 const IDLE_INTERVAL: Duration = Duration::from_millis(20);
 
-/// A large batch evicts each time that it has read this share of `max_batch_bytes`. Evicting much at
-/// once costs far less for each row, since a key is then visited once for many of its windows or rows.
-const EVICTIONS_IN_FULL_BATCH: u64 = 4;
+/// A large batch evicts each time that it has read this much, or a quarter of `max_batch_bytes`.
+/// Evicting much at once costs less, since a key is then visited once for many of its windows or rows.
+const BYTES_BETWEEN_EVICTIONS: u64 = 16 << 20;
 
 /// Why a batch is run.
 #[derive(Clone, Copy, PartialEq)]
@@ -239,7 +239,7 @@ impl<'a> MicroBatchExecution<'a> {
         last: TickEnd,
     ) -> Result<()> {
         let run = &mut *self.run;
-        let between = run.job.settings.max_batch_bytes / EVICTIONS_IN_FULL_BATCH;
+        let between = BYTES_BETWEEN_EVICTIONS.min(run.job.settings.max_batch_bytes / 4);
         let mut evicted_at = 0;
         while run.ticks.splits.has_pending() {
             if !run.ticks.has_room() {

@@ -25,9 +25,9 @@ fn each_kind(topic: Topic<i64>) -> [Topic<i64>; 4] {
     [by_split(&topic), by_split(&sized), topic, sized]
 }
 
-/// A batch is 200 rows, which evicts after every 50. Under `once` it has no such end.
+/// Any input here is one batch, which evicts after every 64 rows.
 fn settings() -> SessionBuilder {
-    Session::builder().workers(2).max_batch_bytes(50 << 20)
+    Session::builder().workers(2).max_batch_bytes(1 << 30)
 }
 
 /// The most rows that had been read and were not yet in a closed window, and those in state at the commit.
