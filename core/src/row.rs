@@ -94,9 +94,12 @@ impl Row {
     }
 
     fn with_fields(mut self, fields: &[Field]) -> Result<Self, String> {
+        // Columns mostly come in order, so each search starts where the last one ended.
+        let mut next = 0;
         let column = |Field { name, schema }: &Field| {
-            let found = self.0.iter_mut().find(|(other, _)| other == name);
-            let value = found.map(|(_, value)| std::mem::take(value)).unwrap_or_default();
+            let found = (next..self.0.len()).chain(0..next).find(|at| self.0[*at].0 == *name);
+            next = found.map_or(next, |at| at + 1);
+            let value = found.map(|at| std::mem::take(&mut self.0[at].1)).unwrap_or_default();
             Ok((
                 name.as_str().into(),
                 value.conform(schema).map_err(|e| format!("field `{name}`: {e}"))?,
