@@ -183,7 +183,13 @@ fn agrees<T: Record + Debug>(likely: &[&[&str]]) {
     for seed in 0..lines {
         let line = line(&mut Rng::with_seed(seed), likely);
         let expected: Option<T> = match keys.has_respelled_key(line.as_bytes()) {
-            true => repair::decode(line.as_bytes(), &T::schema(), &Spelling::PLAIN).ok(),
+            true => repair::decode(
+                line.as_bytes(),
+                &T::schema(),
+                &Spelling::PLAIN,
+                &mut repair::Indexes::new(),
+            )
+            .ok(),
             false => serde_json::from_str(&line).ok(),
         };
         expected.iter().for_each(is_written_alike);
