@@ -332,8 +332,8 @@ impl Planner for TailPlanner {
 
     fn poll_after(&self) -> Option<Duration> {
         // A line should not wait for seconds because there are many logs, so their scans may take
-        // up to a twentieth of a core.
-        Some(pause_after(self.scan_took).min(PROMPT.max(self.scan_took * 20)))
+        // up to a sixth of a core.
+        Some(pause_after(self.scan_took).min(PROMPT.max(self.scan_took * 5)))
     }
 
     fn waiting_input(&self) -> Option<String> {
