@@ -44,6 +44,8 @@ pub(crate) struct StateMap<V> {
     pub(super) heap: u64,
     /// How many entries have been asked for and come back, since the table last spilled.
     pub(super) brought_back: usize,
+    /// About how much memory an entry took, when the table last spilled.
+    pub(super) spilled_entry_bytes: u64,
     /// Whether a [scan](StateMap::scan) is under way.
     pub(super) is_scanned: bool,
     pub(super) cold: Option<Box<dyn Cold>>,
@@ -174,6 +176,7 @@ impl<V> StateMap<V> {
             rows: 0,
             heap: 0,
             brought_back: 0,
+            spilled_entry_bytes: 0,
             is_scanned: false,
             cold: None,
             codec,

@@ -11,8 +11,11 @@ use crate::chunk::KeyRef;
 use crate::error::Result;
 use crate::record::Data;
 
-/// How many notes are handed over at a time.
-const PIECE: usize = 4096;
+/// Notes are handed over in pieces whose entries take about this much memory.
+const PIECE_BYTES: u64 = 2 << 20;
+
+/// What an entry is taken to need at least.
+const SMALL_ENTRY: u64 = 512;
 
 /// A key, and what has been noted of it.
 pub(crate) type Note<V> = (Box<[u8]>, V);
@@ -58,7 +61,7 @@ impl<V: Data> Notes<V> {
         Ok(found.map(|id| self.table.remove(id)))
     }
 
-    /// Removes a few thousand notes and gives them, with their keys' entries in `entries` brought
+    /// Removes some notes and gives them, with their keys' entries in `entries` brought
     /// into memory. Once this has been called, nothing else may be until no note is left.
     pub fn take_some<E>(&mut self, entries: &mut StateMap<E>) -> Result<Vec<Note<V>>> {
         if self.leaving.is_empty() {
@@ -67,7 +70,8 @@ impl<V: Data> Notes<V> {
                 self.leaving.push((self.table.key(id).into(), self.table.remove(id)));
             }
         }
-        let some = self.leaving.split_off(self.leaving.len().saturating_sub(PIECE));
+        let count = PIECE_BYTES.div_ceil(entries.spilled_entry_bytes.max(SMALL_ENTRY)) as usize;
+        let some = self.leaving.split_off(self.leaving.len().saturating_sub(count));
         self.count -= some.len();
         if self.count == 0 {
             *self = Self::default();

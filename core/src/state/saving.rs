@@ -156,6 +156,7 @@ impl<V> Table for StateMap<V> {
             let mut cold = self.cold.take().unwrap_or_else(open);
             cold.store(ranked.len(), &mut |take| self.encode_all(&ranked, take))?;
             self.cold = Some(cold);
+            self.spilled_entry_bytes = self.memory() / ranked.len() as u64;
         }
         // The room goes too, since another step may be the one that needs it next.
         (self.index, self.slots, self.free, self.keys, self.due) = Default::default();

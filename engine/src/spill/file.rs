@@ -1,5 +1,6 @@
 //! One file of spilled entries, and what is kept in memory to find them: about two bytes an entry.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::ops::Range;
@@ -17,6 +18,9 @@ const BLOCK_BYTES: usize = 4096;
 
 /// Blocks that are read in order are read this many at a time. Each such stretch has a due time too.
 const STRETCH: usize = 32;
+
+/// Large entries that are due come back fewer at a time.
+const ENOUGH_BYTES: usize = 1 << 20;
 
 struct Block {
     /// The rank of its first entry. Entries of one rank are never in two blocks.
@@ -201,9 +205,13 @@ impl SpillFile {
         Ok(())
     }
 
-    /// Takes entries that are due by `through`, until it has taken `enough`.
+    /// Takes entries that are due by `through`, until it has taken `enough` or [`ENOUGH_BYTES`].
     pub fn take_due(&mut self, through: i64, enough: usize, take: EachEntry<'_>) -> Result<()> {
-        let (before, mut bytes) = (self.alive, Vec::new());
+        let (before, mut bytes, taken_bytes) = (self.alive, Vec::new(), Cell::new(0));
+        let take = &mut |entry: Entry<'_>| {
+            taken_bytes.update(|taken| taken + entry.value.map_or(0, <[u8]>::len));
+            take(entry)
+        };
         for stretch in 0..self.stretch_dues.len() {
             if self.stretch_dues[stretch] > through {
                 continue;
@@ -215,7 +223,7 @@ impl SpillFile {
                 }
             }
             self.stretch_dues[stretch] = earliest(&self.blocks[blocks]);
-            if before - self.alive >= enough {
+            if before - self.alive >= enough || taken_bytes.get() >= ENOUGH_BYTES {
                 break;
             }
         }

@@ -126,6 +126,7 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
                 blocks: HashMap::new(),
                 make_rows,
                 out: Vec::new(),
+                has_large_row: false,
                 types: PhantomData,
             },
             modes,

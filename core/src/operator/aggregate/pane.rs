@@ -63,6 +63,10 @@ impl<S> Pane<S> {
         Self { span, state, touched_in: 0, parts: None }
     }
 
+    pub fn has_parts(&self) -> bool {
+        self.parts.is_some()
+    }
+
     /// Merges a state that has no parts into this pane's.
     #[inline]
     pub fn merge<V, G>(

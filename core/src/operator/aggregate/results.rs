@@ -39,6 +39,8 @@ pub(super) struct Results<V, G, C: Columns<V, G>, F, U> {
     pub make_rows: Arc<F>,
     /// Rows that are not yet a full chunk.
     pub out: Rows<U>,
+    /// Whether one of them is made of so many values that it should not wait for others.
+    pub has_large_row: bool,
     pub types: PhantomData<fn(V, G)>,
 }
 
@@ -112,7 +114,11 @@ impl<V, G, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clone + Send + 'stati
         let stamp = Stamp { time, origin: Origin::made(hash_key(panes.key)) };
         (self.make_rows)(panes.key, window, output, &mut |row| {
             cx.emit_row(&mut self.out, stamp, row)
-        })
+        })?;
+        if std::mem::take(&mut self.has_large_row) {
+            self.flush(cx);
+        }
+        Ok(())
     }
 
     fn finish(&mut self, panes: &mut Items<'_, Pane<C::State>>, window: Span) -> Result<C::Output> {
@@ -134,6 +140,7 @@ impl<V, G, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clone + Send + 'stati
                 return Ok(Visit::Stop);
             }
             pane.load_parts(key, columns, parts)?;
+            self.has_large_row |= pane.has_parts();
             // Only a sliding window is made of several panes. Any other needs no copy of its state.
             if pane.span == window {
                 output = Some(columns.finish(&pane.state)?);
