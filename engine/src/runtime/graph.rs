@@ -15,6 +15,7 @@ use penstock_core::plan::SinkStep;
 use penstock_core::shape::OutputMode;
 
 use super::bad_rows::{self, RefusedBy};
+use super::budget::Budget;
 use super::exchange::{Exchange, Parcel, Payload, WorkerChannels};
 use super::job::{Job, OnBadRow};
 use super::operators::{Operators, context};
@@ -42,6 +43,7 @@ pub(super) struct Graph {
     exchange: Exchange,
     levels: Vec<Level>,
     operators: Operators,
+    budget: Budget,
     writers: Writers,
 }
 
@@ -52,6 +54,7 @@ impl Graph {
             exchange: Exchange::new(channels, exchanges),
             levels: vec![Level::default(); exchanges + 1],
             operators: Operators::new(worker, job.clone()),
+            budget: Budget::new(job.clone()),
             writers: Writers::new(worker, job.clone()),
             worker,
             job,
@@ -60,6 +63,13 @@ impl Graph {
 
     pub fn operators(&mut self) -> &mut Operators {
         &mut self.operators
+    }
+
+    /// Loads a piece of this worker's saved state.
+    pub fn load(&mut self, piece: &[u8]) -> Result<()> {
+        self.operators.load(piece)?;
+        let mut steps = 0..self.job.plan.steps.len();
+        steps.try_for_each(|step| self.budget.keep_to(&mut self.operators, step))
     }
 
     pub fn levels(&self) -> usize {
@@ -274,9 +284,9 @@ impl Graph {
 
     /// Keeps a step to the budget within an epoch.
     fn spill_if_over_budget(&mut self, step: usize, open: &mut WorkerTick) -> Result<()> {
-        if self.operators.must_spill_early(step)? {
+        if self.budget.must_spill_early(&mut self.operators, step)? {
             self.run(step, open, |operator, cx| operator.prepare_to_spill(cx))?;
-            self.operators.spill_early(step)?;
+            self.budget.spill_early(&mut self.operators, step)?;
         }
         Ok(())
     }
@@ -291,9 +301,7 @@ impl Graph {
             self.run(at, open, |operator, cx| operator.close(&end.closing, cx))?;
             let rows = open.report.rows.by_step[at].input;
             // The end of an epoch keeps to the budget anyway, unless it brings spilled entries back.
-            if has_state
-                && !end.ends_epoch
-                && self.operators.is_worth_weighing(at, rows, &end.closing)
+            if has_state && !end.ends_epoch && self.budget.is_worth_weighing(at, rows, &end.closing)
             {
                 self.spill_if_over_budget(at, open)?;
             }
@@ -308,7 +316,7 @@ impl Graph {
                 }
             }
             if end.ends_epoch && has_state {
-                self.operators.save(at, &mut open.report.output)?;
+                self.budget.end_epoch(&mut self.operators, at, &mut open.report.output)?;
             }
             self.operators.measure(at, &mut open.report.state);
         }

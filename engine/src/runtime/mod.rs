@@ -20,7 +20,8 @@
 //! | One worker | `worker` | Its loop |
 //! | | `readers` | Its open splits |
 //! | | `graph` | The way of a chunk from step to step, and the closing of a tick |
-//! | | `operators` | Its operators, and the loading, saving and spilling of their state |
+//! | | `operators` | Its operators, and the loading and saving of their state |
+//! | | `budget` | When that state spills to disk |
 //! | | `writers`, `bad_rows` | Its sinks' writers, and the policy for rows that were refused |
 //! | | `exchange` | The timely dataflow that moves chunks to other workers |
 //! | A cluster | `leader`, `follower` | The two ends that make remote workers look local |
@@ -28,6 +29,7 @@
 //! | | `wire`, `pipe` | The messages between them, and the socket that timely is given |
 
 mod bad_rows;
+mod budget;
 mod exchange;
 mod follower;
 mod graph;

@@ -32,7 +32,7 @@ pub(super) fn run(
         for command in inbox.try_iter() {
             match command {
                 Command::Load(piece) => {
-                    catch_panic(|| worker.graph.operators().load(&piece))?;
+                    catch_panic(|| worker.graph.load(&piece))?;
                     events(RuntimeEvent::Loaded);
                 }
                 Command::FinishLoading => {
