@@ -13,15 +13,20 @@ const fn case(name: &'static str, run: fn(u64, &mut Meter) -> Outcome) -> Case {
     Case { name, size: 200_000, level_memory: true, run }
 }
 
+/// A case whose keys are so small that it takes more of them to spill at both sizes.
+const fn larger(name: &'static str, run: fn(u64, &mut Meter) -> Outcome) -> Case {
+    Case { size: 500_000, ..case(name, run) }
+}
+
 pub const CASES: &[Case] = &[
     case("budget_map", |size, meter| process(size, meter, Keep::Map)),
     case("budget_list", |size, meter| process(size, meter, Keep::List)),
     case("budget_value", |size, meter| process(size, meter, Keep::Value)),
-    case("budget_count", count),
-    case("budget_collect", collect_all),
+    larger("budget_count", count),
+    larger("budget_collect", collect_all),
     case("budget_sketches", sketches),
     case("budget_join", join),
-    case("budget_distinct", distinct),
+    larger("budget_distinct", distinct),
 ];
 
 type Events = Dataset<Event, Stream<Watermarked>>;
