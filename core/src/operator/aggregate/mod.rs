@@ -2,13 +2,16 @@
 //! states. [`Aggregate`] runs on each key's worker, merges them into the key's *panes*, and emits
 //! the results. A pane is the state of one slice of time, of one session, or of all time.
 
+mod adding;
 mod blocks;
 mod combine;
 mod groups;
 mod leaders;
 mod pane;
 mod results;
+mod run;
 mod saved;
+mod touched;
 
 pub(crate) use combine::{Combine, Partial};
 pub(crate) use groups::Aggregate;
