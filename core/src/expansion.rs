@@ -8,6 +8,7 @@ use crate::dataset::Dataset;
 use crate::error::{BoxError, Error, ErrorKind};
 use crate::record::{Data, Text};
 use crate::rules::Decoy;
+use crate::time::{FromInstant, Timestamp};
 
 /// Nothing implements it.
 pub trait Never {}
@@ -48,7 +49,8 @@ check! {
     #[diagnostic::on_unimplemented(
         message = "`{Self}` cannot be a key",
         label = "rows cannot be grouped, joined or deduplicated by this",
-        note = "a float is not a key, because rounding splits values that look equal: use an integer, such as `(x * 100.0).round() as i64`",
+        note = "a float is not a key, because rounding splits values that look equal: use a decimal, or an integer such as `(x * 100.0).round() as i64`",
+        note = "the types of uuid, rust_decimal, chrono and jiff need the cargo feature of that name",
         note = "your own type needs `#[derive(Record)]` and fields that are all keys; wrap another crate's in `AsKey(..)`"
     )]
     IsKey: Key
@@ -59,6 +61,7 @@ check! {
     #[diagnostic::on_unimplemented(
         message = "`{Self}` cannot be aggregated",
         label = "an aggregator cannot take this",
+        note = "the types of uuid, rust_decimal, chrono and jiff need the cargo feature of that name",
         note = "for your own type add `#[derive(Record)]`; wrap another crate's in `AsKey(..)`"
     )]
     IsArgument: Argument
@@ -68,7 +71,8 @@ check! {
     /// It is a [`Number`].
     #[diagnostic::on_unimplemented(
         message = "`{Self}` is not a number",
-        label = "this aggregator takes integers of up to 64 bits, and floats",
+        label = "this aggregator takes integers, floats and decimals",
+        note = "`Decimal` needs the cargo feature `rust_decimal`, and a newtype around a number `#[record(number)]`",
         note = "convert it, as with `text.parse::<i64>()?`, or use `count`, `min`, `max` or `collect`"
     )]
     IsNumber: Number
@@ -128,6 +132,20 @@ pub fn sort_key<T: IsOrdered<Which>, Which>(key: T) -> T::Same<T> {
 #[inline]
 pub fn row<T: IsRow<Which>, Which>(row: T) -> T::Same<T> {
     T::same(row)
+}
+
+/// An instant as an event time.
+#[inline]
+pub fn event_time<I>(instant: &I) -> Timestamp
+where
+    Timestamp: FromInstant<I>,
+{
+    Timestamp::from_instant(instant)
+}
+
+/// The zone of a calendar window, as a row gives it.
+pub fn zone<Z: AsRef<str> + ?Sized>(name: &Z) -> Text {
+    name.as_ref().into()
 }
 
 /// Checks a type that derives `Record`.
@@ -251,4 +269,40 @@ impl<'de> serde::Deserialize<'de> for Nothing {
 /// The error for a stored key whose variant the enum no longer has.
 pub fn unknown_variant(name: &str) -> Error {
     Error::new(ErrorKind::Query, format!("a saved key has the unknown variant `{name}`"))
+}
+
+/// Explains rustc's "no field on type `impl Record`", which cannot be reworded.
+///
+/// `(&&&Rows(..)).has_fields()` takes the first of three traits that fits, and the second warns.
+pub mod fields {
+    use crate::dataset::Dataset;
+    use crate::record::{HasFields, Record};
+
+    /// The rows whose fields a query reads.
+    pub struct Rows<'a, T, S>(pub &'a Dataset<T, S>);
+
+    /// They are a record whose type is known.
+    pub trait Named {
+        /// Does nothing.
+        fn has_fields(&self) {}
+    }
+
+    impl<T: HasFields, S> Named for &&Rows<'_, T, S> {}
+
+    /// They are known only to be a record.
+    pub trait Opaque {
+        /// Does nothing.
+        #[deprecated = "a function that returns `impl Record` hides its fields. To read them, declare a struct with `#[derive(Record)]`, end that function's query with `select YourStruct { .. }`, and return `Dataset<YourStruct, ..>`"]
+        fn has_fields(&self) {}
+    }
+
+    impl<T: Record, S> Opaque for &Rows<'_, T, S> {}
+
+    /// They are no record.
+    pub trait Other {
+        /// Does nothing.
+        fn has_fields(&self) {}
+    }
+
+    impl<T, S> Other for Rows<'_, T, S> {}
 }

@@ -63,6 +63,8 @@ pub mod window;
 
 pub mod aggregate;
 
+mod foreign;
+
 pub mod operator;
 
 pub mod plan;

@@ -6,8 +6,8 @@ use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::record::{Field, Record, Schema, Text};
-use crate::time::{TIMESTAMP_NAME, Timestamp};
+use crate::record::{Field, Record, Schema, Text, exact_decimal};
+use crate::time::{TIMESTAMP_NAME, Timestamp, WrittenTime};
 
 /// The value of a column of a [`Row`].
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,11 +22,11 @@ pub enum Value {
     Int(i128),
     /// A float of either width.
     Float(f64),
-    /// Text.
+    /// Text, or the text of a decimal, a UUID, a date or a local time.
     Text(Text),
     /// An instant.
     Timestamp(Timestamp),
-    /// A list or a tuple.
+    /// A list, a tuple or bytes.
     List(Vec<Value>),
     /// A struct or a map.
     Row(Row),
@@ -142,6 +142,25 @@ impl Value {
             (value @ (Self::Int(_) | Self::Text(_)), Schema::Timestamp) => {
                 Self::Timestamp(convert(&value)?)
             }
+            (Self::Int(n), Schema::Decimal) => Self::Text(exact_decimal(&n.to_string())?.into()),
+            (Self::Text(text), Schema::Decimal) => Self::Text(exact_decimal(&text)?.into()),
+            (Self::Text(text), Schema::Uuid) if let Ok(id) = text.parse::<uuid::Uuid>() => {
+                Self::Text(id.to_string().into())
+            }
+            (Self::Timestamp(time), Schema::Date | Schema::LocalDateTime) => {
+                Self::Text(time.to_string().into()).conform(schema)?
+            }
+            (Self::Text(text), Schema::Date | Schema::LocalDateTime)
+                if let Some(time) = WrittenTime::parse(&text) =>
+            {
+                let text = if *schema == Schema::Date { time.as_date() } else { time.as_local() };
+                Self::Text(text?.into())
+            }
+            (value @ Self::List(_), Schema::Bytes) => value.conform(&Schema::list(Schema::U8))?,
+            (Self::Row(row), Schema::Map(_, item)) => {
+                let entry = |(key, value): (Text, Self)| Ok((key, value.conform(item)?));
+                Self::Row(Row(row.0.into_iter().map(entry).collect::<Result<_, String>>()?))
+            }
             (Self::List(items), Schema::List(item)) => Self::List(
                 items.into_iter().map(|value| value.conform(item)).collect::<Result<_, _>>()?,
             ),
@@ -151,8 +170,8 @@ impl Value {
             | (value @ Self::Text(_), Schema::String | Schema::Enum(_))
             | (value @ Self::Timestamp(_), Schema::Timestamp)
             | (value @ Self::List(_), Schema::Tuple(_))
-            | (value @ Self::Row(_), Schema::Map(..) | Schema::Enum(_))
-            | (value, Schema::Any) => value,
+            | (value @ Self::Row(_), Schema::Enum(_))
+            | (value, Schema::Any | Schema::Json) => value,
             (value, _) => return Err(format!("expected {schema}, found {value:?}")),
         })
     }

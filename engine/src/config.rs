@@ -28,6 +28,8 @@ pub(crate) struct Settings {
     pub progress_bar: bool,
     pub stop_on_signal: bool,
     pub formats: BTreeMap<String, Options>,
+    /// No user sets it: see `Commit::keys_as_written`. The tables of joins inherit it from their query.
+    pub keys_as_written: bool,
 }
 
 impl Default for Settings {
@@ -47,6 +49,7 @@ impl Default for Settings {
             progress_bar: false,
             stop_on_signal: false,
             formats: BTreeMap::new(),
+            keys_as_written: false,
         }
     }
 }

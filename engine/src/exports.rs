@@ -126,7 +126,7 @@ pub mod shape {
 /// Instants and durations.
 pub mod time {
     pub use penstock_core::time::{
-        ParseTimestampError, Timestamp, days, hours, micros, millis, mins, secs,
+        FromInstant, ParseTimestampError, Timestamp, days, hours, micros, millis, mins, secs,
     };
 }
 
@@ -144,7 +144,9 @@ pub mod __private {
     pub use penstock_core::codec::{Cursor, KeyWriter, derived, field};
     pub use penstock_core::expansion::*;
     pub use penstock_core::inventory;
-    pub use penstock_core::record::{flattened, guarded, is_read_by_derive};
+    pub use penstock_core::record::{
+        HasFields, flattened, guarded, is_read_by_derive, stated_for, tagged,
+    };
     pub use penstock_macros::stream_query;
     pub use serde;
 }

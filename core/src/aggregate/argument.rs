@@ -13,6 +13,7 @@ use crate::window::Window;
 /// What an aggregator can be given: a value, a reference to one, or an `Option` of either.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be aggregated",
+    note = "the types of uuid, rust_decimal, chrono and jiff need the cargo feature of that name",
     note = "for your own type add `#[derive(Record)]`; wrap another crate's in `AsKey(..)`"
 )]
 pub trait Argument {

@@ -3,6 +3,7 @@
 mod argument;
 mod columns;
 mod distinct;
+mod number;
 mod numeric;
 mod pick;
 mod rank;
@@ -14,7 +15,7 @@ pub use argument::{Always, Arg, Argument, Maybe, Presence};
 pub use columns::SavedColumn;
 pub(crate) use columns::split_saved;
 pub use columns::{Column, Columns, Extend, Named};
-pub use numeric::Number;
+pub use number::{Number, WideSum};
 pub(crate) use rank::Top;
 pub use rank::{Asc, Desc, Rank, asc, desc};
 pub use values::InParts;

@@ -5,68 +5,14 @@ use std::marker::PhantomData;
 use datasketches::tdigest::TDigestMut;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::number::Number;
 use super::rank::compare;
 use super::values::{InParts, Values};
 use super::{Aggregator, Arrival, Total, aggregator};
 use crate::error::BoxError;
-use crate::record::Data;
-use crate::sealed::Sealed;
 use crate::state::allocation;
 
 type Outcome<T = ()> = Result<T, BoxError>;
-
-/// An integer of up to 64 bits, or a float.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a number",
-    label = "this aggregator takes integers of up to 64 bits, and floats"
-)]
-pub trait Number: Sealed + Copy + 'static {
-    /// What such numbers add up to: `i64`, `u64` or `f64`.
-    type Sum: Data;
-    /// Wide enough that the order of additions cannot decide whether a sum overflows.
-    #[doc(hidden)]
-    type Wide: Data + Copy + Default + std::ops::AddAssign;
-    #[doc(hidden)]
-    fn widen(self) -> Self::Wide;
-    #[doc(hidden)]
-    fn narrow(sum: Self::Wide) -> Outcome<Self::Sum>;
-    #[doc(hidden)]
-    fn float(sum: Self::Wide) -> f64;
-}
-
-macro_rules! numbers {
-    ($($($type:ty),+ => $sum:ty, $wide:ty;)*) => {$($(
-        impl Sealed for $type {}
-
-        #[diagnostic::do_not_recommend]
-        impl Number for $type {
-            type Sum = $sum;
-            type Wide = $wide;
-
-            #[inline]
-            fn widen(self) -> $wide {
-                self as $wide
-            }
-
-            #[inline]
-            fn narrow(sum: $wide) -> Outcome<$sum> {
-                let overflow = |_| format!("the sum {sum} overflows {}", stringify!($sum)).into();
-                <$sum>::try_from(sum).map_err(overflow)
-            }
-
-            #[inline]
-            fn float(sum: $wide) -> f64 {
-                sum as f64
-            }
-        }
-    )+)*};
-}
-
-numbers! {
-    i8, i16, i32, i64, isize => i64, i128;
-    u8, u16, u32, u64, usize => u64, i128;
-    f32, f64 => f64, f64;
-}
 
 fn float<V: Number>(value: V) -> f64 {
     V::float(value.widen())
@@ -111,7 +57,7 @@ impl<V: 'static> Aggregator for Count<V> {
 
 aggregator! { Sum<V> {} }
 
-/// The sum, as an `i64`, `u64` or `f64`. An integer sum that does not fit fails the query.
+/// The sum. That of integers or decimals is exact, and fails the query if it does not fit its type.
 /// One NaN makes a float sum NaN, and its last digits can vary with the order of the rows.
 pub fn sum<V: Number>() -> impl Aggregator<Input = V, Output = V::Sum> {
     Sum { input: PhantomData }
@@ -149,15 +95,16 @@ impl<V: Number> Aggregator for Sum<V> {
 
 aggregator! { Avg<V> {} }
 
-/// The mean. Integers are added exactly, and never overflow. One NaN makes it NaN.
-pub fn avg<V: Number>() -> impl Aggregator<Input = V, Output = f64> {
+/// The mean. Integers and decimals are added exactly, and never overflow. The mean of decimals is
+/// rounded to a decimal's 28 digits, half to even. One NaN makes it NaN.
+pub fn avg<V: Number>() -> impl Aggregator<Input = V, Output = V::Mean> {
     Avg { input: PhantomData }
 }
 
 impl<V: Number> Aggregator for Avg<V> {
     type Input = V;
     type State = (V::Wide, u64);
-    type Output = f64;
+    type Output = V::Mean;
 
     fn name(&self) -> String {
         "avg".to_owned()
@@ -180,8 +127,8 @@ impl<V: Number> Aggregator for Avg<V> {
         Ok(())
     }
 
-    fn finish(&self, (sum, count): &Self::State) -> Outcome<f64> {
-        Ok(V::float(*sum) / *count as f64)
+    fn finish(&self, (sum, count): &Self::State) -> Outcome<V::Mean> {
+        V::mean(*sum, *count)
     }
 }
 

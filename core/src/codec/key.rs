@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::bytes::{Cursor, damaged, put_bytes, put_varint};
+use super::value::{encode_key, encode_key_as_written};
 use crate::error::Result;
 use crate::record::{Data, Schema, Text};
 use crate::time::Timestamp;
@@ -18,7 +19,8 @@ use crate::time::Timestamp;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a key",
     label = "rows cannot be grouped, joined or deduplicated by this",
-    note = "a float is not a key, because rounding splits values that look equal: use an integer, such as `(x * 100.0).round() as i64`",
+    note = "a float is not a key, because rounding splits values that look equal: use a decimal, or an integer such as `(x * 100.0).round() as i64`",
+    note = "the types of uuid, rust_decimal, chrono and jiff need the cargo feature of that name",
     note = "for your own type add `#[derive(Record)]`; wrap another crate's in `AsKey(..)`"
 )]
 pub trait Key {
@@ -59,6 +61,8 @@ pub struct KeyWriter {
     pub(crate) joining: bool,
     /// Whether the join key that is being written has a `None` in it, and so matches no other.
     pub(crate) saw_none: bool,
+    /// The state has keys of format 1, which did not make an [`AsKey`] canonical.
+    pub(crate) as_written: bool,
     /// Why an [`AsKey`] could not be written. [`Key::encode`] returns nothing, so callers look here.
     pub(crate) error: Option<crate::error::Error>,
 }
@@ -275,10 +279,12 @@ macro_rules! tuple {
 
 for_tuples!(tuple);
 
-/// Makes a key, or an aggregator's argument, of any serde type, such as `AsKey(order.uuid)`.
+/// Makes a key, or an aggregator's argument, of any serde type, such as `AsKey(file.path)`.
 ///
-/// Two values are the same key when serde writes them alike. So do not wrap a type that writes
-/// equal values in different ways, as a `HashMap` does.
+/// Two values are the same key when serde writes them alike, apart from what `Eq` ignores in the
+/// common types: the order of a map or a set, a decimal's trailing zeros, an instant's offset or zone,
+/// a path's spare slashes and the sign of zero. The key comes back without those. An `Eq` that is
+/// written by hand is not consulted, so key by what it compares, such as `name.to_lowercase()`.
 ///
 /// ```
 /// use penstock::prelude::*;
@@ -300,7 +306,8 @@ impl<T: Data> Key for AsKey<T> {
     type Joined = Self;
 
     fn encode(&self, out: &mut KeyWriter) {
-        if let Err(error) = super::value::encode_key(&self.0, &mut out.bytes) {
+        let encode = if out.as_written { encode_key_as_written } else { encode_key };
+        if let Err(error) = encode(&self.0, &mut out.bytes) {
             out.error = Some(error);
         }
     }

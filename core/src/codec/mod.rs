@@ -10,5 +10,7 @@ pub use bytes::{Cursor, put_bytes, put_signed, put_varint};
 pub(crate) use hash::KEY_GROUP_BITS;
 pub use hash::{KEY_GROUPS, hash_key, worker_of};
 pub use key::{AsKey, Key, KeyWriter, OwnedKey, decode_key};
-pub use value::{decode, decode_from, derived, encode, encode_by_serde, field, renew_checks};
+pub use value::{
+    decode, decode_from, derived, encode, encode_by_serde, field, renew_checks, schema_if_record,
+};
 pub(crate) use value::{decode_by_serde, decode_fields, encode_all};

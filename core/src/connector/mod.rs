@@ -5,6 +5,7 @@ mod delivery;
 mod description;
 mod erased;
 mod ledger;
+mod letter;
 mod offset;
 mod piece;
 mod reader;
@@ -21,9 +22,10 @@ pub use erased::{
     AnyBatchSink, AnyDelivery, AnyReader, AnySource, AnyStagedSink, AnyWriter, Pulled,
 };
 pub use ledger::Ledger;
+pub use letter::{BadRow, Originals, Rejected};
 pub use offset::Offset;
 pub use piece::{PieceSlice, Position, split_piece};
-pub use reader::{BadRow, Read, Reader, Rejected, RowBuffer};
+pub use reader::{Read, Reader, RowBuffer};
 pub use simple::{Simple, SimpleSource};
 pub use sink::{BatchSink, Epoch, ImmediateSink, SinkContext, StagedSink, Writer};
 pub use source::{Planner, Source};

@@ -3,12 +3,10 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::Offset;
+use super::letter::{Originals, Rejected, text_of};
+use super::offset::Offset;
 use crate::chunk::{Origin, Rows, Stamp, rows_per_chunk};
 use crate::error::Result;
-use crate::record::{Record, Schema};
 use crate::time::Timestamp;
 
 /// Reads one split, on a worker's thread.
@@ -43,6 +41,8 @@ pub struct RowBuffer<'a, T> {
     pub(super) split: u32,
     pub(super) rows: Rows<T>,
     pub(super) rejected: Vec<Rejected>,
+    /// There are none unless the query keeps dead letters.
+    pub(super) originals: Option<Originals>,
     /// How much input the good and the bad rows took.
     pub(super) bytes: u64,
     /// It is full once they have taken this much.
@@ -62,13 +62,22 @@ impl<T> RowBuffer<'_, T> {
         self.rows.push((Stamp { time: Stamp::UNTIMED, origin }, row));
     }
 
+    /// Shows what the row at `position` was read from, for its dead letter if a step refuses it.
+    /// It costs nothing in a query that keeps none.
+    #[inline]
+    pub fn keep_original(&mut self, position: u64, text: &[u8]) {
+        if let Some(originals) = &mut self.originals {
+            originals.add(Origin::read(self.split, position), text);
+        }
+    }
+
     /// Hands the row at `position`, which reads `text`, to the query's bad-row policy.
     pub fn reject(&mut self, position: u64, text: &[u8], error: impl std::fmt::Display) {
         self.bytes += text.len() as u64;
         self.rejected.push(Rejected {
             origin: Origin::read(self.split, position),
             error: error.to_string(),
-            text: Some(String::from_utf8_lossy(text).into_owned()),
+            text: Some(text_of(text)),
         });
     }
 
@@ -87,57 +96,5 @@ impl<T> RowBuffer<'_, T> {
     /// Wakes the worker after [`Read::Pending`].
     pub fn waker(&self) -> &Waker {
         self.waker
-    }
-}
-
-/// A bad row whose place has not been looked up yet.
-#[derive(Debug)]
-pub struct Rejected {
-    /// Where the row came from.
-    pub origin: Origin,
-    /// What is wrong with it.
-    pub error: String,
-    /// The row as it was read, if it did not parse.
-    pub text: Option<String>,
-}
-
-/// A row that did not parse, or on which a `?` failed: a dead letter.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct BadRow {
-    /// Where the row came from, such as `in/a.csv, line 3`.
-    pub origin: String,
-    /// The name of the source or step that refused it.
-    pub step: String,
-    /// What is wrong with it.
-    pub error: String,
-    /// The row as it was read, if it did not parse.
-    pub text: Option<String>,
-}
-
-impl Rejected {
-    /// The dead letter for this row.
-    pub fn located(self, origin: String, step: &str) -> BadRow {
-        BadRow { origin, step: step.to_owned(), error: self.error, text: self.text }
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl Record for BadRow {
-    fn schema() -> Schema {
-        let required = ["origin", "step", "error"].map(|name| (name, Schema::String));
-        Schema::record(required.into_iter().chain([("text", Schema::optional(Schema::String))]))
-    }
-}
-
-impl std::fmt::Display for BadRow {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        const SHOWN: usize = 300;
-        write!(f, "{}: {}", self.origin, self.error)?;
-        match self.text.as_deref().map(|text| text.split_at(text.floor_char_boundary(SHOWN))) {
-            Some((text, "")) => write!(f, "; the row is: {text}"),
-            Some((text, _)) => write!(f, "; the row starts: {text}"),
-            None => Ok(()),
-        }
     }
 }

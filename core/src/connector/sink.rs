@@ -122,6 +122,12 @@ pub trait StagedSink<T>: Send + Sync + 'static {
         Ok(None)
     }
 
+    /// Whether those rows may stay out of sight from one run to the next. Only a drain then has
+    /// [`release`](Self::release) called with [`Timestamp::MAX`].
+    fn holds_across_runs(&self) -> bool {
+        false
+    }
+
     /// Deletes whatever failed runs left staged for epochs up to `through`.
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()>;
 }

@@ -23,7 +23,9 @@ use crate::shape::{
     AfterAggregate, AfterTop, Allowed, Bounded, NoWindow, OutputMode, Sessions, Shape, StateFact,
     TimeFact, Unbounded, Verdict,
 };
-use crate::window::{Layout, Span, Window, WindowKind, WindowSpec, Windowing, sessions_by};
+use crate::window::{
+    Layout, Period, Span, Window, WindowKind, WindowSpec, Windowing, calendar_by, sessions_by,
+};
 
 /// How an aggregate's rows are grouped.
 pub trait Grouping: Sealed + 'static {
@@ -142,6 +144,19 @@ impl<K, V: Clone + Send + 'static, S: Shape> Keyed<K, V, S> {
         self.grouped(sessions_by(gap))
     }
 
+    /// Divides each key's values into [`calendar`](crate::window::calendar) windows, in the zone
+    /// that each value names. A value whose zone is unknown is a bad row.
+    pub fn calendar_by(
+        self,
+        period: Period,
+        zone: impl Fn(&V) -> &str + Send + Sync + 'static,
+    ) -> Windowed<K, V, S>
+    where
+        S::Time: CanWindow,
+    {
+        self.grouped(calendar_by(period, Arc::new(zone)))
+    }
+
     /// Starts an aggregate for each key. See [`Aggregation::agg`].
     pub fn agg<C, A, F>(
         self,
@@ -209,7 +224,7 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, G: Grouping, C: Columns<V
         meaning: fn(Aggregates) -> Meaning,
         rows: impl Fn(&[u8], Span, C::Output, &mut dyn FnMut(U)) -> Result<()> + Send + Sync + 'static,
     ) -> Node {
-        let Windowing { spec: windows, gap } = self.windows;
+        let Windowing { spec: windows, of_value } = self.windows;
         let windowed = windows.is_some();
         let layout = windows.as_ref().map_or(Ok(Layout::AllTime), WindowSpec::layout);
         let named = self.columns.meanings().into_iter();
@@ -220,7 +235,7 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, G: Grouping, C: Columns<V
         let layout = layout.unwrap_or(Layout::AllTime);
 
         let (columns, rows) = (Arc::new(self.columns), Arc::new(rows));
-        let (shared, cut) = (columns.clone(), (layout.clone(), gap));
+        let (shared, cut) = (columns.clone(), (layout.clone(), of_value));
         let combine = self.keyed.sent_by(false, move |setup, late| {
             let keeps_windows = setup.modes.contains(&OutputMode::Complete);
             Combine::new(shared.clone(), cut.clone(), keeps_windows, setup.workers, late)

@@ -10,7 +10,7 @@ use crate::plan::{Body, Kind, Node, TimeEffect, Timing, WatermarkSpec};
 use crate::record::Data;
 use crate::rules::CanWatermark;
 use crate::shape::{Shape, Timed, Watermarked, WithTime};
-use crate::time::{Timestamp, show, to_micros};
+use crate::time::{FromInstant, Timestamp, show, to_micros};
 
 /// How a watermark follows its rows. A plain `Duration` converts to one.
 #[derive(Clone, Copy, Debug)]
@@ -40,25 +40,31 @@ impl<T: Data, S: Shape> Dataset<T, S> {
     /// Sets each row's event time, and promises that rows come at most `delay` out of order.
     /// Windows close, state is forgotten and later rows are late by that promise.
     #[track_caller]
-    pub fn watermark(
+    pub fn watermark<I>(
         self,
-        time: impl Fn(&T) -> Timestamp + Send + Sync + 'static,
+        time: impl Fn(&T) -> I + Send + Sync + 'static,
         delay: impl Into<Delay>,
     ) -> Dataset<T, WithTime<S, Watermarked>>
     where
         S::Time: CanWatermark,
+        Timestamp: FromInstant<I>,
     {
-        let Delay(spec) = delay.into();
+        let (Delay(spec), time) =
+            (delay.into(), move |row: &T| Timestamp::from_instant(&time(row)));
         let node = self.timed_by(Kind::Watermark, TimeEffect::Declare(spec), time);
         Dataset::of(node.with_detail(described(spec)))
     }
 
     /// Sets each row's event time, with no watermark: windows on it never close.
     #[track_caller]
-    pub fn event_time(
+    pub fn event_time<I>(
         self,
-        time: impl Fn(&T) -> Timestamp + Send + Sync + 'static,
-    ) -> Dataset<T, WithTime<S, Timed>> {
+        time: impl Fn(&T) -> I + Send + Sync + 'static,
+    ) -> Dataset<T, WithTime<S, Timed>>
+    where
+        Timestamp: FromInstant<I>,
+    {
+        let time = move |row: &T| Timestamp::from_instant(&time(row));
         Dataset::of(self.timed_by(Kind::EventTime, TimeEffect::Lose, time))
     }
 

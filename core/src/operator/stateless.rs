@@ -8,6 +8,7 @@ use crate::chunk::{Chunk, KeySpan, KeyedRows, Origin, Rows, Stamp};
 use crate::codec::{Key, KeyWriter};
 use crate::connector::Rejected;
 use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::record::Data;
 
 /// Takes the rows that one row gives. They inherit its event time and its origin.
 pub struct Emitter<U> {
@@ -76,42 +77,57 @@ impl<V> KeyedSlot<'_, V> {
 
 /// Accounts for a row whose outputs start at `before`. A row that fails leaves none of them.
 #[inline]
-fn settle<R>(
+fn settle<R, T: Data>(
     outcome: Result<(), BoxError>,
     rows: &mut Vec<R>,
     before: usize,
-    stamp: Stamp,
+    (stamp, copy): (Stamp, Option<&(Stamp, T)>),
     cx: &mut StepContext,
 ) {
     match outcome {
         Ok(()) => cx.counts.filtered += u64::from(rows.len() == before),
         Err(error) => {
             rows.truncate(before);
-            reject(stamp.origin, error, cx);
+            let text = copy.and_then(|(_, row)| serde_json::to_string(row).ok());
+            reject_with(stamp.origin, error, text, cx);
         }
     }
 }
 
+/// The rows of a chunk, and a copy of them if their dead letters need one: a closure that fails
+/// has taken its row.
+fn rows_and_copies<T: Data>(chunk: Chunk, cx: &StepContext) -> (Rows<T>, Rows<T>) {
+    let rows = chunk.take::<Rows<T>>();
+    let copies = if cx.shows_bad_rows { rows.clone() } else { Vec::new() };
+    (rows, copies)
+}
+
 #[cold]
 pub(super) fn reject(origin: Origin, error: BoxError, cx: &mut StepContext) {
+    reject_with(origin, error, None, cx);
+}
+
+#[cold]
+fn reject_with(origin: Origin, error: BoxError, text: Option<String>, cx: &mut StepContext) {
     let error = Error::wrap(ErrorKind::Data, error).to_string();
-    cx.rejected.push(Rejected { origin, error, text: None });
+    cx.rejected.push(Rejected { origin, error, text });
 }
 
 const NO_STAMP: Stamp = Stamp { time: Stamp::UNTIMED, origin: Origin(0) };
 
 pub(crate) struct Transform<T, U, F>(pub Arc<F>, pub PhantomData<fn(T) -> U>);
 
-impl<T: 'static, U: Clone + Send + 'static, F> Operator for Transform<T, U, F>
+impl<T: Data, U: Clone + Send + 'static, F> Operator for Transform<T, U, F>
 where
     F: Fn(T, &mut Emitter<U>) -> Result<(), BoxError>,
 {
     fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         let mut out = Emitter { stamp: NO_STAMP, rows: Vec::with_capacity(chunk.len()) };
-        for (stamp, row) in chunk.take::<Rows<T>>() {
+        let (rows, copies) = rows_and_copies::<T>(chunk, cx);
+        for (at, (stamp, row)) in rows.into_iter().enumerate() {
             let before = out.rows.len();
             out.stamp = stamp;
-            settle((self.0)(row, &mut out), &mut out.rows, before, stamp, cx);
+            settle((self.0)(row, &mut out), &mut out.rows, before, (stamp, copies.get(at)), cx);
         }
         cx.emit_rows(out.rows);
         Ok(())
@@ -124,19 +140,25 @@ pub(crate) struct KeyBy<T, K, V, F> {
     pub types: PhantomData<fn(T) -> (K, V)>,
 }
 
-impl<T: 'static, K, V: Clone + Send + 'static, F> Operator for KeyBy<T, K, V, F>
+impl<T: Data, K, V: Clone + Send + 'static, F> Operator for KeyBy<T, K, V, F>
 where
     F: Fn(T, &mut KeyedEmitter<K, V>) -> Result<(), BoxError>,
 {
     fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         let bytes = Vec::with_capacity(chunk.len() * 16);
-        let keys = KeyWriter { bytes, joining: self.joining, ..KeyWriter::default() };
+        let keys = KeyWriter {
+            bytes,
+            joining: self.joining,
+            as_written: cx.keys_as_written,
+            ..KeyWriter::default()
+        };
         let rows = Vec::with_capacity(chunk.len());
         let mut out = KeyedEmitter { stamp: NO_STAMP, keys, rows, key: PhantomData };
-        for (stamp, row) in chunk.take::<Rows<T>>() {
+        let (rows, copies) = rows_and_copies::<T>(chunk, cx);
+        for (at, (stamp, row)) in rows.into_iter().enumerate() {
             let before = out.rows.len();
             out.stamp = stamp;
-            settle((self.find)(row, &mut out), &mut out.rows, before, stamp, cx);
+            settle((self.find)(row, &mut out), &mut out.rows, before, (stamp, copies.get(at)), cx);
         }
         out.keys.error.map_or(Ok(()), Err)?;
         cx.emit(Target::Local, Chunk::keyed(KeyedRows::hashed(out.keys.bytes, out.rows)));

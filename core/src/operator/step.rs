@@ -186,6 +186,10 @@ pub struct StepContext<'a> {
     pub mode: Option<OutputMode>,
     /// Takes each chunk as it is emitted, so that no result is ever held whole.
     pub pass_on: Option<&'a mut dyn FnMut(Target, Chunk)>,
+    /// The state has keys of format 1, where an `AsKey` is just what serde writes.
+    pub keys_as_written: bool,
+    /// A row on which a `?` fails becomes a dead letter, and only the step can say what it was.
+    pub shows_bad_rows: bool,
     /// Rows on which a `?` failed.
     pub rejected: Vec<Rejected>,
     /// For a watermark step, the times of each run of rows from one split, or from none.

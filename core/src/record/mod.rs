@@ -1,10 +1,14 @@
 //! What a row is.
 
+mod digits;
+mod known;
 mod packed;
 mod reading;
 mod schema;
+mod tagged;
 mod text;
 
+use std::any::TypeId;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::hash::Hash;
 use std::sync::Arc;
@@ -12,10 +16,13 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use digits::{Digits, MAX_PLACES, exact_decimal, with_point};
+pub use known::{schema_read_by, stated_for};
 pub(crate) use packed::{CAPACITY as SHORT_TEXT, Packed};
 pub(crate) use reading::is_derived_visitor;
 pub use reading::is_read_by_derive;
 pub use schema::{Field, Schema, flattened, guarded};
+pub use tagged::tagged;
 pub use text::Text;
 
 use crate::time::Timestamp;
@@ -46,7 +53,8 @@ impl<T: Clone + Send + Sync + Serialize + DeserializeOwned + 'static> Data for T
     message = "`{Self}` is not a record",
     label = "its columns are unknown",
     note = "add `#[derive(Record)]` to your own type",
-    note = "for a field of another crate's type, name what serde writes it as: `#[record(with = String)]`"
+    note = "the types of uuid, rust_decimal, chrono and jiff need the cargo feature of that name: `penstock = {{ features = [\"uuid\"] }}`",
+    note = "for a field of another crate's type, name what serde writes it as: `#[record(with = String)]`; in a `select`, convert it, as with `.to_string()`"
 )]
 pub trait Record: Data {
     /// The shape in which serde writes this type.
@@ -66,6 +74,12 @@ pub trait Record: Data {
         &[]
     }
 }
+
+/// A record whose fields can be named. An `impl Record` is not one.
+pub trait HasFields {}
+
+impl<T: HasFields> HasFields for Box<T> {}
+impl<T: HasFields> HasFields for Arc<T> {}
 
 /// `Vec<Sale>` for `alloc::vec::Vec<shop::Sale>`.
 pub fn without_paths(name: &str) -> String {
@@ -108,7 +122,7 @@ containers! {
     [T: Record] Option<T> => Schema::optional(T::schema());
     [T: Record] Box<T> => T::schema();
     [T: Record] Arc<T> => T::schema();
-    [T: Record] Vec<T> => Schema::list(T::schema());
+    [T: Record] Vec<T> => if TypeId::of::<T>() == TypeId::of::<u8>() { Schema::Bytes } else { Schema::list(T::schema()) };
     [T: Record] VecDeque<T> => Schema::list(T::schema());
     [T: Record + Ord] BTreeSet<T> => Schema::list(T::schema());
     [T: Record + Eq + Hash] HashSet<T> => Schema::list(T::schema());

@@ -46,10 +46,22 @@ pub enum Schema {
     F32,
     /// `f64`.
     F64,
+    /// An exact number of up to 28 digits, as `rust_decimal::Decimal` is.
+    Decimal,
     /// Text.
     String,
+    /// `Vec<u8>`.
+    Bytes,
+    /// A UUID.
+    Uuid,
     /// An instant.
     Timestamp,
+    /// A day of the calendar.
+    Date,
+    /// A date and a time of day, in no zone.
+    LocalDateTime,
+    /// Any JSON value.
+    Json,
     /// A value that may be missing.
     Optional(Box<Schema>),
     /// A sequence.
@@ -104,6 +116,31 @@ impl Schema {
         Self::Map(Box::new(key), Box::new(value))
     }
 
+    /// The schema of a value that is not missing.
+    #[doc(hidden)]
+    pub fn present(&self) -> &Self {
+        if let Self::Optional(value) = self { value.present() } else { self }
+    }
+
+    pub(super) fn or_missing(self) -> Self {
+        if let Self::Optional(_) = self { self } else { Self::optional(self) }
+    }
+
+    /// Whether `test` holds for it, or for any part of it.
+    #[doc(hidden)]
+    pub fn contains(&self, test: &dyn Fn(&Self) -> bool) -> bool {
+        test(self)
+            || match self {
+                Self::Optional(inner) | Self::List(inner) => inner.contains(test),
+                Self::Map(key, value) => key.contains(test) || value.contains(test),
+                Self::Tuple(items) => items.iter().any(|item| item.contains(test)),
+                Self::Struct(parts) | Self::Enum(parts) => {
+                    parts.iter().any(|part| part.schema.contains(test))
+                }
+                _ => false,
+            }
+    }
+
     /// The columns of a table of such rows. As in Spark, a tuple's are `_1`, `_2` and so on,
     /// and anything else that is not a struct has the one column `value`.
     pub fn columns(&self) -> Vec<Field> {
@@ -137,6 +174,7 @@ impl fmt::Display for Schema {
             }
             Self::Struct(fields) => write!(f, "{{{}}}", named(fields, ", ")),
             Self::Enum(variants) => write!(f, "<{}>", named(variants, " | ")),
+            Self::LocalDateTime => f.write_str("local date and time"),
             scalar => f.write_str(&format!("{scalar:?}").to_lowercase()),
         }
     }
@@ -159,10 +197,7 @@ pub fn flattened(schema: Schema) -> Vec<Field> {
     match schema {
         Schema::Struct(fields) => fields,
         Schema::Optional(inner) => {
-            let optional = |field: Field| match field.schema {
-                Schema::Optional(_) => field,
-                schema => Field::new(field.name, Schema::optional(schema)),
-            };
+            let optional = |field: Field| Field::new(field.name, field.schema.or_missing());
             flattened(*inner).into_iter().map(optional).collect()
         }
         _ => Vec::new(),

@@ -7,7 +7,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::to_micros;
+use super::duration::to_micros;
+use super::numbers::likelier_format;
+use super::written::WrittenTime;
+use crate::sealed::Sealed;
 
 /// The newtype name under which a timestamp meets serde, so that our own formats can store it as a
 /// number.
@@ -16,8 +19,8 @@ pub const TIMESTAMP_NAME: &str = "penstock::Timestamp";
 /// An instant, in microseconds since 1970-01-01T00:00:00Z.
 ///
 /// Text formats write it as RFC 3339 in UTC. They read ISO 8601, taking a time without an offset
-/// as UTC, or a whole number of **milliseconds** since 1970. A number of 10 or 14 digits is refused,
-/// since it is far more likely seconds, or a date and time run together. Arithmetic saturates.
+/// as UTC, or a whole number of **milliseconds** since 1970. A number is refused that is far
+/// more likely in another unit, or a date run together. Arithmetic saturates.
 ///
 /// ```
 /// use penstock::prelude::*;
@@ -52,6 +55,16 @@ impl Timestamp {
         Self(secs.saturating_mul(1_000_000))
     }
 
+    /// Rounded down. Every calendar's times are within reach.
+    pub(crate) fn from_nanos(nanos: i128) -> Self {
+        Self(nanos.div_euclid(1_000) as i64)
+    }
+
+    #[doc(hidden)]
+    pub fn of_written(time: WrittenTime) -> Self {
+        Self::from_nanos(time.nanos())
+    }
+
     /// Microseconds since 1970.
     pub const fn as_micros(self) -> i64 {
         self.0
@@ -75,6 +88,30 @@ impl Timestamp {
     /// The time from `earlier` to this instant, or zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(if self > earlier { self.0.abs_diff(earlier.0) } else { 0 })
+    }
+}
+
+/// Makes an event time of an instant: a [`Timestamp`] or, with the cargo features of their names,
+/// chrono's `DateTime` and jiff's `Timestamp` and `ZonedDateTime`. It is rounded down to microseconds.
+// With the instant as a parameter, a lone impl lets `text.parse()?` be inferred as a `Timestamp`.
+#[diagnostic::on_unimplemented(
+    message = "`{I}` is not an instant",
+    label = "this cannot be an event time",
+    note = "chrono's and jiff's instants need the cargo feature `chrono` or `jiff` of `penstock`",
+    note = "convert a number with `Timestamp::from_millis` or `from_secs`, and give a local time its zone"
+)]
+pub trait FromInstant<I>: Sealed {
+    /// The same instant.
+    fn from_instant(instant: &I) -> Timestamp;
+}
+
+impl Sealed for Timestamp {}
+
+#[diagnostic::do_not_recommend]
+impl FromInstant<Timestamp> for Timestamp {
+    #[inline]
+    fn from_instant(instant: &Timestamp) -> Timestamp {
+        *instant
     }
 }
 
@@ -117,10 +154,13 @@ impl SubAssign<Duration> for Timestamp {
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match jiff::Timestamp::from_microsecond(self.0) {
-            Ok(time) => time.fmt(f),
+        if let Ok(time) = jiff::Timestamp::from_microsecond(self.0) {
+            return time.fmt(f);
+        }
+        match WrittenTime::utc(i128::from(self.0) * 1_000) {
+            Some(time) => time.fmt(f),
             // The calendar ends at the years -9999 and 9999.
-            Err(_) => write!(f, "{}us", self.0),
+            None => write!(f, "{}us", self.0),
         }
     }
 }
@@ -147,66 +187,12 @@ impl FromStr for Timestamp {
     type Err = ParseTimestampError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let time = Self::from_common(text).or_else(|| Self::from_rare(text.trim()));
-        time.ok_or_else(|| ParseTimestampError(text.to_owned()))
-    }
-}
-
-impl Timestamp {
-    fn from_common(text: &str) -> Option<Self> {
-        let with_offset = || text.parse::<jiff::Timestamp>().ok();
-        // A bracketed zone without an offset would be dropped by the civil parser, not applied.
-        let in_utc = || {
-            let civil = text.parse::<jiff::civil::DateTime>().ok().filter(|_| !text.contains('['));
-            jiff::tz::TimeZone::UTC.to_timestamp(civil?).ok()
-        };
-        let micros = match with_offset().or_else(in_utc) {
-            Some(time) => i64::try_from(time.as_nanosecond().div_euclid(1_000)).ok(),
-            None => text.strip_suffix("us").and_then(|micros| micros.parse().ok()),
-        };
-        micros.map(Self)
-    }
-
-    /// Week and ordinal dates, `24:00`, `2013/01/31`, a space before the offset, and `UTC` for `Z`.
-    #[cold]
-    fn from_rare(text: &str) -> Option<Self> {
-        let (date, time) = text.split_once(['T', 't', ' ']).unwrap_or((text, "00:00"));
-        let (date, time) = (rare_date(date)?, time.trim_start());
-        let (clock, offset) = match time.split_once(' ') {
-            None => (time, ""),
-            Some((clock, "UTC" | "GMT")) if !clock.contains(['+', '-']) => (clock, "Z"),
-            Some((clock, offset)) if offset.starts_with(['+', '-', 'Z']) => (clock, offset),
-            Some(_) => return None,
-        };
-        let Some(rest) = clock.strip_prefix("24") else {
-            return Self::from_common(&format!("{date}T{clock}{offset}"));
-        };
-        let is_midnight = rest.split(['+', '-', 'Z']).next()?.chars().all(|c| "0:.,".contains(c));
-        let date = date.tomorrow().ok().filter(|_| is_midnight)?;
-        Self::from_common(&format!("{date}T00{rest}{offset}"))
-    }
-}
-
-/// A date that starts with a year of four digits, and so cannot be misread.
-fn rare_date(text: &str) -> Option<jiff::civil::Date> {
-    use jiff::civil::{Date, ISOWeekDate, Weekday};
-    fn number<T: FromStr>(text: &str) -> Option<T> {
-        text.parse().ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_digit()))
-    }
-    let (year, rest) = text.split_at_checked(4)?;
-    let year = number(year)?;
-    if let Some(week) = rest.strip_prefix("-W").or_else(|| rest.strip_prefix('W')) {
-        let (week, day) = week.split_at_checked(2)?;
-        let day = Weekday::from_monday_one_offset(number(day.strip_prefix('-').unwrap_or(day))?);
-        return Some(ISOWeekDate::new(year, number(week)?, day.ok()?).ok()?.date());
-    }
-    let separator = rest.chars().next().filter(|c| "-/".contains(*c))?;
-    match rest[1..].split_once(separator) {
-        Some((month, day)) => Date::new(year, number(month)?, number(day)?).ok(),
-        None if separator == '-' && rest.len() == 4 => {
-            Date::new(year, 1, 1).ok()?.with().day_of_year(number(&rest[1..])?).build().ok()
+        if let Ok(time) = text.parse::<jiff::Timestamp>() {
+            return Ok(Self::from_nanos(time.as_nanosecond()));
         }
-        None => None,
+        let time = WrittenTime::parse(text).map(Self::of_written);
+        time.or_else(|| text.strip_suffix("us")?.parse().ok().map(Self))
+            .ok_or_else(|| ParseTimestampError(text.to_owned()))
     }
 }
 
@@ -233,17 +219,11 @@ impl<'de> Deserialize<'de> for Timestamp {
     }
 }
 
-/// Whether a number has 10 digits, as seconds since 1970 do, or 14, as `20130131100000` does.
-#[inline]
-pub fn is_unlikely_millis(number: i64) -> bool {
-    matches!(number, 1_000_000_000..10_000_000_000 | 10_000_000_000_000..100_000_000_000_000)
-}
-
 #[cold]
-fn unlikely<E: de::Error>(number: i64) -> E {
+fn unlikely<E: de::Error>(number: i64, format: &str) -> E {
     E::custom(format_args!(
-        "{number} is unlikely to be milliseconds since 1970: read it as an `i64`, and convert that \
-         with `Timestamp::from_secs` or `from_millis`"
+        "{number} is unlikely to be milliseconds since 1970, and looks like `{format}`: read it as \
+         an `i64`, and convert that, as with `Timestamp::from_secs` or `from_millis`"
     ))
 }
 
@@ -267,8 +247,8 @@ impl<'de> de::Visitor<'de> for Visitor {
 
     #[inline]
     fn visit_i64<E: de::Error>(self, millis: i64) -> Result<Timestamp, E> {
-        if is_unlikely_millis(millis) {
-            return Err(unlikely(millis));
+        if let Some(format) = likelier_format(millis) {
+            return Err(unlikely(millis, format));
         }
         let micros = millis.checked_mul(1_000);
         micros.map(Timestamp).ok_or_else(|| E::invalid_value(de::Unexpected::Signed(millis), &self))
@@ -308,6 +288,9 @@ mod tests {
             "2012-12-31T24:00-10:00",
             "2013/1/1 10:00",
             " 2013-01-01T10:00Z ",
+            "2013-01-01 9:00:00 -0100",
+            "2013-01-01 11:00:00 +0100 CET",
+            "2013-01-01 10:00:00 +0000 UTC m=+0.25",
         ] {
             assert_eq!(text.parse(), Ok(expected), "{text}");
         }
@@ -325,6 +308,7 @@ mod tests {
             "2013-01-01 10:00 PM",
             "2013-01-01 10:00 EST",
             "2013-01-01T24:30",
+            "2013-01-01 10:00 +0100 PM",
         ] {
             assert!(text.parse::<Timestamp>().is_err(), "{text}");
         }
@@ -332,7 +316,8 @@ mod tests {
 
     #[test]
     fn every_instant_survives_text() {
-        for micros in [i64::MIN, -1, 0, 1, 1_357_034_400_000_001, i64::MAX] {
+        for micros in [i64::MIN, -1, 0, 1, 1_357_034_400_000_001, 253_402_300_799_999_999, i64::MAX]
+        {
             let time = Timestamp::from_micros(micros);
             assert_eq!(time.to_string().parse(), Ok(time));
         }

@@ -3,6 +3,8 @@
 //! Time is cut into *slices* at every start and end of a window. A row is added to one slice, and
 //! a window is the merge of its slices, so overlap costs nothing per row.
 
+use std::collections::HashMap;
+
 use jiff::ToSpan;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
@@ -103,7 +105,11 @@ impl Grid {
 
     pub fn calendar(period: Period, zone: &str) -> Result<Self, String> {
         let unknown = |error| format!("unknown time zone {zone:?}: {error}");
-        Ok(Self::Calendar { period, zone: TimeZone::get(zone).map_err(unknown)? })
+        let zone = match zone.starts_with(['+', '-']) {
+            true => jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(zone),
+            false => TimeZone::get(zone),
+        };
+        Ok(Self::Calendar { period, zone: zone.map_err(unknown)? })
     }
 
     /// The slice that holds `time`.
@@ -212,6 +218,34 @@ impl Slicer {
         };
         self.recent = [Slice { span, last_end }, self.recent[0]];
         Ok(self.recent[0])
+    }
+}
+
+/// Finds calendar windows in the zones that rows name.
+#[derive(Debug)]
+pub(crate) struct ZoneSlicers {
+    period: Period,
+    by_zone: HashMap<String, Slicer>,
+}
+
+impl ZoneSlicers {
+    /// There are some hundred zones, but no end of ways to spell them.
+    const MAX_ZONES: usize = 4096;
+
+    pub fn new(period: Period) -> Self {
+        Self { period, by_zone: HashMap::new() }
+    }
+
+    pub fn slice(&mut self, zone: &str, time: i64) -> Result<Slice> {
+        if let Some(slicer) = self.by_zone.get_mut(zone) {
+            return slicer.slice(time);
+        }
+        let grid = Grid::calendar(self.period, zone);
+        let slicer = Slicer::new(grid.map_err(|why| Error::new(ErrorKind::Data, why))?);
+        if self.by_zone.len() == Self::MAX_ZONES {
+            self.by_zone.clear();
+        }
+        self.by_zone.entry(zone.to_owned()).or_insert(slicer).slice(time)
     }
 }
 

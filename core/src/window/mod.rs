@@ -10,13 +10,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use grid::Period;
-pub(crate) use grid::{Grid, Layout, Slice, Slicer, check_time};
+pub(crate) use grid::{Grid, Layout, Slice, Slicer, ZoneSlicers, check_time};
 pub(crate) use span::Span;
 pub use spec::WindowSpec;
 
 use crate::codec::{Cursor, Key, KeyWriter, OwnedKey};
 use crate::error::Result;
-use crate::record::{Record, Schema};
+use crate::record::{HasFields, Record, Schema};
 use crate::sealed::Sealed;
 use crate::shape::{Allowed, Sessions, Verdict};
 use crate::time::{Timestamp, to_micros};
@@ -35,6 +35,8 @@ impl Window {
         Self { start: Timestamp::from_micros(start), end: Timestamp::from_micros(end) }
     }
 }
+
+impl HasFields for Window {}
 
 #[diagnostic::do_not_recommend]
 impl Record for Window {
@@ -87,18 +89,28 @@ pub trait AlignedWindows: Sealed {
 }
 
 pub(crate) type Gap<V> = Arc<dyn Fn(&V) -> i64 + Send + Sync>;
+pub(crate) type Zone<V> = Arc<dyn Fn(&V) -> &str + Send + Sync>;
+
+/// What a kind of window takes from each value.
+#[derive(Clone)]
+pub(crate) enum OfValue<V> {
+    Nothing,
+    /// For sessions, the gap after it.
+    Gap(Gap<V>),
+    /// For calendar windows of this length, the name of its zone.
+    Zone(Period, Zone<V>),
+}
 
 /// A kind of window, as a plan needs it.
 pub struct Windowing<V> {
     /// `None` for a step without windows.
     pub(crate) spec: Option<WindowSpec>,
-    /// For sessions, the gap after each value.
-    pub(crate) gap: Option<Gap<V>>,
+    pub(crate) of_value: OfValue<V>,
 }
 
 impl<V> Windowing<V> {
     pub(crate) fn none() -> Self {
-        Self { spec: None, gap: None }
+        Self { spec: None, of_value: OfValue::Nothing }
     }
 }
 
@@ -163,7 +175,7 @@ pub struct CalendarWindows {
     zone: String,
 }
 
-/// Days, weeks or months in an IANA time zone, such as `America/New_York`.
+/// Days, weeks or months in an IANA time zone such as `America/New_York`, or at an offset such as `+05:30`.
 ///
 /// ```
 /// use penstock::aggregate::functions::count;
@@ -194,7 +206,7 @@ macro_rules! aligned {
             type Update = Allowed;
 
             fn layout(self) -> Windowing<V> {
-                Windowing { spec: Some(self.aligned()), gap: None }
+                Windowing { spec: Some(self.aligned()), of_value: OfValue::Nothing }
             }
         }
 
@@ -238,12 +250,18 @@ impl<V> WindowKind<V> for SessionWindows {
     fn layout(self) -> Windowing<V> {
         let Self(gap) = self;
         let spec = Some(WindowSpec::Sessions { gap: Some(gap) });
-        Windowing { spec, gap: Some(Arc::new(move |_| gap)) }
+        Windowing { spec, of_value: OfValue::Gap(Arc::new(move |_| gap)) }
     }
 }
 
 /// Sessions whose gap each row gives.
 pub(crate) fn sessions_by<V>(gap: impl Fn(&V) -> Duration + Send + Sync + 'static) -> Windowing<V> {
     let gap: Gap<V> = Arc::new(move |value| to_micros(gap(value)));
-    Windowing { spec: Some(WindowSpec::Sessions { gap: None }), gap: Some(gap) }
+    Windowing { spec: Some(WindowSpec::Sessions { gap: None }), of_value: OfValue::Gap(gap) }
+}
+
+/// Calendar windows whose zone each row gives.
+pub(crate) fn calendar_by<V>(period: Period, zone: Zone<V>) -> Windowing<V> {
+    let spec = Some(WindowSpec::CalendarByRow { period });
+    Windowing { spec, of_value: OfValue::Zone(period, zone) }
 }

@@ -27,6 +27,11 @@ pub enum WindowSpec {
         /// The name of the time zone.
         zone: String,
     },
+    /// The same, in the zone that each row gives.
+    CalendarByRow {
+        /// Which of those.
+        period: Period,
+    },
     /// Sessions.
     Sessions {
         /// `None` if each row gives its own.
@@ -42,6 +47,8 @@ impl WindowSpec {
                 Grid::fixed(size, slide, offset).map(Layout::Grid)
             }
             Self::Calendar { period, ref zone } => Grid::calendar(period, zone).map(Layout::Grid),
+            // After the exchange a window is only ever asked for its end, which any zone will tell.
+            Self::CalendarByRow { period } => Grid::calendar(period, "UTC").map(Layout::Grid),
             Self::Sessions { gap: Some(0) } => {
                 Err("a session's gap must be longer than zero".to_owned())
             }
@@ -65,6 +72,7 @@ impl fmt::Display for WindowSpec {
                 f.write_str(")")
             }
             Self::Calendar { period, ref zone } => write!(f, "calendar({period:?}, {zone:?})"),
+            Self::CalendarByRow { period } => write!(f, "calendar({period:?}, per row)"),
             Self::Sessions { gap: Some(gap) } => write!(f, "session({})", show(gap)),
             Self::Sessions { gap: None } => f.write_str("session(per row)"),
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use penstock_core::connector::Offset;
-use penstock_core::plan::Meaning;
+use penstock_core::plan::{Aspect, Meaning};
 use serde::{Deserialize, Serialize};
 
 use super::format_1;
@@ -34,6 +34,9 @@ pub(crate) struct Commit {
     /// The aggregates that must write all their open windows in the next batch.
     #[serde(default)]
     pub owing_updates: Vec<String>,
+    /// Whether each `AsKey` in the state is canonical, which it is not in format 1.
+    #[serde(default)]
+    pub has_canonical_keys: bool,
     /// Where each source's next batch starts, by id.
     pub offsets: BTreeMap<String, Offset>,
     pub watermarks: SavedWatermarks,
@@ -86,6 +89,18 @@ impl Commit {
     /// The name that a step had when this was committed.
     pub fn name_of<'a>(&'a self, id: &'a str) -> &'a str {
         self.identities.get(id).map_or(id, |identity| &identity.name)
+    }
+
+    /// Whether its query must go on writing an `AsKey` just as serde does, to find its saved keys.
+    /// They cannot be respelled, since that could make one key of two.
+    pub fn keys_as_written(&self) -> bool {
+        let has_as_key = |meaning: &Meaning| {
+            let key = meaning.all_aspects().into_iter().find(|(aspect, _)| *aspect == Aspect::Key);
+            key.is_some_and(|(_, key)| {
+                key.split(|c: char| !c.is_alphanumeric()).any(|it| it == "any")
+            })
+        };
+        !self.has_canonical_keys && self.steps.values().any(has_as_key)
     }
 
     /// The next epoch, in which nothing happens. It may commit only once this one is published.

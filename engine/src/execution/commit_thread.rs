@@ -145,7 +145,9 @@ impl Protocol {
 
     /// Records that nothing is left to publish, so that the next run may have other sinks.
     fn close(&mut self) -> Result<Duration> {
-        self.release(Timestamp::MAX)?;
+        let (drained, now) = (self.last.drained, self.job.steady.now());
+        self.job.each_sink(|binding| binding.release_between_runs(drained, now))?;
+        self.release_due = None;
         let mut commit = self.last.empty_successor();
         self.compactor.adopt(&mut commit.state, true)?;
         if self.last.sinks.is_empty() && commit.state == self.last.state {

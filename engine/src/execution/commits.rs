@@ -6,6 +6,7 @@ use std::sync::Arc;
 use penstock_core::connector::Epoch;
 use penstock_core::error::Result;
 
+use super::bad_share::BadShare;
 use super::commit_thread::{CommitThread, EpochCommit, Task};
 use super::progress::PendingProgress;
 use super::remote_outbox::RemoteOutbox;
@@ -28,6 +29,7 @@ pub(super) struct Commits {
     rows: RowCounts,
     output: EpochOutput,
     remote_outbox: RemoteOutbox,
+    bad_share: BadShare,
 }
 
 impl Commits {
@@ -36,6 +38,7 @@ impl Commits {
             rows: RowCounts::new(&job.plan),
             output: EpochOutput::default(),
             remote_outbox: RemoteOutbox::default(),
+            bad_share: BadShare::default(),
             in_flight: None,
             job,
             thread,
@@ -62,10 +65,11 @@ impl Commits {
     }
 
     /// Gives the sums of an epoch whose last tick has just been added, and starts on the next.
-    pub fn take_epoch(&mut self) -> (RowCounts, EpochOutput) {
+    pub fn take_epoch(&mut self) -> Result<(RowCounts, EpochOutput)> {
+        self.bad_share.check(&self.job, &self.rows)?;
         self.output.writers.extend(self.remote_outbox.end_epoch());
         let rows = std::mem::replace(&mut self.rows, RowCounts::new(&self.job.plan));
-        (rows, std::mem::take(&mut self.output))
+        Ok((rows, std::mem::take(&mut self.output)))
     }
 
     pub fn is_in_flight(&self) -> bool {

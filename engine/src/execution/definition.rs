@@ -28,6 +28,7 @@ pub(crate) struct QuerySpec {
     /// `None` asks for a temporary checkpoint.
     pub store: Option<Arc<dyn Store>>,
     pub skip_bad_rows: bool,
+    pub max_bad_share: Option<f64>,
     pub drop_unclaimed_state: bool,
     pub resume_after_drain: bool,
 }
@@ -208,9 +209,10 @@ impl Definition {
             sinks,
             checkpoint: store.is_lasting().then(|| store.location().into()),
             on_bad_row,
+            max_bad_share: self.spec.max_bad_share,
             stopping: stopping.clone(),
             activities: control.activities.clone(),
-            ..Job::new(plan, settings.clone())
+            ..Job::new(plan, Settings { keys_as_written: ids.keys_as_written, ..settings.clone() })
         })
     }
 

@@ -40,6 +40,7 @@
 //! | Joins with tables | `lookup_tables` loads them, with `collect`, which runs a plan once and has no checkpoint |
 //! | Clusters | Process 0, the *leader*, does all of the above, and also has `follower_requests` and `remote_outbox`. The others run only `follower` |
 
+mod bad_share;
 mod collect;
 mod commit_thread;
 mod commits;

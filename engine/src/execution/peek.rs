@@ -183,8 +183,14 @@ impl Peeker {
                 self.tables.lock().get(step).and_then(|table| Some(table.as_ref()?.loaded.clone()));
             let mut emitted = Vec::new();
             let mut keep = |_, chunk| emitted.push(chunk);
-            let mut cx =
-                StepContext { table, horizon: FREE, previous: i64::MIN, ..StepContext::default() };
+            let keys_as_written = self.job.settings.keys_as_written;
+            let mut cx = StepContext {
+                table,
+                keys_as_written,
+                horizon: FREE,
+                previous: i64::MIN,
+                ..StepContext::default()
+            };
             cx.pass_on = Some(&mut keep);
             let mut operator = make(&setup);
             operator.push(port, chunk.clone(), &mut cx)?;

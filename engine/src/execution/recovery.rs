@@ -5,7 +5,6 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use penstock_core::error::{Result, refused};
-use penstock_core::time::Timestamp;
 
 use super::commit_thread::{Publisher, publish};
 use super::control::Control;
@@ -14,6 +13,7 @@ use super::mailbox::{Alarm, Mailbox};
 use super::restore::start_workers;
 use crate::activity::Thread;
 use crate::checkpoint::{Commit, Log, Outbox, Resumption, merged, refusal, resume};
+use crate::clock::Clock;
 use crate::io::mark_engine_thread;
 use crate::runtime::{Job, RunIds};
 
@@ -42,14 +42,17 @@ impl Recovery {
         let waiting = has_staged.then(|| Outbox::waiting(&*checkpoint.store)).transpose()?;
         let is_waiting =
             |handle: &str| waiting.as_ref().is_some_and(|is_waiting| is_waiting(handle));
-        let resumption =
+        let mut resumption =
             resume(newest, &spec.plan, &query.outputs(), spec.drop_unclaimed_state, &is_waiting)?;
+        let keys_as_written = newest.is_some_and(Commit::keys_as_written);
+        resumption.fence.has_canonical_keys = !keys_as_written;
         let ids = RunIds {
             query_id: resumption.fence.query_id.clone(),
             run_id,
             committed: newest.map(|commit| commit.epoch),
             published: newest.map(|commit| commit.published.clone()).unwrap_or_default(),
             stored: resumption.ids.clone(),
+            keys_as_written,
         };
         let job = query.job(&ids, control);
         job.each_sink(|binding| {
@@ -104,7 +107,7 @@ impl Recovery {
                 })
             })?;
         }
-        job.each_sink(|binding| binding.sink.release(&binding.cx, Timestamp::MAX).map(drop))
+        job.each_sink(|binding| binding.release_between_runs(commit.drained, job.steady.now()))
     }
 }
 

@@ -240,7 +240,7 @@ impl Run {
     /// watermarks hold only what its rows have shown.
     pub fn start_commit(&mut self, ended: EndedEpoch) -> Result<()> {
         let EndedEpoch { epoch, watermarks, timing, drained } = ended;
-        let (rows, mut output) = self.commits.take_epoch();
+        let (rows, mut output) = self.commits.take_epoch()?;
         let offsets = self.sources.offsets()?;
         output.deltas.push(self.sources.save_ledgers()?);
         let mut progress =

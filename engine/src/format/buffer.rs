@@ -106,7 +106,8 @@ impl Buffer {
         let kept = self.unread.len();
         if kept > MAX_ROW_BYTES {
             return Err(self.damaged(
-                "a row is longer than 64 MiB, or a quote or bracket is opened and never closed",
+                "a row is longer than 64 MiB, or a quote or bracket is opened and never closed; for \
+                 CSV, see the options `quote` and `escape`",
             ));
         }
         self.bytes.copy_within(self.unread.clone(), 0);

@@ -16,6 +16,7 @@ use super::layout::Layout;
 use super::parquet::ParquetFiles;
 use super::spelling::Spelling;
 use super::text::TextFiles;
+use super::times::Times;
 use crate::options::Options;
 
 /// Whether files are read or written.
@@ -112,18 +113,26 @@ impl BuiltIn {
 
     /// The names of the options that it takes in this role.
     pub(crate) fn option_names(&self, role: Role) -> Vec<&'static str> {
-        let spelling =
-            ["null_values", "decimal_separator", "thousands_separator", "time_format", "time_zone"];
+        let spelling = [
+            "null_values",
+            "decimal_separator",
+            "thousands_separator",
+            "time_format",
+            "time_zone",
+            "binary_format",
+        ];
         match (self.kind, role) {
-            (Kind::Csv, Role::Source) => {
-                [&["header", "delimiter", "skip_lines"], &spelling[..]].concat()
-            }
+            (Kind::Csv, Role::Source) => [
+                &["header", "delimiter", "quote", "escape", "comment", "skip_lines"],
+                &spelling[..],
+            ]
+            .concat(),
             (Kind::Csv, Role::Sink) => {
-                vec!["header", "delimiter", "null_values", "escape_formulas"]
+                vec!["header", "delimiter", "quote", "escape", "null_values", "escape_formulas"]
             }
             (Kind::Json, Role::Source) => spelling.to_vec(),
             #[cfg(feature = "parquet")]
-            (Kind::Parquet, Role::Sink) => vec!["compression"],
+            (Kind::Parquet, Role::Sink) => vec!["compression", "decimal_type", "uuids_as_text"],
             _ => Vec::new(),
         }
     }
@@ -134,8 +143,8 @@ impl BuiltIn {
             null_values: options.get("null_values")?.map(words),
             decimal: options.get("decimal_separator")?,
             thousands: options.get("thousands_separator")?,
-            time_format: options.get("time_format")?,
-            time_zone: options.get("time_zone")?,
+            times: Times { format: options.get("time_format")?, zone: options.get("time_zone")? },
+            binary_format: options.get("binary_format")?,
         };
         self.spell(|own| *own = spelling);
         self.csv.header = options.get("header")?;
@@ -143,11 +152,18 @@ impl BuiltIn {
             Some("\\t") => Some('\t'),
             _ => options.get("delimiter")?,
         };
+        self.csv.quote = match options.get::<String>("quote")?.as_deref() {
+            Some("" | "none") => Some(None),
+            _ => options.get("quote")?.map(Some),
+        };
+        (self.csv.escape, self.csv.comment) = (options.get("escape")?, options.get("comment")?);
         self.csv.skip_lines = options.get("skip_lines")?;
         self.csv.escape_formulas = options.get("escape_formulas")?.unwrap_or(false);
         #[cfg(feature = "parquet")]
         {
             self.parquet.compression = options.get("compression")?;
+            self.parquet.types = options.get("decimal_type")?.unwrap_or_default();
+            self.parquet.types.uuids_as_text = options.get("uuids_as_text")?.unwrap_or(false);
         }
         Ok(self)
     }
@@ -157,15 +173,23 @@ impl BuiltIn {
         let options = [
             ("header", csv.header.is_some()),
             ("delimiter", csv.delimiter.is_some()),
+            ("quote", csv.quote.is_some()),
+            ("escape", csv.escape.is_some()),
+            ("comment", csv.comment.is_some()),
             ("skip_lines", csv.skip_lines.is_some()),
             ("null_values", spelling.null_values.is_some()),
             ("decimal_separator", spelling.decimal.is_some()),
             ("thousands_separator", spelling.thousands.is_some()),
-            ("time_format", spelling.time_format.is_some()),
-            ("time_zone", spelling.time_zone.is_some()),
+            ("time_format", spelling.times.format.is_some()),
+            ("time_zone", spelling.times.zone.is_some()),
+            ("binary_format", spelling.binary_format.is_some()),
             ("escape_formulas", csv.escape_formulas),
             #[cfg(feature = "parquet")]
             ("compression", self.parquet.compression.is_some()),
+            #[cfg(feature = "parquet")]
+            ("decimal_type", !self.parquet.types.decimals.is_empty()),
+            #[cfg(feature = "parquet")]
+            ("uuids_as_text", self.parquet.types.uuids_as_text),
         ];
         role.check(self.name(), &options, &self.option_names(role))?;
         spelling.check()

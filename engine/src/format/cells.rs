@@ -8,12 +8,15 @@ use penstock_core::record::Schema;
 use serde::Serialize;
 use serde::ser::{self, Error as _, Impossible};
 
+use super::json;
 use super::serializers::{Failure, columns, no_columns, refuse};
 
 struct Cell {
     name: String,
     text: String,
     kind: Kind,
+    /// It is written as JSON even if it is a string.
+    is_json: bool,
     /// It is left missing, to save the work.
     is_skipped: bool,
 }
@@ -50,14 +53,20 @@ impl Cells {
         let single = !matches!(schema, Schema::Struct(_) | Schema::Tuple(_) | Schema::Any);
         let mut cells = Self { cells: Vec::new(), single, open, only: columns, next: 0 };
         for column in schema.columns().into_iter().filter(|_| !open) {
-            cells.add_column(column.name);
+            cells.add_column(column.name, *column.schema.present() == Schema::Json);
         }
         cells
     }
 
-    fn add_column(&mut self, name: String) {
+    fn add_column(&mut self, name: String, is_json: bool) {
         let is_skipped = self.only.as_ref().is_some_and(|only| !only.contains(&name));
-        self.cells.push(Cell { name, text: String::new(), kind: Kind::Missing, is_skipped });
+        self.cells.push(Cell {
+            name,
+            text: String::new(),
+            kind: Kind::Missing,
+            is_json,
+            is_skipped,
+        });
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -105,7 +114,7 @@ impl Cells {
                     "`{name}` is not one of the table's columns: rows whose fields vary need JSON"
                 )));
             }
-            self.add_column(name.to_owned());
+            self.add_column(name.to_owned(), false);
         }
         Ok(())
     }
@@ -121,9 +130,9 @@ impl Cells {
         }
         cell.text.clear();
         cell.kind = match value.serialize(Scalar(&mut cell.text)) {
-            Ok(kind) => kind,
-            Err(fmt::Error) => {
-                cell.text = serde_json::to_string(value)?;
+            Ok(kind) if !(cell.is_json && kind == Kind::Text) => kind,
+            _ => {
+                cell.text = json::to_string(value)?;
                 Kind::Other
             }
         };
@@ -155,6 +164,18 @@ macro_rules! scalars {
     )*};
 }
 
+macro_rules! floats {
+    ($($method:ident($type:ty);)*) => {$(
+        fn $method(self, value: $type) -> Result<Kind, fmt::Error> {
+            match json::not_finite(value.into()) {
+                Some(word) => self.0.write_str(word),
+                None => write!(self.0, "{value:?}"),
+            }
+            .map(|()| Kind::Other)
+        }
+    )*};
+}
+
 impl ser::Serializer for Scalar<'_> {
     type Ok = Kind;
     type Error = fmt::Error;
@@ -172,7 +193,11 @@ impl ser::Serializer for Scalar<'_> {
     }
 
     scalars! {
-        serialize_bool(bool) "{}"; serialize_f32(f32) "{:?}"; serialize_f64(f64) "{:?}";
+        serialize_bool(bool) "{}";
+    }
+
+    floats! {
+        serialize_f32(f32); serialize_f64(f64);
     }
 
     refuse! {

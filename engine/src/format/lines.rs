@@ -74,7 +74,7 @@ impl<T: 'static, C: Decode<T>> ReadFiles<T> for Lines<C> {
         file: Arc<dyn InputFile>,
         cx: &FormatContext<'_>,
     ) -> Result<Box<dyn Reader<T>>> {
-        LineReader::open(&*file, self.codec.clone().decoder(cx)?, self.blank_lines)
+        LineReader::open(&*file, self.codec.clone().decoder(cx)?, self.blank_lines, |_| None)
     }
 }
 
@@ -94,7 +94,10 @@ pub(crate) fn decode_into<T>(
     out: &mut RowBuffer<'_, T>,
 ) -> Result<()> {
     match decoder.decode(Frame::new(frame)) {
-        Ok(row) => out.push(position, bytes, row),
+        Ok(row) => {
+            out.push(position, bytes, row);
+            out.keep_original(position, frame);
+        }
         Err(RowError::Bad(reason)) => out.reject(position, frame, reason),
         Err(RowError::Fatal(error)) => return Err(error),
     }
@@ -160,24 +163,29 @@ pub(super) struct LineReader<D> {
     input: LineInput,
     decoder: D,
     blank_lines: BlankLines,
+    split: SplitLine,
 }
+
+/// Gives the frames of a line that has several.
+pub(super) type SplitLine = fn(&[u8]) -> Option<Vec<&[u8]>>;
 
 impl<D> LineReader<D> {
     pub fn open<T>(
         file: &dyn InputFile,
         decoder: D,
         blank_lines: BlankLines,
+        split: SplitLine,
     ) -> Result<Box<dyn Reader<T>>>
     where
         D: Decoder<T>,
     {
-        Ok(Box::new(Self { input: LineInput::open(file)?, decoder, blank_lines }))
+        Ok(Box::new(Self { input: LineInput::open(file)?, decoder, blank_lines, split }))
     }
 }
 
 impl<T, D: Decoder<T>> Reader<T> for LineReader<D> {
     fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
-        let Self { input, decoder, blank_lines } = self;
+        let Self { input, decoder, blank_lines, split } = self;
         // It returns after 2 MiB even if all was blank, so that its query can be stopped.
         for _ in 0..256 {
             let from_start = input.range.as_ref().map(|range| input.buffer.offset() - range.start);
@@ -190,12 +198,23 @@ impl<T, D: Decoder<T>> Reader<T> for LineReader<D> {
                     && let Some(len) =
                         decoder.decode_first_line(lines, |row, len| out.push(position, len, row))
                 {
+                    out.keep_original(position, &block[at..at + len - 1]);
                     at += len;
                     continue;
                 }
                 let (len, frame_len) = first_line(&block[at..], true).expect("the text has ended");
                 let frame = &block[at..at + frame_len];
-                if *blank_lines == BlankLines::AreRows || !frame.trim_ascii().is_empty() {
+                if let Some(frames) = split(frame) {
+                    for (number, frame) in frames.into_iter().enumerate() {
+                        decode_into(
+                            decoder,
+                            frame,
+                            position,
+                            if number == 0 { len } else { 0 },
+                            out,
+                        )?;
+                    }
+                } else if *blank_lines == BlankLines::AreRows || !frame.trim_ascii().is_empty() {
                     decode_into(decoder, frame, position, len, out)?;
                 }
                 at += len;

@@ -11,6 +11,8 @@ use crate::terminal::warn_of_loss;
 pub(super) const NOT_UTF8: &str = "is not UTF-8, or not valid in the file's encoding: \
      name that with the option `encoding`, such as `windows-1252`";
 
+pub(super) const TOO_DEEP: &str = "values are nested more than 127 deep";
+
 /// A value for a message: quoted, and cut short if it is long.
 pub(super) fn shown(text: &[u8]) -> String {
     let start = String::from_utf8_lossy(&text[..text.len().min(200)]);
@@ -20,7 +22,11 @@ pub(super) fn shown(text: &[u8]) -> String {
 /// serde_json's message, for a text that is one row or one cell.
 pub(super) fn reworded(error: &serde_json::Error) -> String {
     let message = error.to_string().replace(" at line 1 column ", " at column ");
-    message.replace("recursion limit exceeded", "values are nested more than 127 deep")
+    let half = "a string has half of a UTF-16 surrogate pair, as when an emoji is cut in two";
+    message
+        .replace("recursion limit exceeded", TOO_DEEP)
+        .replace("unexpected end of hex escape", half)
+        .replace("lone leading surrogate in hex escape", half)
 }
 
 /// An error of a byte stream that [`cannot_read`] blames on the data, and not on the disk.

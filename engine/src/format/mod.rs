@@ -9,6 +9,7 @@
 
 #[cfg(feature = "parquet")]
 pub(crate) mod arrow;
+mod binary;
 mod buffer;
 mod built_in;
 pub(crate) mod cells;
@@ -16,20 +17,22 @@ mod codec;
 mod context;
 mod csv;
 mod file;
+mod folders;
 mod input;
-mod json;
+pub(crate) mod json;
 mod layout;
 mod lines;
 pub(crate) mod messages;
-#[cfg(any(feature = "parquet", feature = "postgres"))]
 pub(crate) mod micros;
 pub(crate) mod names;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod plain;
+pub(crate) mod scalar;
 pub(crate) mod serializers;
 mod spelling;
 mod text;
+mod times;
 
 pub use built_in::BuiltIn;
 pub(crate) use built_in::Role;

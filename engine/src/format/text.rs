@@ -11,10 +11,11 @@ use super::codec::{Decoder, Encoder, Frame, RowError};
 use super::context::FormatContext;
 use super::csv::RowCells;
 use super::file::{FileFormat, FileWriter, ReadFiles, WriteFiles};
+use super::folders::FolderValue;
 use super::input::InputFile;
 use super::layout::{ByLine, Layout};
 use super::lines::{BlankLines, LineReader, LineWriter};
-use super::spelling::Spelling;
+use super::scalar::PLAIN;
 
 pub(super) struct TextFiles;
 
@@ -33,18 +34,20 @@ impl FileFormat for TextFiles {
 }
 
 impl<T: Record> ReadFiles<T> for TextFiles {
-    fn check_readable(&self, cx: &FormatContext<'_>) -> Result<()> {
-        check_one_column(cx)
-    }
-
     fn reader(
         &self,
         file: Arc<dyn InputFile>,
         cx: &FormatContext<'_>,
     ) -> Result<Box<dyn Reader<T>>> {
-        let (schema, spelling) = (cx.schema().clone(), Spelling::PLAIN);
-        let decoder = TextDecoder { columns: schema.columns(), schema, spelling };
-        LineReader::open(&*file, decoder, BlankLines::AreRows)
+        let (schema, mut columns) = (cx.schema().clone(), cx.schema().columns());
+        let mut folders = FolderValue::all(file.path(), &schema);
+        folders.truncate(if columns.len() == 1 { 0 } else { usize::MAX });
+        let in_folders: Vec<_> = folders.iter().map(|folder| folder.field.name.clone()).collect();
+        check_one_column(&cx.clone().partitioned_by(&in_folders))?;
+        columns.sort_by_key(|column| in_folders.contains(&column.name));
+        let decoder =
+            TextDecoder { wanted: (0..columns.len()).collect(), schema, columns, folders };
+        LineReader::open(&*file, decoder, BlankLines::AreRows, |_| None)
     }
 }
 
@@ -75,15 +78,23 @@ fn check_one_column(cx: &FormatContext<'_>) -> Result<()> {
 
 struct TextDecoder {
     schema: Schema,
+    /// That of the line, and then those of the folders.
     columns: Vec<Field>,
-    spelling: Spelling,
+    wanted: Vec<usize>,
+    folders: Vec<FolderValue>,
 }
 
 impl<T: Record> Decoder<T> for TextDecoder {
     /// A line reads as a CSV cell in quotes, which keeps its spaces.
     fn decode(&mut self, frame: Frame<'_>) -> Result<T, RowError> {
-        let (columns, spelling, cell) = (&self.columns, &self.spelling, |_| (frame.bytes(), true));
-        let cells = RowCells { columns, wanted: &[0], spelling, cell };
+        let Self { columns, wanted, folders, .. } = self;
+        let cells = RowCells {
+            columns,
+            wanted,
+            spelling: &PLAIN,
+            folders,
+            cell: |_| (frame.bytes(), true),
+        };
         cells.read(&self.schema, &mut None).map_err(RowError::bad)
     }
 }

@@ -165,6 +165,7 @@ impl Graph {
         let Some(mut operator) = self.operators.check_out(step) else { return Ok(()) };
         let (job, mut routed) = (self.job.clone(), Ok(()));
         let mut cx = context(&job, step, &open.tick);
+        cx.shows_bad_rows = job.keeps_dead_letters() && open.originals.is_empty();
         // An operator cannot be told of a later step's failure, so the rest of its chunks are dropped.
         let mut pass_on = |target, chunk| {
             if routed.is_ok() {

@@ -8,6 +8,7 @@ use penstock_core::connector::engine::{MakeChunkCheck, ReadersShare};
 use penstock_core::connector::{AnyStagedSink, Description, SinkContext};
 use penstock_core::error::{Context, Result, catch_panic};
 use penstock_core::plan::Plan;
+use penstock_core::time::Timestamp;
 
 use crate::activity::{Activities, Callee, calling};
 use crate::checkpoint::Outbox;
@@ -23,6 +24,8 @@ pub(crate) struct Job {
     /// Where the checkpoint is, if it outlasts the process.
     pub checkpoint: Option<PathBuf>,
     pub on_bad_row: OnBadRow,
+    /// The share of the rows that may be bad, if that is limited.
+    pub max_bad_share: Option<f64>,
     /// Set when the query is asked to stop, so that a connector that waits for a server gives up.
     pub stopping: Arc<AtomicBool>,
     pub activities: Arc<Activities>,
@@ -43,6 +46,7 @@ impl Job {
             sinks: Vec::new(),
             checkpoint: None,
             on_bad_row: OnBadRow::Fail,
+            max_bad_share: None,
             stopping: Arc::default(),
             activities: Arc::default(),
         }
@@ -52,6 +56,10 @@ impl Job {
     pub fn written_folders(&self) -> Vec<PathBuf> {
         let outputs = self.sinks.iter().map(|sink| &sink.description.folder);
         outputs.chain([&self.checkpoint]).flatten().cloned().collect()
+    }
+
+    pub fn keeps_dead_letters(&self) -> bool {
+        matches!(self.on_bad_row, OnBadRow::Keep(_))
     }
 
     /// Whether any sink's rows are staged in the checkpoint.
@@ -111,6 +119,12 @@ pub(crate) enum Delivery {
 }
 
 impl SinkBinding {
+    /// Has the sink show the rows that it has kept back, unless they may wait for the next run.
+    pub fn release_between_runs(&self, drained: bool, now: Timestamp) -> Result<()> {
+        let now = if self.sink.holds_across_runs() && !drained { now } else { Timestamp::MAX };
+        self.sink.release(&self.cx, now).map(drop)
+    }
+
     pub fn is_immediate(&self) -> bool {
         matches!(self.delivery, Delivery::Immediate)
     }

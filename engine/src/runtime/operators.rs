@@ -134,6 +134,7 @@ pub(super) fn context<'a>(job: &Job, step: usize, tick: &Tick) -> StepContext<'a
         horizon: settings.horizon(now),
         holds: if needs_holds { tick.holds() } else { Vec::new() },
         hold_after_batch: tick.watermarks.holds[step],
+        keys_as_written: settings.keys_as_written,
         ..StepContext::default()
     }
 }

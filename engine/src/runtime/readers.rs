@@ -154,10 +154,12 @@ impl OpenSplit {
                 Some(reader) => reader,
                 none => {
                     let Job { plan, shares, stopping, .. } = job;
-                    none.insert(source.open(
-                        split,
-                        &read_context(plan.used_fields(step), &shares[step], stopping),
-                    )?)
+                    let cx = read_context(plan.used_fields(step), &shares[step], stopping);
+                    let reader = none.insert(source.open(split, &cx)?);
+                    if job.keeps_dead_letters() {
+                        reader.keep_originals();
+                    }
+                    reader
                 }
             };
             reader.pull(id, TICK_BYTES, waker, job.settings.clock.now())
@@ -177,7 +179,9 @@ impl OpenSplit {
         open.report.rows.by_step[step].input += rows;
         bad_rows::handle(job, step, RefusedBy::Step, pulled.rejected, open)?;
         if !pulled.chunk.is_empty() {
+            open.originals = pulled.originals;
             graph.pass_on(step, None, pulled.chunk, open)?;
+            open.originals = Default::default();
         }
         Ok(match pulled.next {
             Read::Pending(wait) | Read::Behind(wait) if rows == 0 => {

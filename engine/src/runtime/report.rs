@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use penstock_core::chunk::Chunk;
-use penstock_core::connector::{AnyWriter, BadRow, Offset};
+use penstock_core::connector::{AnyWriter, BadRow, Offset, Originals};
 use penstock_core::operator::Counts;
 use penstock_core::plan::Plan;
 use penstock_core::state::Pieces;
@@ -205,10 +205,13 @@ pub(super) struct WorkerTick {
     pub report: Report,
     /// The bad rows that are written to the dead-letter sink when the last level closes.
     pub dead_letters: Vec<BadRow>,
+    /// Those of the chunk that is on its way from a source through the steps of the first level.
+    pub originals: Originals,
 }
 
 impl WorkerTick {
     pub fn new(tick: Arc<Tick>, plan: &Plan) -> Self {
-        Self { tick, end: None, report: Report::new(plan), dead_letters: Vec::new() }
+        let (dead_letters, originals) = Default::default();
+        Self { tick, end: None, report: Report::new(plan), dead_letters, originals }
     }
 }

@@ -26,6 +26,8 @@ pub(crate) struct RunIds {
     pub published: BTreeMap<String, u64>,
     /// The ids that the checkpoint knows the plan's steps and sinks by.
     pub stored: Ids,
+    /// See `Commit::keys_as_written`.
+    pub keys_as_written: bool,
 }
 
 #[derive(Serialize, Deserialize)]

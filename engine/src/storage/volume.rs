@@ -11,7 +11,7 @@ use super::stat::Stat;
 /// Files by their paths, or objects by their URLs. Every error names its path.
 pub(crate) trait Volume: Send + Sync {
     /// The files in `folder`, or with `deep` at any depth, in no order. It gives `None` if a disk
-    /// has no such folder.
+    /// has no such folder. A bucket enters a wanted subfolder without `deep` too.
     ///
     /// `wanted` is asked about each file and each folder above it, by its path within `folder`. A
     /// wanted file whose name cannot be used is an error, since to skip it would lose its rows.

@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::error::{Error, ErrorKind, Result, refused};
 use penstock_core::plan::{Node, Output, Plan};
 use penstock_core::row::Row;
 use penstock_core::shape::{Execution, OutputMode};
@@ -62,6 +62,7 @@ pub(super) struct Draft {
     /// The trigger has `then_drain`, and never ends.
     pub endless_drain: bool,
     pub skip_bad_rows: bool,
+    pub max_bad_share: Option<f64>,
     pub require_bounded_state: bool,
     pub drop_unclaimed_state: bool,
     pub resume_after_drain: bool,
@@ -92,6 +93,7 @@ impl Draft {
             dead_letters: None,
             endless_drain: false,
             skip_bad_rows: false,
+            max_bad_share: None,
             require_bounded_state: false,
             drop_unclaimed_state: false,
             resume_after_drain: false,
@@ -191,9 +193,16 @@ impl Draft {
             schedule: self.schedule,
             store: self.store.transpose()?,
             skip_bad_rows: self.skip_bad_rows,
+            max_bad_share: self.max_bad_share.map(checked_share).transpose()?,
             drop_unclaimed_state: self.drop_unclaimed_state,
             resume_after_drain: self.resume_after_drain,
         };
         Ok((spec, table))
     }
+}
+
+fn checked_share(share: f64) -> Result<f64> {
+    (0.0..=1.0).contains(&share).then_some(share).ok_or_else(|| {
+        refused(format!("`max_bad_share` must lie between 0 and 1, as 0.01 does, but is {share}"))
+    })
 }

@@ -254,6 +254,14 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
         self.with(|draft| draft.dead_letters = Some(Arc::new(Output::new(sink))))
     }
 
+    /// Fails the query once more than this share of its rows, such as 0.01, is skipped or becomes
+    /// dead letters, as when a producer changes its format. Nothing of that batch is committed.
+    ///
+    /// The share is of the run's latest batches, back to 10,000 rows, and is rounded up to a row.
+    pub fn max_bad_share(self, share: f64) -> Self {
+        self.with(|draft| draft.max_bad_share = Some(share))
+    }
+
     /// Refuses a query whose state can grow for ever. Without this, `start` only warns.
     pub fn require_bounded_state(self) -> Self
     where

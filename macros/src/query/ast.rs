@@ -54,8 +54,10 @@ pub(super) struct Window {
     pub keyword: Ident,
     /// The windows, as an expression.
     pub windows: TokenStream,
-    /// A session's gap, which may be of the row.
-    pub gap: Option<Expr>,
+    /// A session's gap or a calendar's zone, which may be of the row.
+    pub setting: Option<Expr>,
+    /// A calendar's period.
+    pub period: Option<TokenStream>,
 }
 
 pub(super) struct Join {

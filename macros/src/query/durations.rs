@@ -151,7 +151,7 @@ pub(super) fn window(keyword: Ident, input: ParseStream<'_>) -> Result<Window> {
         }
         _ => {
             let windows = rewrite(input.parse::<Expr>()?.to_token_stream())?;
-            return Ok(Window { keyword, windows, gap: None });
+            return Ok(Window { keyword, windows, setting: None, period: None });
         }
     };
     input.advance_to(&fork);
@@ -162,17 +162,19 @@ pub(super) fn window(keyword: Ident, input: ParseStream<'_>) -> Result<Window> {
         methods.extend(rewrite(quote!(#dot #name #arguments))?);
     }
     let penstock = library(kind.span());
-    let (mut gap, module) = (None, quote_spanned!(kind.span()=> #penstock::window));
+    let module = quote_spanned!(kind.span()=> #penstock::window);
+    let (mut setting, mut calendar_period) = (None, None);
     let parser = |input: ParseStream<'_>| {
         let windows = if kind == "calendar" {
             let (period, _, zone): (Expr, Token![,], Expr) =
                 (input.parse()?, input.parse()?, input.parse()?);
             let named = ["Day", "Week", "Month"].contains(&&*period.to_token_stream().to_string());
             let prefix = named.then(|| quote!(#module::Period::));
+            (setting, calendar_period) = (Some(zone.clone()), Some(quote!(#prefix #period)));
             quote_spanned!(kind.span()=> #module::calendar(#prefix #period, #zone))
         } else if kind == "session" {
             let duration = Duration::parse(input)?.positive("a session's gap")?.tokens;
-            gap = Some(syn::parse2(duration.clone())?);
+            setting = Some(syn::parse2(duration.clone())?);
             quote_spanned!(kind.span()=> #module::session_window(#duration))
         } else {
             fixed(&kind, input, &module)?
@@ -185,7 +187,7 @@ pub(super) fn window(keyword: Ident, input: ParseStream<'_>) -> Result<Window> {
         Ok(windows)
     };
     let windows = parser.parse2(arguments.stream())?;
-    Ok(Window { keyword, windows: quote!(#windows #methods), gap })
+    Ok(Window { keyword, windows: quote!(#windows #methods), setting, period: calendar_period })
 }
 
 /// The arguments of `tumbling` or `sliding`, as a call of that function of `module`.

@@ -3,7 +3,7 @@
 use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, Result};
 
-use super::ast::{Kind, Query, Row, Step, conjuncts};
+use super::ast::{Kind, Query, Row, Step, Window, conjuncts};
 use super::uses::{Name, Use, Uses, bound_by, path_of};
 
 /// What the lowering needs to know of one step.
@@ -67,7 +67,7 @@ fn row_exprs(step: &Step) -> Vec<&Expr> {
         Kind::Union(_) | Kind::Process(..) | Kind::Limit(_) => Vec::new(),
     };
     exprs.extend(step.keys.iter().map(|(_, key)| key));
-    exprs.extend(step.window.iter().flat_map(|window| &window.gap));
+    exprs.extend(step.window.iter().flat_map(|window| &window.setting));
     exprs.extend(step.keep.iter().flatten());
     exprs
 }
@@ -257,4 +257,10 @@ pub(super) fn analyze(query: &Query) -> Result<(Uses, Vec<Scope>)> {
         scope.live = std::mem::replace(&mut live, needed.among(&scope.before, true));
     }
     Ok((live, scopes))
+}
+
+/// A window's gap or zone, if it reads the row.
+pub(super) fn setting_of_row<'w>(window: &'w Window, scope: &Scope) -> Option<&'w Expr> {
+    let reads_row = |it: &&Expr| Uses::of(it).among(&scope.before, true).iter().next().is_some();
+    window.setting.as_ref().filter(reads_row)
 }

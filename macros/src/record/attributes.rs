@@ -12,6 +12,8 @@ pub(super) struct Container<'a> {
     /// Serde writes the whole as it writes this type.
     pub with: Option<Type>,
     pub transparent: bool,
+    /// The word `number`, if the type is to be one.
+    pub number: Option<syn::Path>,
     /// The enum is tagged in some other way than the default, or not at all.
     pub retagged: bool,
     /// Serde reads another type, and converts it.
@@ -142,6 +144,7 @@ impl<'a> Rules<'a> {
 struct Own {
     penstock: Option<TokenStream>,
     with: Option<Type>,
+    number: Option<syn::Path>,
 }
 
 impl Own {
@@ -151,12 +154,14 @@ impl Own {
             let parsed = attribute.parse_nested_meta(|meta| {
                 if meta.path.is_ident("with") {
                     own.with = Some(meta.value()?.parse()?);
+                } else if on_type && meta.path.is_ident("number") {
+                    own.number = Some(meta.path.clone());
                 } else if on_type && meta.path.is_ident("crate") {
                     let value = meta.value()?;
                     let path: syn::Path = if value.peek(LitStr) { value.parse::<LitStr>()?.parse()? } else { value.parse()? };
                     own.penstock = Some(quote!(#path));
                 } else {
-                    return Err(meta.error("`record` takes `with = Type`, and on the type `crate = path`; renames are serde's"));
+                    return Err(meta.error("`record` takes `with = Type`, and on the type `number` and `crate = path`; renames are serde's"));
                 }
                 Ok(())
             });
@@ -292,6 +297,7 @@ impl<'a> Container<'a> {
         Self {
             penstock: own.penstock.unwrap_or_else(dependency),
             with: own.with.or_else(|| syn::parse_str(serde.text("into")?).ok()),
+            number: own.number,
             transparent: serde.has(&["transparent"]),
             retagged: serde.has(&["tag", "untagged"]),
             converted: serde.has(&["from", "try_from", "remote"]),

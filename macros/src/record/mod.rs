@@ -3,6 +3,7 @@
 mod attributes;
 mod derived;
 mod key;
+mod number;
 mod schema;
 
 use attributes::Container;
@@ -39,10 +40,11 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
             #penstock::__private::inventory::submit!(#penstock::__private::derived::Root(|| {
                 #[allow(unused_imports)]
                 use #penstock::__private::field::Otherwise as _;
-                #penstock::__private::field::Field::<#name>(::core::marker::PhantomData).register()
+                #penstock::__private::field::Field::<#name>(::core::marker::PhantomData).register_root()
             }));
         }
     });
+    let number = number::impls(&container, input).map_err(|error| errors.push(error)).ok();
     let errors = errors.iter().map(syn::Error::to_compile_error);
     let impls = quote! {
         #[automatically_derived]
@@ -69,7 +71,11 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
             }
         }
 
+        #[automatically_derived]
+        impl #generics #penstock::__private::HasFields for #name #arguments where #own {}
+
         #key
+        #number
         #derived
         #is_row
     };

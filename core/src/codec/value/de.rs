@@ -9,12 +9,12 @@ use serde::de::{self, DeserializeSeed, Deserializer, Visitor};
 use smallvec::SmallVec;
 
 use super::failure::{Done, Failure};
-use super::field;
 use super::registry::{Registry, register_all};
 use super::tag::{self, MAX_DEPTH, is_picked};
+use super::{canonical, field};
 use crate::codec::bytes::{Cursor, damaged};
 use crate::error::Error;
-use crate::record::is_derived_visitor;
+use crate::record::{Schema, exact_decimal, is_derived_visitor, schema_read_by};
 use crate::time::{TIMESTAMP_NAME, Timestamp};
 
 /// What the decoder knows of a record, whatever holds it.
@@ -107,6 +107,8 @@ pub(super) struct Decoder<'de> {
     /// Whether a timestamp is being read by a type that wants its microseconds, and not its text.
     in_timestamp: bool,
     unmarked: Unmarked,
+    /// Whether text gets its [canonical] spelling.
+    pub(super) respells: bool,
     required: Required,
     /// The field that is being read, for errors.
     field: &'de str,
@@ -134,6 +136,7 @@ impl<'de> Decoder<'de> {
             depth: 0,
             in_timestamp: false,
             unmarked: Unmarked::BySerde,
+            respells: false,
             required: Required::default(),
             field: "",
             scratch,
@@ -252,6 +255,20 @@ impl<'de> Decoder<'de> {
         self.next_is(tag) && self.input.byte().is_ok()
     }
 
+    /// Gives text to a visitor, in the spelling that its type needs.
+    #[inline(always)]
+    fn visit_text<V: Visitor<'de>>(&self, text: &'de str, visitor: V) -> Result<V::Value, Failure> {
+        if let Some(respell) = canonical::respelled::<V::Value>().filter(|_| self.respells) {
+            return visitor.visit_str(respell(text).as_deref().unwrap_or(text));
+        }
+        // A `Row` may hold more digits than a decimal does.
+        if schema_read_by::<V>() == Some(&Schema::Decimal) && self.unmarked == Unmarked::BySerde {
+            return visitor
+                .visit_str(&exact_decimal(text).map_err(<Failure as de::Error>::custom)?);
+        }
+        visitor.visit_borrowed_str(text)
+    }
+
     #[inline(never)]
     fn other<V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value, Failure> {
         self.deserialize_any(visitor)
@@ -347,6 +364,10 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
             tag::TRUE => visitor.visit_bool(true),
             tag::SIGNED => visitor.visit_i64(self.input.signed()?),
             tag::UNSIGNED => visitor.visit_u64(self.input.varint()?),
+            // A decimal takes no integer of this width.
+            tag::I128 if schema_read_by::<V>() == Some(&Schema::Decimal) => {
+                visitor.visit_str(&i128::from_le_bytes(self.input.array()?).to_string())
+            }
             tag::I128 => visitor.visit_i128(i128::from_le_bytes(self.input.array()?)),
             tag::U128 => visitor.visit_u128(u128::from_le_bytes(self.input.array()?)),
             tag::F32 => visitor.visit_f32(f32::from_le_bytes(self.input.array()?)),
@@ -367,7 +388,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
                     visitor.visit_string(Timestamp::from_micros(micros).to_string())
                 }
             }
-            tag => visitor.visit_borrowed_str(self.text(tag)?),
+            tag => self.text(tag).and_then(|text| self.visit_text(text, visitor)),
         }
     }
 
@@ -474,7 +495,8 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     expecting! {
         SIGNED: deserialize_i32(), deserialize_i64() => |this, v| v.visit_i64(this.input.signed()?);
         UNSIGNED: deserialize_u32(), deserialize_u64() => |this, v| v.visit_u64(this.input.varint()?);
-        STR: deserialize_str(), deserialize_string() => |this, v| v.visit_borrowed_str(this.input.str()?);
+        STR: deserialize_str(), deserialize_string()
+            => |this, v| { let text = this.input.str()?; this.visit_text(text, v) };
         SEQ: deserialize_seq(), deserialize_tuple(usize), deserialize_tuple_struct(&'static str, usize)
             => |this, v| this.ended(|this| v.visit_seq(this));
     }

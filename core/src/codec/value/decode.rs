@@ -32,3 +32,11 @@ pub fn decode_from<T: DeserializeOwned>(input: &mut Cursor<'_>) -> Result<T> {
 pub(crate) fn decode_by_serde<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     T::deserialize(&mut Decoder::by_serde(bytes, &Bump::new())).map_err(|failure| failure.0)
 }
+
+/// The same, with text in its canonical spelling.
+pub(super) fn decode_respelled<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let scratch = Bump::new();
+    let mut decoder = Decoder::by_serde(bytes, &scratch);
+    decoder.respells = true;
+    T::deserialize(&mut decoder).map_err(|failure| failure.0)
+}

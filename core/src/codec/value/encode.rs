@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde::ser::{SerializeSeq, Serializer};
 
+use super::decode::decode_respelled;
 use super::registry::register_all;
 use super::ser::{Encoder, Form};
 use super::{check, tag};
@@ -52,8 +53,26 @@ pub fn encode_by_serde<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) -> R
     value.serialize(&mut Encoder::new(out, Form::BySerde)).map_err(|failure| failure.0)
 }
 
-/// Like [`encode_by_serde`], and checked as [`encode`] is.
+/// Appends what the key's `Serialize` writes, in its [canonical](super::canonical) form. It is
+/// checked as [`encode`] is.
 pub(crate) fn encode_key<T: Data>(key: &T, out: &mut Vec<u8>) -> Result<()> {
+    fn write<T: Data>(key: &T, out: &mut Vec<u8>) -> Result<bool> {
+        let mut encoder = Encoder::new(out, Form::Key);
+        key.serialize(&mut encoder).map(|()| encoder.may_be_respelled).map_err(|failure| failure.0)
+    }
+    let start = out.len();
+    let may_be_respelled = write(key, out)?;
+    check::sample::<T>(&out[start..], |key, again| write(key, again).map(drop))?;
+    if may_be_respelled {
+        let key: T = decode_respelled(&out[start..])?;
+        out.truncate(start);
+        write(&key, out)?;
+    }
+    Ok(())
+}
+
+/// The same, in the form that format 1 has: just as the key's `Serialize` writes it.
+pub(crate) fn encode_key_as_written<T: Data>(key: &T, out: &mut Vec<u8>) -> Result<()> {
     let start = out.len();
     encode_by_serde(key, out)?;
     check::sample::<T>(&out[start..], |key, again| encode_by_serde(key, again))

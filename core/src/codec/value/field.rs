@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use serde::de::{self, DeserializeOwned, IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
-use crate::record::Record;
+use crate::record::{Record, Schema};
 
 /// The name of the newtype that a field is written in, so that a record in it is still noticed.
 pub(super) const NAME: &str = "$penstock::Field";
@@ -48,6 +48,17 @@ impl<T: Record> Field<T> {
     pub fn register(self) {
         T::schema();
     }
+
+    /// The same for a type that has no parameters, which is then known to be a record.
+    pub fn register_root(self) {
+        super::schemas::register_schema::<T>();
+        self.register();
+    }
+
+    /// Its schema.
+    pub fn schema(self) -> Schema {
+        T::schema()
+    }
 }
 
 impl<T: PartialEq> Field<T> {
@@ -85,6 +96,14 @@ pub trait Otherwise<T>: Sized {
 
     /// It is no record, and the compiler has said why.
     fn register(self) {}
+
+    /// The same.
+    fn register_root(self) {}
+
+    /// Nothing is known of it.
+    fn schema(self) -> Schema {
+        Schema::Any
+    }
 
     /// Values that cannot be compared are not known to differ.
     fn differ(self, _: &T, _: impl FnOnce() -> T) -> bool {

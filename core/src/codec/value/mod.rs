@@ -10,6 +10,7 @@
 //! Serde's attributes describe a program's input and output, and need not undo each other. So a
 //! record that has any is stored in its [`derived`] form, and what is left to serde is [`check`]ed.
 
+mod canonical;
 mod check;
 mod de;
 mod decode;
@@ -19,6 +20,7 @@ mod failure;
 pub mod field;
 mod named;
 mod registry;
+mod schemas;
 mod ser;
 mod tag;
 #[cfg(test)]
@@ -28,5 +30,6 @@ pub use check::renew_checks;
 pub(crate) use decode::decode_by_serde;
 pub use decode::{decode, decode_from};
 pub use encode::{encode, encode_by_serde};
-pub(crate) use encode::{encode_all, encode_key};
+pub(crate) use encode::{encode_all, encode_key, encode_key_as_written};
 pub(crate) use named::decode_fields;
+pub use schemas::schema_if_record;

@@ -1,12 +1,13 @@
 //! The encoder, and the writers of the records that it writes in their [derived](super::derived)
 //! form.
 
-use std::any::TypeId;
+use std::any::{TypeId, type_name};
 use std::marker::PhantomData;
 
 use serde::ser::{self, Error as _, Serialize};
 use smallvec::SmallVec;
 
+use super::canonical;
 use super::failure::{Done, Failure};
 use super::registry::Registry;
 use super::tag::{self, MAX_DEPTH, is_picked};
@@ -68,6 +69,8 @@ pub(super) enum Form {
     Derived,
     /// By their own `Serialize`.
     BySerde,
+    /// The same, with maps and sets in order. Names are always in full, so that parts can be moved.
+    Key,
 }
 
 /// Writes one value.
@@ -82,12 +85,30 @@ pub(super) struct Encoder<'a> {
     /// Whether the next integer is the microseconds of a timestamp.
     in_timestamp: bool,
     form: Form,
+    /// In a key, where each entry starts, for each map that is open.
+    entries: Vec<Vec<usize>>,
+    /// In a key, whether any text may have another spelling that is equal.
+    pub(super) may_be_respelled: bool,
 }
 
 impl<'a> Encoder<'a> {
     #[inline]
     pub(super) fn new(out: &'a mut Vec<u8>, form: Form) -> Self {
-        Self { out, names: SmallVec::new(), next_name: 0, depth: 0, in_timestamp: false, form }
+        Self {
+            out,
+            names: SmallVec::new(),
+            next_name: 0,
+            depth: 0,
+            in_timestamp: false,
+            form,
+            entries: Vec::new(),
+            may_be_respelled: false,
+        }
+    }
+
+    #[inline]
+    fn is_key(&self) -> bool {
+        matches!(self.form, Form::Key)
     }
 
     /// Writes a value whose type is still known, which is the chance to see that it is a record.
@@ -132,7 +153,7 @@ impl<'a> Encoder<'a> {
             self.out.push(tag::SEEN_NAME);
             put_varint(self.out, index as u64);
         } else {
-            self.names.push(name);
+            self.names.extend((!self.is_key()).then_some(name));
             self.out.push(tag::NAME);
             put_bytes(self.out, name.as_bytes());
         }
@@ -161,6 +182,10 @@ impl<'a> Encoder<'a> {
         self.depth -= 1;
         Ok(())
     }
+}
+
+fn is_set(name: &str) -> bool {
+    name.ends_with("::HashSet") || name.ends_with("::IndexSet")
 }
 
 #[cold]
@@ -240,12 +265,13 @@ impl ser::Serializer for &mut Encoder<'_> {
     }
 
     fn serialize_f32(self, x: f32) -> Done {
-        self.tagged(tag::F32, &x.to_le_bytes())
+        // Adding zero makes -0.0 the zero that it equals.
+        self.tagged(tag::F32, &if self.is_key() { x + 0.0 } else { x }.to_le_bytes())
     }
 
     #[inline]
     fn serialize_f64(self, x: f64) -> Done {
-        self.tagged(tag::F64, &x.to_le_bytes())
+        self.tagged(tag::F64, &if self.is_key() { x + 0.0 } else { x }.to_le_bytes())
     }
 
     fn serialize_char(self, c: char) -> Done {
@@ -254,6 +280,9 @@ impl ser::Serializer for &mut Encoder<'_> {
 
     #[inline]
     fn serialize_str(self, text: &str) -> Done {
+        if self.is_key() {
+            self.may_be_respelled |= canonical::may_be_respelled(text);
+        }
         self.out.push(tag::STR);
         put_bytes(self.out, text.as_bytes());
         Ok(())
@@ -335,7 +364,23 @@ impl ser::Serializer for &mut Encoder<'_> {
         self.open(tag::SEQ)
     }
 
+    #[inline]
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Done {
+        let is_unordered = self.is_key() && type_name::<I>().split('<').next().is_some_and(is_set);
+        let mut starts = Vec::new();
+        self.out.push(tag::SEQ);
+        for item in items {
+            starts.extend(is_unordered.then_some(self.out.len()));
+            self.nested(&item)?;
+        }
+        canonical::sort_parts(self.out, &starts);
+        self.tagged(tag::END, &[])
+    }
+
     fn serialize_map(self, _: Option<usize>) -> Result<Self, Failure> {
+        if self.is_key() {
+            self.entries.push(Vec::new());
+        }
         self.open(tag::MAP)
     }
 
@@ -384,6 +429,31 @@ compound!(SerializeSeq: serialize_element());
 compound!(SerializeTuple: serialize_element());
 compound!(SerializeTupleStruct: serialize_field());
 compound!(SerializeTupleVariant: serialize_field());
-compound!(SerializeMap: serialize_key(), serialize_value());
 compound!(SerializeStruct: serialize_field(name));
 compound!(SerializeStructVariant: serialize_field(name));
+
+impl ser::SerializeMap for &mut Encoder<'_> {
+    type Ok = ();
+    type Error = Failure;
+
+    #[inline]
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Done {
+        if let Some(starts) = self.entries.last_mut() {
+            starts.push(self.out.len());
+        }
+        self.nested(key)
+    }
+
+    #[inline]
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
+        self.nested(value)
+    }
+
+    #[inline]
+    fn end(self) -> Done {
+        if let Some(starts) = self.entries.pop() {
+            canonical::sort_parts(self.out, &starts);
+        }
+        self.tagged(tag::END, &[])
+    }
+}

@@ -48,6 +48,10 @@ pub trait AnyStagedSink: Send + Sync {
     fn release(&self, _: &SinkContext, _: Timestamp) -> Result<Option<Timestamp>> {
         Ok(None)
     }
+    /// See [`StagedSink::holds_across_runs`].
+    fn holds_across_runs(&self) -> bool {
+        false
+    }
     /// See [`StagedSink::clean`].
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()>;
 }
@@ -109,6 +113,10 @@ impl<T: Data> AnyStagedSink for Erased<Arc<dyn StagedSink<T>>, T> {
 
     fn release(&self, cx: &SinkContext, now: Timestamp) -> Result<Option<Timestamp>> {
         self.0.release(cx, now)
+    }
+
+    fn holds_across_runs(&self) -> bool {
+        self.0.holds_across_runs()
     }
 
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()> {

@@ -6,8 +6,8 @@ use std::task::Waker;
 use super::Erased;
 use crate::chunk::{Chunk, rows_per_chunk};
 use crate::connector::{
-    Description, Offset, Planner, Read, ReadContext, Reader, Rejected, RowBuffer, Source,
-    SourceContext, Split,
+    Description, Offset, Originals, Planner, Read, ReadContext, Reader, Rejected, RowBuffer,
+    Source, SourceContext, Split,
 };
 use crate::error::Result;
 use crate::record::Data;
@@ -30,6 +30,8 @@ pub trait AnyReader: Send {
     /// Reads a chunk of about `max_bytes` at most, whose rows' origins name the split by `split`.
     fn pull(&mut self, split: u32, max_bytes: u64, waker: &Waker, now: Timestamp)
     -> Result<Pulled>;
+    /// Has each later chunk come with the bytes of its rows.
+    fn keep_originals(&mut self);
     /// See [`Reader::position`].
     fn position(&self) -> Result<Offset>;
 }
@@ -40,6 +42,8 @@ pub struct Pulled {
     pub chunk: Chunk,
     /// The bad ones.
     pub rejected: Vec<Rejected>,
+    /// The bytes of the good ones, if they have been asked for.
+    pub originals: Originals,
     /// The input that they took.
     pub bytes: u64,
     /// What is left.
@@ -56,7 +60,11 @@ impl<T: Data> AnySource for Erased<Arc<dyn Source<T>>, T> {
     }
 
     fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn AnyReader>> {
-        Ok(Box::new(ErasedReader { reader: self.0.open(split, cx)?, expected: 0 }))
+        Ok(Box::new(ErasedReader {
+            reader: self.0.open(split, cx)?,
+            expected: 0,
+            keeps_originals: false,
+        }))
     }
 
     fn locate(&self, split: &Split, position: u64) -> String {
@@ -68,6 +76,7 @@ struct ErasedReader<T> {
     reader: Box<dyn Reader<T>>,
     /// The size of the last chunk, so that a trickle of rows does not allocate for a flood.
     expected: usize,
+    keeps_originals: bool,
 }
 
 impl<T: Data> AnyReader for ErasedReader<T> {
@@ -79,11 +88,17 @@ impl<T: Data> AnyReader for ErasedReader<T> {
         now: Timestamp,
     ) -> Result<Pulled> {
         let rows = Vec::with_capacity(self.expected);
+        let (rejected, originals) = (Vec::new(), self.keeps_originals.then(Originals::default));
         let mut out =
-            RowBuffer { split, rows, rejected: Vec::new(), bytes: 0, max_bytes, waker, now };
+            RowBuffer { split, rows, rejected, originals, bytes: 0, max_bytes, waker, now };
         let next = self.reader.read(&mut out)?;
         self.expected = out.rows.len().min(rows_per_chunk::<T>());
-        Ok(Pulled { chunk: Chunk::of(out.rows), rejected: out.rejected, bytes: out.bytes, next })
+        let (chunk, originals) = (Chunk::of(out.rows), out.originals.unwrap_or_default());
+        Ok(Pulled { chunk, rejected: out.rejected, originals, bytes: out.bytes, next })
+    }
+
+    fn keep_originals(&mut self) {
+        self.keeps_originals = true;
     }
 
     fn position(&self) -> Result<Offset> {

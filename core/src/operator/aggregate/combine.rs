@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::operator::route::{Outbound, emit_late};
 use crate::operator::stateless::reject;
 use crate::operator::{Closing, LateRows, Operator, StepContext};
-use crate::window::{Gap, Layout, Slice, Slicer, Span, check_time};
+use crate::window::{Gap, Layout, OfValue, Slice, Slicer, Span, Zone, ZoneSlicers, check_time};
 
 /// Partials are sent on once there are this many, which keeps the table in the cache.
 const MAX_PARTIALS: usize = 16 * 1024;
@@ -32,6 +32,7 @@ enum Cut<V> {
     AllTime,
     Slices(Slicer),
     Sessions(Gap<V>),
+    Zones(ZoneSlicers, Zone<V>),
 }
 
 pub(crate) struct Combine<V, G, C: Columns<V, G>> {
@@ -55,14 +56,15 @@ pub(crate) struct Combine<V, G, C: Columns<V, G>> {
 impl<V, G, C: Columns<V, G>> Combine<V, G, C> {
     pub fn new(
         columns: Arc<C>,
-        (layout, gap): (Layout, Option<Gap<V>>),
+        (layout, of_value): (Layout, OfValue<V>),
         keeps_windows: bool,
         workers: usize,
         late: Option<LateRows<V>>,
     ) -> Self {
-        let cut = match (layout, gap) {
-            (_, Some(gap)) => Cut::Sessions(gap),
-            (Layout::Grid(grid), None) => Cut::Slices(Slicer::new(grid)),
+        let cut = match (layout, of_value) {
+            (_, OfValue::Gap(gap)) => Cut::Sessions(gap),
+            (_, OfValue::Zone(period, zone)) => Cut::Zones(ZoneSlicers::new(period), zone),
+            (Layout::Grid(grid), _) => Cut::Slices(Slicer::new(grid)),
             _ => Cut::AllTime,
         };
         let (index, partials, folded, pause, groups) = Default::default();
@@ -120,17 +122,34 @@ impl<V, G, C: Columns<V, G>> Combine<V, G, C> {
 impl<V: 'static, G, C: Columns<V, G>> Operator for Combine<V, G, C> {
     fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         let KeyedRows { keys, rows } = chunk.take::<KeyedRows<V>>();
-        let (columns, mut late) = (self.columns.clone(), Vec::new());
+        let (columns, mut late, mut zoned_key) = (self.columns.clone(), Vec::new(), Vec::new());
         let mut direct =
             (self.pause > 0).then(|| Outbound::new(self.workers, rows.len(), keys.len()));
         self.pause = self.pause.saturating_sub(rows.len());
         for (key, stamp, value) in rows {
+            let mut key = key.of(&keys);
             // A row is late once the last of its windows has closed.
             let (span, closes) = match &mut self.cut {
                 Cut::AllTime => (Span::NO_WINDOW, None),
                 Cut::Slices(slicer) => match slicer.slice(stamp.time) {
                     Ok(Slice { span, last_end }) => {
                         (span, (!self.keeps_windows).then_some(last_end))
+                    }
+                    Err(error) => {
+                        reject(stamp.origin, error.into(), cx);
+                        continue;
+                    }
+                },
+                Cut::Zones(slicers, zone) => match slicers.slice(zone(&value), stamp.time) {
+                    Ok(Slice { span, .. }) => {
+                        // A key's windows overlap if its rows name several zones, and its panes
+                        // must not. So each window is a key of its own. Decoding ignores the end.
+                        zoned_key.clear();
+                        zoned_key.extend_from_slice(key.bytes);
+                        zoned_key
+                            .extend([span.start, span.end].map(i64::to_le_bytes).as_flattened());
+                        key = KeyRef::new(&zoned_key);
+                        (span, (!self.keeps_windows).then_some(span.end))
                     }
                     Err(error) => {
                         reject(stamp.origin, error.into(), cx);
@@ -155,10 +174,10 @@ impl<V: 'static, G, C: Columns<V, G>> Operator for Combine<V, G, C> {
             } else if let Some(direct) = &mut direct {
                 let mut state = C::State::default();
                 columns.add(&mut state, &value, Arrival::new(cx.epoch, stamp))?;
-                direct.push(key.get(&keys), stamp, Partial(span, state));
+                direct.push(Some(key), stamp, Partial(span, state));
             } else {
                 self.folded += 1;
-                let state = self.partial(key.of(&keys), stamp, span);
+                let state = self.partial(key, stamp, span);
                 columns.add(state, &value, Arrival::new(cx.epoch, stamp))?;
             }
         }

@@ -26,7 +26,7 @@ use penstock_core::record::Record;
 use penstock_core::shape::{AnyMode, MicroBatchOnly};
 
 pub use super::source::Batches;
-use crate::format::arrow::{BatchBuilder, Decoder, arrow_schema_of};
+use crate::format::arrow::{BatchBuilder, Decoder, Types, arrow_schema_of};
 
 /// A sink ends a record batch at either size.
 const BATCH_ROWS: usize = 8 << 10;
@@ -35,12 +35,12 @@ const BATCH_BYTES: usize = 64 << 20;
 /// The schema that rows of `T` are written with, as batches and in Parquet files. It fails if a
 /// field has no fixed type.
 pub fn schema<T: Record>() -> Result<SchemaRef> {
-    arrow_schema_of(&T::schema())
+    arrow_schema_of(&T::schema(), &Types::default())
 }
 
 /// The rows as one batch, with the [`schema`] of `T`.
 pub fn to_batch<'a, T: Record>(rows: impl IntoIterator<Item = &'a T>) -> Result<RecordBatch> {
-    let mut builder = BatchBuilder::new(&T::schema())?;
+    let mut builder = BatchBuilder::new(&T::schema(), &Types::default())?;
     for (number, row) in (1_u64..).zip(rows) {
         builder.push(row).context(|| format!("row {number}"))?;
     }
@@ -109,7 +109,8 @@ where
         epoch: Epoch,
         rows: &mut dyn Iterator<Item = Result<T>>,
     ) -> Result<()> {
-        let (mut builder, mut batches) = (BatchBuilder::new(&T::schema())?, Vec::new());
+        let (mut builder, mut batches) =
+            (BatchBuilder::new(&T::schema(), &Types::default())?, Vec::new());
         for row in rows {
             builder.push(&row?)?;
             if builder.rows() >= BATCH_ROWS || builder.bytes() >= BATCH_BYTES {

@@ -148,6 +148,26 @@ impl Files {
         self
     }
 
+    /// The ASCII character that encloses a CSV cell, in place of `"`. With `None` a source takes
+    /// every character as text, as many tab-separated files need.
+    pub fn quote(mut self, quote: impl Into<Option<char>>) -> Self {
+        Arc::make_mut(&mut self.format).csv.quote = Some(quote.into());
+        self
+    }
+
+    /// The ASCII character that comes before a quote inside quotes, such as the `\` that Spark
+    /// writes and reads. Without it, such a quote is written twice.
+    pub fn escape(mut self, escape: char) -> Self {
+        Arc::make_mut(&mut self.format).csv.escape = Some(escape);
+        self
+    }
+
+    /// Ignores the lines of CSV files that start with this ASCII character, outside quotes.
+    pub fn comment(mut self, comment: char) -> Self {
+        Arc::make_mut(&mut self.format).csv.comment = Some(comment);
+        self
+    }
+
     /// Ignores this many lines at the top of each CSV file. A title above a header needs no such help.
     pub fn skip_lines(mut self, lines: u64) -> Self {
         Arc::make_mut(&mut self.format).csv.skip_lines = Some(lines);
@@ -176,18 +196,26 @@ impl Files {
     }
 
     /// Reads times by a strftime pattern such as `%d/%m/%Y %H:%M`, or as numbers with
-    /// `epoch_seconds`, `epoch_millis` or `epoch_micros`. ISO 8601 is still read, unless the pattern
-    /// starts with `%Y`.
+    /// `epoch_seconds`, `epoch_millis`, `epoch_micros` or `epoch_nanos`. ISO 8601 is still read,
+    /// unless the pattern starts with `%Y`.
     pub fn time_format(mut self, format: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.format)
-            .spell(|spelling| spelling.time_format = Some(format.into()));
+            .spell(|spelling| spelling.times.format = Some(format.into()));
         self
     }
 
     /// Reads times that have no offset in this zone, such as `America/New_York` or `-05:00`, and
     /// not in UTC. A time that the zone's clocks skip or repeat is a bad row.
     pub fn time_zone(mut self, zone: impl Into<String>) -> Self {
-        Arc::make_mut(&mut self.format).spell(|spelling| spelling.time_zone = Some(zone.into()));
+        Arc::make_mut(&mut self.format).spell(|spelling| spelling.times.zone = Some(zone.into()));
+        self
+    }
+
+    /// Reads a `Vec<u8>` from text in this form: `base64`, `hex`, `escaped` (`a\x00b`) or `text`.
+    /// Without it, bytes are a list of numbers.
+    pub fn binary_format(mut self, format: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.format)
+            .spell(|spelling| spelling.binary_format = Some(format.into()));
         self
     }
 
@@ -198,10 +226,26 @@ impl Files {
         self
     }
 
-    /// How a Parquet sink compresses: `snappy`, as it does otherwise, `zstd`, `gzip`, `lz4` or `none`.
+    /// How a Parquet sink compresses: `snappy`, as it does otherwise, `zstd`, `gzip`, `lz4`, `brotli` or `none`.
     #[cfg(feature = "parquet")]
     pub fn compression(mut self, name: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.format).parquet.compression = Some(name.into());
+        self
+    }
+
+    /// The type that a Parquet sink gives a decimal `column`, such as `price` or `lines.price`, in
+    /// place of `decimal(38, 18)`. A value that does not fit is a bad row.
+    #[cfg(feature = "parquet")]
+    pub fn decimal_type(mut self, column: impl Into<String>, digits: u8, places: u8) -> Self {
+        let types = &mut Arc::make_mut(&mut self.format).parquet.types;
+        types.decimals.insert(column.into(), (digits, places));
+        self
+    }
+
+    /// Has a Parquet sink write UUIDs as text, since Spark refuses Parquet's type for them.
+    #[cfg(feature = "parquet")]
+    pub fn uuids_as_text(mut self) -> Self {
+        Arc::make_mut(&mut self.format).parquet.types.uuids_as_text = true;
         self
     }
 }
@@ -228,7 +272,7 @@ impl<F: FileFormat> Files<F> {
         self
     }
 
-    /// Reads nested folders too, at any depth.
+    /// Reads nested folders too, at any depth. Partition folders, such as `day=1`, are read without it.
     pub fn recursive(mut self) -> Self {
         self.source.recursive = true;
         self
@@ -291,7 +335,7 @@ impl<F: FileFormat> Files<F> {
     }
 
     /// Writes a folder `column=value` for each value of these columns. CSV and JSON files keep the
-    /// columns too. Parquet files do not, and a Parquet source reads them from the folders.
+    /// columns too, and Parquet and text files do not. A source reads them from the folders.
     pub fn partition_by(mut self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
         self.sink.partition_by = columns.into_iter().map(Into::into).collect();
         self
@@ -308,6 +352,13 @@ impl<F: FileFormat> Files<F> {
     /// of them, or when the query stops.
     pub fn roll_after(mut self, age: Duration) -> Self {
         self.sink.roll_after = Some(age);
+        self
+    }
+
+    /// Lets rows wait from one run to the next until their file is full or old enough, for a query
+    /// that runs on a schedule. A drain shows them all, and so does a run without this.
+    pub fn roll_across_runs(mut self) -> Self {
+        self.sink.roll_across_runs = true;
         self
     }
 

@@ -31,6 +31,7 @@ pub(super) struct SinkOptions {
     pub partition_by: Vec<String>,
     pub roll_at_bytes: Option<u64>,
     pub roll_after: Option<Duration>,
+    pub roll_across_runs: bool,
 }
 
 impl SourceOptions {
@@ -81,7 +82,8 @@ impl SinkOptions {
     pub fn parse(options: &Options) -> Result<Self> {
         let (roll_at_bytes, roll_after) =
             (options.get("roll_at_bytes")?, duration(options, "roll_after")?);
-        Ok(Self { partition_by: Vec::new(), roll_at_bytes, roll_after })
+        let roll_across_runs = options.get("roll_across_runs")?.unwrap_or(false);
+        Ok(Self { partition_by: Vec::new(), roll_at_bytes, roll_after, roll_across_runs })
     }
 
     pub fn rolls(&self) -> bool {
@@ -99,7 +101,9 @@ pub(super) fn names(format: &dyn FileFormat, role: Role) -> Vec<&'static str> {
             .into_iter()
             .filter(applies)
             .collect(),
-        Role::Sink if format.layout().can_join() => vec!["roll_at_bytes", "roll_after"],
+        Role::Sink if format.layout().can_join() => {
+            vec!["roll_at_bytes", "roll_after", "roll_across_runs"]
+        }
         Role::Sink => Vec::new(),
     }
 }
@@ -115,6 +119,7 @@ pub(super) fn check(
     given.extend([
         ("roll_at_bytes", sink.roll_at_bytes.is_some()),
         ("roll_after", sink.roll_after.is_some()),
+        ("roll_across_runs", sink.roll_across_runs),
         ("partition_by", role == Role::Source && !sink.partition_by.is_empty()),
     ]);
     role.check(format.name(), &given, &names(format, role))?;
@@ -133,6 +138,8 @@ pub(super) fn check(
         return Err(refused("`max_files_per_trigger` must be at least 1"));
     } else if sink.roll_at_bytes == Some(0) {
         return Err(refused("`roll_at_bytes` must be at least 1"));
+    } else if sink.roll_across_runs && !sink.rolls() {
+        return Err(refused("`roll_across_runs` needs `roll_at_bytes` or `roll_after`"));
     }
     source.encoding.as_deref().map(encoding_named).transpose().map(drop)
 }

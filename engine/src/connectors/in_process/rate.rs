@@ -7,7 +7,7 @@ use penstock_core::connector::{
     Source, SourceContext, Split,
 };
 use penstock_core::error::{Error, ErrorKind, Result};
-use penstock_core::record::{Record, Schema};
+use penstock_core::record::{HasFields, Record, Schema};
 use penstock_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,8 @@ pub struct RateRow {
     /// Its number, from 0.
     pub value: i64,
 }
+
+impl HasFields for RateRow {}
 
 #[diagnostic::do_not_recommend]
 impl Record for RateRow {

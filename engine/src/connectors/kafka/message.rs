@@ -1,7 +1,7 @@
 //! Kafka's records, as they are read and as they are written.
 
 use penstock_core::error::{Error, ErrorKind, Result};
-use penstock_core::record::{Record, Schema, Text};
+use penstock_core::record::{HasFields, Record, Schema, Text};
 use penstock_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +53,8 @@ impl<K, V> Message<K, V> {
     }
 }
 
+impl<K, V> HasFields for Message<K, V> {}
+
 #[diagnostic::do_not_recommend]
 impl<K: Record, V: Record> Record for Message<K, V> {
     fn schema() -> Schema {
@@ -84,6 +86,8 @@ impl Header {
         Self { key: key.into(), value: Some(value.into()) }
     }
 }
+
+impl HasFields for Header {}
 
 #[diagnostic::do_not_recommend]
 impl Record for Header {

@@ -14,8 +14,9 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::Schema;
 use serde::Serialize;
 
+use super::column::is_json;
 use super::flaw::Flaw;
-use super::types::arrow_schema_of;
+use super::types::{Types, arrow_schema_of};
 
 /// The rows of one record batch.
 pub(crate) struct BatchBuilder {
@@ -27,9 +28,9 @@ pub(crate) struct BatchBuilder {
 }
 
 impl BatchBuilder {
-    pub fn new(schema: &Schema) -> Result<Self> {
+    pub fn new(schema: &Schema, types: &Types) -> Result<Self> {
         let single = !matches!(schema, Schema::Struct(_) | Schema::Tuple(_));
-        let schema = arrow_schema_of(schema)?;
+        let schema = arrow_schema_of(schema, types)?;
         let root = Builder::new(&Field::new_struct("", schema.fields().clone(), false).into());
         Ok(Self { schema, root, single })
     }
@@ -77,6 +78,10 @@ pub(super) struct Builder {
     pub children: Vec<Builder>,
     /// A `Timestamp` is being written. Any other number has no known unit, and so is no time.
     pub in_timestamp: bool,
+    /// Bytes are being written, one number at a time.
+    pub in_bytes: bool,
+    /// Each value is written as the text of its JSON.
+    pub is_json: bool,
 }
 
 impl Builder {
@@ -94,6 +99,8 @@ impl Builder {
             offsets: vec![0],
             children,
             in_timestamp: false,
+            in_bytes: false,
+            is_json: is_json(field),
         }
     }
 
@@ -113,13 +120,16 @@ impl Builder {
     }
 
     fn has_offsets(&self) -> bool {
-        self.is_list() || *self.field.data_type() == DataType::Utf8
+        self.is_list() || matches!(self.field.data_type(), DataType::Utf8 | DataType::Binary)
     }
 
     /// The bytes that each value takes in `values`, unless it has offsets.
     fn width(&self) -> usize {
-        let data_type = self.field.data_type();
-        data_type.primitive_width().unwrap_or(usize::from(*data_type == DataType::Boolean))
+        match self.field.data_type() {
+            DataType::Boolean => 1,
+            DataType::FixedSizeBinary(width) => *width as usize,
+            other => other.primitive_width().unwrap_or(0),
+        }
     }
 
     fn bytes(&self) -> usize {
@@ -151,7 +161,7 @@ impl Builder {
     fn truncate(&mut self, len: usize) {
         self.valid.truncate(len);
         self.offsets.truncate(len + 1);
-        self.in_timestamp = false;
+        (self.in_timestamp, self.in_bytes) = (false, false);
         let (bytes, items) = match self.has_offsets() {
             true => (self.offsets[len] as usize, self.offsets[len] as usize),
             false => (len * self.width(), len),
@@ -174,7 +184,7 @@ impl Builder {
             DataType::Boolean => {
                 vec![BooleanBuffer::from_iter(values.iter().map(|byte| *byte != 0)).into_inner()]
             }
-            DataType::Utf8 => vec![offsets.into(), values.into()],
+            DataType::Utf8 | DataType::Binary => vec![offsets.into(), values.into()],
             DataType::List(_) | DataType::Map(..) => vec![offsets.into()],
             _ => vec![values.into()],
         };

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use arrow_buffer::i256;
-use penstock_core::record::Schema;
-use penstock_core::time::Timestamp;
+use penstock_core::record::{Schema, with_point};
+use penstock_core::time::{Timestamp, WrittenTime};
 
 use super::column::{Cell, NANOS_A_DAY, Named};
 use super::flaw::Flaw;
@@ -17,15 +17,8 @@ fn instant(nanos: i128) -> Option<Timestamp> {
 }
 
 fn decimal_text(digits: &i256, scale: i8) -> String {
-    let text = digits.to_string();
-    let (sign, digits) = text.split_at(usize::from(text.starts_with('-')));
-    let places = usize::from(scale.unsigned_abs());
-    if scale <= 0 {
-        return text + &"0".repeat(places);
-    }
-    let digits = format!("{digits:0>width$}", width = places + 1);
-    let (whole, fraction) = digits.split_at(digits.len() - places);
-    format!("{sign}{whole}.{fraction}")
+    let (text, places) = (digits.to_string(), usize::from(scale.unsigned_abs()));
+    if scale < 0 { text + &"0".repeat(places) } else { with_point(&text, places) }
 }
 
 impl<'a> Cell<'a> {
@@ -53,7 +46,6 @@ impl<'a> Cell<'a> {
                 let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
                 whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
             }
-            Self::Folder(Some(text)) => text.parse().ok(),
             _ => None,
         };
         whole.ok_or_else(|| self.is_not("a whole number"))
@@ -69,7 +61,6 @@ impl<'a> Cell<'a> {
             Self::Int(n) if rounded(n as f64) as i128 == n => Some(n as f64),
             Self::Int(_) => return Err(self.is_not("a number that a float holds exactly")),
             Self::Decimal(digits, scale) => decimal_text(digits, scale).parse().ok(),
-            Self::Folder(Some(text)) => text.parse().ok(),
             _ => None,
         };
         let x = x.filter(|x| rounded(*x).is_finite() == x.is_finite());
@@ -80,8 +71,7 @@ impl<'a> Cell<'a> {
     pub fn bool(self) -> Result<bool, Flaw> {
         match self {
             Self::Bool(value) => Ok(value),
-            Self::Blank | Self::Folder(Some("false" | "False")) => Ok(false),
-            Self::Folder(Some("true" | "True")) => Ok(true),
+            Self::Blank => Ok(false),
             _ => Err(self.is_not("true or false")),
         }
     }
@@ -92,7 +82,7 @@ impl<'a> Cell<'a> {
             Self::Instant(nanos) | Self::Date(nanos) => {
                 instant(nanos).ok_or_else(|| self.is_not("a time within 292,000 years of 1970"))
             }
-            Self::Text(text) | Self::Folder(Some(text)) => text.parse().map_err(Flaw::new),
+            Self::Text(text) => text.parse().map_err(Flaw::new),
             Self::Blank => Ok(Timestamp::EPOCH),
             Self::Int(_) => Err(Flaw::new(format_args!(
                 "expected a time, found {self}, whose unit is unknown: read it as an `i64`, and \
@@ -106,8 +96,8 @@ impl<'a> Cell<'a> {
     #[inline]
     pub fn text(self) -> Result<std::borrow::Cow<'a, str>, Flaw> {
         match self {
-            Self::Text(text) | Self::Folder(Some(text)) => Ok(text.into()),
-            Self::Blank | Self::Folder(None) => Ok("".into()),
+            Self::Text(text) | Self::Json(text) => Ok(text.into()),
+            Self::Blank => Ok("".into()),
             Self::Bytes(bytes) => {
                 str::from_utf8(bytes).map(Into::into).map_err(|_| self.is_not("UTF-8 text"))
             }
@@ -115,20 +105,31 @@ impl<'a> Cell<'a> {
         }
     }
 
+    /// The text from which a decimal, a UUID, a time or a date is read.
+    pub fn text_for(self, schema: &Schema) -> Result<std::borrow::Cow<'a, str>, Flaw> {
+        match (self, schema) {
+            (Self::Int(_) | Self::Float(_), Schema::Decimal) => Ok(self.to_string().into()),
+            (Self::Bytes(bytes), Schema::Uuid) if bytes.len() == 16 => Self::Uuid(bytes).text(),
+            (Self::Int(_), Schema::Timestamp) => Ok(self.timestamp()?.to_string().into()),
+            (Self::Text(_) | Self::Bytes(_) | Self::Blank, _)
+            | (Self::Decimal(..), Schema::Decimal)
+            | (Self::Uuid(_), Schema::Uuid)
+            | (
+                Self::Instant(_) | Self::Date(_),
+                Schema::Timestamp | Schema::Date | Schema::LocalDateTime,
+            ) => self.text(),
+            _ => Err(self.is_not(format_args!("a {schema}"))),
+        }
+    }
+
     fn spelled(self) -> Option<String> {
-        let utc = |nanos| {
-            let time = jiff::Timestamp::from_microsecond(instant(nanos)?.as_micros()).ok()?;
-            Some(jiff::tz::TimeZone::UTC.to_datetime(time))
-        };
         match self {
             Self::Decimal(digits, scale) => Some(decimal_text(digits, scale)),
-            Self::Instant(nanos) => match utc(nanos) {
-                Some(_) => {
-                    jiff::Timestamp::from_nanosecond(nanos).ok().map(|time| time.to_string())
-                }
+            Self::Instant(nanos) => match WrittenTime::utc(nanos) {
+                Some(time) => Some(time.to_string()),
                 None => instant(nanos).map(|time| time.to_string()),
             },
-            Self::Date(nanos) => utc(nanos).map(|time| time.date().to_string()),
+            Self::Date(nanos) => WrittenTime::utc(nanos).map(|time| time.local.date().to_string()),
             Self::Clock(nanos @ 0..NANOS_A_DAY) => {
                 let since = jiff::SignedDuration::from_nanos(nanos as i64);
                 Some((jiff::civil::Time::midnight() + since).to_string())
@@ -146,7 +147,7 @@ impl<'a> Cell<'a> {
             Self::Decimal(digits, 0) if digits.to_i128().is_some() => &Schema::I128,
             Self::Float(_) => &Schema::F64,
             Self::Instant(_) => &Schema::Timestamp,
-            Self::Folder(Some(_)) | Self::Text(_) | Self::Uuid(_) => &Schema::String,
+            Self::Text(_) | Self::Uuid(_) => &Schema::String,
             Self::Decimal(..) | Self::Date(_) | Self::Clock(_) => &Schema::String,
             _ if self.is_missing() => &Schema::Unit,
             _ => &Schema::Any,
@@ -171,7 +172,11 @@ impl fmt::Display for Cell<'_> {
             Self::Bool(value) => write!(f, "{value}"),
             Self::Int(n) => write!(f, "{n}"),
             Self::Float(x) => write!(f, "{x:?}"),
-            Self::Text(text) | Self::Folder(Some(text)) => {
+            Self::Julian => f.write_str(
+                "an early date or time in the Julian calendar of Spark 2, which could be days off: \
+                 have Spark 3 rewrite the file, with its rebase modes set to CORRECTED",
+            ),
+            Self::Text(text) | Self::Json(text) | Self::Folder(Some(text)) => {
                 write!(f, "{:?}{}", &text[..text.floor_char_boundary(LETTERS)], cut(text.len()))
             }
             Self::Bytes(bytes) => {

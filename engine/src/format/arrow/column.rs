@@ -12,14 +12,19 @@ use arrow_array::{
     LargeStringArray, OffsetSizeTrait, StringArray, StringViewArray,
 };
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, NullBuffer, ScalarBuffer, i256};
+use arrow_schema::extension::{self, ExtensionType};
 use arrow_schema::{DataType, Field as ArrowField, Fields, TimeUnit};
 use penstock_core::record::{Field, Schema};
 
 use super::flaw::Flaw;
 use crate::format::names::Columns;
 
-/// The key and the value in the metadata of a field whose 16 bytes are a UUID.
-pub(crate) const UUID: (&str, &str) = ("ARROW:extension:name", "arrow.uuid");
+/// The key in the metadata of a field whose early times are in the Julian calendar, as Spark 2 wrote them.
+pub(crate) const JULIAN: &str = "penstock:julian";
+
+/// 1582-10-15, from which on the calendars agree, and 1900-01-01, from which on the zones do too.
+const FIRST_SURE_DATE: i128 = -141_427 * NANOS_A_DAY;
+const FIRST_SURE_INSTANT: i128 = -25_567 * NANOS_A_DAY;
 
 pub(super) const NANOS_A_DAY: i128 = 86_400_000_000_000;
 
@@ -46,7 +51,10 @@ pub(super) enum Cell<'a> {
     Date(i128),
     /// Nanoseconds since midnight.
     Clock(i128),
+    /// A time that a writer with another calendar may have meant otherwise.
+    Julian,
     Text(&'a str),
+    Json(&'a str),
     Bytes(&'a [u8]),
     Uuid(&'a [u8]),
     /// The items, and which of them are in this list.
@@ -85,6 +93,7 @@ pub(super) enum Values {
     /// Counts, the nanoseconds in their unit, and what they are.
     Time(ScalarBuffer<i64>, i128, fn(i128) -> Cell<'static>),
     Text(StringArray),
+    Json(StringArray),
     LargeText(LargeStringArray),
     ViewText(StringViewArray),
     Bytes(BinaryArray),
@@ -140,12 +149,8 @@ fn spans<O: OffsetSizeTrait>(starts: &[O], sizes: &[O]) -> Vec<Range<usize>> {
     starts.iter().zip(sizes).map(span).collect()
 }
 
-/// The schema of a value that is not missing.
-pub(super) fn present(mut schema: &Schema) -> &Schema {
-    while let Schema::Optional(value) = schema {
-        schema = value;
-    }
-    schema
+pub(super) fn is_json(field: &ArrowField) -> bool {
+    field.extension_type_name() == Some(extension::Json::NAME)
 }
 
 /// The schemas of the keys and the values of a map.
@@ -176,7 +181,7 @@ impl Column {
     /// `schema` is what the values will be read as. It gives the fields of structs their names.
     pub fn new(field: &ArrowField, array: &ArrayRef, schema: &Schema) -> Result<Self, Flaw> {
         use DataType::*;
-        let schema = present(schema);
+        let schema = schema.present();
         let list = |ranges, field: &ArrowField, items: &ArrayRef| {
             let item = if let Schema::List(item) = schema { &**item } else { &Schema::Any };
             Self::new(field, items, item).map(|items| Values::List(ranges, Box::new(items)))
@@ -199,18 +204,30 @@ impl Column {
             Decimal64(_, scale) => Values::Decimal(widened::<i64, _>(array), *scale),
             Decimal128(_, scale) => Values::Decimal(widened::<i128, _>(array), *scale),
             Decimal256(_, scale) => Values::Decimal(numbers(array), *scale),
+            Timestamp(unit, _) if field.metadata().contains_key(JULIAN) => {
+                let cell = |nanos| {
+                    if nanos < FIRST_SURE_INSTANT { Cell::Julian } else { Cell::Instant(nanos) }
+                };
+                Values::Time(numbers(array), nanos_in(unit), cell)
+            }
+            Date32 if field.metadata().contains_key(JULIAN) => {
+                let cell =
+                    |nanos| if nanos < FIRST_SURE_DATE { Cell::Julian } else { Cell::Date(nanos) };
+                Values::Time(widened::<i32, _>(array), NANOS_A_DAY, cell)
+            }
             Timestamp(unit, _) => Values::Time(numbers(array), nanos_in(unit), Cell::Instant),
             Date32 => Values::Time(widened::<i32, _>(array), NANOS_A_DAY, Cell::Date),
             Date64 => Values::Time(numbers(array), nanos_in(&TimeUnit::Millisecond), Cell::Date),
             Time32(unit) => Values::Time(widened::<i32, _>(array), nanos_in(unit), Cell::Clock),
             Time64(unit) => Values::Time(numbers(array), nanos_in(unit), Cell::Clock),
+            Utf8 if is_json(field) => Values::Json(array.as_string().clone()),
             Utf8 => Values::Text(array.as_string().clone()),
             LargeUtf8 => Values::LargeText(array.as_string().clone()),
             Utf8View => Values::ViewText(array.as_string_view().clone()),
             Binary => Values::Bytes(array.as_binary().clone()),
             LargeBinary => Values::LargeBytes(array.as_binary().clone()),
             BinaryView => Values::ViewBytes(array.as_binary_view().clone()),
-            FixedSizeBinary(16) if field.extension_type_name() == Some(UUID.1) => {
+            FixedSizeBinary(16) if field.extension_type_name() == Some(extension::Uuid::NAME) => {
                 Values::Uuid(array.as_fixed_size_binary().clone())
             }
             FixedSizeBinary(_) => Values::FixedBytes(array.as_fixed_size_binary().clone()),
@@ -276,6 +293,7 @@ impl Column {
             Values::Decimal(values, scale) => Cell::Decimal(&values[row], *scale),
             Values::Time(counts, unit, cell) => cell(i128::from(counts[row]) * unit),
             Values::Text(array) => Cell::Text(array.value(row)),
+            Values::Json(array) => Cell::Json(array.value(row)),
             Values::LargeText(array) => Cell::Text(array.value(row)),
             Values::ViewText(array) => Cell::Text(array.value(row)),
             Values::Bytes(array) => Cell::Bytes(array.value(row)),

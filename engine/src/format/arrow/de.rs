@@ -5,14 +5,16 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use penstock_core::record::{Field, Schema};
+use penstock_core::record::{Field, Schema, schema_read_by};
 use penstock_core::time::TIMESTAMP_NAME;
 use serde::de::value::{MapAccessDeserializer, SeqDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
-use super::column::{Cell, Named, entry_of, present};
+use super::column::{Cell, Named, entry_of};
 use super::flaw::Flaw;
+use crate::format::json;
 use crate::format::micros::Micros;
+use crate::format::scalar::{Scalar, is_typed_text, same_as, visit_whole};
 
 /// A cell, and what it is read as.
 #[derive(Clone, Copy)]
@@ -25,6 +27,34 @@ impl<'a> Value<'a> {
     #[inline]
     pub fn of(part: &'a Named, row: usize) -> Self {
         Self { cell: part.column.cell(row), schema: &part.field.schema }
+    }
+
+    /// Hands it to serde. A folder's name and a cell of JSON have readers of their own.
+    #[inline]
+    pub fn give<'de, S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Flaw> {
+        match (self.cell, self.schema.present()) {
+            (Cell::Folder(None), Schema::Any) => {
+                seed.deserialize(Self { cell: Cell::Null, ..self })
+            }
+            (Cell::Folder(text), _) => {
+                seed.deserialize(Scalar::plain(text, self.schema)).map_err(Flaw::new)
+            }
+            (Cell::Json(_), Schema::String) => seed.deserialize(self),
+            (Cell::Json(text), _) | (Cell::Text(text), Schema::Json) => {
+                json::read_value(text, self.schema, |json| seed.deserialize(json))
+                    .map_err(Flaw::new)
+            }
+            _ => seed.deserialize(self),
+        }
+    }
+
+    fn typed_text<'de, V: Visitor<'de>>(
+        self,
+        schema: &Schema,
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        let text = self.cell.text_for(schema)?;
+        Scalar::plain(Some(&text), schema).deserialize_any(visitor).map_err(Flaw::new)
     }
 
     /// The variant that an enum's struct has set, which is the only field that is not null.
@@ -43,21 +73,12 @@ impl<'a> Value<'a> {
     fn wanted(self) -> &'a Schema {
         match self.schema {
             Schema::Optional(_) if self.cell.is_missing() => &Schema::Unit,
-            schema => match present(schema) {
-                Schema::Any => self.cell.natural_type(),
+            schema => match schema.present() {
+                Schema::Any | Schema::Json => self.cell.natural_type(),
                 schema => schema,
             },
         }
     }
-}
-
-macro_rules! forward {
-    ($target:ident: $($method:ident($($type:ty),*))*) => {$(
-        #[inline]
-        fn $method<V: Visitor<'de>>(self, $(_: $type,)* visitor: V) -> Result<V::Value, Flaw> {
-            self.$target(visitor)
-        }
-    )*};
 }
 
 impl<'de> Deserializer<'de> for Value<'_> {
@@ -65,7 +86,8 @@ impl<'de> Deserializer<'de> for Value<'_> {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
         use Schema::*;
-        match (self.wanted(), self.cell) {
+        let own = schema_read_by::<V>().filter(|own| is_typed_text(own));
+        match (own.unwrap_or(self.wanted()), self.cell) {
             (Unit, _) => self.deserialize_unit(visitor),
             (Bool, _) => self.deserialize_bool(visitor),
             (I8 | I16 | I32 | I64 | I128 | U8 | U16 | U32 | U64 | U128, _) => {
@@ -73,17 +95,18 @@ impl<'de> Deserializer<'de> for Value<'_> {
             }
             (F32, _) => self.deserialize_f32(visitor),
             (F64, _) => self.deserialize_f64(visitor),
-            (Timestamp, cell) => visitor.visit_string(cell.timestamp()?.to_string()),
-            (String, _) | (Enum(_), Cell::Text(_) | Cell::Folder(_) | Cell::Bytes(_)) => {
-                self.deserialize_str(visitor)
+            (Timestamp, Cell::Blank) => visitor.visit_string(self.cell.timestamp()?.to_string()),
+            (schema, _) if is_typed_text(schema) => self.typed_text(schema, visitor),
+            (String, _) | (Enum(_), Cell::Text(_) | Cell::Bytes(_)) => {
+                visitor.visit_str(&self.cell.text()?)
             }
             (Enum(_), Cell::Struct(..)) => match self.variant()? {
                 (field, _) if field.schema == Unit => visitor.visit_str(&field.name),
                 (field, value) => visitor.visit_map(one_entry(field, value)),
             },
-            (List(_) | Tuple(_), _) | (_, Cell::List(..)) => self.deserialize_seq(visitor),
+            (List(_) | Tuple(_) | Bytes, _) | (_, Cell::List(..)) => self.deserialize_seq(visitor),
             (Any, Cell::Bytes(bytes)) => visitor.visit_bytes(bytes),
-            (_, Cell::Unsupported(_)) => Err(Flaw::new(self.cell)),
+            (_, Cell::Unsupported(_) | Cell::Julian) => Err(Flaw::new(self.cell)),
             _ => self.deserialize_map(visitor),
         }
     }
@@ -95,12 +118,7 @@ impl<'de> Deserializer<'de> for Value<'_> {
 
     #[inline]
     fn deserialize_i128<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        let n = self.cell.int()?;
-        match (i64::try_from(n), u64::try_from(n)) {
-            (Ok(n), _) => visitor.visit_i64(n),
-            (_, Ok(n)) => visitor.visit_u64(n),
-            _ => visitor.visit_i128(n),
-        }
+        visit_whole(self.cell.int()?, visitor)
     }
 
     #[inline]
@@ -115,7 +133,10 @@ impl<'de> Deserializer<'de> for Value<'_> {
 
     #[inline]
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        visitor.visit_str(&self.cell.text()?)
+        match schema_read_by::<V>() {
+            Some(_) => self.deserialize_any(visitor),
+            None => visitor.visit_str(&self.cell.text()?),
+        }
     }
 
     fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
@@ -153,7 +174,7 @@ impl<'de> Deserializer<'de> for Value<'_> {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        match (self.cell, present(self.schema)) {
+        match (self.cell, self.schema.present()) {
             (Cell::List(items, rows), schema) => {
                 let schema = |at: usize| match schema {
                     Schema::List(item) => item,
@@ -177,6 +198,9 @@ impl<'de> Deserializer<'de> for Value<'_> {
             (Cell::Bytes(bytes) | Cell::Uuid(bytes), _) => {
                 SeqDeserializer::new(bytes.iter().copied()).deserialize_any(visitor)
             }
+            (Cell::Text(text), Schema::Bytes) => {
+                SeqDeserializer::new(text.bytes()).deserialize_any(visitor)
+            }
             (Cell::Blank, _) => visitor.visit_seq(SeqDeserializer::new(std::iter::empty::<u8>())),
             (cell, _) => Err(cell.is_not("a list")),
         }
@@ -184,7 +208,7 @@ impl<'de> Deserializer<'de> for Value<'_> {
 
     #[inline]
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        match (self.cell, present(self.schema)) {
+        match (self.cell, self.schema.present()) {
             (Cell::Struct(parts, row), _) => {
                 let name = |at: usize| parts[at].field.name.as_str();
                 let value = |at: usize| Value::of(&parts[at], row);
@@ -226,13 +250,13 @@ impl<'de> Deserializer<'de> for Value<'_> {
         visitor.visit_unit()
     }
 
-    forward!(deserialize_i128: deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64()
+    same_as!(deserialize_i128: deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64()
         deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128());
-    forward!(deserialize_str: deserialize_string() deserialize_char() deserialize_identifier());
-    forward!(deserialize_bytes: deserialize_byte_buf());
-    forward!(deserialize_unit: deserialize_unit_struct(&'static str));
-    forward!(deserialize_seq: deserialize_tuple(usize) deserialize_tuple_struct(&'static str, usize));
-    forward!(deserialize_map: deserialize_struct(&'static str, &'static [&'static str]));
+    same_as!(deserialize_str: deserialize_string() deserialize_char() deserialize_identifier());
+    same_as!(deserialize_bytes: deserialize_byte_buf());
+    same_as!(deserialize_unit: deserialize_unit_struct(&'static str));
+    same_as!(deserialize_seq: deserialize_tuple(usize) deserialize_tuple_struct(&'static str, usize));
+    same_as!(deserialize_map: deserialize_struct(&'static str, &'static [&'static str]));
 }
 
 /// The parts of a nested value, by their numbers. A flaw in one is named after its key.
@@ -293,7 +317,7 @@ impl<'de, 'a, K: Fn(usize) -> String, V: Fn(usize) -> Value<'a>> de::SeqAccess<'
         seed: S,
     ) -> Result<Option<S::Value>, Flaw> {
         let Some(at) = self.left.next() else { return Ok(None) };
-        seed.deserialize((self.value)(at)).map(Some).map_err(|flaw| flaw.within(&(self.key)(at)))
+        (self.value)(at).give(seed).map(Some).map_err(|flaw| flaw.within(&(self.key)(at)))
     }
 
     fn size_hint(&self) -> Option<usize> {
@@ -321,7 +345,7 @@ where
     #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Flaw> {
         let at = self.left.next().ok_or_else(|| Flaw::new("a value has no key"))?;
-        seed.deserialize((self.value)(at)).map_err(|flaw| {
+        (self.value)(at).give(seed).map_err(|flaw| {
             self.has_failed = true;
             flaw.within(&(self.key)(at).to_string())
         })

@@ -1,5 +1,7 @@
 //! Chooses the columns that a row type needs, and makes rows of a batch of them.
 
+use std::marker::PhantomData;
+
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::Fields;
 use penstock_core::connector::RowBuffer;
@@ -163,7 +165,7 @@ impl Rows {
             all if !is_single(&self.schema) => {
                 T::deserialize(Value { cell: Cell::Struct(all, row), schema: &self.schema })
             }
-            [one] => T::deserialize(Value::of(one, row)).map_err(|it| it.within(&one.field.name)),
+            [one] => Value::of(one, row).give(PhantomData).map_err(|it| it.within(&one.field.name)),
             _ => Err(Flaw::new("there are several columns, and none of this name").within("value")),
         }
     }

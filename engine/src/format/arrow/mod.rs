@@ -15,9 +15,10 @@ mod decoder;
 mod flaw;
 mod probe;
 mod ser;
+mod text;
 mod types;
 
 pub(crate) use builder::BatchBuilder;
-pub(crate) use column::UUID;
+pub(crate) use column::JULIAN;
 pub(crate) use decoder::{Decoder, Rows, Selection};
-pub(crate) use types::arrow_schema_of;
+pub(crate) use types::{Types, arrow_schema_of};

@@ -2,12 +2,14 @@
 
 use arrow_buffer::ArrowNativeType;
 use arrow_schema::DataType;
-use penstock_core::time::{TIMESTAMP_NAME, Timestamp};
+use penstock_core::time::TIMESTAMP_NAME;
 use serde::ser::{self, Serialize, Serializer};
 
 use super::builder::Builder;
 use super::flaw::Flaw;
+use super::text;
 use super::types::MAX_DIGITS;
+use crate::format::json;
 
 type Done = Result<(), Flaw>;
 
@@ -34,12 +36,37 @@ impl Builder {
             DataType::UInt16 => self.push_as::<u16>(n),
             DataType::UInt32 => self.push_as::<u32>(n),
             DataType::UInt64 => self.push_as::<u64>(n),
-            DataType::Decimal128(..) if n.unsigned_abs() < 10_u128.pow(MAX_DIGITS.into()) => {
+            DataType::Binary if self.in_bytes => {
+                self.values.push(u8::try_from(n).map_err(|_| self.refuse(n))?);
+                Ok(())
+            }
+            DataType::Decimal128(MAX_DIGITS, 0)
+                if n.unsigned_abs() < 10_u128.pow(MAX_DIGITS.into()) =>
+            {
                 self.push(n)
             }
+            DataType::Decimal128(_, 1..) => self.serialize_str(&n.to_string()),
             DataType::Timestamp(..) if self.in_timestamp => self.push_as::<i64>(n),
             _ => Err(self.refuse(n)),
         }
+    }
+
+    /// Adds a value of any type.
+    #[inline]
+    fn add<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
+        if !self.is_json {
+            return value.serialize(self);
+        }
+        match json::to_string(value).map_err(Flaw::new)? {
+            json if json == "null" => self.push_null(),
+            json => self.push_bytes(json.as_bytes()),
+        }
+    }
+
+    fn push_bytes(&mut self, bytes: &[u8]) -> Done {
+        self.push_end(self.values.len() + bytes.len())?;
+        self.values.extend_from_slice(bytes);
+        Ok(())
     }
 
     /// Adds a text or a list that ends at `end`. Arrow counts that in 32 bits.
@@ -63,7 +90,8 @@ impl Builder {
 
     #[inline]
     fn open(&mut self) -> Result<Nested<'_>, Flaw> {
-        match self.children.is_empty() {
+        self.in_bytes = !self.in_bytes && *self.field.data_type() == DataType::Binary;
+        match self.children.is_empty() && !self.in_bytes {
             true => Err(self.refuse("a nested value")),
             false => Ok(Nested { of: self, next: 0 }),
         }
@@ -73,7 +101,7 @@ impl Builder {
     fn fill(&mut self) -> Done {
         if self.field.is_nullable() {
             self.push_null()
-        } else if self.is_list() {
+        } else if self.is_list() || *self.field.data_type() == DataType::Binary {
             self.open()?.close()
         } else {
             let why = "serde left it out: make it an `Option`, or take away its `skip_serializing`";
@@ -106,19 +134,23 @@ impl Nested<'_> {
     /// Writes an item of a list, or the next field of a struct.
     fn put<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
         if self.of.is_list() {
-            return value.serialize(&mut self.of.children[0]);
+            return self.of.children[0].add(value);
+        } else if self.of.in_bytes {
+            return value.serialize(&mut *self.of);
         }
         // A field that is longer than its struct has its value of this row already.
         let len = self.of.len();
         let child = self.of.children.get_mut(self.next).filter(|child| child.len() == len);
         let child = child.ok_or_else(|| Flaw::new("it has more fields than its schema"))?;
         self.next += 1;
-        value.serialize(&mut *child).map_err(|flaw| flaw.within(child.field.name()))
+        child.add(value).map_err(|flaw| flaw.within(child.field.name()))
     }
 
     fn close(self) -> Done {
         if self.of.is_list() {
             return self.of.push_end(self.of.children[0].len());
+        } else if std::mem::take(&mut self.of.in_bytes) {
+            return self.of.push_end(self.of.values.len());
         }
         let len = self.of.len();
         for child in self.of.children.iter_mut().filter(|child| child.len() == len) {
@@ -197,6 +229,11 @@ impl<'a> Serializer for &'a mut Builder {
         match self.field.data_type() {
             DataType::Float32 => self.push(x as f32),
             DataType::Float64 => self.push(x),
+            DataType::Decimal128(..) => Err(Flaw::new(
+                "serde writes it as a float, which may have lost digits: turn off rust_decimal's \
+                 feature `serde-float`, or add `#[serde(with = \"rust_decimal::serde::str\")]` and \
+                 `#[record(with = Decimal)]`",
+            )),
             _ => Err(self.refuse(x)),
         }
     }
@@ -207,13 +244,17 @@ impl<'a> Serializer for &'a mut Builder {
 
     fn serialize_str(self, text: &str) -> Done {
         match self.field.data_type() {
-            DataType::Utf8 => {
-                self.push_end(self.values.len() + text.len())?;
-                self.values.extend_from_slice(text.as_bytes());
-                Ok(())
+            DataType::Utf8 => self.push_bytes(text.as_bytes()),
+            DataType::Decimal128(digits, places) => {
+                self.push(text::decimal(text, *digits, *places)?)
             }
-            DataType::Timestamp(..) => {
-                self.push(text.parse::<Timestamp>().map_err(Flaw::new)?.as_micros())
+            DataType::Timestamp(..) => self.push(text::micros(text)?),
+            DataType::Date32 => self.push(text::days(text)?),
+            DataType::FixedSizeBinary(16) => {
+                self.values
+                    .extend_from_slice(uuid::Uuid::try_parse(text).map_err(Flaw::new)?.as_bytes());
+                self.valid.append_non_null();
+                Ok(())
             }
             _ => Err(self.refuse("text")),
         }
@@ -262,7 +303,7 @@ impl<'a> Serializer for &'a mut Builder {
         value: &T,
     ) -> Done {
         let field = self.variant(variant)?;
-        value.serialize(&mut *field).map_err(|flaw| flaw.within(variant))?;
+        field.add(value).map_err(|flaw| flaw.within(variant))?;
         if field.valid.is_valid(field.len() - 1) {
             return Ok(());
         }
@@ -321,7 +362,7 @@ impl ser::SerializeMap for Nested<'_> {
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
         match self.entries() {
-            Some(entries) => value.serialize(&mut entries.children[1]),
+            Some(entries) => entries.children[1].add(value),
             None => self.put(value),
         }
     }

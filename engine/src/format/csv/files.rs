@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use penstock_core::connector::Reader;
-use penstock_core::error::Result;
+use penstock_core::error::{Result, refused};
 use penstock_core::record::{Record, Schema};
 
 use super::header::Header;
@@ -32,7 +32,7 @@ impl FileFormat for CsvFiles {
 
 impl<T: Record> ReadFiles<T> for CsvFiles {
     fn check_readable(&self, _: &FormatContext<'_>) -> Result<()> {
-        self.check_delimiter()
+        self.check_characters()
     }
 
     fn reader(
@@ -46,7 +46,10 @@ impl<T: Record> ReadFiles<T> for CsvFiles {
 
 impl<T: Record> WriteFiles<T> for CsvFiles {
     fn check_writable(&self, _: &FormatContext<'_>) -> Result<()> {
-        self.check_delimiter()
+        if self.quote == Some(None) {
+            return Err(refused("a sink needs a `quote`, or it could not write every value"));
+        }
+        self.check_characters()
     }
 
     fn writer(&self, cx: &FormatContext<'_>) -> Result<Box<dyn FileWriter<T>>> {
@@ -94,14 +97,15 @@ impl TextLayout for CsvFiles {
             return Ok(Vec::new());
         }
         let header = Header::detect(self, file, schema)?;
-        let (mut tokenizer, first) =
-            (Tokenizer::new(header.delimiter), from.max(header.rows.offset));
+        let (mut tokenizer, first) = (Tokenizer::new(header.dialect), from.max(header.rows.offset));
         finished_ranges(file, from, first, budget, &mut |text| tokenizer.whole_records(text))
     }
 
     fn ending(&self, tail: &[u8], _: bool) -> Ending {
         match tail.ends_with(b"\n") {
-            true if tail.contains(&b'"') => Ending::LikelyFinished,
+            true if self.dialect(b',').quote.is_some_and(|quote| tail.contains(&quote)) => {
+                Ending::LikelyFinished
+            }
             true => Ending::Finished,
             false => Ending::Unknown,
         }

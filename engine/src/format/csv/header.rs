@@ -8,16 +8,18 @@ use std::path::Path;
 
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::{Field, Schema};
-use serde::de::IgnoredAny;
+use serde::de::{Deserializer, IgnoredAny};
 
 use super::cell::Cell;
-use super::options::CsvFiles;
+use super::options::{CsvFiles, Dialect};
 use super::tokenizer::{Tokenizer, is_blank};
 use crate::format::buffer::{Buffer, first_line};
+use crate::format::folders::FolderValue;
 use crate::format::input::{BOM, InputFile};
 use crate::format::layout::HeaderOnly;
 use crate::format::messages::{NOT_UTF8, shown};
 use crate::format::names::{Columns, loosely};
+use crate::format::scalar::Scalar;
 use crate::format::spelling::Spelling;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -31,9 +33,11 @@ const RIVAL_LINES: u64 = 8;
 
 /// What the top of a file says of the rest.
 pub(super) struct Header {
-    pub delimiter: u8,
+    pub dialect: Dialect,
     /// The file's columns, under the record's names where it has them.
     pub columns: Vec<Field>,
+    /// The fields that have no column, and take their values from the file's folders.
+    pub folders: Vec<FolderValue>,
     /// The header as it is written. It is empty if the file has none.
     pub text: Vec<u8>,
     /// Its cells.
@@ -74,12 +78,12 @@ struct Candidates {
 }
 
 impl Candidates {
-    fn open(file: &dyn InputFile, delimiter: u8, skip_lines: u64) -> Result<Self> {
+    fn open(file: &dyn InputFile, dialect: Dialect, skip_lines: u64) -> Result<Self> {
         let (mut buffer, mut line) = (Buffer::open(file, 0)?, 1);
         while line <= skip_lines && buffer.take(first_line)?.is_some() {
             line += 1;
         }
-        Ok(Self { buffer, tokenizer: Tokenizer::new(delimiter), line, seen: 0 })
+        Ok(Self { buffer, tokenizer: Tokenizer::new(dialect), line, seen: 0 })
     }
 
     fn position(&self) -> Position {
@@ -92,7 +96,7 @@ impl Candidates {
             let record = self.buffer.take(|text, ended| tokenizer.split(text, ended))?;
             let Some((record, extent)) = record else { break };
             self.line += extent.lines;
-            let (text, delimiter) = (record[..extent.len].to_vec(), tokenizer.delimiter);
+            let (text, delimiter) = (record[..extent.len].to_vec(), tokenizer.dialect.delimiter);
             if !is_blank(&text, delimiter) {
                 self.seen += 1;
                 let name = |cell: &[u8]| String::from_utf8_lossy(cell).trim().to_owned();
@@ -125,10 +129,11 @@ impl Header {
         let (stated, mut skip) =
             (options.delimiter.map(|c| c as u8), options.skip_lines.unwrap_or(0));
         let delimiter = stated.unwrap_or(b',');
-        let mut top = Candidates::open(file, delimiter, skip)?;
+        let mut top = Candidates::open(file, options.dialect(delimiter), skip)?;
         let mut header = Self {
-            delimiter,
+            dialect: options.dialect(delimiter),
             columns: schema.columns(),
+            folders: FolderValue::all(file.path(), schema),
             text: Vec::new(),
             names: Vec::new(),
             rows: top.position(),
@@ -140,15 +145,36 @@ impl Header {
         }
         let delimiters = stated.or(sep).map_or(DELIMITERS.to_vec(), |only| vec![only]);
         let first = sep.is_none().then_some(first);
-        let best = best_candidate(file, schema, options.has_header(), first, &delimiters, skip)?;
-        header.delimiter = best.as_ref().map_or(delimiters[0], |best| best.delimiter);
-        let Some(best) = best.filter(|_| options.has_header()) else { return Ok(header) };
-
-        header.columns =
-            columns(&best, schema).map_err(|why| at_line(file.path(), best.line, &why))?;
+        let dialects: Vec<_> = delimiters.iter().map(|it| options.dialect(*it)).collect();
+        let search =
+            Search { schema, has_header: options.has_header(), folders: header.folders.len() };
+        let best = search.best(file, first, &dialects, skip)?;
+        header.dialect.delimiter = best.as_ref().map_or(delimiters[0], |best| best.delimiter);
+        let Some(best) = best else { return Ok(header) };
+        let refuse = |why: String| at_line(file.path(), best.line, &why);
+        let is_in_folder = |it: &Field| header.folders.iter().any(|folder| folder.field == *it);
+        if options.has_header() {
+            let needs_none = !header.folders.is_empty() && header.columns.iter().all(is_in_folder);
+            header.columns = columns(&best, schema, needs_none).map_err(refuse)?;
+        } else if best.cells().len() < header.columns.len() {
+            header.columns.retain(|column| !is_in_folder(column));
+        }
+        header.folders.retain(|folder| !header.columns.contains(&folder.field));
+        if !options.has_header() {
+            return Ok(header);
+        }
+        // Where there are no names to look for, only the types can tell a header from a row.
+        if options.header.is_none()
+            && !matches!(schema, Schema::Struct(_))
+            && header.looks_like_data(best.cells(), &options.spelling)
+        {
+            let why = "this looks like a row of data, and not like a header: set the option `header` \
+                       to false, or to true if it is one";
+            return Err(refuse(why.to_owned()));
+        }
         // Whatever is above the header is dropped as a title, so it must not be data.
         if best.line > skip + 1 {
-            let mut above = Candidates::open(file, header.delimiter, skip)?;
+            let mut above = Candidates::open(file, header.dialect, skip)?;
             // That of an earlier header, as in a file that has gained a column.
             let mut earlier_width = None;
             while let Some(row) = above.next()?.filter(|row| row.line < best.line) {
@@ -198,7 +224,7 @@ impl Header {
 
     /// What kind of header it is, unless a row with anything in it follows.
     pub fn if_alone(&self, file: &dyn InputFile, schema: &Schema) -> Result<Option<HeaderOnly>> {
-        let mut below = Candidates::open(file, self.delimiter, self.rows.line - 1)?;
+        let mut below = Candidates::open(file, self.dialect, self.rows.line - 1)?;
         while let Some(row) = below.next()? {
             if has_content(&row.text) && row.text != self.text {
                 return Ok(None);
@@ -211,11 +237,25 @@ impl Header {
         }))
     }
 
+    /// Whether a column or a folder gives `field` its values.
+    pub fn has(&self, field: &Field) -> bool {
+        self.columns.contains(field) || self.folders.iter().any(|folder| folder.field == *field)
+    }
+
+    /// Whether the first row ends in one more delimiter than its columns need.
+    pub fn has_trailing_delimiter(&self, file: &dyn InputFile) -> Result<bool> {
+        let first = Candidates::open(file, self.dialect, self.rows.line - 1)?.next()?;
+        let is_one_more = |row: Candidate| {
+            row.cells().len() == self.columns.len() + 1 && row.text.ends_with(&[row.delimiter])
+        };
+        Ok(first.is_some_and(is_one_more))
+    }
+
     /// Whether it lacks a field that is no `Option`, or stops inside the name of any field.
     fn is_cut(&self, fields: &[Field]) -> bool {
         let last = self.columns.last().filter(|column| !fields.contains(column));
         let last = last.map(|column| loosely(&column.name));
-        fields.iter().filter(|field| !self.columns.contains(field)).any(|field| {
+        fields.iter().filter(|field| !self.has(field)).any(|field| {
             !matches!(field.schema, Schema::Optional(_))
                 || last.as_ref().is_some_and(|last| loosely(&field.name).starts_with(last))
         })
@@ -223,25 +263,22 @@ impl Header {
 
     /// Whether a row has a number or a time in each column of such, and so is no title.
     fn looks_like_data(&self, row: &[String], spelling: &Spelling) -> bool {
-        let cells = self.columns.iter().zip(row).map(|(Field { schema, .. }, text)| Cell {
+        let cells = self.columns.iter().zip(row).map(|(Field { schema, .. }, text)| Scalar {
             bytes: text.as_bytes(),
             quoted: false,
-            schema: if let Schema::Optional(schema) = schema { schema } else { schema },
+            schema: schema.present(),
             spelling,
         });
         let typed: Vec<_> =
             cells.filter(|cell| !cell.is_text() && !cell.bytes.is_empty()).collect();
-        let fits = |cell: &Cell<'_>| match cell.schema {
-            Schema::Timestamp => spelling.time(&String::from_utf8_lossy(cell.bytes)).is_ok(),
-            _ => serde::Deserializer::deserialize_any(*cell, IgnoredAny).is_ok(),
-        };
+        let fits = |cell: &Scalar<'_>| Cell(*cell).deserialize_any(IgnoredAny).is_ok();
         row.len() == self.columns.len() && !typed.is_empty() && typed.iter().all(fits)
     }
 }
 
 /// Whether a row names all the fields that are no `Option`.
 fn would_do_as_header(row: &Candidate, schema: &Schema) -> bool {
-    let (Schema::Struct(fields), Ok(columns)) = (schema, columns(row, schema)) else {
+    let (Schema::Struct(fields), Ok(columns)) = (schema, columns(row, schema, false)) else {
         return false;
     };
     fields
@@ -253,53 +290,65 @@ fn at_line(path: &Path, line: u64, why: &str) -> Error {
     Error::new(ErrorKind::Data, format!("{}, line {line}: {why}", path.display()))
 }
 
-/// The row, as one of `delimiters` has it, with the most of the record's names. Where rows have no
-/// names it is the first row, by the first delimiter that gives it the right number of cells.
-fn best_candidate(
-    file: &dyn InputFile,
-    schema: &Schema,
+/// What a header is looked for by.
+struct Search<'a> {
+    schema: &'a Schema,
     has_header: bool,
-    first: Option<Candidate>,
-    delimiters: &[u8],
-    skip_lines: u64,
-) -> Result<Option<Candidate>> {
-    let by_name = has_header && matches!(schema, Schema::Struct(_));
-    let names: Vec<_> = schema.columns().iter().map(|field| loosely(&field.name)).collect();
-    let full_score = if by_name { names.len() } else { 1 };
-    let score_of = |row: &Candidate| match schema {
-        _ if by_name => {
-            let cells: HashSet<_> = row.cells().iter().map(|cell| loosely(cell)).collect();
-            names.iter().filter(|name| cells.contains(*name)).count()
-        }
-        Schema::Any => usize::from(row.cells().len() > 1),
-        _ => usize::from(row.cells().len() == names.len() || names.len() == 1),
-    };
-    let mut best = first.map(|row| (score_of(&row), row));
-    for &delimiter in delimiters {
-        if best.as_ref().is_some_and(|(score, _)| *score == full_score) {
-            break;
-        }
-        let mut rows = Candidates::open(file, delimiter, skip_lines)?;
-        // The wrong delimiter can make a row endless. If the fault is real, reading meets it too.
-        while let Ok(Some(row)) = rows.next()
-            && best
-                .as_ref()
-                .is_none_or(|(score, best)| *score <= 1 || row.line <= best.line + RIVAL_LINES)
-        {
-            let score = score_of(&row);
-            if best.as_ref().is_none_or(|(best, _)| score > *best) {
-                best = Some((score, row));
+    /// How many of the fields have a value in a folder, and so need no column.
+    folders: usize,
+}
+
+impl Search<'_> {
+    /// The row, as one of `dialects` has it, with the most of the record's names. Where rows have no
+    /// names it is the first row, by the first delimiter that gives it the right number of cells.
+    fn best(
+        &self,
+        file: &dyn InputFile,
+        first: Option<Candidate>,
+        dialects: &[Dialect],
+        skip_lines: u64,
+    ) -> Result<Option<Candidate>> {
+        let by_name = self.has_header && matches!(self.schema, Schema::Struct(_));
+        let names: Vec<_> =
+            self.schema.columns().iter().map(|field| loosely(&field.name)).collect();
+        let full_score = if by_name { names.len() } else { 1 };
+        let widths = [names.len(), names.len() - self.folders];
+        let score_of = |row: &Candidate| match self.schema {
+            _ if by_name => {
+                let cells: HashSet<_> = row.cells().iter().map(|cell| loosely(cell)).collect();
+                names.iter().filter(|name| cells.contains(*name)).count()
             }
-            if score == full_score || !by_name {
+            Schema::Any => usize::from(row.cells().len() > 1),
+            _ => usize::from(widths.contains(&row.cells().len()) || names.len() == 1),
+        };
+        let mut best = first.map(|row| (score_of(&row), row));
+        for &dialect in dialects {
+            if best.as_ref().is_some_and(|(score, _)| *score == full_score) {
                 break;
             }
+            let mut rows = Candidates::open(file, dialect, skip_lines)?;
+            // The wrong delimiter can make a row endless. If the fault is real, reading meets it too.
+            while let Ok(Some(row)) = rows.next()
+                && best
+                    .as_ref()
+                    .is_none_or(|(score, best)| *score <= 1 || row.line <= best.line + RIVAL_LINES)
+            {
+                let score = score_of(&row);
+                if best.as_ref().is_none_or(|(best, _)| score > *best) {
+                    best = Some((score, row));
+                }
+                if score == full_score || !by_name {
+                    break;
+                }
+            }
         }
+        Ok(best.map(|(_, row)| row))
     }
-    Ok(best.map(|(_, row)| row))
 }
 
 /// The columns that a header names, each with its field's name and type if it has a field.
-fn columns(header: &Candidate, schema: &Schema) -> Result<Vec<Field>, String> {
+/// It must name some field, unless the record `needs_none`.
+fn columns(header: &Candidate, schema: &Schema, needs_none: bool) -> Result<Vec<Field>, String> {
     let names = header.cells.as_ref()?;
     if std::str::from_utf8(&header.text).is_err() {
         return Err(format!("the header {NOT_UTF8}"));
@@ -316,7 +365,7 @@ fn columns(header: &Candidate, schema: &Schema) -> Result<Vec<Field>, String> {
         _ => return Ok(schema.columns()),
     };
     let names: Vec<_> = names.iter().map(String::as_str).collect();
-    let (places, mut found) = (Columns::new(&names, fields), false);
+    let (places, mut found) = (Columns::new(&names, fields), needs_none);
     for field in fields {
         if let Some(at) = places.find(&field.name).map_err(|_| twice(&field.name))? {
             (columns[at], found) = (field.clone(), true);

@@ -9,6 +9,10 @@ use crate::format::spelling::Spelling;
 pub(crate) struct CsvFiles {
     pub header: Option<bool>,
     pub delimiter: Option<char>,
+    /// `Some(None)` says that nothing is quoted.
+    pub quote: Option<Option<char>>,
+    pub escape: Option<char>,
+    pub comment: Option<char>,
     pub skip_lines: Option<u64>,
     pub escape_formulas: bool,
     pub spelling: Spelling,
@@ -19,12 +23,44 @@ impl CsvFiles {
         self.header != Some(false)
     }
 
-    pub(super) fn check_delimiter(&self) -> Result<()> {
-        match self.delimiter {
-            Some(bad) if !bad.is_ascii() || "\"\r\n".contains(bad) => Err(refused(format_args!(
-                "{bad:?} cannot be the delimiter: it must be ASCII, and no quote or line break"
-            ))),
-            _ => Ok(()),
-        }
+    pub(super) fn dialect(&self, delimiter: u8) -> Dialect {
+        let byte = |letter: Option<char>| letter.map(|letter| letter as u8);
+        let quote = byte(self.quote.unwrap_or(Some('"')));
+        let escape = byte(self.escape).filter(|escape| Some(*escape) != quote);
+        Dialect { delimiter, quote, escape, comment: byte(self.comment) }
     }
+
+    /// Refuses characters that could not do their jobs.
+    pub(super) fn check_characters(&self) -> Result<()> {
+        let quote = self.quote.unwrap_or(Some('"'));
+        let escape = self.escape.filter(|escape| Some(*escape) != quote);
+        let all = [
+            ("quote", quote),
+            ("escape", escape),
+            ("comment", self.comment),
+            ("delimiter", self.delimiter),
+        ];
+        for (at, (name, letter)) in all.iter().enumerate() {
+            let Some(letter) = *letter else { continue };
+            let is_taken = all[..at].iter().any(|(_, other)| *other == Some(letter))
+                || self.delimiter.is_none() && letter == ',';
+            if is_taken || !letter.is_ascii() || "\r\n".contains(letter) {
+                return Err(refused(format_args!(
+                    "{letter:?} cannot be the {name}: it must be ASCII, and no line break, and the \
+                     delimiter, quote, escape and comment must differ"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The characters that have a meaning in a file.
+#[derive(Clone, Copy)]
+pub(super) struct Dialect {
+    pub delimiter: u8,
+    pub quote: Option<u8>,
+    /// What comes before a quote inside quotes, if that is not another quote.
+    pub escape: Option<u8>,
+    pub comment: Option<u8>,
 }

@@ -7,16 +7,20 @@ use serde::de::value::{Error, MapAccessDeserializer, SeqAccessDeserializer, StrD
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Error as _};
 
 use super::cell::Cell;
+use crate::format::folders::FolderValue;
+use crate::format::scalar::Scalar;
 use crate::format::spelling::Spelling;
 
 /// The names of a struct's fields and their aliases, once serde has told them.
 type Known = Option<&'static [&'static str]>;
 
-pub(crate) struct RowCells<'a, F> {
+pub(in crate::format) struct RowCells<'a, F> {
     pub columns: &'a [Field],
     /// The places of the columns that are still to be offered.
     pub wanted: &'a [usize],
     pub spelling: &'a Spelling,
+    /// The values of the last columns, which the file does not have.
+    pub folders: &'a [FolderValue],
     /// The text at a place, and whether it was quoted.
     pub cell: F,
 }
@@ -40,9 +44,15 @@ impl<'de, F: Fn(usize) -> (&'de [u8], bool)> RowCells<'de, F> {
     #[inline]
     fn value<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
         let at = *self.wanted.split_off_first().ok_or_else(|| Error::custom("too few cells"))?;
-        let (Field { name, schema, .. }, (bytes, quoted)) = (&self.columns[at], (self.cell)(at));
-        seed.deserialize(Cell { bytes, quoted, schema, spelling: self.spelling })
-            .map_err(|error| in_field(name, error))
+        let (Field { name, schema, .. }, spelling) = (&self.columns[at], self.spelling);
+        let scalar = match (at + self.folders.len()).checked_sub(self.columns.len()) {
+            Some(folder) => self.folders[folder].scalar(),
+            None => {
+                let (bytes, quoted) = (self.cell)(at);
+                Scalar { bytes, quoted, schema, spelling }
+            }
+        };
+        seed.deserialize(Cell(scalar)).map_err(|error| in_field(name, error))
     }
 }
 

@@ -5,14 +5,20 @@
 //! a cell only at the cell's start, after any padding; elsewhere it is text, as in `5" nail`.
 //! Readers and the planner both use this, so a file is only ever cut where a single reader would
 //! have ended a record too.
+//!
+//! A record whose quotes are wrong ends with its first line. Its stray quote would otherwise take
+//! sound rows with it.
 
 use csv_core::ReadFieldResult;
-use memchr::{memchr, memchr3, memrchr};
+use memchr::{memchr, memchr2, memchr3, memrchr};
 
-use crate::format::buffer::{count_breaks, end_of_break};
+use super::options::Dialect;
+use crate::format::buffer::{count_breaks, end_of_break, first_line};
 
 /// With more, a line of nothing but delimiters would take many times its size in memory.
 const MAX_COLUMNS: usize = 65_536;
+
+pub(super) const SEE_ESCAPE: &str = "if a backslash comes before each quote inside quotes, as Spark writes it, set the option `escape`";
 
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
@@ -46,7 +52,7 @@ impl Span {
 
 /// Splits one record after another, in the same memory.
 pub(super) struct Tokenizer {
-    pub delimiter: u8,
+    pub dialect: Dialect,
     /// It is built when it is first needed, since that takes longer than to read a small file.
     parser: Option<Box<csv_core::Reader>>,
     spans: Vec<Span>,
@@ -62,22 +68,27 @@ pub(super) fn is_blank(record: &[u8], delimiter: u8) -> bool {
 }
 
 impl Tokenizer {
-    pub fn new(delimiter: u8) -> Self {
-        Self { delimiter, parser: None, spans: Vec::new(), unquoted: Vec::new(), flaw: None }
+    pub fn new(dialect: Dialect) -> Self {
+        Self { dialect, parser: None, spans: Vec::new(), unquoted: Vec::new(), flaw: None }
     }
 
     /// Splits the first record of `text` and gives its length with its line break, if it ends there.
+    /// A comment is a record of no cells.
     #[inline]
     pub fn split(&mut self, text: &[u8], ended: bool) -> Option<(usize, Extent)> {
         self.spans.clear();
         self.flaw = None;
-        let (end, len) = match memchr3(b'"', b'\n', b'\r', text) {
-            Some(at) if text[at] == b'"' => return self.split_quoted(text, ended),
+        let Dialect { delimiter, quote, comment, .. } = self.dialect;
+        if comment.is_some() && text.first() == comment.as_ref() {
+            return Some((first_line(text, ended)?.0, Extent { len: 0, lines: 1 }));
+        }
+        let (end, len) = match memchr3(quote.unwrap_or(b'\n'), b'\n', b'\r', text) {
+            Some(at) if Some(text[at]) == quote => return self.split_quoted(text, text[at], ended),
             Some(at) => (end_of_break(text, at, ended)?, at),
             None => ended.then_some((text.len(), text.len()))?,
         };
         let line = &text[..len];
-        if len >= MAX_COLUMNS && memchr::memchr_iter(self.delimiter, line).count() >= MAX_COLUMNS {
+        if len >= MAX_COLUMNS && memchr::memchr_iter(delimiter, line).count() >= MAX_COLUMNS {
             self.flaw = Some(too_many_cells());
         } else {
             self.split_bare(line);
@@ -90,9 +101,9 @@ impl Tokenizer {
     fn split_bare(&mut self, line: &[u8]) {
         const LOW: u64 = u64::from_ne_bytes([0x7f; 8]);
         let (words, rest) = line.as_chunks::<8>();
-        let mut last = [!self.delimiter; 8];
+        let mut last = [!self.dialect.delimiter; 8];
         last[..rest.len()].copy_from_slice(rest);
-        let (mut start, delimiters) = (0, u64::from_ne_bytes([self.delimiter; 8]));
+        let (mut start, delimiters) = (0, u64::from_ne_bytes([self.dialect.delimiter; 8]));
         for (word, offset) in words.iter().chain([&last]).zip((0..).step_by(8)) {
             let differences = u64::from_le_bytes(*word) ^ delimiters;
             // The high bit of each byte that is zero.
@@ -106,20 +117,24 @@ impl Tokenizer {
         self.spans.push(Span { start, end: line.len() as u32, form: Form::Bare });
     }
 
-    fn split_quoted(&mut self, text: &[u8], ended: bool) -> Option<(usize, Extent)> {
-        let (delimiter, mut start, mut copied) = (self.delimiter, 0, 0);
+    fn split_quoted(&mut self, text: &[u8], quote: u8, ended: bool) -> Option<(usize, Extent)> {
+        let (Dialect { delimiter, escape, .. }, mut start, mut copied) = (self.dialect, 0, 0);
         loop {
             start += text[start..].iter().take_while(|byte| is_padding(**byte, delimiter)).count();
-            let (span, end) = if text.get(start) != Some(&b'"') {
+            let (span, end) = if text.get(start) != Some(&quote) {
                 let len = memchr3(delimiter, b'\n', b'\r', &text[start..]);
                 let end = len.map(|len| start + len).or(ended.then_some(text.len()))?;
                 (Span::new(start, end, Form::Bare), end)
-            } else if let Some(quote) = memchr(b'"', &text[start + 1..]).map(|len| start + 1 + len)
-                && text.get(quote + 1).is_some_and(|next| [delimiter, b'\n', b'\r'].contains(next))
+            } else if let Some(len) = memchr2(quote, escape.unwrap_or(quote), &text[start + 1..])
+                && let closing = start + 1 + len
+                && text[closing] == quote
+                && text
+                    .get(closing + 1)
+                    .is_some_and(|next| [delimiter, b'\n', b'\r'].contains(next))
             {
-                (Span::new(start + 1, quote, Form::Quoted), quote + 1)
+                (Span::new(start + 1, closing, Form::Quoted), closing + 1)
             } else {
-                let (span, len) = self.unquote(&text[start..], ended, copied)?;
+                let (span, len) = self.unquote(&text[start..], quote, ended, copied)?;
                 copied = span.end as usize;
                 (span, start + len)
             };
@@ -128,7 +143,9 @@ impl Tokenizer {
             } else {
                 self.flaw.get_or_insert_with(too_many_cells);
             }
-            if text.get(end) != Some(&delimiter) {
+            if self.flaw.is_some() {
+                return first_line(text, ended).map(|(end, len)| (end, Extent { len, lines: 1 }));
+            } else if text.get(end) != Some(&delimiter) {
                 let len = if end == text.len() { end } else { end_of_break(text, end, ended)? };
                 return Some((len, Extent { len: end, lines: 1 + count_breaks(&text[..end]) }));
             }
@@ -138,9 +155,13 @@ impl Tokenizer {
 
     /// Copies the value of the cell that `text` starts with to `unquoted`, at the offset `to`, and
     /// gives the cell's length. The parser knows nothing of padding, and takes any quoting.
-    fn unquote(&mut self, text: &[u8], ended: bool, to: usize) -> Option<(Span, usize)> {
-        let Self { delimiter, parser, spans, unquoted, flaw } = self;
-        let build = || Box::new(csv_core::ReaderBuilder::new().delimiter(*delimiter).build());
+    fn unquote(&mut self, text: &[u8], quote: u8, ended: bool, to: usize) -> Option<(Span, usize)> {
+        let Self { dialect: Dialect { delimiter, escape, .. }, parser, spans, unquoted, flaw } =
+            self;
+        let build = || {
+            let mut builder = csv_core::ReaderBuilder::new();
+            Box::new(builder.delimiter(*delimiter).quote(quote).escape(*escape).build())
+        };
         let parser = parser.get_or_insert_with(build);
         parser.reset();
         unquoted.resize(unquoted.len().max(to + text.len()), 0);
@@ -152,9 +173,8 @@ impl Tokenizer {
         let padding =
             text[..len].iter().rev().take_while(|byte| is_padding(**byte, *delimiter)).count();
         let end = to + written - padding;
-        if flaw.is_none() {
-            *flaw = misquoted(&text[..len - padding], &unquoted[to..end], spans.len() + 1);
-        }
+        let (written, value) = (&text[..len - padding], &unquoted[to..end]);
+        *flaw = misquoted(written, value, [quote, escape.unwrap_or(quote)], spans.len() + 1);
         Some((Span::new(to, end, Form::Copied), len))
     }
 
@@ -163,7 +183,8 @@ impl Tokenizer {
     pub fn whole_records(&mut self, text: &[u8]) -> usize {
         let mut end = 0;
         loop {
-            let quote = memchr(b'"', &text[end..]).map(|at| end + at);
+            let quote =
+                self.dialect.quote.and_then(|quote| Some(end + memchr(quote, &text[end..])?));
             end += memrchr(b'\n', &text[end..quote.unwrap_or(text.len())]).map_or(0, |at| at + 1);
             match quote.and_then(|_| self.split(&text[end..], false)) {
                 Some((len, _)) => end += len,
@@ -206,23 +227,37 @@ fn too_many_cells() -> String {
 /// What is wrong with a cell that is `written` in quotes, unless quoting its `value` gives just
 /// that. Without this check, a stray quote would silently merge rows.
 #[inline]
-fn misquoted(written: &[u8], value: &[u8], number: usize) -> Option<String> {
-    let quoted_len = value.len() + 2 + value.iter().filter(|byte| **byte == b'"').count();
-    if written.len() == quoted_len && written.ends_with(b"\"") {
-        None
-    } else if written.len() + 1 == quoted_len && !written.ends_with(b"\"") && !value.contains(&b'"')
-    {
-        Some(format!("a quote is opened in cell {number} and never closed"))
-    } else {
-        Some(format!(
-            "cell {number} goes on after its closing quote, or has none; a quote inside quotes is written twice"
-        ))
+fn misquoted(
+    written: &[u8],
+    value: &[u8],
+    [quote, escape]: [u8; 2],
+    cell: usize,
+) -> Option<String> {
+    let escaped = value.iter().filter(|byte| **byte == quote || **byte == escape).count();
+    let is_closed = written.len() > 1 && written.ends_with(&[quote]);
+    if written.len() == value.len() + 2 + escaped && is_closed {
+        return None;
     }
+    let what = match written[1..].contains(&quote) {
+        false => format!("a quote is opened in cell {cell} and never closed"),
+        true => format!("cell {cell} goes on after its closing quote, or has none"),
+    };
+    let advice = if escape != quote {
+        "inside quotes, the `escape` comes only before a quote or itself"
+    } else if written.windows(2).any(|pair| pair == [b'\\', quote]) {
+        SEE_ESCAPE
+    } else {
+        "a quote inside quotes is written twice; if quotes are plain text here, set the option `quote` to none"
+    };
+    Some(format!("{what}; {advice}"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const COMMAS: Dialect =
+        Dialect { delimiter: b',', quote: Some(b'"'), escape: None, comment: None };
 
     fn noise(rng: &mut fastrand::Rng, alphabet: &[u8]) -> Vec<u8> {
         (0..rng.usize(..40)).map(|_| alphabet[rng.usize(..alphabet.len())]).collect()
@@ -230,7 +265,7 @@ mod tests {
 
     #[test]
     fn a_cut_is_always_the_end_of_a_record() {
-        let (mut rng, mut tokenizer) = (fastrand::Rng::with_seed(1), Tokenizer::new(b','));
+        let (mut rng, mut tokenizer) = (fastrand::Rng::with_seed(1), Tokenizer::new(COMMAS));
         for _ in 0..20_000 {
             let text = noise(&mut rng, b"aa,,\"\" \n\n\r");
             let (mut ends, mut end) = (vec![0], 0);
@@ -245,7 +280,7 @@ mod tests {
 
     #[test]
     fn both_ways_to_split_agree() {
-        let (mut rng, mut tokenizer) = (fastrand::Rng::with_seed(2), Tokenizer::new(b','));
+        let (mut rng, mut tokenizer) = (fastrand::Rng::with_seed(2), Tokenizer::new(COMMAS));
         for _ in 0..5_000 {
             let cells = noise(&mut rng, b"a,, -+\xac\x00");
             for first in [&b"a,"[..], b"\"a\","] {
@@ -259,7 +294,7 @@ mod tests {
 
     #[test]
     fn a_quoted_cell_is_sound_only_if_quoting_its_value_gives_it() {
-        let (mut rng, mut tokenizer) = (fastrand::Rng::with_seed(3), Tokenizer::new(b','));
+        let (mut rng, mut tokenizer) = (fastrand::Rng::with_seed(3), Tokenizer::new(COMMAS));
         for _ in 0..20_000 {
             let inside: String = (0..rng.usize(..6)).map(|_| ['a', '"'][rng.usize(..2)]).collect();
             let cell = format!("\"{inside}");

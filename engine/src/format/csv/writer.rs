@@ -3,7 +3,7 @@
 use penstock_core::record::Schema;
 use serde::Serialize;
 
-use super::options::CsvFiles;
+use super::options::{CsvFiles, Dialect};
 use crate::format::cells::Cells;
 use crate::format::codec::RowError;
 use crate::format::file::FileWriter;
@@ -11,7 +11,9 @@ use crate::format::input::BOM;
 
 pub(super) struct CsvWriter {
     options: CsvFiles,
-    delimiter: u8,
+    dialect: Dialect,
+    /// A reader takes a row of empty cells for a row, and so do other programs.
+    can_leave_all_empty: bool,
     cells: Cells,
     /// It is written with the first row, since an untyped row brings its columns with it.
     header: Option<Vec<u8>>,
@@ -38,7 +40,11 @@ fn is_formula(text: &str) -> bool {
 impl CsvWriter {
     pub fn new(options: &CsvFiles, schema: &Schema) -> Self {
         let delimiter = options.delimiter.map_or(b',', |delimiter| delimiter as u8);
-        Self { options: options.clone(), delimiter, cells: Cells::new(schema), header: None }
+        let columns = schema.columns();
+        let can_leave_all_empty =
+            columns.len() > 1 && columns.iter().all(|it| matches!(it.schema, Schema::Optional(_)));
+        let (dialect, options) = (options.dialect(delimiter), options.clone());
+        Self { options, dialect, can_leave_all_empty, cells: Cells::new(schema), header: None }
     }
 
     fn write_cells(&mut self, out: &mut Vec<u8>) {
@@ -50,7 +56,7 @@ impl CsvWriter {
             self.header = Some(out[start..].to_vec());
         }
         let start = out.len();
-        if self.cells.values().all(|value| value.is_none()) {
+        if !self.can_leave_all_empty && self.cells.values().all(|value| value.is_none()) {
             // A row of empty cells would be skipped.
             out.extend_from_slice(self.options.spelling.null_word().unwrap_or("\"\"").as_bytes());
         }
@@ -68,26 +74,41 @@ impl CsvWriter {
         quote_all: bool,
         out: &mut Vec<u8>,
     ) {
+        let (delimiter, quote) = (self.dialect.delimiter, self.quote());
         for (at, value) in values.enumerate() {
-            out.extend((at > 0).then_some(self.delimiter));
+            out.extend((at > 0).then_some(delimiter));
             let Some((text, is_text)) = value else { continue };
             let formula = is_text && self.options.escape_formulas && is_formula(text);
             if !(quote_all || formula || self.needs_quotes(text.as_bytes())) {
                 out.extend_from_slice(text.as_bytes());
                 continue;
             }
-            out.extend_from_slice(if formula { b"\"'" } else { b"\"" });
+            out.push(quote);
+            let text = if formula { &format!("'{text}") } else { text };
             let start = out.len();
             out.resize(start + 2 * text.len(), 0);
-            let (_, _, len) = csv_core::quote(text.as_bytes(), &mut out[start..], b'"', b'"', true);
+            let text = match self.dialect.escape.map(char::from) {
+                // The library escapes only quotes.
+                Some(escape) => &text.replace(escape, &format!("{escape}{escape}")),
+                None => text,
+            };
+            let (escape, doubles) =
+                (self.dialect.escape.unwrap_or(quote), self.dialect.escape.is_none());
+            let (_, _, len) =
+                csv_core::quote(text.as_bytes(), &mut out[start..], quote, escape, doubles);
             out.truncate(start + len);
-            out.push(b'"');
+            out.push(quote);
         }
         out.push(b'\n');
     }
 
+    fn quote(&self) -> u8 {
+        self.dialect.quote.expect("a sink without a quote has been refused")
+    }
+
     fn needs_quotes(&self, text: &[u8]) -> bool {
-        text.iter().any(|&byte| byte == self.delimiter || matches!(byte, b'"' | b'\r' | b'\n'))
+        let special = [self.dialect.delimiter, self.quote(), b'\r', b'\n'];
+        text.iter().any(|byte| special.contains(byte))
             || text.trim_ascii().len() < text.len()
             || self.options.spelling.is_null(text)
             || text.starts_with(BOM)

@@ -1,4 +1,4 @@
-//! The format value, and the decoder that chooses which way a row is read.
+//! The format value, with its options.
 
 use std::sync::Arc;
 
@@ -7,10 +7,9 @@ use penstock_core::record::Schema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::keys::{KeyMatcher, NestedFields};
-use super::read::FastPath;
-use super::{probe, repair, write};
-use crate::format::codec::{Decode, Decoder, Encode, Frame, RowError};
+use super::decoder::JsonDecoder;
+use super::write;
+use crate::format::codec::{Decode, Decoder, Encode};
 use crate::format::context::FormatContext;
 use crate::format::spelling::Spelling;
 
@@ -61,32 +60,34 @@ impl Json {
         self
     }
 
-    /// Reads times by a strftime pattern, or as `epoch_seconds`, `epoch_millis` or `epoch_micros`.
+    /// Reads times by a strftime pattern, or as `epoch_seconds`, `epoch_millis`, `epoch_micros` or `epoch_nanos`.
     pub fn time_format(mut self, format: impl Into<String>) -> Self {
-        self.spelling.time_format = Some(format.into());
+        self.spelling.times.format = Some(format.into());
         self
     }
 
     /// Reads times that have no offset in this zone, such as `America/New_York`, and not in UTC.
     pub fn time_zone(mut self, zone: impl Into<String>) -> Self {
-        self.spelling.time_zone = Some(zone.into());
+        self.spelling.times.zone = Some(zone.into());
+        self
+    }
+
+    /// Reads a `Vec<u8>` from a string in this form: `base64`, `hex`, `escaped` (`a\x00b`) or `text`.
+    pub fn binary_format(mut self, format: impl Into<String>) -> Self {
+        self.spelling.binary_format = Some(format.into());
         self
     }
 }
 
 impl<T: DeserializeOwned> Decode<T> for Json {
-    /// This learns the type's fields anew each time. For many frames, make a decoder.
+    /// For many frames, a decoder is faster.
     fn decode(&self, bytes: &[u8]) -> Result<T, BoxError> {
         let cx = FormatContext::new(&Schema::Any);
-        Ok(JsonDecoder::new(self, probe::schema_of::<T>(), &cx)?.decode_slowly(bytes)?)
+        Ok(JsonDecoder::new::<T>(&self.spelling, &cx, None)?.decode_slowly(bytes)?)
     }
 
     fn decoder(self: Arc<Self>, cx: &FormatContext<'_>) -> Result<impl Decoder<T> + use<T>> {
-        let schema = match cx.schema() {
-            Schema::Any => probe::schema_of::<T>(),
-            schema => schema.clone(),
-        };
-        JsonDecoder::new(&self, schema, cx)
+        JsonDecoder::new::<T>(&self.spelling, cx, None)
     }
 }
 
@@ -95,81 +96,5 @@ impl<T: Serialize> Encode<T> for Json {
     fn encode(&self, row: &T, out: &mut Vec<u8>) -> Result<(), BoxError> {
         write::write(row, out)
             .map_err(|error| format!("a row cannot be written as JSON: {error}").into())
-    }
-}
-
-struct JsonDecoder {
-    schema: Schema,
-    spelling: Spelling,
-    /// There is none unless rows are structs whose times need no repair.
-    fast: Option<FastPath>,
-    /// Knows the names of the fields at any depth.
-    keys: KeyMatcher,
-    indexes: repair::Indexes,
-    /// How many more rows to search for respelled keys before the fast path gets them. That path
-    /// matches a row's own keys, but leaves nested values to serde_json, which ignores such a key.
-    rows_to_search: u64,
-}
-
-impl JsonDecoder {
-    fn new(json: &Json, schema: Schema, cx: &FormatContext<'_>) -> Result<Self> {
-        let spelling = json.spelling.clone();
-        spelling.check()?;
-        let (keys, nested) = KeyMatcher::at_any_depth(&schema);
-        let rows_to_search = match nested {
-            NestedFields::None => 0,
-            // An ignored key is an error, unless serde has a default. The first rows tell.
-            NestedFields::Required => 20,
-            NestedFields::Optional => u64::MAX,
-        };
-        let fast = FastPath::new(&schema, &cx.unused_text).filter(|_| spelling.has_plain_times());
-        Ok(Self { schema, spelling, fast, keys, indexes: repair::Indexes::new(), rows_to_search })
-    }
-
-    /// The fast path, unless it could misread the row on the first line of `text`.
-    #[inline(always)]
-    fn fast_path_for(&mut self, text: &str) -> Option<&mut FastPath> {
-        if self.rows_to_search > 0 && self.search_first_line(text.as_bytes()) {
-            return None;
-        }
-        self.fast.as_mut()
-    }
-
-    #[inline(never)]
-    fn search_first_line(&mut self, text: &[u8]) -> bool {
-        let line = &text[..memchr::memchr(b'\n', text).unwrap_or(text.len())];
-        let is_respelled = self.fast.is_some() && self.keys.has_respelled_key(line);
-        self.rows_to_search = if is_respelled { u64::MAX } else { self.rows_to_search - 1 };
-        is_respelled
-    }
-
-    #[inline(never)]
-    fn decode_slowly<T: DeserializeOwned>(&mut self, bytes: &[u8]) -> Result<T, RowError> {
-        // With a time format or a respelled key, serde_json could succeed and be wrong.
-        if self.spelling.has_plain_times()
-            && !self.keys.has_respelled_key(bytes)
-            && let Ok(row) = serde_json::from_slice(bytes)
-        {
-            return Ok(row);
-        }
-        repair::decode(bytes, &self.schema, &self.spelling, &mut self.indexes)
-            .map_err(RowError::Bad)
-    }
-}
-
-impl<T: DeserializeOwned> Decoder<T> for JsonDecoder {
-    fn decode(&mut self, frame: Frame<'_>) -> Result<T, RowError> {
-        let mut row = None;
-        if let Ok(text) = str::from_utf8(frame.bytes())
-            && let Some(fast) = self.fast_path_for(text)
-        {
-            fast.decode::<T, false>(text, |decoded, _| row = Some(decoded));
-        }
-        row.map_or_else(|| self.decode_slowly(frame.bytes()), Ok)
-    }
-
-    #[inline]
-    fn decode_first_line(&mut self, lines: &str, take: impl FnOnce(T, usize)) -> Option<usize> {
-        self.fast_path_for(lines)?.decode::<T, true>(lines, take)
     }
 }

@@ -9,8 +9,10 @@ use penstock_core::record::{Record, Schema};
 use serde::de::IgnoredAny;
 
 use super::codec::Json;
+use super::decoder::JsonDecoder;
+use super::numbers::with_stand_ins;
 use super::values::{self, Framing, ValueReader};
-use crate::format::codec::{Decode, Encode};
+use crate::format::codec::Encode;
 use crate::format::context::FormatContext;
 use crate::format::file::{FileFormat, FileWriter, ReadFiles, WriteFiles};
 use crate::format::input::{BOM, InputFile};
@@ -41,9 +43,9 @@ impl<T: Record> ReadFiles<T> for JsonFiles {
         file: Arc<dyn InputFile>,
         cx: &FormatContext<'_>,
     ) -> Result<Box<dyn Reader<T>>> {
-        let decoder = Decode::<T>::decoder(self.codec.clone(), cx)?;
+        let decoder = JsonDecoder::new::<T>(&self.codec.spelling, cx, Some(&*file))?;
         match framing(&*file, cx.schema())? {
-            None => LineReader::open(&*file, decoder, BlankLines::AreSkipped),
+            None => LineReader::open(&*file, decoder, BlankLines::AreSkipped, values::on_one_line),
             Some(framing) => Ok(Box::new(ValueReader::open(&*file, framing, decoder)?)),
         }
     }
@@ -83,8 +85,7 @@ impl TextLayout for JsonFiles {
         // Half of a pretty-printed value would pass for broken lines.
         let head = file.head(HEAD_BYTES)?.0;
         let first_line = head.trim_ascii_start().split(|byte| *byte == b'\n').next();
-        Ok(serde_json::from_slice::<IgnoredAny>(first_line.unwrap_or_default()).is_ok()
-            && framing(file, schema)?.is_none())
+        Ok(parse(first_line.unwrap_or_default()).is_ok() && framing(file, schema)?.is_none())
     }
 
     fn ending(&self, tail: &[u8], is_all: bool) -> Ending {
@@ -92,7 +93,7 @@ impl TextLayout for JsonFiles {
         let start = memchr::memrchr(b'\n', text).map(|at| at + 1).or(is_all.then_some(0));
         // The last line tells only if it starts a row.
         let line = start.map(|start| &text[start..]).filter(|line| opens(line.first()));
-        match line.map(serde_json::from_slice::<IgnoredAny>) {
+        match line.map(parse) {
             Some(Ok(_)) => Ending::Finished,
             _ if tail.ends_with(b"\n") => Ending::LikelyFinished,
             Some(Err(error)) if error.is_eof() => Ending::CutRow,
@@ -119,7 +120,13 @@ fn framing(file: &dyn InputFile, schema: &Schema) -> Result<Option<Framing>> {
     if is_array_of_rows(&head, schema) {
         return Ok(Some(Framing::Array));
     }
-    Ok(spans_or_shares_lines(head.trim_ascii_start(), whole).then_some(Framing::Values))
+    let head = String::from_utf8_lossy(&head);
+    let head = with_stand_ins(&head);
+    Ok(spans_or_shares_lines(head.as_bytes().trim_ascii_start(), whole).then_some(Framing::Values))
+}
+
+fn parse(line: &[u8]) -> serde_json::Result<IgnoredAny> {
+    serde_json::from_str(&with_stand_ins(&String::from_utf8_lossy(line)))
 }
 
 fn opens(byte: Option<&u8>) -> bool {
@@ -129,7 +136,8 @@ fn opens(byte: Option<&u8>) -> bool {
 /// How many brackets a row opens with, if its type says.
 fn brackets(schema: &Schema) -> Option<usize> {
     match schema {
-        Schema::Any => None,
+        Schema::Any | Schema::Json => None,
+        Schema::Bytes => Some(1),
         Schema::Optional(inner) => brackets(inner),
         Schema::List(item) => Some(1 + brackets(item)?),
         Schema::Tuple(items) => Some(1 + items.first().map_or(Some(0), brackets)?),
@@ -142,7 +150,7 @@ fn is_array_of_rows(text: &[u8], schema: &Schema) -> bool {
     match brackets(schema) {
         Some(own) => bytes.take_while(|byte| **byte == b'[').count() > own,
         // An untyped row may be an array too, so it takes one array of objects with nothing after it.
-        None if *schema == Schema::Any => {
+        None if matches!(schema, Schema::Any | Schema::Json) => {
             let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
             (bytes.next(), bytes.next()) == (Some(&b'['), Some(&b'{'))
                 && !matches!((values.next(), values.next()), (Some(Ok(_)), Some(Ok(_))))

@@ -2,9 +2,13 @@
 //! same rules. It leads `Deserialize` down one path of fields at a time, and sees what that asks for.
 //! What cannot be told this way, such as an enum or a flattened struct, is [`Schema::Any`].
 
+use std::any::TypeId;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::{fmt, iter};
 
-use penstock_core::record::Schema;
+use parking_lot::Mutex;
+use penstock_core::record::{Schema, schema_read_by};
 use penstock_core::time::TIMESTAMP_NAME;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
@@ -12,8 +16,26 @@ use serde::de::{self, DeserializeOwned, Deserializer, IntoDeserializer, Visitor}
 /// Bounds a type that holds itself by way of newtypes alone.
 const MAX_DEPTH: usize = 16;
 
-pub(super) fn schema_of<T: DeserializeOwned>() -> Schema {
-    explore(&|path| T::deserialize(Probe(path)).err(), &[], &[])
+/// What a type's `Deserialize` shows of it.
+pub(super) struct Probed {
+    pub schema: Schema,
+    /// For a struct, the names that it takes, with their aliases.
+    pub names: &'static [&'static str],
+    /// It is a struct that needs none of its keys.
+    pub needs_no_key: bool,
+}
+
+/// A type is probed once, since that takes long for a wide one.
+pub(super) fn probed<T: DeserializeOwned>() -> Arc<Probed> {
+    static KNOWN: Mutex<BTreeMap<TypeId, Arc<Probed>>> = Mutex::new(BTreeMap::new());
+    if let Some(known) = KNOWN.lock().get(&typeid::of::<T>()) {
+        return known.clone();
+    }
+    let ask = |path: &[&str]| T::deserialize(Probe(path)).err();
+    let names = if let Some(Asked::Struct(_, names)) = ask(&[]) { names } else { &[] };
+    let needs_no_key = !names.is_empty() && serde_json::from_slice::<T>(b"{}").is_ok();
+    let probed = Arc::new(Probed { schema: explore(&ask, &[], &[]), names, needs_no_key });
+    KNOWN.lock().entry(typeid::of::<T>()).or_insert(probed).clone()
 }
 
 /// The schema at `path`, which has a field's name for each struct and any word for each other level.
@@ -22,7 +44,10 @@ fn explore(ask: &dyn Fn(&[&str]) -> Option<Asked>, path: &[&str], outer: &[&str]
     match ask(path).filter(|_| path.len() < MAX_DEPTH) {
         Some(Asked::Leaf(schema)) => schema,
         Some(Asked::Optional) => Schema::optional(below("", outer)),
-        Some(Asked::List) => Schema::List(below("", outer).into()),
+        Some(Asked::List) => match below("", outer) {
+            Schema::U8 => Schema::Bytes,
+            item => Schema::list(item),
+        },
         Some(Asked::Map) => Schema::Map(Schema::String.into(), below("", outer).into()),
         Some(Asked::Struct(name, fields)) if !outer.contains(&name) => {
             let outer = [outer, &[name]].concat();
@@ -77,7 +102,9 @@ impl IntoDeserializer<'_, Asked> for Probe<'_> {
 macro_rules! leaves {
     ($($method:ident $schema:ident),*) => {$(
         fn $method<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Asked> {
-            Err(Asked::Leaf(Schema::$schema))
+            let is_number = !matches!(Schema::$schema, Schema::String | Schema::Any);
+            let own = schema_read_by::<V>().filter(|_| !is_number);
+            Err(Asked::Leaf(own.cloned().unwrap_or(Schema::$schema)))
         }
     )*};
 }
@@ -89,11 +116,11 @@ impl<'de> Deserializer<'de> for Probe<'_> {
         deserialize_i8 I8, deserialize_i16 I16, deserialize_i32 I32, deserialize_i64 I64,
         deserialize_u8 U8, deserialize_u16 U16, deserialize_u32 U32, deserialize_u64 U64,
         deserialize_i128 I128, deserialize_u128 U128, deserialize_f32 F32, deserialize_f64 F64,
-        deserialize_bool Bool, deserialize_any Any
+        deserialize_bool Bool, deserialize_str String, deserialize_string String, deserialize_any Any
     }
 
     serde::forward_to_deserialize_any! {
-        char str string bytes byte_buf unit unit_struct tuple tuple_struct enum identifier ignored_any
+        char bytes byte_buf unit unit_struct tuple tuple_struct enum identifier ignored_any
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Asked> {

@@ -16,6 +16,7 @@ use super::declined::{Attempt, Declined};
 use super::keys::KeyMatcher;
 use super::scan::Scanner;
 use super::value::Value;
+use crate::format::folders::FolderValue;
 
 /// Decodes the rows of one reader, and learns how they are laid out.
 pub(super) struct FastPath {
@@ -30,11 +31,13 @@ pub(super) struct FastPath {
     /// How many rows to read by name before trying the order again.
     pub by_name_for: u32,
     keys: KeyMatcher,
+    /// The values of the fields that a row has no key for.
+    folders: Vec<FolderValue>,
 }
 
 impl FastPath {
     /// The fast path for rows that are structs. It leaves the `unused_text` columns empty.
-    pub fn new(schema: &Schema, unused_text: &[&str]) -> Option<Self> {
+    pub fn new(schema: &Schema, unused_text: &[&str], folders: &[FolderValue]) -> Option<Self> {
         let Schema::Struct(fields) = schema else { return None };
         let columns: Vec<_> = fields.iter().map(|field| field.name.clone()).collect();
         let unused = (0..64).zip(&columns).filter(|(_, name)| unused_text.contains(&name.as_str()));
@@ -46,6 +49,7 @@ impl FastPath {
             took_all_fields: false,
             by_name_for: 0,
             keys: KeyMatcher::new(columns.clone()),
+            folders: folders.to_vec(),
             columns,
         })
     }
@@ -70,7 +74,7 @@ impl FastPath {
             self.by_name_for = 16;
         }
         self.by_name_for -= 1;
-        by_name(text, &mut self.keys, LINE, take)
+        by_name(text, self, LINE, take)
     }
 
     #[cold]
@@ -82,12 +86,14 @@ impl FastPath {
 #[inline(never)]
 fn by_name<T: DeserializeOwned>(
     text: &str,
-    keys: &mut KeyMatcher,
+    FastPath { keys, folders, .. }: &mut FastPath,
     is_line: bool,
     take: impl FnOnce(T, usize),
 ) -> Option<usize> {
     let mut scanner = Scanner::new(text);
-    let row = T::deserialize(ByName { scanner: &mut scanner, keys, place: 0 }).ok()?;
+    let (scan, folders) = (&mut scanner, folders.iter().collect());
+    let by_name = ByName { scanner: scan, keys, place: 0, has_a_field: false, folders };
+    let row = T::deserialize(by_name).ok()?;
     scanner.end_of_record(is_line).ok().inspect(|len| take(row, *len))
 }
 
@@ -179,6 +185,10 @@ struct ByName<'a, 'de> {
     keys: &'a mut KeyMatcher,
     /// How many keys have been read.
     place: usize,
+    /// Whether one of them names a field.
+    has_a_field: bool,
+    /// Those that the row has had no key for. They follow its last.
+    folders: Vec<&'a FolderValue>,
 }
 
 impl<'de> de::Deserializer<'de> for ByName<'_, 'de> {
@@ -202,20 +212,32 @@ impl<'de> de::MapAccess<'de> for ByName<'_, 'de> {
     #[inline]
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Attempt<Option<S::Value>> {
         if self.scanner.peek() == b'}' {
-            return Ok(None);
+            let name = self.folders.last().map(|it| StrDeserializer::new(&it.field.name));
+            let name = name.map(|name| seed.deserialize(name)).transpose();
+            return if self.has_a_field { name } else { Err(Declined) };
         }
         if self.place > 0 {
             self.scanner.expect(b',')?;
         }
         let key = self.scanner.plain_string().ok_or(Declined)?;
-        let name = self.keys.respelled(self.place, key);
+        let exact = self.keys.exact;
+        let name = self.keys.respelled(self.place, key).unwrap_or(key);
+        self.has_a_field = self.has_a_field || exact.contains(&name);
+        self.folders.retain(|folder| folder.field.name != name);
         self.place += 1;
         self.scanner.expect(b':')?;
-        seed.deserialize(StrDeserializer::new(name.unwrap_or(key))).map(Some)
+        if self.scanner.peek() == b'}' {
+            return Err(Declined);
+        }
+        seed.deserialize(StrDeserializer::new(name)).map(Some)
     }
 
     #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Attempt<S::Value> {
+        if self.scanner.peek() == b'}' {
+            let folder = self.folders.pop().ok_or(Declined)?;
+            return seed.deserialize(folder.scalar()).map_err(|_| Declined);
+        }
         seed.deserialize(self.scanner.value(false)?)
     }
 }

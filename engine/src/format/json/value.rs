@@ -3,10 +3,13 @@
 //! The value is scanned before serde is asked what it wants, so that these methods are small enough
 //! to be inlined into the code for a record, and the scanner can stay in registers.
 
+use penstock_core::record::{Schema, schema_read_by};
 use serde::de::{Deserializer, Visitor};
 use serde_json::de::SliceRead;
+use serde_json::value::RawValue;
 
 use super::declined::{Attempt, Declined};
+use crate::format::scalar::Scalar;
 
 #[derive(Clone, Copy)]
 pub(super) enum Token<'de> {
@@ -31,12 +34,35 @@ fn by_serde_json<'de, T>(
     read(&mut json).and_then(|value| json.end().map(|()| value)).map_err(|_| Declined)
 }
 
+/// Whether `V`, which has called `method`, reads a type that would round what it cannot hold.
+#[inline(always)]
+fn is_exacting<'de, V: Visitor<'de>>(method: &str) -> bool {
+    matches!(method, "deserialize_any" | "deserialize_str")
+        && matches!(
+            schema_read_by::<V>(),
+            Some(Schema::Decimal | Schema::Date | Schema::LocalDateTime)
+        )
+}
+
+impl<'de> Value<'de> {
+    fn exactly<V: Visitor<'de>>(self, visitor: V) -> Attempt<V::Value> {
+        let text = match self.token {
+            Token::Text(text) => text,
+            _ => serde_json::from_slice::<&RawValue>(self.json).map_err(|_| Declined)?.get(),
+        };
+        Scalar::plain(Some(text), &Schema::Any).deserialize_str(visitor).map_err(|_| Declined)
+    }
+}
+
 /// Implements methods that visit the listed tokens themselves, and hand any other to serde_json.
 macro_rules! methods {
     ($($method:ident),* => $tokens:tt) => {$(methods!(@one $method() $tokens);)*};
     (@one $method:ident($($argument:ident: $type:ty),*) [$($token:ident: $visit:ident),*]) => {
         #[inline(always)]
         fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Attempt<V::Value> {
+            if is_exacting::<V>(stringify!($method)) {
+                return self.exactly(visitor);
+            }
             $(if let Token::$token(value) = self.token {
                 return visitor.$visit(value);
             })*

@@ -176,3 +176,18 @@ fn value_len(text: &[u8], in_array: bool) -> Option<usize> {
         }
     }
 }
+
+/// The objects or arrays of a line that has several, and nothing else but commas.
+pub(super) fn on_one_line(line: &[u8]) -> Option<Vec<&[u8]>> {
+    let (mut rest, mut values) = (line.trim_ascii(), Vec::new());
+    while let [b'{' | b'[', ..] = rest {
+        let value = rest.split_off(..value_len(rest, false)?)?;
+        if rest.is_empty() && values.is_empty() {
+            return None;
+        }
+        values.push(value);
+        rest = rest.trim_ascii_start();
+        rest = rest.strip_prefix(b",").unwrap_or(rest).trim_ascii_start();
+    }
+    (rest.is_empty() && values.len() > 1).then_some(values)
+}

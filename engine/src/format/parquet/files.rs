@@ -9,7 +9,7 @@ use penstock_core::record::Record;
 use super::footer::{self, Footers};
 use super::reader::{GroupReader, row_groups};
 use super::writer::{self, ParquetWriter};
-use crate::format::arrow::Decoder;
+use crate::format::arrow::{Decoder, Types};
 use crate::format::context::FormatContext;
 use crate::format::file::{FileFormat, FileWriter, ReadFiles, WriteFiles};
 use crate::format::input::InputFile;
@@ -19,6 +19,7 @@ use crate::format::layout::{BinaryLayout, Ending, FileSplit, Join, Layout};
 pub(crate) struct ParquetFiles {
     /// The name of the codec to write with.
     pub compression: Option<String>,
+    pub types: Types,
     footers: Arc<Footers>,
 }
 
@@ -47,11 +48,15 @@ impl<T: Record> ReadFiles<T> for ParquetFiles {
 impl<T: Record> WriteFiles<T> for ParquetFiles {
     fn check_writable(&self, cx: &FormatContext<'_>) -> Result<()> {
         writer::codec_named(self.compression.as_deref())?;
-        writer::check_columns(cx.schema(), cx.partition_columns())
+        writer::check_columns(cx.schema(), &self.types, cx.partition_columns())
     }
 
     fn writer(&self, cx: &FormatContext<'_>) -> Result<Box<dyn FileWriter<T>>> {
-        Ok(Box::new(ParquetWriter::new(cx, writer::codec_named(self.compression.as_deref())?)?))
+        Ok(Box::new(ParquetWriter::new(
+            cx,
+            &self.types,
+            writer::codec_named(self.compression.as_deref())?,
+        )?))
     }
 }
 

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, FieldRef, Schema, TimeUnit};
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::basic::{LogicalType, Type};
+use parquet::basic::Type;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::file::metadata::{FileMetaData, ParquetMetaDataReader};
 use parquet::schema::types::ColumnDescPtr;
 use penstock_core::error::{Error, Result, catch_panic};
 
-use crate::format::arrow::UUID;
+use crate::format::arrow::JULIAN;
 use crate::format::input::InputFile;
 use crate::format::messages::{bad_data, cannot_read};
 
@@ -96,7 +96,8 @@ pub(super) fn read(file: &dyn InputFile) -> Result<ArrowReaderMetadata> {
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let plain = ArrowReaderMetadata::try_new(metadata.clone(), options.clone())?;
         let mut leaves = plain.parquet_schema().columns().iter();
-        let fields = plain.schema().fields().iter().map(|field| refined(field, &mut leaves));
+        let julian = Julian::of(metadata.file_metadata());
+        let fields = plain.schema().fields().iter().map(|it| refined(it, &mut leaves, julian));
         let schema = Schema::new(fields.collect::<Vec<_>>());
         if schema.fields() == plain.schema().fields() {
             return Ok(plain);
@@ -105,26 +106,52 @@ pub(super) fn read(file: &dyn InputFile) -> Result<ArrowReaderMetadata> {
     })
 }
 
-/// Marks UUIDs, and has INT96 read as microseconds: as nanoseconds, the years before 1677 and after
-/// 2262 would wrap around without a word.
-fn refined(field: &FieldRef, leaves: &mut std::slice::Iter<'_, ColumnDescPtr>) -> FieldRef {
+/// Which of a file's times are in the calendar of Spark 2. Later versions say so if they write that.
+#[derive(Clone, Copy)]
+struct Julian {
+    int96: bool,
+    others: bool,
+}
+
+impl Julian {
+    fn of(file: &FileMetaData) -> Self {
+        let note = |name: &str| {
+            let mut notes = file.key_value_metadata().into_iter().flatten();
+            let found = notes.find(|note| note.key.strip_prefix("org.apache.spark.") == Some(name));
+            found.map(|note| note.value.as_deref().unwrap_or_default())
+        };
+        let is_before = |release: [u32; 2]| match note("version") {
+            Some(version) => version.split('.').map(|it| it.parse().unwrap_or(0)).lt(release),
+            None => note("sql.parquet.row.metadata").is_some(),
+        };
+        Self {
+            int96: is_before([3, 1]) || note("legacyINT96").is_some(),
+            others: is_before([3, 0]) || note("legacyDateTime").is_some(),
+        }
+    }
+}
+
+/// Marks times of the Julian calendar, and has INT96 read as microseconds: as nanoseconds, the years
+/// before 1677 and after 2262 would wrap around without a word.
+fn refined(
+    field: &FieldRef,
+    leaves: &mut std::slice::Iter<'_, ColumnDescPtr>,
+    julian: Julian,
+) -> FieldRef {
     let mut field = Field::clone(field);
     let data_type = match field.data_type().clone() {
-        DataType::List(item) => DataType::List(refined(&item, leaves)),
-        DataType::Map(entries, sorted) => DataType::Map(refined(&entries, leaves), sorted),
+        DataType::List(item) => DataType::List(refined(&item, leaves, julian)),
+        DataType::Map(entries, sorted) => DataType::Map(refined(&entries, leaves, julian), sorted),
         DataType::Struct(parts) => {
-            DataType::Struct(parts.iter().map(|part| refined(part, leaves)).collect())
+            DataType::Struct(parts.iter().map(|part| refined(part, leaves, julian)).collect())
         }
-        plain => match leaves.next() {
-            Some(leaf) if leaf.physical_type() == Type::INT96 => {
-                DataType::Timestamp(TimeUnit::Microsecond, None)
+        plain => {
+            let is_int96 = leaves.next().is_some_and(|leaf| leaf.physical_type() == Type::INT96);
+            if plain.is_temporal() && if is_int96 { julian.int96 } else { julian.others } {
+                field.metadata_mut().insert(JULIAN.to_owned(), String::new());
             }
-            Some(leaf) if matches!(leaf.logical_type_ref(), Some(LogicalType::Uuid)) => {
-                field.metadata_mut().insert(UUID.0.to_owned(), UUID.1.to_owned());
-                plain
-            }
-            _ => plain,
-        },
+            if is_int96 { DataType::Timestamp(TimeUnit::Microsecond, None) } else { plain }
+        }
     };
     field.with_data_type(data_type).into()
 }

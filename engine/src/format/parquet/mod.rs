@@ -2,7 +2,6 @@
 
 mod chunks;
 mod files;
-mod folders;
 mod footer;
 mod reader;
 mod writer;

@@ -14,9 +14,9 @@ use penstock_core::error::{Context, Result};
 use serde::de::DeserializeOwned;
 
 use super::chunks::Chunks;
-use super::folders;
 use super::footer::decoding;
 use crate::format::arrow::{Decoder, Rows, Selection};
+use crate::format::folders;
 use crate::format::input::InputFile;
 use crate::format::layout::FileSplit;
 use crate::format::messages::warn_of_absent_columns;

@@ -14,7 +14,7 @@ use penstock_core::record::{Record, Schema};
 use super::chunks::Chunks;
 use super::footer;
 use super::reader::Group;
-use crate::format::arrow::{BatchBuilder, arrow_schema_of};
+use crate::format::arrow::{BatchBuilder, Types, arrow_schema_of};
 use crate::format::codec::RowError;
 use crate::format::context::FormatContext;
 use crate::format::file::FileWriter;
@@ -37,17 +37,18 @@ pub(super) fn codec_named(name: Option<&str>) -> Result<Compression> {
         None | Some("snappy") => Ok(Compression::SNAPPY),
         Some("zstd") => Ok(Compression::ZSTD(Default::default())),
         Some("gzip") => Ok(Compression::GZIP(Default::default())),
+        Some("brotli") => Ok(Compression::BROTLI(Default::default())),
         Some("lz4") => Ok(Compression::LZ4_RAW),
         Some("none" | "uncompressed") => Ok(Compression::UNCOMPRESSED),
         Some(other) => Err(refused(format!(
-            "the `compression` cannot be {other:?}: give `snappy`, `zstd`, `gzip`, `lz4` or `none`"
+            "the `compression` cannot be {other:?}: give `snappy`, `zstd`, `gzip`, `lz4`, `brotli` or `none`"
         ))),
     }
 }
 
 /// Refuses rows that could not be written, or not be read back.
-pub(super) fn check_columns(schema: &Schema, partition_by: &[String]) -> Result<()> {
-    let table = arrow_schema_of(schema)?;
+pub(super) fn check_columns(schema: &Schema, types: &Types, partition_by: &[String]) -> Result<()> {
+    let table = arrow_schema_of(schema, types)?;
     let (in_path, in_file): (Vec<_>, Vec<_>) =
         table.fields().iter().partition(|field| partition_by.contains(field.name()));
     match in_path.iter().find(|field| field.data_type().is_nested()) {
@@ -79,18 +80,18 @@ pub(super) struct ParquetWriter {
     /// The columns that do not name folders. pyarrow refuses a column that is in both places.
     kept: Vec<usize>,
     encoder: ArrowWriter<Vec<u8>>,
-    /// The record's schema as text. Files that have the same can be joined.
+    /// The record's schema and the chosen types, as text. Files that have the same can be joined.
     schema: String,
 }
 
 impl ParquetWriter {
-    pub fn new(cx: &FormatContext<'_>, codec: Compression) -> Result<Self> {
-        let rows = BatchBuilder::new(cx.schema())?;
+    pub fn new(cx: &FormatContext<'_>, types: &Types, codec: Compression) -> Result<Self> {
+        let rows = BatchBuilder::new(cx.schema(), types)?;
         let fields = rows.schema().fields();
         let is_kept = |at: &usize| !cx.partition_columns().contains(fields[*at].name());
         let kept: Vec<_> = (0..fields.len()).filter(is_kept).collect();
         let encoder = encoder(rows.schema().project(&kept).map_err(unencodable)?.into(), codec)?;
-        Ok(Self { rows, kept, encoder, schema: cx.schema().to_string() })
+        Ok(Self { rows, kept, encoder, schema: format!("{} {types:?}", cx.schema()) })
     }
 
     /// Encodes the rows so far, and gives `out` the row group that they complete, if they do.

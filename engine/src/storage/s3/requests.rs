@@ -108,12 +108,18 @@ impl S3 {
         }
     }
 
-    /// The objects in a folder, or with `deep` below it, by their paths within it as the server has them.
-    fn under(&self, folder: &Path, deep: bool) -> Result<Vec<(String, Object)>> {
+    /// The objects in a folder, or with `deep` below it, by their paths within it as the server
+    /// has them. Without `deep`, it also gives all that is below the subfolders which it `enters`.
+    fn under(
+        &self,
+        folder: &Path,
+        deep: bool,
+        enters: &dyn Fn(&str) -> bool,
+    ) -> Result<Vec<(String, Object)>> {
         let key = self.resolve(folder)?.1;
         let start = if key.as_ref().is_empty() { String::new() } else { format!("{key}/") };
-        let (mut prefixes, mut found) = (vec![start.clone()], Vec::new());
-        while let Some(prefix) = prefixes.pop() {
+        let (mut prefixes, mut found) = (vec![(start.clone(), deep)], Vec::new());
+        while let Some((prefix, deep)) = prefixes.pop() {
             let (listed, objects) = self.list_keys(folder, &prefix, deep)?;
             for (key, object) in listed.keys.iter().zip(objects) {
                 // Some tools make an empty object to stand for a folder.
@@ -122,11 +128,14 @@ impl S3 {
                     found.push((name.to_owned(), object));
                 }
             }
-            let is_this_folder = |inner: &String| {
+            for inner in listed.prefixes {
                 let part = inner.strip_prefix(&prefix).and_then(|rest| rest.strip_suffix('/'));
-                part.is_some_and(is_stray)
-            };
-            prefixes.extend(listed.prefixes.into_iter().filter(is_this_folder));
+                if part.is_some_and(is_stray) {
+                    prefixes.push((inner, false));
+                } else if part.is_some_and(enters) {
+                    prefixes.push((inner, true));
+                }
+            }
         }
         Ok(found)
     }
@@ -171,7 +180,7 @@ impl Volume for S3 {
                 && wanted(key, Kind::File)
         };
         let mut found = Vec::new();
-        for (name, object) in self.under(folder, deep)? {
+        for (name, object) in self.under(folder, deep, &|name| wanted(name, Kind::Folder))? {
             if !name.split('/').any(is_stray) && !name.contains(|c: char| c.is_ascii_control()) {
                 found.extend(is_wanted(&name).then_some(Found { name, object: Some(object) }));
                 continue;
@@ -243,7 +252,7 @@ impl Bucket for S3 {
     }
 
     fn is_empty(&self, folder: &Path, deep: bool) -> Result<bool> {
-        Ok(self.under(folder, deep)?.is_empty())
+        Ok(self.under(folder, deep, &|name| name.contains('='))?.is_empty())
     }
 
     fn head(&self, url: &Path) -> Result<Option<Object>> {

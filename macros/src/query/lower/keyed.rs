@@ -9,8 +9,8 @@ use super::carry::Carried;
 use super::code::{checked, local, spanning};
 use super::lowering::Lowering;
 use super::segment::{Fused, Segment};
-use crate::query::ast::{Aggregate, Join, Memory, Step, Top, Within};
-use crate::query::scope::Scope;
+use crate::query::ast::{Aggregate, Join, Memory, Step, Top, Window, Within};
+use crate::query::scope::{Scope, setting_of_row};
 use crate::query::spans::library;
 use crate::query::uses::{Name, Uses, bound_by};
 
@@ -22,7 +22,7 @@ fn tuple(parts: impl IntoIterator<Item = TokenStream>) -> TokenStream {
     }
 }
 
-fn borrowed(value: &Expr) -> TokenStream {
+pub(super) fn borrowed(value: &Expr) -> TokenStream {
     match value {
         Expr::Path(_) | Expr::Field(_) | Expr::MethodCall(_) | Expr::Call(_) => {
             quote_spanned!(value.span()=> &#value)
@@ -72,17 +72,25 @@ impl Lowering<'_> {
         sink.map(|sink| quote!(.late_into_with(|#value| #value #(.#part)*, #sink)))
     }
 
-    /// The call for the step's `window`. A session's gap that is of the row goes into `values`.
+    /// The call for the step's `window`. A gap or a zone that is of the row goes into `values`.
     fn window(step: &Step, scope: &Scope, values: &mut Vec<TokenStream>) -> Option<Call> {
         let window = step.window.as_ref()?;
-        let (span, windows) = (window.keyword.span(), &window.windows);
-        let of_row = |gap: &&Expr| Uses::of(gap).among(&scope.before, true).iter().next().is_some();
-        let Some(gap) = window.gap.as_ref().filter(of_row) else {
-            return Some(Call { word: span, method: "window", arguments: windows.clone() });
+        let (word, windows) = (window.keyword.span(), &window.windows);
+        let Some(setting) = setting_of_row(window, scope) else {
+            return Some(Call { word, method: "window", arguments: windows.clone() });
         };
         let (value, part) = (local("value"), Index::from(values.len()));
-        values.push(quote!(#gap));
-        Some(Call { word: span, method: "session_by", arguments: quote!(|#value| #value.#part) })
+        let Some(period) = &window.period else {
+            values.push(quote!(#setting));
+            return Some(Call {
+                word,
+                method: "session_by",
+                arguments: quote!(|#value| #value.#part),
+            });
+        };
+        values.push(checked("zone", borrowed(setting), setting));
+        let arguments = quote!(#period, |#value| #value.#part.as_str());
+        Some(Call { word, method: "calendar_by", arguments })
     }
 
     /// What an aggregate takes from a row: its arguments, checked and copied, if its `if` holds.
@@ -133,7 +141,7 @@ impl Lowering<'_> {
             all.iter().map(|each| &each.name),
         );
         let groups = match &step.window {
-            Some(crate::query::ast::Window { keyword, .. }) => quote!(#keys, #keyword,),
+            Some(Window { keyword, .. }) => quote!(#keys, #keyword,),
             None if step.keys.is_empty() => quote!(),
             None => quote!(#keys,),
         };
@@ -269,7 +277,12 @@ impl Lowering<'_> {
         match (&join.within, &step.window) {
             (Within::Range(word, range), _) => self.call(*word, "within", range.clone()),
             (Within::Window(word), Some(window)) => {
-                self.call(*word, "within_window", window.windows.clone());
+                let why = "both sides of a join must agree on their windows, so those cannot depend on the row";
+                let windows = match setting_of_row(window, scope) {
+                    Some(setting) => syn::Error::new_spanned(setting, why).to_compile_error(),
+                    None => window.windows.clone(),
+                };
+                self.call(*word, "within_window", windows);
             }
             _ => {}
         }

@@ -113,6 +113,13 @@ pub(super) fn query(
             // The rows' type may still be unknown here, and then cannot be asked about `Deref`.
             lowering.chain(quote!(.using_only(&[])));
         } else {
+            let at = used.get(ident).and_then(|row| row.fields.iter().next());
+            let check =
+                syn::Ident::new("has_fields", at.map_or(ident.span(), |it| it.ident.span()));
+            lowering.statements.extend(quote!({
+                use #penstock::__private::fields::{Named as _, Opaque as _, Other as _};
+                (&&&#penstock::__private::fields::Rows(&#dataset)).#check();
+            }));
             let known = quote!(#penstock::__private::Reads(&#dataset).only(&[#(#fields),*]));
             lowering
                 .statements

@@ -1,16 +1,16 @@
 //! The clauses that need no key: `let`, `where`, `for`, event times and sort orders.
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, quote, quote_spanned};
+use quote::{ToTokens, quote};
 use syn::Expr;
 use syn::spanned::Spanned;
 
 use super::code::{checked, local, mentions, method};
+use super::keyed::borrowed;
 use super::lowering::Lowering;
 use super::segment::Fused;
 use crate::query::ast::{Kind, Order, Step, conjuncts};
 use crate::query::scope::{Scope, binds};
-use crate::query::spans::library;
 use crate::query::uses::Uses;
 
 impl Lowering<'_> {
@@ -23,10 +23,8 @@ impl Lowering<'_> {
         time: &Expr,
         delay: &Option<TokenStream>,
     ) {
-        let (span, row, stamp) = (step.keyword.span(), local("row"), local("time"));
-        let penstock = library(span);
-        let timestamp = quote_spanned!(span=> #penstock::Timestamp);
-        let typed = quote!({ let #stamp: #timestamp = #time; #stamp });
+        let (span, row) = (step.keyword.span(), local("row"));
+        let typed = checked("event_time", borrowed(time), time);
         let fallible = mentions(time.to_token_stream(), &|token| token.to_string() == "?");
         let read = if self.rows.fused.is_empty() && !fallible {
             let view = self.view(&self.rows.pattern, &self.rows.bound, &row, &Uses::of(time));

@@ -9,7 +9,7 @@ use syn::{Expr, Pat};
 
 use super::lineage::{Lineage, Lineages};
 use crate::query::ast::{Aggregate, Join, Kind, Row, Step, conjuncts};
-use crate::query::scope::Scope;
+use crate::query::scope::{Scope, setting_of_row};
 use crate::query::uses::{Name, bound_by};
 
 pub(super) struct Words {
@@ -150,6 +150,9 @@ impl Words {
             }
             _ => {}
         }
+        let calendar = step.window.as_ref().filter(|window| window.period.is_some());
+        let zone = calendar.and_then(|window| setting_of_row(window, scope));
+        words.extend(zone.map(|zone| one("time zone", self.list([zone]))));
         words.extend(self.waiting());
         words
     }

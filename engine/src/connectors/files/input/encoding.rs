@@ -34,6 +34,15 @@ fn encoding_of(
         [b'P', b'A', b'R', b'1', 0x15, ..] => "a Parquet file, and not text",
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => "compressed by xz: use gzip or zstd",
         [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => "compressed by bzip2: use gzip or zstd",
+        [b'x', 0x01 | 0x9c | 0xda, ..] if stated.is_none() => {
+            "compressed by deflate: use gzip or zstd"
+        }
+        [0x04, 0x22, 0x4d, 0x18, ..] => "compressed by LZ4: use gzip or zstd",
+        [0xff, 6, 0, 0, b's', b'N', b'a', ..] => "compressed by Snappy: use gzip or zstd",
+        // Hadoop's blocks start with two lengths.
+        [0, 0..8, _, _, 0, 0..8, ..] if stated.is_none() => {
+            "likely compressed by Hadoop's Snappy or LZ4: use gzip or zstd"
+        }
         _ if stated.is_none() && with_a_zero * 2 > units.len() => {
             "likely UTF-16 with no byte-order mark: set the option `encoding` to `utf-16le` or `utf-16be`"
         }

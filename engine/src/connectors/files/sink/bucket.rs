@@ -13,7 +13,7 @@ use super::output::identity;
 use super::roll_log::RollLog;
 use super::rolling::{Rolled, Upto};
 use super::spool::{self, Spool};
-use super::target::{StagedFile, Staging, Target};
+use super::target::{StagedFile, Staging, StillHeld, Target};
 use super::uploads::{StagedUpload, Uploads, decode, encode};
 use crate::storage::side_by_side;
 
@@ -70,11 +70,11 @@ impl Target for BucketTarget {
         log.roll(partition, upto)
     }
 
-    fn take_over(&self, cx: &SinkContext, through: u64) -> Result<()> {
+    fn take_over(&self, cx: &SinkContext, through: u64, upto: Upto) -> Result<StillHeld> {
         let output = &self.uploads.output;
         output.check_sole_writer(cx)?;
         spool::sweep(cx);
-        let mut log = RollLog::new(&self.uploads, cx, through);
+        let (mut log, mut still_held) = (RollLog::new(&self.uploads, cx, through), Vec::new());
         // This comes first, or an older run could commit a roll whose upload has been dropped.
         if output.options.rolls()
             || !output.held_partitions()?.is_empty()
@@ -82,9 +82,8 @@ impl Target for BucketTarget {
         {
             log.take_over()?;
             *self.log.lock() = Some(log);
-            let held = output.held_partitions()?;
-            held.iter().try_for_each(|partition| self.roll(partition, Upto::All).map(drop))?;
+            still_held = self.roll_each(output.held_partitions()?, upto)?;
         }
-        self.uploads.abort(through)
+        self.uploads.abort(through).map(|()| still_held)
     }
 }

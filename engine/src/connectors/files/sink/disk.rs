@@ -20,7 +20,7 @@ use super::super::names::natural;
 use super::join::write_joined;
 use super::output::{Output, STAGING};
 use super::rolling::{Rolled, Segment, Upto, gather};
-use super::target::{StagedFile, Staging, Target};
+use super::target::{StagedFile, Staging, StillHeld, Target};
 use crate::storage::disk;
 use crate::terminal::warn_of_loss;
 
@@ -175,13 +175,12 @@ impl Target for DiskTarget {
         Ok(rolled)
     }
 
-    fn take_over(&self, cx: &SinkContext, through: u64) -> Result<()> {
+    fn take_over(&self, cx: &SinkContext, through: u64, upto: Upto) -> Result<StillHeld> {
         if self.is_gone() {
             self.output.claim(cx)?;
         }
         self.output.check_sole_writer(cx)?;
         self.output.staged(through)?.iter().try_for_each(|path| disk::remove(path))?;
-        let held = self.output.held_partitions()?;
-        held.iter().try_for_each(|partition| self.roll(partition, Upto::All).map(drop))
+        self.roll_each(self.output.held_partitions()?, upto)
     }
 }

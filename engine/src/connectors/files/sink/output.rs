@@ -4,15 +4,17 @@
 //! | --- | --- |
 //! | `part-EPOCH-..`, in partition folders or not | Published files |
 //! | `.penstock/.owner` | The name of the query and the sink that write here |
+//! | `.penstock/.ages` | Since when held files have waited, if they wait across runs |
 //! | `.penstock/.EPOCH-..` | What is staged |
 //! | `.penstock/held/.part-EPOCH-..`, in partition folders or not | Committed files that wait to be rolled |
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use penstock_core::connector::SinkContext;
 use penstock_core::error::{Result, refused};
+use penstock_core::time::Timestamp;
 
 use super::super::names::split_name;
 use super::super::options::SinkOptions;
@@ -29,6 +31,9 @@ pub(super) struct Output {
     pub format: Arc<dyn FileFormat>,
     pub volume: Arc<dyn Volume>,
 }
+
+/// Since when the rows of each partition folder have waited.
+pub(super) type Ages = BTreeMap<PathBuf, Timestamp>;
 
 /// A file that is named after the epoch that wrote it.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +71,17 @@ impl Output {
 
     pub fn claim(&self, cx: &SinkContext) -> Result<()> {
         self.volume.write(&self.owner_file(), identity(cx).as_bytes())
+    }
+
+    /// They only say when to roll, so no row depends on them. Without them, the wait begins anew.
+    pub fn ages(&self) -> Result<Ages> {
+        let bytes = self.volume.read(&self.staging().join(".ages"))?.unwrap_or_default();
+        Ok(serde_json::from_slice(&bytes).unwrap_or_default())
+    }
+
+    pub fn save_ages(&self, ages: &Ages) -> Result<()> {
+        let bytes = serde_json::to_vec(ages).expect("the sink's folders have names of UTF-8");
+        self.volume.write(&self.staging().join(".ages"), &bytes)
     }
 
     /// The files whose names start with `prefix` and an epoch, with `deep` in partition folders too.

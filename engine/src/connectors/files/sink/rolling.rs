@@ -13,7 +13,7 @@ use twox_hash::XxHash3_64;
 
 use super::super::names::natural;
 use super::super::options::SinkOptions;
-use super::output::{HELD, Output, STAGING};
+use super::output::{Ages, HELD, Output, STAGING};
 use crate::storage::{Found, Object};
 
 /// Where, within the sink's folder, a file is held that starts with `header`.
@@ -116,6 +116,21 @@ struct Waiting {
 impl Schedule {
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()
+    }
+
+    /// The schedule of what earlier runs have left, which has waited since the times of `ages`.
+    pub fn resumed(held: Vec<(PathBuf, Rolled)>, ages: &Ages) -> Self {
+        let waiting = |(partition, rolled): (PathBuf, Rolled)| {
+            let since = ages.get(&partition).copied().filter(|_| !rolled.has_published);
+            (partition, Waiting { bytes: rolled.bytes_left, since })
+        };
+        let held = held.into_iter().filter(|(_, rolled)| rolled.bytes_left > 0);
+        Self { waiting: held.map(waiting).collect() }
+    }
+
+    pub fn ages(&self) -> Ages {
+        let since = |(partition, it): (&PathBuf, &Waiting)| Some((partition.clone(), it.since?));
+        self.waiting.iter().filter_map(since).collect()
     }
 
     pub fn add(&mut self, partition: PathBuf, bytes: u64) {

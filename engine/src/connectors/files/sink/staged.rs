@@ -12,9 +12,9 @@ use penstock_core::time::Timestamp;
 use super::super::builder::Files;
 use super::bucket::BucketTarget;
 use super::disk::DiskTarget;
-use super::output::{Output, STAGING};
+use super::output::{Ages, Output, STAGING};
 use super::partition::Partitions;
-use super::rolling::Schedule;
+use super::rolling::{Schedule, Upto};
 use super::rows::RowWriter;
 use super::target::Target;
 use super::uploads::Uploads;
@@ -65,10 +65,10 @@ impl<T: Record> FileSink<T> {
         if self.schedule.lock().is_empty() { Ok(()) } else { self.target.check_held() }
     }
 
-    /// All that is held is published at once, since there is no telling how long it has waited.
-    fn take_over(&self, cx: &SinkContext, through: u64) -> Result<()> {
-        self.target.take_over(cx, through)?;
-        *self.schedule.lock() = Schedule::default();
+    fn take_over(&self, cx: &SinkContext, through: u64, upto: Upto) -> Result<()> {
+        let held = self.target.take_over(cx, through, upto)?;
+        let ages = if upto == Upto::All { Ages::new() } else { self.output.ages()? };
+        *self.schedule.lock() = Schedule::resumed(held, &ages);
         Ok(())
     }
 }
@@ -106,17 +106,28 @@ impl<T: Record> StagedSink<T> for FileSink<T> {
             // The run has recovered and may yet be refused, so this is the moment to publish what
             // earlier runs held. That is safe before the run's first commit: up to the last one,
             // which has been published, only failed runs have anything staged.
-            cx.committed.iter().try_for_each(|epoch| self.take_over(cx, *epoch))?;
+            if let Some(epoch) = cx.committed.filter(|_| now == Timestamp::MAX) {
+                self.take_over(cx, epoch, Upto::All)?;
+            }
             return Ok(None);
         }
         self.check_held()?;
-        self.schedule
-            .lock()
-            .release(&self.output.options, now, &|it, upto| self.target.roll(it, upto))
+        let (mut schedule, options) = (self.schedule.lock(), &self.output.options);
+        let before = options.roll_across_runs.then(|| schedule.ages());
+        let due = schedule.release(options, now, &|it, upto| self.target.roll(it, upto))?;
+        if before.is_some_and(|before| before != schedule.ages()) {
+            self.output.save_ages(&schedule.ages())?;
+        }
+        Ok(due)
+    }
+
+    fn holds_across_runs(&self) -> bool {
+        self.output.options.roll_across_runs
     }
 
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()> {
-        self.take_over(cx, through)?;
+        let upto = if self.output.options.roll_across_runs { Upto::FullFiles } else { Upto::All };
+        self.take_over(cx, through, upto)?;
         *self.started.lock() = Some(cx.run_id.clone());
         Ok(())
     }

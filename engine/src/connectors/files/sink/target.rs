@@ -1,5 +1,6 @@
 //! The steps of the sink that differ between a disk and a bucket.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use penstock_core::connector::{Epoch, SinkContext};
@@ -30,9 +31,18 @@ pub(super) trait Target: Send + Sync + 'static {
     /// Joins the held files of a partition folder, and publishes the result.
     fn roll(&self, partition: &Path, upto: Upto) -> Result<Rolled>;
 
-    /// Publishes all that earlier runs held, and drops what they staged for epochs up to `through`.
-    fn take_over(&self, cx: &SinkContext, through: u64) -> Result<()>;
+    /// Rolls what earlier runs held, and drops what they staged for epochs up to `through`.
+    fn take_over(&self, cx: &SinkContext, through: u64, upto: Upto) -> Result<StillHeld>;
+
+    /// Rolls each of these partition folders.
+    fn roll_each(&self, partitions: BTreeSet<PathBuf>, upto: Upto) -> Result<StillHeld> {
+        let roll = |it: PathBuf| self.roll(&it, upto).map(|rolled| (it, rolled));
+        partitions.into_iter().map(roll).collect()
+    }
 }
+
+/// What a roll has left in each partition folder.
+pub(super) type StillHeld = Vec<(PathBuf, Rolled)>;
 
 pub(super) struct Staging {
     /// It is on a disk, also for a bucket.

@@ -1,9 +1,9 @@
 //! The files that a source reads, by their names within its folder.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use globset::{GlobBuilder, GlobMatcher};
 use parking_lot::Mutex;
@@ -13,6 +13,7 @@ use super::super::names::split_name;
 use super::super::options::SourceOptions;
 use super::super::remote::Remote;
 use super::leaving;
+use super::manifest::{self, Manifest};
 use super::own_output::OwnOutput;
 use super::selection::Selection;
 use crate::storage::{Bucket, Disk, Handle, Kind, Stat, Volume, Watch, cannot, is_url};
@@ -23,6 +24,8 @@ pub(super) struct Listing {
     /// How many folders deep the pattern can match, unless it is any number.
     depth: Option<usize>,
     own_output: OwnOutput,
+    /// It is set once a Spark stream is seen to write the folder.
+    manifest: OnceLock<Manifest>,
     /// The user has asked for some of the folder's files, and not for whatever it holds.
     pub is_selective: bool,
     volume: Arc<dyn Volume>,
@@ -71,7 +74,9 @@ impl Listing {
         }
         let pattern = format!("{}{pattern}", if options.recursive { "**/" } else { "" });
         let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
+        let manifest = if single.is_some() { None } else { Manifest::find(&*volume, root)? };
         Ok(Self {
+            manifest: manifest.map_or_else(OnceLock::new, OnceLock::from),
             depth: (!pattern.contains("**")).then(|| pattern.matches('/').count()),
             pattern: glob.map_err(|error| Error::wrap(ErrorKind::Query, error))?.compile_matcher(),
             own_output: OwnOutput::new(root, written),
@@ -122,6 +127,10 @@ impl Listing {
     /// The matching names that have come, gone or changed, or `None` if only a listing can tell.
     pub fn changes(&self, watch: &mut Watch) -> Result<Option<Vec<String>>> {
         let (Some(changes), mut names) = (watch.changes(), Vec::new()) else { return Ok(None) };
+        // A file counts from its commit on, which the watch does not tell.
+        if self.manifest.get().is_some() {
+            return Ok(None);
+        }
         for change in changes {
             if change.is_folder && self.wants(&change.name, Kind::Folder) {
                 return Ok(None);
@@ -141,9 +150,17 @@ impl Listing {
                 names.extend(self.stat(&name)?.map(|_| name));
             }
         } else {
-            // On a disk, even a flat listing looks into the folder of files that are leaving.
+            // A disk enters no folder unless it is deep, and a bucket then lists all that it has.
             let deep = self.is_on_disk() || self.depth != Some(0);
-            let found = self.volume.list(self.root(), deep, wanted)?;
+            let logs = RefCell::new(BTreeSet::new());
+            let wanted = |name: &str, kind| {
+                if kind != Kind::File && manifest::is_log(split_name(name).1) {
+                    logs.borrow_mut().insert(self.root().join(name));
+                }
+                wanted(name, kind)
+            };
+            let found = self.volume.list(self.root(), deep, &wanted)?;
+            logs.into_inner().iter().try_for_each(|log| self.follow(log))?;
             let missing = || Error::new(ErrorKind::Io, "there is no such folder");
             let found = found.ok_or_else(|| missing().context(cannot("list", self.root())))?;
             let stats = found.iter().filter_map(|file| Some((&file.name, file.object.as_ref()?)));
@@ -151,8 +168,26 @@ impl Listing {
                 stats.map(|(name, it)| (name.clone(), Stat::of_object(it))).collect();
             names.extend(found.into_iter().map(|file| file.name));
         }
+        if let Some(manifest) = self.manifest.get() {
+            manifest.keep_committed(&*self.volume, &mut names)?;
+        }
         self.own_output.leave_out(self.root(), &mut names)?;
         Ok(names)
+    }
+
+    /// Takes note of a log that a listing has come across. Only Spark's, of the root itself, is followed.
+    fn follow(&self, log: &Path) -> Result<()> {
+        let own = Manifest::in_folder(self.root());
+        if !own.is_at(log) {
+            return Err(manifest::refusal(log));
+        }
+        self.manifest.get_or_init(|| own);
+        Ok(())
+    }
+
+    /// A pattern without folders is for the files in partition folders too.
+    fn matches(&self, name: &str) -> bool {
+        self.pattern.is_match(if self.depth == Some(0) { split_name(name).1 } else { name })
     }
 
     /// Whether a new file of this name, beside a listed one, would be listed too.
@@ -167,14 +202,19 @@ impl Listing {
     fn wants(&self, name: &str, kind: Kind) -> bool {
         let last = split_name(name).1;
         if let Some(former) = leaving::former_name(name) {
-            return kind == Kind::File && self.pattern.is_match(former);
+            return kind == Kind::File && self.matches(&former);
         } else if kind == Kind::File {
-            return !is_unfinished(last) && self.pattern.is_match(name);
+            return !is_unfinished(last) && self.matches(name);
         } else if last == leaving::FOLDER {
             return self.is_on_disk();
         }
         // A link may lead in a circle, and a partition's value may look like anything.
-        self.depth.map_or(kind == Kind::Folder, |depth| name.matches('/').count() < depth)
+        let is_within_reach = match self.depth {
+            None => kind == Kind::Folder,
+            Some(0) => kind == Kind::Folder && last.contains('='),
+            Some(depth) => name.matches('/').count() < depth,
+        };
+        is_within_reach
             && (last.contains('=') || !is_unfinished(last))
             && self.selection.archive.as_deref() != Some(Path::new(name))
     }

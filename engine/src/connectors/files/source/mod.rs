@@ -7,6 +7,7 @@ mod folder;
 mod holds;
 mod leaving;
 mod listing;
+mod manifest;
 mod own_output;
 mod selection;
 mod tail;

@@ -25,6 +25,7 @@ impl Encoding {
         match schema {
             Schema::Optional(inner) => Self::of(inner),
             Schema::String => Self::Text,
+            Schema::Bytes => Self::Bytes,
             Schema::List(item) if **item == Schema::U8 => Self::Bytes,
             _ => Self::Json,
         }

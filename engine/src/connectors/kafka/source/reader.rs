@@ -93,7 +93,10 @@ impl<T, R: ToRow<T>> Reader<T> for KafkaReader<R> {
                 let size = record.key.map_or(0, <[u8]>::len) + value.len();
                 (records, bytes) = (records + 1, bytes + size as u64);
                 match self.to_row.to_row(&record) {
-                    Ok(row) => out.push(position, size, row),
+                    Ok(row) => {
+                        out.push(position, size, row);
+                        out.keep_original(position, value);
+                    }
                     Err(RowError::Bad(reason)) => out.reject(position, value, reason),
                     // The queue has moved past this record, but the run fails before that is committed.
                     Err(RowError::Fatal(error)) => return Err(error),

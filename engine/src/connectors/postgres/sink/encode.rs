@@ -57,7 +57,7 @@ impl<T: Record> Rows for Typed<T> {
     }
 
     fn json(&self, at: usize) -> String {
-        let json = serde_json::to_string(&self.rows[at]);
+        let json = crate::format::json::to_string(&self.rows[at]);
         json.unwrap_or_else(|error| {
             serde_json::json!({ "not JSON": error.to_string() }).to_string()
         })

@@ -2,12 +2,14 @@
 
 use std::fmt::Write;
 
-use penstock_core::time::Timestamp;
+use penstock_core::record::Digits;
+use penstock_core::time::{Timestamp, WrittenTime};
 use serde::Serialize;
 use serde::ser::{self, Error as _, Impossible};
 
 use crate::connectors::postgres::time;
 use crate::connectors::postgres::types::Kind;
+use crate::format::json;
 use crate::format::serializers::{Failure, refuse};
 
 /// Appends the value's text, and says whether it has one: NULL has none.
@@ -19,7 +21,7 @@ pub(super) fn write<T: Serialize + ?Sized>(
     if *kind != Kind::Json {
         return value.serialize(Literal { kind, out });
     }
-    let json = serde_json::to_string(value)?;
+    let json = json::to_string(value)?;
     let present = json != "null";
     out.extend(present.then_some(json));
     Ok(present)
@@ -36,8 +38,29 @@ impl Literal<'_> {
         Ok(true)
     }
 
+    /// The server would round a number that has more `places` than its column.
+    fn decimal(self, text: &str, places: i32) -> Result<bool, Failure> {
+        match Digits::parse(text) {
+            Some(number) if !number.fits_places(places) => Err(Failure::custom(format_args!(
+                "{text} has more than the {places} decimal places of its column: round it, as with `round_dp`"
+            ))),
+            // An integer column takes no point.
+            Some(number) if let Some(whole) = number.scaled(0).filter(|_| places == 0) => {
+                self.put(&whole.to_string())
+            }
+            _ => self.put(text),
+        }
+    }
+
     /// The server reads what a `Timestamp` displays as, except before the year 1 or after 9999.
     fn timestamp(self, text: &str) -> Result<bool, Failure> {
+        let places =
+            text.split_once('.').map(|(_, rest)| rest.bytes().take_while(u8::is_ascii_digit));
+        if places.is_some_and(|places| places.count() > 6)
+            && let Some(time) = WrittenTime::parse(text)
+        {
+            time.whole_micros().map_err(Failure::custom)?;
+        }
         let far = text.starts_with('-') || text.starts_with("0000") || text.ends_with("us");
         match far.then(|| text.parse::<Timestamp>()) {
             Some(Ok(far)) => self.put(&time::format(far)),
@@ -57,8 +80,8 @@ macro_rules! integers {
 macro_rules! floats {
     ($($method:ident($type:ty);)*) => {$(
         fn $method(self, value: $type) -> Result<bool, Failure> {
-            if value.is_infinite() {
-                return self.put(if value > 0.0 { "Infinity" } else { "-Infinity" });
+            if let Some(word) = json::not_finite(value.into()) {
+                return self.put(word);
             }
             write!(self.out, "{value:?}").map(|()| true).map_err(Failure::custom)
         }
@@ -111,7 +134,8 @@ impl<'a> ser::Serializer for Literal<'a> {
             _ if text.contains('\0') => {
                 Err(Failure::custom("Postgres cannot store a NUL character"))
             }
-            Kind::Timestamp => self.timestamp(text),
+            Kind::Timestamp | Kind::LocalTimestamp => self.timestamp(text),
+            Kind::Numeric(Some(places)) => self.decimal(text, *places),
             _ => self.put(text),
         }
     }

@@ -182,7 +182,8 @@ fn read_columns(connection: &Connection, table: &TableName) -> Attempt<Vec<Catal
         "SELECT format_type(atttypid, atttypmod), attnotnull, \
                 atthasdef OR attidentity <> '' OR t.typdefault IS NOT NULL, \
                 attgenerated <> '' OR attidentity = 'a', \
-                has_column_privilege(attrelid, attnum, 'INSERT'), attname::text, atttypid \
+                has_column_privilege(attrelid, attnum, 'INSERT'), attname::text, atttypid, \
+                greatest(atttypmod, t.typtypmod) AS modifier \
          FROM pg_attribute JOIN pg_type t ON t.oid = atttypid \
          WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
         &[(&table.to_string(), Type::TEXT)],
@@ -193,7 +194,7 @@ fn read_columns(connection: &Connection, table: &TableName) -> Attempt<Vec<Catal
         Ok(CatalogColumn {
             column: Column {
                 name: row.get("attname"),
-                kind: Kind::of(&base),
+                kind: Kind::of(&base).modified(row.get("modifier")),
                 cast,
                 has_default: row.get(2),
             },

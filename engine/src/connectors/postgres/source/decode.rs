@@ -1,5 +1,6 @@
 //! Reads a row from the text forms of its columns.
 
+use penstock_core::record::Schema;
 use penstock_core::time::{TIMESTAMP_NAME, Timestamp};
 use serde::de::value::{MapDeserializer, SeqDeserializer, StrDeserializer};
 use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Visitor};
@@ -8,7 +9,9 @@ use serde_json::Error;
 
 use crate::connectors::postgres::time;
 use crate::connectors::postgres::types::Kind;
+use crate::format::json::{self, Lenient, Misread};
 use crate::format::micros::Micros;
+use crate::format::scalar::Scalar;
 
 /// How a row type takes its columns.
 #[derive(Clone, Copy)]
@@ -119,9 +122,16 @@ fn items(text: &str) -> Option<Vec<Option<String>>> {
 }
 
 impl<'a> Cell<'a> {
-    fn json(self) -> Option<serde_json::Deserializer<serde_json::de::IoRead<&'a [u8]>>> {
-        let text = self.text.filter(|_| *self.kind == Kind::Json)?;
-        Some(serde_json::Deserializer::from_reader(text.as_bytes()))
+    /// Has `read` read its JSON.
+    fn json<T>(self, read: impl FnOnce(Lenient<'_>) -> Result<T, Misread>) -> Result<T, Error> {
+        json::read_value(self.required()?, &Schema::Any, read).map_err(Error::custom)
+    }
+
+    /// Gives its text, in the form that the visitor's type or else `schema` needs.
+    fn text<'de, V: Visitor<'de>>(self, schema: &Schema, visitor: V) -> Result<V::Value, Error> {
+        Scalar::plain(Some(self.required()?), schema)
+            .deserialize_any(visitor)
+            .map_err(Error::custom)
     }
 
     fn required(self) -> Result<&'a str, Error> {
@@ -137,7 +147,9 @@ impl<'a> Cell<'a> {
             Kind::Float => {
                 visitor.visit_f64(text.parse().map_err(|_| unexpected("a number", text))?)
             }
-            Kind::Timestamp | Kind::Date => visitor.visit_string(timestamp(text)?.to_string()),
+            Kind::Timestamp | Kind::LocalTimestamp | Kind::Date => {
+                visitor.visit_string(timestamp(text)?.to_string())
+            }
             Kind::Bytes => {
                 let bytes = bytes(text).ok_or_else(|| unexpected("bytes", text))?;
                 SeqDeserializer::new(bytes.into_iter()).deserialize_any(visitor)
@@ -149,7 +161,8 @@ impl<'a> Cell<'a> {
                     items.iter().map(|item| Cell { name: self.name, kind, text: item.as_deref() });
                 SeqDeserializer::new(cells).deserialize_any(visitor)
             }
-            _ => visitor.visit_str(text),
+            Kind::TextOf(schema) => self.text(schema, visitor),
+            _ => self.text(&Schema::String, visitor),
         }
     }
 }
@@ -159,9 +172,9 @@ macro_rules! methods {
     ($otherwise:expr; $($method:ident($($argument:ident: $type:ty),*))*) => {$(
         fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value, Error> {
             let otherwise: fn(Self, V) -> Result<V::Value, Error> = $otherwise;
-            match self.json() {
-                Some(mut json) => json.$method($($argument,)* visitor),
-                None => otherwise(self, visitor),
+            match (self.kind, self.text) {
+                (Kind::Json, Some(_)) => self.json(|json| json.$method($($argument,)* visitor)),
+                _ => otherwise(self, visitor),
             }
         }
     )*};
@@ -181,7 +194,7 @@ impl<'de> Deserializer<'de> for Cell<'_> {
     }
 
     methods! {
-        |cell, visitor| visitor.visit_str(cell.required()?);
+        |cell, visitor| cell.text(&Schema::String, visitor);
         deserialize_str() deserialize_string() deserialize_char() deserialize_identifier()
     }
 
@@ -211,7 +224,9 @@ impl<'de> Deserializer<'de> for Cell<'_> {
         visitor: V,
     ) -> Result<V::Value, Error> {
         match (self.text, self.kind) {
-            (Some(text), Kind::Timestamp | Kind::Date) if name == TIMESTAMP_NAME => {
+            (Some(text), Kind::Timestamp | Kind::LocalTimestamp | Kind::Date)
+                if name == TIMESTAMP_NAME =>
+            {
                 visitor.visit_newtype_struct(Micros::of(timestamp(text)?))
             }
             _ => visitor.visit_newtype_struct(self),
