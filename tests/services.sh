@@ -84,13 +84,14 @@ start_s3() {
 
 stop_s3() { interrupt s3; }
 
-# Parquet has no server. Its peers are pyarrow and DuckDB.
+# Parquet has no server. Its peers are pyarrow, DuckDB and Spark.
 setup_parquet() {
-    if [ ! -f "$tools/parquet/ready" ]; then
+    command -v java >/dev/null || { apt-get update && apt-get install -y default-jre-headless; }
+    if [ ! -f "$tools/parquet/has-spark" ]; then
         python3 -m venv "$tools/parquet"
-        grep -E '^(duckdb|pyarrow)==' tests/peers/requirements.txt |
+        grep -E '^(duckdb|pyarrow|pyspark)==' tests/peers/requirements.txt |
             xargs "$tools/parquet/bin/pip" install --quiet pytz
-        touch "$tools/parquet/ready"
+        touch "$tools/parquet/has-spark"
     fi
     export PENSTOCK_TEST_PYTHON=$tools/parquet/bin/python
 }

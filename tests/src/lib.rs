@@ -1,6 +1,7 @@
 //! What the programs and the tests share.
 
 pub mod checks;
+pub mod every_type;
 pub mod fleet;
 pub mod legality;
 pub mod logs;

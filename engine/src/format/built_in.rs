@@ -123,7 +123,15 @@ impl BuiltIn {
         ];
         match (self.kind, role) {
             (Kind::Csv, Role::Source) => [
-                &["header", "delimiter", "quote", "escape", "comment", "skip_lines"],
+                &[
+                    "header",
+                    "delimiter",
+                    "quote",
+                    "escape",
+                    "comment",
+                    "keep_padding",
+                    "skip_lines",
+                ],
                 &spelling[..],
             ]
             .concat(),
@@ -157,6 +165,7 @@ impl BuiltIn {
             _ => options.get("quote")?.map(Some),
         };
         (self.csv.escape, self.csv.comment) = (options.get("escape")?, options.get("comment")?);
+        self.csv.keep_padding = options.get("keep_padding")?.unwrap_or(false);
         self.csv.skip_lines = options.get("skip_lines")?;
         self.csv.escape_formulas = options.get("escape_formulas")?.unwrap_or(false);
         #[cfg(feature = "parquet")]
@@ -176,6 +185,7 @@ impl BuiltIn {
             ("quote", csv.quote.is_some()),
             ("escape", csv.escape.is_some()),
             ("comment", csv.comment.is_some()),
+            ("keep_padding", csv.keep_padding),
             ("skip_lines", csv.skip_lines.is_some()),
             ("null_values", spelling.null_values.is_some()),
             ("decimal_separator", spelling.decimal.is_some()),

@@ -64,7 +64,10 @@ impl<'a> Scalar<'a> {
     /// Quotes make text of a null word, but only where text could be meant: some programs quote every cell.
     #[inline]
     pub(super) fn is_missing(&self) -> bool {
-        !(self.quoted && self.is_text()) && self.spelling.is_null(self.bytes.trim_ascii())
+        match self.is_text() {
+            true => !self.quoted && self.spelling.is_null(self.bytes),
+            false => self.spelling.is_null(self.bytes.trim_ascii()),
+        }
     }
 
     #[inline]

@@ -1,15 +1,18 @@
-//! Usage metering: events from Kafka are deduplicated, priced, and added up in Postgres for each
-//! customer and New York day. Given a topic `usage`, run:
+//! Usage metering: events from Kafka are deduplicated, priced in decimals, and added up in Postgres
+//! for each customer and each day of that customer's own zone. Given a topic `usage`, run:
 //!
 //! ```text
 //! export DATABASE_URL=postgres://app@localhost/billing
-//! psql $DATABASE_URL -c "CREATE TABLE prices (item text PRIMARY KEY, cents bigint NOT NULL);
-//!                        INSERT INTO prices VALUES ('sms', 4)"
+//! psql $DATABASE_URL -c "
+//!     CREATE TABLE prices (item text PRIMARY KEY, per_unit numeric NOT NULL);
+//!     CREATE TABLE customers (id uuid PRIMARY KEY, zone text NOT NULL);
+//!     INSERT INTO prices VALUES ('sms', 0.0075);
+//!     INSERT INTO customers VALUES ('67e55044-10b1-426f-9247-bb680e5fe0c8', 'America/New_York')"
 //! cargo run -p penstock-examples --features kafka,postgres --bin metering -- \
 //!     localhost:9092 usage checkpoint/
 //! ```
 //!
-//! An event is `{"id":"e1","customer":"ada","item":"sms","units":3,"at":"2025-03-09T12:00:00Z"}`,
+//! An event is `{"id":"<uuid>","customer":"<uuid>","item":"sms","units":3,"at":"2025-03-09T12:00:00Z"}`,
 //! and costs the price that is current when it is processed. Totals go to `daily_usage`, and events
 //! that cannot be billed to `late_usage` or `rejected_usage`. What Postgres itself refuses, such as
 //! text with a NUL in it, goes to `quarantine`.
@@ -19,37 +22,45 @@
 
 use std::sync::Mutex;
 
+use chrono::{DateTime, Utc};
 use penstock::connectors::kafka::{Kafka, Message};
 use penstock::connectors::postgres::Postgres;
 use penstock::monitor::{Progress, QueryEvent};
 use penstock::prelude::*;
+use rust_decimal::Decimal;
+use uuid::Uuid;
 
 #[derive(Clone, Debug, Serialize, Deserialize, Record)]
 struct Usage {
-    id: String,
-    customer: String,
+    id: Uuid,
+    customer: Uuid,
     item: String,
     units: u32,
-    at: Timestamp,
+    at: DateTime<Utc>,
 }
 
 #[derive(Clone, Serialize, Deserialize, Record)]
 struct Price {
     item: String,
-    cents: i64,
+    per_unit: Decimal,
 }
 
-/// A wild date is stopped here, since one that the calendar has no day for would fail the query.
-fn checked(value: Option<Usage>) -> Result<Usage, String> {
+#[derive(Clone, Serialize, Deserialize, Record)]
+struct Customer {
+    id: Uuid,
+    zone: String,
+}
+
+/// A wild date is stopped here, since it would move the watermark once the clock reached it.
+fn checked(value: Option<Usage>) -> Result<Usage, &'static str> {
     let usage = value.ok_or("a tombstone is no usage event")?;
     let plausible = Timestamp::from_secs(0)..Timestamp::now() + days(1);
-    if plausible.contains(&usage.at) { Ok(usage) } else { Err(format!("wrong date: {usage:?}")) }
+    plausible.contains(&Timestamp::from(usage.at)).then_some(usage).ok_or("the date is wrong")
 }
 
-/// A dead letter has the payload only if it did not parse, so these errors carry the event.
-fn charge(usage: &Usage, price: Option<Price>) -> Result<i64, String> {
-    let price = price.ok_or_else(|| format!("no price for {usage:?}"))?;
-    price.cents.checked_mul(usage.units.into()).ok_or_else(|| format!("too costly: {usage:?}"))
+fn charge(usage: &Usage, price: Option<Price>) -> Result<Decimal, &'static str> {
+    let price = price.ok_or("the item has no price")?;
+    price.per_unit.checked_mul(usage.units.into()).ok_or("it is too costly")
 }
 
 #[derive(Default)]
@@ -89,6 +100,7 @@ fn meter(brokers: &str, topic: &str, url: &str, checkpoint: &str) -> penstock::R
     let events = session.read_stream().source(Kafka::new(brokers).subscribe([topic]));
     let events = events.load::<Message<String, Usage>>()?;
     let prices = session.read().source(db.table("prices")).load::<Price>()?.refresh_every(secs(5));
+    let customers = session.read().source(db.table("customers")).load::<Customer>()?;
 
     let account = Mutex::new(Account::default());
     session.streams().add_listener(move |event| {
@@ -118,12 +130,14 @@ fn meter(brokers: &str, topic: &str, url: &str, checkpoint: &str) -> penstock::R
         late into late;
         // An inner join would drop an event without a price, and leave no trace of it.
         left join price in prices on usage.item == price.item;
+        left join known in customers.refresh_every(secs(5)) on usage.customer == known.id;
         let cost = charge(&usage, price)?;
-        window calendar(Day, "America/New_York");
+        let zone = known.ok_or("the customer is unknown")?.zone;
+        window calendar(Day, zone);
         group by customer = usage.customer;
-        aggregate events = count(), cents = sum(cost);
+        aggregate events = count(), amount = sum(cost);
         name "totals";
-        select { customer, day: window.start, events, cents };
+        select { customer, day: window.start, events, amount };
         into totals;
         mode Update;
         checkpoint checkpoint;

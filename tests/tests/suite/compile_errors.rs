@@ -49,6 +49,7 @@ cases! {
     event_time_not_a_timestamp
     event_timers_without_watermark
     field_not_a_record
+    fields_of_hidden_record
     files_in_update_mode
     files_in_update_mode_by_methods
     flights_without_watermark
@@ -134,7 +135,9 @@ fn each_mistake_gives_one_error() {
     for case in CASES {
         let snapshot = fs::read_to_string(path(&format!("ui/{case}.stderr"))).unwrap();
         let starts = |line: &&str| line.starts_with("error") || line.starts_with("warning");
-        assert_eq!(snapshot.lines().filter(starts).count(), 1, "{case}:\n{snapshot}");
+        // Only a warning can add the way out to an error that is rustc's own.
+        let expected = if *case == "fields_of_hidden_record" { 2 } else { 1 };
+        assert_eq!(snapshot.lines().filter(starts).count(), expected, "{case}:\n{snapshot}");
     }
 }
 

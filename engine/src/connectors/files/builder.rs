@@ -168,6 +168,12 @@ impl Files {
         self
     }
 
+    /// Keeps the spaces around a CSV cell that has no quotes, which DuckDB and Postgres mean as text.
+    pub fn keep_padding(mut self) -> Self {
+        Arc::make_mut(&mut self.format).csv.keep_padding = true;
+        self
+    }
+
     /// Ignores this many lines at the top of each CSV file. A title above a header needs no such help.
     pub fn skip_lines(mut self, lines: u64) -> Self {
         Arc::make_mut(&mut self.format).csv.skip_lines = Some(lines);

@@ -13,6 +13,7 @@ pub(crate) struct CsvFiles {
     pub quote: Option<Option<char>>,
     pub escape: Option<char>,
     pub comment: Option<char>,
+    pub keep_padding: bool,
     pub skip_lines: Option<u64>,
     pub escape_formulas: bool,
     pub spelling: Spelling,
@@ -27,7 +28,7 @@ impl CsvFiles {
         let byte = |letter: Option<char>| letter.map(|letter| letter as u8);
         let quote = byte(self.quote.unwrap_or(Some('"')));
         let escape = byte(self.escape).filter(|escape| Some(*escape) != quote);
-        Dialect { delimiter, quote, escape, comment: byte(self.comment) }
+        Dialect { delimiter, quote, escape, comment: byte(self.comment), trims: !self.keep_padding }
     }
 
     /// Refuses characters that could not do their jobs.
@@ -63,4 +64,6 @@ pub(super) struct Dialect {
     /// What comes before a quote inside quotes, if that is not another quote.
     pub escape: Option<u8>,
     pub comment: Option<u8>,
+    /// Spaces and tabs around a cell that has no quotes are no part of it.
+    pub trims: bool,
 }

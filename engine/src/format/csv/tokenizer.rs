@@ -120,11 +120,12 @@ impl Tokenizer {
     fn split_quoted(&mut self, text: &[u8], quote: u8, ended: bool) -> Option<(usize, Extent)> {
         let (Dialect { delimiter, escape, .. }, mut start, mut copied) = (self.dialect, 0, 0);
         loop {
+            let padded_start = start;
             start += text[start..].iter().take_while(|byte| is_padding(**byte, delimiter)).count();
             let (span, end) = if text.get(start) != Some(&quote) {
                 let len = memchr3(delimiter, b'\n', b'\r', &text[start..]);
                 let end = len.map(|len| start + len).or(ended.then_some(text.len()))?;
-                (Span::new(start, end, Form::Bare), end)
+                (Span::new(padded_start, end, Form::Bare), end)
             } else if let Some(len) = memchr2(quote, escape.unwrap_or(quote), &text[start + 1..])
                 && let closing = start + 1 + len
                 && text[closing] == quote
@@ -205,7 +206,8 @@ impl Tokenizer {
         let Span { start, end, form } = self.spans[at];
         let span = start as usize..end as usize;
         match form {
-            Form::Bare => (record[span].trim_ascii(), false),
+            Form::Bare if self.dialect.trims => (record[span].trim_ascii(), false),
+            Form::Bare => (&record[span], false),
             Form::Quoted => (&record[span], true),
             Form::Copied => (&self.unquoted[span], true),
         }
@@ -257,7 +259,7 @@ mod tests {
     use super::*;
 
     const COMMAS: Dialect =
-        Dialect { delimiter: b',', quote: Some(b'"'), escape: None, comment: None };
+        Dialect { delimiter: b',', quote: Some(b'"'), escape: None, comment: None, trims: true };
 
     fn noise(rng: &mut fastrand::Rng, alphabet: &[u8]) -> Vec<u8> {
         (0..rng.usize(..40)).map(|_| alphabet[rng.usize(..alphabet.len())]).collect()

@@ -2,7 +2,9 @@
 
 mod batches;
 mod damage;
+mod peers;
 mod reading;
 mod rig;
 mod rolling;
+mod types;
 mod writing;

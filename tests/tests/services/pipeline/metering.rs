@@ -6,14 +6,22 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use crate::kafka::rig::{PATIENCE, Topic, address};
 use crate::postgres::database::{Database, eventually};
 
-const PRICES: &str = "CREATE TABLE prices (item text PRIMARY KEY, cents bigint NOT NULL);
-    INSERT INTO prices VALUES ('sms', 4), ('call', 25), ('moon', 9000000000000000000)";
+const PRICES: &str = "CREATE TABLE prices (item text PRIMARY KEY, per_unit numeric NOT NULL);
+    INSERT INTO prices VALUES ('sms', 0.04), ('call', 0.25), ('moon', 7e28);
+    CREATE TABLE customers (id uuid PRIMARY KEY, zone text NOT NULL, name text);
+    INSERT INTO customers SELECT lpad(encode(name::bytea, 'hex'), 32, '0')::uuid, zone, name FROM (VALUES
+        ('ada', 'America/New_York'), ('bob', 'Asia/Kolkata'), ('probe', 'UTC')) AS c (name, zone)";
 
-/// One run of the program. It gets SIGKILL when this is dropped.
+/// The id whose last bytes spell `name`.
+fn uuid(name: &str) -> Uuid {
+    Uuid::from_u128(name.bytes().fold(0, |bits, byte| bits << 8 | u128::from(byte)))
+}
+
 struct Meter {
     child: Child,
     lines: mpsc::Receiver<String>,
@@ -66,12 +74,12 @@ impl Drop for Meter {
 /// 05:00 to 04:00 on the next day.
 fn usage(id: &str, customer: &str, item: &str, units: i64, at: &str) -> Value {
     let at = format!("2025-03-{at}Z");
-    json!({ "id": id, "customer": customer, "item": item, "units": units, "at": at })
+    json!({ "id": uuid(id), "customer": uuid(customer), "item": item, "units": units, "at": at })
 }
 
 fn totals(db: &Database) -> Vec<String> {
-    let sql = "SELECT customer, to_char(day, 'DD HH24:MI'), events, cents FROM daily_usage
-        WHERE customer <> 'probe' ORDER BY 1, 2";
+    let sql = "SELECT name, to_char(day, 'DD HH24:MI'), events, amount FROM daily_usage
+        JOIN customers ON id = customer WHERE name <> 'probe' ORDER BY 1, 2";
     db.sql(sql).lines().map(str::to_owned).collect()
 }
 
@@ -95,25 +103,26 @@ fn every_row_is_accounted_for_across_a_price_change_and_a_restart() {
     topic.send([topic.record(1).payload(&b"{\"id\":"[..]), topic.record(1)]);
     topic.send([topic.record(1).payload(&b"\0\xff"[..])]);
     assert_eq!(meter.account(12), [4, 2, 0, 6]);
-    assert_eq!(totals(&db), ["ada|08 05:00|1|4", "ada|09 05:00|2|90", "bob|10 04:00|1|400"]);
+    assert_eq!(totals(&db), ["ada|08 05:00|1|0.04", "ada|09 05:00|2|0.90", "bob|09 18:30|1|4.00"]);
 
     // The program does not say when it has read the prices again, so probes of one unit find out.
-    db.sql("UPDATE prices SET cents = 5 WHERE item = 'sms'");
+    db.sql("UPDATE prices SET per_unit = 0.05 WHERE item = 'sms'");
     let mut probes = 0;
     eventually("the new price", || {
         probes += 1;
         topic.add(0, [usage(&format!("probe-{probes}"), "probe", "sms", 1, "10T04:00:00")]);
         meter.account(12 + probes);
-        db.sql("SELECT cents - 4 * events FROM daily_usage WHERE customer = 'probe'") == "1"
+        let more = "SELECT amount - 0.04 * events FROM daily_usage JOIN customers ON id = customer";
+        db.sql(&format!("{more} WHERE name = 'probe'")) == "0.01"
     });
     topic.add(0, [usage("h", "bob", "sms", 1000, "10T04:10:00")]);
     topic.add(1, [usage("i", "ada", "call", 3, "09T12:00:00")]);
     assert_eq!(meter.account(14 + probes), [5 + probes, 2, 1, 6]);
-    assert_eq!(totals(&db), ["ada|08 05:00|1|4", "ada|09 05:00|2|90", "bob|10 04:00|2|5400"]);
+    assert_eq!(totals(&db), ["ada|08 05:00|1|0.04", "ada|09 05:00|2|0.90", "bob|09 18:30|2|54.00"]);
 
     // The next run must know the ids, the watermark and the totals of two open days.
     drop(meter);
-    db.sql("INSERT INTO prices VALUES ('fax', 30)");
+    db.sql("INSERT INTO prices VALUES ('fax', 0.30)");
     topic.add(0, [&evening, &first, &usage("j", "ada", "call", 4, "10T03:30:00")]);
     topic.add(1, [usage("k", "bob", "fax", 2, "10T04:20:00"), json!("hello")]);
     let mut doomsday = usage("l", "bob", "sms", 1, "10T04:20:00");
@@ -121,11 +130,11 @@ fn every_row_is_accounted_for_across_a_price_change_and_a_restart() {
     topic.add(1, [doomsday]);
     let meter = Meter::start(&topic, &db, checkpoint.path());
     assert_eq!(meter.account(6), [2, 1, 1, 2]);
-    assert_eq!(totals(&db), ["ada|08 05:00|1|4", "ada|09 05:00|3|190", "bob|10 04:00|3|5460"]);
+    assert_eq!(totals(&db), ["ada|08 05:00|1|0.04", "ada|09 05:00|3|1.90", "bob|09 18:30|3|54.60"]);
     assert_eq!(db.sql("SELECT sum(events) FROM daily_usage"), (7 + probes).to_string());
     assert_eq!(
-        db.sql("SELECT * FROM late_usage ORDER BY id"),
-        "a|ada|sms|1|2025-03-09 04:59:59+00\ni|ada|call|3|2025-03-09 12:00:00+00"
+        db.sql("SELECT right(id::text, 2), item, units, at FROM late_usage ORDER BY id"),
+        "61|sms|1|2025-03-09 04:59:59+00\n69|call|3|2025-03-09 12:00:00+00"
     );
 
     let rejected = db.sql(
@@ -133,20 +142,19 @@ fn every_row_is_accounted_for_across_a_price_change_and_a_restart() {
          ORDER BY substring(origin FROM '[0-9]+$')::int",
     );
     let expected = [
-        ["offset 1|", r#"no price for Usage { id: "e", customer: "bob", item: "fax", units: 7"#],
-        ["offset 2|", r#"too costly: Usage { id: "f""#],
+        ["offset 1|", r#""item":"fax","units":7"#],
+        ["offset 2|", "too costly|"],
         ["offset 3|", "field `units`"],
         ["offset 4|", r#"|{"id":"#],
         ["offset 5|", "tombstone"],
+        ["offset 6|", r#"|b"\x00\xff""#],
         ["offset 9|", r#"|"hello""#],
-        ["offset 10|", r#"wrong date: Usage { id: "l""#],
+        ["offset 10|", "9999-12-30T12:00:00Z"],
     ];
     assert_eq!(rejected.lines().count(), expected.len(), "{rejected}");
     for (row, words) in rejected.lines().zip(expected) {
         assert!(words.iter().all(|words| row.contains(words)), "{words:?} are not in {row}");
     }
     // Postgres has no text with a NUL, so that dead letter is kept as JSON.
-    let quarantined = db.sql("SELECT data FROM quarantine");
-    let letter: Value = serde_json::from_str(&quarantined).unwrap();
-    assert_eq!(letter["text"], "\0\u{fffd}");
+    assert_eq!(db.sql("SELECT count(*) FROM quarantine"), "0");
 }

@@ -12,5 +12,6 @@ mod relay;
 mod rig;
 mod rows;
 mod tables;
+mod types;
 mod values;
 mod writes;

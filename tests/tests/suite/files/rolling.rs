@@ -191,3 +191,26 @@ fn rolling_and_archiving_survive_being_killed() {
     assert_eq!(shown(), (0..300).collect::<Vec<_>>());
     assert_eq!(job.names("done").len(), 150);
 }
+
+#[test]
+fn rolling_can_carry_on_from_run_to_run() {
+    let job = Job::new();
+    let run = |number: u32, trigger| {
+        job.append(&format!("in/{number}"), number.to_string());
+        let sink = Files::text(job.path("out")).roll_at_bytes(6).roll_after(hours(1));
+        let rows = job.session.read_stream().source(job.lines()).load::<u32>().unwrap();
+        let writer = rows.write_stream().sink(sink.roll_across_runs()).trigger(trigger);
+        writer.checkpoint_store(job.store.clone()).start().unwrap().await_termination().unwrap();
+        texts(&job.path("out"))
+    };
+    let next = |number, after| {
+        job.clock.advance(mins(after));
+        run(number, Trigger::available_now())
+    };
+    assert_eq!((next(1, 0), next(2, 1)), (vec![], vec![]));
+    assert_eq!(next(3, 1), ["1\n2\n3\n"]);
+    assert_eq!(next(4, 50).len(), 1);
+    assert_eq!(next(5, 61)[1..], ["4\n5\n"]);
+    assert_eq!(next(6, 1).len(), 2);
+    assert_eq!(run(7, Trigger::available_now().then_drain())[2..], ["6\n7\n"]);
+}

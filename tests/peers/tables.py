@@ -1,0 +1,237 @@
+"""Exchanges the tables of tests/data/tables with Spark, DuckDB and pyarrow.
+
+`tables.py FOLDER` checks what each peer reads from FOLDER/penstock/FORMAT-TABLE, and has each write
+FOLDER/PEER/FORMAT-TABLE. A peer gets the columns' types where a format has none. Its settings are
+its defaults, but for the options that docs/types.md names.
+"""
+
+import json
+import math
+import sys
+import uuid
+from collections.abc import Callable
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.dataset
+import pyarrow.json
+from pyspark.sql import SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
+
+Rows = list[dict[str, Any]]
+
+PRICE = pa.decimal128(28, 10)
+INSTANT = pa.timestamp("us", "UTC")
+LINE = pa.struct({"price": PRICE, "at": INSTANT, "day": pa.date32(), "ratio": pa.float64()})
+FLAT = pa.schema(
+    {
+        "id": pa.int64(),
+        "flag": pa.bool_(),
+        "small": pa.int16(),
+        "ratio": pa.float64(),
+        "text": pa.string(),
+        "price": PRICE,
+        "key": pa.uuid(),
+        "at": INSTANT,
+        "day": pa.date32(),
+        "local": pa.timestamp("us"),
+        "blob": pa.binary(),
+        "doc": pa.json_(),
+        "region": pa.string(),
+    }
+)
+NESTED = pa.schema(
+    {
+        "id": pa.int64(),
+        "tags": pa.list_(pa.string()),
+        "counts": pa.map_(pa.string(), pa.int64()),
+        "last": LINE,
+        "lines": pa.list_(LINE),
+    }
+)
+SCHEMAS = {"flat": FLAT, "nested": NESTED, "partitioned": FLAT}
+
+
+def typed(value: Any, kind: pa.DataType) -> Any:
+    """A value in one form, whether it comes from JSON or from a peer. Text is parsed exactly."""
+    if value is None:
+        return None
+    if pa.types.is_struct(kind) or pa.types.is_list(kind) or pa.types.is_map(kind):
+        return nested(json.loads(value) if isinstance(value, str) else value, kind)
+    if kind == pa.binary():
+        return bytes(json.loads(value) if isinstance(value, str) else value)
+    if kind == pa.json_():
+        return json.dumps(json.loads(value), separators=(",", ":"))
+    parsers: dict[pa.DataType, Callable[[str], Any]] = {
+        pa.float64(): float,
+        PRICE: Decimal,
+        pa.uuid(): uuid.UUID,
+        pa.date32(): date.fromisoformat,
+        INSTANT: datetime.fromisoformat,
+        pa.timestamp("us"): datetime.fromisoformat,
+    }
+    value = parsers[kind](value) if isinstance(value, str) and kind in parsers else value
+    return value.astimezone(UTC) if kind == INSTANT else value
+
+
+def nested(value: Any, kind: pa.DataType) -> Any:
+    if pa.types.is_list(kind):
+        return [typed(item, kind.value_type) for item in value]
+    if pa.types.is_map(kind):
+        return {key: typed(item, kind.item_type) for key, item in dict(value).items()}
+    return {field.name: typed(value.get(field.name), field.type) for field in kind}
+
+
+def rows_of(table: str) -> Rows:
+    name = "nested" if table == "nested" else "flat"
+    lines = (Path(__file__).parent / f"../data/tables/{name}.jsonl").read_text().splitlines()
+    rows = [json.loads(line) for line in lines]
+    rows = [row | {"doc": json.dumps(row["doc"])} if "doc" in row else row for row in rows]
+    return [nested(row, pa.struct(SCHEMAS[table])) for row in rows]
+
+
+def is_same(found: Any, expected: Any) -> bool:
+    if isinstance(expected, float) and math.isnan(expected):
+        return isinstance(found, float) and math.isnan(found)
+    if isinstance(expected, dict) and isinstance(found, dict):
+        return list(found) == list(expected) and is_same([*found.values()], [*expected.values()])
+    if isinstance(expected, list) and isinstance(found, list):
+        return len(found) == len(expected) and all(map(is_same, found, expected))
+    return type(found) is type(expected) and bool(found == expected)
+
+
+def differences(found: Rows, table: str) -> list[str]:
+    found = [nested(row, pa.struct(SCHEMAS[table])) for row in found]
+    found, expected = sorted(found, key=lambda row: row["id"] or 0), rows_of(table)
+    if len(found) != len(expected):
+        return [f"{len(found)} rows, and not {len(expected)}"]
+    return [
+        f"row {right['id']}, {name}: {row[name]!r}, and not {right[name]!r}"
+        for row, right in zip(found, expected, strict=True)
+        for name in right
+        if not is_same(row[name], right[name])
+    ]
+
+
+def retyped(schema: pa.Schema, types: dict[str, pa.DataType]) -> pa.Schema:
+    return pa.schema({field.name: types.get(field.name, field.type) for field in schema})
+
+
+def as_penstock_writes(schema: pa.Schema, form: str) -> pa.Schema:
+    """In text, bytes are a list of numbers. In CSV, that and all else that is nested is JSON."""
+    if form == "json":
+        return retyped(schema, {"blob": pa.list_(pa.int16())})
+    names = ["blob", "tags", "counts", "last", "lines"]
+    return retyped(schema, dict.fromkeys(names, pa.string()))
+
+
+class Spark:
+    """It has no type for UUIDs, and no CSV for nested values."""
+
+    def __init__(self) -> None:
+        builder = SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false")
+        builder = builder.config("spark.driver.host", "127.0.0.1")
+        self.spark = builder.config("spark.driver.bindAddress", "127.0.0.1").getOrCreate()
+        self.spark.sparkContext.setLogLevel("OFF")
+
+    def schema(self, schema: pa.Schema) -> Any:
+        text = retyped(schema, {"key": pa.string(), "doc": pa.string()})
+        return from_arrow_schema(text, prefer_timestamp_ntz=True)
+
+    def read(self, folder: Path, form: str, table: str) -> Rows | None:
+        reader = self.spark.read.format(form)
+        if form == "parquet":
+            folder = folder.with_name(f"{folder.name}-text-uuids")
+        else:
+            reader = reader.schema(self.schema(as_penstock_writes(SCHEMAS[table], form)))
+            reader = reader.option("mode", "FAILFAST")
+        if form == "csv":
+            reader = reader.options(header=True, multiLine=True, escape='"')
+        return [row.asDict(recursive=True) for row in reader.load(str(folder)).collect()]
+
+    def write(self, folder: Path, form: str, table: str) -> None:
+        if (form, table) == ("csv", "nested"):
+            return
+        rows = [row | {"key": str(row["key"])} if row.get("key") else row for row in rows_of(table)]
+        writer = self.spark.createDataFrame(rows, self.schema(SCHEMAS[table])).write.format(form)
+        writer = writer.partitionBy("region") if table == "partitioned" else writer
+        writer.save(str(folder))
+
+
+class DuckDb:
+    def __init__(self) -> None:
+        self.db = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
+
+    def read(self, folder: Path, form: str, table: str) -> Rows | None:
+        options = ""
+        if form != "parquet":
+            empty = self.db.from_arrow(as_penstock_writes(SCHEMAS[table], form).empty_table())
+            types = dict(zip(empty.columns, map(str, empty.types), strict=True))
+            options = f", {'types' if form == 'csv' else 'columns'} = {types}"
+        files = f"'{folder}/**/part-*'"
+        found = self.db.sql(f"FROM read_{form}({files}{options})")
+        return [dict(zip(found.columns, row, strict=True)) for row in found.fetchall()]
+
+    def write(self, folder: Path, form: str, table: str) -> None:
+        self.db.register("rows", arrow_table(table))
+        folder.mkdir()
+        if table == "partitioned":
+            self.db.sql(f"COPY rows TO '{folder}' (FORMAT {form}, PARTITION_BY (region))")
+        else:
+            self.db.sql(f"COPY rows TO '{folder}/rows.{form}' (FORMAT {form})")
+
+
+def arrow_table(table: str) -> pa.Table:
+    rows = [row | {"key": row["key"].bytes} if row.get("key") else row for row in rows_of(table)]
+    return pa.Table.from_pylist(rows, SCHEMAS[table])
+
+
+class PyArrow:
+    """It writes no JSON, and no CSV of nested values."""
+
+    def read(self, folder: Path, form: str, table: str) -> Rows | None:
+        schema, file_format = None, form
+        if form != "parquet":
+            schema = as_penstock_writes(SCHEMAS[table], form)
+            schema = retyped(schema, {"key": pa.string(), "doc": pa.string()})
+        files = pyarrow.dataset.dataset(folder, schema, file_format, partitioning="hive")
+        return list(files.to_table().to_pylist())
+
+    def write(self, folder: Path, form: str, table: str) -> None:
+        if form == "json" or (form, table) == ("csv", "nested"):
+            return
+        rows = arrow_table(table)
+        columns = ["region"] if table == "partitioned" else None
+        pyarrow.dataset.write_dataset(
+            rows, folder, format=form, partitioning=columns, partitioning_flavor=columns and "hive"
+        )
+
+
+def main() -> None:
+    root, faults = Path(sys.argv[1]), []
+    peers: dict[str, Spark | DuckDb | PyArrow]
+    peers = {"spark": Spark(), "duckdb": DuckDb(), "pyarrow": PyArrow()}
+    for name, peer in peers.items():
+        (root / name).mkdir()
+        for form in ["csv", "json", "parquet"]:
+            for table in SCHEMAS:
+                case = f"{form}-{table}"
+                try:
+                    peer.write(root / name / case, form, table)
+                except Exception as e:
+                    faults.append(f"{name} writes {case}: {str(e)[:300]}")
+                try:
+                    found = peer.read(root / "penstock" / case, form, table)
+                    faults += [f"{name} reads {case}: {it}" for it in differences(found, table)]
+                except Exception as e:
+                    faults.append(f"{name} reads {case}: {str(e)[:300]}")
+    sys.exit("\n".join(faults) or None)
+
+
+if __name__ == "__main__":
+    main()
