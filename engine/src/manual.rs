@@ -57,6 +57,10 @@ struct Kafka;
 #[doc = include_str!("../docs/postgres.md")]
 struct Postgres;
 
+#[cfg(all(doctest, feature = "chrono", feature = "rust_decimal", feature = "uuid"))]
+#[doc = include_str!("../docs/types.md")]
+struct Types;
+
 #[cfg(doctest)]
 #[doc = include_str!("../docs/files.md")]
 struct Files;

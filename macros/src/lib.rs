@@ -15,7 +15,8 @@ use proc_macro::TokenStream;
 ///
 /// | attribute | on | meaning |
 /// |---|---|---|
-/// | `#[record(with = String)]` | a field, or the type | serde writes it as it writes this type: the way in for another crate's types, such as `Uuid` |
+/// | `#[record(with = String)]` | a field, or the type | serde writes it as it writes this type: the way in for another crate's types, such as `PathBuf` |
+/// | `#[record(number)]` | a struct of one number | it can be summed and averaged, and its sum is of its own type |
 /// | `#[record(crate = some::path)]` | the type | the path of `penstock`, where another crate re-exports it; a rename in `Cargo.toml` needs none |
 #[proc_macro_derive(Record, attributes(record, serde))]
 pub fn derive_record(input: TokenStream) -> TokenStream {

@@ -7,6 +7,7 @@ its defaults, but for the options that docs/types.md names.
 
 import json
 import math
+import os
 import sys
 import uuid
 from collections.abc import Callable
@@ -21,6 +22,7 @@ import pyarrow.csv
 import pyarrow.dataset
 import pyarrow.json
 from pyspark.sql import SparkSession
+from pyspark.sql.functions import parse_json, to_json
 from pyspark.sql.pandas.types import from_arrow_schema
 
 Rows = list[dict[str, Any]]
@@ -54,6 +56,11 @@ NESTED = pa.schema(
         "lines": pa.list_(LINE),
     }
 )
+PARTS = ["tags", "counts", "last", "lines"]
+MICROS = {
+    "timestampFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX",
+    "timestampNTZFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSS",
+}
 SCHEMAS = {"flat": FLAT, "nested": NESTED, "partitioned": FLAT}
 
 
@@ -126,14 +133,14 @@ def as_penstock_writes(schema: pa.Schema, form: str) -> pa.Schema:
     """In text, bytes are a list of numbers. In CSV, that and all else that is nested is JSON."""
     if form == "json":
         return retyped(schema, {"blob": pa.list_(pa.int16())})
-    names = ["blob", "tags", "counts", "last", "lines"]
-    return retyped(schema, dict.fromkeys(names, pa.string()))
+    return retyped(schema, dict.fromkeys(["blob", *PARTS], pa.string()))
 
 
 class Spark:
-    """It has no type for UUIDs, and no CSV for nested values."""
+    """It has no type for UUIDs."""
 
     def __init__(self) -> None:
+        os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
         builder = SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false")
         builder = builder.config("spark.driver.host", "127.0.0.1")
         self.spark = builder.config("spark.driver.bindAddress", "127.0.0.1").getOrCreate()
@@ -143,7 +150,7 @@ class Spark:
         text = retyped(schema, {"key": pa.string(), "doc": pa.string()})
         return from_arrow_schema(text, prefer_timestamp_ntz=True)
 
-    def read(self, folder: Path, form: str, table: str) -> Rows | None:
+    def read(self, folder: Path, form: str, table: str) -> Rows:
         reader = self.spark.read.format(form)
         if form == "parquet":
             folder = folder.with_name(f"{folder.name}-text-uuids")
@@ -155,19 +162,33 @@ class Spark:
         return [row.asDict(recursive=True) for row in reader.load(str(folder)).collect()]
 
     def write(self, folder: Path, form: str, table: str) -> None:
-        if (form, table) == ("csv", "nested"):
-            return
         rows = [row | {"key": str(row["key"])} if row.get("key") else row for row in rows_of(table)]
-        writer = self.spark.createDataFrame(rows, self.schema(SCHEMAS[table])).write.format(form)
+        frame = self.spark.createDataFrame(rows, self.schema(SCHEMAS[table]))
+        if (form, table) == ("csv", "nested"):
+            frame = frame.select("id", *(to_json(name, MICROS).alias(name) for name in PARTS))
+        elif form == "json" and table != "nested":
+            frame = frame.withColumn("doc", parse_json("doc"))
+        writer = frame.write.format(form).options(**({} if form == "parquet" else MICROS))
+        if form == "csv":
+            writer = writer.options(ignoreLeadingWhiteSpace=False, ignoreTrailingWhiteSpace=False)
         writer = writer.partitionBy("region") if table == "partitioned" else writer
         writer.save(str(folder))
+
+    def write_others(self, root: Path) -> None:
+        """The folder of a stream, and dates in the calendar of Spark 2."""
+        rows = self.spark.readStream.schema(self.schema(NESTED)).parquet(f"{root}/parquet-nested")
+        writer = rows.writeStream.option("checkpointLocation", f"{root}/checkpoint")
+        writer.trigger(availableNow=True).start(f"{root}/streamed").awaitTermination()
+        self.spark.conf.set("spark.sql.parquet.datetimeRebaseModeInWrite", "LEGACY")
+        days = self.spark.sql("VALUES (date '0001-01-01'), (date '1582-10-15') AS days (_1)")
+        days.coalesce(1).write.parquet(f"{root}/legacy")
 
 
 class DuckDb:
     def __init__(self) -> None:
         self.db = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
 
-    def read(self, folder: Path, form: str, table: str) -> Rows | None:
+    def read(self, folder: Path, form: str, table: str) -> Rows:
         options = ""
         if form != "parquet":
             empty = self.db.from_arrow(as_penstock_writes(SCHEMAS[table], form).empty_table())
@@ -180,7 +201,10 @@ class DuckDb:
     def write(self, folder: Path, form: str, table: str) -> None:
         self.db.register("rows", arrow_table(table))
         folder.mkdir()
-        if table == "partitioned":
+        if (form, table) == ("csv", "nested"):
+            parts = ", ".join(f'to_json("{name}") AS "{name}"' for name in PARTS)
+            self.db.sql(f"COPY (SELECT id, {parts} FROM rows) TO '{folder}/rows.csv'")
+        elif table == "partitioned":
             self.db.sql(f"COPY rows TO '{folder}' (FORMAT {form}, PARTITION_BY (region))")
         else:
             self.db.sql(f"COPY rows TO '{folder}/rows.{form}' (FORMAT {form})")
@@ -194,7 +218,7 @@ def arrow_table(table: str) -> pa.Table:
 class PyArrow:
     """It writes no JSON, and no CSV of nested values."""
 
-    def read(self, folder: Path, form: str, table: str) -> Rows | None:
+    def read(self, folder: Path, form: str, table: str) -> Rows:
         schema, file_format = None, form
         if form != "parquet":
             schema = as_penstock_writes(SCHEMAS[table], form)
@@ -206,6 +230,11 @@ class PyArrow:
         if form == "json" or (form, table) == ("csv", "nested"):
             return
         rows = arrow_table(table)
+        if form == "csv":
+            spellings: dict[str, Callable[[Any], str]] = {"key": str, "blob": bytes.hex, "doc": str}
+            for name, spell in spellings.items():
+                texts = [None if it is None else spell(it) for it in rows[name].to_pylist()]
+                rows = rows.set_column(rows.column_names.index(name), name, pa.array(texts))
         columns = ["region"] if table == "partitioned" else None
         pyarrow.dataset.write_dataset(
             rows, folder, format=form, partitioning=columns, partitioning_flavor=columns and "hive"
@@ -214,8 +243,9 @@ class PyArrow:
 
 def main() -> None:
     root, faults = Path(sys.argv[1]), []
+    spark = Spark()
     peers: dict[str, Spark | DuckDb | PyArrow]
-    peers = {"spark": Spark(), "duckdb": DuckDb(), "pyarrow": PyArrow()}
+    peers = {"spark": spark, "duckdb": DuckDb(), "pyarrow": PyArrow()}
     for name, peer in peers.items():
         (root / name).mkdir()
         for form in ["csv", "json", "parquet"]:
@@ -230,6 +260,7 @@ def main() -> None:
                     faults += [f"{name} reads {case}: {it}" for it in differences(found, table)]
                 except Exception as e:
                     faults.append(f"{name} reads {case}: {str(e)[:300]}")
+    spark.write_others(root / "spark")
     sys.exit("\n".join(faults) or None)
 
 

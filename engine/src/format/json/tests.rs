@@ -1,5 +1,5 @@
 //! Whatever the fast path accepts, serde_json accepts as the same value, once any respelled key is
-//! repaired. What it writes, serde_json writes alike.
+//! matched. What it writes, serde_json writes alike.
 //! `PENSTOCK_FUZZ_LINES` makes this a longer run.
 
 use std::collections::BTreeMap;
@@ -10,8 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::keys::KeyMatcher;
 use super::read::FastPath;
-use super::{probe, repair, write};
-use crate::format::spelling::Spelling;
+use super::{probe, write};
 use crate::format::{Decode, Decoder, FormatContext, Frame, Json};
 use crate::{Record, Text, Timestamp};
 
@@ -170,26 +169,22 @@ fn odd_shapes_are_written_as_serde_json_writes_them() {
     }
     is_written_alike(&Quoted { a: Some(1) });
     is_written_alike(&Outer { inner: Quoted::<u8> { a: None } });
-    is_written_alike(&Outer { inner: Outer { inner: (f64::NAN, "\u{7f}\u{1f}", u128::MAX) } });
+    is_written_alike(&Outer { inner: Outer { inner: (1e300, "\u{7f}\u{1f}", u128::MAX) } });
     is_written_alike(&Outer { inner: BTreeMap::from([((1, 2), 3)]) });
+    is_written_alike(&Outer { inner: (BTreeMap::from([(-1, ())]), BTreeMap::from([(true, 'a')])) });
+    is_written_alike(&[Ok::<_, (u8, u8)>(Vec::<u8>::new()), Err((1, 2))]);
     is_written_alike(&"tab\t");
 }
 
 fn agrees<T: Record + Debug>(likely: &[&[&str]]) {
     let lines = std::env::var("PENSTOCK_FUZZ_LINES").map_or(20_000, |lines| lines.parse().unwrap());
     let (mut decoder, mut valid, mut accepted) =
-        (FastPath::new(&T::schema(), &[]).unwrap(), 0_u64, 0);
+        (FastPath::new(&T::schema(), &[], &[]).unwrap(), 0_u64, 0);
     let mut keys = KeyMatcher::at_any_depth(&T::schema()).0;
     for seed in 0..lines {
         let line = line(&mut Rng::with_seed(seed), likely);
         let expected: Option<T> = match keys.has_respelled_key(line.as_bytes()) {
-            true => repair::decode(
-                line.as_bytes(),
-                &T::schema(),
-                &Spelling::PLAIN,
-                &mut repair::Indexes::new(),
-            )
-            .ok(),
+            true => Json.decode(line.as_bytes()).ok(),
             false => serde_json::from_str(&line).ok(),
         };
         expected.iter().for_each(is_written_alike);
@@ -250,7 +245,7 @@ fn records_with_serde_attributes_agree_with_serde_json() {
 
 #[test]
 fn unused_text_is_left_empty_and_is_still_checked() {
-    let mut decoder = FastPath::new(&Plain::schema(), &["b"]).unwrap();
+    let mut decoder = FastPath::new(&Plain::schema(), &["b"], &[]).unwrap();
     let (row, _) =
         decode::<Plain>(&mut decoder, "{\"a\":1,\"b\":\"b\",\"c\":2,\"d\":\"d\",\"e\":3}\n")
             .unwrap();
@@ -272,7 +267,7 @@ fn a_type_that_is_no_record_shows_its_fields() {
         kids: Vec<Tree>,
     }
     assert_eq!(
-        probe::schema_of::<Tree>().to_string(),
+        probe::probed::<Tree>().schema.to_string(),
         "{at: timestamp?, sizes: [string => [u16]], kind: any, kids: [any]}"
     );
 }

@@ -106,9 +106,10 @@ fn check_from_peers<T: Record + Debug>(folder: &Folder, name: &str) {
             ("spark", "json") => source.binary_format("base64"),
             ("duckdb", "csv") => source.keep_padding().null_values([""]).binary_format("escaped"),
             ("duckdb", "json") => source.binary_format("escaped"),
-            ("pyarrow", "csv") => source.binary_format("hex"),
-            // It has no writer for that.
+            // It has no writer for these.
             ("pyarrow", "json") => continue,
+            ("pyarrow", "csv") if name == "nested" => continue,
+            ("pyarrow", "csv") => source.binary_format("hex"),
             _ => source,
         };
         let case = format!("{peer}, {format}, {name}");

@@ -63,10 +63,10 @@ fn a_value_that_does_not_fit_its_column_is_a_bad_row() {
     write(&rows, sink.decimal_type("_3", 2, 1)).unwrap();
     assert_eq!(folder.read::<(Vec<Decimal>, Decimal, Decimal)>("out").unwrap(), rows);
     let misspelt = write(&rows, folder.files("other").decimal_type("_4", 9, 2));
-    assert_mentions(&misspelt.unwrap_err(), &["`_4`", "no decimal"]);
+    assert_mentions(misspelt.unwrap_err(), &["`_4`", "no decimal"]);
 
     let time: DateTime<Utc> = "2024-01-01T00:00:00.000000001Z".parse().unwrap();
-    assert_mentions(&write(&[time], folder.files("nanos")).unwrap_err(), &["nanoseconds"]);
+    assert_mentions(write(&[time], folder.files("nanos")).unwrap_err(), &["nanoseconds"]);
 }
 
 #[test]
@@ -79,5 +79,5 @@ write('b', {'v': pa.array([1700000000123456789], pa.timestamp('ns'))})",
     assert_eq!(good, [decimal("12345678901234567890.5")]);
     assert_mentions(&bad[0], &["column `value`", "28 digits"]);
     assert_eq!(folder.read::<DateTime<Utc>>("b").unwrap()[0].timestamp_subsec_nanos(), 123_456_789);
-    assert_mentions(&folder.read::<chrono::NaiveDate>("b").unwrap_err(), &["expected a date"]);
+    assert_mentions(folder.read::<chrono::NaiveDate>("b").unwrap_err(), &["expected a date"]);
 }

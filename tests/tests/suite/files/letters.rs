@@ -60,7 +60,7 @@ fn too_many_bad_rows_fail_the_query_and_commit_nothing() -> Result<()> {
     let error = run(0.05).unwrap_err();
     assert_mentions(&error, &["11 of the last 110 rows", "max_bad_share", "in/3, line 1"]);
     assert_eq!((error.kind(), sink.take().len()), (ErrorKind::Data, 98));
-    assert_mentions(&run(5.0).unwrap_err(), &["between 0 and 1"]);
+    assert_mentions(run(5.0).unwrap_err(), &["between 0 and 1"]);
     run(0.9)?;
     assert_eq!(sink.take(), [2]);
     Ok(())

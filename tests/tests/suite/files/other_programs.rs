@@ -20,7 +20,7 @@ fn texts(files: impl Fn(PathBuf) -> Files, text: &str) -> Result<Vec<String>> {
 
 #[track_caller]
 fn assert_fails<T: Debug>(outcome: Result<T>, words: &[&str]) {
-    assert_mentions(&outcome.unwrap_err(), words);
+    assert_mentions(outcome.unwrap_err(), words);
 }
 
 #[test]
@@ -170,7 +170,7 @@ fn a_row_that_has_none_of_the_keys_is_bad() {
     let wrapped = r#"{"Records":[{"id":1,"v":"a"}]}"#;
     assert_fails(rows_of::<Sparse>(Files::json, format!("{wrapped}\n")), &["`id`", "`Records`"]);
     assert_mentions(
-        &Decode::<Sparse>::decode(&Json, wrapped.as_bytes()).unwrap_err(),
+        Decode::<Sparse>::decode(&Json, wrapped.as_bytes()).unwrap_err(),
         &["`Records`"],
     );
     assert_eq!(
@@ -194,7 +194,7 @@ fn a_misspelled_key_gets_a_warning() {
         lines.lock().unwrap().join("\n")
     };
     assert_mentions(
-        &warnings("{\"shop\":\"a\",\"unit_prize\":5}\n"),
+        warnings("{\"shop\":\"a\",\"unit_prize\":5}\n"),
         &["a.json", "`unit_price`", "`unit_prize`"],
     );
     assert_eq!(warnings("{\"shop\":\"a\",\"x\":1}\n{\"shop\":\"a\",\"UnitPrice\":5}\n"), "");

@@ -123,9 +123,9 @@ fn sums_are_exact_or_fail() -> Result<()> {
         of(&[MAX, "1e-28", MAX, &format!("-{MAX}"), "-1e-28"])?,
         format!("{MAX} 15845632502852867518708790067")
     );
-    assert_mentions(&of(&[MAX, "1"]).unwrap_err(), &["overflows Decimal"]);
+    assert_mentions(of(&[MAX, "1"]).unwrap_err(), &["overflows Decimal"]);
     assert_mentions(
-        &of(&["10", "1e-28"]).unwrap_err(),
+        of(&["10", "1e-28"]).unwrap_err(),
         &["10.0000000000000000000000000001", "round"],
     );
 
@@ -134,14 +134,14 @@ fn sums_are_exact_or_fail() -> Result<()> {
     assert_eq!(wide.collect()?, [(Some(i128::MAX), Some(i128::MAX as f64 / 4.0))]);
     let unsigned =
         stream_query! { from x in session.table_of([u128::MAX, 1]); aggregate all = sum(x); };
-    assert_mentions(&unsigned.collect().unwrap_err(), &["overflows u128"]);
+    assert_mentions(unsigned.collect().unwrap_err(), &["overflows u128"]);
 
     let cents = |values: [i32; 2]| {
         let values = session.table_of(values.map(|value| Cents { value }));
         stream_query! { from x in values; aggregate all = sum(x), mean = avg(x); select (all, mean); }.collect()
     };
     assert_eq!(cents([1, 2])?, [(Some(Cents { value: 3 }), Some(1.5))]);
-    assert_mentions(&cents([i32::MAX, 1]).unwrap_err(), &["overflows i32"]);
+    assert_mentions(cents([i32::MAX, 1]).unwrap_err(), &["overflows i32"]);
     Ok(())
 }
 

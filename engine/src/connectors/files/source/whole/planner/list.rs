@@ -31,7 +31,8 @@ impl FilePlanner {
         let is_due = self.frozen || self.next_audit.is_none_or(|time| Instant::now() >= time);
         let told = if is_due { None } else { self.changed_by_watch(ledger)? };
         let mut changed = told.map_or_else(|| self.changed_by_listing(is_due, ledger), Ok)?;
-        let names: HashSet<_> = changed.iter().map(|file| &file.name).collect();
+        let names = changed.iter().map(|file| &file.name);
+        let names: HashSet<_> = names.filter(|name| self.waiting.contains_key(*name)).collect();
         self.waiting.retain(|name, _| names.contains(name));
         for file in &mut changed {
             file.is_rest |= self.matcher.may_be_renamed(&file.name, &file.stat);

@@ -224,6 +224,10 @@ impl FilePlanner {
             && let Some(next) = self.unread.pop_front()
         {
             self.unread_bytes -= next.bytes;
+            // The ledger grows as a backlog shrinks, and can use the queue's memory.
+            if self.unread.len() < self.unread.capacity() / 4 * 3 {
+                self.unread.shrink_to_fit();
+            }
             splits.append(&mut self.take(&next, ledger)?);
         }
         Ok(())
