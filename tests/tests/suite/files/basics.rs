@@ -64,7 +64,7 @@ fn patterns_choose_files_and_unfinished_ones_are_left_alone() {
     ]);
     let at = |path: &str| Files::json(folder.path().join(path));
     for (files, expected) in [
-        (at(""), &[9, 10, 11, 12][..]),
+        (at(""), &[9, 10, 11, 12, 13][..]),
         (at("a-*.json"), &[9, 10]),
         (at("c[1].json"), &[12]),
         (at("day=*/*.json"), &[13]),
@@ -104,7 +104,7 @@ fn bad_csv_rows_have_their_file_line_field_and_text() {
     let text =
         b"shop,unit_price\r\n\"two\nlines\",1\r\n\r\na,1.5\r\nb\nc,1,2\n\xff,1\nd,4\ne,\"5\nf,6\n";
     let (good, bad) = sift(Files::csv(folder_of(&[("sales.csv", text)]).path()));
-    assert_eq!(good, [sale("d", 4), sale("two\nlines", 1)]);
+    assert_eq!(good, [sale("d", 4), sale("f", 6), sale("two\nlines", 1)]);
     assert_bad_rows(
         &bad,
         "sales.csv",
@@ -112,8 +112,8 @@ fn bad_csv_rows_have_their_file_line_field_and_text() {
             (5, "a,1.5", "field `unit_price`: expected a whole number (i64), found \"1.5\""),
             (6, "b", "the first missing is `unit_price`"),
             (7, "c,1,2", "3 cells"),
-            (8, "\u{fffd},1", "field `shop`"),
-            (10, "e,\"5\nf,6", "never closed"),
+            (8, r#"b"\xff,1""#, "field `shop`"),
+            (10, "e,\"5", "never closed"),
         ],
     );
 }

@@ -238,10 +238,11 @@ fn ten_or_fourteen_digits_are_no_time_in_csv_or_json_until_a_format_says_so() {
         ("1357034400", "epoch_millis", "1970-01-16T16:57:14.4Z"),
         ("20130101100000", "%Y%m%d%H%M%S", TIME),
     ] {
+        let likelier = if number.len() == 10 { "`epoch_seconds`" } else { "`%Y%m%d%H%M%S`" };
         let (csv, json) = (format!("at\n{number}\n"), format!("{{\"at\":{number}}}\n"));
         for (files, text) in [(Files::csv as fn(_) -> _, csv), (Files::json, json)] {
             let error = rows_of::<Event>(files, &text).unwrap_err();
-            assert_mentions(error, &["`at`", "unlikely to be milliseconds", "`epoch_seconds`"]);
+            assert_mentions(error, &["`at`", "unlikely to be milliseconds", likelier]);
             let rows = rows_of::<Event>(|path| files(path).time_format(format), &text).unwrap();
             assert_eq!(rows, [Event { at: expected.parse().unwrap() }]);
         }

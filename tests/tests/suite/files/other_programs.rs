@@ -190,7 +190,7 @@ fn a_misspelled_key_gets_a_warning() {
         let hear = move |line: String| {
             heard.lock().unwrap().extend(line.starts_with("WARN").then_some(line))
         };
-        penstock_tests::logs::listening(hear, || read::<Sale>(Files::json(folder.path())).unwrap());
+        penstock_tests::logs::listening(hear, || sift(Files::json(folder.path())));
         lines.lock().unwrap().join("\n")
     };
     assert_mentions(

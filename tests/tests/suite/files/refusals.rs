@@ -72,7 +72,7 @@ fn broken_utf16_spoils_only_its_row() {
     let bytes = [unit("\u{feff}shop\na"), vec![0x00, 0xd8], unit("\nb\u{fffd}\n")].concat();
     let (good, bad) = sift(Files::csv(folder_of(&[("a.csv", bytes)]).path()));
     assert_eq!(good, [sale("b\u{fffd}", None)]);
-    assert_bad_rows(&bad, "a.csv", &[(2, "a\u{fffd}", "encoding")]);
+    assert_bad_rows(&bad, "a.csv", &[(2, r#"b"a\xff""#, "encoding")]);
 }
 
 #[test]

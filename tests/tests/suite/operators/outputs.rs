@@ -69,7 +69,8 @@ fn dead_letters_name_the_row_wherever_it_fails() {
         assert!(row.origin.ends_with(&format!("in.csv, line {line}")), "{row}");
     }
     assert_mentions(&dead[0].error, &["invalid digit"]);
-    assert_eq!((&*dead[2].step, &dead[2].text), ("aggregate-0", &None));
+    let row = r#"{"key":"1","value":"x"}"#;
+    assert_eq!((&*dead[2].step, dead[2].text.as_deref()), ("aggregate-0", Some(row)));
     assert_eq!((&*dead[3].step, dead[3].text.as_deref()), ("source-0", Some("4,1")));
 }
 

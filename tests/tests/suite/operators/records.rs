@@ -182,15 +182,12 @@ fn strings_tuples_and_enums_are_rows() {
 }
 
 #[test]
-fn a_tagged_enum_is_a_json_row_or_a_csv_cell() {
+fn a_tagged_enum_is_a_row_or_a_cell() {
     let page = || "/".to_owned();
     let clicks =
         [Click::Open { page: page() }, Click::Scroll { page: page(), pixels: 40 }, Click::Close];
-    assert_round_trip_as(|path| Files::json(path), &clicks);
-    assert_round_trips(&clicks.clone().map(|click| (1_u8, click)));
-
-    let error = write(&clicks, Files::csv(tempfile::tempdir().unwrap().path())).unwrap_err();
-    assert_mentions(error, &["`pixels`", "need JSON"]);
+    assert_round_trips(&clicks);
+    assert_round_trips(&clicks.map(|click| (1_u8, click)));
 }
 
 #[test]
