@@ -17,7 +17,7 @@ use super::faults::{Fault, Faults, Faulty};
 use crate::support::data;
 
 const FORMATS: [&str; 1] = ["format-1"];
-const QUERIES: [&str; 12] = [
+const QUERIES: [&str; 13] = [
     "totals",
     "sliding",
     "sessions",
@@ -30,6 +30,7 @@ const QUERIES: [&str; 12] = [
     "process",
     "limit",
     "files",
+    "as_key",
 ];
 
 /// Keeps each kind of state and timer.
@@ -169,6 +170,12 @@ impl Job {
                 }
             ),
             "process" => start!(Append, rows.group_by(|row| row.0.clone()).process(Tally)),
+            "as_key" => start!(
+                Update,
+                stream_query! {
+                    from (key, n) in rows; group by path = AsKey(PathBuf::from(key + "//a/")); aggregate s = sum(n);
+                }
+            ),
             "limit" => start!(Append, rows.limit(50)),
             "files" => {
                 let files =
