@@ -14,7 +14,7 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import duckdb
 import pyarrow as pa
@@ -22,14 +22,16 @@ import pyarrow.csv
 import pyarrow.dataset
 import pyarrow.json
 from pyspark.sql import SparkSession
-from pyspark.sql.functions import parse_json, to_json
+from pyspark.sql.functions import lit, nullif, parse_json, to_json
 from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import VariantType
 
 Rows = list[dict[str, Any]]
 
 PRICE = pa.decimal128(28, 10)
+DATE = pa.date32()
 INSTANT = pa.timestamp("us", "UTC")
-LINE = pa.struct({"price": PRICE, "at": INSTANT, "day": pa.date32(), "ratio": pa.float64()})
+LINE = pa.struct({"price": PRICE, "at": INSTANT, "day": DATE, "ratio": pa.float64()})
 FLAT = pa.schema(
     {
         "id": pa.int64(),
@@ -40,7 +42,7 @@ FLAT = pa.schema(
         "price": PRICE,
         "key": pa.uuid(),
         "at": INSTANT,
-        "day": pa.date32(),
+        "day": DATE,
         "local": pa.timestamp("us"),
         "blob": pa.binary(),
         "doc": pa.json_(),
@@ -72,13 +74,15 @@ def typed(value: Any, kind: pa.DataType) -> Any:
         return nested(json.loads(value) if isinstance(value, str) else value, kind)
     if kind == pa.binary():
         return bytes(json.loads(value) if isinstance(value, str) else value)
+    if kind == pa.uuid() and isinstance(value, bytes):
+        return uuid.UUID(bytes=value)
     if kind == pa.json_():
         return json.dumps(json.loads(value), separators=(",", ":"))
     parsers: dict[pa.DataType, Callable[[str], Any]] = {
         pa.float64(): float,
         PRICE: Decimal,
         pa.uuid(): uuid.UUID,
-        pa.date32(): date.fromisoformat,
+        DATE: date.fromisoformat,
         INSTANT: datetime.fromisoformat,
         pa.timestamp("us"): datetime.fromisoformat,
     }
@@ -112,9 +116,20 @@ def is_same(found: Any, expected: Any) -> bool:
     return type(found) is type(expected) and bool(found == expected)
 
 
-def differences(found: Rows, table: str) -> list[str]:
-    found = [nested(row, pa.struct(SCHEMAS[table])) for row in found]
-    found, expected = sorted(found, key=lambda row: row["id"] or 0), rows_of(table)
+def without(kind: pa.DataType, names: list[str], day: pa.DataType = DATE) -> pa.DataType:
+    """The type without the fields of these names, and with `day` for dates, at any depth."""
+    if pa.types.is_list(kind):
+        return pa.list_(without(kind.value_type, names, day))
+    if pa.types.is_struct(kind):
+        kept = [field for field in kind if field.name not in names]
+        return pa.struct({field.name: without(field.type, names, day) for field in kept})
+    return day if kind == DATE else kind
+
+
+def differences(found: Rows, table: str, unread: list[str]) -> list[str]:
+    kind = without(pa.struct(SCHEMAS[table]), unread)
+    found = sorted((nested(row, kind) for row in found), key=lambda row: row["id"] or 0)
+    expected = [nested(row, kind) for row in rows_of(table)]
     if len(found) != len(expected):
         return [f"{len(found)} rows, and not {len(expected)}"]
     return [
@@ -151,15 +166,21 @@ class Spark:
         return from_arrow_schema(text, prefer_timestamp_ntz=True)
 
     def read(self, folder: Path, form: str, table: str) -> Rows:
-        reader = self.spark.read.format(form)
+        reader, has_variant = self.spark.read.format(form), form == "json" and table != "nested"
         if form == "parquet":
             folder = folder.with_name(f"{folder.name}-text-uuids")
         else:
-            reader = reader.schema(self.schema(as_penstock_writes(SCHEMAS[table], form)))
-            reader = reader.option("mode", "FAILFAST")
+            schema = self.schema(as_penstock_writes(SCHEMAS[table], form))
+            if has_variant:
+                schema["doc"].dataType = VariantType()
+            reader = reader.schema(schema).option("mode", "FAILFAST")
         if form == "csv":
-            reader = reader.options(header=True, multiLine=True, escape='"')
-        return [row.asDict(recursive=True) for row in reader.load(str(folder)).collect()]
+            reader = reader.options(header=True, multiLine=True, escape='"', nullValue="NULL")
+            reader = reader.option("recursiveFileLookup", True)
+        frame = reader.load(str(folder))
+        if has_variant:
+            frame = frame.withColumn("doc", nullif(to_json("doc"), lit("null")))
+        return [row.asDict(recursive=True) for row in frame.collect()]
 
     def write(self, folder: Path, form: str, table: str) -> None:
         rows = [row | {"key": str(row["key"])} if row.get("key") else row for row in rows_of(table)]
@@ -194,6 +215,8 @@ class DuckDb:
             empty = self.db.from_arrow(as_penstock_writes(SCHEMAS[table], form).empty_table())
             types = dict(zip(empty.columns, map(str, empty.types), strict=True))
             options = f", {'types' if form == 'csv' else 'columns'} = {types}"
+        if form == "csv":
+            options += ", allow_quoted_nulls = false"
         files = f"'{folder}/**/part-*'"
         found = self.db.sql(f"FROM read_{form}({files}{options})")
         return [dict(zip(found.columns, row, strict=True)) for row in found.fetchall()]
@@ -218,11 +241,25 @@ def arrow_table(table: str) -> pa.Table:
 class PyArrow:
     """It writes no JSON, and no CSV of nested values."""
 
+    # Its JSON reader refuses a map, a value whose type varies, and NaN in quotes.
+    NOT_IN_JSON: ClassVar = ["counts", "doc", "ratio"]
+
     def read(self, folder: Path, form: str, table: str) -> Rows:
         schema, file_format = None, form
         if form != "parquet":
             schema = as_penstock_writes(SCHEMAS[table], form)
             schema = retyped(schema, {"key": pa.string(), "doc": pa.string()})
+        if form == "csv":
+            nulls = {"strings_can_be_null": True, "quoted_strings_can_be_null": False}
+            file_format = pyarrow.dataset.CsvFileFormat(
+                pyarrow.csv.ParseOptions(newlines_in_values=True),
+                convert_options=pyarrow.csv.ConvertOptions(null_values=[""], **nulls),
+            )
+        elif form == "json":
+            schema = pa.schema(without(pa.struct(schema), self.NOT_IN_JSON, pa.string()))
+            options = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore")
+            tables = [pyarrow.json.read_json(it, None, options) for it in folder.rglob("part-*")]
+            return list(pa.concat_tables(tables).to_pylist())
         files = pyarrow.dataset.dataset(folder, schema, file_format, partitioning="hive")
         return list(files.to_table().to_pylist())
 
@@ -251,15 +288,10 @@ def main() -> None:
         for form in ["csv", "json", "parquet"]:
             for table in SCHEMAS:
                 case = f"{form}-{table}"
-                try:
-                    peer.write(root / name / case, form, table)
-                except Exception as e:
-                    faults.append(f"{name} writes {case}: {str(e)[:300]}")
-                try:
-                    found = peer.read(root / "penstock" / case, form, table)
-                    faults += [f"{name} reads {case}: {it}" for it in differences(found, table)]
-                except Exception as e:
-                    faults.append(f"{name} reads {case}: {str(e)[:300]}")
+                peer.write(root / name / case, form, table)
+                found = peer.read(root / "penstock" / case, form, table)
+                unread = PyArrow.NOT_IN_JSON if (name, form) == ("pyarrow", "json") else []
+                faults += [f"{name} reads {case}: {it}" for it in differences(found, table, unread)]
     spark.write_others(root / "spark")
     sys.exit("\n".join(faults) or None)
 

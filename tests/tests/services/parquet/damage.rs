@@ -65,7 +65,7 @@ write('brotli', {'n': [1]}, compression='brotli')
         assert_mentions(&error, &[&format!("/{name}: "), why]);
         assert_eq!(error.kind(), ErrorKind::Data);
     }
-    assert_mentions(folder.read::<i64>("brotli").unwrap_err(), &["/brotli: ", "not supported"]);
+    assert_eq!(folder.read::<i64>("brotli").unwrap(), [1]);
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn each_type_has_its_logical_type_also_in_a_rolled_file() {
     );
     folder.python(
         "
-types = {row[0]: row[1] for row in db.sql(\"DESCRIBE FROM 'out/part*'\").fetchall()}
+types = {row[0]: row[1] for row in db.sql(\"DESCRIBE FROM 'out/*.parquet'\").fetchall()}
 same([types[name] for name in 'price key chrono_time jiff_day local bytes doc entry'.split()],
      ['DECIMAL(38,18)', 'UUID', 'TIMESTAMP WITH TIME ZONE', 'DATE', 'TIMESTAMP', 'BLOB', 'JSON',
       'STRUCT(\"type\" VARCHAR, amount DECIMAL(38,18), note VARCHAR, \"on\" DATE)'])",

@@ -123,14 +123,9 @@ assert groups > 128 and rows == 10240, (groups, rows)
 
 #[test]
 fn what_cannot_be_written_is_refused_at_the_start() {
-    #[derive(Clone, Serialize, Deserialize, Record)]
-    struct Tree {
-        children: Vec<Tree>,
-    }
     let folder = Folder::new();
     let out = || folder.files("out");
     for (outcome, why) in [
-        (write::<Tree>(&[], out()), "column `children`: it has no fixed type"),
         (write::<Row>(&[], out()), "no fixed columns"),
         (write::<Trip>(&[], out().partition_by(["stops"])), "`stops`: it is nested"),
         (write::<u8>(&[], out().partition_by(["value"])), "every column"),
@@ -148,6 +143,18 @@ fn what_cannot_be_written_is_refused_at_the_start() {
     assert!(!folder.path("out").exists());
     assert_mentions(write(&[i128::MAX], out()).unwrap_err(), &["`value`", "cannot be written"]);
     assert!(visible(&folder.path("out")).is_empty());
+}
+
+#[test]
+fn a_type_that_contains_itself_is_written_as_json() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
+    struct Tree {
+        children: Vec<Tree>,
+    }
+    let (folder, leaf) = (Folder::new(), Tree { children: Vec::new() });
+    let trees = [Tree { children: vec![Tree { children: vec![leaf.clone()] }, leaf] }];
+    write(&trees, folder.files("out")).unwrap();
+    assert_eq!(folder.read::<Tree>("out").unwrap(), trees);
 }
 
 #[test]

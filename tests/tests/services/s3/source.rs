@@ -23,7 +23,7 @@ fn a_path_is_a_folder_an_object_or_a_pattern() {
     rig.put("input/other.txt", "other");
     let files = |path| Files::text(rig.url(path)).s3(&rig.s3);
     for (files, mut expected) in [
-        (files("in"), vec!["a-2.txt", "gz", "b #+.txt"]),
+        (files("in"), vec!["a-2.txt", "gz", "b #+.txt", "day=1/d.txt"]),
         (files("in/").recursive(), vec!["a-2.txt", "gz", "b #+.txt", "day=1/d.txt"]),
         (files("in/a-*"), vec!["a-2.txt", "gz"]),
         (files("in/*/*.txt"), vec!["day=1/d.txt"]),
