@@ -24,9 +24,10 @@ import pyarrow.json
 from pyspark.sql import SparkSession
 from pyspark.sql.functions import lit, nullif, parse_json, to_json
 from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import VariantType
+from pyspark.sql.types import StructType, VariantType
 
-Rows = list[dict[str, Any]]
+Cell = Any
+Rows = list[dict[str, Cell]]
 
 PRICE = pa.decimal128(28, 10)
 DATE = pa.date32()
@@ -66,7 +67,7 @@ MICROS = {
 SCHEMAS = {"flat": FLAT, "nested": NESTED, "partitioned": FLAT}
 
 
-def typed(value: Any, kind: pa.DataType) -> Any:
+def typed(value: Cell, kind: pa.DataType) -> Cell:
     """A value in one form, whether it comes from JSON or from a peer. Text is parsed exactly."""
     if value is None:
         return None
@@ -90,7 +91,7 @@ def typed(value: Any, kind: pa.DataType) -> Any:
     return value.astimezone(UTC) if kind == INSTANT else value
 
 
-def nested(value: Any, kind: pa.DataType) -> Any:
+def nested(value: Cell, kind: pa.DataType) -> Cell:
     if pa.types.is_list(kind):
         return [typed(item, kind.value_type) for item in value]
     if pa.types.is_map(kind):
@@ -106,7 +107,7 @@ def rows_of(table: str) -> Rows:
     return [nested(row, pa.struct(SCHEMAS[table])) for row in rows]
 
 
-def is_same(found: Any, expected: Any) -> bool:
+def is_same(found: Cell, expected: Cell) -> bool:
     if isinstance(expected, float) and math.isnan(expected):
         return isinstance(found, float) and math.isnan(found)
     if isinstance(expected, dict) and isinstance(found, dict):
@@ -161,7 +162,7 @@ class Spark:
         self.spark = builder.config("spark.driver.bindAddress", "127.0.0.1").getOrCreate()
         self.spark.sparkContext.setLogLevel("OFF")
 
-    def schema(self, schema: pa.Schema) -> Any:
+    def schema(self, schema: pa.Schema) -> StructType:
         text = retyped(schema, {"key": pa.string(), "doc": pa.string()})
         return from_arrow_schema(text, prefer_timestamp_ntz=True)
 
