@@ -18,6 +18,12 @@ pub trait Reader<T>: Send {
     fn position(&self) -> Result<Offset> {
         Ok(Offset::default())
     }
+
+    /// For a split that has been read to its end, what [`Planner::finished`](super::Planner::finished)
+    /// should learn of it.
+    fn summary(&self) -> Result<Option<Offset>> {
+        Ok(None)
+    }
 }
 
 /// What is left of a split.
@@ -31,6 +37,9 @@ pub enum Read {
     /// Like [`Read::Pending`], but there is unread input that has not arrived yet. An endless split
     /// holds the watermark back meanwhile.
     Behind(Option<Duration>),
+    /// Like [`Read::Pending`], but there is input that cannot be read for now, as behind an open
+    /// transaction. An endless split holds the watermark back meanwhile, but counts as caught up.
+    Blocked(Option<Duration>),
     /// The split has been read to its end.
     Done,
 }

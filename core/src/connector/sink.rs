@@ -24,6 +24,9 @@ pub struct SinkContext {
     /// An epoch with rows that earlier runs are known to have published, and the newest such. A
     /// marker that is behind it shows that the target has lost rows.
     pub published: Option<u64>,
+    /// Whether [`BatchSink::settle`] has come before any rows that an earlier run has left to publish.
+    /// The runs that wrote checkpoint format 1 never called it.
+    pub was_settled: bool,
     stopping: Arc<AtomicBool>,
 }
 
@@ -43,10 +46,10 @@ pub fn sink_context(
     name: String,
     mode: OutputMode,
     committed: Option<u64>,
-    published: Option<u64>,
+    (published, was_settled): (Option<u64>, bool),
     stopping: Arc<AtomicBool>,
 ) -> SinkContext {
-    SinkContext { query_id, run_id, name, mode, committed, published, stopping }
+    SinkContext { query_id, run_id, name, mode, committed, published, was_settled, stopping }
 }
 
 /// The unit that commits.
@@ -144,6 +147,13 @@ pub trait BatchSink<T>: Send + 'static {
     fn open(&mut self, cx: &SinkContext) -> Result<Option<u64>> {
         let _ = cx;
         Ok(None)
+    }
+
+    /// Every committed epoch has been published. It is called once, when a run has recovered and
+    /// before it commits any rows.
+    fn settle(&mut self, cx: &SinkContext) -> Result<()> {
+        let _ = cx;
+        Ok(())
     }
 
     /// Writes a committed epoch, whose rows are in source order within each partition. After a

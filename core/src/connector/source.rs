@@ -41,6 +41,18 @@ pub trait Planner: Send {
     /// Where the next batch will start. It is saved with each commit.
     fn offset(&self) -> Result<Offset>;
 
+    /// What the progress shows of an offset, by default all of it.
+    fn shown(&self, offset: &Offset) -> Result<Offset> {
+        Ok(offset.clone())
+    }
+
+    /// A split of the last batch has been read, and its reader has given this [summary](Reader::summary).
+    /// It comes before the batch's offset is asked for.
+    fn finished(&mut self, summary: &Offset) -> Result<()> {
+        let _ = summary;
+        Ok(())
+    }
+
     /// Makes [`Planner::plan`] stop at the input that exists now.
     fn freeze(&mut self, ledger: &mut Ledger) -> Result<()>;
 
@@ -72,6 +84,12 @@ pub trait Planner: Send {
     /// after each `plan`, and must not wait.
     fn waiting_hold(&self) -> Option<Timestamp> {
         None
+    }
+
+    /// The partitions that are [blocked](super::Read::Blocked), and hold the watermark as those with
+    /// a backlog do. It is asked after each `plan`, and must not wait.
+    fn blocked_partitions(&self) -> Vec<String> {
+        Vec::new()
     }
 
     /// Declares continuous reading: one endless split for each partition, from the current offset.

@@ -37,6 +37,9 @@ pub(crate) struct Commit {
     /// Whether each `AsKey` in the state is canonical, which it is not in format 1.
     #[serde(default)]
     pub has_canonical_keys: bool,
+    /// See `SinkContext::was_settled`.
+    #[serde(default)]
+    pub settles_sinks: bool,
     /// Where each source's next batch starts, by id.
     pub offsets: BTreeMap<String, Offset>,
     pub watermarks: SavedWatermarks,

@@ -108,8 +108,8 @@ impl AnyStagedSink for Outbox {
         staged.iter().try_for_each(|path| self.store.delete(Handle::of(path).path))
     }
 
-    fn clean(&self, _: &SinkContext, _: u64) -> Result<()> {
-        Ok(())
+    fn clean(&self, cx: &SinkContext, _: u64) -> Result<()> {
+        self.sink.lock().0.settle(cx)
     }
 }
 

@@ -53,6 +53,7 @@ impl Commits {
         output: EpochOutput,
         pieces: &[OutboxPiece],
     ) -> Result<()> {
+        self.bad_share.add_tick(&self.job, &rows)?;
         self.rows.add(rows);
         self.output.add(output);
         pieces.iter().try_for_each(|piece| self.remote_outbox.write(&self.job, epoch, piece))

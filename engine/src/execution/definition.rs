@@ -187,7 +187,7 @@ impl Definition {
                     id,
                     planned.mode,
                     ids.committed,
-                    ids.published.get(&planned.id).copied(),
+                    (ids.published.get(&planned.id).copied(), ids.was_settled),
                     stopping.clone(),
                 ),
                 sink: taken.sink.clone(),

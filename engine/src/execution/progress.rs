@@ -93,8 +93,8 @@ impl ProgressBuilder {
                 progress.sources.push(SourceProgress {
                     name: name.clone(),
                     description: source.describe().to_string(),
-                    start_offset: self.offsets[&step.id].clone(),
-                    end_offset: offsets[&step.id].clone(),
+                    start_offset: sources.shown(at, &self.offsets[&step.id]),
+                    end_offset: sources.shown(at, &offsets[&step.id]),
                     num_input_rows: input,
                     lag: sources.lag(at),
                 });

@@ -46,7 +46,9 @@ impl Recovery {
             resume(newest, &spec.plan, &query.outputs(), spec.drop_unclaimed_state, &is_waiting)?;
         let keys_as_written = newest.is_some_and(Commit::keys_as_written);
         resumption.fence.has_canonical_keys = !keys_as_written;
+        resumption.fence.settles_sinks = true;
         let ids = RunIds {
+            was_settled: newest.is_some_and(|commit| commit.settles_sinks),
             query_id: resumption.fence.query_id.clone(),
             run_id,
             committed: newest.map(|commit| commit.epoch),

@@ -82,6 +82,12 @@ impl BoundSource {
             splits.enqueue(self.step, batch.splits.into_iter().zip(holds));
             self.backlog = batch.backlog;
         }
+        let blocked = self.call(|planner, _| Ok(planner.blocked_partitions()))?;
+        match &mut self.backlog {
+            Backlog::Partitions(behind) => behind.extend(blocked),
+            none @ Backlog::None if !blocked.is_empty() => *none = Backlog::Partitions(blocked),
+            _ => {}
+        }
         peeker.iter().for_each(|peeker| *peeker.tables.lock() = LookupTables::default());
         Ok(has_batch)
     }
@@ -184,16 +190,22 @@ impl Sources {
         self.at(step).is_backlog_known
     }
 
-    /// Notes how far a reported tick has read the endless splits.
+    /// Notes how far a reported tick has read its splits.
     pub fn observe(&mut self, tick: &Tick, reading: &ReadProgress) -> Result<()> {
+        for source in &mut self.all {
+            let step = source.step;
+            for (_, summary) in reading.summaries.iter().filter(|(of, _)| *of == step) {
+                source.call(|planner, _| planner.finished(summary))?;
+            }
+        }
         for source in self.all.iter_mut().filter(|source| source.endless.is_some()) {
             let step = source.step;
             let partition = |id: u32| {
                 let read = tick.read(id).expect("a report is of its tick's splits");
                 (read.step == step).then(|| read.split.partition())
             };
-            let behind: Vec<_> =
-                reading.behind.iter().filter_map(|id| partition(*id)).map(str::to_owned).collect();
+            let behind = reading.behind.iter().chain(&reading.blocked);
+            let behind: Vec<_> = behind.filter_map(|id| partition(*id)).map(str::to_owned).collect();
             source.backlog =
                 if behind.is_empty() { Backlog::None } else { Backlog::Partitions(behind) };
             source.is_backlog_known = true;
@@ -308,6 +320,11 @@ impl Sources {
 
     pub fn lag(&self, step: usize) -> Option<u64> {
         self.all.iter().find(|source| source.step == step)?.planner.lag()
+    }
+
+    /// What the progress shows of an offset of the source at `step`.
+    pub fn shown(&self, step: usize, offset: &Offset) -> Offset {
+        catch_panic(|| self.at(step).planner.shown(offset)).unwrap_or_else(|_| offset.clone())
     }
 
     /// How soon to ask for a batch again after finding none. `None` if every source will ring the alarm.

@@ -6,6 +6,8 @@ use penstock_core::connector::Reader;
 use penstock_core::error::{Result, refused};
 use penstock_core::record::Record;
 
+#[cfg(feature = "avro")]
+use super::avro::AvroFiles;
 use super::context::FormatContext;
 use super::csv::CsvFiles;
 use super::file::{FileFormat, FileWriter, ReadFiles, WriteFiles};
@@ -15,6 +17,8 @@ use super::layout::Layout;
 #[cfg(feature = "parquet")]
 use super::parquet::ParquetFiles;
 use super::spelling::Spelling;
+#[cfg(any(feature = "avro", feature = "parquet"))]
+use super::stored::Types;
 use super::text::TextFiles;
 use super::times::Times;
 use crate::options::Options;
@@ -44,9 +48,11 @@ enum Kind {
     Text,
     #[cfg(feature = "parquet")]
     Parquet,
+    #[cfg(feature = "avro")]
+    Avro,
 }
 
-/// CSV, JSON, text or Parquet, with its options: the format of `Files::csv` and its like.
+/// CSV, JSON, text, Parquet or Avro, with its options: the format of `Files::csv` and its like.
 #[derive(Clone, Debug)]
 pub struct BuiltIn {
     kind: Kind,
@@ -54,7 +60,9 @@ pub struct BuiltIn {
     pub(crate) csv: CsvFiles,
     json: JsonFiles,
     #[cfg(feature = "parquet")]
-    pub(crate) parquet: ParquetFiles,
+    parquet: ParquetFiles,
+    #[cfg(feature = "avro")]
+    avro: AvroFiles,
 }
 
 /// Evaluates `$body` with `$format` as the format that `$self` stands for.
@@ -78,6 +86,11 @@ macro_rules! with_format {
                 let $format = &$self.parquet;
                 $body
             }
+            #[cfg(feature = "avro")]
+            Kind::Avro => {
+                let $format = &$self.avro;
+                $body
+            }
         }
     };
 }
@@ -91,6 +104,8 @@ impl BuiltIn {
             Kind::Text,
             #[cfg(feature = "parquet")]
             Kind::Parquet,
+            #[cfg(feature = "avro")]
+            Kind::Avro,
         ];
         KINDS.iter().map(|&kind| Self {
             kind,
@@ -98,6 +113,8 @@ impl BuiltIn {
             json: JsonFiles::default(),
             #[cfg(feature = "parquet")]
             parquet: ParquetFiles::default(),
+            #[cfg(feature = "avro")]
+            avro: AvroFiles::default(),
         })
     }
 
@@ -109,6 +126,15 @@ impl BuiltIn {
     pub(crate) fn spell(&mut self, change: impl FnOnce(&mut Spelling)) {
         change(&mut self.csv.spelling);
         Arc::make_mut(&mut self.json.codec).spelling = self.csv.spelling.clone();
+    }
+
+    /// Changes the compression and the types, in the formats that have them.
+    #[cfg(any(feature = "avro", feature = "parquet"))]
+    pub(crate) fn store(&mut self, change: impl Fn(&mut Option<String>, &mut Types)) {
+        #[cfg(feature = "parquet")]
+        change(&mut self.parquet.compression, &mut self.parquet.types);
+        #[cfg(feature = "avro")]
+        change(&mut self.avro.compression, &mut self.avro.types);
     }
 
     /// The names of the options that it takes in this role.
@@ -141,6 +167,8 @@ impl BuiltIn {
             (Kind::Json, Role::Source) => spelling.to_vec(),
             #[cfg(feature = "parquet")]
             (Kind::Parquet, Role::Sink) => vec!["compression", "decimal_type", "uuids_as_text"],
+            #[cfg(feature = "avro")]
+            (Kind::Avro, Role::Sink) => vec!["compression", "decimal_type"],
             _ => Vec::new(),
         }
     }
@@ -168,11 +196,12 @@ impl BuiltIn {
         self.csv.keep_padding = options.get("keep_padding")?.unwrap_or(false);
         self.csv.skip_lines = options.get("skip_lines")?;
         self.csv.escape_formulas = options.get("escape_formulas")?.unwrap_or(false);
-        #[cfg(feature = "parquet")]
+        #[cfg(any(feature = "avro", feature = "parquet"))]
         {
-            self.parquet.compression = options.get("compression")?;
-            self.parquet.types = options.get("decimal_type")?.unwrap_or_default();
-            self.parquet.types.uuids_as_text = options.get("uuids_as_text")?.unwrap_or(false);
+            let compression: Option<String> = options.get("compression")?;
+            let mut types: Types = options.get("decimal_type")?.unwrap_or_default();
+            types.uuids_as_text = options.get("uuids_as_text")?.unwrap_or(false);
+            self.store(|own, own_types| (*own, *own_types) = (compression.clone(), types.clone()));
         }
         Ok(self)
     }
@@ -200,6 +229,10 @@ impl BuiltIn {
             ("decimal_type", !self.parquet.types.decimals.is_empty()),
             #[cfg(feature = "parquet")]
             ("uuids_as_text", self.parquet.types.uuids_as_text),
+            #[cfg(feature = "avro")]
+            ("compression", self.avro.compression.is_some()),
+            #[cfg(feature = "avro")]
+            ("decimal_type", !self.avro.types.decimals.is_empty()),
         ];
         role.check(self.name(), &options, &self.option_names(role))?;
         spelling.check()

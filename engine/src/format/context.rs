@@ -1,5 +1,8 @@
 //! What a format is told about the rows of one reader or writer.
 
+use std::fmt;
+use std::sync::Arc;
+
 use penstock_core::connector::ReadContext;
 use penstock_core::record::{Record, Schema};
 
@@ -12,12 +15,32 @@ pub struct FormatContext<'a> {
     /// The columns of plain text that the query does not use, and that may thus be left empty.
     pub(super) unused_text: Vec<&'static str>,
     partition_columns: &'a [String],
+    /// The topic whose messages the frames are of, and whether they are their keys.
+    message: Option<(&'a str, bool)>,
+    stopping: Stopping,
+}
+
+/// Says whether the query has been asked to stop.
+#[derive(Clone)]
+struct Stopping(Arc<dyn Fn() -> bool + Send + Sync>);
+
+impl Default for Stopping {
+    fn default() -> Self {
+        Self(Arc::new(|| false))
+    }
+}
+
+impl fmt::Debug for Stopping {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0().fmt(f)
+    }
 }
 
 impl<'a> FormatContext<'a> {
     /// For rows of this schema, with every field in use. It is [`Schema::Any`] for a type that is no record.
     pub fn new(schema: &'a Schema) -> Self {
-        Self { schema, reading: None, unused_text: Vec::new(), partition_columns: &[] }
+        let (reading, unused_text, partition_columns, message, stopping) = Default::default();
+        Self { schema, reading, unused_text, partition_columns, message, stopping }
     }
 
     /// Takes the fields in use from a source whose rows are `T`.
@@ -31,6 +54,39 @@ impl<'a> FormatContext<'a> {
     #[must_use]
     pub fn partitioned_by(self, partition_columns: &'a [String]) -> Self {
         Self { partition_columns, ..self }
+    }
+
+    /// Says that the frames are the keys of this topic's messages.
+    #[must_use]
+    pub fn of_keys(self, topic: &'a str) -> Self {
+        Self { message: Some((topic, true)), ..self }
+    }
+
+    /// Says that the frames are the values of this topic's messages.
+    #[must_use]
+    pub fn of_values(self, topic: &'a str) -> Self {
+        Self { message: Some((topic, false)), ..self }
+    }
+
+    /// Has a format that waits for a server give up once this is true.
+    #[must_use]
+    pub fn stopped_by(self, is_stopping: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { stopping: Stopping(Arc::new(is_stopping)), ..self }
+    }
+
+    /// A function that says whether the query has been asked to stop.
+    pub fn stopping(&self) -> Arc<dyn Fn() -> bool + Send + Sync> {
+        self.stopping.0.clone()
+    }
+
+    /// The topic, where the frames are parts of messages.
+    pub fn topic(&self) -> Option<&'a str> {
+        self.message.map(|(topic, _)| topic)
+    }
+
+    /// Whether the frames are the keys of messages.
+    pub fn is_key(&self) -> bool {
+        self.message.is_some_and(|(_, is_key)| is_key)
     }
 
     /// The schema of the rows.

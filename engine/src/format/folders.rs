@@ -6,17 +6,20 @@ use penstock_core::record::{Field, Schema};
 
 use super::names::Columns;
 use super::scalar::Scalar;
+use super::spelling::Spelling;
 
 /// A field, and the value that a folder gives it.
 #[derive(Clone)]
 pub(super) struct FolderValue {
     pub field: Field,
     pub text: Option<String>,
+    spelling: Spelling,
 }
 
 impl FolderValue {
-    /// Those that the folders above `file` have for the fields of a record.
-    pub fn all(file: &Path, schema: &Schema) -> Vec<Self> {
+    /// Those that the folders above `file` have for the fields of a record. They are read as
+    /// its cells are, by `spelling`, but are missing only by the words that the user has listed.
+    pub fn all(file: &Path, schema: &Schema, spelling: &Spelling) -> Vec<Self> {
         let values = values_in(file);
         let (Schema::Struct(fields), false) = (schema, values.is_empty()) else {
             return Vec::new();
@@ -28,13 +31,15 @@ impl FolderValue {
             let at = folders
                 .find(&field.name)
                 .unwrap_or_else(|[_, inner]| names.iter().position(|it| *it == inner))?;
-            Some(Self { field: field.clone(), text: values[at].1.clone() })
+            Some(Self { field: field.clone(), text: values[at].1.clone(), spelling: spelling.clone() })
         };
         fields.iter().filter_map(value).collect()
     }
 
     pub fn scalar(&self) -> Scalar<'_> {
-        Scalar::plain(self.text.as_deref(), &self.field.schema)
+        let plain = Scalar::plain(self.text.as_deref(), &self.field.schema);
+        let quoted = plain.quoted && self.spelling.null_values.is_none();
+        Scalar { quoted, spelling: &self.spelling, ..plain }
     }
 }
 

@@ -117,8 +117,8 @@ pub trait BinaryLayout: Sync {
         Ok(None)
     }
 
-    /// How a file ends whose first few bytes are `head`, and whose last few KiB are `tail`.
-    fn ending(&self, head: &[u8], tail: &[u8]) -> Ending {
+    /// How `file` ends, whose first few bytes are `head`, and whose last few KiB are `tail`.
+    fn ending(&self, file: &dyn InputFile, head: &[u8], tail: &[u8]) -> Ending {
         Ending::Unknown
     }
 

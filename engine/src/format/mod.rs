@@ -9,6 +9,8 @@
 
 #[cfg(feature = "parquet")]
 pub(crate) mod arrow;
+#[cfg(feature = "avro")]
+mod avro;
 mod binary;
 mod buffer;
 mod built_in;
@@ -17,6 +19,8 @@ mod codec;
 mod context;
 mod csv;
 mod file;
+#[cfg(any(feature = "avro", feature = "parquet"))]
+mod flaw;
 mod folders;
 mod input;
 pub(crate) mod json;
@@ -28,12 +32,20 @@ pub(crate) mod names;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod plain;
+#[cfg(feature = "protobuf")]
+mod protobuf;
+#[cfg(feature = "schema-registry")]
+mod registry;
 pub(crate) mod scalar;
 pub(crate) mod serializers;
 mod spelling;
+#[cfg(any(feature = "avro", feature = "parquet"))]
+pub(crate) mod stored;
 mod text;
 mod times;
 
+#[cfg(feature = "avro")]
+pub use avro::Avro;
 pub use built_in::BuiltIn;
 pub(crate) use built_in::Role;
 pub use codec::{Decode, Decoder, Encode, Encoder, Frame, RowError};
@@ -47,3 +59,7 @@ pub use layout::{BinaryLayout, Ending, FileSplit, HeaderOnly, Join, Layout, Text
 pub use lines::Lines;
 pub(crate) use lines::decode_into;
 pub use plain::{Raw, Utf8};
+#[cfg(feature = "protobuf")]
+pub use protobuf::Protobuf;
+#[cfg(feature = "schema-registry")]
+pub use registry::{Registered, SchemaRegistry};

@@ -196,7 +196,8 @@ impl<'de> Deserializer<'de> for Scalar<'_> {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         use Schema::*;
         match schema_read_by::<V>().filter(|own| is_typed_text(own)).unwrap_or(self.schema) {
-            Optional(_) => self.deserialize_option(visitor),
+            Optional(_) if self.is_missing() => visitor.visit_none(),
+            Optional(value) => Self { schema: value, ..self }.deserialize_any(visitor),
             Unit => visitor.visit_unit(),
             Bool => self.deserialize_bool(visitor),
             I8 | I16 | I32 | I64 => self.deserialize_i64(visitor),

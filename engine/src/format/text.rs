@@ -12,6 +12,7 @@ use super::context::FormatContext;
 use super::csv::RowCells;
 use super::file::{FileFormat, FileWriter, ReadFiles, WriteFiles};
 use super::folders::FolderValue;
+use super::scalar::PLAIN;
 use super::input::InputFile;
 use super::layout::{ByLine, Layout};
 use super::lines::{BlankLines, LineReader, LineWriter};
@@ -40,7 +41,7 @@ impl<T: Record> ReadFiles<T> for TextFiles {
         cx: &FormatContext<'_>,
     ) -> Result<Box<dyn Reader<T>>> {
         let (schema, mut columns) = (cx.schema().clone(), cx.schema().columns());
-        let mut folders = FolderValue::all(file.path(), &schema);
+        let mut folders = FolderValue::all(file.path(), &schema, &PLAIN);
         folders.truncate(if columns.len() == 1 { 0 } else { usize::MAX });
         let in_folders: Vec<_> = folders.iter().map(|folder| folder.field.name.clone()).collect();
         check_one_column(&cx.clone().partitioned_by(&in_folders))?;

@@ -33,6 +33,7 @@ struct OpenSplit {
     /// What it has given in this tick, or `None` before it has been asked.
     bytes: Option<u64>,
     has_more: bool,
+    is_blocked: bool,
 }
 
 pub(super) enum ReadOutcome {
@@ -75,7 +76,8 @@ impl Readers {
             // An old split with no reader has ended, which the query's thread had not heard yet.
             if read.is_new || reader.is_some() {
                 let read = read.clone();
-                self.splits.push(OpenSplit { read, reader, bytes: None, has_more: true });
+                let (bytes, has_more, is_blocked) = (None, true, false);
+                self.splits.push(OpenSplit { read, reader, bytes, has_more, is_blocked });
             }
         }
         self.tick = Some(tick.number);
@@ -126,6 +128,8 @@ impl Readers {
         for split in self.splits.iter().filter(|split| split.read.endless) {
             if split.has_more {
                 open.report.reading.behind.push(split.read.id);
+            } else if split.is_blocked {
+                open.report.reading.blocked.push(split.read.id);
             }
             if ends_epoch && let Some(reader) = &split.reader {
                 open.report.reading.positions.push((split.read.id, reader.position()?));
@@ -172,8 +176,10 @@ impl OpenSplit {
         *self.bytes.get_or_insert(0) += pulled.bytes.max(rows * 16);
         self.has_more = matches!(pulled.next, Read::More | Read::Behind(_))
             || !endless && pulled.next != Read::Done;
-        if pulled.next == Read::Done && !endless {
-            self.reader = None;
+        self.is_blocked = matches!(pulled.next, Read::Blocked(_));
+        if let Some(reader) = self.reader.take_if(|_| pulled.next == Read::Done && !endless) {
+            let summary = catch_panic(|| reader.summary())?;
+            open.report.reading.summaries.extend(summary.map(|summary| (step, summary)));
             open.report.reading.finished.push(id);
         }
         open.report.rows.by_step[step].input += rows;
@@ -184,7 +190,7 @@ impl OpenSplit {
             open.originals = Default::default();
         }
         Ok(match pulled.next {
-            Read::Pending(wait) | Read::Behind(wait) if rows == 0 => {
+            Read::Pending(wait) | Read::Behind(wait) | Read::Blocked(wait) if rows == 0 => {
                 Some(wait.unwrap_or(Duration::MAX))
             }
             Read::Done if endless && rows == 0 => Some(Duration::MAX),

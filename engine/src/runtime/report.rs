@@ -142,6 +142,10 @@ pub(crate) struct ReadProgress {
     pub finished: Vec<u32>,
     /// The endless splits that had more to give.
     pub behind: Vec<u32>,
+    /// The endless splits whose further input cannot be read for now.
+    pub blocked: Vec<u32>,
+    /// What the readers of finished splits have to tell their planners, by the source's step.
+    pub summaries: Vec<(usize, Offset)>,
     /// Where each endless split stands, if the tick ends its epoch.
     pub positions: Vec<(u32, Offset)>,
     /// How much input the rows took.
@@ -152,6 +156,8 @@ impl ReadProgress {
     fn add(&mut self, other: Self) {
         self.finished.extend(other.finished);
         self.behind.extend(other.behind);
+        self.blocked.extend(other.blocked);
+        self.summaries.extend(other.summaries);
         self.positions.extend(other.positions);
         self.bytes += other.bytes;
     }

@@ -24,6 +24,8 @@ pub(crate) struct RunIds {
     pub committed: Option<u64>,
     /// See `SinkContext::published`. It is by the ids of the sinks.
     pub published: BTreeMap<String, u64>,
+    /// See `SinkContext::was_settled`.
+    pub was_settled: bool,
     /// The ids that the checkpoint knows the plan's steps and sinks by.
     pub stored: Ids,
     /// See `Commit::keys_as_written`.

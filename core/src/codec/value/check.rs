@@ -89,6 +89,11 @@ fn compare(name: &str, bytes: &[u8], rewrite: &dyn Fn(&mut Vec<u8>) -> Result<()
     ))
 }
 
+/// A `Decimal` that is zero may be written with a sign, and comes back equal without one.
+fn unsigned_if_zero(text: &[u8]) -> &[u8] {
+    text.strip_prefix(b"-").filter(|rest| rest.iter().all(|it| b"0.".contains(it))).unwrap_or(text)
+}
+
 /// Sums the hashes of what lies under each field's name. A sum has no order, as a hash map has none.
 struct Digest<'a> {
     input: Cursor<'a>,
@@ -117,7 +122,7 @@ impl<'a> Digest<'a> {
             tag::F32 => hash_key(self.input.take(4)?),
             tag::F64 | tag::TIMESTAMP => hash_key(self.input.take(8)?),
             tag::I128 | tag::U128 => hash_key(self.input.take(16)?),
-            tag::STR => hash_key(self.input.bytes()?),
+            tag::STR => hash_key(unsigned_if_zero(self.input.bytes()?)),
             // Bytes are often a sketch's own format, which can write one value in several ways.
             tag::BYTES => self.input.bytes().map(|_| 0)?,
             tag::NAME => {

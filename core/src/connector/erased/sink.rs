@@ -70,6 +70,8 @@ pub trait AnyBatchSink: Send {
     fn keeps_marker(&self) -> bool;
     /// See [`BatchSink::open`].
     fn open(&mut self, cx: &SinkContext) -> Result<Option<u64>>;
+    /// See [`BatchSink::settle`].
+    fn settle(&mut self, cx: &SinkContext) -> Result<()>;
     /// See [`BatchSink::publish`].
     fn publish(
         &mut self,
@@ -145,6 +147,10 @@ impl<T: Data> AnyBatchSink for Erased<Box<dyn BatchSink<T>>, T> {
 
     fn open(&mut self, cx: &SinkContext) -> Result<Option<u64>> {
         self.0.open(cx)
+    }
+
+    fn settle(&mut self, cx: &SinkContext) -> Result<()> {
+        self.0.settle(cx)
     }
 
     fn publish(

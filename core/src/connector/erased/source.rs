@@ -34,6 +34,8 @@ pub trait AnyReader: Send {
     fn keep_originals(&mut self);
     /// See [`Reader::position`].
     fn position(&self) -> Result<Offset>;
+    /// See [`Reader::summary`].
+    fn summary(&self) -> Result<Option<Offset>>;
 }
 
 /// What one call of a reader gave.
@@ -103,5 +105,9 @@ impl<T: Data> AnyReader for ErasedReader<T> {
 
     fn position(&self) -> Result<Offset> {
         self.reader.position()
+    }
+
+    fn summary(&self) -> Result<Option<Offset>> {
+        self.reader.summary()
     }
 }

@@ -26,7 +26,8 @@ use penstock_core::record::Record;
 use penstock_core::shape::{AnyMode, MicroBatchOnly};
 
 pub use super::source::Batches;
-use crate::format::arrow::{BatchBuilder, Decoder, Types, arrow_schema_of};
+use crate::format::arrow::{BatchBuilder, Decoder, arrow_schema_of};
+use crate::format::stored::Types;
 
 /// A sink ends a record batch at either size.
 const BATCH_ROWS: usize = 8 << 10;

@@ -112,6 +112,13 @@ impl Files {
         Self::built_in("parquet", path.into())
     }
 
+    /// Avro container files. It needs the cargo feature `avro`. Each file is read by its own schema,
+    /// and a sink's schema comes from the record.
+    #[cfg(feature = "avro")]
+    pub fn avro(path: impl Into<PathBuf>) -> Self {
+        Self::built_in("avro", path.into())
+    }
+
     fn built_in(name: &str, path: PathBuf) -> Self {
         Self::new(BuiltIn::named(name).expect("each constructor names a format"), path)
     }
@@ -232,26 +239,28 @@ impl Files {
         self
     }
 
-    /// How a Parquet sink compresses: `snappy`, as it does otherwise, `zstd`, `gzip`, `lz4`, `brotli` or `none`.
-    #[cfg(feature = "parquet")]
+    /// How a sink compresses: `snappy`, as it does otherwise, or `none`. Parquet also takes `zstd`,
+    /// `gzip`, `lz4` and `brotli`, and Avro `deflate`.
+    #[cfg(any(feature = "avro", feature = "parquet"))]
     pub fn compression(mut self, name: impl Into<String>) -> Self {
-        Arc::make_mut(&mut self.format).parquet.compression = Some(name.into());
+        let name = name.into();
+        Arc::make_mut(&mut self.format).store(|compression, _| *compression = Some(name.clone()));
         self
     }
 
-    /// The type that a Parquet sink gives a decimal `column`, such as `price` or `lines.price`, in
-    /// place of `decimal(38, 18)`. A value that does not fit is a bad row.
-    #[cfg(feature = "parquet")]
+    /// The type that a Parquet or Avro sink gives a decimal `column`, such as `price` or `lines.price`,
+    /// in place of `decimal(38, 18)`. A value that does not fit is a bad row.
+    #[cfg(any(feature = "avro", feature = "parquet"))]
     pub fn decimal_type(mut self, column: impl Into<String>, digits: u8, places: u8) -> Self {
-        let types = &mut Arc::make_mut(&mut self.format).parquet.types;
-        types.decimals.insert(column.into(), (digits, places));
+        let entry = (column.into(), (digits, places));
+        Arc::make_mut(&mut self.format).store(|_, types| types.decimals.extend([entry.clone()]));
         self
     }
 
     /// Has a Parquet sink write UUIDs as text, since Spark refuses Parquet's type for them.
     #[cfg(feature = "parquet")]
     pub fn uuids_as_text(mut self) -> Self {
-        Arc::make_mut(&mut self.format).parquet.types.uuids_as_text = true;
+        Arc::make_mut(&mut self.format).store(|_, types| types.uuids_as_text = true);
         self
     }
 }

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
+use penstock_core::error::BoxError;
 use penstock_core::record::Data;
-use penstock_core::time::mins;
+use penstock_core::time::{Timestamp, mins};
 
 use super::settings::Settings;
 use super::sink::KafkaSink;
-use super::source::{KafkaSource, Subscription, Topics};
+use super::source::{KafkaSource, Partition, Subscription, Topics};
 
 /// A set of Kafka brokers, from which sources and sinks are made. It connects when a query starts.
 ///
@@ -41,6 +43,7 @@ impl Kafka {
             properties: BTreeMap::new(),
             id_prefix: "penstock".to_owned(),
             retry_for: mins(10),
+            oauth_token: None,
         };
         Self { settings }
     }
@@ -49,6 +52,27 @@ impl Kafka {
     /// guarantees rest on, such as `isolation.level`.
     pub fn set(mut self, name: impl Into<String>, value: impl ToString) -> Self {
         self.settings.properties.insert(name.into(), value.to_string());
+        self
+    }
+
+    /// Signs in with OAuth, over TLS unless `security.protocol` says otherwise. `token` gives a token
+    /// and the time when it expires. Each of a query's clients calls it when it starts, and again
+    /// before that time. An error refuses a start, and later is retried like an outage.
+    ///
+    /// ```
+    /// use penstock::connectors::kafka::Kafka;
+    /// use penstock::prelude::*;
+    ///
+    /// let kafka = Kafka::new("a.example:9093").oauth_token(|| {
+    ///     let token = std::fs::read_to_string("/var/run/secrets/kafka/token")?;
+    ///     Ok((token.trim().to_owned(), Timestamp::now() + mins(10)))
+    /// });
+    /// ```
+    pub fn oauth_token(
+        mut self,
+        token: impl Fn() -> Result<(String, Timestamp), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.oauth_token = Some(Arc::new(token));
         self
     }
 
@@ -77,6 +101,15 @@ impl Kafka {
     /// Names that start with `__`, as Kafka's own do, never match.
     pub fn subscribe_pattern(&self, pattern: impl Into<String>) -> KafkaSource {
         KafkaSource::new(Subscription::new(&self.settings, Topics::Matching(pattern.into())))
+    }
+
+    /// A source of these partitions only, each given as its topic and its number. They must exist.
+    pub fn assign(
+        &self,
+        partitions: impl IntoIterator<Item = (impl AsRef<str>, i32)>,
+    ) -> KafkaSource {
+        let partitions = partitions.into_iter().map(|(of, at)| Partition::new(of.as_ref(), at));
+        KafkaSource::new(Subscription::new(&self.settings, Topics::Assigned(partitions.collect())))
     }
 
     /// A sink that writes to this topic, which must exist.

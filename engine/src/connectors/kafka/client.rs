@@ -8,16 +8,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock_core::error::{Result, refused};
-use rdkafka::client::Client;
+use penstock_core::error::{Error, ErrorKind, Result, catch_panic, refused};
+use rdkafka::client::OAuthToken;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::metadata::MetadataTopic;
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
-use super::retry::{Attempt, Failure};
-use super::settings::Settings;
+use super::retry::Failure;
+use super::settings::{Settings, TokenSource};
 
 pub(super) type Consumer = BaseConsumer<ClientEvents>;
 
@@ -39,14 +38,30 @@ const RESERVED: &[(&[&str], &str)] = &[
 
 /// Two names of one setting. Our default under the first is left out if the user has set the
 /// second.
-const ALIASES: &[(&str, &str)] =
-    &[("linger.ms", "queue.buffering.max.ms"), ("message.timeout.ms", "delivery.timeout.ms")];
+const ALIASES: &[(&str, &str)] = &[
+    ("linger.ms", "queue.buffering.max.ms"),
+    ("message.timeout.ms", "delivery.timeout.ms"),
+    ("sasl.mechanism", "sasl.mechanisms"),
+];
 
 /// A setting with one of these in its name has a secret value.
 const SECRET_WORDS: &[&str] =
     &["password", "passphrase", "secret", "key.pem", "jaas", "oauthbearer.config", "token"];
 
-/// A client with the user's settings over `defaults`, and `fixed` over both.
+/// A consumer, as [`create`] makes it.
+pub(super) fn consumer(
+    settings: &Settings,
+    defaults: &[(&str, &str)],
+    fixed: &[(&str, &str)],
+) -> Result<Consumer> {
+    let fixed = [fixed, &[("enable.auto.commit", "false")]].concat();
+    let consumer = create(settings, defaults, &fixed)?;
+    poll_events(&consumer);
+    Ok(consumer)
+}
+
+/// A client with the user's settings over `defaults`, and `fixed` over both. With OAuth, it
+/// connects only once it has been polled, since it asks for its token by an event.
 pub(super) fn create<C: FromClientConfigAndContext<ClientEvents>>(
     settings: &Settings,
     defaults: &[(&str, &str)],
@@ -59,7 +74,9 @@ pub(super) fn create<C: FromClientConfigAndContext<ClientEvents>>(
         ("allow.auto.create.topics", "false"),
         ("reconnect.backoff.max.ms", "1000"),
     ];
-    for &(name, value) in common.iter().chain(defaults) {
+    let oauth = [("sasl.mechanism", "OAUTHBEARER"), ("security.protocol", "SASL_SSL")];
+    let oauth = oauth.iter().filter(|_| settings.oauth_token.is_some());
+    for &(name, value) in common.iter().chain(oauth).chain(defaults) {
         if !ALIASES
             .iter()
             .any(|(own, other)| *own == name && settings.properties.contains_key(*other))
@@ -122,6 +139,9 @@ pub(super) struct ClientEvents {
     last_error: Mutex<Option<BrokerError>>,
     /// How many events have come. Only its changes matter.
     events_seen: AtomicU64,
+    oauth_token: Option<TokenSource>,
+    /// Why the last offsets that were committed without waiting have been refused.
+    commit_error: Mutex<Option<KafkaError>>,
 }
 
 impl ClientEvents {
@@ -133,7 +153,13 @@ impl ClientEvents {
             secrets.map(|(_, value)| value.clone()).filter(|value| !value.is_empty()).collect();
         // The longest is replaced first, since one secret may be a part of another.
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        Self { secrets, last_error: Mutex::new(None), events_seen: AtomicU64::new(0) }
+        Self {
+            secrets,
+            last_error: Mutex::new(None),
+            events_seen: AtomicU64::new(0),
+            oauth_token: settings.oauth_token.clone(),
+            commit_error: Mutex::new(None),
+        }
     }
 
     fn redact(&self, text: &str) -> String {
@@ -163,6 +189,14 @@ impl ClientEvents {
         *self.last_error.lock() = None;
     }
 
+    pub fn last_code(&self) -> Option<Code> {
+        self.last_error.lock().as_ref().map(|error| error.code)
+    }
+
+    pub fn take_commit_error(&self) -> Option<KafkaError> {
+        self.commit_error.lock().take()
+    }
+
     /// A redacted message: `what`, and then the last error of a broker, which usually has the
     /// cause.
     pub fn explain(&self, what: impl std::fmt::Display) -> String {
@@ -175,13 +209,8 @@ impl ClientEvents {
 
     /// Says whether a failed request is worth another try.
     pub fn failure(&self, error: &KafkaError) -> Failure {
-        let code = match error {
-            KafkaError::Transaction(error) => Some(error.code()),
-            other => other.rdkafka_error_code(),
-        };
-        let reason = self.explain(error);
-        let last_error = self.last_error.lock().as_ref().map(|error| error.code);
-        match (code, last_error) {
+        let (code, reason) = (code_of(error), self.explain(error));
+        match (code, self.last_code()) {
             (Some(Code::InvalidTransactionTimeout), _) => Failure::Permanent(refused(format!(
                 "{reason}; set `transaction.timeout.ms` to no more than the brokers' \
                  `transaction.max.timeout.ms`"
@@ -193,8 +222,21 @@ impl ClientEvents {
     }
 }
 
+pub(super) fn code_of(error: &KafkaError) -> Option<Code> {
+    match error {
+        KafkaError::Transaction(error) => Some(error.code()),
+        KafkaError::AdminOp(code) => Some(*code),
+        other => other.rdkafka_error_code(),
+    }
+}
+
+/// The refusal for a missing ACL. `resource` is such as "topic `orders`".
+pub(super) fn lacks(right: &str, resource: impl std::fmt::Display) -> Error {
+    refused(format!("the Kafka account lacks the right {right} on the {resource}"))
+}
+
 /// Whether the brokers have understood a request, and will never grant it.
-fn is_permanent(code: Code) -> bool {
+pub(super) fn is_permanent(code: Code) -> bool {
     matches!(
         code,
         Code::TopicAuthorizationFailed
@@ -208,6 +250,21 @@ fn is_permanent(code: Code) -> bool {
 }
 
 impl ClientContext for ClientEvents {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(
+        &self,
+        _: Option<&str>,
+    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        self.count_event();
+        let source = self.oauth_token.as_ref().ok_or("OAuth needs a call of `oauth_token`")?;
+        let (token, expiry) =
+            catch_panic(|| source().map_err(|error| Error::wrap(ErrorKind::User, error)))?;
+        // The brokers take the principal from the token. librdkafka only logs this one.
+        let principal_name = "penstock".to_owned();
+        Ok(OAuthToken { token, principal_name, lifetime_ms: expiry.as_millis() })
+    }
+
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.count_event();
         tracing::debug!(target: "librdkafka", ?level, facility, "{}", self.redact(message));
@@ -233,7 +290,12 @@ impl ClientContext for ClientEvents {
     }
 }
 
-impl ConsumerContext for ClientEvents {}
+impl ConsumerContext for ClientEvents {
+    fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
+        self.count_event();
+        *self.commit_error.lock() = result.err();
+    }
+}
 
 /// Handles a consumer's events, and says whether any was an error. No record is lost by this, since
 /// records go to their partitions' own queues.
@@ -247,47 +309,4 @@ pub(super) fn poll_events(consumer: &Consumer) -> bool {
 pub(super) fn failure(consumer: &Consumer, error: &KafkaError) -> Failure {
     poll_events(consumer);
     consumer.context().failure(error)
-}
-
-/// The numbers of the partitions of a topic that must exist.
-pub(super) fn partitions_of(
-    client: &Client<ClientEvents>,
-    topic: &str,
-    timeout: Duration,
-    failure: impl Fn(&KafkaError) -> Failure,
-) -> Attempt<Vec<i32>> {
-    let metadata = client.fetch_metadata(Some(topic), timeout).map_err(|error| failure(&error))?;
-    match metadata.topics().iter().find(|found| found.name() == topic) {
-        Some(found) => listed_partitions(client.context(), found),
-        None => Err(Failure::Transient(format!("the broker said nothing of the topic `{topic}`"))),
-    }
-}
-
-/// The numbers of the partitions in a topic's metadata.
-pub(super) fn listed_partitions(events: &ClientEvents, topic: &MetadataTopic) -> Attempt<Vec<i32>> {
-    let name = topic.name();
-    match topic.error().map(Code::from) {
-        None => Ok(topic.partitions().iter().map(|partition| partition.id()).collect()),
-        // A broker that has just started may not have heard of it yet.
-        Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => {
-            Err(Failure::UnknownTopic(format!("the topic `{name}` does not exist")))
-        }
-        Some(code) if is_permanent(code) => {
-            Err(Failure::Permanent(refused(format!("topic `{name}`: {code}"))))
-        }
-        Some(code) => {
-            Err(Failure::Transient(events.explain(format_args!("topic `{name}`: {code}"))))
-        }
-    }
-}
-
-/// Refuses what Kafka would not take as a topic's name.
-pub(super) fn check_topic_name(name: &str) -> Result<()> {
-    let legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    if (1..=249).contains(&name.len()) && name.chars().all(legal) {
-        return Ok(());
-    }
-    Err(refused(format!(
-        "{name:?} is not a topic's name, which is 1 to 249 letters, digits, `.`, `_` and `-`"
-    )))
 }

@@ -114,6 +114,8 @@ pub struct Outgoing {
     pub(super) headers: Vec<Header>,
     pub(super) partition: Option<i32>,
     pub(super) timestamp: Option<Timestamp>,
+    /// `None` stands for the sink's own.
+    pub(super) topic: Option<Text>,
 }
 
 impl Outgoing {
@@ -131,7 +133,8 @@ impl Outgoing {
 
     /// A record without a value, which deletes its key from a compacted topic.
     pub fn tombstone() -> Self {
-        Self { key: None, value: None, headers: Vec::new(), partition: None, timestamp: None }
+        let (key, value, headers, partition, timestamp, topic) = Default::default();
+        Self { key, value, headers, partition, timestamp, topic }
     }
 
     /// Sets the key, which chooses the partition as it does in the Java client.
@@ -143,6 +146,18 @@ impl Outgoing {
     pub fn header(mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
         self.headers.push(Header { key: name.into(), value: Some(value.into()) });
         self
+    }
+
+    /// Sends it to this topic, in place of the sink's. If there is none such, it is a bad row.
+    pub fn topic(self, topic: impl AsRef<str>) -> Self {
+        Self { topic: Some(topic.as_ref().into()), ..self }
+    }
+
+    /// About how many bytes it has.
+    pub(super) fn size(&self) -> usize {
+        let len = |part: &Option<Vec<u8>>| part.as_ref().map_or(0, Vec::len);
+        let headers = self.headers.iter().map(|header| header.key.len() + len(&header.value));
+        len(&self.key) + len(&self.value) + headers.sum::<usize>()
     }
 
     /// Chooses the partition, whatever the key.

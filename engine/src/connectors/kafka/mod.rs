@@ -35,6 +35,8 @@
 // | `by_name/` | `format("kafka")`: Spark's options and columns, on top of those two |
 // | `message` | The row that a source gives, and the record that a sink sends |
 // | `settings`, `client` | What a user has set, and the librdkafka clients that are made from it |
+// | `topics` | What the brokers say of a topic |
+// | `ffi` | The calls of librdkafka that the crate `rdkafka` lacks |
 // | `retry`, `outage` | How long to wait for brokers, and how the query's status shows that wait |
 //
 // Keys and values are decoded and encoded by `crate::format`'s traits, which files use too.
@@ -54,7 +56,7 @@
 // | Thread | Does |
 // | --- | --- |
 // | The query's | Runs the planner, which asks the brokers where the partitions end |
-// | Each worker | Runs readers, which take records from queues and decode them. Checks the sink's rows, or sends them if it is immediate |
+// | Each worker | Runs readers, which take records from queues and then decode them. Checks the sink's rows, or sends them if it is immediate |
 // | The engine's commit thread | Has the transactional sink publish each epoch, after its commit |
 // | librdkafka's own | Do all network I/O. They fetch ahead into a queue for each partition, and send |
 // | `kafka-metadata` | Under a continuous trigger, asks where the partitions end, in the planner's place |
@@ -64,42 +66,45 @@
 //
 // 1. librdkafka fetches it into its partition's queue (`source/fetcher`), usually before it is asked for.
 // 2. The planner sees that the partition has grown, and plans a range of offsets (`source/planner`).
-// 3. A worker's reader takes it from the queue (`source/partition_queue`) and decodes it into a
+// 3. A worker's reader copies it out of the queue (`source/partition_queue`) and decodes it into a
 //    `Message` (`source/reader`, `source/typed`). One that does not decode is a bad row.
 // 4. The query's steps run, and the worker checks that the resulting row can be encoded. The engine
 //    puts the row in the outbox, and commits the epoch with the offset after the record.
-// 5. The sink encodes the epoch's rows (`sink/transactional`) and sends them in one Kafka
-//    transaction, with a marker that holds the epoch's number (`sink/transaction`).
+// 5. The sink encodes the epoch's rows (`sink/transactional`) and sends them in a Kafka
+//    transaction, with a marker that holds the epoch's number (`sink/publisher`).
 //
 // ## Why that is exactly once
 //
 // - **Each record counts once.** Offsets are saved only in the checkpoint, in the same commit as
 //   the state and output that came from them. After a crash the query goes back to that commit, and
-//   what it reads again has left no trace. Only committed records are read, and offsets that were
-//   deleted before they were read fail the query, unless the user has accepted that gap.
+//   what it reads again has left no trace. Only committed records are read. Offsets that were
+//   deleted before they were read, or that now stand for other records, fail the query, unless the
+//   user has accepted that loss.
 // - **No row is lost.** An epoch stays in the outbox until it has been published, and a new run
 //   first publishes what is left there.
-// - **No row is repeated.** The rows and the marker become visible together or not at all, and an
-//   epoch that the marker covers is skipped.
+// - **No row is repeated.** The rows and the marker become visible together or not at all, and the
+//   rows that the marker covers are skipped.
 // - **An older run can force a retry, but not repeat or lose a row.** All runs share a
 //   transactional id, so Kafka aborts the older producer's transaction when a newer one starts. The
 //   older run may take the id back, but it has only committed epochs to publish, and each run reads
 //   the marker again after taking the id. It fails once it finds a newer run's marker there, or at
 //   its next commit to the checkpoint.
 //
-// That holds for consumers that read with `read_committed`, and while the brokers keep the marker:
-// 7 days after its last write, by default. An immediate sink skips the outbox and the transaction,
-// and so is at least once.
+// That holds for consumers that read with `read_committed`. If the brokers have forgotten a marker
+// that a run needs, it asks the user. An immediate sink skips the outbox and the transaction, and
+// so is at least once.
 
 mod builder;
 mod by_name;
 mod client;
+mod ffi;
 mod message;
 mod outage;
 mod retry;
 mod settings;
 mod sink;
 mod source;
+mod topics;
 
 pub use builder::Kafka;
 pub(super) use by_name::Provider as Format;

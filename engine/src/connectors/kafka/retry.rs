@@ -18,7 +18,7 @@ const OUTAGE_AFTER: Duration = Duration::from_secs(3);
 /// The longest that `start` waits for its first answer.
 const FIRST_CONTACT_LIMIT: Duration = Duration::from_secs(30);
 /// How long a topic that has just been created may take to be known to every broker.
-const TOPIC_PROPAGATION: Duration = Duration::from_secs(1);
+pub(super) const TOPIC_PROPAGATION: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Why one try failed.

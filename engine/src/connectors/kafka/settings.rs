@@ -1,7 +1,14 @@
 //! Where the brokers are, and how to talk to them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
+
+use penstock_core::error::BoxError;
+use penstock_core::time::Timestamp;
+
+/// Gives an OAuth token, and when it expires.
+pub(super) type TokenSource = Arc<dyn Fn() -> Result<(String, Timestamp), BoxError> + Send + Sync>;
 
 /// What a user has set on a [`Kafka`](super::Kafka). It has no `Debug`, since it may hold secrets.
 #[derive(Clone)]
@@ -14,6 +21,7 @@ pub(super) struct Settings {
     pub id_prefix: String,
     /// How long an outage is retried.
     pub retry_for: Duration,
+    pub oauth_token: Option<TokenSource>,
 }
 
 impl Settings {

@@ -7,7 +7,7 @@ use penstock_core::record::{Schema, with_point};
 use penstock_core::time::{Timestamp, WrittenTime};
 
 use super::column::{Cell, NANOS_A_DAY, Named};
-use super::flaw::Flaw;
+use crate::format::flaw::Flaw;
 
 #[inline]
 fn instant(nanos: i128) -> Option<Timestamp> {

@@ -16,7 +16,7 @@ use arrow_schema::extension::{self, ExtensionType};
 use arrow_schema::{DataType, Field as ArrowField, Fields, TimeUnit};
 use penstock_core::record::{Field, Schema};
 
-use super::flaw::Flaw;
+use crate::format::flaw::Flaw;
 use crate::format::names::Columns;
 
 /// The key in the metadata of a field whose early times are in the Julian calendar, as Spark 2 wrote them.

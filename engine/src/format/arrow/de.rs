@@ -11,7 +11,7 @@ use serde::de::value::{MapAccessDeserializer, SeqDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
 use super::column::{Cell, Named, entry_of};
-use super::flaw::Flaw;
+use crate::format::flaw::Flaw;
 use crate::format::json;
 use crate::format::micros::Micros;
 use crate::format::scalar::{Scalar, is_typed_text, same_as, visit_whole};

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::column::{Cell, Named, Values, find};
 use super::de::Value;
-use super::flaw::Flaw;
+use crate::format::flaw::Flaw;
 use super::probe::Probe;
 use crate::format::names::Columns;
 

@@ -7,7 +7,7 @@ use penstock_core::record::Field;
 use serde::de::{DeserializeOwned, Deserializer, Visitor};
 
 use super::de::blanks;
-use super::flaw::Flaw;
+use crate::format::flaw::Flaw;
 
 /// What a type did when it was offered a blank for each of some fields.
 #[derive(Default)]

@@ -6,10 +6,10 @@ use penstock_core::time::TIMESTAMP_NAME;
 use serde::ser::{self, Serialize, Serializer};
 
 use super::builder::Builder;
-use super::flaw::Flaw;
+use crate::format::flaw::Flaw;
 use super::text;
-use super::types::MAX_DIGITS;
 use crate::format::json;
+use crate::format::stored::{FLOAT_FOR_DECIMAL, MAX_DIGITS, unscaled};
 
 type Done = Result<(), Flaw>;
 
@@ -229,11 +229,7 @@ impl<'a> Serializer for &'a mut Builder {
         match self.field.data_type() {
             DataType::Float32 => self.push(x as f32),
             DataType::Float64 => self.push(x),
-            DataType::Decimal128(..) => Err(Flaw::new(
-                "serde writes it as a float, which may have lost digits: turn off rust_decimal's \
-                 feature `serde-float`, or add `#[serde(with = \"rust_decimal::serde::str\")]` and \
-                 `#[record(with = Decimal)]`",
-            )),
+            DataType::Decimal128(..) => Err(Flaw::new(FLOAT_FOR_DECIMAL)),
             _ => Err(self.refuse(x)),
         }
     }
@@ -246,7 +242,7 @@ impl<'a> Serializer for &'a mut Builder {
         match self.field.data_type() {
             DataType::Utf8 => self.push_bytes(text.as_bytes()),
             DataType::Decimal128(digits, places) => {
-                self.push(text::decimal(text, *digits, *places)?)
+                self.push(unscaled(text, (*digits).into(), (*places).into())?)
             }
             DataType::Timestamp(..) => self.push(text::micros(text)?),
             DataType::Date32 => self.push(text::days(text)?),

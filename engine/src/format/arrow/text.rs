@@ -1,21 +1,10 @@
-//! Turns the text in which serde writes a decimal or a time into the number that its column stores.
+//! Turns the text in which serde writes a time into the number that its column stores.
 //! What the column would round is refused.
 
-use penstock_core::record::Digits;
 use penstock_core::time::{Timestamp, WrittenTime};
 
 use super::column::NANOS_A_DAY;
-use super::flaw::Flaw;
-
-pub(super) fn decimal(text: &str, digits: u8, places: i8) -> Result<i128, Flaw> {
-    let number = Digits::parse(text).and_then(|number| number.scaled(places.into()));
-    number.filter(|number| number.unsigned_abs() < 10_u128.pow(digits.into())).ok_or_else(|| {
-        Flaw::new(format_args!(
-            "{text} does not fit decimal({digits}, {places}): round it, as with \
-             `round_dp({places})`, or give the column another `decimal_type`"
-        ))
-    })
-}
+use crate::format::flaw::Flaw;
 
 pub(super) fn micros(text: &str) -> Result<i64, Flaw> {
     match WrittenTime::parse(text) {

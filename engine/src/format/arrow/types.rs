@@ -1,7 +1,5 @@
 //! The Arrow type that each shape of a record is written as.
 
-use std::collections::BTreeMap;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow_schema::extension;
@@ -9,38 +7,8 @@ use arrow_schema::{DataType, Field as ArrowField, Fields, SchemaRef, TimeUnit};
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::{Field, Schema};
 
-use super::flaw::Flaw;
-
-/// The most digits that other programs read as a decimal.
-pub(super) const MAX_DIGITS: u8 = 38;
-
-/// How many of them follow the point, unless the user says. It is Spark's choice too.
-const DEFAULT_PLACES: u8 = 18;
-
-/// The types that the user has chosen for some values.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Types {
-    /// The digits and the places of decimals, by paths such as `lines.price`.
-    pub decimals: BTreeMap<String, (u8, u8)>,
-    pub uuids_as_text: bool,
-}
-
-/// Reads decimal types, such as `price:12:2,rate:38:28`.
-impl FromStr for Types {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let decimal = |text: &str| {
-            let (rest, places) = text.trim().rsplit_once(':')?;
-            let (column, digits) = rest.rsplit_once(':')?;
-            Some((column.to_owned(), (digits.parse().ok()?, places.parse().ok()?)))
-        };
-        let decimals = text.split(',').map(decimal).collect::<Option<_>>();
-        let decimals =
-            decimals.ok_or("expected columns with digits and places, such as price:12:2")?;
-        Ok(Self { decimals, ..Self::default() })
-    }
-}
+use crate::format::flaw::Flaw;
+use crate::format::stored::{MAX_DIGITS, Types};
 
 /// The schema that rows of `schema` are written with. It refuses rows that have no fixed columns.
 pub(crate) fn arrow_schema_of(schema: &Schema, types: &Types) -> Result<SchemaRef> {
@@ -52,12 +20,7 @@ pub(crate) fn arrow_schema_of(schema: &Schema, types: &Types) -> Result<SchemaRe
         )),
         _ => left.fields_of(&schema.columns(), ""),
     };
-    let columns = columns.and_then(|columns| match left.decimals.keys().next() {
-        Some(path) => {
-            Err(Flaw::new("it has a `decimal_type`, and is no decimal of these rows").within(path))
-        }
-        None => Ok(columns),
-    });
+    let columns = columns.and_then(|columns| left.check_all_used().map(|()| columns));
     let columns = columns.map_err(|flaw| Error::new(ErrorKind::Query, flaw))?;
     Ok(Arc::new(arrow_schema::Schema::new(columns)))
 }
@@ -71,7 +34,6 @@ fn variant_fields(variants: &[Field]) -> Vec<Field> {
     variants.iter().map(field).collect()
 }
 
-/// Each decimal type is taken out as it is used.
 impl Types {
     fn fields_of(&mut self, fields: &[Field], above: &str) -> Result<Fields, Flaw> {
         if fields.is_empty() {
@@ -107,16 +69,8 @@ impl Types {
             Schema::F32 => DataType::Float32,
             Schema::F64 => DataType::Float64,
             Schema::Decimal => {
-                match self.decimals.remove(path).unwrap_or((MAX_DIGITS, DEFAULT_PLACES)) {
-                    (digits @ 1..=MAX_DIGITS, places) if places <= digits => {
-                        DataType::Decimal128(digits, places as i8)
-                    }
-                    _ => {
-                        return Err(Flaw::new(
-                            "a `decimal_type` has 1 to 38 digits, and no more places than digits",
-                        ));
-                    }
-                }
+                let (digits, places) = self.take_decimal(path)?;
+                DataType::Decimal128(digits, places as i8)
             }
             Schema::String => DataType::Utf8,
             Schema::Bytes => DataType::Binary,

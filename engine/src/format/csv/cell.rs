@@ -80,7 +80,11 @@ impl<'de> Deserializer<'de> for Cell<'_> {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.0.schema {
-            Schema::Optional(_) => self.deserialize_option(visitor),
+            // A tagged enum's variant may need the value, and would not take it as a `Some`.
+            Schema::Optional(value) if !self.0.is_missing() => {
+                Self(Scalar { schema: value.present(), ..self.0 }).deserialize_any(visitor)
+            }
+            Schema::Optional(_) => visitor.visit_none(),
             Schema::Json if self.0.is_missing() => visitor.visit_unit(),
             _ if self.is_json() => self.json(|json| json.deserialize_any(visitor)),
             _ => self.0.deserialize_any(visitor),

@@ -133,7 +133,7 @@ impl Header {
         let mut header = Self {
             dialect: options.dialect(delimiter),
             columns: schema.columns(),
-            folders: FolderValue::all(file.path(), schema),
+            folders: FolderValue::all(file.path(), schema, &options.spelling),
             text: Vec::new(),
             names: Vec::new(),
             rows: top.position(),

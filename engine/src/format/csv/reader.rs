@@ -201,9 +201,14 @@ impl<T: DeserializeOwned> Reader<T> for CsvReader {
                     out.keep_original(position, text);
                 }
                 Ok(None) => {}
-                Err(error) => out.reject(position, text.trim_ascii_end(), error),
+                Err(error) => out.reject(position, without_line_breaks(text), error),
             }
         }
         Ok(Read::More)
     }
+}
+
+/// A row whose quote is never closed runs to the end of its line or file.
+fn without_line_breaks(text: &[u8]) -> &[u8] {
+    &text[..text.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |at| at + 1)]
 }

@@ -9,7 +9,8 @@ use penstock_core::record::Record;
 use super::footer::{self, Footers};
 use super::reader::{GroupReader, row_groups};
 use super::writer::{self, ParquetWriter};
-use crate::format::arrow::{Decoder, Types};
+use crate::format::arrow::Decoder;
+use crate::format::stored::Types;
 use crate::format::context::FormatContext;
 use crate::format::file::{FileFormat, FileWriter, ReadFiles, WriteFiles};
 use crate::format::input::InputFile;
@@ -65,7 +66,7 @@ impl BinaryLayout for ParquetFiles {
         Ok(Some(row_groups(&self.footers.of(file)?)))
     }
 
-    fn ending(&self, head: &[u8], tail: &[u8]) -> Ending {
+    fn ending(&self, _: &dyn InputFile, head: &[u8], tail: &[u8]) -> Ending {
         if footer::is_missing(head, tail) { Ending::CutFile } else { Ending::Finished }
     }
 

@@ -65,3 +65,20 @@ fn too_many_bad_rows_fail_the_query_and_commit_nothing() -> Result<()> {
     assert_eq!(sink.take(), [2]);
     Ok(())
 }
+
+#[test]
+fn a_letter_keeps_the_empty_cells_at_its_end() {
+    let (_, bad) = sift(Files::csv(folder_of(&[("a.tsv", "unit_price\tshop\tc\nx\t\t\r\n")]).path()));
+    assert_eq!(bad[0].1.text.as_deref(), Some("x\t\t"));
+}
+
+#[test]
+fn a_large_batch_does_not_hide_a_run_of_bad_rows() -> Result<()> {
+    let row = |n| format!("{{\"shop\":{}}}{:300}\n", if n < 59_500 { "\"a\"" } else { "[]" }, "");
+    let folder = folder_of(&[("a.json", String::from_iter((0..60_000).map(row)))]);
+    let rows = session().read_stream().source(Files::json(folder.path())).load::<Sale>()?;
+    let writer = rows.write_stream().sink(MemorySink::new()).skip_bad_rows().max_bad_share(0.01);
+    let ran = writer.trigger(Trigger::available_now()).start()?.await_termination();
+    assert_mentions(ran.unwrap_err(), &["500 of the last", "max_bad_share"]);
+    Ok(())
+}

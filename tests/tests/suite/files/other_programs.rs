@@ -241,3 +241,32 @@ fn a_delta_table_is_not_read_as_plain_files() {
         assert_fails(read::<String>(files), &["Delta", "_delta_log"]);
     }
 }
+
+#[test]
+fn a_folder_is_read_by_the_options_of_a_cell() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
+    struct Stamped {
+        id: u8,
+        at: Timestamp,
+        note: Option<String>,
+    }
+    for (files, text) in [(Files::csv as fn(_) -> _, "id\n1\n"), (Files::json, "{\"id\":1}\n")] {
+        let folder = folder_of(&[("at=240131/note=-/a", text)]);
+        let files = files(folder.path().to_owned()).time_format("%y%m%d").null_values(["-"]);
+        let at = "2024-01-31T05:00Z".parse().unwrap();
+        let rows = read::<Stamped>(files.time_zone("America/New_York")).unwrap();
+        assert_eq!(rows, [Stamped { id: 1, at, note: None }]);
+    }
+}
+
+#[test]
+fn a_tagged_enum_takes_the_cells_of_its_variant() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
+    #[serde(tag = "type")]
+    enum Event {
+        Pay { cents: i64, tip: Option<i64> },
+        Note { text: String },
+    }
+    let rows = rows_of::<Event>(Files::csv, "type,cents,tip,text\nPay,5,1,\nNote,,,hi\n").unwrap();
+    assert_eq!(rows, [Event::Pay { cents: 5, tip: Some(1) }, Event::Note { text: "hi".into() }]);
+}

@@ -168,6 +168,7 @@ const NO_VALUE: &str = "the `kafka` format writes the columns `value`, `key`, `h
 /// Makes a record of a row's columns. Other columns are ignored, as in Spark.
 pub(super) fn row_encoder(
     schema: &Schema,
+    reads_topic: bool,
 ) -> Result<impl Fn(&Row) -> Result<Outgoing, BoxError> + Send + Sync + use<>> {
     let columns = (*schema != Schema::Any).then(|| schema.columns());
     let encoding = |name| {
@@ -186,6 +187,7 @@ pub(super) fn row_encoder(
             headers: if has("headers") { row.get("headers")? } else { Vec::new() },
             partition: if has("partition") { Some(row.get("partition")?) } else { None },
             timestamp: None,
+            topic: if reads_topic && has("topic") { Some(row.get("topic")?) } else { None },
         })
     })
 }

@@ -1,5 +1,6 @@
 //! Reads Spark's options into a source or a sink.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,12 +31,17 @@ impl SourceProvider for Provider {
             "kafka.*",
             "subscribe",
             "subscribe_pattern",
+            "assign",
             "starting_offsets",
             "starting_timestamp",
+            "ending_offsets",
+            "ending_timestamp",
             "max_offsets_per_trigger",
             "include_headers",
             "fail_on_data_loss",
             "accept_gap",
+            "accept_new_topic",
+            "report_to_group",
             "discovery_interval_ms",
             "group_id_prefix",
             "retry_for_ms",
@@ -43,16 +49,11 @@ impl SourceProvider for Provider {
     }
 
     fn source(&self, options: &Options, schema: &Schema) -> Result<Arc<dyn Source<Row>>> {
-        let topics = match (options.get::<String>("subscribe")?, options.get("subscribe_pattern")?)
-        {
-            (Some(names), None) => {
-                Topics::Named(comma_separated(&names).map(str::to_owned).collect())
-            }
-            (None, Some(pattern)) => Topics::Matching(pattern),
-            _ => return Err(refused("set one of the options `subscribe` and `subscribe_pattern`")),
-        };
+        let topics = topics(options)?;
         let mut subscription = Subscription::new(&brokers(options)?.settings, topics);
         set_start(&mut subscription, options)?;
+        set_end(&mut subscription, options)?;
+        subscription.group = options.get("report_to_group")?;
         subscription.max_offsets = options.get("max_offsets_per_trigger")?;
         if let Some(millis) = options.get("discovery_interval_ms")? {
             subscription.discovery_interval = Duration::from_millis(millis);
@@ -71,6 +72,12 @@ impl SourceProvider for Provider {
             })?;
             subscription.gaps.add(partition, offsets);
         }
+        for text in comma_separated(&options.get::<String>("accept_new_topic")?.unwrap_or_default()) {
+            let (topic, id) = text.split_once(':').ok_or_else(|| {
+                refused(format!("the option `accept_new_topic` cannot be {text:?}: write `orders:ID`"))
+            })?;
+            subscription.new_topics.push((topic.to_owned(), id.to_owned()));
+        }
         let headers = options.get("include_headers")?.unwrap_or(false);
         Ok(Arc::new(RowSource::new(subscription, schema, headers)?))
     }
@@ -78,12 +85,29 @@ impl SourceProvider for Provider {
 
 impl SinkProvider for Provider {
     fn options(&self) -> &[&str] {
-        &["kafka.*", "topic", "immediate", "group_id_prefix", "retry_for_ms"]
+        &["kafka.*", "topic", "default_topic", "immediate", "assume_written", "group_id_prefix", "retry_for_ms"]
     }
 
     fn sink(&self, options: &Options, schema: &Schema) -> Result<DynSink> {
-        let sink = brokers(options)?.sink(options.require::<String>("topic")?);
-        let sink = sink.encode(row_encoder(schema)?);
+        let (topic, reads_column) = match (options.get::<String>("topic")?, options.get("default_topic")?) {
+            (Some(topic), None) => (topic, false),
+            (None, Some(topic)) => (topic, true),
+            _ => {
+                return Err(refused(
+                    "set either the option `topic`, or `default_topic` to have the column `topic` choose",
+                ));
+            }
+        };
+        let mut sink = brokers(options)?.sink(topic);
+        sink = sink.encode(row_encoder(schema, reads_column)?);
+        if let Some(text) = options.get::<String>("assume_written")? {
+            let parts = text.split_once(':');
+            let parts = parts.and_then(|(id, is)| Some((id.parse().ok()?, is.parse().ok()?)));
+            let (batch_id, is_written) = parts.ok_or_else(|| {
+                refused(format!("the option `assume_written` cannot be {text:?}: write `7:true`"))
+            })?;
+            sink = sink.assume_written(batch_id, is_written);
+        }
         let immediate = options.get("immediate")?.unwrap_or(false);
         Ok(DynSink::new(if immediate { sink.immediate() } else { sink }))
     }
@@ -107,6 +131,51 @@ fn brokers(options: &Options) -> Result<Kafka> {
     Ok(kafka)
 }
 
+fn topics(options: &Options) -> Result<Topics> {
+    let [names, pattern, assigned] =
+        ["subscribe", "subscribe_pattern", "assign"].map(|name| options.get::<String>(name));
+    match (names?, pattern?, assigned?) {
+        (Some(names), None, None) => {
+            Ok(Topics::Named(comma_separated(&names).map(str::to_owned).collect()))
+        }
+        (None, Some(pattern), None) => Ok(Topics::Matching(pattern)),
+        (None, None, Some(json)) => {
+            let topics: BTreeMap<String, Vec<i32>> = serde_json::from_str(&json).map_err(|error| {
+                refused(format!(
+                    "the option `assign` is JSON such as {{\"orders\": [0, 1]}}, and cannot be \
+                     {json:?}: {error}"
+                ))
+            })?;
+            let partitions = topics.iter().flat_map(|(topic, numbers)| {
+                numbers.iter().map(|number| Partition::new(topic, *number))
+            });
+            Ok(Topics::Assigned(partitions.collect()))
+        }
+        _ => Err(refused("set one of the options `subscribe`, `subscribe_pattern` and `assign`")),
+    }
+}
+
+/// Reads `ending_offsets` and `ending_timestamp`.
+fn set_end(subscription: &mut Subscription, options: &Options) -> Result<()> {
+    subscription.end_time = options.get("ending_timestamp")?.map(Timestamp::from_millis);
+    let text = options.get::<String>("ending_offsets")?;
+    if let Some(json) = text.filter(|text| !text.trim().eq_ignore_ascii_case("latest")) {
+        let offsets = by_partition(&parse_offsets(&json, "`ending_offsets` is `latest`")?);
+        subscription.end_offsets.extend(offsets.into_iter().filter(|(_, end)| *end != LATEST));
+    }
+    Ok(())
+}
+
+/// `option` says what else it can be.
+fn parse_offsets(json: &str, option: &str) -> Result<ByTopic> {
+    serde_json::from_str(json).map_err(|error| {
+        refused(format!(
+            "the option {option} or JSON such as {{\"orders\": {{\"0\": 23}}}}, and cannot be \
+             {json:?}: {error}"
+        ))
+    })
+}
+
 /// Reads `starting_offsets` and `starting_timestamp`.
 fn set_start(subscription: &mut Subscription, options: &Options) -> Result<()> {
     let text = options.get::<String>("starting_offsets")?;
@@ -121,12 +190,7 @@ fn set_start(subscription: &mut Subscription, options: &Options) -> Result<()> {
             subscription.start = Start::Latest
         }
         (Some(json), None) => {
-            let topics: ByTopic = serde_json::from_str(json).map_err(|error| {
-                refused(format!(
-                    "the option `starting_offsets` is `earliest`, `latest` or JSON such as \
-                     {{\"orders\": {{\"0\": 23}}}}, and cannot be {json:?}: {error}"
-                ))
-            })?;
+            let topics = parse_offsets(json, "`starting_offsets` is `earliest`, `latest`")?;
             for (partition, offset) in by_partition(&topics) {
                 match offset {
                     EARLIEST => {}

@@ -3,11 +3,13 @@
 //! A user chooses a [`RecordFormat`], which all threads share. Each thread that encodes rows makes a
 //! [`RecordEncoder`] from it, since a format's encoder may keep state.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use penstock_core::error::{BoxError, Error, ErrorKind, Result};
-use penstock_core::record::Schema;
+use penstock_core::record::{Schema, Text};
 
+use super::targets::Targets;
 use crate::connectors::kafka::message::{Header, INITIAL_CAPACITY, Outgoing};
 use crate::format::{Encode, Encoder, FormatContext, RowError};
 
@@ -15,7 +17,9 @@ use crate::format::{Encode, Encoder, FormatContext, RowError};
 type PartEncoder<T> = Box<dyn FnMut(&T, &mut Outgoing) -> Result<(), RowError> + Send>;
 
 /// How some parts of a record are made: its key, its value, or all of it.
-pub(super) struct PartFormat<T>(Box<dyn Fn() -> Result<PartEncoder<T>> + Send + Sync>);
+pub(super) struct PartFormat<T>(Box<MakeEncoder<T>>);
+
+type MakeEncoder<T> = dyn Fn(&FormatContext<'_>) -> Result<PartEncoder<T>> + Send + Sync;
 
 impl<T: 'static> PartFormat<T> {
     /// The whole record, from the user's function.
@@ -38,8 +42,8 @@ impl<T: 'static> PartFormat<T> {
     /// The value: the row in `format`.
     pub fn value(format: impl Encode<T>) -> Self {
         let format = Arc::new(format);
-        Self(Box::new(move || {
-            let mut encoder = format.clone().encoder(&FormatContext::new(&Schema::Any))?;
+        Self(Box::new(move |cx| {
+            let mut encoder = format.clone().encoder(cx)?;
             Ok(Box::new(move |row, record| {
                 record.value = Some(encode_part(&mut encoder, row, &mut record.headers)?);
                 Ok(())
@@ -53,8 +57,8 @@ impl<T: 'static> PartFormat<T> {
         key: impl Fn(&T) -> K + Send + Sync + 'static,
     ) -> Self {
         let (format, key) = (Arc::new(format), Arc::new(key));
-        Self(Box::new(move || {
-            let mut encoder = format.clone().encoder(&FormatContext::new(&Schema::Any))?;
+        Self(Box::new(move |cx| {
+            let mut encoder = format.clone().encoder(cx)?;
             let key = key.clone();
             Ok(Box::new(move |row, record| {
                 record.key = Some(encode_part(&mut encoder, &key(row), &mut record.headers)?);
@@ -67,7 +71,7 @@ impl<T: 'static> PartFormat<T> {
         set: impl Fn(&T, &mut Outgoing) -> Result<(), RowError> + Send + Sync + 'static,
     ) -> Self {
         let set = Arc::new(set);
-        Self(Box::new(move || {
+        Self(Box::new(move |_| {
             let set = set.clone();
             Ok(Box::new(move |row, record| set(row, record)))
         }))
@@ -86,32 +90,76 @@ fn encode_part<P>(
     Ok(bytes)
 }
 
+/// Gives a row's topic.
+pub(super) type TopicOf<T> = Box<dyn Fn(&T) -> Text + Send + Sync>;
+
 pub(super) struct RecordFormat<T> {
     /// Makes the value, or the whole record.
     pub value: PartFormat<T>,
     /// Replaces any key that `value` has set.
     pub key: Option<PartFormat<T>>,
+    /// Replaces any topic that `value` has set.
+    pub topic: Option<TopicOf<T>>,
 }
 
-impl<T> RecordFormat<T> {
-    pub fn encoder(&self) -> Result<RecordEncoder<T>> {
-        let key = self.key.as_ref().map(|key| key.0()).transpose()?;
-        Ok(RecordEncoder { value: self.value.0()?, key })
-    }
-}
-
-pub(super) struct RecordEncoder<T> {
+/// A format may encode for each topic in another way, as under a schema registry's subjects.
+struct TopicEncoder<T> {
     value: PartEncoder<T>,
     key: Option<PartEncoder<T>>,
 }
 
+impl<T> TopicEncoder<T> {
+    fn new(format: &RecordFormat<T>, targets: &Targets, topic: &str) -> Result<Self> {
+        let cx = FormatContext::new(&Schema::Any).stopped_by(targets.stopping());
+        let key = format.key.as_ref().map(|key| key.0(&cx.clone().of_keys(topic))).transpose()?;
+        Ok(Self { value: format.value.0(&cx.of_values(topic))?, key })
+    }
+}
+
+pub(super) struct RecordEncoder<T> {
+    format: Arc<RecordFormat<T>>,
+    targets: Arc<Targets>,
+    /// For the sink's own topic. There is none if a function gives each row's.
+    own: Option<TopicEncoder<T>>,
+    /// For the other topics that rows have named, all of which have been checked.
+    others: HashMap<Text, TopicEncoder<T>>,
+}
+
 impl<T> RecordEncoder<T> {
+    pub fn new(format: &Arc<RecordFormat<T>>, targets: &Arc<Targets>) -> Result<Self> {
+        let own = format.topic.is_none().then(|| TopicEncoder::new(format, targets, &targets.topic));
+        let (format, targets) = (format.clone(), targets.clone());
+        Ok(Self { format, targets, own: own.transpose()?, others: HashMap::new() })
+    }
+
+    fn encoder_for(&mut self, topic: &Text) -> Result<&mut TopicEncoder<T>, RowError> {
+        if !self.others.contains_key(topic) {
+            self.targets.check_other(topic)?;
+            let encoder = TopicEncoder::new(&self.format, &self.targets, topic)?;
+            self.others.insert(topic.clone(), encoder);
+        }
+        Ok(self.others.get_mut(topic).expect("it has just been added"))
+    }
+
+    fn fill(&mut self, row: &T, record: &mut Outgoing) -> Result<(), RowError> {
+        let topic = self.format.topic.as_ref().map(|topic| topic(row));
+        let encoder = match &topic {
+            Some(topic) => self.encoder_for(topic)?,
+            None => self.own.as_mut().expect("rows without a topic go to the sink's"),
+        };
+        (encoder.value)(row, record)?;
+        encoder.key.as_mut().map_or(Ok(()), |key| key(row, record))?;
+        if topic.is_some() {
+            record.topic = topic;
+        } else if let Some(topic) = &record.topic {
+            self.encoder_for(topic)?;
+        }
+        check_time_and_partition(record)
+    }
+
     pub fn encode(&mut self, row: &T) -> Result<Outgoing, RowError> {
         let mut record = Outgoing::tombstone();
-        let encoded = (self.value)(row, &mut record)
-            .and_then(|()| self.key.as_mut().map_or(Ok(()), |key| key(row, &mut record)))
-            .and_then(|()| check_time_and_partition(&record));
-        match encoded {
+        match self.fill(row, &mut record) {
             Ok(()) => Ok(record),
             Err(RowError::Bad(reason)) => {
                 Err(RowError::Bad(format!("cannot encode a row: {reason}")))

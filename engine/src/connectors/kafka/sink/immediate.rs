@@ -8,35 +8,49 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::Data;
 
 use super::encode::{RecordEncoder, RecordFormat};
-use super::producer::{Deliveries, Producer};
+use super::producer::{Deliveries, Producer, QUEUE_BYTES, Sizes, USUAL_BATCH_BYTES};
+use super::targets::Targets;
 use crate::connectors::kafka::retry::{Failure, RetryPolicy};
-use crate::connectors::kafka::settings::Settings;
 use crate::format::RowError;
 
+/// The size of a batch where the topic's limit is not known. It is the Java client's.
+const CAUTIOUS_BATCH_BYTES: usize = 16 << 10;
+/// How much more than librdkafka the brokers count for a record that is alone in its batch.
+const BATCH_OVERHEAD: usize = 40;
+
 pub(super) struct Immediate<T> {
-    settings: Settings,
-    format: RecordFormat<T>,
+    targets: Arc<Targets>,
+    format: Arc<RecordFormat<T>>,
     /// All workers share it, so records reach a partition in the order in which they were sent.
     producer: Arc<Producer>,
 }
 
 impl<T> Immediate<T> {
-    pub fn connect(settings: Settings, topic: &str, format: RecordFormat<T>) -> Result<Self> {
+    pub fn connect(targets: Arc<Targets>, format: Arc<RecordFormat<T>>) -> Result<Self> {
+        let Targets { settings, topic, .. } = &*targets;
+        let limit = targets.check_own()?.filter(|_| format.topic.is_none());
+        // A record that the client refuses is a bad row, where one that the brokers refuse fails the
+        // query. But the limit is on compressed bytes, which only they see.
+        let is_compressed = settings.properties.keys().any(|name| name.contains("compression."));
+        let record = limit.filter(|_| !is_compressed).map(|it| it.saturating_sub(BATCH_OVERHEAD));
+        let batch = limit.map_or(CAUTIOUS_BATCH_BYTES, |limit| limit.min(USUAL_BATCH_BYTES));
+        let sizes = Sizes { record: record.unwrap_or(QUEUE_BYTES), batch };
         // Records never time out by themselves: `retry_for` decides when to give up.
         let defaults = [("linger.ms", "0"), ("message.timeout.ms", "0")];
-        let producer = Producer::new(&settings, topic, &defaults, &[])?;
-        producer.check_topic(&RetryPolicy::new(&settings, || false))?;
-        Ok(Self { settings, format, producer: Arc::new(producer) })
+        let producer = Producer::new(settings, topic, sizes, &defaults, &[])?;
+        // A format may refuse the sink's rows.
+        RecordEncoder::new(&format, &targets)?;
+        Ok(Self { targets, format, producer: Arc::new(producer) })
     }
 }
 
 impl<T: Data> ImmediateSink<T> for Immediate<T> {
     fn writer(&self, cx: &SinkContext, _: Epoch, _: usize) -> Result<Box<dyn Writer<T>>> {
-        let cx = cx.clone();
+        self.targets.join_run(cx);
         Ok(Box::new(ImmediateWriter {
-            encoder: self.format.encoder()?,
+            encoder: RecordEncoder::new(&self.format, &self.targets)?,
             producer: self.producer.clone(),
-            retry_policy: RetryPolicy::new(&self.settings, move || cx.is_stopping()),
+            retry_policy: self.targets.retry_policy(),
             deliveries: Arc::default(),
         }))
     }

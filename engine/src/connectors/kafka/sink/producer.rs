@@ -7,23 +7,61 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use penstock_core::error::{Error, ErrorKind, Result};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::message::{Header, Message as _, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
 
-use crate::connectors::kafka::client::{self, ClientEvents};
+use crate::connectors::kafka::client::{self, ClientEvents, lacks};
 use crate::connectors::kafka::message::{self, Outgoing};
 use crate::connectors::kafka::retry::{Attempt, Failure, RetryPolicy};
 use crate::connectors::kafka::settings::Settings;
+use crate::connectors::kafka::topics;
 
 const POLL_TIMEOUT: Duration = Duration::from_millis(2);
+
+/// librdkafka's own size of a batch, which Kafka's default limit allows.
+pub(super) const USUAL_BATCH_BYTES: usize = 1_000_000;
+/// How much a producer queues. It is also the largest record, where the brokers are left to judge.
+pub(super) const QUEUE_BYTES: usize = 64 << 20;
+
+/// The largest record and batch that a producer sends, unless the user has set them.
+#[derive(Clone, Copy)]
+pub(super) struct Sizes {
+    pub record: usize,
+    pub batch: usize,
+}
 
 /// The delivery reports of one writer or transaction. Each record carries a reference to it.
 #[derive(Default)]
 pub(in crate::connectors::kafka) struct Deliveries {
     /// How many records have been sent and have no report yet.
     unconfirmed: AtomicUsize,
-    /// The first error in a report.
-    error: Mutex<Option<KafkaError>>,
+    /// The first error in a report, apart from those that only follow from another.
+    refusal: Mutex<Option<Refusal>>,
+}
+
+#[derive(Clone)]
+struct Refusal {
+    error: KafkaError,
+    topic: String,
+    /// The size of the record's value.
+    bytes: usize,
+}
+
+impl Refusal {
+    fn code(&self) -> Option<Code> {
+        self.error.rdkafka_error_code()
+    }
+
+    fn is_for_size(&self) -> bool {
+        matches!(self.code(), Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge))
+    }
+}
+
+impl Deliveries {
+    /// Whether the brokers have refused a batch as too large.
+    pub fn had_too_large_batch(&self) -> bool {
+        self.refusal.lock().as_ref().is_some_and(Refusal::is_for_size)
+    }
 }
 
 impl ProducerContext for ClientEvents {
@@ -31,14 +69,20 @@ impl ProducerContext for ClientEvents {
 
     fn delivery(&self, result: &DeliveryResult<'_>, deliveries: Arc<Deliveries>) {
         self.count_event();
-        if let Err((error, _)) = result {
-            deliveries.error.lock().get_or_insert_with(|| error.clone());
+        if let Err((error, record)) = result {
+            let mut first = deliveries.refusal.lock();
+            let is_purged =
+                |it: &Refusal| matches!(it.code(), Some(Code::PurgeQueue | Code::PurgeInflight));
+            if first.as_ref().is_none_or(is_purged) {
+                let (error, topic) = (error.clone(), record.topic().to_owned());
+                *first = Some(Refusal { error, topic, bytes: record.payload_len() });
+            }
         }
         deliveries.unconfirmed.fetch_sub(1, Ordering::Release);
     }
 }
 
-/// A producer for one topic.
+/// A producer for a sink's topic, and for any others that its records name.
 pub(super) struct Producer {
     pub client: BaseProducer<ClientEvents>,
     topic: String,
@@ -48,23 +92,24 @@ impl Producer {
     pub fn new(
         settings: &Settings,
         topic: &str,
+        sizes: Sizes,
         defaults: &[(&str, &str)],
         fixed: &[(&str, &str)],
     ) -> Result<Self> {
-        client::check_topic_name(topic)?;
-        // librdkafka's own partitioner hashes with CRC32, and Java's with Murmur2.
-        let common = [("partitioner", "murmur2_random"), ("queue.buffering.max.kbytes", "65536")];
+        topics::check_topic_name(topic)?;
+        let common = [
+            // librdkafka's own partitioner hashes with CRC32, and Java's with Murmur2.
+            ("partitioner", "murmur2_random"),
+            ("queue.buffering.max.kbytes", &(QUEUE_BYTES.max(sizes.record) / 1024 + 1).to_string()),
+            ("message.max.bytes", &sizes.record.clamp(1000, 1_000_000_000).to_string()),
+            ("batch.size", &sizes.batch.max(1).to_string()),
+        ];
         // With idempotence, librdkafka's own retries neither repeat nor reorder records.
         let fixed = [fixed, &[("enable.idempotence", "true")]].concat();
         let client = client::create(settings, &[&common, defaults].concat(), &fixed)?;
-        Ok(Self { client, topic: topic.to_owned() })
-    }
-
-    /// Refuses a topic that does not exist, and brokers that cannot be reached.
-    pub fn check_topic(&self, retry_policy: &RetryPolicy) -> Result<()> {
-        let (client, failed) = (self.client.client(), |error: &_| self.failure(error));
-        let partitions = |timeout| client::partitions_of(client, &self.topic, timeout, failed);
-        retry_policy.at_start().retry(partitions).map(drop)
+        let producer = Self { client, topic: topic.to_owned() };
+        producer.poll_events();
+        Ok(producer)
     }
 
     /// Handles the delivery reports and errors that have arrived.
@@ -97,7 +142,8 @@ impl Producer {
                     self.poll_events();
                     self.check_deliveries(deliveries)?;
                     let bytes = unsent.payload.map_or(0, <[u8]>::len);
-                    return Err(self.undelivered(&error, &format!("a record of {bytes} bytes")));
+                    let topic = unsent.topic.to_owned();
+                    return Err(self.undelivered(&Refusal { error, topic, bytes }));
                 }
             }
             self.client.poll(POLL_TIMEOUT);
@@ -116,7 +162,7 @@ impl Producer {
         };
         let headers = &record.headers;
         BaseRecord {
-            topic: &self.topic,
+            topic: record.topic.as_deref().unwrap_or(&self.topic),
             partition: record.partition,
             payload: record.value.as_deref(),
             key: record.key.as_deref(),
@@ -128,8 +174,8 @@ impl Producer {
 
     /// Fails if a record of `deliveries` is known not to have been delivered.
     pub fn check_deliveries(&self, deliveries: &Deliveries) -> Attempt<()> {
-        let error = deliveries.error.lock().clone();
-        error.map_or(Ok(()), |error| Err(self.undelivered(&error, "a record")))
+        let refusal = deliveries.refusal.lock().clone();
+        refusal.map_or(Ok(()), |refusal| Err(self.undelivered(&refusal)))
     }
 
     /// Waits until every record of `deliveries` has been delivered. Each report restarts the timer.
@@ -163,17 +209,22 @@ impl Producer {
 
     /// Tells a record that Kafka will never take, which is an error of the data, from other
     /// failures.
-    fn undelivered(&self, error: &KafkaError, record: &str) -> Failure {
-        let (code, hint) = match error.rdkafka_error_code() {
-            Some(code @ (Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)) => {
-                (code, "; see the setting `message.max.bytes`, and the topic's `max.message.bytes`")
+    fn undelivered(&self, refusal: &Refusal) -> Failure {
+        let Refusal { error, topic, bytes } = refusal;
+        let (code, hint) = match refusal.code() {
+            Some(code) if refusal.is_for_size() => {
+                (code, "; see the topic's `max.message.bytes`, and the setting `message.max.bytes`")
             }
             Some(
                 code @ (Code::InvalidRecord | Code::InvalidTimestamp | Code::UnknownPartition),
             ) => (code, ""),
+            Some(Code::TopicAuthorizationFailed) => {
+                return lacks("WRITE", format_args!("topic `{topic}`")).into();
+            }
             _ => return self.failure(error),
         };
-        let message = format!("the topic `{}` does not take {record}: {code}{hint}", self.topic);
+        let message =
+            format!("the topic `{topic}` does not take a record of {bytes} bytes: {code}{hint}");
         Error::new(ErrorKind::Data, message).into()
     }
 }

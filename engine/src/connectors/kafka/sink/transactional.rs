@@ -5,29 +5,32 @@
 //! row, and it is encoded again to be published. The outbox holds rows and not records so that, if
 //! Kafka refuses a record, a new run can publish the same rows with a corrected encoder.
 
+use std::sync::Arc;
+
 use penstock_core::connector::{BatchSink, Epoch, SinkContext};
 use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
 use penstock_core::record::Data;
 
 use super::encode::{RecordEncoder, RecordFormat};
-use super::transaction::EpochPublisher;
+use super::publisher::{Assumption, EpochPublisher};
+use super::targets::Targets;
 use crate::connectors::kafka::message::Outgoing;
-use crate::connectors::kafka::settings::Settings;
 use crate::format::RowError;
 
 pub(super) struct Transactional<T> {
-    settings: Settings,
-    topic: String,
-    encoder: RecordEncoder<T>,
+    targets: Arc<Targets>,
+    format: Arc<RecordFormat<T>>,
+    assumption: Option<Assumption>,
     /// `None` until the engine opens the sink.
-    publisher: Option<EpochPublisher>,
+    opened: Option<(RecordEncoder<T>, EpochPublisher)>,
 }
 
 /// A worker's check before the commit. It gives the reason why a row is a bad row, if it is one.
 pub(super) fn row_check<T>(
-    format: &RecordFormat<T>,
+    format: &Arc<RecordFormat<T>>,
+    targets: &Arc<Targets>,
 ) -> Result<impl FnMut(&T) -> Result<Option<String>> + use<T>> {
-    let mut encoder = format.encoder()?;
+    let mut encoder = RecordEncoder::new(format, targets)?;
     Ok(move |row: &T| match encoder.encode(row) {
         Ok(_) => Ok(None),
         Err(RowError::Bad(reason)) => Ok(Some(reason)),
@@ -36,18 +39,22 @@ pub(super) fn row_check<T>(
 }
 
 impl<T> Transactional<T> {
-    pub fn new(settings: Settings, topic: String, format: &RecordFormat<T>) -> Result<Self> {
-        Ok(Self { settings, topic, encoder: format.encoder()?, publisher: None })
+    pub fn new(
+        targets: Arc<Targets>,
+        format: Arc<RecordFormat<T>>,
+        assumption: Option<Assumption>,
+    ) -> Self {
+        Self { targets, format, assumption, opened: None }
     }
+}
 
-    /// The row is committed by now, so it cannot be a bad row any more. It has passed its check,
-    /// but perhaps in an earlier run, with another encoder.
-    fn encode(&mut self, row: &T) -> Result<Outgoing> {
-        self.encoder.encode(row).map_err(|error| match error {
-            RowError::Bad(reason) => Error::new(ErrorKind::User, reason),
-            RowError::Fatal(error) => error,
-        })
-    }
+/// The row is committed by now, so it cannot be a bad row any more. It has passed its check, but
+/// perhaps in an earlier run, with another encoder.
+fn encode_committed<T>(encoder: &mut RecordEncoder<T>, row: &T) -> Result<Outgoing> {
+    encoder.encode(row).map_err(|error| match error {
+        RowError::Bad(reason) => Error::new(ErrorKind::User, reason),
+        RowError::Fatal(error) => error,
+    })
 }
 
 impl<T: Data> BatchSink<T> for Transactional<T> {
@@ -56,9 +63,14 @@ impl<T: Data> BatchSink<T> for Transactional<T> {
     }
 
     fn open(&mut self, cx: &SinkContext) -> Result<Option<u64>> {
-        let (publisher, marker) = EpochPublisher::open(&self.settings, &self.topic, cx)?;
-        self.publisher = Some(publisher);
+        self.targets.join_run(cx);
+        let (publisher, marker) = EpochPublisher::open(&self.targets, cx, self.assumption)?;
+        self.opened = Some((RecordEncoder::new(&self.format, &self.targets)?, publisher));
         Ok(marker)
+    }
+
+    fn settle(&mut self, _: &SinkContext) -> Result<()> {
+        self.opened.as_mut().expect("a sink is opened first").1.renew_marker()
     }
 
     fn publish(
@@ -67,12 +79,13 @@ impl<T: Data> BatchSink<T> for Transactional<T> {
         epoch: Epoch,
         rows: &mut dyn Iterator<Item = Result<T>>,
     ) -> Result<()> {
+        let (encoder, publisher) = self.opened.as_mut().expect("a sink is opened first");
         // All records are kept in memory, since `rows` can be read only once and a transaction that
         // an outage aborts has to be written again.
         let mut records = Vec::new();
         for row in rows {
             let row = row?;
-            let record = catch_panic(|| self.encode(&row)).context(|| {
+            let record = catch_panic(|| encode_committed(encoder, &row)).context(|| {
                 format!(
                     "row {} of batch {} is kept in the checkpoint until `key` and `encode` take it",
                     records.len() + 1,
@@ -84,6 +97,6 @@ impl<T: Data> BatchSink<T> for Transactional<T> {
         if records.is_empty() {
             return Ok(());
         }
-        self.publisher.as_mut().expect("a sink is opened first").publish(epoch.number, &records)
+        publisher.publish(epoch, &records)
     }
 }

@@ -1,6 +1,7 @@
 //! The sink that a user builds.
 
 use std::fmt;
+use std::sync::Arc;
 
 use penstock_core::connector::{Delivery, Description, Sink};
 use penstock_core::error::{BoxError, Result};
@@ -9,6 +10,8 @@ use penstock_core::shape::{AnyMode, AnyTrigger};
 
 use super::encode::{PartFormat, RecordFormat};
 use super::immediate::Immediate;
+use super::publisher::Assumption;
+use super::targets::Targets;
 use super::transactional::{Transactional, row_check};
 use crate::connectors::kafka::message::Outgoing;
 use crate::connectors::kafka::settings::Settings;
@@ -43,12 +46,13 @@ pub struct KafkaSink<T> {
     topic: String,
     format: RecordFormat<T>,
     immediate: bool,
+    assumption: Option<Assumption>,
 }
 
 impl<T: Data> KafkaSink<T> {
     pub(in crate::connectors::kafka) fn new(settings: &Settings, topic: String) -> Self {
-        let format = RecordFormat { value: PartFormat::value(Json), key: None };
-        Self { settings: settings.clone(), topic, format, immediate: false }
+        let format = RecordFormat { value: PartFormat::value(Json), key: None, topic: None };
+        Self { settings: settings.clone(), topic, format, immediate: false, assumption: None }
     }
 
     /// Gives each record a key, in place of any from [`Self::encode`]. A key goes to the partition
@@ -81,6 +85,27 @@ impl<T: Data> KafkaSink<T> {
     pub fn value(mut self, format: impl Encode<T>) -> Self {
         self.format.value = PartFormat::value(format);
         self
+    }
+
+    /// Sends each row to the topic that this gives. If there is none such, it is a bad row. The sink's
+    /// own topic must still exist, since its marker is kept there.
+    ///
+    /// ```
+    /// use penstock::connectors::kafka::Kafka;
+    ///
+    /// let events = Kafka::new("localhost:9092").sink::<(String, i64)>("events");
+    /// let by_tenant = events.topic(|(tenant, _)| format!("events-{tenant}"));
+    /// ```
+    pub fn topic<N: AsRef<str>>(mut self, topic: impl Fn(&T) -> N + Send + Sync + 'static) -> Self {
+        self.format.topic = Some(Box::new(move |row| topic(row).as_ref().into()));
+        self
+    }
+
+    /// Says whether this batch is in the topic, for the one case in which the sink cannot tell: a run
+    /// has ended while writing it, and the brokers have since lost its marker. The error that refuses
+    /// that start gives the batch. At any other time the call has no effect.
+    pub fn assume_written(self, batch_id: u64, is_written: bool) -> Self {
+        Self { assumption: Some(Assumption { batch_id, is_written }), ..self }
     }
 
     /// Makes each row's record, for headers, a partition, a time or a tombstone. An error
@@ -119,13 +144,14 @@ impl<T: Data> Sink<T> for KafkaSink<T> {
 
     fn delivery(self) -> Result<Delivery<T>> {
         let description = Description::new("kafka", &self.topic);
-        let Self { settings, topic, format, immediate } = self;
+        let Self { settings, topic, format, immediate, assumption } = self;
+        let (targets, format) = (Arc::new(Targets::new(settings, topic)?), Arc::new(format));
         Ok(if immediate {
-            let sink = Immediate::connect(settings, &topic, format)?;
+            let sink = Immediate::connect(targets, format)?;
             Delivery::immediate(description, sink).checkpoint_optional().in_source_order()
         } else {
-            let sink = Transactional::new(settings, topic, &format)?;
-            Delivery::batches(description, sink).check_rows(move || row_check(&format))
+            let sink = Transactional::new(targets.clone(), format.clone(), assumption);
+            Delivery::batches(description, sink).check_rows(move || row_check(&format, &targets))
         })
     }
 }

@@ -12,7 +12,7 @@ use penstock_core::error::Result;
 
 use super::fetcher::Fetcher;
 use super::metadata::PartitionBounds;
-use super::offsets::{Offsets, Partition};
+use super::offsets::{Partition, QueueStart};
 use super::partition_queue::PartitionQueue;
 use super::subscription::Subscription;
 use crate::connectors::kafka::retry::{Attempt, RetryPolicy};
@@ -64,13 +64,16 @@ impl FetchState {
         bounds
     }
 
-    /// Starts to fetch each partition of `ends` that has no queue yet, from its place in `offsets`.
-    pub fn add_new_partitions(&self, ends: &Offsets, offsets: &Offsets) -> Result<()> {
+    /// Starts to fetch those of these partitions that have no queue yet.
+    pub fn add_new_partitions<'a>(
+        &self,
+        starts: impl IntoIterator<Item = (&'a Partition, QueueStart)>,
+    ) -> Result<()> {
         let (new, grown_topics) = {
             let queues = self.queues.lock();
-            let new: Vec<_> = ends.keys().filter(|p| !queues.contains_key(p)).collect();
+            let new: Vec<_> = starts.into_iter().filter(|(p, _)| !queues.contains_key(p)).collect();
             let is_known = |topic: &str| queues.keys().any(|partition| partition.topic == topic);
-            let topics = new.iter().map(|partition| partition.topic.as_str());
+            let topics = new.iter().map(|&(partition, _)| partition.topic.as_str());
             let grown: BTreeSet<_> = topics.filter(|topic| is_known(topic)).collect();
             (new, grown)
         };
@@ -81,12 +84,11 @@ impl FetchState {
             self.fetcher.refresh_topic(topic)?;
         }
         // The queues are made first, or early records would go to the consumer's common queue.
-        for &partition in &new {
-            let native = self.fetcher.make_queue(partition)?;
-            let queue = PartitionQueue::new(native, offsets[partition], ends[partition]);
+        for &(partition, start) in &new {
+            let queue = PartitionQueue::new(self.fetcher.make_queue(partition)?, start);
             self.queues.lock().insert(partition.clone(), Arc::new(queue));
         }
-        self.fetcher.assign(new.into_iter().map(|partition| (partition, offsets[partition])))
+        self.fetcher.assign(&new)
     }
 
     pub fn queue(&self, partition: &Partition) -> Arc<PartitionQueue> {

@@ -11,10 +11,11 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::metadata::MetadataClient;
-use super::offsets::{AcceptedGaps, Partition, check_end};
+use super::offsets::{AcceptedGaps, Loss, Partition, QueueStart, rewritten};
 use super::subscription::Subscription;
 use crate::connectors::kafka::client::{self, ClientEvents, Consumer};
 use crate::connectors::kafka::retry::RetryPolicy;
+use crate::connectors::kafka::{ffi, topics};
 
 /// librdkafka's queue of one partition's records and errors.
 pub(super) type NativeQueue = base_consumer::PartitionQueue<ClientEvents>;
@@ -27,6 +28,8 @@ const DEFAULTS: &[(&str, &str)] = &[
     // Short, because a partition that is new, or whose queue was full, waits for the others' fetch.
     ("fetch.wait.max.ms", "100"),
     ("fetch.error.backoff.ms", "100"),
+    // Brokers do not check what they read from their disks.
+    ("check.crcs", "true"),
 ];
 
 /// The settings that reading exactly once rests on.
@@ -34,7 +37,6 @@ const FIXED: &[(&str, &str)] = &[
     ("isolation.level", "read_committed"),
     // A deleted offset is reported, and not skipped in silence.
     ("auto.offset.reset", "error"),
-    ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
     ("enable.partition.eof", "true"),
 ];
@@ -58,7 +60,7 @@ impl Fetcher {
             retry_policy,
             metadata: MetadataClient::new(subscription)?,
             gaps: subscription.gaps.clone(),
-            consumer: Arc::new(client::create(&subscription.settings, &defaults, FIXED)?),
+            consumer: Arc::new(client::consumer(&subscription.settings, &defaults, FIXED)?),
             ends_are_stale: AtomicBool::new(false),
         })
     }
@@ -92,7 +94,7 @@ impl Fetcher {
     pub fn refresh_topic(&self, topic: &str) -> Result<()> {
         let failed = |error: &_| client::failure(&self.consumer, error);
         let client = self.consumer.client();
-        self.retry_policy.retry(|timeout| client::partitions_of(client, topic, timeout, failed))?;
+        self.retry_policy.retry(|timeout| topics::listing_of(client, topic, timeout, failed))?;
         Ok(())
     }
 
@@ -102,9 +104,14 @@ impl Fetcher {
         queue.ok_or_else(|| io_error(format!("cannot make a queue for {partition}")))
     }
 
-    /// Starts to fetch these partitions from these offsets.
-    pub fn assign<'a>(&self, starts: impl IntoIterator<Item = (&'a Partition, i64)>) -> Result<()> {
-        self.consumer.incremental_assign(&list_of(starts)?).map_err(io_error)
+    /// Starts to fetch these partitions. Where a record has been read, it fetches from just after that
+    /// and with its leader epoch, so that librdkafka notices if a later leader lacks it.
+    pub fn assign(&self, starts: &[(&Partition, QueueStart)]) -> Result<()> {
+        let offsets = starts.iter().map(|(partition, start)| match start.last_read {
+            Some(last) => (*partition, last.until, last.leader_epoch),
+            None => (*partition, start.next, -1),
+        });
+        self.consumer.incremental_assign(&list_of(offsets)).map_err(io_error)
     }
 
     /// The offset after the last record or control record that was taken from a partition's queue.
@@ -115,14 +122,23 @@ impl Fetcher {
 
     /// Where to go on after a fetch has failed at `next`. Only errors that are known to lose nothing
     /// are passed over: after some, such as a batch that does not decompress, librdkafka skips records.
-    pub fn recover(&self, partition: &Partition, next: i64, error: &KafkaError) -> Result<i64> {
+    ///
+    /// With `is_earliest`, the oldest record will do, so that nothing deleted is a loss.
+    pub fn recover(
+        &self,
+        partition: &Partition,
+        next: i64,
+        is_earliest: bool,
+        error: &KafkaError,
+    ) -> Result<i64> {
         match error.rdkafka_error_code() {
-            Some(Code::AutoOffsetReset) => self.skip_gap(partition, next),
+            Some(Code::AutoOffsetReset) => self.skip_gap(partition, next, is_earliest),
             Some(
                 Code::BrokerTransportFailure
                 | Code::NetworkException
                 | Code::OperationTimedOut
                 | Code::RequestTimedOut
+                | Code::Unknown
                 | Code::UnknownPartition
                 | Code::UnknownTopic
                 | Code::UnknownTopicOrPartition,
@@ -131,23 +147,20 @@ impl Fetcher {
         }
     }
 
-    /// The broker has said that the offset `wanted` is out of range. If the user has accepted that
-    /// gap, this fetches on from after it, and gives that offset.
-    fn skip_gap(&self, partition: &Partition, wanted: i64) -> Result<i64> {
-        let reason = self.explain(format_args!("{partition}: cannot read offset {wanted}"));
-        let offset_at = |edge| {
-            let ask = |timeout| self.metadata.offsets_at([partition], edge, timeout);
-            self.retry_policy.retry(ask).map(|offsets| offsets[partition])
-        };
-        check_end(partition, wanted, offset_at(Offset::End)?)?;
-        let next = self.gaps.resume_at(partition, wanted, offset_at(Offset::Beginning)?)?;
-        if next == wanted {
-            // The offset exists again, so the log has been truncated and has grown since.
-            return Err(Error::new(ErrorKind::Data, reason));
+    /// The offset `wanted` is out of range, or the leader lacks the record before it. If it has been
+    /// deleted and that is no loss, this fetches on from after the gap, and gives that offset.
+    fn skip_gap(&self, partition: &Partition, wanted: i64, is_earliest: bool) -> Result<i64> {
+        let ask = |timeout| self.metadata.offsets_at([partition], Offset::Beginning, timeout);
+        let first = self.retry_policy.retry(ask)?[partition];
+        if first <= wanted {
+            return Err(rewritten(partition, wanted));
+        } else if !is_earliest {
+            self.gaps.check([Loss::deleted(partition, wanted..first)])?;
         }
-        self.consumer.incremental_unassign(&list_of([(partition, next)])?).map_err(io_error)?;
-        self.assign([(partition, next)])?;
-        Ok(next)
+        let list = list_of([(partition, first, -1)]);
+        self.consumer.incremental_unassign(&list).map_err(io_error)?;
+        self.consumer.incremental_assign(&list).map_err(io_error)?;
+        Ok(first)
     }
 }
 
@@ -155,12 +168,13 @@ fn io_error(error: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Io, error)
 }
 
-fn list_of<'a>(
-    offsets: impl IntoIterator<Item = (&'a Partition, i64)>,
-) -> Result<TopicPartitionList> {
+/// A list of offsets, each with the leader epoch of the record before it, or -1.
+pub(super) fn list_of<'a>(
+    offsets: impl IntoIterator<Item = (&'a Partition, i64, i32)>,
+) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
-    for (Partition { topic, number }, offset) in offsets {
-        list.add_partition(topic, *number).set_offset(Offset::Offset(offset)).map_err(io_error)?;
+    for (Partition { topic, number }, offset, leader_epoch) in offsets {
+        ffi::add_offset(&mut list, (topic, *number), offset, leader_epoch);
     }
-    Ok(list)
+    list
 }

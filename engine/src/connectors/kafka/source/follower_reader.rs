@@ -12,7 +12,7 @@ use penstock_core::error::Result;
 
 use super::fetch_state::FetchState;
 use super::metadata_poller::MetadataPoller;
-use super::offsets::{OffsetRange, Offsets};
+use super::offsets::OffsetRange;
 use super::reader::KafkaReader;
 use super::record::ToRow;
 use super::subscription::Subscription;
@@ -45,9 +45,7 @@ impl<R> FollowerReader<R> {
         let fetch_state = shared.fetch_state.clone();
         // The lock also keeps two workers from adding one partition at once.
         let mut poller = shared.poller.lock();
-        // Until the poller has asked, all that is known of the end is that it is not before this.
-        let start = Offsets::from([(range.partition.clone(), range.batch_from)]);
-        fetch_state.add_new_partitions(&start, &start)?;
+        fetch_state.add_new_partitions([(&range.partition, range.batch_start)])?;
         if range.until.is_none() && poller.is_none() {
             let interval = subscription.discovery_interval;
             *poller = Some(MetadataPoller::start(fetch_state.clone(), interval)?);
@@ -64,6 +62,10 @@ impl<T, R: ToRow<T>> Reader<T> for FollowerReader<R> {
             poller.take_latest()?;
         }
         self.reader.read(out)
+    }
+
+    fn summary(&self) -> Result<Option<Offset>> {
+        self.reader.summary()
     }
 
     fn position(&self) -> Result<Offset> {

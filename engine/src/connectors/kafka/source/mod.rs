@@ -1,7 +1,7 @@
 //! Reads each committed record of the subscribed partitions once, in offset order.
 //!
-//! No consumer group is joined, and no offset is stored in Kafka. The planner's offsets go into the
-//! checkpoint, and a run assigns itself the partitions from there.
+//! No consumer group is joined. The planner's offsets go into the checkpoint, and a run assigns
+//! itself the partitions from there.
 //!
 //! | File | Holds |
 //! | --- | --- |
@@ -9,7 +9,10 @@
 //! | `raw` | [`RawSource`]: a source apart from its row type. It makes the planner and the readers |
 //! | `subscription` | What the user has asked to read |
 //! | `planner` | The run's offsets, and the splits of what lies beyond them |
-//! | `reader`, `record` | Reads one split, and makes a row of each record |
+//! | `read_state` | What the checkpoint keeps: offsets, topic ids and leader epochs |
+//! | `limits`, `truncation` | Where a run starts and a table ends, and whether that skips anything |
+//! | `group` | Reports the offsets to a consumer group |
+//! | `reader`, `taken`, `record` | Reads one split, and makes a row of each record |
 //! | `follower_reader` | The same, in a process of a cluster that has no planner |
 //! | `fetch_state` | What a run's planner and readers share: a fetcher, and its partitions' queues |
 //! | `partition_queue` | One partition's fetched records, which its splits take in turn |
@@ -28,15 +31,20 @@
 mod fetch_state;
 mod fetcher;
 mod follower_reader;
+mod group;
+mod limits;
 mod metadata;
 mod metadata_poller;
 mod offsets;
 mod partition_queue;
 mod planner;
 mod raw;
+mod read_state;
 mod reader;
 mod record;
 mod subscription;
+mod taken;
+mod truncation;
 mod typed;
 
 pub(super) use offsets::{ByTopic, Partition, by_partition};

@@ -6,7 +6,6 @@
 //! by counting records. A split that lies wholly within a hole may be done before it is opened.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -14,18 +13,15 @@ use parking_lot::Mutex;
 use penstock_core::error::Result;
 use rdkafka::Message;
 use rdkafka::error::KafkaError;
-use rdkafka::message::OwnedMessage;
 
 use super::fetcher::{Fetcher, NativeQueue};
-use super::offsets::{OffsetRange, Partition};
-use super::record::RawRecord;
+use super::offsets::{OffsetRange, Partition, PartitionEnd, QueueStart, rewritten};
+use super::taken::Taken;
 use crate::connectors::kafka::client::end_of_partition;
 
 pub(super) struct PartitionQueue {
     /// Locked by the reader that is taking records.
     head: Mutex<Head>,
-    /// Where the partition ended when the brokers were last asked.
-    end: AtomicI64,
     /// The readers that wait for records, or for an earlier split to finish.
     waiting: Arc<Mutex<Vec<Waker>>>,
 }
@@ -38,19 +34,30 @@ struct Head {
     /// The offset after the last record that was taken. `next` is ahead of it after a hole.
     taken_until: i64,
     /// A record that was polled and lay beyond its split's end. It is the first of a later split.
-    lookahead: Option<OwnedMessage>,
+    lookahead: Taken,
+    /// Where the partition ended when the brokers were last asked.
+    end: PartitionEnd,
+    /// See [`QueueStart::is_earliest`]. It ends with the first record.
+    is_earliest: bool,
+    /// The last thing to arrive was an error.
+    is_failing: bool,
     /// The broker has said that the partition has no more, and has sent nothing since.
     saw_eof: bool,
 }
 
-/// Why [`PartitionQueue::read`] returned.
+/// Why [`PartitionQueue::take`] returned.
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum QueueState {
-    /// The reader has no room for more rows.
-    OutputFull,
+    /// The reader has as many records as it has asked for.
+    Full,
     /// The partition's records before this split have not all been taken.
     EarlierSplitUnfinished,
     /// There are records that have not arrived, or there may be.
     Fetching,
+    /// The brokers answer fetches with an error that may pass.
+    Failing,
+    /// An endless split has had all the records up to an open transaction, which holds the watermark.
+    Held,
     /// An endless split has had all the records that there are.
     CaughtUp,
     /// The split has had all its records.
@@ -58,17 +65,27 @@ pub(super) enum QueueState {
 }
 
 impl PartitionQueue {
-    /// The queue of a partition that is fetched from `next`, and is known to reach `end`.
-    pub fn new(mut native: NativeQueue, next: i64, end: i64) -> Self {
+    pub fn new(mut native: NativeQueue, start: QueueStart) -> Self {
         let waiting = Arc::<Mutex<Vec<Waker>>>::default();
         let to_wake = waiting.clone();
         native.set_nonempty_callback(move || wake_all(&to_wake));
-        let head = Head { native, next, taken_until: next, lookahead: None, saw_eof: false };
-        Self { head: Mutex::new(head), end: AtomicI64::new(end), waiting }
+        let QueueStart { next, is_earliest, end, .. } = start;
+        let head = Head {
+            native,
+            next,
+            taken_until: next,
+            lookahead: Taken::default(),
+            end,
+            is_earliest,
+            is_failing: false,
+            saw_eof: false,
+        };
+        Self { head: Mutex::new(head), waiting }
     }
 
-    pub fn set_end(&self, end: i64) {
-        self.end.store(end, Ordering::Relaxed);
+    pub fn set_end(&self, end: PartitionEnd) {
+        let head = &mut *self.head.lock();
+        head.end.update(end, head.next);
     }
 
     /// The offset before which every record has been taken.
@@ -85,14 +102,14 @@ impl PartitionQueue {
         taken_until <= range.from || later_split_has_begun
     }
 
-    /// Passes `take` the records of `range` that have arrived, for as long as it says that it has room.
+    /// Puts the records of `range` that have arrived in `taken`, which is empty, up to about `bytes`.
     /// It does not wait for records: `waker` is woken when it is worth calling again.
-    pub fn read(
+    pub fn take(
         &self,
         fetcher: &Fetcher,
         range: &OffsetRange,
         waker: &Waker,
-        take: &mut dyn FnMut(RawRecord<'_>) -> Result<bool>,
+        (taken, bytes): (&mut Taken, usize),
     ) -> Result<QueueState> {
         // The waker is added before the queue is polled, so no record can arrive unnoticed.
         let mut waiting = self.waiting.lock();
@@ -105,7 +122,7 @@ impl PartitionQueue {
             return Ok(QueueState::EarlierSplitUnfinished);
         }
         let (until, is_endless) = (range.until.unwrap_or(i64::MAX), range.until.is_none());
-        let is_full = head.take_records(fetcher, &range.partition, until, take)?;
+        let is_full = head.take_records(fetcher, &range.partition, until, taken, bytes)?;
         if !is_full && !is_endless && head.next < until {
             // The range may end with a control record, which a poll passes without a word. The
             // consumer's position shows that now, and the end-of-partition event only a fetch later.
@@ -117,14 +134,19 @@ impl PartitionQueue {
             return Ok(QueueState::Done);
         }
         if is_full {
-            return Ok(QueueState::OutputFull);
+            return Ok(QueueState::Full);
         }
         fetcher.poll_events();
-        let is_caught_up = is_endless
+        let is_at_end = is_endless
             && head.saw_eof
             && !fetcher.ends_are_stale()
-            && head.next >= self.end.load(Ordering::Relaxed);
-        Ok(if is_caught_up { QueueState::CaughtUp } else { QueueState::Fetching })
+            && head.next >= head.end.stable;
+        Ok(match is_at_end {
+            true if head.next < head.end.held_until => QueueState::Held,
+            true => QueueState::CaughtUp,
+            false if head.is_failing => QueueState::Failing,
+            false => QueueState::Fetching,
+        })
     }
 }
 
@@ -134,44 +156,50 @@ fn wake_all(waiting: &Mutex<Vec<Waker>>) {
 }
 
 impl Head {
-    /// Passes `take` the records before `until` that have arrived. It returns `true` if it stopped
-    /// because `take` had no room for more.
+    /// Takes the records before `until` that have arrived. It returns `true` if it stopped at `bytes`.
     fn take_records(
         &mut self,
         fetcher: &Fetcher,
         partition: &Partition,
         until: i64,
-        take: &mut dyn FnMut(RawRecord<'_>) -> Result<bool>,
+        taken: &mut Taken,
+        bytes: usize,
     ) -> Result<bool> {
+        // A lookahead's offset is `next`.
+        if self.next < until && !self.lookahead.is_empty() {
+            *taken = std::mem::take(&mut self.lookahead);
+            self.next += 1;
+            self.taken_until = self.next;
+        }
         while self.next < until {
-            // A lookahead's offset is `next`, and so it is within this range.
-            let (offset, has_room) = if let Some(record) = self.lookahead.take() {
-                (record.offset(), take(RawRecord::new(partition, &record))?)
-            } else {
-                let Some(polled) = self.native.poll(Duration::ZERO) else { break };
-                self.saw_eof = matches!(polled, Err(KafkaError::PartitionEOF(_)));
-                match polled {
-                    Ok(record) if record.offset() >= until => {
-                        self.next = record.offset();
-                        self.lookahead = Some(record.detach());
-                        break;
-                    }
-                    Ok(record) => (record.offset(), take(RawRecord::new(partition, &record))?),
-                    Err(KafkaError::PartitionEOF(_)) => {
-                        let end = end_of_partition().or_else(|| fetcher.position(partition));
-                        self.next = self.next.max(end.unwrap_or(0));
-                        continue;
-                    }
-                    Err(error) => {
-                        self.next = fetcher.recover(partition, self.next, &error)?;
-                        continue;
-                    }
-                }
-            };
-            self.next = offset + 1;
-            self.taken_until = offset + 1;
-            if !has_room {
+            if taken.size() >= bytes {
                 return Ok(true);
+            }
+            let Some(polled) = self.native.poll(Duration::ZERO) else { break };
+            self.saw_eof = matches!(polled, Err(KafkaError::PartitionEOF(_)));
+            self.is_failing = polled.is_err() && !self.saw_eof;
+            self.is_earliest &= polled.is_err();
+            match polled {
+                // Fetching starts after the last record read, and there was none from there to `next`.
+                Ok(record) if record.offset() < self.next => {
+                    return Err(rewritten(partition, self.next));
+                }
+                Ok(record) if record.offset() >= until => {
+                    self.next = record.offset();
+                    self.lookahead.push(&record);
+                }
+                Ok(record) => {
+                    taken.push(&record);
+                    self.next = record.offset() + 1;
+                    self.taken_until = self.next;
+                }
+                Err(KafkaError::PartitionEOF(_)) => {
+                    let end = end_of_partition().or_else(|| fetcher.position(partition));
+                    self.next = self.next.max(end.unwrap_or(0));
+                }
+                Err(error) => {
+                    self.next = fetcher.recover(partition, self.next, self.is_earliest, &error)?;
+                }
             }
         }
         Ok(false)

@@ -3,19 +3,25 @@
 //! The engine calls `plan` for each micro-batch. Under a continuous trigger it calls `partitions` and
 //! `reached` after each epoch instead. Either way it saves `offset` with each commit.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_core::connector::{
-    Backlog, Batch, Ledger, Offset, Placement, Planner, SourceContext, Split,
+    Backlog, Batch, Ledger, Offset, Placement, Planner, Purpose, SourceContext, Split,
 };
 use penstock_core::error::{Result, refused};
 
 use super::fetch_state::FetchState;
+use super::group::GroupReporter;
+use super::limits;
 use super::metadata::PartitionBounds;
 use super::metadata_poller::MetadataPoller;
-use super::offsets::{ByTopic, OffsetRange, Offsets, Partition, by_partition, by_topic, check_end};
-use super::subscription::{Start, Subscription};
+use super::offsets::{
+    Loss, OffsetRange, Offsets, Partition, PartitionEnd, QueueStart, by_topic, check_end,
+};
+use super::read_state::ReadState;
+use super::subscription::Subscription;
 use crate::connectors::kafka::retry::RetryPolicy;
 use crate::terminal::warn_of_loss;
 
@@ -26,11 +32,14 @@ pub(super) struct KafkaPlanner {
     /// Only under a continuous trigger.
     poller: Option<MetadataPoller>,
     fetch_state: Arc<FetchState>,
-    /// The next offset of each partition. Partitions that are no longer read stay, so that one that
-    /// comes back is not read twice.
-    offsets: Offsets,
+    state: ReadState,
+    /// The partitions that this run has found, and reads from their oldest records.
+    from_earliest: BTreeSet<Partition>,
     /// The partitions that are read, and where they ended when they were last seen.
-    ends: Offsets,
+    ends: BTreeMap<Partition, PartitionEnd>,
+    /// Where the user has said that a table's partitions end.
+    last_offsets: Offsets,
+    group: Option<GroupReporter>,
     /// The engine has asked to finish the input that exists, so `ends` no longer move.
     frozen: bool,
     /// The most offsets in a batch, if the user has said.
@@ -49,32 +58,38 @@ impl KafkaPlanner {
         if subscription.max_offsets == Some(0) {
             return Err(refused("`max_offsets_per_trigger` must be at least 1"));
         }
-        let retry_policy = RetryPolicy::of_source(&subscription.settings, cx);
-        let fetch_state = Arc::new(FetchState::new(subscription, retry_policy)?);
-        let first_contact = fetch_state.fetcher.retry_policy.at_start();
-        let bounds = first_contact.retry(|timeout| fetch_state.refresh_bounds(timeout))?;
-        let mut offsets = match cx.start::<ByTopic>()? {
-            Some(saved) => by_partition(&saved),
-            None => first_offsets(subscription, &fetch_state, &bounds)?,
-        };
-        // Retention may have deleted records while the query was not running.
-        for (partition, first) in &bounds.starts {
-            if let Some(offset) = offsets.get_mut(partition) {
-                *offset = fetch_state.fetcher.gaps.resume_at(partition, *offset, *first)?;
-            }
+        let has_end = !subscription.end_offsets.is_empty() || subscription.end_time.is_some();
+        if has_end && cx.purpose() == Purpose::Stream {
+            return Err(refused("a stream has no end offset or time: use `session.read()`"));
         }
-        for (partition, next) in &offsets {
-            if !bounds.ends.contains_key(partition)
-                && fetch_state.fetcher.metadata.is_subscribed(&partition.topic)
-            {
+        let retry_policy = RetryPolicy::of_source(&subscription.settings, cx);
+        let group = subscription.group.as_ref();
+        let group = group.map(|it| GroupReporter::new(&subscription.settings, it, &retry_policy));
+        let fetch_state = Arc::new(FetchState::new(subscription, retry_policy)?);
+        let fetcher = &fetch_state.fetcher;
+        let first_contact = fetcher.retry_policy.at_start();
+        let bounds = first_contact.retry(|timeout| fetch_state.refresh_bounds(timeout))?;
+        let mut state = match cx.start::<Offset>()? {
+            Some(saved) => ReadState::load(&saved)?,
+            None => {
+                let offsets = limits::first_offsets(subscription, fetcher, &bounds)?;
+                ReadState { offsets, ..ReadState::default() }
+            }
+        };
+        limits::resume(&mut state, subscription, fetcher, &bounds)?;
+        for (partition, next) in &state.offsets {
+            if !bounds.ends.contains_key(partition) && fetcher.metadata.is_subscribed(partition) {
                 warn_of_deletion(partition, *next);
             }
         }
         let mut planner = Self {
             poller: None,
+            last_offsets: limits::last_offsets(subscription, fetcher, &bounds)?,
             fetch_state,
-            offsets,
-            ends: Offsets::new(),
+            state,
+            from_earliest: BTreeSet::new(),
+            ends: BTreeMap::new(),
+            group: group.transpose()?,
             frozen: false,
             max_offsets: subscription.max_offsets,
             max_batch_bytes: cx.max_batch_bytes(),
@@ -96,44 +111,71 @@ impl KafkaPlanner {
         self.check_and_apply(bounds)
     }
 
-    /// Applies bounds that were read after `offsets` last moved. An end before an offset then means
+    /// Applies bounds that were read after the offsets last moved. An end before an offset then means
     /// that the topic has been truncated.
     fn check_and_apply(&mut self, bounds: PartitionBounds) -> Result<()> {
         for (partition, end) in &bounds.ends {
-            self.offsets.get(partition).map_or(Ok(()), |next| check_end(partition, *next, *end))?;
+            let next = self.state.offsets.get(partition);
+            next.map_or(Ok(()), |next| check_end(partition, *next, end.written))?;
         }
         self.apply(bounds)
     }
 
     /// Takes in new ends, new partitions and deleted ones.
     fn apply(&mut self, bounds: PartitionBounds) -> Result<()> {
-        for (partition, end) in self.ends.iter().filter(|(p, _)| !bounds.ends.contains_key(p)) {
-            // The partition has been deleted, which is a loss if it had records that were not read.
-            // The reader of an endless split is ahead of `offsets`, which move once an epoch.
-            let next = self.offsets[partition].max(self.fetch_state.queue(partition).next_offset());
-            self.fetch_state.fetcher.gaps.check_deleted(partition, next, *end)?;
-            warn_of_deletion(partition, next);
+        limits::check_topic_ids(&self.state, &bounds)?;
+        let PartitionBounds { starts, ends, topic_ids } = bounds;
+        self.state.topic_ids.extend(topic_ids);
+        self.drop_deleted(&starts)?;
+        for (partition, &first) in &starts {
+            // A new partition is read from its oldest record.
+            let next = *self.state.offsets.entry(partition.clone()).or_insert_with(|| {
+                self.from_earliest.insert(partition.clone());
+                first
+            });
+            self.ends.entry(partition.clone()).or_default().update(ends[partition], next);
         }
-        // A new partition is read from its oldest record.
-        for (partition, first) in &bounds.starts {
-            self.offsets.entry(partition.clone()).or_insert(*first);
-        }
-        self.fetch_state.add_new_partitions(&bounds.ends, &self.offsets)?;
-        self.ends = bounds.ends;
-        Ok(())
+        let is_kept = |partition: &_, until| starts.get(partition).is_none_or(|it| *it <= until);
+        self.state.last_read.retain(|partition, last| is_kept(partition, last.until));
+        self.fetch_state.add_new_partitions(starts.keys().map(|it| (it, self.queue_start(it))))
     }
 
-    /// How many offsets each partition has left.
+    /// Stops reading the partitions that `starts` lacks, which is a loss if they had unread records.
+    fn drop_deleted(&mut self, starts: &Offsets) -> Result<()> {
+        let mut losses = Vec::new();
+        for (partition, end) in self.ends.extract_if(.., |it, _| !starts.contains_key(it)) {
+            // The reader of an endless split is ahead of the offsets, which move once an epoch.
+            let taken = self.fetch_state.queue(&partition).next_offset();
+            let next = self.state.offsets[&partition].max(taken);
+            warn_of_deletion(&partition, next);
+            losses.push(Loss::deleted(&partition, next..end.stable));
+        }
+        self.fetch_state.fetcher.gaps.check(losses)
+    }
+
+    fn queue_start(&self, partition: &Partition) -> QueueStart {
+        let last_read = self.state.last_read.get(partition).copied();
+        QueueStart {
+            next: self.state.offsets[partition],
+            last_read,
+            is_earliest: last_read.is_none() && self.from_earliest.contains(partition),
+            end: self.ends[partition],
+        }
+    }
+
+    /// How many offsets each partition has left that can be read.
     fn unread(&self) -> impl Iterator<Item = (&Partition, u64)> {
-        let left = |partition, end: i64| u64::try_from(end - self.offsets[partition]).unwrap_or(0);
-        self.ends.iter().map(move |(partition, end)| (partition, left(partition, *end)))
+        self.ends.iter().map(|(partition, end)| {
+            let end = self.last_offsets.get(partition).map_or(end.stable, |it| end.stable.min(*it));
+            (partition, u64::try_from(end - self.state.offsets[partition]).unwrap_or(0))
+        })
     }
 
     /// A split that stays with its partition's process, where the queue is.
     fn split(&self, partition: &Partition, from: i64, until: Option<i64>) -> Result<Split> {
-        let (fetch_state, batch_from) = (self.fetch_state.id, self.offsets[partition]);
+        let (fetch_state, batch_start) = (self.fetch_state.id, self.queue_start(partition));
         let range =
-            OffsetRange { fetch_state, partition: partition.clone(), batch_from, from, until };
+            OffsetRange { fetch_state, partition: partition.clone(), batch_start, from, until };
         Ok(Split::new(partition.name(), &range)?.placed(Placement::WithPartition))
     }
 }
@@ -146,42 +188,6 @@ fn warn_of_deletion(partition: &Partition, next: i64) {
             "{partition} has been deleted; any records from offset {next} on were not read"
         ),
     );
-}
-
-/// Where a query's first run starts.
-fn first_offsets(
-    subscription: &Subscription,
-    fetch_state: &FetchState,
-    bounds: &PartitionBounds,
-) -> Result<Offsets> {
-    let mut offsets = match subscription.start {
-        Start::Earliest => bounds.starts.clone(),
-        Start::Latest => bounds.ends.clone(),
-        Start::Time(time) => {
-            // Kafka's times are whole milliseconds, and none may be before the one asked for.
-            let millis = time.as_micros().saturating_add(999).div_euclid(1000);
-            let found = fetch_state.fetcher.retry_policy.retry(|timeout| {
-                fetch_state.fetcher.metadata.offsets_from_time(bounds, millis, timeout)
-            })?;
-            let start = |(partition, &end): (&Partition, &i64)| {
-                (partition.clone(), found.get(partition).map_or(end, |found| end.min(*found)))
-            };
-            bounds.ends.iter().map(start).collect()
-        }
-    };
-    let given = subscription.start_offsets.iter().map(|(partition, at)| (partition, Some(*at)));
-    for (partition, offset) in given.chain(subscription.start_at_end.iter().map(|p| (p, None))) {
-        let end = bounds.ends.get(partition).ok_or_else(|| {
-            refused(format!(
-                "there is a start offset for {partition}, which the source does not have"
-            ))
-        })?;
-        if let Some(offset @ ..0) = offset {
-            return Err(refused(format!("{partition} cannot start at the offset {offset}")));
-        }
-        offsets.insert(partition.clone(), offset.unwrap_or(*end));
-    }
-    Ok(offsets)
 }
 
 /// If there are more partitions with a backlog than `cap` has offsets, keeps the next `cap` of them
@@ -225,7 +231,7 @@ impl Planner for KafkaPlanner {
         take_turns(&mut backlogs, cap, &mut self.last_turn);
         let (offsets_per_split, mut splits) = ((SPLIT_BYTES / record_bytes).max(1), Vec::new());
         for (partition, share) in share_out(backlogs, cap) {
-            let start = self.offsets[&partition];
+            let start = self.state.offsets[&partition];
             let end = start + share as i64;
             for from in (start..end).step_by(offsets_per_split as usize) {
                 let until = end.min(from + offsets_per_split as i64);
@@ -234,7 +240,7 @@ impl Planner for KafkaPlanner {
                 // size aside half read, and the partition's next split would wait for it for ever.
                 splits.push(self.split(&partition, from, Some(until))?.sized(bytes));
             }
-            self.offsets.insert(partition, end);
+            self.state.offsets.insert(partition, end);
         }
         let behind = self.unread().filter(|(_, unread)| *unread > 0);
         let behind: Vec<_> = behind.map(|(partition, _)| partition.name()).collect();
@@ -243,7 +249,23 @@ impl Planner for KafkaPlanner {
     }
 
     fn offset(&self) -> Result<Offset> {
-        Offset::new(&by_topic(&self.offsets))
+        self.state.save()
+    }
+
+    fn shown(&self, offset: &Offset) -> Result<Offset> {
+        Offset::new(&by_topic(&ReadState::load(offset)?.offsets))
+    }
+
+    fn committed(&mut self, offset: &Offset) -> Result<()> {
+        let Some(group) = &mut self.group else { return Ok(()) };
+        let mut offsets = ReadState::load(offset)?.offsets;
+        offsets.retain(|partition, _| self.ends.contains_key(partition));
+        group.report(offsets)
+    }
+
+    fn blocked_partitions(&self) -> Vec<String> {
+        let held = self.ends.iter().filter(|(of, end)| self.state.offsets[*of] < end.held_until);
+        held.map(|(partition, _)| partition.name()).collect()
     }
 
     fn freeze(&mut self, _: &mut Ledger) -> Result<()> {
@@ -254,7 +276,8 @@ impl Planner for KafkaPlanner {
     }
 
     fn lag(&self) -> Option<u64> {
-        Some(self.unread().map(|(_, unread)| unread).sum())
+        let lags = self.ends.iter().map(|(of, end)| end.written - self.state.offsets[of]);
+        Some(lags.map(|lag| u64::try_from(lag).unwrap_or(0)).sum())
     }
 
     fn partitions(&mut self) -> Result<Option<Vec<Split>>> {
@@ -266,13 +289,18 @@ impl Planner for KafkaPlanner {
         if let Some(bounds) = self.poller.insert(poller).take_latest()? {
             self.apply(bounds)?;
         }
-        let endless = |partition| self.split(partition, self.offsets[partition], None);
+        let endless = |partition| self.split(partition, self.state.offsets[partition], None);
         self.ends.keys().map(endless).collect::<Result<_>>().map(Some)
     }
 
     fn reached(&mut self, _: &str, position: &Offset) -> Result<()> {
-        let (partition, next) = position.read()?;
-        self.offsets.insert(partition, next);
+        let (partition, next, last): (Partition, _, _) = position.read()?;
+        self.state.offsets.insert(partition.clone(), next);
+        self.state.note_read(partition, last);
         Ok(())
+    }
+
+    fn finished(&mut self, summary: &Offset) -> Result<()> {
+        summary.read().map(|(partition, last)| self.state.note_read(partition, last))
     }
 }

@@ -1,8 +1,8 @@
 //! A fetched record, as the code that makes a row of it sees it.
 
-use penstock_core::error::catch_panic;
+use std::ops::Range;
+
 use penstock_core::time::Timestamp;
-use rdkafka::message::Headers;
 
 use super::offsets::Partition;
 use crate::connectors::kafka::message::Header;
@@ -15,7 +15,7 @@ pub(in crate::connectors::kafka) trait ToRow<T>:
     fn to_row(&mut self, record: &RawRecord<'_>) -> Result<T, RowError>;
 }
 
-/// A record as the broker gave it. It borrows librdkafka's bytes.
+/// A record as the broker gave it.
 pub(in crate::connectors::kafka) struct RawRecord<'a> {
     pub partition: &'a Partition,
     pub offset: i64,
@@ -23,17 +23,18 @@ pub(in crate::connectors::kafka) struct RawRecord<'a> {
     pub key: Option<&'a [u8]>,
     /// `None` for a tombstone.
     pub value: Option<&'a [u8]>,
-    /// Headers are parsed only if they are asked for.
-    headers: &'a dyn HasHeaders,
+    pub(super) header_spans: &'a [HeaderSpan],
+    pub(super) header_bytes: &'a [u8],
+}
+
+/// Where a header is among some bytes.
+pub(super) struct HeaderSpan {
+    /// `None` if it is not UTF-8.
+    pub name: Option<Range<usize>>,
+    pub value: Option<Range<usize>>,
 }
 
 impl<'a> RawRecord<'a> {
-    pub(super) fn new(partition: &'a Partition, record: &'a impl rdkafka::Message) -> Self {
-        let timestamp = Timestamp::from_millis(record.timestamp().to_millis().unwrap_or(-1));
-        let (key, value) = (record.key(), record.payload());
-        Self { partition, offset: record.offset(), timestamp, key, value, headers: record }
-    }
-
     pub fn decode_key<T>(&self, decoder: &mut impl Decoder<T>) -> Result<Option<T>, RowError> {
         self.decode("the key", self.key, decoder)
     }
@@ -51,7 +52,7 @@ impl<'a> RawRecord<'a> {
         decoder: &mut impl Decoder<T>,
     ) -> Result<Option<T>, RowError> {
         let Some(bytes) = bytes else { return Ok(None) };
-        let find_header = |name: &str| self.headers.find_header(name);
+        let find_header = |name: &str| self.header(name);
         match decoder.decode(Frame::new(bytes).with_headers(&find_header)) {
             Ok(decoded) => Ok(Some(decoded)),
             Err(RowError::Bad(reason)) => Err(RowError::Bad(format!("{part}: {reason}"))),
@@ -63,35 +64,21 @@ impl<'a> RawRecord<'a> {
     }
 
     pub fn headers(&self) -> Result<Vec<Header>, RowError> {
-        self.headers.copy_headers().ok_or_else(|| RowError::bad("a header's name is not UTF-8"))
+        let header = |HeaderSpan { name, value }: &HeaderSpan| {
+            let key = String::from_utf8(self.span(name)?.to_vec()).ok()?;
+            Some(Header { key, value: self.span(value).map(<[u8]>::to_vec) })
+        };
+        let headers: Option<_> = self.header_spans.iter().map(header).collect();
+        headers.ok_or_else(|| RowError::bad("a header's name is not UTF-8"))
     }
-}
-
-/// The headers of rdkafka's `Message`, which cannot itself be `dyn`.
-///
-/// rdkafka panics on a name that is not UTF-8, and has no other way to read a header. So both
-/// methods catch that panic.
-trait HasHeaders {
-    /// `None` if a name is not UTF-8.
-    fn copy_headers(&self) -> Option<Vec<Header>>;
 
     /// The value of the last header of this name.
-    fn find_header(&self, name: &str) -> Option<&[u8]>;
-}
-
-impl<M: rdkafka::Message> HasHeaders for M {
-    fn copy_headers(&self) -> Option<Vec<Header>> {
-        let headers = self.headers().into_iter().flat_map(Headers::iter);
-        let copies = headers.map(|header| Header {
-            key: header.key.to_owned(),
-            value: header.value.map(<[u8]>::to_vec),
-        });
-        catch_panic(|| Ok(copies.collect())).ok()
+    fn header(&self, name: &str) -> Option<&'a [u8]> {
+        let is_named = |header: &&HeaderSpan| self.span(&header.name) == Some(name.as_bytes());
+        self.span(&self.header_spans.iter().rfind(is_named)?.value)
     }
 
-    fn find_header(&self, name: &str) -> Option<&[u8]> {
-        let headers = self.headers()?;
-        let readable = |at| catch_panic(|| Ok(headers.get(at))).ok();
-        (0..headers.count()).rev().filter_map(readable).find(|header| header.key == name)?.value
+    fn span(&self, span: &Option<Range<usize>>) -> Option<&'a [u8]> {
+        span.clone().map(|span| &self.header_bytes[span])
     }
 }

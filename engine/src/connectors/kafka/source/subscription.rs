@@ -1,5 +1,6 @@
 //! What the user has asked a source to read.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
@@ -27,6 +28,8 @@ pub(in crate::connectors::kafka) enum Topics {
     Named(Vec<String>),
     /// Those whose whole name matches this regular expression.
     Matching(String),
+    /// Only these partitions of theirs.
+    Assigned(BTreeSet<Partition>),
 }
 
 impl fmt::Display for Topics {
@@ -34,6 +37,9 @@ impl fmt::Display for Topics {
         match self {
             Self::Named(names) => f.write_str(&names.join(", ")),
             Self::Matching(pattern) => write!(f, "topics matching {pattern}"),
+            Self::Assigned(partitions) => {
+                f.write_str(&Vec::from_iter(partitions.iter().map(Partition::name)).join(", "))
+            }
         }
     }
 }
@@ -49,11 +55,18 @@ pub(in crate::connectors::kafka) struct Subscription {
     pub start_offsets: Offsets,
     /// Partitions that start at their end, which Spark's option can say of each.
     pub start_at_end: Vec<Partition>,
+    /// Where a table ends: at a partition's own offset, or else at this time.
+    pub end_offsets: Offsets,
+    pub end_time: Option<Timestamp>,
     /// The most offsets in one micro-batch.
     pub max_offsets: Option<u64>,
     /// How often to look for new partitions and topics.
     pub discovery_interval: Duration,
     pub gaps: AcceptedGaps,
+    /// The names and ids of topics that have been made anew, and are to be read from their start.
+    pub new_topics: Vec<(String, String)>,
+    /// The consumer group that is told the committed offsets.
+    pub group: Option<String>,
 }
 
 impl Subscription {
@@ -64,9 +77,13 @@ impl Subscription {
             start: Start::Earliest,
             start_offsets: Offsets::new(),
             start_at_end: Vec::new(),
+            end_offsets: Offsets::new(),
+            end_time: None,
             max_offsets: None,
             discovery_interval: Duration::from_secs(5),
             gaps: AcceptedGaps::default(),
+            new_topics: Vec::new(),
+            group: None,
         }
     }
 }

@@ -10,8 +10,9 @@ use penstock_core::connector::{
 };
 use penstock_core::error::Result;
 use penstock_core::record::Schema;
+use penstock_core::time::Timestamp;
 
-use super::offsets::Partition;
+use super::offsets::{OffsetRange, Partition};
 use super::raw::RawSource;
 use super::record::{RawRecord, ToRow};
 use super::subscription::{Start, Subscription};
@@ -76,6 +77,25 @@ impl<K, V> KafkaSource<K, V> {
         self
     }
 
+    /// Ends one partition of a table before this offset. A stream refuses it.
+    pub fn end_offset(mut self, topic: &str, partition: i32, offset: i64) -> Self {
+        self.raw.subscription.end_offsets.insert(Partition::new(topic, partition), offset);
+        self
+    }
+
+    /// Ends a table's other partitions before their first record of this time or later.
+    pub fn end_time(mut self, time: Timestamp) -> Self {
+        self.raw.subscription.end_time = Some(time);
+        self
+    }
+
+    /// Also writes each commit's offsets to this consumer group, for tools that show lag. The query
+    /// never reads them, and the group must have no consumers.
+    pub fn report_to_group(mut self, group: impl Into<String>) -> Self {
+        self.raw.subscription.group = Some(group.into());
+        self
+    }
+
     /// Reads at most this many offsets in a micro-batch, shared among the partitions by their
     /// backlog. Otherwise a batch keeps to about the session's `max_batch_bytes`.
     pub fn max_offsets_per_trigger(mut self, offsets: u64) -> Self {
@@ -89,10 +109,17 @@ impl<K, V> KafkaSource<K, V> {
         self
     }
 
-    /// Goes on if unread records of this partition have been deleted, provided that all of them are
+    /// Goes on if the brokers have lost records of this partition, provided that all of them are
     /// within `offsets`. Any other loss still fails the query, so the call can stay in the program.
     pub fn accept_gap(mut self, topic: &str, partition: i32, offsets: Range<i64>) -> Self {
         self.raw.subscription.gaps.add(Partition::new(topic, partition), offsets);
+        self
+    }
+
+    /// Reads a topic that has been made anew from its start, provided that it has this id. The
+    /// error that refuses such a topic gives its id.
+    pub fn accept_new_topic(mut self, topic: impl Into<String>, id: impl Into<String>) -> Self {
+        self.raw.subscription.new_topics.push((topic.into(), id.into()));
         self
     }
 }
@@ -133,10 +160,11 @@ impl<Key: 'static, Value: 'static, K: Decode<Key>, V: Decode<Value>> Source<Mess
     ) -> Result<Box<dyn Reader<Message<Key, Value>>>> {
         // Keys and values need not be records, so they have no schema here. And the query says only
         // which fields of a `Message` it uses, and not which fields of those.
-        let format_cx = FormatContext::new(&Schema::Any);
+        let topic = split.spec::<OffsetRange>()?.partition.topic;
+        let format_cx = FormatContext::new(&Schema::Any).stopped_by(cx.stopping());
         let decoder = MessageDecoder {
-            key: self.key.clone().decoder(&format_cx)?,
-            value: self.value.clone().decoder(&format_cx)?,
+            key: self.key.clone().decoder(&format_cx.clone().of_keys(&topic))?,
+            value: self.value.clone().decoder(&format_cx.of_values(&topic))?,
             uses_headers: cx.uses("headers"),
         };
         self.raw.open(split, decoder, cx)

@@ -118,7 +118,7 @@ fn ending(folder: &Folder, content: &mut Content<'_>, piece: &Piece) -> Result<E
     let Some(len) = content.len() else { return Ok(Ending::Unknown) };
     let tail = tail_of(content, len)?;
     let text = match folder.format.layout() {
-        Layout::Binary(binary) => return Ok(binary.ending(&content.magic, &tail)),
+        Layout::Binary(binary) => return Ok(binary.ending(piece, &content.magic, &tail)),
         Layout::Text(_) if Compression::is_begun(&content.magic) => return Ok(Ending::CutFile),
         Layout::Text(text) => text,
     };
