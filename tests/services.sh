@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Starts Kafka, Postgres and S3 servers on loopback, runs the tests that need them, and stops them.
 #
-#   tests/services.sh [FILTER...]             all of them, with those of Parquet, partitions and the monitor
+#   tests/services.sh [FILTER...]             all of them, with those of Avro, Parquet, partitions and the monitor
 #   SERVICES=postgres tests/services.sh       some of them
 #
 # It installs what it lacks, with pip, micromamba and apt-get. The tests call it with
@@ -24,7 +24,7 @@ await_port() {
     return 1
 }
 
-# An interrupt lets both brokers save what they hold.
+# An interrupt lets a server save what it holds.
 interrupt() {
     local file=$PENSTOCK_TEST_DIR/$1.pid pid
     [ -f "$file" ] || return 0
@@ -43,27 +43,43 @@ launch() {
     set +m
 }
 
+has_java() {
+    command -v java >/dev/null || { apt-get update && apt-get install -y default-jre-headless; }
+}
+
+# Three brokers of Apache Kafka, which delete and compact without delay.
 setup_kafka() {
-    if [ ! -x "$tools/kafka/noida_db/noida-db" ]; then
-        python3 -m pip install --quiet --upgrade --target "$tools/kafka" noida-db==0.2.3
-        chmod +x "$tools/kafka/noida_db/noida-db"
+    has_java
+    command -v mvn >/dev/null || { apt-get update && apt-get install -y maven; }
+    tests/kafka/kafka.sh create "$PENSTOCK_TEST_DIR/kafka" 3 log.initial.task.delay.ms=0 \
+        log.retention.check.interval.ms=500 log.cleaner.backoff.ms=500 \
+        transaction.abort.timed.out.transaction.cleanup.interval.ms=500 \
+        unclean.leader.election.interval.ms=1000 connections.max.reauth.ms=3600000
+    setup_avro
+}
+
+# The JVM's quick compiler alone makes a broker start in half the time.
+start_kafka() { KAFKA_JVM=-XX:TieredStopAtLevel=1 tests/kafka/kafka.sh start "$PENSTOCK_TEST_DIR/kafka"; }
+
+stop_kafka() { [ ! -d "$PENSTOCK_TEST_DIR/kafka" ] || tests/kafka/kafka.sh kill "$PENSTOCK_TEST_DIR/kafka"; }
+
+pause_kafka() { tests/kafka/kafka.sh pause "$PENSTOCK_TEST_DIR/kafka"; }
+
+resume_kafka() { tests/kafka/kafka.sh resume "$PENSTOCK_TEST_DIR/kafka"; }
+
+# Avro and Protobuf have no server. Their peers are Confluent's serializers and fastavro.
+setup_avro() {
+    if ! cmp -s tests/kafka/requirements.txt "$tools/avro/requirements.txt"; then
+        python3 -m venv --clear "$tools/avro"
+        "$tools/avro/bin/pip" install --quiet --requirement tests/kafka/requirements.txt
+        cp tests/kafka/requirements.txt "$tools/avro"
     fi
-    PENSTOCK_TEST_KAFKA=127.0.0.1:$(free_port)
-    export PENSTOCK_TEST_KAFKA
+    export PENSTOCK_TEST_CONFLUENT=$tools/avro/bin/python
 }
 
-start_kafka() {
-    local port=${PENSTOCK_TEST_KAFKA##*:}
-    launch kafka "$tools/kafka/noida_db/noida-db" start --only kafka --host 127.0.0.1 \
-        --kafka-port "$port" --data-dir "$PENSTOCK_TEST_DIR/kafka"
-    await_port "$port"
-}
+start_avro() { :; }
 
-stop_kafka() { interrupt kafka; }
-
-pause_kafka() { kill -STOP "$(cat "$PENSTOCK_TEST_DIR/kafka.pid")"; }
-
-resume_kafka() { kill -CONT "$(cat "$PENSTOCK_TEST_DIR/kafka.pid")"; }
+stop_avro() { :; }
 
 setup_s3() {
     [ -x "$tools/s3/bin/minio" ] ||
@@ -86,7 +102,7 @@ stop_s3() { interrupt s3; }
 
 # Parquet has no server. Its peers are pyarrow, DuckDB and Spark.
 setup_parquet() {
-    command -v java >/dev/null || { apt-get update && apt-get install -y default-jre-headless; }
+    has_java
     if [ ! -f "$tools/parquet/has-spark" ]; then
         python3 -m venv "$tools/parquet"
         grep -E '^(duckdb|pyarrow|pyspark)==' tests/peers/requirements.txt |

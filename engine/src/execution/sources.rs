@@ -205,7 +205,8 @@ impl Sources {
                 (read.step == step).then(|| read.split.partition())
             };
             let behind = reading.behind.iter().chain(&reading.blocked);
-            let behind: Vec<_> = behind.filter_map(|id| partition(*id)).map(str::to_owned).collect();
+            let behind: Vec<_> =
+                behind.filter_map(|id| partition(*id)).map(str::to_owned).collect();
             source.backlog =
                 if behind.is_empty() { Backlog::None } else { Backlog::Partitions(behind) };
             source.is_backlog_known = true;

@@ -31,7 +31,11 @@ impl FolderValue {
             let at = folders
                 .find(&field.name)
                 .unwrap_or_else(|[_, inner]| names.iter().position(|it| *it == inner))?;
-            Some(Self { field: field.clone(), text: values[at].1.clone(), spelling: spelling.clone() })
+            Some(Self {
+                field: field.clone(),
+                text: values[at].1.clone(),
+                spelling: spelling.clone(),
+            })
         };
         fields.iter().filter_map(value).collect()
     }

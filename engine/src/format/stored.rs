@@ -47,7 +47,9 @@ impl Types {
     pub(super) fn take_decimal(&mut self, path: &str) -> Result<(u8, u8), Flaw> {
         match self.decimals.remove(path).unwrap_or((MAX_DIGITS, DEFAULT_PLACES)) {
             (digits @ 1..=MAX_DIGITS, places) if places <= digits => Ok((digits, places)),
-            _ => Err(Flaw::new("a `decimal_type` has 1 to 38 digits, and no more places than digits")),
+            _ => Err(Flaw::new(
+                "a `decimal_type` has 1 to 38 digits, and no more places than digits",
+            )),
         }
     }
 
@@ -60,10 +62,12 @@ impl Types {
 /// The whole number that a decimal column stores for `text`. What it would round is refused.
 pub(super) fn unscaled(text: &str, digits: u32, places: i32) -> Result<i128, Flaw> {
     let number = Digits::parse(text).and_then(|number| number.scaled(places));
-    number.filter(|number| number.unsigned_abs() < 10_u128.saturating_pow(digits)).ok_or_else(|| {
-        Flaw::new(format_args!(
-            "{text} does not fit decimal({digits}, {places}): round it, as with \
+    number.filter(|number| number.unsigned_abs() < 10_u128.saturating_pow(digits)).ok_or_else(
+        || {
+            Flaw::new(format_args!(
+                "{text} does not fit decimal({digits}, {places}): round it, as with \
              `round_dp({places})`, or give the column another `decimal_type`"
-        ))
-    })
+            ))
+        },
+    )
 }

@@ -12,7 +12,6 @@ use super::context::FormatContext;
 use super::csv::RowCells;
 use super::file::{FileFormat, FileWriter, ReadFiles, WriteFiles};
 use super::folders::FolderValue;
-use super::scalar::PLAIN;
 use super::input::InputFile;
 use super::layout::{ByLine, Layout};
 use super::lines::{BlankLines, LineReader, LineWriter};

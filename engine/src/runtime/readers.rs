@@ -34,6 +34,8 @@ struct OpenSplit {
     bytes: Option<u64>,
     has_more: bool,
     is_blocked: bool,
+    /// The last tick has reported it as behind, and it has not caught up since.
+    was_behind: bool,
 }
 
 pub(super) enum ReadOutcome {
@@ -72,12 +74,20 @@ impl Readers {
         let mut before = std::mem::take(&mut self.splits);
         for read in tick.reads.iter().filter(|read| read.worker == self.worker) {
             let same = before.iter_mut().find(|split| !read.is_new && split.read.id == read.id);
+            let was_behind = read.endless && same.as_ref().is_some_and(|split| split.has_more);
             let reader = same.and_then(|split| split.reader.take());
             // An old split with no reader has ended, which the query's thread had not heard yet.
             if read.is_new || reader.is_some() {
                 let read = read.clone();
                 let (bytes, has_more, is_blocked) = (None, true, false);
-                self.splits.push(OpenSplit { read, reader, bytes, has_more, is_blocked });
+                self.splits.push(OpenSplit {
+                    read,
+                    reader,
+                    bytes,
+                    has_more,
+                    is_blocked,
+                    was_behind,
+                });
             }
         }
         self.tick = Some(tick.number);
@@ -190,6 +200,8 @@ impl OpenSplit {
             open.originals = Default::default();
         }
         Ok(match pulled.next {
+            // That is news, as rows are: the watermark may move once this tick is closed.
+            _ if !self.has_more && std::mem::take(&mut self.was_behind) => None,
             Read::Pending(wait) | Read::Behind(wait) | Read::Blocked(wait) if rows == 0 => {
                 Some(wait.unwrap_or(Duration::MAX))
             }

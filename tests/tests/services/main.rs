@@ -1,6 +1,8 @@
 //! The tests that need a server. `tests/services.sh` starts the servers and runs these, one at a
 //! time, since some of them stop a server.
 
+#[cfg(feature = "avro")]
+mod avro;
 #[cfg(any(feature = "kafka", feature = "s3"))]
 mod golden;
 #[cfg(any(feature = "kafka", feature = "postgres"))]
@@ -19,5 +21,5 @@ mod pipeline;
 mod postgres;
 #[cfg(feature = "s3")]
 mod s3;
-#[cfg(any(feature = "kafka", feature = "parquet", feature = "postgres", feature = "s3"))]
+#[cfg(any(feature = "avro", feature = "parquet", feature = "postgres", feature = "s3"))]
 mod servers;

@@ -189,7 +189,7 @@ impl ClientEvents {
         *self.last_error.lock() = None;
     }
 
-    pub fn last_code(&self) -> Option<Code> {
+    fn last_code(&self) -> Option<Code> {
         self.last_error.lock().as_ref().map(|error| error.code)
     }
 
@@ -284,6 +284,8 @@ impl ClientContext for ClientEvents {
             // This follows the last broker's own error, which says more and so is kept.
             Code::AllBrokersDown if self.last_error.lock().is_some() => {}
             code => {
+                // Under TLS 1.3 a certificate is refused after the handshake, by an alert.
+                let code = if reason.contains("SSL alert") { Code::SSL } else { code };
                 *self.last_error.lock() = Some(BrokerError { code, reason: self.redact(reason) })
             }
         }
@@ -303,6 +305,18 @@ pub(super) fn poll_events(consumer: &Consumer) -> bool {
     let mut failed = false;
     consumer.context().drain(|| failed |= consumer.poll(Duration::ZERO).is_some());
     failed
+}
+
+/// Like [`failure`], for a request about the consumer's `group`. A consumer that may not find its
+/// coordinator only says so in an event, and then times out.
+pub(super) fn group_failure(consumer: &Consumer, group: &str, error: &KafkaError) -> Failure {
+    let failure = failure(consumer, error);
+    match [code_of(error), consumer.context().last_code()]
+        .contains(&Some(Code::GroupAuthorizationFailed))
+    {
+        true => lacks("READ", format_args!("group `{group}`")).into(),
+        false => failure,
+    }
 }
 
 /// Classifies the error of a consumer's request, after handling the events that may explain it.

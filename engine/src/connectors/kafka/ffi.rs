@@ -13,7 +13,7 @@ use rdkafka::bindings::{self as c, rd_kafka_AclOperation_t as Right};
 use rdkafka::client::NativeClient;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
-use rdkafka::types::{RDKafkaAdminOp, RDKafkaRespErr, RDKafkaResourceType};
+use rdkafka::types::{RDKafkaAdminOp, RDKafkaResourceType, RDKafkaRespErr};
 
 /// What a broker knows of a topic.
 pub(super) struct TopicFacts {
@@ -142,12 +142,18 @@ fn ask(
         let queue = Owned(c::rd_kafka_queue_new(client.ptr()), c::rd_kafka_queue_destroy);
         let options = c::rd_kafka_AdminOptions_new(client.ptr(), kind);
         let options = Owned(options, c::rd_kafka_AdminOptions_destroy);
-        c::rd_kafka_AdminOptions_set_request_timeout(options.0, millis, why.as_mut_ptr(), why.len());
+        c::rd_kafka_AdminOptions_set_request_timeout(
+            options.0,
+            millis,
+            why.as_mut_ptr(),
+            why.len(),
+        );
         if broker >= 0 {
             c::rd_kafka_AdminOptions_set_broker(options.0, broker, why.as_mut_ptr(), why.len());
         }
         send(options.0, queue.0);
-        let event = Owned(c::rd_kafka_queue_poll(queue.0, millis + 1000), c::rd_kafka_event_destroy);
+        let event =
+            Owned(c::rd_kafka_queue_poll(queue.0, millis + 1000), c::rd_kafka_event_destroy);
         if event.0.is_null() {
             return Err(KafkaError::AdminOp(Code::OperationTimedOut));
         }

@@ -15,8 +15,8 @@ use penstock_core::record::Schema;
 use serde::Serialize;
 
 use super::column::is_json;
-use crate::format::flaw::Flaw;
 use super::types::arrow_schema_of;
+use crate::format::flaw::Flaw;
 use crate::format::stored::Types;
 
 /// The rows of one record batch.

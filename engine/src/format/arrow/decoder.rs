@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 
 use super::column::{Cell, Named, Values, find};
 use super::de::Value;
-use crate::format::flaw::Flaw;
 use super::probe::Probe;
+use crate::format::flaw::Flaw;
 use crate::format::names::Columns;
 
 /// What a row type, in one query, wants of any table.

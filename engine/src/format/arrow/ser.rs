@@ -6,8 +6,8 @@ use penstock_core::time::TIMESTAMP_NAME;
 use serde::ser::{self, Serialize, Serializer};
 
 use super::builder::Builder;
-use crate::format::flaw::Flaw;
 use super::text;
+use crate::format::flaw::Flaw;
 use crate::format::json;
 use crate::format::stored::{FLOAT_FOR_DECIMAL, MAX_DIGITS, unscaled};
 

@@ -108,7 +108,10 @@ impl<'a> Input<'a> {
 
     /// Has `read` read a value that holds others.
     #[inline]
-    pub fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Flaw>) -> Result<T, Flaw> {
+    pub fn nested<T>(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<T, Flaw>,
+    ) -> Result<T, Flaw> {
         if self.depth == MAX_DEPTH {
             return Err(Flaw::new(TOO_DEEP));
         }

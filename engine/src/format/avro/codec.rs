@@ -116,13 +116,17 @@ pub(in crate::format) struct AvroEncoder {
 
 impl AvroEncoder {
     pub fn new(schema: AvroSchema, rows: &Schema) -> Self {
-        Self { schema, has_fields: matches!(rows, Schema::Struct(_) | Schema::Tuple(_) | Schema::Any) }
+        Self {
+            schema,
+            has_fields: matches!(rows, Schema::Struct(_) | Schema::Tuple(_) | Schema::Any),
+        }
     }
 }
 
 impl<T: Record> Encoder<T> for AvroEncoder {
     fn encode(&mut self, row: &T, out: &mut Vec<u8>) -> Result<(), RowError> {
         let written = self.schema.encode(row, self.has_fields, out);
-        written.map_err(|flaw| RowError::bad(format_args!("a row cannot be written as Avro: {flaw}")))
+        written
+            .map_err(|flaw| RowError::bad(format_args!("a row cannot be written as Avro: {flaw}")))
     }
 }

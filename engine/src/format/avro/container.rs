@@ -73,7 +73,9 @@ impl Codec {
                 let mut encoder = flate2::write::DeflateEncoder::new(Vec::new(), <_>::default());
                 encoder.write_all(bytes).and_then(|()| encoder.finish())
             }
-            Self::Snappy => Ok([&snap::raw::Encoder::new().compress_vec(bytes)?, &crc(bytes)[..]].concat()),
+            Self::Snappy => {
+                Ok([&snap::raw::Encoder::new().compress_vec(bytes)?, &crc(bytes)[..]].concat())
+            }
             _ => Ok(bytes.to_vec()),
         }
     }
@@ -94,7 +96,11 @@ impl Codec {
                 let (packed, checksum) = stored.split_at(stored.len().saturating_sub(4));
                 check_len(snap::raw::decompress_len(packed)? as i64)?;
                 let bytes = snap::raw::Decoder::new().decompress_vec(packed)?;
-                if crc(&bytes) == checksum { Ok(bytes) } else { Err(bad_data("its checksum is wrong")) }
+                if crc(&bytes) == checksum {
+                    Ok(bytes)
+                } else {
+                    Err(bad_data("its checksum is wrong"))
+                }
             }
         }
     }
@@ -108,7 +114,10 @@ fn crc(bytes: &[u8]) -> [u8; 4] {
 
 fn check_len(len: i64) -> io::Result<u64> {
     u64::try_from(len).ok().filter(|len| *len <= MAX_BLOCK_BYTES as u64).ok_or_else(|| {
-        bad_data(format_args!("it claims {len} bytes, and the limit is {} MiB", MAX_BLOCK_BYTES >> 20))
+        bad_data(format_args!(
+            "it claims {len} bytes, and the limit is {} MiB",
+            MAX_BLOCK_BYTES >> 20
+        ))
     })
 }
 
@@ -148,7 +157,8 @@ impl Blocks {
     }
 
     fn long(&mut self) -> io::Result<i64> {
-        long_from(|| self.take(1).map(|byte| byte[0]))?.ok_or_else(|| bad_data("a number has over 64 bits"))
+        long_from(|| self.take(1).map(|byte| byte[0]))?
+            .ok_or_else(|| bad_data("a number has over 64 bits"))
     }
 
     fn bytes(&mut self) -> io::Result<Vec<u8>> {
@@ -163,7 +173,9 @@ impl Blocks {
         }
         self.take(MAGIC.len() as u64)?;
         let (mut schema, mut codec) = (None, b"null".to_vec());
-        while let count = self.long()? && count != 0 {
+        while let count = self.long()?
+            && count != 0
+        {
             if count < 0 {
                 self.long()?;
             }
@@ -176,10 +188,13 @@ impl Blocks {
             }
         }
         let sync = self.take(16)?.try_into().expect("it has that length");
-        let (_, codec) = *CODECS.iter().find(|(name, _)| name.as_bytes() == codec).ok_or_else(|| {
-            let name = String::from_utf8_lossy(&codec);
-            bad_data(format_args!("it is compressed with {name:.40}, and not with snappy, deflate or zstandard"))
-        })?;
+        let (_, codec) =
+            *CODECS.iter().find(|(name, _)| name.as_bytes() == codec).ok_or_else(|| {
+                let name = String::from_utf8_lossy(&codec);
+                bad_data(format_args!(
+                    "it is compressed with {name:.40}, and not with snappy, deflate or zstandard"
+                ))
+            })?;
         Ok(Header { schema: schema.ok_or_else(|| bad_data("it has no schema"))?, codec, sync })
     }
 
@@ -188,7 +203,8 @@ impl Blocks {
         if self.input.fill_buf()?.is_empty() {
             return Ok(None);
         }
-        let rows = self.long()?.try_into().map_err(|_| bad_data("its number of rows is negative"))?;
+        let rows =
+            self.long()?.try_into().map_err(|_| bad_data("its number of rows is negative"))?;
         let stored = self.bytes()?;
         match self.take(16)? == header.sync {
             true => Ok(Some(Block { rows, stored })),
@@ -205,7 +221,9 @@ impl Block {
         let bytes = codec.decompress(self.stored).map_err(bad_data)?;
         match self.rows <= most_values(bytes.len()) {
             true => Ok(bytes),
-            false => Err(bad_data(format_args!("it claims {} rows in {} bytes", self.rows, bytes.len()))),
+            false => {
+                Err(bad_data(format_args!("it claims {} rows in {} bytes", self.rows, bytes.len())))
+            }
         }
     }
 }

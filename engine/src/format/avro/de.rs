@@ -138,7 +138,9 @@ impl<'de> Deserializer<'de> for Datum<'_, '_> {
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
         match schema_read_by::<V>().filter(|own| is_typed_text(own)) {
             Some(own) => self.read_as(own, visitor),
-            None if *self.step.target.present() == Schema::Uuid => self.read_as(&Schema::Uuid, visitor),
+            None if *self.step.target.present() == Schema::Uuid => {
+                self.read_as(&Schema::Uuid, visitor)
+            }
             None => self.read_as(&Schema::String, visitor),
         }
     }
@@ -176,7 +178,8 @@ impl<'de> Deserializer<'de> for Datum<'_, '_> {
     ) -> Result<V::Value, Flaw> {
         let Step { parts, has_match, target, .. } = self.step;
         let is_known = |part: &Part| names.contains(&part.name.as_str());
-        let is_foreign = !has_match && self.folders.len() < names.len() && !parts.iter().any(is_known);
+        let is_foreign =
+            !has_match && self.folders.len() < names.len() && !parts.iter().any(is_known);
         match self.of.kind {
             Kind::Record(_) if is_foreign && !parts.is_empty() && *target != Schema::Any => {
                 let (name, names) = (&self.of.name, names.join("`, `"));
@@ -195,10 +198,14 @@ impl<'de> Deserializer<'de> for Datum<'_, '_> {
     ) -> Result<V::Value, Flaw> {
         let Self { input, plan, step, of, .. } = self;
         match (&step.variant, &of.kind) {
-            (Some(variant), _) => Fields::visit(input, plan, std::slice::from_ref(variant), &[], |it| {
-                visitor.visit_enum(MapAccessDeserializer::new(it))
-            }),
-            (_, Kind::Enum(_)) => visitor.visit_enum(StrDeserializer::new(&input.choose(&step.parts)?.name)),
+            (Some(variant), _) => {
+                Fields::visit(input, plan, std::slice::from_ref(variant), &[], |it| {
+                    visitor.visit_enum(MapAccessDeserializer::new(it))
+                })
+            }
+            (_, Kind::Enum(_)) => {
+                visitor.visit_enum(StrDeserializer::new(&input.choose(&step.parts)?.name))
+            }
             (_, Kind::String) => visitor.visit_enum(StrDeserializer::new(utf8(input.bytes()?)?)),
             // No variant has its name, which serde says, unless there is a `#[serde(other)]`.
             _ => {
@@ -253,7 +260,10 @@ impl<'de> de::MapAccess<'de> for Fields<'_, '_> {
     type Error = Flaw;
 
     #[inline]
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Flaw> {
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Flaw> {
         let name = self.parts.first().map(|part| &part.name);
         let name = name.or_else(|| self.folders.first().map(|folder| &folder.field.name));
         name.map(|name| seed.deserialize(StrDeserializer::new(name))).transpose()
@@ -264,7 +274,8 @@ impl<'de> de::MapAccess<'de> for Fields<'_, '_> {
         if let Some(Part { name, step }) = self.parts.split_off_first() {
             return self.plan.give(self.input, *step, &[], seed).map_err(|flaw| flaw.within(name));
         }
-        let folder = self.folders.split_off_first().ok_or_else(|| Flaw::new("a value has no key"))?;
+        let folder =
+            self.folders.split_off_first().ok_or_else(|| Flaw::new("a value has no key"))?;
         seed.deserialize(folder.scalar()).map_err(|why| Flaw::new(why).within(&folder.field.name))
     }
 }
@@ -272,7 +283,10 @@ impl<'de> de::MapAccess<'de> for Fields<'_, '_> {
 impl<'de> de::SeqAccess<'de> for Fields<'_, '_> {
     type Error = Flaw;
 
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Flaw> {
+    fn next_element_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Flaw> {
         (!self.parts.is_empty()).then(|| de::MapAccess::next_value_seed(self, seed)).transpose()
     }
 }
@@ -303,7 +317,10 @@ impl Items<'_, '_> {
 impl<'de> de::SeqAccess<'de> for Items<'_, '_> {
     type Error = Flaw;
 
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Flaw> {
+    fn next_element_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Flaw> {
         self.has_next()?.then(|| self.item(seed)).transpose()
     }
 }
@@ -311,7 +328,10 @@ impl<'de> de::SeqAccess<'de> for Items<'_, '_> {
 impl<'de> de::MapAccess<'de> for Items<'_, '_> {
     type Error = Flaw;
 
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Flaw> {
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Flaw> {
         if !self.has_next()? {
             return Ok(None);
         }

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use crate::format::flaw::Flaw;
 use crate::format::stored::{MAX_DIGITS, Types};
 
-const PRIMITIVES: [&str; 8] = ["null", "boolean", "int", "long", "float", "double", "bytes", "string"];
+const PRIMITIVES: [&str; 8] =
+    ["null", "boolean", "int", "long", "float", "double", "bytes", "string"];
 
 /// The name of a Rust type, without its path and its parameters.
 pub(super) fn name_of<T>() -> &'static str {
@@ -44,8 +45,10 @@ fn legal_names(fields: &[Field]) -> Result<Vec<String>, Flaw> {
     let mut seen = HashSet::new();
     let name = |field: &Field| match legal(&field.name) {
         name if seen.insert(name.clone()) => Ok(name),
-        name => Err(Flaw::new(format_args!("in Avro, it and another are both `{name}`: rename it"))
-            .within(&field.name)),
+        name => {
+            Err(Flaw::new(format_args!("in Avro, it and another are both `{name}`: rename it"))
+                .within(&field.name))
+        }
     };
     fields.iter().map(name).collect()
 }
@@ -59,7 +62,8 @@ struct Deriver {
 impl Deriver {
     fn unique(&mut self, name: &str) -> String {
         let mut name = name.to_owned();
-        let is_primitive = |name: &str| PRIMITIVES.iter().any(|it| name.rsplit('.').next() == Some(it));
+        let is_primitive =
+            |name: &str| PRIMITIVES.iter().any(|it| name.rsplit('.').next() == Some(it));
         while is_primitive(&name) || !self.names.insert(name.clone()) {
             name.push('_');
         }
@@ -69,9 +73,7 @@ impl Deriver {
     fn type_of(&mut self, schema: &Schema, name: &str, path: &str) -> Result<Value, Flaw> {
         use Schema::*;
         let logical = |kind, logical| json!({ "type": kind, "logicalType": logical });
-        let decimal = |(digits, places): (u8, u8)| {
-            json!({ "type": "bytes", "logicalType": "decimal", "precision": digits, "scale": places })
-        };
+        let decimal = |(digits, places): (u8, u8)| json!({ "type": "bytes", "logicalType": "decimal", "precision": digits, "scale": places });
         Ok(match schema {
             Unit => json!("null"),
             Bool => json!("boolean"),
@@ -93,8 +95,12 @@ impl Deriver {
                 value => json!(["null", value]),
             },
             List(item) => json!({ "type": "array", "items": self.type_of(item, name, path)? }),
-            Map(key, _) if matches!(**key, Optional(_) | List(_) | Map(..) | Tuple(_) | Struct(_)) => {
-                return Err(Flaw::new("the keys of an Avro map are text, and cannot be nested or missing"));
+            Map(key, _)
+                if matches!(**key, Optional(_) | List(_) | Map(..) | Tuple(_) | Struct(_)) =>
+            {
+                return Err(Flaw::new(
+                    "the keys of an Avro map are text, and cannot be nested or missing",
+                ));
             }
             Map(_, value) => json!({ "type": "map", "values": self.type_of(value, name, path)? }),
             Struct(_) | Tuple(_) => self.record(&schema.columns(), name, path)?,
@@ -110,7 +116,8 @@ impl Deriver {
     fn record(&mut self, fields: &[Field], name: &str, above: &str) -> Result<Value, Flaw> {
         let (name, mut members) = (self.unique(name), Vec::new());
         for (field, legal) in fields.iter().zip(legal_names(fields)?) {
-            let kind = self.type_of(&field.schema, &format!("{name}_{legal}"), &below(above, field));
+            let kind =
+                self.type_of(&field.schema, &format!("{name}_{legal}"), &below(above, field));
             let kind = kind.map_err(|flaw| flaw.within(&field.name))?;
             // With a default, adding the field is a change that a registry accepts.
             members.push(match field.schema {
@@ -124,7 +131,8 @@ impl Deriver {
     /// A record for each variant, under the variant's name.
     fn union(&mut self, variants: &[Field], name: &str, above: &str) -> Result<Value, Flaw> {
         let branch = |(variant, legal): (&Field, String)| {
-            let fields = if variant.schema == Schema::Unit { Vec::new() } else { variant.schema.columns() };
+            let fields =
+                if variant.schema == Schema::Unit { Vec::new() } else { variant.schema.columns() };
             let record = self.record(&fields, &format!("{name}.{legal}"), &below(above, variant));
             record.map_err(|flaw| flaw.within(&variant.name))
         };

@@ -57,7 +57,9 @@ impl BinaryLayout for AvroFiles {
         let (size, expansion) = (file.size(), expansion.unwrap_or(1).max(1));
         let step = (RANGE_BYTES / expansion).max(blocks.at);
         let ranges = (0..size).step_by(step as usize).map(|start| start..size.min(start + step));
-        let split = |range: Range<u64>| FileSplit::new(range.clone(), Some((range.end - range.start) * expansion));
+        let split = |range: Range<u64>| {
+            FileSplit::new(range.clone(), Some((range.end - range.start) * expansion))
+        };
         Ok(Some(ranges.map(split).collect()))
     }
 
@@ -95,7 +97,11 @@ fn join(files: Vec<Arc<dyn InputFile>>, out: &mut (dyn Write + Send)) -> Result<
 }
 
 impl<T: Record> ReadFiles<T> for AvroFiles {
-    fn reader(&self, file: Arc<dyn InputFile>, cx: &FormatContext<'_>) -> Result<Box<dyn Reader<T>>> {
+    fn reader(
+        &self,
+        file: Arc<dyn InputFile>,
+        cx: &FormatContext<'_>,
+    ) -> Result<Box<dyn Reader<T>>> {
         let (header, mut blocks) = Blocks::with_header(&*file)?;
         let schema = AvroSchema::parse([&*header.schema]).map(Arc::new);
         let plan = schema.and_then(|schema| Resolved::new(schema, cx.schema()));
@@ -219,7 +225,8 @@ impl AvroFiles {
             }
         };
         // Other programs want a record, even for rows that have no fields.
-        let record = if *rows == Schema::Any { Schema::Any } else { Schema::Struct(rows.columns()) };
+        let record =
+            if *rows == Schema::Any { Schema::Any } else { Schema::Struct(rows.columns()) };
         let text = schema_text(&record, name_of::<T>(), &self.types)?;
         Ok(BlockWriter {
             encoder: AvroEncoder::new(AvroSchema::parse([&*text]).map_err(refused)?, rows),
@@ -259,7 +266,9 @@ impl<T: Record> FileWriter<T> for BlockWriter {
         // Half the limit leaves room for a block that grows when it is compressed.
         let fits = |bytes: &[u8]| match bytes.len() - start {
             len if len <= MAX_BLOCK_BYTES / 2 => Ok(()),
-            len => Err(RowError::bad(format_args!("a row of {len} bytes is over Avro's limit of 32 MiB"))),
+            len => Err(RowError::bad(format_args!(
+                "a row of {len} bytes is over Avro's limit of 32 MiB"
+            ))),
         };
         let written = self.encoder.encode(row, &mut self.bytes).and_then(|()| fits(&self.bytes));
         written.inspect_err(|_| self.bytes.truncate(start))?;

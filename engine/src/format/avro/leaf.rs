@@ -74,7 +74,11 @@ impl<'a> Leaf<'a> {
 
     /// Gives it to a visitor that wants a value of this type.
     #[inline]
-    pub fn visit<'de, V: Visitor<'de>>(self, wanted: &Schema, visitor: V) -> Result<V::Value, Flaw> {
+    pub fn visit<'de, V: Visitor<'de>>(
+        self,
+        wanted: &Schema,
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
         use Schema::*;
         let parsed = |text: &str, visitor| {
             Scalar::plain(Some(text), wanted).deserialize_any(visitor).map_err(Flaw::new)
@@ -103,7 +107,9 @@ impl<'a> Leaf<'a> {
             (Self::Decimal(text), I128) => parsed(&format!("{text}e0"), visitor),
             (Self::Decimal(text), _) => parsed(&text, visitor),
             (Self::Time(n, ..), I128) => visitor.visit_i64(n),
-            (Self::Time(n, clock, unit), _) => parsed(&time_text(i128::from(n) * unit, clock)?, visitor),
+            (Self::Time(n, clock, unit), _) => {
+                parsed(&time_text(i128::from(n) * unit, clock)?, visitor)
+            }
         }
     }
 

@@ -39,7 +39,9 @@ pub(super) struct Part {
 /// The type within a record that only wraps a value which has no fields, as a row or a variant.
 pub(super) fn unwrapped(writer: &AvroSchema, id: Id, has_fields: bool) -> Id {
     match &writer.types[id].kind {
-        Kind::Record(members) if !has_fields && members.len() == 1 && members[0].name == "value" => {
+        Kind::Record(members)
+            if !has_fields && members.len() == 1 && members[0].name == "value" =>
+        {
             members[0].id
         }
         _ => id,
@@ -110,12 +112,14 @@ impl Planner<'_> {
             (Kind::Union(branches), _) => {
                 branches.iter().map(|branch| self.part("", *branch, &target)).collect()
             }
-            (Kind::Array(item), Schema::List(schema)) | (Kind::Map(item), Schema::Map(_, schema)) => {
+            (Kind::Array(item), Schema::List(schema))
+            | (Kind::Map(item), Schema::Map(_, schema)) => {
                 vec![self.part("", *item, schema)]
             }
             (Kind::Array(item) | Kind::Map(item), _) => vec![self.part("", *item, &Schema::Any)],
             (Kind::Enum(symbols), _) => {
-                let name = |it: &String| variant_named(&target, it).map_or(it, |it| &it.name).clone();
+                let name =
+                    |it: &String| variant_named(&target, it).map_or(it, |it| &it.name).clone();
                 symbols.iter().map(|symbol| Part { name: name(symbol), step: 0 }).collect()
             }
             (Kind::Record(members), schema) => {
@@ -134,7 +138,8 @@ impl Planner<'_> {
         let can_be_variant = !matches!(writer.types[id].kind, Kind::Union(_) | Kind::Null);
         let variant = variant_named(&target, &writer.types[id].name).filter(|it| {
             // A plain string or symbol names a variant by its value.
-            can_be_variant && (it.schema != Schema::Unit || matches!(writer.types[id].kind, Kind::Record(_)))
+            can_be_variant
+                && (it.schema != Schema::Unit || matches!(writer.types[id].kind, Kind::Record(_)))
         });
         let variant = variant.map(|Field { name, schema, .. }| {
             self.part(name, unwrapped(writer, id, has_fields(writer, id, schema)), schema)
@@ -144,7 +149,10 @@ impl Planner<'_> {
 }
 
 /// The record's field for each of the writer's.
-fn match_fields<'a>(members: &[Member], fields: &'a [Field]) -> Result<Vec<Option<&'a Field>>, String> {
+fn match_fields<'a>(
+    members: &[Member],
+    fields: &'a [Field],
+) -> Result<Vec<Option<&'a Field>>, String> {
     let names = Vec::from_iter(members.iter().map(|member| member.name.as_str()));
     let (columns, mut matched) = (Columns::new(&names, fields), vec![None; members.len()]);
     for field in fields {
@@ -154,7 +162,10 @@ fn match_fields<'a>(members: &[Member], fields: &'a [Field]) -> Result<Vec<Optio
         let legal = legal(&field.name);
         let by_other_name = || {
             let is_it = |member: &Member| member.name == legal || member.aliases.contains(&legal);
-            members.iter().zip(&matched).position(|(member, taken)| is_it(member) && Option::is_none(taken))
+            members
+                .iter()
+                .zip(&matched)
+                .position(|(member, taken)| is_it(member) && Option::is_none(taken))
         };
         if let Some(at) = found.or_else(by_other_name) {
             matched[at] = Some(field);

@@ -54,7 +54,10 @@ pub(super) struct Member {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Logical {
-    Decimal { digits: u32, places: i32 },
+    Decimal {
+        digits: u32,
+        places: i32,
+    },
     Uuid,
     /// Our own: a string that holds JSON.
     Json,
@@ -168,7 +171,10 @@ impl Parser {
                 let fields = json["fields"].as_array().ok_or_else(|| lacks("fields"))?;
                 let member = |field: &Value| {
                     Ok(Member {
-                        name: field["name"].as_str().ok_or_else(|| lacks("name for a field"))?.into(),
+                        name: field["name"]
+                            .as_str()
+                            .ok_or_else(|| lacks("name for a field"))?
+                            .into(),
                         aliases: texts(&field["aliases"]),
                         id: self.parse(&field["type"], namespace)?,
                         default: field.get("default").cloned(),
@@ -192,12 +198,20 @@ fn logical(json: &Value, kind: &Kind) -> Result<Option<Logical>, String> {
         .find_map(|(name, nanos)| (name == unit).then_some(nanos));
     Ok(match (clock, kind, unit) {
         ("decimal", Kind::Bytes | Kind::Fixed(_), None) => {
-            let number = |key| json.get(key).map_or(Some(0), |it| it.as_u64().or_else(|| it.as_str()?.parse().ok()));
+            let number = |key| {
+                json.get(key)
+                    .map_or(Some(0), |it| it.as_u64().or_else(|| it.as_str()?.parse().ok()))
+            };
             match (number("precision"), number("scale")) {
-                (Some(digits @ 1..), Some(places @ ..=MAX_PLACES)) => {
-                    Some(Logical::Decimal { digits: digits.min(MAX_PLACES) as u32, places: places as i32 })
+                (Some(digits @ 1..), Some(places @ ..=MAX_PLACES)) => Some(Logical::Decimal {
+                    digits: digits.min(MAX_PLACES) as u32,
+                    places: places as i32,
+                }),
+                _ => {
+                    return Err(format!(
+                        "a decimal needs a precision, and a scale up to {MAX_PLACES}"
+                    ));
                 }
-                _ => return Err(format!("a decimal needs a precision, and a scale up to {MAX_PLACES}")),
             }
         }
         ("uuid", Kind::String | Kind::Fixed(16), None) => Some(Logical::Uuid),

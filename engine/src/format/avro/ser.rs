@@ -31,7 +31,9 @@ impl AvroSchema {
         }
         match json::to_string(value).map_err(Flaw::new)? {
             json if json == "null" && writer.find(is_null).is_some() => writer.serialize_none(),
-            json => writer.select(&[&is_json], "JSON").map(|_| put_bytes(writer.out, json.as_bytes())),
+            json => {
+                writer.select(&[&is_json], "JSON").map(|_| put_bytes(writer.out, json.as_bytes()))
+            }
         }
     }
 }
@@ -90,10 +92,16 @@ impl<'a> Writer<'a> {
             "a whole number",
         )?;
         match (&of.kind, of.logical) {
-            (_, Some(Logical::Time(_, unit))) if self.is_micros => self.put_time(number * 1000, unit),
+            (_, Some(Logical::Time(_, unit))) if self.is_micros => {
+                self.put_time(number * 1000, unit)
+            }
             (Kind::Long, _) if let Ok(number) = i64::try_from(number) => self.put_long(number),
-            (Kind::Int, _) if let Ok(number) = i32::try_from(number) => self.put_long(number.into()),
-            (Kind::Double, _) if number as f64 as i128 == number => self.serialize_f64(number as f64),
+            (Kind::Int, _) if let Ok(number) = i32::try_from(number) => {
+                self.put_long(number.into())
+            }
+            (Kind::Double, _) if number as f64 as i128 == number => {
+                self.serialize_f64(number as f64)
+            }
             (Kind::Bytes | Kind::Fixed(_), _) => self.serialize_str(&number.to_string()),
             _ => Err(Flaw::new(format_args!("{number} does not fit an Avro {}", of.name))),
         }
@@ -130,13 +138,19 @@ impl<'a> Writer<'a> {
 
     /// Goes on with the branch that has a variant's name.
     fn variant(mut self, name: &str) -> Result<Self, Flaw> {
-        let tests: [&dyn Fn(&Type) -> bool; 2] = [&|of| of.name == name, &|of| is_spelling(&of.name, name)];
+        let tests: [&dyn Fn(&Type) -> bool; 2] =
+            [&|of| of.name == name, &|of| is_spelling(&of.name, name)];
         self.select(&tests, &format!("the variant `{name}`"))?;
         Ok(self)
     }
 
     /// Begins a value that holds others. A tuple or a struct prefers a record.
-    fn open(mut self, len: Option<usize>, has_keys: bool, has_fields: bool) -> Result<Nested<'a>, Flaw> {
+    fn open(
+        mut self,
+        len: Option<usize>,
+        has_keys: bool,
+        has_fields: bool,
+    ) -> Result<Nested<'a>, Flaw> {
         let is_collection = |of: &Type| match of.kind {
             Kind::Map(_) => has_keys,
             Kind::Array(_) | Kind::Bytes | Kind::Fixed(_) => !has_keys && of.logical.is_none(),
@@ -147,11 +161,19 @@ impl<'a> Writer<'a> {
             true => self.select(&[&is_record, &is_collection], "fields")?,
             false => self.select(&[&is_collection, &is_record], "a list or a map")?,
         };
-        let announced = len.filter(|_| matches!(of.kind, Kind::Array(_) | Kind::Map(_))).unwrap_or(0);
+        let announced =
+            len.filter(|_| matches!(of.kind, Kind::Array(_) | Kind::Map(_))).unwrap_or(0);
         if announced > 0 {
             put_long(self.out, announced as i64);
         }
-        Ok(Nested { writer: self, announced, next: 0, current: 0, early: Vec::new(), bytes: Vec::new() })
+        Ok(Nested {
+            writer: self,
+            announced,
+            next: 0,
+            current: 0,
+            early: Vec::new(),
+            bytes: Vec::new(),
+        })
     }
 }
 
@@ -185,7 +207,9 @@ impl<'a> Serializer for Writer<'a> {
     }
 
     fn serialize_u128(self, number: u128) -> Done {
-        self.put_int(number.try_into().map_err(|_| Flaw::new(format_args!("{number} is too large")))?)
+        self.put_int(
+            number.try_into().map_err(|_| Flaw::new(format_args!("{number} is too large")))?,
+        )
     }
 
     fn serialize_bool(mut self, value: bool) -> Done {
@@ -227,8 +251,12 @@ impl<'a> Serializer for Writer<'a> {
                 Some(at) => self.put_long(at as i64),
                 None => Err(Flaw::new(format_args!("the enum `{}` has no {text:?}", of.name))),
             },
-            (_, Some(Logical::Decimal { digits, places })) => self.put_decimal(unscaled(text, digits, places)?),
-            (Kind::Fixed(_), _) => self.put_bytes(uuid::Uuid::try_parse(text).map_err(Flaw::new)?.as_bytes()),
+            (_, Some(Logical::Decimal { digits, places })) => {
+                self.put_decimal(unscaled(text, digits, places)?)
+            }
+            (Kind::Fixed(_), _) => {
+                self.put_bytes(uuid::Uuid::try_parse(text).map_err(Flaw::new)?.as_bytes())
+            }
             (_, Some(Logical::Time(clock, unit))) => {
                 let time = match clock {
                     Clock::TimeOfDay => WrittenTime::parse(&format!("1970-01-01T{text}")),
@@ -299,8 +327,11 @@ impl<'a> Serializer for Writer<'a> {
                 return Ok(());
             }
             out.truncate(start);
-            let as_record = value.serialize(Writer { schema, of, out: &mut *out, is_micros: false });
-            return as_record.or_else(|_| schema.put(*id, value, out)).map_err(|it| it.within(variant));
+            let as_record =
+                value.serialize(Writer { schema, of, out: &mut *out, is_micros: false });
+            return as_record
+                .or_else(|_| schema.put(*id, value, out))
+                .map_err(|it| it.within(variant));
         }
         value.serialize(Self { schema, of, out, is_micros: false }).map_err(|it| it.within(variant))
     }
@@ -317,7 +348,13 @@ impl<'a> Serializer for Writer<'a> {
         self.serialize_tuple(len)
     }
 
-    fn serialize_tuple_variant(self, _: &str, _: u32, name: &str, len: usize) -> Result<Nested<'a>, Flaw> {
+    fn serialize_tuple_variant(
+        self,
+        _: &str,
+        _: u32,
+        name: &str,
+        len: usize,
+    ) -> Result<Nested<'a>, Flaw> {
         self.variant(name)?.serialize_tuple(len)
     }
 
@@ -329,7 +366,13 @@ impl<'a> Serializer for Writer<'a> {
         self.open(Some(len), true, true)
     }
 
-    fn serialize_struct_variant(self, _: &str, _: u32, name: &str, len: usize) -> Result<Nested<'a>, Flaw> {
+    fn serialize_struct_variant(
+        self,
+        _: &str,
+        _: u32,
+        name: &str,
+        len: usize,
+    ) -> Result<Nested<'a>, Flaw> {
         self.variant(name)?.open(Some(len), true, true)
     }
 }
@@ -360,10 +403,12 @@ impl Nested<'_> {
     #[inline]
     fn seek(&mut self, name: &str) -> Done {
         match &self.writer.of.kind {
-            Kind::Record(members) if members.get(self.current).is_some_and(|it| it.name == name) => {}
+            Kind::Record(members)
+                if members.get(self.current).is_some_and(|it| it.name == name) => {}
             Kind::Record(members) => {
                 let at = place_of(members.iter().map(|member| member.name.as_str()), name);
-                self.current = at.ok_or_else(|| Flaw::new("the Avro schema does not have it").within(name))?;
+                self.current =
+                    at.ok_or_else(|| Flaw::new("the Avro schema does not have it").within(name))?;
             }
             _ => {
                 self.count_item();
@@ -386,7 +431,8 @@ impl Nested<'_> {
                 let at = self.current;
                 let is_new = at >= self.next && self.early.iter().all(|(other, _)| *other != at);
                 let member = members.get(at).filter(|_| is_new);
-                let member = member.ok_or_else(|| Flaw::new("it has more fields than its schema"))?;
+                let member =
+                    member.ok_or_else(|| Flaw::new("it has more fields than its schema"))?;
                 self.current += 1;
                 let out = if at == self.next {
                     self.next += 1;
@@ -398,7 +444,12 @@ impl Nested<'_> {
             }
             _ => {
                 let start = self.bytes.len();
-                value.serialize(Writer { schema, of: &BYTE, out: &mut self.bytes, is_micros: false })?;
+                value.serialize(Writer {
+                    schema,
+                    of: &BYTE,
+                    out: &mut self.bytes,
+                    is_micros: false,
+                })?;
                 let byte = Input::new(&self.bytes[start..]).long()?.try_into();
                 self.bytes.truncate(start);
                 self.bytes.push(byte.map_err(|_| Flaw::new("an item is no byte"))?);
@@ -411,15 +462,21 @@ impl Nested<'_> {
         let Writer { schema, of, .. } = self.writer;
         match &of.kind {
             Kind::Array(_) | Kind::Map(_) if self.announced == 0 => self.writer.put_long(0),
-            Kind::Array(_) | Kind::Map(_) => Err(Flaw::new("serde gave fewer items than it announced")),
-            Kind::Record(members) => members.iter().enumerate().skip(self.next).try_for_each(|(at, member)| {
-                let out = &mut *self.writer.out;
-                match self.early.iter().find(|(other, _)| *other == at) {
-                    Some((_, bytes)) => out.extend_from_slice(bytes),
-                    None => fill(schema, member, out).map_err(|flaw| flaw.within(&member.name))?,
-                }
-                Ok(())
-            }),
+            Kind::Array(_) | Kind::Map(_) => {
+                Err(Flaw::new("serde gave fewer items than it announced"))
+            }
+            Kind::Record(members) => {
+                members.iter().enumerate().skip(self.next).try_for_each(|(at, member)| {
+                    let out = &mut *self.writer.out;
+                    match self.early.iter().find(|(other, _)| *other == at) {
+                        Some((_, bytes)) => out.extend_from_slice(bytes),
+                        None => {
+                            fill(schema, member, out).map_err(|flaw| flaw.within(&member.name))?
+                        }
+                    }
+                    Ok(())
+                })
+            }
             _ => self.writer.put_bytes(&self.bytes),
         }
     }

@@ -68,7 +68,8 @@ impl JsonDecoder {
         file: Option<&dyn InputFile>,
     ) -> Result<Self> {
         spelling.check()?;
-        let folders = file.map(|file| FolderValue::all(file.path(), &schema, spelling)).unwrap_or_default();
+        let folders =
+            file.map(|file| FolderValue::all(file.path(), &schema, spelling)).unwrap_or_default();
         // The probe sees a type that `#[record(with = String)]` hides.
         let views = [&schema, &probed.schema];
         let rounds = views.iter().any(|it| it.contains(&would_round));

@@ -10,11 +10,11 @@ use super::footer::{self, Footers};
 use super::reader::{GroupReader, row_groups};
 use super::writer::{self, ParquetWriter};
 use crate::format::arrow::Decoder;
-use crate::format::stored::Types;
 use crate::format::context::FormatContext;
 use crate::format::file::{FileFormat, FileWriter, ReadFiles, WriteFiles};
 use crate::format::input::InputFile;
 use crate::format::layout::{BinaryLayout, Ending, FileSplit, Join, Layout};
+use crate::format::stored::Types;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ParquetFiles {

@@ -15,11 +15,11 @@ use super::chunks::Chunks;
 use super::footer;
 use super::reader::Group;
 use crate::format::arrow::{BatchBuilder, arrow_schema_of};
-use crate::format::stored::Types;
 use crate::format::codec::RowError;
 use crate::format::context::FormatContext;
 use crate::format::file::FileWriter;
 use crate::format::input::InputFile;
+use crate::format::stored::Types;
 
 /// A row group ends at either size. The first lets readers share a file, and the second bounds memory.
 const GROUP_ROWS: usize = 128 << 10;

@@ -78,7 +78,8 @@ pub(super) struct Stored {
 impl SchemaRegistry {
     /// The registry at this `http` or `https` URL. Nothing is sent until a schema is needed.
     pub fn new(url: impl Into<String>) -> Self {
-        let endpoint = Endpoint { url: url.into(), credentials: None, authorities: None, identity: None };
+        let endpoint =
+            Endpoint { url: url.into(), credentials: None, authorities: None, identity: None };
         Self { endpoint, retry_for: mins(10), cache: Arc::default() }
     }
 
@@ -113,7 +114,11 @@ impl SchemaRegistry {
     }
 
     /// The schema that a message names. An id that the registry does not know makes a bad row.
-    pub(super) fn schema(&self, id: SchemaId, is_stopping: &dyn Fn() -> bool) -> Result<Arc<Stored>, RowError> {
+    pub(super) fn schema(
+        &self,
+        id: SchemaId,
+        is_stopping: &dyn Fn() -> bool,
+    ) -> Result<Arc<Stored>, RowError> {
         let Cache { by_id, unknown, .. } = &mut *self.cache.lock();
         if let Some(stored) = by_id.get(&id) {
             return Ok(stored.clone());
@@ -125,7 +130,11 @@ impl SchemaRegistry {
             let answer = self.endpoint.ask(&["schemas", kind, &id.to_string()], None, &patience)?;
             if answer.body["error_code"] != SCHEMA_NOT_FOUND {
                 let body = self.granted(answer, format_args!("give the schema {id}"))?;
-                return Ok(by_id.entry(id).insert_entry(self.stored(&body, &patience)?).get().clone());
+                return Ok(by_id
+                    .entry(id)
+                    .insert_entry(self.stored(&body, &patience)?)
+                    .get()
+                    .clone());
             } else if unknown.is_empty() && since.elapsed() < PROPAGATION {
                 // A flood of wrong ids waits only once.
                 std::thread::sleep(PROPAGATION / 4);
@@ -155,8 +164,13 @@ impl SchemaRegistry {
         let (body, stored) = match &key.1 {
             Some(text) => {
                 let request = json!({ "schemaType": kind, "schema": text });
-                let answer = self.endpoint.ask(&["subjects", subject, "versions"], Some(&request), &patience)?;
-                let body = self.granted(answer, format_args!("register a schema under `{subject}`"))?;
+                let answer = self.endpoint.ask(
+                    &["subjects", subject, "versions"],
+                    Some(&request),
+                    &patience,
+                )?;
+                let body =
+                    self.granted(answer, format_args!("register a schema under `{subject}`"))?;
                 (body, self.stored(&request, &patience)?)
             }
             None => {
@@ -164,17 +178,20 @@ impl SchemaRegistry {
                 (body.clone(), self.stored(&body, &patience)?)
             }
         };
-        let id = body["id"].as_u64().and_then(|id| id.try_into().ok()).ok_or_else(|| self.garbled())?;
+        let id =
+            body["id"].as_u64().and_then(|id| id.try_into().ok()).ok_or_else(|| self.garbled())?;
         Ok(by_subject.entry(key).or_insert((id, stored)).clone())
     }
 
     fn version(&self, subject: &str, version: &str, patience: &Patience<'_>) -> Result<Value> {
-        let answer = self.endpoint.ask(&["subjects", subject, "versions", version], None, patience)?;
+        let answer =
+            self.endpoint.ask(&["subjects", subject, "versions", version], None, patience)?;
         self.granted(answer, format_args!("give the version `{version}` of `{subject}`"))
     }
 
     fn stored(&self, body: &Value, patience: &Patience<'_>) -> Result<Arc<Stored>> {
-        let (kind, mut texts) = (body["schemaType"].as_str().unwrap_or("AVRO").to_owned(), Vec::new());
+        let (kind, mut texts) =
+            (body["schemaType"].as_str().unwrap_or("AVRO").to_owned(), Vec::new());
         // Only Avro needs the types that a schema refers to.
         let mut seen = (kind == "AVRO").then(HashSet::new);
         self.add_texts(body, &mut texts, &mut seen, patience)?;
@@ -193,7 +210,10 @@ impl SchemaRegistry {
             let version = reference["version"].to_string();
             if seen.as_ref().is_some_and(|seen| seen.len() == MAX_REFERENCES) {
                 return Err(refused(format!("a schema refers to over {MAX_REFERENCES} others")));
-            } else if seen.as_mut().is_some_and(|seen| seen.insert((subject.to_owned(), version.clone()))) {
+            } else if seen
+                .as_mut()
+                .is_some_and(|seen| seen.insert((subject.to_owned(), version.clone())))
+            {
                 self.add_texts(&self.version(subject, &version, patience)?, texts, seen, patience)?;
             }
         }
@@ -212,11 +232,14 @@ impl SchemaRegistry {
             _ if body["error_code"].is_null() => "; check its URL",
             _ => "",
         };
-        Err(refused(format!("the schema registry {registry} does not {what}: {status} {why:.1000}{hint}")))
+        Err(refused(format!(
+            "the schema registry {registry} does not {what}: {status} {why:.1000}{hint}"
+        )))
     }
 
     fn garbled(&self) -> Error {
-        let message = format!("{} does not answer as a schema registry does", self.endpoint.shown());
+        let message =
+            format!("{} does not answer as a schema registry does", self.endpoint.shown());
         Error::new(ErrorKind::Io, message)
     }
 }

@@ -27,7 +27,12 @@ impl SchemaRegistry {
     /// `format`, which is `Avro`, `Protobuf` or `Json`, in Confluent's framing. A source reads each
     /// message by the schema that it names. A sink registers its schema when the query starts.
     pub fn format<F>(&self, format: F) -> Registered<F> {
-        Registered { registry: self.clone(), format: Arc::new(format), subject: None, uses_latest: false }
+        Registered {
+            registry: self.clone(),
+            format: Arc::new(format),
+            subject: None,
+            uses_latest: false,
+        }
     }
 }
 
@@ -74,11 +79,19 @@ pub trait WritesRegistered<T>: Send + Sync + 'static {
     fn schema_text(&self) -> Result<Option<String>>;
 
     /// Gives an encoder, and adds to `prefix` what must stand between the id and each message.
-    fn writer(this: &Arc<Self>, texts: &[String], prefix: &mut Vec<u8>) -> Result<Box<dyn Encoder<T>>>;
+    fn writer(
+        this: &Arc<Self>,
+        texts: &[String],
+        prefix: &mut Vec<u8>,
+    ) -> Result<Box<dyn Encoder<T>>>;
 }
 
 fn check_kind(stored: &Stored, kind: &str) -> Result<(), String> {
-    if stored.kind == kind { Ok(()) } else { Err(format!("it is {:.20}, and not {kind}", stored.kind)) }
+    if stored.kind == kind {
+        Ok(())
+    } else {
+        Err(format!("it is {:.20}, and not {kind}", stored.kind))
+    }
 }
 
 #[diagnostic::do_not_recommend]
@@ -111,8 +124,12 @@ struct FrameDecoder<T, F> {
 /// The id that `bytes` start with, and what follows it.
 fn split_id(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
     match bytes.split_first()? {
-        (0, rest) => rest.split_first_chunk().map(|(id, rest)| (SchemaId::Number(u32::from_be_bytes(*id)), rest)),
-        (1, rest) => rest.split_first_chunk().map(|(id, rest)| (SchemaId::Guid(uuid::Uuid::from_bytes(*id)), rest)),
+        (0, rest) => rest
+            .split_first_chunk()
+            .map(|(id, rest)| (SchemaId::Number(u32::from_be_bytes(*id)), rest)),
+        (1, rest) => rest
+            .split_first_chunk()
+            .map(|(id, rest)| (SchemaId::Guid(uuid::Uuid::from_bytes(*id)), rest)),
         _ => None,
     }
 }
@@ -127,10 +144,14 @@ impl<T: 'static, F: ReadsRegistered<T>> Decoder<T> for FrameDecoder<T, F> {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 let stored = self.of.registry.schema(id, &*self.is_stopping)?;
-                new.insert(check_kind(&stored, F::KIND).and_then(|()| F::reader(&self.of.format, &stored.texts)))
+                new.insert(
+                    check_kind(&stored, F::KIND)
+                        .and_then(|()| F::reader(&self.of.format, &stored.texts)),
+                )
             }
         };
-        let reader = reader.as_mut().map_err(|why| RowError::bad(format_args!("its schema {id}: {why}")))?;
+        let reader =
+            reader.as_mut().map_err(|why| RowError::bad(format_args!("its schema {id}: {why}")))?;
         match header {
             Some(_) => reader(Some(rest), frame.bytes()),
             None => reader(None, rest),
@@ -148,13 +169,15 @@ impl<T: 'static, F: WritesRegistered<T>> Encode<T> for Registered<F> {
     fn encoder(self: Arc<Self>, cx: &FormatContext<'_>) -> Result<impl Encoder<T> + use<T, F>> {
         let part = if cx.is_key() { "key" } else { "value" };
         let subject = self.subject.clone().or_else(|| Some(format!("{}-{part}", cx.topic()?)));
-        let subject = subject.ok_or_else(|| refused("without a topic, the format needs a `subject`"))?;
+        let subject =
+            subject.ok_or_else(|| refused("without a topic, the format needs a `subject`"))?;
         let text = if self.uses_latest { None } else { self.format.schema_text()? };
         let (id, stored) = self.registry.for_writing(&subject, F::KIND, text, &*cx.stopping())?;
         let mut prefix = [&[0], &id.to_be_bytes()[..]].concat();
         let inner = check_kind(&stored, F::KIND).map_err(refused);
         let inner = inner.and_then(|()| F::writer(&self.format, &stored.texts, &mut prefix));
-        let inner = inner.map_err(|error| error.context(format_args!("the schema of `{subject}`")))?;
+        let inner =
+            inner.map_err(|error| error.context(format_args!("the schema of `{subject}`")))?;
         Ok(FrameEncoder { prefix, inner })
     }
 }

@@ -56,8 +56,10 @@ impl Endpoint {
 
     /// Each part of `path` stays one part, whatever is in it.
     fn url_of(&self, path: &[&str]) -> Result<Url> {
-        let wrong = || refused(format!("the schema registry `{}` is no http or https URL", self.shown()));
-        let url = Url::parse(&self.url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let wrong =
+            || refused(format!("the schema registry `{}` is no http or https URL", self.shown()));
+        let url =
+            Url::parse(&self.url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let mut url = url.ok_or_else(wrong)?;
         if let Some(part) = path.iter().find(|part| ["", ".", ".."].contains(part)) {
             return Err(refused(format!("{part:?} cannot be a schema registry's subject")));
@@ -80,7 +82,12 @@ impl Endpoint {
     }
 
     /// Posts `body`, or without one gets `path`, until there is an answer that another try would not change.
-    pub fn ask(&self, path: &[&str], body: Option<&Value>, patience: &Patience<'_>) -> Result<Answer> {
+    pub fn ask(
+        &self,
+        path: &[&str],
+        body: Option<&Value>,
+        patience: &Patience<'_>,
+    ) -> Result<Answer> {
         let (url, since, mut pause) = (self.url_of(path)?, Instant::now(), TICK);
         loop {
             let answers = self.spawn_request(url.clone(), body.map(Value::to_string))?;
@@ -93,11 +100,14 @@ impl Endpoint {
             };
             let (registry, waited) = (self.shown(), since.elapsed());
             if waited >= patience.limit {
-                let message = format!("gave up on the schema registry {registry} after {waited:.0?}: {why}");
+                let message =
+                    format!("gave up on the schema registry {registry} after {waited:.0?}: {why}");
                 return Err(Error::new(ErrorKind::Io, message));
             } else if pause == TICK {
                 let limit = patience.limit;
-                tracing::warn!("retrying the schema registry {registry} for up to {limit:?}: {why}");
+                tracing::warn!(
+                    "retrying the schema registry {registry} for up to {limit:?}: {why}"
+                );
             }
             std::thread::sleep(pause);
             pause = (pause * 2).min(Duration::from_secs(1));
@@ -108,7 +118,8 @@ impl Endpoint {
         loop {
             match answers.recv_timeout(TICK) {
                 _ if (patience.is_stopping)() => {
-                    let message = format!("stopped while waiting for the schema registry {}", self.shown());
+                    let message =
+                        format!("stopped while waiting for the schema registry {}", self.shown());
                     return Err(Error::new(ErrorKind::Stopped, message));
                 }
                 Err(mpsc::RecvTimeoutError::Timeout) => {}
@@ -119,20 +130,29 @@ impl Endpoint {
 
     /// Requests are rare. Each has a thread and a runtime of its own, so that the caller may be
     /// inside another runtime, and can give up on it.
-    fn spawn_request(&self, url: Url, body: Option<String>) -> Result<mpsc::Receiver<Result<Answer, String>>> {
-        let ((authorities, identity), credentials) = (self.certificates()?, self.credentials.clone());
+    fn spawn_request(
+        &self,
+        url: Url,
+        body: Option<String>,
+    ) -> Result<mpsc::Receiver<Result<Answer, String>>> {
+        let ((authorities, identity), credentials) =
+            (self.certificates()?, self.credentials.clone());
         let request = async move {
-            let mut client = Client::builder().timeout(REQUEST_TIMEOUT).tls_certs_merge(authorities);
+            let mut client =
+                Client::builder().timeout(REQUEST_TIMEOUT).tls_certs_merge(authorities);
             if let Some(identity) = identity {
                 client = client.identity(identity);
             }
-            let client = client.redirect(reqwest::redirect::Policy::none()).build().map_err(causes)?;
+            let client =
+                client.redirect(reqwest::redirect::Policy::none()).build().map_err(causes)?;
             let request = match body {
                 Some(body) => client.post(url).header(CONTENT_TYPE, MEDIA_TYPE).body(body),
                 None => client.get(url),
             };
             let request = match credentials {
-                Some(Credentials::Basic(user, password)) => request.basic_auth(user, Some(password)),
+                Some(Credentials::Basic(user, password)) => {
+                    request.basic_auth(user, Some(password))
+                }
                 Some(Credentials::Bearer(token)) => request.bearer_auth(token),
                 None => request,
             };

@@ -42,15 +42,20 @@ fn json_schema(schema: &Schema) -> Value {
         Unit => json!({ "type": "null" }),
         Bool => json!({ "type": "boolean" }),
         I8 | I16 | I32 | I64 | I128 | U8 | U16 | U32 | U64 | U128 => json!({ "type": "integer" }),
-        F32 | F64 => json!({ "oneOf": [{ "type": "number" }, { "enum": ["NaN", "Infinity", "-Infinity"] }] }),
+        F32 | F64 => {
+            json!({ "oneOf": [{ "type": "number" }, { "enum": ["NaN", "Infinity", "-Infinity"] }] })
+        }
         Decimal | String | Uuid | Timestamp | Date | LocalDateTime => json!({ "type": "string" }),
         Bytes => json!({ "type": "array", "items": { "type": "integer" } }),
         Optional(value) => json!({ "anyOf": [{ "type": "null" }, json_schema(value.present())] }),
         List(item) => json!({ "type": "array", "items": json_schema(item) }),
-        Tuple(items) => json!({ "type": "array", "items": Vec::from_iter(items.iter().map(json_schema)) }),
+        Tuple(items) => {
+            json!({ "type": "array", "items": Vec::from_iter(items.iter().map(json_schema)) })
+        }
         Map(_, value) => json!({ "type": "object", "additionalProperties": json_schema(value) }),
         Struct(fields) => {
-            let properties = fields.iter().map(|field| (field.name.clone(), json_schema(&field.schema)));
+            let properties =
+                fields.iter().map(|field| (field.name.clone(), json_schema(&field.schema)));
             // Only where no other key is allowed does a registry accept a new field.
             json!({ "type": "object", "properties": Value::from_iter(properties), "additionalProperties": false })
         }

@@ -40,7 +40,8 @@ fn messages_of(texts: &[String]) -> Result<Vec<Declared>, String> {
         Ok(bytes) => FileDescriptorProto::decode(&*bytes).map_err(|error| error.to_string()),
         Err(_) => protox_parse::parse("schema.proto", text).map_err(|error| error.to_string()),
     };
-    let (file, mut all) = (file.map_err(|why| format!("it is not valid Protobuf: {why}"))?, Vec::new());
+    let (file, mut all) =
+        (file.map_err(|why| format!("it is not valid Protobuf: {why}"))?, Vec::new());
     add(&mut all, &file.message_type, file.package(), &[]);
     Ok(all)
 }
@@ -54,13 +55,16 @@ impl Protobuf {
     /// prost changes the case of a name, and drops its package.
     fn is_wanted<T>(&self, Declared { name, .. }: &Declared) -> bool {
         let short = name.rsplit('.').next().unwrap_or(name);
-        self.message.as_ref().map_or_else(|| loosely(short) == loosely(self.wanted::<T>()), |it| it == name)
+        self.message
+            .as_ref()
+            .map_or_else(|| loosely(short) == loosely(self.wanted::<T>()), |it| it == name)
     }
 }
 
 /// Reads a path into `path`, which is empty.
 fn read_path(bytes: &mut &[u8], path: &mut Vec<u64>) -> Option<()> {
-    let mut next = || decode_varint(bytes).ok().filter(|zigzag| zigzag % 2 == 0).map(|zigzag| zigzag / 2);
+    let mut next =
+        || decode_varint(bytes).ok().filter(|zigzag| zigzag % 2 == 0).map(|zigzag| zigzag / 2);
     match next()? {
         0 => path.push(0),
         len @ ..=100 => (0..len).try_for_each(|_| next().map(|index| path.push(index)))?,
@@ -101,12 +105,20 @@ impl<T: Message + 'static> WritesRegistered<T> for Protobuf {
         Ok(self.schema.clone())
     }
 
-    fn writer(this: &Arc<Self>, texts: &[String], prefix: &mut Vec<u8>) -> Result<Box<dyn Encoder<T>>> {
+    fn writer(
+        this: &Arc<Self>,
+        texts: &[String],
+        prefix: &mut Vec<u8>,
+    ) -> Result<Box<dyn Encoder<T>>> {
         let messages = messages_of(texts).map_err(refused)?;
-        let [Declared { path, .. }] = Vec::from_iter(messages.iter().filter(|it| this.is_wanted::<T>(it)))[..] else {
+        let [Declared { path, .. }] =
+            Vec::from_iter(messages.iter().filter(|it| this.is_wanted::<T>(it)))[..]
+        else {
             let names = Vec::from_iter(messages.iter().map(|message| &*message.name)).join("`, `");
             let wanted = this.wanted::<T>();
-            return Err(refused(format!("it has no one message `{wanted}`: choose among `{names}` with `message`")));
+            return Err(refused(format!(
+                "it has no one message `{wanted}`: choose among `{names}` with `message`"
+            )));
         };
         let path = if path == &[0] { &[] } else { &path[..] };
         for number in std::iter::once(&(path.len() as u64)).chain(path) {

@@ -131,3 +131,24 @@ fn the_sink_encodes_columns_by_their_types_and_needs_a_value() {
     let without_value = write(&topic, Sale { cents: 1, at: Timestamp::EPOCH });
     assert_error(without_value, ErrorKind::Query, &["no `value`"]);
 }
+
+#[test]
+fn options_assign_partitions_end_a_table_and_let_a_column_choose_the_topic() {
+    #[derive(Clone, Serialize, Deserialize, Record)]
+    struct Routed {
+        topic: Option<String>,
+        value: i64,
+    }
+    let (own, other, session) = (Topic::new("own", 1), Topic::new("other", 1), session());
+    let (input, folder) = (MemoryStream::new(), tempfile::tempdir().unwrap());
+    input.add((0..6).map(|value| Routed { topic: (value > 1).then(|| other.name.clone()), value }));
+    let rows = session.read_stream().source(input).load::<Routed>().unwrap();
+    let writer = rows.write_stream().format("kafka").option("kafka.bootstrap.servers", address());
+    let writer = writer.option("defaultTopic", &own.name).checkpoint_location(folder.path());
+    writer.start().unwrap().drain().unwrap();
+    assert_eq!(own.values::<i64>(), [0, 1]);
+
+    let assign = format!(r#"{{"{}": [0]}}"#, other.name);
+    let end = format!(r#"{{"{}": {{"0": 3}}}}"#, other.name);
+    assert_eq!(read::<i64>(&[("assign", &assign), ("endingOffsets", &end)]).unwrap(), [2, 3, 4]);
+}

@@ -1,11 +1,11 @@
-//! Kafka to Kafka through dedup and a window, across 50 SIGKILLs and a restart of the broker.
+//! Kafka to Kafka through dedup and a window, across 50 SIGKILLs and the death of each broker.
 
 use std::path::PathBuf;
 
 use penstock::connectors::kafka::Message;
 use penstock::prelude::*;
 
-use super::kills::{self, Run, Victim};
+use super::kills::{self, BrokerKills, Run, Victim};
 use super::rig::*;
 use super::sales::*;
 
@@ -51,14 +51,16 @@ fn survives(test: &str, real_time: bool) {
     let (checkpoint, names) = (folder.path().to_owned(), (input.name.clone(), output.name.clone()));
     let job = Job { input: names.0, output: names.1, checkpoint, real_time };
     let mut victim = Victim::new(&format!("kafka::exactly_once::{test}"), &job);
+    let mut brokers = BrokerKills::default();
     for round in 0..KILLS {
         add_round(&input, round);
-        if round == KILLS / 2 {
-            let run = victim.spawn();
-            run.started();
-            run.restart_server("kafka");
-            run.committed();
-            run.kill();
+        if round % 16 == 7 {
+            // The broker dies during a transaction, and the same run must finish that.
+            let (written, spawn) = (output.committed().len(), || victim.spawn());
+            output.on_write(spawn, |run| {
+                brokers.kill_next(|| eventually("a commit", || output.committed().len() > written));
+                run.kill();
+            });
         } else if round % 5 == 4 {
             // A transaction is open too briefly for a random kill to be likely to meet one.
             output.on_write(|| victim.spawn(), Run::kill);
@@ -68,8 +70,9 @@ fn survives(test: &str, real_time: bool) {
     }
     let before_the_last_run = output.committed().len();
     victim.spawn().drain();
+    drop(brokers);
 
-    let (mut totals, expected) = (output.values::<Total>(), totals_of(KILLS));
+    let (mut totals, expected) = (output.values_by_java::<Total>(), totals_of(KILLS));
     totals.sort();
     let wrong = totals.iter().zip(&expected).find(|(found, expected)| found != expected);
     assert_eq!((totals.len(), wrong), (expected.len(), None));

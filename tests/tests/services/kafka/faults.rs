@@ -173,12 +173,34 @@ fn a_fetch_that_is_denied_or_corrupt_fails_the_query() {
 }
 
 #[test]
+fn a_fetch_that_fails_for_an_unknown_reason_is_retried_up_to_the_limit() {
+    for reading in READINGS {
+        let (mock, copier) = (Mock::new(), Copier::new());
+        mock.add(0);
+        mock.cluster.request_errors(Api::Fetch, &[Answer::RD_KAFKA_RESP_ERR_UNKNOWN; 3]);
+        let source = mock.kafka().retry_for(secs(2)).subscribe(["t"]);
+        let query = copier.start(source, reading).unwrap();
+        copier.expect(&query, [0]);
+        mock.cluster.request_errors(Api::Fetch, &[Answer::RD_KAFKA_RESP_ERR_UNKNOWN; 1000]);
+        eventually("the fetch on its way is answered", || {
+            mock.add(1);
+            !query.is_active()
+        });
+        assert_error(
+            query.await_termination(),
+            ErrorKind::Io,
+            &["gave up", "Unknown broker error"],
+        );
+    }
+}
+
+#[test]
 fn a_sink_that_is_denied_its_id_fails_at_once() {
     let mock = Mock::new();
     let denied = Answer::RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
     mock.cluster.request_errors(Api::InitProducerId, &[denied; 100]);
     let ran = Writing::of([1]).run(mock.kafka().sink("t"));
-    assert_error(ran, ErrorKind::Query, &["Transactional Id authorization failed"]);
+    assert_error(ran, ErrorKind::Query, &["lacks the right WRITE on the transactional id"]);
 }
 
 #[test]

@@ -11,8 +11,8 @@ use penstock::StreamingQuery;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::brokers::{self, BROKERS, Killed};
 use super::rig::{PATIENCE, eventually};
-use crate::servers;
 
 const JOB: &str = "PENSTOCK_TEST_CHILD";
 const STARTED: &str = "child: started";
@@ -60,18 +60,6 @@ impl Run {
     /// Waits until the query has published another batch that had input.
     pub fn committed(&self) {
         self.wait_for(COMMITTED);
-    }
-
-    /// Restarts a server under the child. The child is frozen while the server goes down, because
-    /// the test broker confirms writes after it has saved its data, and loses them.
-    pub fn restart_server(&self, server: &str) {
-        self.signal("STOP");
-        servers::outage(server, || self.signal("CONT"));
-    }
-
-    fn signal(&self, name: &str) {
-        let kill = format!("kill -{name} {}", self.child.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
     /// Sends SIGKILL to a child that must still be running.
@@ -152,5 +140,31 @@ impl Victim {
         std::thread::sleep(span.mul_f64(self.random.f64()));
         run.kill();
         self.kills += 1;
+    }
+}
+
+/// Kills each broker in turn. Between them they lead every partition and coordinate every
+/// transaction and group, so each of those moves.
+#[derive(Default)]
+pub struct BrokerKills {
+    done: usize,
+    /// It ends when the last one to be killed runs again.
+    restart: Option<std::thread::JoinHandle<()>>,
+}
+
+impl BrokerKills {
+    /// Kills the next broker, runs `during`, and begins to start that broker again.
+    pub fn kill_next(&mut self, during: impl FnOnce()) {
+        self.restart.take().into_iter().for_each(|restart| restart.join().unwrap());
+        let killed: Killed = brokers::kill(BROKERS[self.done]);
+        self.done += 1;
+        during();
+        self.restart = Some(std::thread::spawn(move || drop(killed)));
+    }
+}
+
+impl Drop for BrokerKills {
+    fn drop(&mut self) {
+        self.restart.take().into_iter().for_each(|restart| drop(restart.join()));
     }
 }

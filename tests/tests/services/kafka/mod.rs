@@ -1,5 +1,7 @@
 //! The Kafka source and sink.
 
+mod access;
+pub mod brokers;
 mod by_name;
 mod cluster;
 mod exactly_once;
@@ -7,7 +9,10 @@ mod faults;
 mod formats;
 mod golden;
 pub mod kills;
+mod limits;
 mod loss;
+mod registry;
+mod replicas;
 pub mod rig;
 mod rows;
 pub mod sales;
@@ -15,3 +20,4 @@ mod settings;
 mod sink;
 mod source;
 mod splits;
+mod transactions;

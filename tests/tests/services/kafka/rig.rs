@@ -16,17 +16,17 @@ use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 
-use crate::servers;
+use super::brokers;
 
 /// Long enough for a loaded machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// The test broker's address.
+/// The brokers' addresses, at which a client may do anything.
 pub fn address() -> String {
-    servers::setting("PENSTOCK_TEST_KAFKA")
+    brokers::listener("plain")
 }
 
-/// The test broker.
+/// The test brokers.
 pub fn kafka() -> Kafka {
     Kafka::new(address()).retry_for(PATIENCE)
 }
@@ -34,7 +34,7 @@ pub fn kafka() -> Kafka {
 /// The settings of a plain client of the test broker.
 pub fn config() -> ClientConfig {
     let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", address());
+    config.set("bootstrap.servers", address()).set("allow.auto.create.topics", "false");
     config
 }
 
@@ -53,7 +53,7 @@ pub fn flush(producer: &BaseProducer) {
     eventually("the records are delivered", || producer.flush(millis(2)).is_ok());
 }
 
-fn admin() -> AdminClient<DefaultClientContext> {
+pub fn admin() -> AdminClient<DefaultClientContext> {
     config().create().unwrap()
 }
 
@@ -71,9 +71,37 @@ impl Topic {
 
     /// Creates the topic of this name.
     pub fn named(name: String, partitions: i32) -> Self {
-        let topic = NewTopic::new(&name, partitions, TopicReplication::Fixed(1));
-        block_on(admin().create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
-        Self { name, producer: producer() }
+        Self::create(NewTopic::new(&name, partitions, TopicReplication::Fixed(3)))
+    }
+
+    /// Creates a topic of one partition with these settings.
+    pub fn with(prefix: &str, settings: &[(&str, &str)]) -> Self {
+        let name = unique(prefix);
+        let topic = NewTopic::new(&name, 1, TopicReplication::Fixed(3));
+        Self::create(settings.iter().fold(topic, |topic, (name, value)| topic.set(name, value)))
+    }
+
+    /// Creates a topic, and waits until its partitions have leaders.
+    pub fn create(topic: NewTopic<'_>) -> Self {
+        // A topic that has just been deleted may still exist.
+        eventually("the topic is made", || {
+            block_on(admin().create_topics([&topic], &AdminOptions::new())).unwrap()[0].is_ok()
+        });
+        let made = Self { name: topic.name.to_owned(), producer: producer() };
+        made.await_partitions(topic.num_partitions);
+        made
+    }
+
+    fn await_partitions(&self, count: i32) {
+        let client = self.producer.client();
+        let has_leader =
+            |partition| client.fetch_watermarks(&self.name, partition, secs(1)).is_ok();
+        eventually("the partitions have leaders", || (0..count).all(has_leader));
+    }
+
+    /// A partition's first offset, and the one after its last committed record.
+    pub fn bounds(&self, partition: i32) -> (i64, i64) {
+        self.producer.client().fetch_watermarks(&self.name, partition, PATIENCE).unwrap()
     }
 
     /// Raises the number of partitions.
@@ -84,6 +112,7 @@ impl Topic {
             .remove(0)
             .unwrap();
         self.producer = producer();
+        self.await_partitions(partitions as i32);
     }
 
     /// Deletes a partition's records before `offset`, as retention does.
@@ -98,6 +127,11 @@ impl Topic {
     pub fn delete(&self) {
         let deleted = block_on(admin().delete_topics(&[&self.name], &AdminOptions::new()));
         deleted.unwrap().remove(0).unwrap();
+        let is_gone = || {
+            let metadata = producer().client().fetch_metadata(Some(&self.name), PATIENCE).unwrap();
+            metadata.topics()[0].error().is_some()
+        };
+        eventually("the brokers know of the deletion", || (0..5).all(|_| is_gone()));
     }
 
     /// A record for a partition, to be filled in and [sent](Topic::send).
@@ -127,6 +161,7 @@ impl Topic {
     /// Like [`Topic::begin`], under this transactional id.
     pub fn begin_as(&self, id: &str, values: impl IntoIterator<Item = i64>) -> BaseProducer {
         let producer: BaseProducer = config().set("transactional.id", id).create().unwrap();
+        producer.client().fetch_metadata(Some(&self.name), PATIENCE).unwrap();
         producer.init_transactions(PATIENCE).unwrap();
         producer.begin_transaction().unwrap();
         for value in values {
@@ -166,6 +201,14 @@ impl Topic {
         self.committed().iter().map(|record| parse(record).unwrap()).collect()
     }
 
+    /// The committed records' values, as Kafka's own Java consumer reads them.
+    pub fn values_by_java<T: serde::de::DeserializeOwned>(&self) -> Vec<T> {
+        let all = ["--topic", &self.name, "--from-beginning", "--timeout-ms", "6000"];
+        let options = [&all[..], &["--isolation-level", "read_committed"]].concat();
+        let lines = brokers::tool("consumer.ConsoleConsumer", &options);
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     fn read(&self, isolation: &str) -> Vec<OwnedMessage> {
         let consumer: BaseConsumer = config()
             .set("group.id", "reader")
@@ -185,7 +228,8 @@ impl Topic {
         while ended.len() < list.count() {
             match consumer.poll(PATIENCE).expect("the broker answers") {
                 Err(KafkaError::PartitionEOF(partition)) => drop(ended.insert(partition)),
-                record => records.push(record.unwrap().detach()),
+                // A broker may be down.
+                record => records.extend(record.ok().map(|record| record.detach())),
             }
         }
         records.sort_by_key(|record| (record.partition(), record.offset()));
@@ -205,7 +249,9 @@ impl Topic {
 
 fn producer() -> BaseProducer {
     let mut config = config();
-    config.set("enable.idempotence", "false").set("reconnect.backoff.max.ms", "200");
+    config.set("enable.idempotence", "false").set("max.in.flight", "1").set("linger.ms", "1");
+    config.set("reconnect.backoff.max.ms", "200").set("message.max.bytes", "10000000");
+    config.set("retry.backoff.ms", "10").set("topic.metadata.refresh.fast.interval.ms", "10");
     config.create().unwrap()
 }
 

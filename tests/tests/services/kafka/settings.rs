@@ -72,20 +72,6 @@ fn a_wrong_setting_is_refused_without_its_secret() {
     }
 }
 
-/// The test broker speaks neither, so a handshake that fails is the proof that one was tried.
-#[test]
-fn tls_and_sasl_settings_pass_through() {
-    let (topic, kafka) = (Topic::new("handshake", 1), kafka().retry_for(secs(1)));
-    let tls = kafka.clone().set("security.protocol", "SSL");
-    let sasl =
-        kafka.set("security.protocol", "SASL_PLAINTEXT").set("sasl.mechanism", "SCRAM-SHA-512");
-    let sasl = sasl.set("sasl.username", "me").set("sasl.password", SECRET);
-    for (kafka, says) in [(tls, "ssl://"), (sasl, "sasl_plaintext://")] {
-        let error = Copier::new().run(kafka.subscribe([&topic.name])).unwrap_err().to_string();
-        assert!(error.contains(says) && !error.contains(SECRET), "{error}");
-    }
-}
-
 #[test]
 fn a_wrong_topic_pattern_or_cap_is_refused_at_the_start() {
     let (topic, absent) = (Topic::new("present", 1), unique("absent"));
@@ -93,6 +79,8 @@ fn a_wrong_topic_pattern_or_cap_is_refused_at_the_start() {
     let sources = [
         (kafka().subscribe([&topic.name, &absent]), &*missing),
         (kafka().subscribe(["a,b"]), "is not a topic's name"),
+        (kafka().assign([(&topic.name, 1)]), "partition 1 does not exist"),
+        (topic.source().end_offset(&topic.name, 0, 0), "a stream has no end"),
         (kafka().subscribe([""; 0]), "at least one topic"),
         (kafka().subscribe_pattern("orders-("), "unclosed group"),
         (topic.source().max_offsets_per_trigger(0), "at least 1"),

@@ -44,7 +44,7 @@ impl Writing {
     }
 
     /// A copy of the checkpoint as it is now.
-    fn backup(&self) -> TempDir {
+    pub fn backup(&self) -> TempDir {
         fn copy(from: &Path, to: &Path) {
             for entry in std::fs::read_dir(from).unwrap().map(std::io::Result::unwrap) {
                 let target = to.join(entry.file_name());
@@ -72,7 +72,7 @@ fn id_of(query: &StreamingQuery) -> String {
 }
 
 /// A sink that stops twice at a gate before it writes `number`, which is committed by then.
-fn gated(topic: &Topic, number: i64) -> (KafkaSink<i64>, Arc<Barrier>) {
+pub fn gated(topic: &Topic, number: i64) -> (KafkaSink<i64>, Arc<Barrier>) {
     let gate = Arc::new(Barrier::new(2));
     let (held, checked) = (gate.clone(), AtomicBool::new(false));
     let sink = to(topic).encode(move |row| {
@@ -259,4 +259,29 @@ fn an_expired_marker_does_not_stop_or_repeat_a_query() {
     // Under another prefix there is no marker, as after the broker's offset retention.
     writing.run(kafka().id_prefix("other").sink(&topic.name)).unwrap();
     assert_eq!(topic.values::<i64>(), [1, 2]);
+}
+
+#[test]
+fn each_row_goes_to_its_topic_and_one_for_no_topic_is_bad() {
+    let prefix = unique("routed");
+    let topics = ["", "-0", "-1"].map(|end| Topic::named(format!("{prefix}{end}"), 1));
+    let named = move |n: &i64| {
+        format!("{prefix}-{}", if *n == 4 { "?" } else { "" }) + &(n % 3).to_string()
+    };
+    let by_record = named.clone();
+    let sinks = [
+        to(&topics[0]).topic(named.clone()),
+        to(&topics[0]).topic(named).immediate(),
+        to(&topics[0]).encode(move |n| Ok(Outgoing::json(n)?.topic(by_record(n)))),
+    ];
+    for sink in sinks {
+        let (writing, bad) = (Writing::of(0..5), MemorySink::<penstock::connector::BadRow>::new());
+        let numbers = writing.session.read_stream().source(writing.input).load::<i64>().unwrap();
+        let writer = numbers.write_stream().sink(sink).dead_letters(bad.clone());
+        writer.checkpoint_location(writing.checkpoint.path()).start().unwrap().drain().unwrap();
+        let [absent, illegal] = &bad.rows()[..] else { panic!("{:?}", bad.rows()) };
+        assert!(absent.error.contains("-2` does not exist"), "{absent}");
+        assert!(illegal.error.contains("is not a topic's name"), "{illegal}");
+    }
+    assert_eq!(topics.map(|topic| topic.values::<i64>()), [vec![], [0, 3].repeat(3), vec![1; 3]]);
 }

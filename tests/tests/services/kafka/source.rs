@@ -1,12 +1,18 @@
 //! What the source reads, and from where.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
 use penstock::connector::BadRow;
 use penstock::connectors::kafka::{KafkaSource, Message, Raw, Start};
 use penstock::prelude::*;
 use penstock::{ErrorKind, StreamingQuery};
+use penstock_tests::checks::sorted;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::Producer;
 
+use super::brokers;
 use super::rig::*;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -306,4 +312,56 @@ fn two_queries_of_one_dataset_each_read_everything() {
         query.process_all_available().unwrap();
         assert_eq!(sink.rows(), [0, 1, 2]);
     }
+}
+
+#[test]
+fn a_table_has_the_assigned_partitions_up_to_their_ends() {
+    let (topic, base) = (Topic::new("ends", 3), recently());
+    for n in 0..12 {
+        let value = n.to_string();
+        topic.send([topic.record(n % 3).payload(value.as_bytes()).timestamp(base + i64::from(n))]);
+    }
+    let read = |source| {
+        let messages = table::<_, _, String, i64>(source)?;
+        Ok(sorted(messages.into_iter().map(|message| message.value.unwrap()).collect()))
+    };
+    let two = || kafka().assign([(&topic.name, 0), (&topic.name, 2)]);
+    assert_eq!(read(two().end_offset(&topic.name, 0, 1)).unwrap(), [0, 2, 5, 8, 11]);
+    let before_six = two().end_time(Timestamp::from_millis(base + 6));
+    assert_eq!(read(before_six.clone()).unwrap(), [0, 2, 3, 5]);
+    assert_eq!(read(before_six.end_offset(&topic.name, 2, 0)).unwrap(), [0, 3]);
+    assert_error(read(two().end_offset(&topic.name, 0, 5)), ErrorKind::Query, &["end at 4"]);
+    assert_error(read(two().end_offset(&topic.name, 1, 1)), ErrorKind::Query, &["does not have"]);
+}
+
+#[test]
+fn kafkas_own_tool_shows_the_offsets_that_are_reported_to_a_group() {
+    let (topic, copier, group) = (Topic::new("reported", 1), Copier::new(), unique("lag"));
+    topic.add(0, 0..3);
+    copier.run(topic.source().report_to_group(&group)).unwrap();
+    topic.add(0, 3..5);
+    let shown =
+        brokers::tool("consumer.group.ConsumerGroupCommand", &["--describe", "--group", &group]);
+    let row = shown.lines().find(|line| line.contains(&topic.name)).unwrap();
+    assert_eq!(Vec::from_iter(row.split_whitespace().skip(2).take(4)), ["0", "3", "5", "2"]);
+}
+
+#[test]
+fn two_workers_decode_one_partition_at_once_and_its_order_holds() {
+    let (topic, sink, session) = (Topic::new("wide", 1), MemorySink::new(), session());
+    topic.add(0, (0..1000).map(|n| format!("{n:4000}")));
+    let (decoding, most) = (AtomicUsize::new(0), Arc::new(AtomicUsize::new(0)));
+    let seen = most.clone();
+    let source = topic.source().value(move |bytes: &[u8]| {
+        seen.fetch_max(decoding.fetch_add(1, SeqCst) + 1, SeqCst);
+        std::thread::sleep(millis(1));
+        decoding.fetch_sub(1, SeqCst);
+        serde_json::from_slice::<String>(bytes)
+    });
+    let messages = session.read_stream().source(source).load::<Message<String, String>>().unwrap();
+    let all = stream_query! { from message in messages; aggregate all = collect(message.offset); select all; };
+    let writer = all.write_stream().output_mode(Complete).sink(sink.clone());
+    let query = writer.trigger(Trigger::available_now()).start().unwrap();
+    assert!(query.await_termination_timeout(PATIENCE).unwrap());
+    assert_eq!((sink.rows(), most.load(SeqCst)), (vec![Vec::from_iter(0..1000)], 2));
 }

@@ -100,9 +100,12 @@ fn check_from_peers<T: Record + Debug>(folder: &Folder, name: &str) {
     {
         let source = files(format, folder.path(&format!("{peer}/{format}-{name}")));
         let source = match (peer, format) {
-            ("spark", "csv") => {
-                source.header(false).escape('\\').null_values([""]).binary_format("hex")
-            }
+            ("spark", "csv") => source
+                .header(false)
+                .keep_padding()
+                .escape('\\')
+                .null_values([""])
+                .binary_format("hex"),
             ("spark", "json") => source.binary_format("base64"),
             ("duckdb", "csv") => source.keep_padding().null_values([""]).binary_format("escaped"),
             ("duckdb", "json") => source.binary_format("escaped"),

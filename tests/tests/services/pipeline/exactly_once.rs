@@ -1,4 +1,4 @@
-//! Kafka to Postgres through dedup and a window, across 50 SIGKILLs and a restart of each server.
+//! Kafka to Postgres through dedup and a window, across 50 SIGKILLs, the death of each broker and a restart of Postgres.
 
 use std::path::PathBuf;
 
@@ -6,10 +6,11 @@ use penstock::connectors::kafka::Message;
 use penstock::connectors::postgres::Postgres;
 use penstock::prelude::*;
 
-use crate::kafka::kills::{self, Victim};
+use crate::kafka::kills::{self, BrokerKills, Victim};
 use crate::kafka::rig::{Topic, kafka, session};
 use crate::kafka::sales::*;
 use crate::postgres::database::{Database, eventually};
+use crate::servers;
 
 const KILLS: i64 = 50;
 
@@ -66,11 +67,11 @@ fn expected() -> Vec<String> {
     totals_of(KILLS).into_iter().map(line).collect()
 }
 
-/// The round's input comes after the restart, so the same child must have reconnected to write it.
-fn restart_and_kill(victim: &Victim, server: &str, topic: &Topic, db: &Database, round: i64) {
+/// The round's input comes after the failure, so the same child must have reconnected to write it.
+fn fail_and_kill(victim: &Victim, fail: impl FnOnce(), topic: &Topic, db: &Database, round: i64) {
     let run = victim.spawn();
     run.started();
-    run.restart_server(server);
+    fail();
     // The query is running, and a partition that has caught up does not hold the watermark. Sent
     // partition by partition, the round's last rows would rightly be late.
     let ids = round * SALES_A_ROUND..(round + 1) * SALES_A_ROUND;
@@ -103,10 +104,11 @@ fn survives(test: &str, real_time: bool) {
     let checkpoint = folder.path().to_owned();
     let job = Job { topic: topic.name.clone(), url: db.url(), checkpoint, real_time };
     let mut victim = Victim::new(&format!("pipeline::exactly_once::{test}"), &job);
+    let mut brokers = BrokerKills::default();
     for round in 0..KILLS {
         match round {
-            17 => restart_and_kill(&victim, "kafka", &topic, &db, round),
-            33 => restart_and_kill(&victim, "postgres", &topic, &db, round),
+            7 | 22 | 37 => fail_and_kill(&victim, || brokers.kill_next(|| ()), &topic, &db, round),
+            33 => fail_and_kill(&victim, || servers::outage("postgres", || ()), &topic, &db, round),
             _ => {
                 add_round(&topic, round);
                 match round % 10 {

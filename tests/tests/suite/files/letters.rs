@@ -68,7 +68,8 @@ fn too_many_bad_rows_fail_the_query_and_commit_nothing() -> Result<()> {
 
 #[test]
 fn a_letter_keeps_the_empty_cells_at_its_end() {
-    let (_, bad) = sift(Files::csv(folder_of(&[("a.tsv", "unit_price\tshop\tc\nx\t\t\r\n")]).path()));
+    let (_, bad) =
+        sift(Files::csv(folder_of(&[("a.tsv", "unit_price\tshop\tc\nx\t\t\r\n")]).path()));
     assert_eq!(bad[0].1.text.as_deref(), Some("x\t\t"));
 }
 

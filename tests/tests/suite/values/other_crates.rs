@@ -260,7 +260,8 @@ fn a_decimal_zero_with_a_sign_is_stored() -> Result<()> {
     let (input, sink) = (MemoryStream::new(), MemorySink::new());
     input.add(parsed::<Decimal, 2>(["0.00", "5.00"]));
     let amounts = Session::new()?.read_stream().source(input).load::<Decimal>()?;
-    let most = stream_query! { from amount in amounts; aggregate most = max(-amount); select most; };
+    let most =
+        stream_query! { from amount in amounts; aggregate most = max(-amount); select most; };
     let writer = most.write_stream().output_mode(Update).sink(sink.clone());
     writer.checkpoint_store(MemoryStore::new()).start()?.drain()?;
     assert_eq!(sink.rows(), [Some(Decimal::ZERO)]);

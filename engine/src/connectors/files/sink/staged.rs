@@ -148,8 +148,15 @@ mod tests {
             let files = Files::text(folder.path()).roll_after(days(1));
             let sink: Box<dyn StagedSink<u8>> = Box::new(FileSink::new(files).unwrap());
             let (query, name, mode) = ("query".to_owned(), "sink".to_owned(), OutputMode::Append);
-            let cx =
-                sink_context(query, id.repeat(8), name, mode, committed, None, Default::default());
+            let cx = sink_context(
+                query,
+                id.repeat(8),
+                name,
+                mode,
+                committed,
+                (None, true),
+                Default::default(),
+            );
             sink.check(&cx).and_then(|()| sink.open(&cx)).unwrap();
             (sink, cx)
         };

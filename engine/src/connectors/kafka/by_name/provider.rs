@@ -72,9 +72,12 @@ impl SourceProvider for Provider {
             })?;
             subscription.gaps.add(partition, offsets);
         }
-        for text in comma_separated(&options.get::<String>("accept_new_topic")?.unwrap_or_default()) {
+        for text in comma_separated(&options.get::<String>("accept_new_topic")?.unwrap_or_default())
+        {
             let (topic, id) = text.split_once(':').ok_or_else(|| {
-                refused(format!("the option `accept_new_topic` cannot be {text:?}: write `orders:ID`"))
+                refused(format!(
+                    "the option `accept_new_topic` cannot be {text:?}: write `orders:ID`"
+                ))
             })?;
             subscription.new_topics.push((topic.to_owned(), id.to_owned()));
         }
@@ -85,11 +88,22 @@ impl SourceProvider for Provider {
 
 impl SinkProvider for Provider {
     fn options(&self) -> &[&str] {
-        &["kafka.*", "topic", "default_topic", "immediate", "assume_written", "group_id_prefix", "retry_for_ms"]
+        &[
+            "kafka.*",
+            "topic",
+            "default_topic",
+            "immediate",
+            "assume_written",
+            "group_id_prefix",
+            "retry_for_ms",
+        ]
     }
 
     fn sink(&self, options: &Options, schema: &Schema) -> Result<DynSink> {
-        let (topic, reads_column) = match (options.get::<String>("topic")?, options.get("default_topic")?) {
+        let (topic, reads_column) = match (
+            options.get::<String>("topic")?,
+            options.get("default_topic")?,
+        ) {
             (Some(topic), None) => (topic, false),
             (None, Some(topic)) => (topic, true),
             _ => {
@@ -140,12 +154,13 @@ fn topics(options: &Options) -> Result<Topics> {
         }
         (None, Some(pattern), None) => Ok(Topics::Matching(pattern)),
         (None, None, Some(json)) => {
-            let topics: BTreeMap<String, Vec<i32>> = serde_json::from_str(&json).map_err(|error| {
-                refused(format!(
-                    "the option `assign` is JSON such as {{\"orders\": [0, 1]}}, and cannot be \
+            let topics: BTreeMap<String, Vec<i32>> =
+                serde_json::from_str(&json).map_err(|error| {
+                    refused(format!(
+                        "the option `assign` is JSON such as {{\"orders\": [0, 1]}}, and cannot be \
                      {json:?}: {error}"
-                ))
-            })?;
+                    ))
+                })?;
             let partitions = topics.iter().flat_map(|(topic, numbers)| {
                 numbers.iter().map(|number| Partition::new(topic, *number))
             });

@@ -127,7 +127,8 @@ pub(super) struct RecordEncoder<T> {
 
 impl<T> RecordEncoder<T> {
     pub fn new(format: &Arc<RecordFormat<T>>, targets: &Arc<Targets>) -> Result<Self> {
-        let own = format.topic.is_none().then(|| TopicEncoder::new(format, targets, &targets.topic));
+        let own =
+            format.topic.is_none().then(|| TopicEncoder::new(format, targets, &targets.topic));
         let (format, targets) = (format.clone(), targets.clone());
         Ok(Self { format, targets, own: own.transpose()?, others: HashMap::new() })
     }

@@ -13,10 +13,9 @@
 
 use penstock_core::error::Result;
 use rdkafka::consumer::Consumer as _;
-use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
 
-use crate::connectors::kafka::client::{self, Consumer, code_of, lacks};
+use crate::connectors::kafka::client::{self, Consumer};
 use crate::connectors::kafka::retry::RetryPolicy;
 
 #[derive(Clone)]
@@ -51,7 +50,9 @@ impl Marker {
             0 => entry.set_metadata(&self.run_id),
             records => entry.set_metadata(format!("{} {records}", self.run_id)),
         }
-        entry.set_offset(Offset::Offset(self.epoch as i64)).expect("an epoch's number is an offset");
+        entry
+            .set_offset(Offset::Offset(self.epoch as i64))
+            .expect("an epoch's number is an offset");
         list
     }
 
@@ -62,15 +63,7 @@ impl Marker {
         retry_policy: &RetryPolicy,
     ) -> Result<Option<Self>> {
         retry_policy.retry(|timeout| {
-            let failed = |error| {
-                let failure = client::failure(consumer, &error);
-                // A consumer that may not find its coordinator only says so in an event, and times out.
-                let codes = [code_of(&error), consumer.context().last_code()];
-                match codes.contains(&Some(Code::GroupAuthorizationFailed)) {
-                    true => lacks("READ", format_args!("group `{group}`")).into(),
-                    false => failure,
-                }
-            };
+            let failed = |error| client::group_failure(consumer, group, &error);
             let mut asked = TopicPartitionList::new();
             asked.add_partition(topic, 0);
             client::poll_events(consumer);
@@ -78,7 +71,8 @@ impl Marker {
             let Some(entry) = answer.find_partition(topic, 0) else { return Ok(None) };
             entry.error().map_err(failed)?;
             let epoch = entry.offset().to_raw().and_then(|offset| u64::try_from(offset).ok());
-            let (run_id, records) = entry.metadata().split_once(' ').unwrap_or((entry.metadata(), ""));
+            let (run_id, records) =
+                entry.metadata().split_once(' ').unwrap_or((entry.metadata(), ""));
             let (run_id, records) = (run_id.to_owned(), records.parse().unwrap_or(0));
             Ok(epoch.map(|epoch| Self { epoch, records, run_id }))
         })

@@ -69,8 +69,9 @@ impl EpochPublisher {
     ) -> Result<(Self, Option<u64>)> {
         let settings = &targets.settings;
         let id = format!("{}-{}-{}", settings.id_prefix, cx.query_id, cx.name);
-        let reader =
-            |level| client::consumer(settings, &[], &[("group.id", &id), ("isolation.level", level)]);
+        let reader = |level| {
+            client::consumer(settings, &[], &[("group.id", &id), ("isolation.level", level)])
+        };
         let (marker_reader, limit) = (reader("read_committed")?, targets.check_own()?);
         // A new checkpoint has a new query id, and so no marker. A killed run's open transaction
         // would hold up `marker_reader` until it timed out. For a group's offsets, `read_uncommitted`
@@ -151,16 +152,21 @@ impl EpochPublisher {
                 Err(failure) => self.adapt_to(failure, started.elapsed(), records),
             };
             self.claimed.take().iter().for_each(Transactions::abort);
-            timer.get_or_insert_with(|| self.targets.retry_policy().timer()).pause_after(failure)?;
+            timer
+                .get_or_insert_with(|| self.targets.retry_policy().timer())
+                .pause_after(failure)?;
         }
     }
 
     /// Makes batches or slices smaller, if that may mend a transaction which has `lasted` this long.
     fn adapt_to(&mut self, failure: Failure, lasted: Duration, records: &[Outgoing]) -> Failure {
-        let was_too_large = self.claimed.as_ref().is_some_and(|it| it.deliveries.had_too_large_batch());
+        let was_too_large =
+            self.claimed.as_ref().is_some_and(|it| it.deliveries.had_too_large_batch());
         let knows_limit = || self.limit.is_some() && records.iter().all(|it| it.topic.is_none());
         match failure {
-            Failure::Permanent(error) if was_too_large && self.batch_bytes > 1 && !knows_limit() => {
+            Failure::Permanent(error)
+                if was_too_large && self.batch_bytes > 1 && !knows_limit() =>
+            {
                 self.batch_bytes /= 8;
                 Failure::Transient(error.to_string())
             }

@@ -107,7 +107,8 @@ fn check_writable(client: &Consumer, topic: &str, timeout: Duration) -> Attempt<
     let failed = |error: &_| client::failure(client, error);
     client::poll_events(client);
     let broker = topics::listing_of(client.client(), topic, timeout, failed)?.broker;
-    let described = ffi::describe_topics(client.client().native_client(), broker, &[topic], timeout);
+    let described =
+        ffi::describe_topics(client.client().native_client(), broker, &[topic], timeout);
     match described.map_err(|error| failed(&error))?.iter().all(|facts| facts.can_write) {
         true => Ok(broker),
         false => Err(lacks("WRITE", format_args!("topic `{topic}`")).into()),

@@ -44,7 +44,8 @@ impl Transactions {
         // discarded, and waits for. A failed transaction is retried with a new producer in any case.
         let defaults =
             [("metadata.recovery.strategy", "none"), (TIMEOUT_SETTING, DEFAULT_TIMEOUT_MS)];
-        let producer = Producer::new(settings, topic, sizes, &defaults, &[("transactional.id", id)])?;
+        let producer =
+            Producer::new(settings, topic, sizes, &defaults, &[("transactional.id", id)])?;
         Ok(Self {
             id: id.to_owned(),
             topic: topic.clone(),

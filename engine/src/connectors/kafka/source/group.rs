@@ -7,7 +7,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::fetcher::list_of;
 use super::offsets::Offsets;
-use crate::connectors::kafka::client::{self, Consumer, code_of, lacks};
+use crate::connectors::kafka::client::{self, Consumer, code_of};
 use crate::connectors::kafka::retry::{Failure, RetryPolicy};
 use crate::connectors::kafka::settings::Settings;
 
@@ -61,12 +61,11 @@ impl GroupReporter {
     fn failure(&self, error: &KafkaError) -> Failure {
         let group = &self.group;
         match code_of(error) {
-            Some(Code::GroupAuthorizationFailed) => lacks("READ", format!("group `{group}`")).into(),
             Some(Code::UnknownMemberId | Code::IllegalGeneration | Code::RebalanceInProgress) => {
                 let message = format!("the group `{group}` has consumers: report to another");
                 refused(message).into()
             }
-            _ => client::failure(&self.consumer, error),
+            _ => client::group_failure(&self.consumer, group, error),
         }
     }
 }

@@ -117,7 +117,8 @@ impl MetadataClient {
         };
         let (starts, topic_ids) = (discovery.starts.clone(), discovery.topic_ids.clone());
         // The high watermarks come first, so that only an open transaction leaves one ahead.
-        let written = offsets_at(&self.uncommitted, starts.keys(), Offset::End, timeout)?;
+        let written = offsets_at(&self.uncommitted, starts.keys(), Offset::End, timeout);
+        let written = written.inspect_err(|_| self.relist(&starts, timeout))?;
         let stable = self.offsets_at(starts.keys(), Offset::End, timeout)?;
         let ends = stable.into_iter().map(|(partition, stable)| {
             let written = stable.max(written[&partition]);
@@ -129,6 +130,13 @@ impl MetadataClient {
             consumer.context().clear_last_error();
         }
         Ok(PartitionBounds { starts, ends: ends.collect(), topic_ids })
+    }
+
+    /// Has the second consumer learn of new partitions, which it would do only after minutes.
+    fn relist(&self, partitions: &Offsets, timeout: Duration) {
+        let topics = BTreeSet::from_iter(partitions.keys().map(|partition| &*partition.topic));
+        let list = |topic| self.uncommitted.fetch_metadata(Some(topic), timeout).map(drop);
+        let _ = topics.into_iter().try_for_each(list);
     }
 
     /// The first offset of this time or later, for each partition that has one.

@@ -149,7 +149,10 @@ impl AcceptedGaps {
             "{}; to go on, add `{}` to the source, or set the option `accept_gap` to `{}`",
             each(|of, loss| format!("{of}: the offsets {:?} {}", loss.offsets, loss.cause), "; "),
             each(
-                |of, loss| format!("accept_gap(\"{}\", {}, {:?})", of.topic, of.number, loss.offsets),
+                |of, loss| format!(
+                    "accept_gap(\"{}\", {}, {:?})",
+                    of.topic, of.number, loss.offsets
+                ),
                 "."
             ),
             each(|of, loss| format!("{}:{}:{:?}", of.topic, of.number, loss.offsets), ","),

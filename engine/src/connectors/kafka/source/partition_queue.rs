@@ -137,10 +137,8 @@ impl PartitionQueue {
             return Ok(QueueState::Full);
         }
         fetcher.poll_events();
-        let is_at_end = is_endless
-            && head.saw_eof
-            && !fetcher.ends_are_stale()
-            && head.next >= head.end.stable;
+        let is_at_end =
+            is_endless && head.saw_eof && !fetcher.ends_are_stale() && head.next >= head.end.stable;
         Ok(match is_at_end {
             true if head.next < head.end.held_until => QueueState::Held,
             true => QueueState::CaughtUp,

@@ -49,7 +49,8 @@ impl ReadState {
             let of_topic = checks.last_read.entry(topic.clone()).or_default();
             of_topic.insert(*number, (last.until, last.leader_epoch));
         }
-        let mut entries: BTreeMap<String, Offset> = Offset::new(&by_topic(&self.offsets))?.read()?;
+        let mut entries: BTreeMap<String, Offset> =
+            Offset::new(&by_topic(&self.offsets))?.read()?;
         entries.insert(CHECKS.to_owned(), Offset::new(&checks)?);
         Offset::new(&entries)
     }
