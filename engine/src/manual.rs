@@ -53,6 +53,10 @@ struct Monitoring;
 #[doc = include_str!("../docs/kafka.md")]
 struct Kafka;
 
+#[cfg(all(doctest, feature = "avro", feature = "kafka", feature = "schema-registry"))]
+#[doc = include_str!("../docs/avro.md")]
+struct Avro;
+
 #[cfg(all(doctest, feature = "postgres"))]
 #[doc = include_str!("../docs/postgres.md")]
 struct Postgres;

@@ -1,7 +1,7 @@
 """Exchanges rows with Confluent's serializers and with fastavro.
 
-    confluent.py topics SERVERS REGISTRY PREFIX   reads PREFIX-ours-FORMAT, writes PREFIX-theirs-FORMAT
-    confluent.py files FOLDER                     reads FOLDER/ours, writes FOLDER/CODEC
+`confluent.py topics SERVERS REGISTRY PREFIX` reads PREFIX-ours-* and writes PREFIX-theirs-*.
+`confluent.py files FOLDER` reads FOLDER/ours and writes a file for each codec.
 
 What it writes has a schema of its own, as another team's newer program would.
 """
@@ -88,7 +88,11 @@ def topics(servers: str, url: str, prefix: str) -> None:
     refund = refund_type(cents=-5, reasons=["late"])
     for form, decode, rows in [
         ("avro", AvroDeserializer(registry, conf=BY_TOPIC), SALES),
-        ("json", JSONDeserializer(None, schema_registry_client=registry, conf=BY_TOPIC), JSON_SALES),
+        (
+            "json",
+            JSONDeserializer(None, schema_registry_client=registry, conf=BY_TOPIC),
+            JSON_SALES,
+        ),
         ("protobuf", ProtobufDeserializer(refund_type, BY_TOPIC), [refund]),
     ]:
         check(form, read(servers, f"{prefix}-ours-{form}", len(rows), decode), rows)

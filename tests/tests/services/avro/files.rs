@@ -68,13 +68,13 @@ fn files_go_both_ways_with_fastavro() {
     #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
     struct InFolder {
         id: i64,
-        day: u8,
+        shard: u8,
     }
-    fs::create_dir_all(folder.path().join("days/day=7")).unwrap();
-    fs::copy(folder.path().join("null"), folder.path().join("days/day=7/a.avro")).unwrap();
+    fs::create_dir_all(folder.path().join("days/shard=7")).unwrap();
+    fs::copy(folder.path().join("null"), folder.path().join("days/shard=7/a.avro")).unwrap();
     assert_eq!(
         read::<InFolder>(folder.path().join("days")).unwrap()[0],
-        InFolder { id: 1, day: 7 }
+        InFolder { id: 1, shard: 7 }
     );
 }
 

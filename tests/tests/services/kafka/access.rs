@@ -134,7 +134,7 @@ fn oauth_tokens_are_renewed_and_batches_fit_a_limit_that_may_not_be_seen() {
 
     let failing = over("sasl").oauth_token(|| Err("the vault is sealed".into()));
     assert_error(
-        copier.run(failing.subscribe([&input.name])),
+        Copier::new().run(failing.subscribe([&input.name])),
         ErrorKind::Query,
         &["the vault is sealed"],
     );
