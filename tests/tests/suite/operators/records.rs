@@ -8,7 +8,7 @@ use penstock::prelude::*;
 use penstock::{Key, Row};
 use uuid::Uuid;
 
-use super::rig::{Rig, assert_mentions, at, session};
+use super::rig::{Rig, at, session};
 use crate::files::rig::{read, write};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
