@@ -21,6 +21,7 @@ from run_flink import SETTINGS
 KAFKA = HERE.parent / "kafka" / "kafka.sh"
 JARS = CACHE / "kafka-jars"
 ENGINES = ["ours", "loop", "streams", "flink"]
+JAVA_JOBS = {"streams": "StreamsJob", "flink": "FlinkKafkaJob"}
 WORKLOADS = ["filter", "window"]
 FLINK_SETTINGS = SETTINGS | {
     "execution.checkpointing.interval": "1 s",
@@ -28,26 +29,26 @@ FLINK_SETTINGS = SETTINGS | {
 }
 
 
-def class_path() -> str:
-    return f"{CLASSES}:{jars('pyflink')}:{JARS}/*"
+def class_path(engine: str) -> str:
+    return f"{CLASSES}:{jars('pyflink')}:{JARS / engine}/*"
 
 
-def build_java() -> None:
-    fetch = ["dependency:copy-dependencies", f"-DoutputDirectory={JARS}"]
+def build_java(engine: str) -> None:
+    fetch = ["dependency:copy-dependencies", f"-P{engine}", f"-DoutputDirectory={JARS / engine}"]
     fetch.append("-DexcludeGroupIds=org.slf4j")
     subprocess.run(["mvn", "-q", "-B", "-f", str(HERE / "kafka/pom.xml"), *fetch], check=True)
-    options = ["-proc:none", "-nowarn", "-cp", class_path(), "-d", str(CLASSES)]
-    subprocess.run(["javac", *options, *map(str, HERE.glob("kafka/*.java"))], check=True)
+    options = ["-proc:none", "-nowarn", "-cp", class_path(engine), "-d", str(CLASSES)]
+    subprocess.run(["javac", *options, str(HERE / f"kafka/{JAVA_JOBS[engine]}.java")], check=True)
 
 
 def command(engine: str, binary: str, job: list[str]) -> list[str]:
-    java = ["java", f"-Xmx{JVM_HEAP}", *JVM_OPTIONS, "-cp", class_path()]
+    java = ["java", f"-Xmx{JVM_HEAP}", *JVM_OPTIONS, "-cp", class_path(engine)]
     if engine == "streams":
-        return [*java, "StreamsJob", *job]
+        return [*java, JAVA_JOBS[engine], *job]
     if engine == "flink":
         opens = [f"--add-opens=java.base/java.{it}=ALL-UNNAMED" for it in ("lang", "util", "nio")]
         settings = [f"{key}={value}" for key, value in FLINK_SETTINGS.items()]
-        return [*java, *opens, "FlinkKafkaJob", *job, *settings]
+        return [*java, *opens, JAVA_JOBS[engine], *job, *settings]
     return [binary, engine, *job]
 
 
@@ -105,8 +106,8 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--latency", action="store_true")
     args = parser.parse_args()
-    if {"streams", "flink"} & set(args.engines):
-        build_java()
+    for engine in JAVA_JOBS.keys() & args.engines:
+        build_java(engine)
     with tempfile.TemporaryDirectory() as name:
         folder, brokers = Path(name), Path(name, "kafka")
         # The records' times are long past, and Kafka Streams gives its output the same.

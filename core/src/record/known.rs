@@ -11,25 +11,31 @@ use super::schema::Schema;
 /// visitor of the user's may expect any text. For other types, this folds to a constant.
 #[inline(always)]
 pub fn schema_read_by<'de, V: Visitor<'de>>() -> Option<&'static Schema> {
-    let name = type_name::<V::Value>();
-    let is = |home: &'static str, end: &str| {
-        name.starts_with(home) && name.ends_with(end) && type_name::<V>().contains(home)
-    };
-    if is("rust_decimal::", "::Decimal") {
+    if reads::<V>("rust_decimal::", "::Decimal") {
         Some(&Schema::Decimal)
-    } else if is("chrono::", "::FixedOffset>") || is("jiff::", "::Timestamp") {
+    } else if reads::<V>("chrono::", "::FixedOffset>") || reads::<V>("jiff::", "::Timestamp") {
         Some(&Schema::Timestamp)
-    } else if is("chrono::", "::NaiveDate") || is("jiff::", "::Date") {
+    } else if reads::<V>("chrono::", "::NaiveDate") || reads::<V>("jiff::", "::Date") {
         Some(&Schema::Date)
-    } else if is("chrono::", "::NaiveDateTime") || is("jiff::", "::DateTime") {
+    } else if reads::<V>("chrono::", "::NaiveDateTime") || reads::<V>("jiff::", "::DateTime") {
         Some(&Schema::LocalDateTime)
-    } else if is("uuid::", "::Uuid") {
+    } else if reads::<V>("uuid::", "::Uuid") {
         Some(&Schema::Uuid)
-    } else if is("serde_json::", "::Value") {
+    } else if reads::<V>("serde_json::", "::Value") {
         Some(&Schema::Json)
     } else {
         None
     }
+}
+
+/// Whether `V` and its value are of the crate `home`, and the value's name has this `end`. It is asked
+/// for every field of every row, and only folds to a constant if it is inlined.
+#[inline(always)]
+fn reads<'de, V: Visitor<'de>>(home: &str, end: &str) -> bool {
+    let name = type_name::<V::Value>().as_bytes();
+    name.starts_with(home.as_bytes())
+        && name.ends_with(end.as_bytes())
+        && type_name::<V>().contains(home)
 }
 
 /// The schema of a field of type `T` that has `#[record(with = ..)]`, which names `stated`. That may

@@ -4,8 +4,19 @@
   <artifactId>kafka-peers</artifactId>
   <version>0</version>
   <packaging>pom</packaging>
-  <dependencies>
-    <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-streams</artifactId><version>4.4.0</version></dependency>
-    <dependency><groupId>org.apache.flink</groupId><artifactId>flink-connector-kafka</artifactId><version>5.0.0-2.2</version></dependency>
-  </dependencies>
+  <!-- Each engine needs its own version of Kafka's client. -->
+  <profiles>
+    <profile>
+      <id>streams</id>
+      <dependencies>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-streams</artifactId><version>4.4.0</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>flink</id>
+      <dependencies>
+        <dependency><groupId>org.apache.flink</groupId><artifactId>flink-connector-kafka</artifactId><version>5.0.0-2.2</version></dependency>
+      </dependencies>
+    </profile>
+  </profiles>
 </project>
