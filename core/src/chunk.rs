@@ -103,6 +103,8 @@ pub struct Chunk {
     /// A [`Rows`] or a [`KeyedRows`].
     rows: Box<dyn Any + Send>,
     len: usize,
+    /// Whether its rows are taken back. The sign is of the chunk, so that rows carry none.
+    pub retracts: bool,
     /// Clones `rows`, whose type only this function knows.
     duplicate: fn(&Chunk) -> Chunk,
 }
@@ -110,7 +112,7 @@ pub struct Chunk {
 impl Chunk {
     fn new<C: Clone + Send + 'static>(rows: C, len: usize) -> Self {
         let duplicate = |chunk: &Chunk| Self::new(chunk.get::<C>().clone(), chunk.len);
-        Self { rows: Box::new(rows), len, duplicate }
+        Self { rows: Box::new(rows), len, retracts: false, duplicate }
     }
 
     pub(crate) fn of<T: Clone + Send + 'static>(rows: Rows<T>) -> Self {
@@ -121,6 +123,10 @@ impl Chunk {
     pub(crate) fn keyed<V: Clone + Send + 'static>(rows: KeyedRows<V>) -> Self {
         let len = rows.rows.len();
         Self::new(rows, len)
+    }
+
+    pub(crate) fn signed(self, retracts: bool) -> Self {
+        Self { retracts, ..self }
     }
 
     pub(crate) fn get<C: 'static>(&self) -> &C {
@@ -144,7 +150,7 @@ impl Chunk {
 
 impl Clone for Chunk {
     fn clone(&self) -> Self {
-        (self.duplicate)(self)
+        (self.duplicate)(self).signed(self.retracts)
     }
 }
 
@@ -275,6 +281,7 @@ impl Wire {
 
 fn encode_keyed<V: Data>(chunk: &Chunk, out: &mut Vec<u8>) -> Result<()> {
     let KeyedRows { keys, rows } = chunk.get::<KeyedRows<V>>();
+    out.push(chunk.retracts.into());
     // One value for all rows, so that each field name is written once.
     codec::encode_all(rows.iter().map(|(_, _, value)| value), out)?;
     // Neighbouring rows have similar stamps, so each is written as its difference from the last.
@@ -294,6 +301,7 @@ fn encode_keyed<V: Data>(chunk: &Chunk, out: &mut Vec<u8>) -> Result<()> {
 
 fn decode_keyed<V: Data>(bytes: &[u8]) -> Result<Chunk> {
     let mut input = Cursor::new(bytes);
+    let retracts = input.byte()? != 0;
     let values = codec::decode_from::<Vec<V>>(&mut input)?;
     let keys = Vec::with_capacity(input.rest().len());
     let mut rows = KeyedRows { keys, rows: Vec::with_capacity(values.len()) };
@@ -305,7 +313,7 @@ fn decode_keyed<V: Data>(bytes: &[u8]) -> Result<Chunk> {
         let stamp = Stamp { time, origin: Origin(origin) };
         rows.push(present.then(|| KeyRef::new(key)), stamp, value);
     }
-    Ok(Chunk::keyed(rows))
+    Ok(Chunk::keyed(rows).signed(retracts))
 }
 
 /// A chunk of rows that have no event time and come from no split.

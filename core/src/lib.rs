@@ -49,6 +49,8 @@ pub mod codec;
 
 pub mod row;
 
+pub mod change;
+
 pub mod shape;
 
 pub mod rules;

@@ -1,11 +1,12 @@
 //! The public API, gathered from the three crates.
 
+pub use penstock_core::change::Change;
 pub use penstock_core::codec::{AsKey, Key, OwnedKey};
 pub use penstock_core::dataset::{Dataset, Delay};
 pub use penstock_core::error::{BoxError, Error, ErrorKind, Result};
 pub use penstock_core::record::{Data, Field, Record, Schema, Text};
 pub use penstock_core::row::{Row, Value};
-pub use penstock_core::shape::{Append, Complete, OutputMode, Update};
+pub use penstock_core::shape::{Append, Changes, Complete, OutputMode, Update};
 pub use penstock_core::time::Timestamp;
 pub use penstock_macros::Record;
 
@@ -44,10 +45,10 @@ pub mod prelude {
     pub use super::time::{days, hours, micros, millis, mins, secs};
     pub use super::window::{Window, calendar, session_window, sliding, tumbling};
     pub use super::{
-        Append, AsKey, BoxError, Collect, Complete, Dataset, Record, Session, Text, Timestamp,
+        Append, AsKey, BoxError, Change, Changes, Collect, Complete, Dataset, Record, Session, Text, Timestamp,
         Trigger, Update, WriteStream,
     };
-    pub use crate::connectors::{Console, Files, MemorySink, MemoryStream, foreach, foreach_batch};
+    pub use crate::connectors::{Console, Files, MemorySink, MemoryStream, View, foreach, foreach_batch};
     pub use crate::stream_query;
 }
 
@@ -63,7 +64,7 @@ pub mod aggregate {
 pub mod builder {
     pub use penstock_core::aggregate::{Columns, Named};
     pub use penstock_core::dataset::{
-        Aggregation, ByKey, BySession, ByWindow, Grouping, Joined, Keyed, Overall, Windowed,
+        Aggregation, ByKey, BySession, ByWindow, Grouping, Joined, Keyed, LatestBy, Overall, Windowed,
     };
     pub use penstock_core::operator::{Emitter, KeyedEmitter, KeyedSlot};
 
@@ -74,14 +75,14 @@ pub mod builder {
 /// The traits that a source or a sink of your own implements.
 pub mod connector {
     pub use penstock_core::connector::{
-        Backlog, BadRow, Batch, BatchSink, Delivery, Description, Epoch, ImmediateSink, Ledger,
+        Backlog, BadRow, Batch, BatchSink, ChangeSink, Delivery, Description, Epoch, ImmediateSink, Ledger,
         Offset, Placement, Planner, Purpose, Read, ReadContext, Reader, RowBuffer, Simple,
         SimpleSource, Sink, SinkContext, Source, SourceContext, Split, StagedSink, TimeOrder,
         Writer,
     };
     pub use penstock_core::rules::{SinkModes, SinkTriggers};
     pub use penstock_core::shape::{
-        AnyMode, AnyTrigger, AppendOnly, AppendOrUpdate, MicroBatchOnly,
+        AnyMode, AnyTrigger, AppendOnly, AppendOrUpdate, ChangesOnly, MicroBatchOnly,
     };
 }
 
@@ -103,9 +104,10 @@ pub mod process {
 /// The rules that the compiler checks, for the bounds of a function that is generic in a shape or a mode.
 pub mod rules {
     pub use penstock_core::operator::process::{FiresOn, UsesClock, UsesEventTime};
+    pub use penstock_core::plan::Accepts;
     pub use penstock_core::rules::{
         CanCollect, CanForgetKeys, CanRank, CanSetEventTimers, CanSort, CanStream, CanUnion,
-        CanWatermark, CanWindow, DefaultMode, Emits, HasBoundedState, Implies, Joins, Runs,
+        CanWatermark, CanWindow, CanWrite, DefaultMode, Emits, HasBoundedState, Implies, Joins, Runs,
         SameKey, Starts, TriggerKind,
     };
 
@@ -115,10 +117,10 @@ pub mod rules {
 /// The facts that a dataset's type holds about its rows.
 pub mod shape {
     pub use penstock_core::shape::{
-        Aggregated, Allowed, Bounded, Chained, ClosingWindows, Continuous, FinalRows, Finite,
-        JoinedRows, Limited, Merged, MicroBatch, Mode, NoWatermark, NoWindow, OpenWindows, Origin,
+        Aggregated, Allowed, Bounded, Chained, Changing, ClosingWindows, Continuous, FinalRows, Finite,
+        IntoArrivalOrder, IntoLimit, IntoProcess, IntoSessions, JoinedRows, Limited, Merged, MicroBatch, Mode, NoWatermark, NoWindow, OpenWindows, Origin,
         OuterJoin, Outlets, OutputFact, Ranked, Raw, RealTime, Rows, RunningTotals, Sessions,
-        Shape, Sorted, StateFact, Stateless, Static, Stream, StreamJoin, TimeFact, Timed,
+        Shape, Sorted, StateFact, Stateless, Static, Stream, StreamJoin, TakenBack, TimeFact, Timed,
         Unbounded, Untimed, UpdatingRows, Verdict, Watermarked, Weakened, Whole,
     };
 }

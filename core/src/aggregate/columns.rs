@@ -2,8 +2,9 @@
 
 use std::marker::PhantomData;
 
+use super::kept::{Folded, Keeping, States, fold};
 use super::{Aggregator, Argument, Arrival, Presence, Total};
-use crate::codec::{self, Cursor, put_bytes};
+use crate::codec::{self, Cursor, Encoded, put_bytes};
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::record::Data;
 use crate::sealed::Sealed;
@@ -37,6 +38,11 @@ pub trait Column: sealed::Sealed + Send + Sync + 'static {
         &self,
         state: Option<&StateOf<Self>>,
     ) -> Result<Option<Self::Output<P>>, BoxError>;
+    /// See [`Aggregator::of_distinct`].
+    #[doc(hidden)]
+    fn of_distinct<P: Presence>(&self, _count: u64) -> Option<Self::Output<P>> {
+        None
+    }
 }
 
 impl<A: Aggregator> Column for A {
@@ -72,6 +78,10 @@ impl<A: Aggregator> Column for Total<A> {
             Some(state) => self.0.finish(state).map(Some),
             None => self.0.finish(&self.0.init()).map(Some),
         }
+    }
+
+    fn of_distinct<P: Presence>(&self, count: u64) -> Option<A::Output> {
+        self.0.of_distinct(count)
     }
 }
 
@@ -109,6 +119,17 @@ pub trait Columns<V, G>: Sealed + Send + Sync + 'static {
     /// Each aggregate's name and what it computes.
     #[doc(hidden)]
     fn meanings(&self) -> Vec<(String, String)>;
+    /// How each is kept over rows that change.
+    #[doc(hidden)]
+    fn keepings(&self) -> Vec<Keeping>;
+    /// Appends each state after its length, which is 0 where there is no value.
+    #[doc(hidden)]
+    fn encode_each(&self, state: &Self::State, out: &mut Vec<u8>) -> Result<()>;
+    /// Merges states of the aggregate that has `later` others after it.
+    #[doc(hidden)]
+    fn fold(&self, later: usize, states: States<'_>) -> Result<Encoded>;
+    #[doc(hidden)]
+    fn finish_folded(&self, columns: &[Folded]) -> Result<Self::Output>;
 }
 
 impl Sealed for () {}
@@ -164,6 +185,22 @@ impl<V, G> Columns<V, G> for () {
 
     fn meanings(&self) -> Vec<(String, String)> {
         Vec::new()
+    }
+
+    fn keepings(&self) -> Vec<Keeping> {
+        Vec::new()
+    }
+
+    fn encode_each(&self, _: &(), _: &mut Vec<u8>) -> Result<()> {
+        Ok(())
+    }
+
+    fn fold(&self, _: usize, _: States<'_>) -> Result<Encoded> {
+        unreachable!("the step has no such aggregate")
+    }
+
+    fn finish_folded(&self, _: &[Folded]) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -318,6 +355,38 @@ where
         let mut meanings = self.before.meanings();
         meanings.push((self.name.clone(), self.column.aggregator().name()));
         meanings
+    }
+
+    fn keepings(&self) -> Vec<Keeping> {
+        [self.before.keepings(), vec![Keeping::of(self.column.aggregator())]].concat()
+    }
+
+    fn encode_each(&self, (before, state): &Self::State, out: &mut Vec<u8>) -> Result<()> {
+        self.before.encode_each(before, out)?;
+        // Values that are equal must be counted once, however they are spelt.
+        let encode = match Keeping::of(self.column.aggregator()) {
+            Keeping::Counted => codec::encode_key,
+            _ => codec::encode_identity,
+        };
+        let encoded = Encoded::written(&mut |own| state.iter().try_for_each(|it| encode(it, own)));
+        encoded.map(|encoded| put_bytes(out, &encoded))
+    }
+
+    fn fold(&self, later: usize, states: States<'_>) -> Result<Encoded> {
+        match later.checked_sub(1) {
+            Some(later) => self.before.fold(later, states),
+            None => fold(self.column.aggregator(), states).map_err(|e| failed(&self.name, e)),
+        }
+    }
+
+    fn finish_folded(&self, columns: &[Folded]) -> Result<Self::Output> {
+        let (own, before) = columns.split_last().expect("each aggregate has been folded");
+        let state = own.state.as_ref().map(Encoded::row).transpose()?;
+        let output = match self.column.of_distinct(own.distinct) {
+            None => self.column.output(state.as_ref()).map_err(|e| failed(&self.name, e))?,
+            counted => counted,
+        };
+        Ok(self.before.finish_folded(before)?.with(output.ok_or_else(|| no_value(&self.name))?))
     }
 }
 

@@ -49,6 +49,10 @@ impl<V: Data + Eq + Hash> Aggregator for CountDistinct<V> {
         Ok(seen.count() as i64)
     }
 
+    fn of_distinct(&self, count: u64) -> Option<i64> {
+        Some(count as i64)
+    }
+
     fn in_parts(&self) -> Option<InParts<Self::State>> {
         Some(Values::IN_PARTS)
     }

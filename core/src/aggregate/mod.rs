@@ -3,6 +3,7 @@
 mod argument;
 mod columns;
 mod distinct;
+mod kept;
 mod number;
 mod numeric;
 mod pick;
@@ -15,6 +16,7 @@ pub use argument::{Always, Arg, Argument, Maybe, Presence};
 pub use columns::SavedColumn;
 pub(crate) use columns::split_saved;
 pub use columns::{Column, Columns, Extend, Named};
+pub use kept::{Folded, Keeping, States};
 pub use number::{Number, WideSum};
 pub(crate) use rank::Top;
 pub use rank::{Asc, Desc, Rank, asc, desc};
@@ -38,6 +40,9 @@ use crate::state::heap_of;
 
 /// Folds values into a result. Values are added on many workers and in any order, and the states
 /// are then merged, so the result must not depend on either. An error fails the query.
+///
+/// That is all it takes for rows that change, too: the step then keeps a state for each value, and
+/// merges those that are left.
 ///
 /// ```
 /// use penstock::aggregate::{Aggregator, Arrival};
@@ -93,6 +98,12 @@ pub trait Aggregator: Send + Sync + 'static {
     /// For the built-in aggregators that keep every value.
     #[doc(hidden)]
     fn in_parts(&self) -> Option<InParts<Self::State>> {
+        None
+    }
+
+    /// The result for so many distinct values, for the built-in aggregator that counts them.
+    #[doc(hidden)]
+    fn of_distinct(&self, _count: u64) -> Option<Self::Output> {
         None
     }
 

@@ -120,7 +120,8 @@ impl<R: Rank, T: Data> Top<R, T> {
 impl<R: Rank, T: Data> Aggregator for Top<R, T> {
     type Input = (R, T);
     type State = Vec<(R, Arrival, T)>;
-    type Output = Vec<T>;
+    /// Each row after its rank, which counts from 1. With `ties`, rows that rank alike share one.
+    type Output = Vec<(i64, T)>;
 
     fn name(&self) -> String {
         let ties = if self.ties { " with ties" } else { "" };
@@ -146,7 +147,13 @@ impl<R: Rank, T: Data> Aggregator for Top<R, T> {
         Ok(())
     }
 
-    fn finish(&self, best: &Self::State) -> Result<Vec<T>, BoxError> {
-        Ok(best.iter().map(|(_, _, row)| row.clone()).collect())
+    fn finish(&self, best: &Self::State) -> Result<Self::Output, BoxError> {
+        let tied = best.chunk_by(|(a, ..), (b, ..)| self.ties && a.rank(b).is_eq());
+        let mut ranked = Vec::with_capacity(best.len());
+        for rows in tied {
+            let place = ranked.len() as i64 + 1;
+            ranked.extend(rows.iter().map(|(_, _, row)| (place, row.clone())));
+        }
+        Ok(ranked)
     }
 }

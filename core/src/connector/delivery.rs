@@ -3,8 +3,12 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::erased::{Immediate, MakeChunkCheck, erase_batches, erase_check, erase_staged};
+use super::erased::{
+    ChangeRows, Immediate, MakeChunkCheck, MakeSinkKey, Refill, SinkKey, erase_batches, erase_check, erase_staged,
+};
 use super::{AnyDelivery, BatchSink, Description, ImmediateSink, StagedSink};
+use crate::change::Change;
+use crate::codec::{Key, KeyWriter};
 use crate::error::Result;
 use crate::record::Data;
 use crate::rules::{SinkModes, SinkTriggers};
@@ -62,6 +66,44 @@ pub trait Sink<T>: Send + 'static {
 
     /// How rows reach it.
     fn delivery(self) -> Result<Delivery<T>>;
+
+    /// For a sink that can delete by key, and so is told of rows that leave in update mode too.
+    #[doc(hidden)]
+    fn by_key(&self) -> Option<ErasedChanges> {
+        None
+    }
+}
+
+/// Where the rows of a query in changes mode go. Each commit's changes are netted, and a sink that is
+/// handed batches gets the deletions first.
+///
+/// ```
+/// use penstock::connector::{AnyTrigger, ChangeSink, Delivery, Sink};
+/// use penstock::prelude::*;
+///
+/// /// Keeps the changes of a table whose key is the first column.
+/// struct ByName(MemorySink<Change<(String, i64)>>);
+///
+/// impl ChangeSink<(String, i64)> for ByName {
+///     type Triggers = AnyTrigger;
+///
+///     fn change_delivery(self) -> penstock::Result<Delivery<Change<(String, i64)>>> {
+///         Ok(self.0.delivery()?.keyed_by(|(name, _)| name.clone()))
+///     }
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot take back a `{T}` row",
+    label = "changes mode also deletes rows",
+    note = "use `View`, `Files`, `Console`, a Kafka sink with a key, or `upsert` for Postgres",
+    note = "a `MemorySink`, `foreach`, `foreach_batch` and `Forward` take rows of `Change<..>`"
+)]
+pub trait ChangeSink<T>: Send + 'static {
+    /// The triggers that it runs under: `MicroBatchOnly` or `AnyTrigger`.
+    type Triggers: SinkTriggers;
+
+    /// How changes reach it.
+    fn change_delivery(self) -> Result<Delivery<Change<T>>>;
 }
 
 /// One of the three ways in which rows reach a sink, which decides the end-to-end guarantee.
@@ -71,6 +113,8 @@ pub struct Delivery<T> {
     needs_checkpoint: bool,
     in_order: bool,
     check: Option<MakeChunkCheck>,
+    key: Option<MakeSinkKey>,
+    refill: Option<Refill>,
     rows: PhantomData<fn(T)>,
 }
 
@@ -100,6 +144,8 @@ impl<T: Data> Delivery<T> {
             needs_checkpoint: true,
             in_order: false,
             check: None,
+            key: None,
+            refill: None,
             rows: PhantomData,
         }
     }
@@ -131,6 +177,55 @@ impl<T: Data> Delivery<T> {
     {
         Self { check: Some(Arc::new(move || make_check().map(erase_check))), ..self }
     }
+}
+
+impl<T: Data> Delivery<Change<T>> {
+    /// Says that the sink holds one row for each key. An insertion then replaces the key's row, a
+    /// deletion comes only when a key has no row left, and two rows with one key fail the query.
+    #[must_use]
+    pub fn keyed_by<K: Key>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
+        let key = Arc::new(key);
+        self.keyed_by_bytes(move || {
+            let key = key.clone();
+            Ok(move |row: &T| KeyWriter::bytes_of(&key(row)).map(Ok))
+        })
+    }
+
+    /// The same. Each worker calls `make_key` once, and the inner error makes a row a bad one.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn keyed_by_bytes<F>(self, make_key: impl Fn() -> Result<F> + Send + Sync + 'static) -> Self
+    where
+        F: FnMut(&T) -> Result<Result<Vec<u8>, String>> + 'static,
+    {
+        let make_key = move || -> Result<SinkKey> {
+            let mut key = make_key()?;
+            Ok(Box::new(move |row| key(row.downcast_ref().expect("a sink has one row type"))))
+        };
+        Self { key: Some(Arc::new(make_key)), ..self }
+    }
+
+    /// Has each run begin by giving `fill` every row of the result.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn refilled(self, fill: impl Fn(Vec<T>) + Send + Sync + 'static) -> Self {
+        let refill: Refill = Arc::new(move |rows| {
+            rows.into_iter().map(|row| row.row()).collect::<Result<_>>().map(&fill)
+        });
+        Self { refill: Some(refill), ..self }
+    }
+}
+
+/// A delivery of changes without its row type.
+pub struct ErasedChanges {
+    pub(crate) delivery: Result<ErasedDelivery>,
+    pub(crate) rows: ChangeRows,
+}
+
+/// An [`ErasedChanges`].
+pub fn erase_changes<T: Data>(delivery: Result<Delivery<Change<T>>>) -> ErasedChanges {
+    let (key, refill) = delivery.as_ref().map(|it| (it.key.clone(), it.refill.clone())).unwrap_or_default();
+    ErasedChanges { delivery: delivery.map(erase), rows: ChangeRows::of::<T>(key, refill) }
 }
 
 /// A [`Delivery`] without its row type.

@@ -30,8 +30,10 @@ pub struct PieceSlice {
 /// one before, and then the rows in that order.
 pub(super) fn encode<T: Data>(chunk: &Chunk, batch: u64, out: &mut Vec<u8>) -> Result<()> {
     let rows = chunk.get::<Rows<T>>();
+    // A sink that applies changes by key must get an old row's deletion before the new row.
+    let made = u64::MAX - u64::from(chunk.retracts);
     let order = in_order(
-        rows.iter().map(|(stamp, _)| stamp.origin.place().map(|_| stamp.origin.0)).collect(),
+        rows.iter().map(|(stamp, _)| stamp.origin.place().map_or(made, |_| stamp.origin.0)).collect(),
     );
     put_varint(out, batch);
     put_varint(out, order.len() as u64);
@@ -44,9 +46,8 @@ pub(super) fn encode<T: Data>(chunk: &Chunk, batch: u64, out: &mut Vec<u8>) -> R
 }
 
 /// Each row's origin and index, in order.
-fn in_order(origins: Vec<Option<u64>>) -> Vec<(u64, usize)> {
-    let origins = origins.into_iter().map(|origin| origin.unwrap_or(u64::MAX));
-    let mut order: Vec<_> = origins.zip(0..).collect();
+fn in_order(origins: Vec<u64>) -> Vec<(u64, usize)> {
+    let mut order: Vec<_> = origins.into_iter().zip(0..).collect();
     order.sort_unstable();
     order
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::codec;
 use crate::error::Result;
+use crate::record::Data;
 use crate::shape::OutputMode;
 use crate::time::Timestamp;
 
@@ -164,4 +166,13 @@ pub trait BatchSink<T>: Send + 'static {
         epoch: Epoch,
         rows: &mut dyn Iterator<Item = Result<T>>,
     ) -> Result<()>;
+
+    /// What reads some of the rows that wait in the checkpoint.
+    #[doc(hidden)]
+    fn decoder(&self) -> fn(&[u8]) -> Result<Vec<T>>
+    where
+        T: Data,
+    {
+        codec::decode
+    }
 }

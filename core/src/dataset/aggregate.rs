@@ -1,4 +1,4 @@
-//! Windows, aggregates and `top`.
+//! Windows and aggregates.
 
 use std::any::TypeId;
 use std::collections::BTreeMap;
@@ -6,21 +6,22 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::keyed::{KeyType, needs_time, never_late};
+use super::keyed::{KeyType, columns_of, needs_time, never_late};
 use super::{Dataset, Keyed};
-use crate::aggregate::{
-    Aggregator, Always, Argument, Column, Columns, Maybe, Named, Presence, Rank, Top,
-};
+use crate::aggregate::{Aggregator, Always, Argument, Column, Columns, Maybe, Named, Presence};
 use crate::chunk::Wire;
-use crate::codec::{OwnedKey, decode_key};
+use crate::codec::{Encoded, OwnedKey, decode_key};
 use crate::error::Result;
+use crate::operator::changes::{
+    ChangingGroups, ColumnFolds, Decode, EncodeKeyed, Folds, Replacing, decode_rows, encode_keyed, stamps_of,
+};
 use crate::operator::{Aggregate, Combine, Partial};
-use crate::plan::{AggregateColumn, Aggregates, Body, Exchange, Meaning, ModeUse, Node};
+use crate::plan::{AggregateColumn, Aggregates, Body, Exchange, Meaning, ModeUse, Node, TimeEffect, Timing};
 use crate::record::Data;
-use crate::rules::{CanRank, CanWindow};
+use crate::rules::{CanWindow, words};
 use crate::sealed::Sealed;
 use crate::shape::{
-    AfterAggregate, AfterTop, Allowed, Bounded, NoWindow, OutputMode, Sessions, Shape, StateFact,
+    AfterAggregate, Allowed, Bounded, IntoSessions, NeedsFinalRows, NoWindow, Sessions, Shape, StateFact,
     TimeFact, Unbounded, Verdict,
 };
 use crate::window::{
@@ -219,13 +220,14 @@ impl<K, V, S, G, Before, C, F, A> Aggregation<K, V, S, G, Named<Before, C, F, A>
 impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, G: Grouping, C: Columns<V, G::Rows>>
     Aggregation<K, V, S, G, C>
 {
-    fn node<U: Data>(
+    pub(super) fn node<U: Data>(
         self,
         meaning: fn(Aggregates) -> Meaning,
         rows: impl Fn(&[u8], Span, C::Output, &mut dyn FnMut(U)) -> Result<()> + Send + Sync + 'static,
     ) -> Node {
         let Windowing { spec: windows, of_value } = self.windows;
         let windowed = windows.is_some();
+        let has_sessions = matches!(windows, Some(WindowSpec::Sessions { .. }));
         let layout = windows.as_ref().map_or(Ok(Layout::AllTime), WindowSpec::layout);
         let named = self.columns.meanings().into_iter();
         let named: Vec<_> =
@@ -237,8 +239,7 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, G: Grouping, C: Columns<V
         let (columns, rows) = (Arc::new(self.columns), Arc::new(rows));
         let (shared, cut) = (columns.clone(), (layout.clone(), of_value));
         let combine = self.keyed.sent_by(false, move |setup, late| {
-            let keeps_windows = setup.modes.contains(&OutputMode::Complete);
-            Combine::new(shared.clone(), cut.clone(), keeps_windows, setup.workers, late)
+            Combine::new(shared.clone(), cut.clone(), setup, late)
         });
         // After another aggregate, the input itself depends on the mode.
         let modes = match combine.depends_on_mode() {
@@ -254,12 +255,63 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, G: Grouping, C: Columns<V
             meaning(Aggregates { key, windows, keeps_closed_windows: false, columns: named })
         });
         let exchange = Exchange::new(vec![Wire::keyed::<Partial<C::State>>()]);
+        let folds = ColumnFolds { columns: columns.clone(), make_rows: rows.clone(), types: PhantomData };
+        let changing = ChangingForm {
+            folds: Arc::new(folds),
+            encode: encode_keyed::<U>,
+            decode: decode_rows::<U>(),
+            columns: columns_of::<U>(),
+            windowed,
+            overall,
+        };
         let body = Body::running(move |setup| {
             Aggregate::new(columns.clone(), layout.clone(), overall, rows.clone(), setup)
         });
         let mut node = Node { fault, modes, ..Node::stateful(state, inputs, exchange, body) };
         node.label.aggregates_were = self.were;
+        node.stamps = Some(stamps_of::<U>);
+        let node = match has_sessions {
+            true if forgets => node.needing_final_rows(words::<NeedsFinalRows<S, IntoSessions>>()),
+            true => node.needing_final_rows(words::<IntoSessions>()),
+            false => changing.given_to(node),
+        };
         if windowed { needs_time(node) } else { never_late(node) }
+    }
+}
+
+/// What an aggregate needs to run in changes mode.
+struct ChangingForm {
+    folds: Arc<dyn Folds>,
+    encode: EncodeKeyed,
+    decode: Decode<Encoded>,
+    /// Those of its rows.
+    columns: String,
+    windowed: bool,
+    overall: bool,
+}
+
+impl ChangingForm {
+    fn given_to(self, node: Node) -> Node {
+        node.in_changes(move |node| self.of(node))
+    }
+
+    fn of(&self, mut node: Node) -> Node {
+        let Self { encode, windowed, overall, .. } = *self;
+        let (folds, decode) = (self.folds.clone(), self.decode.clone());
+        let Body::Operator { make, .. } = node.body.clone() else { unreachable!("it has an operator") };
+        let takes_changes = node.takes_changes();
+        node.body = match takes_changes {
+            true => Body::running(move |it| ChangingGroups::new(folds.clone(), decode.clone(), overall, it)),
+            false => Body::running(move |it| Replacing::new(&make, it, windowed, encode, decode.clone())),
+        };
+        if !windowed {
+            node.time = Timing { timed: false, effect: TimeEffect::Lose };
+        }
+        let mut node = node.changing(&self.columns, windowed);
+        if overall && !takes_changes {
+            node.state.iter_mut().for_each(|state| state.unbounded = false);
+        }
+        if windowed { needs_time(node) } else { node }
     }
 }
 
@@ -325,49 +377,5 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, W: Verdict, C: Columns<V,
         Dataset::of(self.node(Meaning::Aggregate, move |key, window, results, emit| {
             decode_key(key).map(|key| emit(row(key, Window::of(window), results)))
         }))
-    }
-}
-
-impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, W: Verdict> Windowed<K, V, S, W> {
-    /// The best `count` rows of each key and closed window, best first. `rank` gives each value's
-    /// rank and the row to keep. Of rows that rank alike, the first to arrive is the better.
-    #[track_caller]
-    pub fn top<R: Rank, U: Data>(
-        self,
-        count: usize,
-        rank: impl Fn(&V) -> (R, U) + Send + Sync + 'static,
-    ) -> Dataset<(Window, U), AfterTop<S>>
-    where
-        S::Time: CanRank,
-    {
-        self.best(Top { count, ties: false, rows: PhantomData }, rank)
-    }
-
-    /// Like `top`, and keeps every row that ranks alike with the last of them too.
-    #[track_caller]
-    pub fn top_with_ties<R: Rank, U: Data>(
-        self,
-        count: usize,
-        rank: impl Fn(&V) -> (R, U) + Send + Sync + 'static,
-    ) -> Dataset<(Window, U), AfterTop<S>>
-    where
-        S::Time: CanRank,
-    {
-        self.best(Top { count, ties: true, rows: PhantomData }, rank)
-    }
-
-    #[track_caller]
-    fn best<R: Rank, U: Data>(
-        self,
-        top: Top<R, U>,
-        rank: impl Fn(&V) -> (R, U) + Send + Sync + 'static,
-    ) -> Dataset<(Window, U), AfterTop<S>> {
-        Dataset::of(self.agg("best", top, rank).node(
-            Meaning::Top,
-            |_, window, (best,): (Vec<U>,), emit| {
-                best.into_iter().for_each(|row| emit((Window::of(window), row)));
-                Ok(())
-            },
-        ))
     }
 }

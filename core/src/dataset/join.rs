@@ -5,11 +5,12 @@ use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::keyed::{KeyType, needs_time, never_late};
+use super::keyed::{KeyType, columns_of, needs_time, never_late};
 use super::{Dataset, Keyed};
 use crate::chunk::Wire;
-use crate::codec::Key;
+use crate::codec::{Encoded, Key};
 use crate::error::BoxError;
+use crate::operator::changes::{ChangingJoin, JoinRows, LookupRows, Remembered, SendByRow};
 use crate::operator::{Bound, Gate, Join, Lookup, LookupTable, Matcher};
 use crate::plan::{Body, Exchange, Kind, Meaning, Node, TableInput, TimeEffect, Within};
 use crate::record::Data;
@@ -109,8 +110,10 @@ impl<J, L, LS, R, RS, B> Joined<J, L, LS, R, RS, B> {
 type Out<J, LS, RS, B> = AfterJoin<
     LS,
     RS,
-    <J as JoinKind>::Time<<B as JoinBound>::Time<<LS as Shape>::Time, <RS as Shape>::Time>>,
+    <B as JoinBound>::Time<J, <LS as Shape>::Time, <RS as Shape>::Time>,
     <B as JoinBound>::State<<LS as Shape>::Time, <RS as Shape>::Time>,
+    <B as JoinBound>::From<J>,
+    <B as JoinBound>::Append<J>,
     <J as JoinKind>::Update,
     <J as JoinKind>::Complete,
 >;
@@ -190,11 +193,13 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
             TableInput { rows: self.right.unrouted(true), wire: Wire::keyed::<R>(), builder };
         let matcher = Arc::new(Matcher { keeps, condition: self.condition, row });
         let table_refresh = table.rows.refresh.filter(|_| !LS::STREAMING);
+        let remembered = LS::STREAMING.then(|| (LookupRows::of::<L, U>(), columns_of::<L>() + &columns_of::<U>()));
         let body = Body::running_with(Some(table), None, move |_| Lookup(matcher.clone()));
         let mut node = Node::new(Kind::Lookup, vec![self.left.unrouted(true)], body);
         // A join of two tables is read again as often as either of them.
         node.refresh = node.refresh.into_iter().chain(table_refresh).min();
-        node.with_detail(format!("kind: {}; key: {}", keeps.name, self.key.schema)).or_fault(fault)
+        let node = node.with_detail(format!("kind: {}; key: {}", keeps.name, self.key.schema));
+        remembered.into_iter().fold(node.or_fault(fault), with_changing_lookup)
     }
 
     /// Joins two streams, or two tables. It `forgets` rows if both have a watermark and it has a bound.
@@ -216,17 +221,53 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
         let state = key.state(!forgets, |key| Meaning::Join { kind, key, within });
         let wires = vec![Wire::keyed::<L>(), Wire::keyed::<R>()];
         let matcher = Arc::new(Matcher { keeps, condition, row });
+        let (rows, columns) = (JoinRows::of(matcher.clone()), columns_of::<L>() + &columns_of::<R>());
         let body = Body::running(move |_| Join::new(matcher.clone(), bound));
         let mut node = Node::stateful(state, inputs, Exchange::new(wires), body);
         (node.time.effect, node.fault) = (effect, fault);
-        if matches!(bound, Bound::None) {
-            // A pair has its left row's time, and nothing needs that of the right.
-            node.time.timed = node.inputs[0].time.timed;
-            never_late(node)
-        } else {
-            needs_time(node)
-        }
+        with_changing_join(with_times(node, bound, keeps), rows, columns, bound, keeps)
     }
+}
+
+/// Says whether a join's rows have an event time, and refuses one that lacks the times it needs.
+fn with_times(mut node: Node, bound: Bound, keeps: Keeps) -> Node {
+    if !matches!(bound, Bound::None) {
+        return needs_time(node);
+    }
+    // A row has its left side's time, if it has that side.
+    let [left, right] = [0, 1].map(|side| node.inputs[side].time.timed);
+    node.time.timed = left && (right || !keeps.unmatched_right);
+    never_late(node)
+}
+
+/// Gives a join of two streams its form in changes mode. Pairs of rows that stay are never taken back.
+fn with_changing_join(node: Node, rows: JoinRows, columns: String, bound: Bound, keeps: Keeps) -> Node {
+    let is_bounded = !matches!(bound, Bound::None);
+    let retracts = keeps.unmatched_left || keeps.unmatched_right || keeps.matched_left && !is_bounded;
+    node.in_changes(move |node| {
+        if !retracts && !node.takes_changes() {
+            return node;
+        }
+        let rows = rows.clone();
+        let body = Body::running(move |_| ChangingJoin::new(rows.clone(), bound));
+        with_times(Node { body, ..node }, bound, keeps).changing(&columns, is_bounded)
+    })
+}
+
+/// Gives a join with a table its form for rows that change.
+fn with_changing_lookup(node: Node, (rows, columns): (LookupRows, String)) -> Node {
+    node.in_changes(move |mut node| {
+        let Body::Operator { make, table, .. } = node.body.clone() else { return node };
+        if !node.takes_changes() {
+            return node;
+        }
+        let (sent, kept) = (rows.clone(), rows.clone());
+        let send = Body::running(move |setup| SendByRow { rows: sent.clone(), workers: setup.workers });
+        node.inputs = vec![Arc::new(Node::new(Kind::Send, node.inputs, send))];
+        node.body = Body::running_with(table, None, move |setup| Remembered::new(make(setup), kept.clone()));
+        node.exchange = Some(Exchange::new(vec![Wire::keyed::<Encoded>()]));
+        node.changing(&columns, true)
+    })
 }
 
 /// What a join's `within` comes to.

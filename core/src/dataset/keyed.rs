@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use super::Dataset;
 use crate::chunk::{Chunk, Wire};
-use crate::codec::{Key, OwnedKey};
+use crate::codec::{Key, OwnedKey, schema_if_record};
 use crate::connector::Sink;
 use crate::error::BoxError;
+use crate::operator::changes::{ChangingGroups, FirstRow, decode_rows, encode_keyed};
 use crate::operator::process::{FiresOn, Process, RunProcess, Timers};
 use crate::operator::{Dedup, Gate, KeyBy, KeyedEmitter, LateRows, Operator, Reach, Route, Setup};
-use crate::plan::{Aspect, Body, Exchange, Kind, Meaning, Node, Output, State};
+use crate::plan::{Aspect, Body, Exchange, Kind, Meaning, Node, Output, State, TimeEffect, Timing};
 use crate::record::{Data, without_paths};
-use crate::rules::CanForgetKeys;
-use crate::shape::{AfterKeyed, Bounded, Shape, Unbounded, Watermarked};
+use crate::rules::{CanForgetKeys, words};
+use crate::shape::{AfterKeyed, Bounded, IntoArrivalOrder, IntoProcess, NeedsFinalRows, Shape, Unbounded, Watermarked};
 use crate::time::{show, to_micros};
 
 /// Values `V` with keys `K`, ready for an aggregate, a join, `distinct` or `process`.
@@ -171,11 +172,30 @@ pub(super) fn needs_time(node: Node) -> Node {
     node.or_fault(untimed.then(|| advice.to_owned()))
 }
 
+/// The columns of the rows that a step stores, where the type says them.
+pub(super) fn columns_of<T>() -> String {
+    schema_if_record::<T>().map(|schema| schema.to_string()).unwrap_or_default()
+}
+
+type AfterWithin<S> = AfterKeyed<S, Watermarked, Bounded, NeedsFinalRows<S, IntoArrivalOrder>>;
+
 impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
     /// The first value of each key. It remembers every key for ever. Under a watermark it drops late rows.
     #[track_caller]
     pub fn distinct(self) -> Dataset<V, AfterKeyed<S, S::Time, Unbounded>> {
-        Dataset::of(self.deduplicated(|_| None))
+        Dataset::of(self.deduplicated(|_| None).in_changes(|node| {
+            if !node.takes_changes() {
+                return node;
+            }
+            let body = Body::running(|setup| {
+                let folds = Arc::new(FirstRow(encode_keyed::<V>));
+                ChangingGroups::new(folds, decode_rows::<V>(), false, setup)
+            });
+            // A key's first row can give way to another at any time.
+            let time = Timing { effect: TimeEffect::Lose, ..node.time };
+            let exchange = Some(Exchange::new(vec![Wire::keyed::<V>()]));
+            Node { body, time, exchange, ..node }.changing(&columns_of::<V>(), false)
+        }))
     }
 
     /// Drops each value whose time is at most `remember` after that of its key's last kept value.
@@ -183,20 +203,24 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
     pub fn distinct_within(
         self,
         remember: Duration,
-    ) -> Dataset<V, AfterKeyed<S, Watermarked, Bounded>>
+    ) -> Dataset<V, AfterWithin<S>>
     where
         S::Time: CanForgetKeys,
     {
-        Dataset::of(needs_time(self.deduplicated(|_| Some(to_micros(remember)))))
+        Dataset::of(Self::within(self.deduplicated(|_| Some(to_micros(remember)))))
     }
 
     /// [`Keyed::distinct_within`] the watermark's own delay.
     #[track_caller]
-    pub fn distinct_within_watermark(self) -> Dataset<V, AfterKeyed<S, Watermarked, Bounded>>
+    pub fn distinct_within_watermark(self) -> Dataset<V, AfterWithin<S>>
     where
         S::Time: CanForgetKeys,
     {
-        Dataset::of(needs_time(self.deduplicated(|input| Some(input.delay()))))
+        Dataset::of(Self::within(self.deduplicated(|input| Some(input.delay()))))
+    }
+
+    fn within(node: Node) -> Node {
+        needs_time(node).needing_final_rows(words::<NeedsFinalRows<S, IntoArrivalOrder>>())
     }
 
     fn deduplicated(self, remember: impl FnOnce(&Node) -> Option<i64>) -> Node {
@@ -224,7 +248,7 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
         process: P,
     ) -> Dataset<
         P::Out,
-        AfterKeyed<S, <P::Timers as Timers>::Time<S::Time>, <P::Timers as Timers>::State>,
+        AfterKeyed<S, <P::Timers as Timers>::Time<S::Time>, <P::Timers as Timers>::State, NeedsFinalRows<S, IntoProcess>>,
     >
     where
         P::Timers: FiresOn<S::Time>,
@@ -236,7 +260,8 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
             Body::running(move |setup| RunProcess::new(process.clone(), delay, setup.boundaries));
         let exchange = Exchange { needs_holds: delay.is_some(), ..Self::in_source_order() };
         let state = KeyType::of::<K>().state(!P::Timers::CLOCK, |key| Meaning::Process { key });
-        let mut node = Node::stateful(state, vec![input], exchange, body);
+        let mut node = Node::stateful(state, vec![input], exchange, body)
+            .needing_final_rows(words::<NeedsFinalRows<S, IntoProcess>>());
         node.label.words.extend(processor_words(type_name::<P>(), type_name::<P::State>()));
         Dataset::of(if P::Timers::EVENT { needs_time(node) } else { never_late(node) })
     }

@@ -4,11 +4,14 @@ mod aggregate;
 mod base;
 mod join;
 mod keyed;
+mod latest;
 mod rows;
 mod time;
+mod top;
 
 pub use aggregate::{Aggregation, ByKey, BySession, ByWindow, Grouping, Overall, Windowed};
 pub use base::{Dataset, from_source, node_of};
 pub use join::Joined;
 pub use keyed::Keyed;
+pub use latest::LatestBy;
 pub use time::Delay;

@@ -10,8 +10,8 @@ use crate::error::BoxError;
 use crate::operator::{BoardOf, Emitter, Gate, Limit, Sort, Transform};
 use crate::plan::{Body, Exchange, Kind, Meaning, Node, State};
 use crate::record::Data;
-use crate::rules::{CanSort, CanUnion};
-use crate::shape::{AfterLimit, AfterSort, AfterUnion, OutputFact, OutputMode, Shape};
+use crate::rules::{CanSort, CanUnion, words};
+use crate::shape::{AfterLimit, AfterSort, AfterUnion, IntoLimit, NeedsFinalRows, OutputFact, OutputMode, Shape, Sorted};
 
 impl<T: Data, S: Shape> Dataset<T, S> {
     /// Keeps the rows for which `keep` is true.
@@ -85,7 +85,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
         node.exchange = Some(Exchange::new(vec![Wire::keyed::<T>()]));
         node.time.timed = false;
         node.board = Some(Arc::new(move |limit| Box::new(BoardOf::new(rank.clone(), limit))));
-        Dataset::of(node)
+        Dataset::of(node.needing_final_rows(words::<Sorted>()))
     }
 
     /// The first `rows` rows: of the stream, or in complete mode of each batch's result.
@@ -97,6 +97,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
         });
         let exchange = Exchange::in_source_order(vec![Wire::keyed::<T>()]);
         let node = Node::stateful(State::bounded(Meaning::Limit), self.gathered(), exchange, body);
+        let node = node.needing_final_rows(words::<NeedsFinalRows<S, IntoLimit>>());
         Dataset::of(Node { limit: Some(rows), ..node.with_detail(rows) })
     }
 

@@ -75,8 +75,10 @@ impl<T: Data, S: Shape> Dataset<T, S> {
         time: impl Fn(&T) -> Timestamp + Send + Sync + 'static,
     ) -> Node {
         let (time, observed) = (Arc::new(time), kind == Kind::Watermark);
-        let body =
-            Body::running(move |_| EventTime { time: time.clone(), observed, rows: PhantomData });
+        let body = Body::running(move |setup| {
+            let observed = observed && !setup.takes_changes;
+            EventTime { time: time.clone(), observed, rows: PhantomData }
+        });
         Node { time: Timing { timed: true, effect }, ..Node::new(kind, vec![self.node], body) }
     }
 }

@@ -5,6 +5,7 @@
 //! worker, and one, on that worker, holds the state.
 
 mod aggregate;
+pub(crate) mod changes;
 mod dedup;
 mod join;
 mod lookup;

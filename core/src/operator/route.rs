@@ -119,12 +119,8 @@ impl<'a> WindowedKey<'a> {
 
     #[inline(always)]
     pub fn read(bytes: &'a [u8]) -> Self {
-        let parts = bytes.split_last_chunk().and_then(|(rest, end)| {
-            let (rest, start) = rest.split_last_chunk()?;
-            Some((rest.split_first()?, start, end))
-        });
-        let ((has_key, key), start, end) = parts.expect("a join within windows has such keys");
-        let window = Span { start: i64::from_le_bytes(*start), end: i64::from_le_bytes(*end) };
+        let (rest, window) = Span::split_off(bytes);
+        let (has_key, key) = rest.split_first().expect("a join within windows has such keys");
         Self { key: (*has_key != 0).then_some(key), window }
     }
 }

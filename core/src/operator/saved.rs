@@ -2,6 +2,7 @@
 //! takes the name of one of its step's tables, and an entry of it.
 
 pub use super::aggregate::saved_panes;
+pub use super::changes::saved_result;
 use super::dedup::SEEN;
 pub use super::join::{JoinRow, saved_join_rows};
 use super::process::{KEYS, saved_value};

@@ -44,6 +44,7 @@ pub trait Operator {
 }
 
 /// What an operator is told when it is made.
+#[derive(Clone)]
 pub struct Setup {
     /// This worker's index.
     pub worker: usize,
@@ -57,6 +58,12 @@ pub struct Setup {
     pub boundaries: Boundaries,
     /// For an aggregate, how its complete result is sorted, if only the first rows are written.
     pub ranking: Option<Ranking>,
+    /// Whether its input can take rows back.
+    pub takes_changes: bool,
+    /// A hash of the step's id, which tells its groups from those of another aggregate.
+    pub salt: u64,
+    /// Whether an aggregate is to emit each row with its group's key.
+    pub emits_keys: bool,
 }
 
 /// Makes one worker's operator.
@@ -66,6 +73,7 @@ pub type MakeOperator = Arc<dyn Fn(&Setup) -> Box<dyn Operator> + Send + Sync>;
 pub type MakeBoard = Arc<dyn Fn(usize) -> Box<dyn Board> + Send + Sync>;
 
 /// The way from an aggregate's rows to a `limit`.
+#[derive(Clone)]
 pub struct Ranking {
     /// The stateless steps before the sort.
     pub steps: Vec<MakeOperator>,
@@ -93,13 +101,15 @@ pub struct NamedTable<'a> {
     pub name: &'static str,
     /// Whether its entries are due by the clock, and not by the watermark.
     pub by_clock: bool,
+    /// Whether an entry that is due needs a batch. Otherwise it waits for the next.
+    pub asks_for_batch: bool,
     /// The table.
     pub table: &'a mut dyn Table,
 }
 
 impl<'a> NamedTable<'a> {
     pub(super) fn new(name: &'static str, table: &'a mut dyn Table) -> Self {
-        Self { name, by_clock: false, table }
+        Self { name, by_clock: false, asks_for_batch: true, table }
     }
 }
 
@@ -182,6 +192,10 @@ pub struct StepContext<'a> {
     pub hold_after_batch: i64,
     /// For a join with a table, this epoch's version of it.
     pub table: Option<Arc<dyn std::any::Any + Send + Sync>>,
+    /// The chunk that is being pushed takes rows back, and so does all that is made of it.
+    pub retracting: bool,
+    /// The tick that is being closed is the last of its epoch.
+    pub ends_epoch: bool,
     /// The mode that the rows now being emitted are for, if they are not for all.
     pub mode: Option<OutputMode>,
     /// Takes each chunk as it is emitted, so that no result is ever held whole.
@@ -203,7 +217,8 @@ pub struct StepContext<'a> {
 impl StepContext<'_> {
     pub(super) fn emit(&mut self, target: Target, chunk: Chunk) {
         if let Some(pass_on) = self.pass_on.as_mut().filter(|_| !chunk.is_empty()) {
-            pass_on(target, chunk);
+            let retracts = chunk.retracts || self.retracting;
+            pass_on(target, chunk.signed(retracts));
         }
     }
 

@@ -33,11 +33,16 @@ pub enum Aspect {
     Processor,
     /// The stateless clauses before the step. They too may change.
     Clauses,
+    /// What a step in changes mode does.
+    Computes,
+    /// The stateless clauses that rows which change pass on their way to a step. They must stay, since a
+    /// row that is taken back passes them again.
+    ChangingClauses,
     /// Any other, which must stay as it is.
     Other(String),
 }
 
-const SPELLINGS: [(Aspect, &str); 11] = [
+const SPELLINGS: [(Aspect, &str); 13] = [
     (Aspect::Step, "step"),
     (Aspect::Connector, "connector"),
     (Aspect::Key, "key"),
@@ -49,6 +54,8 @@ const SPELLINGS: [(Aspect, &str); 11] = [
     (Aspect::EventTime, "event time"),
     (Aspect::Processor, "processor"),
     (Aspect::Clauses, "clauses"),
+    (Aspect::Computes, "what it computes"),
+    (Aspect::ChangingClauses, "the way of its changing rows"),
 ];
 const AGGREGATE: &str = "aggregate ";
 const PROCESSOR_OF: &str = "the processor of its ";

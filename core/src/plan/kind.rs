@@ -1,7 +1,10 @@
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// What sort of step a node is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[expect(missing_docs, reason = "the others are named after their methods")]
 pub enum Kind {
     Source,
@@ -13,12 +16,15 @@ pub enum Kind {
     Top,
     Distinct,
     Process,
+    Latest,
     /// A join of two streams, or of two tables.
     Join,
     /// A join of a stream with a table.
     Lookup,
     Sort,
     Limit,
+    /// The last step before a sink that can take rows back.
+    Result,
     /// Says which fields of a source the query reads.
     Fields,
     /// The part of a keyed step that finds each row's key.
@@ -40,10 +46,12 @@ impl Kind {
             Self::Top => "top",
             Self::Distinct => "distinct",
             Self::Process => "process",
+            Self::Latest => "latest",
             Self::Join => "join",
             Self::Lookup => "lookup",
             Self::Sort => "sort",
             Self::Limit => "limit",
+            Self::Result => "result",
             Self::Fields => "fields",
             Self::Keys => "keys",
             Self::Send => "send",

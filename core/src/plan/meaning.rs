@@ -48,6 +48,15 @@ pub enum Meaning {
     },
     /// `limit`.
     Limit,
+    /// A step in changes mode. The steps after it have its rows, so no part of it may be edited.
+    Changing {
+        /// What sort of step it is.
+        kind: Kind,
+        /// All else that there is to say of it.
+        computes: String,
+    },
+    /// The keys that an output in update mode has written, for a sink that deletes by key.
+    Written,
 }
 
 /// The [`Meaning`] of an aggregate.
@@ -110,6 +119,8 @@ impl Meaning {
             Self::Distinct { .. } => Kind::Distinct,
             Self::Process { .. } => Kind::Process,
             Self::Limit => Kind::Limit,
+            Self::Changing { kind, .. } => *kind,
+            Self::Written => Kind::Result,
         }
     }
 
@@ -121,7 +132,7 @@ impl Meaning {
             | Self::Join { key, .. }
             | Self::Distinct { key, .. }
             | Self::Process { key } => Some(key),
-            Self::Source { .. } | Self::Limit => None,
+            Self::Source { .. } | Self::Limit | Self::Changing { .. } | Self::Written => None,
         }
     }
 
@@ -156,7 +167,11 @@ impl Meaning {
             Self::Distinct { forgets_keys, .. } => {
                 aspects.push((Aspect::ForgetsKeys, forgets_keys.to_string()));
             }
-            Self::Process { .. } | Self::Limit => {}
+            Self::Changing { computes, .. } => {
+                aspects.push((Aspect::Mode, "changes".to_owned()));
+                aspects.push((Aspect::Computes, computes.clone()));
+            }
+            Self::Process { .. } | Self::Limit | Self::Written => {}
         }
         aspects
     }

@@ -1,6 +1,7 @@
 //! The logical plan, a graph of [`Node`]s that datasets share, and the [`Plan`] of one query.
 
 mod aspect;
+mod changes;
 mod explain;
 mod kind;
 mod label;
@@ -8,6 +9,7 @@ mod meaning;
 mod node;
 mod output;
 mod ranking;
+mod result;
 mod steps;
 
 pub use aspect::Aspect;
@@ -17,5 +19,5 @@ pub use meaning::{AggregateColumn, Aggregates, Meaning, Within};
 pub use node::{
     Body, Exchange, Loaded, ModeUse, Node, State, TableInput, TimeEffect, Timing, WatermarkSpec,
 };
-pub use output::Output;
+pub use output::{Accepts, Output};
 pub use steps::{Plan, SinkStep, Step};

@@ -8,7 +8,7 @@ use super::kind::Kind;
 use super::label::Label;
 use super::meaning::Meaning;
 use super::output::Output;
-use crate::chunk::Wire;
+use crate::chunk::{Chunk, Stamp, Wire};
 use crate::connector::AnySource;
 use crate::operator::{MakeBoard, MakeOperator, Operator, Setup, TableBuilder};
 
@@ -45,6 +45,26 @@ pub struct Node {
     pub board: Option<MakeBoard>,
     /// For a `limit`, its number of rows.
     pub limit: Option<u64>,
+    /// Whether it takes rows back.
+    pub is_changing: bool,
+    /// What becomes of it in changes mode.
+    pub(crate) in_changes: InChanges,
+    /// For an aggregate, how to read the stamps of its rows.
+    pub(crate) stamps: Option<fn(&Chunk) -> Vec<Stamp>>,
+}
+
+/// Turns a copy of a step, whose inputs are already in changes mode, into what it is there.
+pub(crate) type ToChanges = Arc<dyn Fn(Node) -> Node + Send + Sync>;
+
+/// What becomes of a step in changes mode.
+#[derive(Clone)]
+pub(crate) enum InChanges {
+    /// It treats a deletion as any other row.
+    Passes,
+    /// It takes final rows, as append mode gives them. If its input has none, this says why not.
+    NeedsFinalRows(Option<&'static str>),
+    /// It has a form of its own.
+    Becomes(ToChanges),
 }
 
 /// What a [`Node`] does.
@@ -197,6 +217,9 @@ impl Node {
             fault: None,
             board: None,
             limit: None,
+            is_changing: inputs.iter().any(|input| input.is_changing),
+            in_changes: InChanges::Passes,
+            stamps: None,
             refresh: inputs.iter().filter_map(|input| input.refresh).min(),
             inputs,
         }
@@ -221,6 +244,34 @@ impl Node {
     /// Gives it a fault, unless it has one.
     pub(crate) fn or_fault(self, fault: Option<String>) -> Self {
         Self { fault: self.fault.or(fault), ..self }
+    }
+
+    /// Gives it a form of its own in changes mode.
+    pub(crate) fn in_changes(self, to: impl Fn(Self) -> Self + Send + Sync + 'static) -> Self {
+        Self { in_changes: InChanges::Becomes(Arc::new(to)), ..self }
+    }
+
+    /// Says that it can take no row back, and why its input must, if it does.
+    pub(crate) fn needing_final_rows(self, refusal: Option<&'static str>) -> Self {
+        Self { in_changes: InChanges::NeedsFinalRows(refusal), ..self }
+    }
+
+    /// Whether any of its inputs takes rows back.
+    pub fn takes_changes(&self) -> bool {
+        self.inputs.iter().any(|input| input.is_changing)
+    }
+
+    /// Whether a watermark holds for its rows.
+    pub(crate) fn has_watermark(&self) -> bool {
+        match self.time.effect {
+            TimeEffect::Lag(_) => self.inputs_have_watermark(),
+            TimeEffect::Declare(_) => true,
+            TimeEffect::Lose => false,
+        }
+    }
+
+    pub(crate) fn inputs_have_watermark(&self) -> bool {
+        !self.inputs.is_empty() && self.inputs.iter().all(|input| input.has_watermark())
     }
 
     /// Whether it is a part of the step that it feeds, as users see it.

@@ -7,9 +7,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::changes::{ChangingNodes, address};
 use super::meaning::Meaning;
 use super::node::{Body, ModeUse, Node, TimeEffect, WatermarkSpec};
 use super::output::Output;
+use super::result::{netted, with_deletions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::shape::OutputMode;
 use crate::time::Boundaries;
@@ -71,6 +73,7 @@ pub struct Plan {
     pub sinks: Vec<SinkStep>,
     /// The step of each node's address, and of the mode for a node that runs once for each.
     seen: HashMap<(usize, Option<OutputMode>), usize>,
+    changing: ChangingNodes,
     /// How many names have been made of each word.
     counted: HashMap<&'static str, usize>,
 }
@@ -89,7 +92,18 @@ impl SinkStep {
 impl Plan {
     /// Adds the steps that `node` needs, and a sink for its rows.
     pub fn add_output(&mut self, node: &Arc<Node>, mode: OutputMode, output: Option<Arc<Output>>) {
-        let step = Some(self.add(node, mode));
+        let is_updated = mode == OutputMode::Update && node.depends_on_mode();
+        let by_key = output.as_ref().and_then(|output| output.by_key.clone());
+        let output = by_key.filter(|_| is_updated || mode == OutputMode::Changes).or(output);
+        let step = Some(match output.as_ref().and_then(|output| output.changes.as_ref()) {
+            Some(rows) if is_updated => self.add(&Arc::new(with_deletions(node, rows)), mode),
+            Some(rows) => {
+                // The steps that are left as they were give final rows, as they do in append mode.
+                let last = netted(self.changing.of(node), rows);
+                self.add(&Arc::new(last), OutputMode::Append)
+            }
+            None => self.add(node, mode),
+        });
         let name = self.next_name("sink");
         self.sinks.push(SinkStep::new(name, step, mode, output));
     }
@@ -110,6 +124,7 @@ impl Plan {
     fn name_of(&mut self, node: &Node, mode: OutputMode, again: bool) -> String {
         match &node.label.name {
             _ if node.is_helper() => String::new(),
+            Some(name) if again && node.is_changing => format!("{name}-changes"),
             Some(name) if again => format!("{name}-{mode}"),
             Some(name) => name.clone(),
             None => self.next_name(node.kind.word()),
@@ -118,7 +133,7 @@ impl Plan {
 
     /// The steps after an aggregate run once for each mode that it is written in.
     fn add(&mut self, node: &Arc<Node>, mode: OutputMode) -> usize {
-        let address = Arc::as_ptr(node).addr();
+        let address = address(node);
         let own_mode = match node.modes {
             ModeUse::None | ModeUse::AllShare => None,
             ModeUse::EvictingShare => Some(mode).filter(|mode| *mode == OutputMode::Complete),
@@ -133,7 +148,8 @@ impl Plan {
             return index;
         }
         let inputs: Vec<_> = node.inputs.iter().map(|input| self.add(input, mode)).collect();
-        let again = self.seen.keys().any(|(other, _)| *other == address);
+        let original = self.changing.original(address);
+        let again = self.seen.keys().any(|(other, _)| self.changing.original(*other) == original);
         let index = self.steps.len();
         let upstream = |of: fn(&Step) -> usize| inputs.iter().map(|&i| of(&self.steps[i])).max();
         let level = upstream(|step| step.level).unwrap_or(0) + usize::from(node.exchange.is_some());
@@ -196,6 +212,16 @@ impl Plan {
             return Err(Error::new(ErrorKind::Query, format!("step `{name}`: {fault}")));
         }
         Ok(())
+    }
+
+    /// The stateful steps whose changes reach `step` through stateless ones alone.
+    pub fn changing_inputs(&self, step: usize) -> Vec<usize> {
+        let changing = self.steps[step].inputs.iter().filter(|at| self.steps[**at].node.is_changing);
+        let nearest = |&at: &usize| match self.steps[at].has_state() {
+            true => vec![at],
+            false => self.changing_inputs(at),
+        };
+        changing.flat_map(nearest).collect()
     }
 
     /// The steps whose state can grow for ever.

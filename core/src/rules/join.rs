@@ -52,13 +52,6 @@ pub trait TableBound: Sealed {}
 /// Two streams with the time facts `L` and `R` can be joined so.
 pub trait JoinsStreams<B, L, R>: Sealed {}
 
-refusal!(
-    JoinNeedsBound,
-    "an outer, semi or anti join of two streams needs a time bound",
-    "it could never tell that a row has no match, or forget one",
-    "add `within <from>..=<to>` or `within window`, and a watermark on both streams"
-);
-
 /// Both streams have event time.
 #[diagnostic::on_unimplemented(
     message = "a join `within` a time needs event time on both streams",
@@ -91,7 +84,7 @@ impl<L, R> JoinsStreams<InWindow, L, R> for Inner where (L, R): BothTimed {}
 
 macro_rules! preserving {
     ($($kind:ty),+) => {$(
-        impl<L: JoinNeedsBound, R> JoinsStreams<AnyTime, L, R> for $kind {}
+        impl<L, R> JoinsStreams<AnyTime, L, R> for $kind {}
         impl<L, R> JoinsStreams<InRange, L, R> for $kind where (L, R): BothWatermarked {}
         impl<L, R> JoinsStreams<InWindow, L, R> for $kind where (L, R): BothWatermarked {}
     )+};

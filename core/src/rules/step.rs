@@ -5,7 +5,7 @@ use crate::sealed::Sealed;
 use crate::shape::{
     Aggregated, Allowed, Bounded, Chained, Finite, Limited, Merged, NoWatermark, NoWindow,
     OuterJoin, Outlets, Ranked, Raw, Sessions, Sorted, Stateless, Static, Stream, StreamJoin,
-    Timed, Unbounded, Untimed, Watermarked, Weakened, Whole,
+    TakenBack, Timed, Unbounded, Untimed, Watermarked, Weakened, Whole,
 };
 
 /// Declares a rule that the listed facts meet.
@@ -109,6 +109,12 @@ impl<A: Implies<A2>, U: Implies<U2>, C, A2, U2> Implies<Outlets<Aggregated, A2, 
 {
 }
 
+#[diagnostic::do_not_recommend]
+impl<A: Implies<A2>, U: Implies<U2>, C, A2, U2> Implies<Outlets<Aggregated, A2, U2, TakenBack>>
+    for Outlets<Raw, A, U, C>
+{
+}
+
 macro_rules! implies {
     ($($($from:ty),+ => $to:tt;)*) => {$($(implies!(@each $from => $to);)+)*};
     (@each $from:ty => [$($to:ty),+]) => {$(#[diagnostic::do_not_recommend] impl Implies<$to> for $from {})+};
@@ -116,7 +122,7 @@ macro_rules! implies {
 
 macro_rules! reasons_imply {
     ($($reason:ident),+) => {
-        implies!($($reason => [$reason, Weakened]; Allowed => [$reason];)+);
+        implies!($($reason => [$reason, Weakened, TakenBack]; Allowed => [$reason];)+);
     };
 }
 
@@ -127,9 +133,10 @@ implies! {
     Stateless => [Stateless, Bounded, Unbounded];
     Bounded => [Bounded, Unbounded];
     Unbounded => [Unbounded];
-    Allowed => [Allowed, Weakened, Limited];
+    Allowed => [Allowed, Weakened, Limited, TakenBack];
     Limited => [Limited];
-    Weakened => [Weakened];
+    Weakened => [Weakened, TakenBack];
+    TakenBack => [TakenBack];
 }
 
 reasons_imply!(

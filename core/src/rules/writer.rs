@@ -2,11 +2,11 @@
 
 use std::any::TypeId;
 
-use super::Emits;
+use super::CanWrite;
 use crate::sealed::Sealed;
 use crate::shape::{
-    Allowed, AnyMode, AnyTrigger, Append, AppendOnly, AppendOrUpdate, Bounded, Complete,
-    Continuous, Execution, MicroBatch, MicroBatchOnly, Mode, OutputFact, OutputMode, RealTime,
+    Allowed, AnyMode, AnyTrigger, Append, AppendOnly, AppendOrUpdate, Bounded, Changes, ChangesOnly, Complete,
+    Continuous, Execution, MicroBatch, MicroBatchOnly, Mode, OutputFact, OutputMode, Plain, RealTime,
     Shape, Stateless, Update, Verdict,
 };
 
@@ -53,7 +53,7 @@ where
 /// Unless this is met, the continuous trigger cannot run a stateful query.
 #[diagnostic::on_unimplemented(
     message = "the continuous trigger cannot run a stateful query",
-    label = "this query aggregates, joins streams or keeps other state",
+    label = "this query aggregates, joins streams, takes rows back or keeps other state",
     note = "use `Trigger::real_time`, which runs keyed state at low latency"
 )]
 pub trait KeepsNoState: Sealed {}
@@ -97,22 +97,26 @@ pub trait WriterMode: Sealed {
     /// The mode that is still to be checked. A given mode was checked when it was given.
     #[doc(hidden)]
     type Unchecked;
+    #[doc(hidden)]
+    type Form;
 }
 
 impl WriterMode for DefaultMode {
     type Mode = Append;
     type Unchecked = Append;
+    type Form = Plain;
 }
 
 impl<M: Mode> WriterMode for M {
     type Mode = M;
     type Unchecked = OutputMode;
+    type Form = M::Form;
 }
 
 /// A writer's mode, given or not, fits the shape `S`.
 pub trait Starts<S>: WriterMode {}
 
-impl<M: WriterMode<Unchecked: Emits<S>>, S> Starts<S> for M {}
+impl<M: WriterMode<Unchecked: CanWrite<S>>, S> Starts<S> for M {}
 
 refusal!(
     CompleteNeedsBatches,
@@ -139,6 +143,16 @@ refusal!(
 );
 
 refusal!(
+    SinkCameFirst,
+    "changes mode needs a typed sink that is given after the mode",
+    "this sink expects plain rows, and changes mode gives deletions too",
+    "call `.output_mode(Changes)` and then `.sink(..)`; a format that is chosen by name takes no changes"
+);
+
+const SINK_CANNOT_RETRACT: &str = "this sink takes plain rows, and cannot take one back: call \
+    `.output_mode(Changes)` and then `.sink(..)`, with a typed sink that takes changes";
+
+refusal!(
     SinkNeedsBatches,
     SINK_NEEDS_BATCHES,
     "this sink needs a micro-batch trigger",
@@ -151,6 +165,7 @@ pub trait RunsUnder<K>: Sealed {}
 
 impl<K> RunsUnder<K> for Append {}
 impl<K> RunsUnder<K> for Update {}
+impl<K> RunsUnder<K> for Changes {}
 impl<K> RunsUnder<K> for OutputMode {}
 impl<K: WritesWholeResults> RunsUnder<K> for Complete {}
 
@@ -186,6 +201,12 @@ impl SinkModes for AnyMode {
     }
 }
 
+impl SinkModes for ChangesOnly {
+    fn refusal(mode: OutputMode) -> Option<&'static str> {
+        (mode != OutputMode::Changes).then_some("this sink was given to a writer in changes mode")
+    }
+}
+
 /// The mode is one of a sink's `Modes`.
 pub trait WritesTo<Modes>: Sealed {}
 
@@ -197,6 +218,11 @@ impl WritesTo<AppendOrUpdate> for Update {}
 impl WritesTo<AppendOnly> for Update where for<'a> Update: SinkOnlyAppends {}
 impl WritesTo<AppendOnly> for Complete where for<'a> Complete: SinkOnlyAppends {}
 impl WritesTo<AppendOrUpdate> for Complete where for<'a> Complete: SinkCannotComplete {}
+
+impl WritesTo<ChangesOnly> for Changes {}
+impl WritesTo<AnyMode> for Changes where for<'a> Changes: SinkCameFirst {}
+impl WritesTo<AppendOnly> for Changes where for<'a> Changes: SinkCameFirst {}
+impl WritesTo<AppendOrUpdate> for Changes where for<'a> Changes: SinkCameFirst {}
 
 /// The triggers that a sink runs under: [`MicroBatchOnly`] or [`AnyTrigger`].
 pub trait SinkTriggers: Sealed + 'static {}
@@ -222,6 +248,8 @@ pub fn sink_refusal<Modes: SinkModes, Triggers: SinkTriggers>(
         Some(COMPLETE_NEEDS_BATCHES)
     } else if unbatched && TypeId::of::<Triggers>() == TypeId::of::<MicroBatchOnly>() {
         Some(SINK_NEEDS_BATCHES)
+    } else if mode == OutputMode::Changes && TypeId::of::<Modes>() != TypeId::of::<ChangesOnly>() {
+        Some(SINK_CANNOT_RETRACT)
     } else {
         Modes::refusal(mode)
     }

@@ -1,8 +1,9 @@
 //! The shape after each step.
 
 use super::{
-    Aggregated, Allowed, Bounded, Chained, Limited, Merged, Origin, Outlets, OutputFact, Ranked,
-    Shape, Sorted, StateFact, TimeFact, Verdict, Watermarked,
+    Aggregated, Allowed, Bounded, Chained, IntoSessions, Limited, Merged, Origin, Outlets,
+    OutputFact, Ranked, Shape, Sorted, StateFact, TakenBack, TimeFact, Unbounded, Verdict,
+    Watermarked,
 };
 
 type TimeOf<S> = <S as Shape>::Time;
@@ -15,11 +16,12 @@ type FromOf<O> = <O as OutputFact>::From;
 type IfAggregated<O, V> = <FromOf<O> as Origin>::IfAggregated<V, Allowed>;
 
 /// `O` with a further verdict on each mode.
-type Narrow<O, From, A, U, C> = Outlets<
+type Narrow<O, From, A, U, C, X = Allowed> = Outlets<
     <FromOf<O> as Origin>::Or<From>,
     And<<O as OutputFact>::Append, A>,
     And<<O as OutputFact>::Update, U>,
     And<<O as OutputFact>::Complete, C>,
+    And<<O as OutputFact>::Changes, X>,
 >;
 
 /// The output fact of rows from two streams: a mode must be able to write both.
@@ -29,6 +31,14 @@ type Both<L, R> = Narrow<
     <R as OutputFact>::Append,
     <R as OutputFact>::Update,
     <R as OutputFact>::Complete,
+    <R as OutputFact>::Changes,
+>;
+
+/// The verdict on changes mode of a step that can take no row back, and is refused for `Reason`.
+/// Where append mode can write its input, changes mode gives it those rows.
+pub type NeedsFinalRows<S, Reason> = IfAggregated<
+    OutputOf<S>,
+    <<OutputOf<S> as OutputFact>::Append as Verdict>::IfAllowed<Allowed, Reason>,
 >;
 
 /// A keyed step needs final rows, which an aggregate gives only in append mode.
@@ -43,12 +53,37 @@ type Restrict<O, A, U, C> = Narrow<O, FromOf<O>, A, U, C>;
 /// `S` with another time fact.
 pub type WithTime<S, Time> = With<S, Time, StateOf<S>, OutputOf<S>>;
 
-/// `S` after a `distinct` or a `process`.
-pub type AfterKeyed<S, Time, State> = With<S, Time, Plus<S, State>, Settled<OutputOf<S>>>;
+/// `S` after a `distinct` or a `process`, with its verdict on changes mode.
+pub type AfterKeyed<S, Time, State, X = Allowed> = With<
+    S,
+    Time,
+    Plus<S, State>,
+    Narrow<Settled<OutputOf<S>>, FromOf<OutputOf<S>>, Allowed, Allowed, Allowed, X>,
+>;
 
 /// `S` after an aggregate, with the verdicts of its kind of window on append and update mode.
-pub type AfterAggregate<S, Time, State, A, U> =
-    With<S, Time, Plus<S, State>, Narrow<Settled<OutputOf<S>>, Aggregated, A, U, Allowed>>;
+/// Only sessions refuse update mode.
+pub type AfterAggregate<S, Time, State, A, U> = With<
+    S,
+    Time,
+    Plus<S, State>,
+    Narrow<
+        Settled<OutputOf<S>>,
+        Aggregated,
+        A,
+        U,
+        Allowed,
+        <U as Verdict>::IfAllowed<Allowed, NeedsFinalRows<S, IntoSessions>>,
+    >,
+>;
+
+/// `S` after a step that takes its own rows back, with its verdict on changes mode.
+pub type AfterChanging<S, Time, X = Allowed> = With<
+    S,
+    Time,
+    Plus<S, Unbounded>,
+    Narrow<OutputOf<S>, Aggregated, TakenBack, TakenBack, TakenBack, X>,
+>;
 
 /// `S` after a `top`.
 pub type AfterTop<S> =
@@ -65,6 +100,8 @@ pub type AfterSort<S> = With<
         IfAggregated<OutputOf<S>, Sorted>,
         IfAggregated<OutputOf<S>, Sorted>,
         Allowed,
+        // Where complete mode can write it, the verdict on update mode shows the sort.
+        <<OutputOf<S> as OutputFact>::Complete as Verdict>::IfAllowed<Allowed, Sorted>,
     >,
 >;
 
@@ -88,13 +125,19 @@ pub type BothOutputs<L, R> =
     With<L, TimeOf<L>, Plus<L, StateOf<R>>, Both<OutputOf<L>, OutputOf<R>>>;
 
 /// The join of `L` and `R`. The other parameters are what its kind and bound mean for two streams.
-pub type AfterJoin<L, R, Time, State, U, C> = <R as Shape>::IfStream<
+pub type AfterJoin<L, R, Time, State, From, A, U, C> = <R as Shape>::IfStream<
     <L as Shape>::IfStream<
         With<
             L,
             Time,
             <Plus<L, StateOf<R>> as StateFact>::Plus<State>,
-            Restrict<Both<Settled<OutputOf<L>>, Settled<OutputOf<R>>>, Allowed, U, C>,
+            Narrow<
+                Both<Settled<OutputOf<L>>, Settled<OutputOf<R>>>,
+                From,
+                A,
+                And<A, U>,
+                And<A, C>,
+            >,
         >,
         R,
     >,

@@ -1,6 +1,9 @@
 //! The kinds and bounds of joins, as types.
 
-use super::{Allowed, OuterJoin, StateFact, StreamJoin, TimeFact, Unbounded, Verdict, Watermarked};
+use super::{
+    Aggregated, Allowed, Origin, OuterJoin, Raw, StateFact, StreamJoin, TakenBack, TimeFact,
+    Unbounded, Verdict, Watermarked,
+};
 use crate::record::Data;
 use crate::sealed::Sealed;
 
@@ -16,6 +19,12 @@ pub trait JoinKind: Sealed + Send + Sync + 'static {
     type Complete: Verdict;
     #[doc(hidden)]
     type Time<T: TimeFact>: TimeFact;
+    /// The verdict on append mode of such a join of two streams, if it has no bound in time.
+    #[doc(hidden)]
+    type Unbounded: Verdict;
+    /// The origin of its rows then.
+    #[doc(hidden)]
+    type UnboundedFrom: Origin;
     #[doc(hidden)]
     const KEEPS: Keeps;
     #[doc(hidden)]
@@ -52,7 +61,7 @@ fn present<T>(side: Option<T>) -> T {
 macro_rules! kinds {
     ($(
         $(#[$doc:meta])* $kind:ident $name:literal ($($keeps:ident),+): $left:ty, $right:ty, $time:ty, $update:ty, $complete:ty,
-        |$l:ident, $r:ident| $row:expr;
+        $unbounded:ty, $from:ty, |$l:ident, $r:ident| $row:expr;
     )*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -66,6 +75,8 @@ macro_rules! kinds {
             type Update = $update;
             type Complete = $complete;
             type Time<T: TimeFact> = $time;
+            type Unbounded = $unbounded;
+            type UnboundedFrom = $from;
             const KEEPS: Keeps = Keeps { name: $name, $($keeps: true,)+ ..NOTHING };
 
             #[inline]
@@ -78,26 +89,33 @@ macro_rules! kinds {
 
 kinds! {
     /// Every pair of matching rows.
-    Inner "inner" (pairs): T, T, T, Allowed, StreamJoin, |l, r| (present(l), present(r));
+    Inner "inner" (pairs): T, T, T, Allowed, StreamJoin,
+    Allowed, Raw, |l, r| (present(l), present(r));
     /// Every pair, and each left row that has no match.
     Left "left" (pairs, unmatched_left): T, Option<T>, Watermarked, OuterJoin, OuterJoin,
-    |l, r| (present(l), r);
+    TakenBack, Aggregated, |l, r| (present(l), r);
     /// Every pair, and each right row that has no match.
     Right "right" (pairs, unmatched_right): Option<T>, T, Watermarked, OuterJoin, OuterJoin,
-    |l, r| (l, present(r));
+    TakenBack, Aggregated, |l, r| (l, present(r));
     /// Every pair, and each row of either side that has no match.
     Full "full" (pairs, unmatched_left, unmatched_right): Option<T>, Option<T>, Watermarked, OuterJoin, OuterJoin,
-    |l, r| (l, r);
+    TakenBack, Aggregated, |l, r| (l, r);
     /// Each left row that has a match, once.
-    Semi "semi" (matched_left): T, (), Watermarked, Allowed, StreamJoin, |l, _r| (present(l), ());
+    Semi "semi" (matched_left): T, (), Watermarked, Allowed, StreamJoin,
+    TakenBack, Aggregated, |l, _r| (present(l), ());
     /// Each left row that has no match.
-    Anti "anti" (unmatched_left): T, (), Watermarked, OuterJoin, OuterJoin, |l, _r| (present(l), ());
+    Anti "anti" (unmatched_left): T, (), Watermarked, OuterJoin, OuterJoin,
+    TakenBack, Aggregated, |l, _r| (present(l), ());
 }
 
 /// Whether a join limits how far apart in time its rows may be.
 pub trait JoinBound: Sealed + Send + Sync + 'static {
     #[doc(hidden)]
-    type Time<L: TimeFact, R: TimeFact>: TimeFact;
+    type Time<J: JoinKind, L: TimeFact, R: TimeFact>: TimeFact;
+    #[doc(hidden)]
+    type Append<J: JoinKind>: Verdict;
+    #[doc(hidden)]
+    type From<J: JoinKind>: Origin;
     #[doc(hidden)]
     type State<L: TimeFact, R: TimeFact>: StateFact;
     #[doc(hidden)]
@@ -115,7 +133,9 @@ markers! {
 
 impl JoinBound for AnyTime {
     // A match can come at any time, so no watermark holds for the joined rows.
-    type Time<L: TimeFact, R: TimeFact> = L::Unmarked;
+    type Time<J: JoinKind, L: TimeFact, R: TimeFact> = L::Unmarked;
+    type Append<J: JoinKind> = J::Unbounded;
+    type From<J: JoinKind> = J::UnboundedFrom;
     type State<L: TimeFact, R: TimeFact> = Unbounded;
     const IS_ANY_TIME: bool = true;
 }
@@ -123,7 +143,10 @@ impl JoinBound for AnyTime {
 macro_rules! bounded {
     ($($bound:ty),*) => {$(
         impl JoinBound for $bound {
-            type Time<L: TimeFact, R: TimeFact> = <L::Windowed as TimeFact>::Meet<R::Windowed>;
+            type Time<J: JoinKind, L: TimeFact, R: TimeFact> =
+                J::Time<<L::Windowed as TimeFact>::Meet<R::Windowed>>;
+            type Append<J: JoinKind> = Allowed;
+            type From<J: JoinKind> = Raw;
             type State<L: TimeFact, R: TimeFact> = <L::Forgets as StateFact>::Plus<R::Forgets>;
         }
     )*};

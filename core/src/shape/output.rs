@@ -4,11 +4,11 @@ use std::marker::PhantomData;
 
 use crate::sealed::Sealed;
 
-/// Which output modes can write a stream: its [`Origin`], and for each of append, update and
-/// complete either [`Allowed`] or the reason why not. Write it through an alias such as [`Rows`].
+/// Which output modes can write a stream: its [`Origin`], and for each of append, update, complete
+/// and changes either [`Allowed`] or the reason why not. Write it through an alias such as [`Rows`].
 #[derive(Debug)]
-pub struct Outlets<From, Append = Allowed, Update = Allowed, Complete = Allowed>(
-    PhantomData<(From, Append, Update, Complete)>,
+pub struct Outlets<From, Append = Allowed, Update = Allowed, Complete = Allowed, Changes = Allowed>(
+    PhantomData<(From, Append, Update, Complete, Changes)>,
 );
 
 /// Rows that come from no aggregate. Append and update mode write them.
@@ -21,6 +21,9 @@ pub type ClosingWindows = Outlets<Aggregated>;
 pub type OpenWindows = Outlets<Aggregated, NoWatermark>;
 /// An aggregate with no window. Update and complete mode write it.
 pub type RunningTotals = Outlets<Aggregated, NoWindow>;
+/// Rows that can be taken back. Only changes mode writes them, and any stream that it writes can be
+/// weakened to this.
+pub type Changing = Outlets<Aggregated, TakenBack, TakenBack, TakenBack>;
 /// The weakest fact that append mode writes. Any appendable stream can be weakened to it.
 pub type FinalRows = Outlets<Aggregated, Allowed, Weakened, Weakened>;
 /// The weakest fact that update mode writes. Any such stream can be weakened to it.
@@ -36,15 +39,20 @@ pub trait OutputFact: Sealed + Send + Sync + 'static {
     type Update: Verdict;
     #[doc(hidden)]
     type Complete: Verdict;
+    #[doc(hidden)]
+    type Changes: Verdict;
 }
 
-impl<F, A, U, C> Sealed for Outlets<F, A, U, C> {}
+impl<F, A, U, C, X> Sealed for Outlets<F, A, U, C, X> {}
 
-impl<F: Origin, A: Verdict, U: Verdict, C: Verdict> OutputFact for Outlets<F, A, U, C> {
+impl<F: Origin, A: Verdict, U: Verdict, C: Verdict, X: Verdict> OutputFact
+    for Outlets<F, A, U, C, X>
+{
     type From = F;
     type Append = A;
     type Update = U;
     type Complete = C;
+    type Changes = X;
 }
 
 /// Whether an aggregate lies upstream.
@@ -57,12 +65,23 @@ pub trait Origin: Sealed + Send + Sync + 'static {
 
 /// [`Allowed`], or the reason why an output mode cannot write a stream.
 pub trait Verdict: Sealed + Send + Sync + 'static {
-    /// The first reason stands.
+    /// The first reason stands, but for [`Limited`] and then [`TakenBack`], which always do.
     #[doc(hidden)]
     type And<V: Verdict>: Verdict;
     /// `V` unless this is [`Limited`], which triggers need to see.
     #[doc(hidden)]
     type LimitOr<V: Verdict>: Verdict;
+    /// What stands if this comes after the reason `V`.
+    #[doc(hidden)]
+    type After<V: Verdict>: Verdict;
+    #[doc(hidden)]
+    type IfAllowed<Then: Verdict, Else: Verdict>: Verdict;
+    /// What this verdict on update mode shows of changes mode, where `A` refuses append mode.
+    #[doc(hidden)]
+    type OnChanges<A: Verdict>: Verdict;
+    /// What this verdict on append mode means for sessions in changes mode.
+    #[doc(hidden)]
+    type OnSessions: Verdict;
 }
 
 markers! {
@@ -76,6 +95,8 @@ markers! {
     Allowed;
     /// There is a `limit`.
     Limited;
+    /// Rows can be taken back, as after `latest by`.
+    TakenBack;
 }
 
 impl Origin for Raw {
@@ -93,41 +114,52 @@ impl Origin for Whole {
     type IfAggregated<Then: Verdict, Else: Verdict> = Else;
 }
 
-impl Verdict for Allowed {
-    type And<V: Verdict> = V;
-    type LimitOr<V: Verdict> = V;
+/// The members that differ for only a few verdicts, in the order of the trait.
+macro_rules! verdict {
+    ($name:ident: $and:ty, $limit_or:ty, $after:ty, $if_allowed:ty, $on_changes:ty, $on_sessions:ty) => {
+        impl Verdict for $name {
+            type And<V: Verdict> = $and;
+            type LimitOr<V: Verdict> = $limit_or;
+            type After<V: Verdict> = $after;
+            type IfAllowed<Then: Verdict, Else: Verdict> = $if_allowed;
+            type OnChanges<A: Verdict> = $on_changes;
+            type OnSessions = $on_sessions;
+        }
+    };
 }
 
-impl Verdict for Limited {
-    type And<V: Verdict> = Limited;
-    type LimitOr<V: Verdict> = Limited;
+verdict!(Allowed: V, V, V, Then, Allowed, Allowed);
+verdict!(Limited: Limited, Limited, Limited, Else, IntoLimit, Allowed);
+verdict!(TakenBack: V::LimitOr<TakenBack>, V, TakenBack, Else, Allowed, Allowed);
+verdict!(NoWatermark: V::After<NoWatermark>, V, V, Else, Allowed, IntoSessions);
+verdict!(Sessions: V::After<Sessions>, V, V, Else, A::OnSessions, Allowed);
+verdict!(Sorted: V::After<Sorted>, V, V, Else, Sorted, Allowed);
+
+markers! {
+    /// No watermark closes an aggregate's windows.
+    NoWatermark;
+    /// An aggregate is over sessions.
+    Sessions;
+    /// There is an `order by`.
+    Sorted;
 }
 
 macro_rules! reasons {
     ($($(#[$doc:meta])* $name:ident;)*) => {
         markers!($($(#[$doc])* $name;)*);
-        $(impl Verdict for $name {
-            type And<V: Verdict> = V::LimitOr<$name>;
-            type LimitOr<V: Verdict> = V;
-        })*
+        $(verdict!($name: V::After<$name>, V, V, Else, Allowed, Allowed);)*
     };
 }
 
 reasons! {
-    /// No watermark closes an aggregate's windows.
-    NoWatermark;
     /// An aggregate has no window.
     NoWindow;
     /// There is no aggregate.
     NoAggregate;
-    /// An aggregate is over sessions.
-    Sessions;
     /// A stateful step follows an aggregate.
     Chained;
     /// An aggregate's rows are merged with others.
     Merged;
-    /// There is an `order by`.
-    Sorted;
     /// There is a `top`.
     Ranked;
     /// Two streams are joined.
@@ -136,4 +168,12 @@ reasons! {
     OuterJoin;
     /// The mode was given up by `weaken`.
     Weakened;
+    /// Rows that change go into `process`.
+    IntoProcess;
+    /// They go into session windows, or no watermark closes those.
+    IntoSessions;
+    /// They go into a `limit`.
+    IntoLimit;
+    /// They go into `latest by` or `distinct .. within`.
+    IntoArrivalOrder;
 }

@@ -219,7 +219,7 @@ impl<V> StateMap<V> {
 
     /// Has the entries of these keys in memory.
     #[inline]
-    pub(super) fn bring_back<'k>(&mut self, keys: impl Iterator<Item = KeyRef<'k>>) -> Result<()> {
+    pub fn bring_back<'k>(&mut self, keys: impl Iterator<Item = KeyRef<'k>>) -> Result<()> {
         if self.cold.is_some() {
             let absent: Vec<_> = keys.filter(|key| self.find_in_memory(*key).is_none()).collect();
             self.fetch(&absent)?;

@@ -40,6 +40,11 @@ impl<V: Data> Notes<V> {
         self.count == 0
     }
 
+    /// The notes, for bringing many of them into memory at once.
+    pub fn entries(&mut self) -> &mut StateMap<V> {
+        &mut self.table
+    }
+
     /// Adds a note, unless the key has one: then `merge` gets that one and the new one.
     pub fn add(&mut self, key: &[u8], note: V, merge: impl FnOnce(&mut V, V)) -> Result<()> {
         let key = KeyRef::new(key);

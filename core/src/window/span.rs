@@ -18,6 +18,21 @@ impl Span {
         Self { start: self.start.min(other.start), end: self.end.max(other.end) }
     }
 
+    /// A key with this span at its end.
+    pub fn after_key(self, key: &[u8]) -> Vec<u8> {
+        [key, &self.start.to_le_bytes(), &self.end.to_le_bytes()].concat()
+    }
+
+    /// The two parts of such a key.
+    #[inline]
+    pub fn split_off(key: &[u8]) -> (&[u8], Self) {
+        let parts = key.split_last_chunk().and_then(|(rest, end)| {
+            let (key, start) = rest.split_last_chunk()?;
+            Some((key, Self { start: i64::from_le_bytes(*start), end: i64::from_le_bytes(*end) }))
+        });
+        parts.expect("the key ends in a span")
+    }
+
     /// Whether they overlap, or one ends where the other starts.
     #[inline]
     pub fn touches(self, other: Self) -> bool {

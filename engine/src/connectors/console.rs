@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use comfy_table::Table;
-use penstock_core::connector::{BatchSink, Delivery, Description, Epoch, Sink, SinkContext};
+use penstock_core::change::Change;
+use penstock_core::connector::{BatchSink, ChangeSink, Delivery, Description, Epoch, Sink, SinkContext};
 use penstock_core::error::Result;
 use penstock_core::record::Record;
 use penstock_core::shape::{AnyMode, AnyTrigger};
@@ -64,28 +65,27 @@ impl Console {
         }
     }
 
+    /// A table of `rows`. Changes are shown with a last column of their signs.
     fn render<T: Record>(
         &self,
         batch_id: u64,
-        rows: &mut dyn Iterator<Item = Result<T>>,
+        rows: &mut dyn Iterator<Item = Result<(T, Option<i64>)>>,
     ) -> Result<String> {
         let (mut table, mut cells, mut total) = (Table::new(), Cells::new(&T::schema()), 0);
+        let mut last_column = None;
         table.load_style(comfy_table::presets::ASCII_FULL_CONDENSED);
         for row in rows {
-            let row = row?;
+            let (row, sign) = row?;
             if total < self.rows.max(1) {
                 cells.fill(&row)?;
-                table.add_row_if(
-                    |_, _| total < self.rows,
-                    cells
-                        .texts()
-                        .map(|cell| self.shown(cell.unwrap_or("NULL")))
-                        .collect::<Vec<_>>(),
-                );
+                let texts = cells.texts().map(|cell| self.shown(cell.unwrap_or("NULL")));
+                let texts = Vec::from_iter(texts.chain(sign.map(|sign| sign.to_string())));
+                table.add_row_if(|_, _| total < self.rows, texts);
+                last_column = sign.map(|_| "_change");
             }
             total += 1;
         }
-        table.set_header(cells.names().map(|name| self.shown(name)).collect::<Vec<_>>());
+        table.set_header(Vec::from_iter(cells.names().chain(last_column).map(|name| self.shown(name))));
         Ok(match total {
             0 => String::new(),
             _ if total > self.rows => {
@@ -101,20 +101,31 @@ impl<T: Record> Sink<T> for Console {
     type Triggers = AnyTrigger;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        Ok(Delivery::batches(Description::new("console", ""), Printer(self)).checkpoint_optional())
+        let printer = Printer(self, |row: T| (row, None));
+        Ok(Delivery::batches(Description::new("console", ""), printer).checkpoint_optional())
     }
 }
 
-struct Printer(Console);
+impl<T: Record> ChangeSink<T> for Console {
+    type Triggers = AnyTrigger;
 
-impl<T: Record> BatchSink<T> for Printer {
+    fn change_delivery(self) -> Result<Delivery<Change<T>>> {
+        let printer = Printer(self, |change: Change<T>| (change.row().clone(), Some(change.sign())));
+        Ok(Delivery::batches(Description::new("console", ""), printer).checkpoint_optional())
+    }
+}
+
+/// Prints what is delivered as a row, and its sign if it has one.
+struct Printer<D, T>(Console, fn(D) -> (T, Option<i64>));
+
+impl<D: 'static, T: Record> BatchSink<D> for Printer<D, T> {
     fn publish(
         &mut self,
         _: &SinkContext,
         epoch: Epoch,
-        rows: &mut dyn Iterator<Item = Result<T>>,
+        rows: &mut dyn Iterator<Item = Result<D>>,
     ) -> Result<()> {
-        let table = self.0.render(epoch.batch_id, rows)?;
+        let table = self.0.render(epoch.batch_id, &mut rows.map(|row| row.map(self.1)))?;
         Ok(above_bars(|| std::io::stdout().write_all(table.as_bytes()))?)
     }
 }
@@ -127,7 +138,7 @@ mod tests {
     fn a_batch_is_a_table_of_its_first_rows() {
         let rows =
             [("a\u{1b}b".to_owned(), None), ("c".to_owned(), Some(1.5)), ("d".to_owned(), None)];
-        let text = Console::new().num_rows(2).render(7, &mut rows.into_iter().map(Ok)).unwrap();
+        let text = Console::new().num_rows(2).render(7, &mut rows.into_iter().map(|row| Ok((row, None)))).unwrap();
         let expected = [
             "Batch 7",
             "+----------+------+",

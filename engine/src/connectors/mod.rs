@@ -29,6 +29,24 @@ macro_rules! delegate_source {
     };
 }
 
+/// Implements `ChangeSink` for a type that is a `Sink` of changes.
+macro_rules! sink_of_changes {
+    ([$($generics:tt)*] $type:ty) => {
+        const _: () = {
+            use penstock_core::change::Change;
+            use penstock_core::connector::{ChangeSink, Delivery, Sink};
+
+            impl<$($generics)*> ChangeSink<T> for $type {
+                type Triggers = <Self as Sink<Change<T>>>::Triggers;
+
+                fn change_delivery(self) -> penstock_core::error::Result<Delivery<Change<T>>> {
+                    self.delivery()
+                }
+            }
+        };
+    };
+}
+
 /// Implements `Debug` for types that have nothing to show.
 macro_rules! opaque_debug {
     ($($name:ident$(<$parameter:ident>)?),*) => {$(
@@ -57,7 +75,7 @@ pub use console::Console;
 pub use files::Files;
 pub use in_process::{
     Foreach, ForeachBatch, ForeachWriter, Forward, FromStream, MemorySink, MemoryStream, Noop,
-    Rate, RateRow, Receipt, Sender, channel, foreach, foreach_batch,
+    Rate, RateRow, Receipt, Sender, View, channel, foreach, foreach_batch,
 };
 pub use provider::{DynSink, SinkProvider, SourceProvider};
 pub(crate) use registry::{NamedSink, Registry, SinkRequest};

@@ -178,6 +178,9 @@ impl Peeker {
                 owes_updates: false,
                 boundaries,
                 ranking: None,
+                takes_changes: false,
+                salt: 0,
+                emits_keys: false,
             };
             let table =
                 self.tables.lock().get(step).and_then(|table| Some(table.as_ref()?.loaded.clone()));

@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use penstock_core::codec::worker_of;
-use penstock_core::error::Result;
+use penstock_core::error::{Context, Result, catch_panic};
+use penstock_core::operator::saved::saved_result;
 use penstock_core::plan::Body;
 use penstock_core::state::{LayerWriter, Merge, SectionWriter};
 
@@ -83,4 +84,23 @@ pub(super) fn start_workers(
         }
     }
     Ok(Restored { runtime, state, ledgers })
+}
+
+/// Gives each sink that keeps nothing over a restart its whole result, out of `state`.
+pub(super) fn refill_sinks(job: &Job, state: impl Fn() -> Result<Merge>) -> Result<()> {
+    for sink in &job.plan.sinks {
+        let refill = sink.output.as_ref().and_then(|it| it.changes.as_ref()?.refill.as_ref());
+        let Some((refill, step)) = refill.zip(sink.step) else { continue };
+        let (mut state, mut rows) = (state()?, Vec::new());
+        while let Some(table) = state.next_table()? {
+            let name = TableName::of(&table.name);
+            while name.step == job.plan.steps[step].id
+                && let Some(entry) = state.next_entry()?
+            {
+                rows.extend(saved_result(name.table, entry)?);
+            }
+        }
+        catch_panic(|| refill(rows)).context(|| format!("sink `{}`", sink.name))?;
+    }
+    Ok(())
 }

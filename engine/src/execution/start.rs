@@ -24,7 +24,7 @@ use super::lookup_tables::{FirstVersions, TableLoader};
 use super::mailbox::Mailbox;
 use super::progress::ProgressBuilder;
 use super::recovery::{Recovery, check_drain};
-use super::restore::{Restored, start_workers};
+use super::restore::{Restored, refill_sinks, start_workers};
 use super::run::Run;
 use super::sources::Sources;
 use super::status::StatusReporter;
@@ -148,6 +148,8 @@ impl Start<'_> {
                 ErrorKind::Corrupt => overtaken(error),
                 _ => error,
             })?;
+        // The last commit may be published again afterwards, which changes nothing in a keyed sink.
+        refill_sinks(job, || merged(&log.store, &fence.state, true)).map_err(overtaken)?;
         let tables = TableLoader::start(job, tables, runtime.table_sender(), alarm.waker());
         let ticks = Ticks::new(runtime, job.clone(), epoch(fence.epoch + 1, fence.batches));
         let is_once = matches!(self.query.spec.schedule, Schedule::Once { .. });

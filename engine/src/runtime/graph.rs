@@ -149,7 +149,10 @@ impl Graph {
         }
         open.report.rows.by_step[step].input += chunk.len() as u64;
         if self.operators.has(step) {
-            self.run(step, open, |operator, cx| operator.push(port, chunk, cx))
+            self.run(step, open, |operator, cx| {
+                cx.retracting = chunk.retracts;
+                operator.push(port, chunk, cx)
+            })
         } else {
             self.pass_on(step, None, chunk, open)
         }
@@ -165,6 +168,7 @@ impl Graph {
         let Some(mut operator) = self.operators.check_out(step) else { return Ok(()) };
         let (job, mut routed) = (self.job.clone(), Ok(()));
         let mut cx = context(&job, step, &open.tick);
+        cx.ends_epoch = open.end.is_some_and(|end| end.ends_epoch);
         cx.shows_bad_rows = job.keeps_dead_letters() && open.originals.is_empty();
         // An operator cannot be told of a later step's failure, so the rest of its chunks are dropped.
         let mut pass_on = |target, chunk| {
@@ -174,7 +178,7 @@ impl Graph {
         };
         cx.pass_on = Some(&mut pass_on);
         let outcome = calling(Callee::Step(step), || catch_panic(|| call(&mut *operator, &mut cx)));
-        let StepContext { counts, times, future_times, rejected, .. } = cx;
+        let StepContext { counts, times, future_times, mut rejected, retracting, .. } = cx;
         self.operators.put_back(step, operator);
         outcome.context(|| format!("step `{}`", job.plan.steps[step].name))?;
         open.report.rows.by_step[step] += counts;
@@ -187,6 +191,10 @@ impl Graph {
             }
         }
         open.report.future_times.extend(future_times.into_iter().map(|time| (step, time)));
+        // A bad row was skipped or kept as a dead letter when it came, and has left nothing to take back.
+        if retracting && !matches!(job.on_bad_row, OnBadRow::Fail) {
+            rejected.clear();
+        }
         bad_rows::handle(&self.job, step, RefusedBy::Step, rejected, open)?;
         routed
     }

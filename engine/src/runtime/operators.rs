@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use penstock_core::codec::hash_key;
 use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic, refused};
 use penstock_core::operator::{NamedTable, Operator, Setup, StepContext};
 use penstock_core::plan::{Body, Step};
@@ -40,6 +41,9 @@ impl Operators {
                 owes_updates: step.owes_updates,
                 boundaries: job.settings.boundaries,
                 ranking: job.plan.ranking(at),
+                takes_changes: step.node.takes_changes(),
+                salt: hash_key(step.id.as_bytes()),
+                emits_keys: false,
             }))
         };
         Self { by_step: job.plan.steps.iter().enumerate().map(operator).collect(), job }
@@ -99,14 +103,14 @@ impl Operators {
     /// Puts the size of a step's state, and when it is next due, in `summary`.
     pub fn measure(&mut self, step: usize, summary: &mut StateSummary) {
         let mut size = StateSize::default();
-        for NamedTable { by_clock, table, .. } in self.tables(step) {
+        for NamedTable { by_clock, asks_for_batch, table, .. } in self.tables(step) {
             size.memory += table.memory() + table.cold().map_or(0, Cold::memory);
             size.spilled += table.cold().map_or(0, Cold::disk);
             if by_clock {
                 summary.next_clock_timer = earlier(summary.next_clock_timer, table.next_due());
             } else {
                 size.rows += table.rows();
-                size.due = earlier(size.due, table.next_due());
+                size.due = earlier(size.due, table.next_due().filter(|_| asks_for_batch));
             }
         }
         summary.by_step[step] = size;

@@ -5,6 +5,7 @@ use std::panic::Location;
 use std::time::Duration;
 
 use penstock_core::error::{BoxError, Error, ErrorKind, Result};
+use penstock_core::plan::Accepts;
 use penstock_core::record::Data;
 use penstock_core::rules::Starts;
 use penstock_core::shape::{MicroBatch, Shape};
@@ -15,11 +16,13 @@ use super::playthrough::{Action, AfterDrain, Playthrough, TestSetup};
 use super::replay;
 use super::session::{TestInput, TestOutput, TestSession};
 use crate::clock::Clock;
+use crate::connectors::MemorySink;
 use crate::query::StreamingQuery;
 use crate::session::{Session, SessionBuilder};
 use crate::writer::{DataStreamWriter, NoSink};
 
-/// A query that runs only when a test says so, and gives rows of `T`. The [module](super) has an example.
+/// A query that runs only when a test says so, and gives rows of `T`, which in changes mode
+/// is a [`Change`](crate::Change). The [module](super) has an example.
 pub struct TestQuery<'a, T> {
     setup: TestSetup<'a, T>,
     /// All that the test has done so far, for `check_crashes` to play again.
@@ -42,8 +45,8 @@ impl<'a, T: Data> TestQuery<'a, T> {
     /// takes the place of the trigger. It calls `build` again for each restart, so `build` should
     /// take its streams and further sinks from the [`TestSession`] alone.
     #[track_caller]
-    pub fn start<S: Shape, M: Starts<S>, All: Shape>(
-        build: impl Fn(&TestSession) -> Result<Writer<T, S, M, All>, BoxError> + 'a,
+    pub fn start<R: Data, S: Shape, M: Starts<S, Form: Accepts<R, MemorySink<T>>>, All: Shape>(
+        build: impl Fn(&TestSession) -> Result<Writer<R, S, M, All>, BoxError> + 'a,
     ) -> Result<Self> {
         TestQuery::builder().start(build)
     }
@@ -181,10 +184,13 @@ impl TestQueryBuilder {
 
     /// See [`TestQuery::start`].
     #[track_caller]
-    pub fn start<'a, T: Data, S: Shape, M: Starts<S>, All: Shape>(
+    pub fn start<'a, T: Data, R: Data, S: Shape, M, All: Shape>(
         self,
-        build: impl Fn(&TestSession) -> Result<Writer<T, S, M, All>, BoxError> + 'a,
-    ) -> Result<TestQuery<'a, T>> {
+        build: impl Fn(&TestSession) -> Result<Writer<R, S, M, All>, BoxError> + 'a,
+    ) -> Result<TestQuery<'a, T>>
+    where
+        M: Starts<S, Form: Accepts<R, MemorySink<T>>>,
+    {
         let (Self { settings, now }, call_site) = (self, Location::caller());
         let start = move |session: &TestSession, sink, store, after_drain| {
             let writer = build(session).map_err(|error| Error::wrap(ErrorKind::User, error))?;

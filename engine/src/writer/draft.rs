@@ -178,6 +178,9 @@ impl Draft {
                 sink.output.as_ref().and_then(|output| (output.refusal)(sink.mode, self.execution)),
             )?;
         }
+        let has_state = plan.steps.iter().any(|step| step.node.exchange.is_some());
+        let needs_state = "the continuous trigger cannot keep the rows of a sink that has a key: use `Trigger::real_time`";
+        refuse((self.execution == Execution::Continuous && has_state).then_some(needs_state))?;
         let unbounded = plan.unbounded().find(|_| self.require_bounded_state);
         refuse(
             unbounded.map(|step| {

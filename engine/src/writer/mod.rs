@@ -14,12 +14,12 @@ use draft::{Draft, OutputDraft, Target};
 use penstock_core::connector::{BadRow, Sink};
 use penstock_core::dataset::{Dataset, node_of};
 use penstock_core::error::Result;
-use penstock_core::plan::Output;
+use penstock_core::plan::{Accepts, Output};
 use penstock_core::record::{Data, Record};
 use penstock_core::row::Row;
 use penstock_core::rules::{
-    CanStream, DefaultMode, Emits, Feeds, HasBoundedState, Runs, RunsUnder, Starts, TriggerKind,
-    WritesTo, mode_refusal,
+    CanStream, CanWrite, DefaultMode, Feeds, HasBoundedState, Runs, RunsUnder, Starts, TriggerKind,
+    WriterMode, WritesTo, mode_refusal,
 };
 use penstock_core::shape::{AnyMode, AnyTrigger, BothOutputs, MicroBatch, Shape};
 
@@ -46,7 +46,8 @@ impl<T: Data, S: Shape> WriteStream<T, S> for Dataset<T, S> {
     }
 }
 
-/// Describes a query: its sink, output mode, trigger and checkpoint. The calls can come in any order.
+/// Describes a query: its sink, output mode, trigger and checkpoint. The calls can come in any order,
+/// but for `Changes` mode, which comes before its sink.
 ///
 /// Its type holds what has been chosen so far, so that a combination that cannot work does not
 /// compile: the rows `T` and their shape `S`, the mode `M`, the trigger's kind `K`, the `Sink`, and
@@ -84,6 +85,10 @@ pub enum NoSink {}
 /// The sink of a writer, which takes these output modes and triggers.
 #[derive(Debug)]
 pub struct SinkFor<Modes, Triggers>(PhantomData<(Modes, Triggers)>);
+
+/// What the sink `P` takes, when it is given rows of `T` in this form.
+type SinkIn<Form, T, P> =
+    SinkFor<<Form as Accepts<T, P>>::Modes, <Form as Accepts<T, P>>::Triggers>;
 
 impl<Modes, Triggers> Sealed for SinkFor<Modes, Triggers> {}
 impl Sealed for NoSink {}
@@ -138,9 +143,9 @@ impl<T, S, M, K, Sink, All> DataStreamWriter<T, S, M, K, Sink, All> {
 }
 
 impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, All> {
-    /// Which rows each batch writes: `Append`, the default, `Update` or `Complete`. An
-    /// `OutputMode` value, such as one parsed from a string, is checked at `start`.
-    pub fn output_mode<M2: Emits<S>>(
+    /// Which rows each batch writes: `Append`, the default, `Update`, `Complete` or `Changes`.
+    /// An `OutputMode` value, such as one parsed from a string, is checked at `start`.
+    pub fn output_mode<M2: CanWrite<S>>(
         self,
         mode: M2,
     ) -> DataStreamWriter<T, S, M2::Checked, K, To, All> {
@@ -158,13 +163,12 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
         })
     }
 
-    /// Writes to a typed sink.
-    #[allow(clippy::type_complexity)]
-    pub fn sink<P: Sink<T>>(
-        self,
-        sink: P,
-    ) -> DataStreamWriter<T, S, M, K, SinkFor<P::Modes, P::Triggers>, All> {
-        self.with(|draft| draft.outputs[0].target = Target::Typed(Arc::new(Output::new(sink))))
+    /// Writes to a typed sink: a [`Sink`], or in changes mode a [`ChangeSink`](crate::connector::ChangeSink).
+    pub fn sink<P>(self, sink: P) -> DataStreamWriter<T, S, M, K, SinkIn<M::Form, T, P>, All>
+    where
+        M: WriterMode<Form: Accepts<T, P>>,
+    {
+        self.with(|draft| draft.outputs[0].target = Target::Typed(Arc::new(M::Form::output(sink))))
     }
 
     /// Writes to the format of this name: `console`, `csv`, `json`, `memory`, `noop`, or one that
@@ -212,19 +216,19 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
 
     /// Adds an output, under the same trigger and in the same commits. Steps that it shares with
     /// the other outputs run once.
-    pub fn also<U: Data, S2: Shape + CanStream, M2, P: Sink<U>>(
+    pub fn also<U: Data, S2: Shape + CanStream, M2, P>(
         self,
         dataset: Dataset<U, S2>,
         mode: M2,
         sink: P,
     ) -> DataStreamWriter<T, S, M, K, To, BothOutputs<All, S2>>
     where
-        M2: Emits<S2>,
+        M2: CanWrite<S2, Form: Accepts<U, P>>,
         K: Runs<S2>,
-        SinkFor<P::Modes, P::Triggers>: Takes<M2, K>,
+        SinkIn<M2::Form, U, P>: Takes<M2, K>,
     {
         let (node, target) =
-            (node_of(&dataset).clone(), Target::Typed(Arc::new(Output::new(sink))));
+            (node_of(&dataset).clone(), Target::Typed(Arc::new(M2::Form::output(sink))));
         self.with(|draft| {
             draft.outputs.push(OutputDraft {
                 node,

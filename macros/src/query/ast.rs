@@ -42,6 +42,7 @@ pub(super) enum Kind {
     Distinct(Vec<Expr>, Memory),
     Aggregate(Vec<Aggregate>),
     Process(Pat, Expr),
+    Latest(Box<Latest>),
     Top(Box<Top>),
     OrderBy(Vec<Order>),
     Limit(Expr),
@@ -124,6 +125,15 @@ pub(super) struct Top {
     pub by: Vec<Order>,
     pub ties: bool,
     pub per: Vec<Expr>,
+    /// The name of each row's rank.
+    pub rank: Option<Ident>,
+}
+
+pub(super) struct Latest {
+    pub by: Vec<Expr>,
+    pub order: Vec<Order>,
+    /// The condition of `delete if`.
+    pub deletes: Option<Expr>,
 }
 
 /// What a `select` makes.

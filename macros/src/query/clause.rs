@@ -12,7 +12,7 @@ use super::syntax::{expect, list, unended};
 use super::{durations, habits, steps};
 
 /// The words that are suggested for a misspelt one.
-const CLAUSES: [&str; 30] = [
+const CLAUSES: [&str; 31] = [
     "with",
     "from",
     "let",
@@ -28,6 +28,7 @@ const CLAUSES: [&str; 30] = [
     "anti",
     "union",
     "distinct",
+    "latest",
     "window",
     "group",
     "aggregate",
@@ -68,6 +69,7 @@ fn unknown(keyword: &Ident) -> Error {
     let nearest = nearest.filter(|(distance, _)| *distance <= 2).map(|(_, clause)| match clause {
         "group" => "group by",
         "order" => "order by",
+        "latest" => "latest by",
         clause => clause,
     });
     let advice = match habits::clause(&word).or(nearest) {
@@ -112,7 +114,7 @@ pub(super) fn clause(input: ParseStream<'_>, penstock: &TokenStream) -> Result<(
             input.parse::<Expr>()?.to_token_stream(),
         ),
         "mode" => {
-            Clause::Tail("output_mode", qualified(input, &["Append", "Update", "Complete"], None)?)
+            Clause::Tail("output_mode", qualified(input, &["Append", "Update", "Complete", "Changes"], None)?)
         }
         "trigger" => {
             let known = ["processing_time", "once", "available_now", "continuous", "real_time"];

@@ -102,6 +102,7 @@ fn modify(step: Option<&mut Step>, keyword: &Ident, clause: Clause) -> Result<()
                 | Kind::Distinct(..)
                 | Kind::Aggregate(_)
                 | Kind::Process(..)
+                | Kind::Latest(_)
                 | Kind::Top(_)
         )
     };
@@ -109,7 +110,7 @@ fn modify(step: Option<&mut Step>, keyword: &Ident, clause: Clause) -> Result<()
         matches!(clause, Clause::Name(..)) && matches!(kind, Kind::Limit(_) | Kind::Time(..))
     };
     let Some(step) = step.filter(|step| stores(&step.kind) || nameable(&step.kind)) else {
-        let which = "`aggregate`, `join`, `distinct`, `process` or `top`";
+        let which = "`aggregate`, `join`, `distinct`, `latest by`, `process` or `top`";
         return Err(error_at(
             keyword,
             format!("`{keyword}` belongs right after a stateful clause: {which}"),

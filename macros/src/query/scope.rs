@@ -18,6 +18,8 @@ pub(super) struct Scope {
     pub live: Uses,
     /// What the step stores or passes on, of `before` and of a join's right side.
     pub carried: Uses,
+    /// Whether the rows before it are those of closed windows, and `window` is the window of each.
+    pub follows_windows: bool,
 }
 
 /// `names` and then the `new` ones, which shadow them.
@@ -26,7 +28,7 @@ fn with(names: &[Name], new: Vec<Name>) -> Vec<Name> {
     kept.cloned().chain(new.iter().cloned()).collect()
 }
 
-/// The names that a stateless step binds.
+/// The names that a step adds to those in scope.
 pub(super) fn binds(kind: &Kind) -> Vec<Name> {
     match kind {
         Kind::Let(local) => bound_by(&local.pat),
@@ -37,6 +39,7 @@ pub(super) fn binds(kind: &Kind) -> Vec<Name> {
             };
             conjuncts(test).into_iter().map(bound).fold(Vec::new(), |all, new| with(&all, new))
         }
+        Kind::Top(top) => top.rank.iter().map(Name::new).collect(),
         _ => Vec::new(),
     }
 }
@@ -63,6 +66,10 @@ fn row_exprs(step: &Step) -> Vec<&Expr> {
             all.iter().flat_map(|each| each.arguments.iter().chain(&each.condition)).collect()
         }
         Kind::Top(top) => top.by.iter().map(|order| &order.by).chain(&top.per).collect(),
+        Kind::Latest(latest) => {
+            let order = latest.order.iter().map(|order| &order.by);
+            latest.by.iter().chain(order).chain(&latest.deletes).collect()
+        }
         Kind::OrderBy(orders) => orders.iter().map(|order| &order.by).collect(),
         Kind::Union(_) | Kind::Process(..) | Kind::Limit(_) => Vec::new(),
     };
@@ -96,7 +103,7 @@ fn names_after(step: &Step, before: &[Name]) -> Vec<Name> {
         Kind::Join(join) if join.binds_right() => {
             with(&kept(with(before, right_names(step))), window)
         }
-        _ => with(&kept(before.to_vec()), window),
+        _ => with(&with(&kept(before.to_vec()), window), binds(&step.kind)),
     }
 }
 
@@ -111,12 +118,7 @@ fn as_key(used: &Use, step: &Step) -> Option<String> {
 }
 
 /// Refuses a step that uses a dropped name, or whose own names do not fit those in scope.
-fn check(
-    step: &Step,
-    before: &[Name],
-    dropped: &[(Ident, &Step)],
-    closed_window: bool,
-) -> Result<()> {
+fn check(step: &Step, before: &[Name], dropped: &[(Ident, &Step)]) -> Result<()> {
     let right = right_names(step);
     for used in Uses::of_all(row_exprs(step))
         .among(&with(before, right.clone()), false)
@@ -161,9 +163,6 @@ fn check(
     match &step.kind {
         Kind::Union(_) if before.len() != 1 => wrong(
             "`union` needs one row, and several names are in scope: put `select <name> = <row>;` before it",
-        ),
-        Kind::Top(_) if step.window.is_none() && !closed_window => wrong(
-            "`top` ranks the rows of each window: put a `window` clause, or an aggregate over windows, before it",
         ),
         Kind::Aggregate(all) => {
             let names: Vec<_> = step
@@ -222,12 +221,13 @@ pub(super) fn analyze(query: &Query) -> Result<(Uses, Vec<Scope>)> {
     // The rows are those of closed windows, and `window` is the window of each.
     let mut closed_window = false;
     for step in &query.steps {
-        check(step, &names, &dropped, closed_window)?;
+        check(step, &names, &dropped)?;
+        let follows_windows = closed_window;
         let after = names_after(step, &names);
         let is_in = |names: &[Name], ident: &Ident| names.iter().any(|name| name.ident == *ident);
         closed_window = match step.kind {
             Kind::Aggregate(_) => step.window.is_some(),
-            Kind::Top(_) => true,
+            Kind::Top(_) => step.window.is_some() || closed_window,
             Kind::Let(_) | Kind::Where(_) | Kind::For(..) => {
                 closed_window && binds(&step.kind).iter().all(|name| name.ident != "window")
             }
@@ -239,7 +239,7 @@ pub(super) fn analyze(query: &Query) -> Result<(Uses, Vec<Scope>)> {
         dropped.retain(|(name, _)| !is_in(&after, name));
         let (before, live, carried) =
             (std::mem::replace(&mut names, after.clone()), Uses::default(), Uses::default());
-        scopes.push(Scope { before, after, dropped: shadowed, live, carried });
+        scopes.push(Scope { before, after, dropped: shadowed, live, carried, follows_windows });
     }
     // What a step must carry depends on the steps after it, so this pass runs backwards.
     let mut live = Uses::whole(&names);
@@ -249,7 +249,7 @@ pub(super) fn analyze(query: &Query) -> Result<(Uses, Vec<Scope>)> {
         needed.add(&Uses::of_all(row_exprs(step)));
         match &step.kind {
             Kind::Distinct(by, _) if by.is_empty() => needed.add(&Uses::whole(&scope.before)),
-            Kind::Top(_) if step.window.is_none() => {
+            Kind::Top(_) if step.window.is_none() && scope.follows_windows => {
                 needed.add(&Uses::whole(scope.before.iter().filter(|name| name.ident == "window")))
             }
             _ => {}

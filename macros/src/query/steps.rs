@@ -6,7 +6,7 @@ use syn::parse::{ParseStream, Parser};
 use syn::spanned::Spanned;
 use syn::{BinOp, Error, Expr, Ident, Lit, Member, Pat, Result, Stmt, Token};
 
-use super::ast::{Aggregate, Join, Kind, Memory, Order, Row, Top, Within, conjuncts};
+use super::ast::{Aggregate, Join, Kind, Latest, Memory, Order, Row, Top, Within, conjuncts};
 use super::durations::{self, Duration};
 use super::habits;
 use super::spans::{ends, library};
@@ -31,6 +31,7 @@ pub(super) fn kind(
         "distinct" => distinct(input),
         "aggregate" => list(input, aggregate).map(Kind::Aggregate),
         "process" => process(input),
+        "latest" => latest(input),
         "top" => top(input),
         "order" => expect(input, "by", "write `order by <value>`")
             .and_then(|_| list(input, order))
@@ -281,14 +282,44 @@ fn order(input: ParseStream<'_>) -> Result<Order> {
     Ok(Order { by, descending: eat(input, "asc").is_none() && eat(input, "desc").is_some() })
 }
 
-fn top(input: ParseStream<'_>) -> Result<Kind> {
-    let how = "write `top <count> by <value> [desc] [with ties] [per <key>]`";
-    let count = input.parse()?;
+fn latest(input: ParseStream<'_>) -> Result<Kind> {
+    let how = "write `latest by <key> [order by <value>] [delete if <condition>]`";
     expect(input, "by", how)?;
-    let by = list(input, order)?;
-    let ties = eat(input, "with").map(|_| expect(input, "ties", how)).transpose()?.is_some();
-    let per = eat(input, "per").map(|_| list(input, |input| input.parse())).transpose()?;
-    Ok(Kind::Top(Box::new(Top { count, by, ties, per: per.unwrap_or_default() })))
+    let by = list(input, |input| input.parse())?;
+    let ordered = eat(input, "order").map(|_| expect(input, "by", how).and_then(|_| list(input, order)));
+    let order = ordered.transpose()?.unwrap_or_default();
+    let deletes = eat(input, "delete").map(|_| expect(input, "if", how).and_then(|_| rest(input)));
+    Ok(Kind::Latest(Box::new(Latest { by, order, deletes: deletes.transpose()? })))
+}
+
+/// The types that an expression can be cast to by one word.
+const CASTS: [&str; 16] = [
+    "i8", "i16", "i32", "i64", "i128", "isize", "u8", "u16", "u32", "u64", "u128", "usize", "f32",
+    "f64", "char", "bool",
+];
+
+fn top(input: ParseStream<'_>) -> Result<Kind> {
+    // The last `as NAME` would parse as a cast of the expression before it, so it is taken off first.
+    let mut tokens = Vec::from_iter(input.parse::<TokenStream>()?);
+    let rank = match &tokens[..] {
+        [.., TokenTree::Ident(word), TokenTree::Ident(name)]
+            if word == "as" && !CASTS.iter().any(|cast| name == cast) => Some(name.clone()),
+        _ => None,
+    };
+    tokens.truncate(tokens.len() - if rank.is_some() { 2 } else { 0 });
+    let top = |input: ParseStream<'_>| {
+        let how = "write `top <count> by <value> [desc] [with ties] [per <key>] [as <name>]`";
+        let count = input.parse()?;
+        expect(input, "by", how)?;
+        let by = list(input, order)?;
+        let ties = eat(input, "with").map(|_| expect(input, "ties", how)).transpose()?.is_some();
+        let per = eat(input, "per").map(|_| list(input, |input| input.parse())).transpose()?;
+        if let Some(extra) = input.parse::<Option<TokenTree>>()? {
+            return Err(Error::new(extra.span(), format!("{how}, and end it with `;`")));
+        }
+        Ok(Kind::Top(Box::new(Top { count, by, ties, per: per.unwrap_or_default(), rank })))
+    };
+    top.parse2(tokens.into_iter().collect())
 }
 
 fn select(input: ParseStream<'_>) -> Result<Kind> {

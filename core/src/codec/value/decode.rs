@@ -17,6 +17,11 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     }
 }
 
+/// Whether a stored value was written in checkpoint format 1.
+pub fn is_of_format_1(bytes: &[u8]) -> bool {
+    bytes.first() != Some(&super::tag::DERIVED)
+}
+
 /// Reads the next value.
 pub fn decode_from<T: DeserializeOwned>(input: &mut Cursor<'_>) -> Result<T> {
     let scratch = Bump::new();

@@ -19,6 +19,18 @@ pub fn encode<T: Data>(value: &T, out: &mut Vec<u8>) -> Result<()> {
     check::sample::<T>(&out[start..], |value, again| write_derived(value, again))
 }
 
+/// Like [`encode`], in the one spelling that a value has however it came to be.
+pub(crate) fn encode_identity<T: Data>(value: &T, out: &mut Vec<u8>) -> Result<()> {
+    fn write<T: Data>(value: &T, out: &mut Vec<u8>) -> Result<()> {
+        register_all();
+        out.push(tag::DERIVED);
+        Encoder::new(out, Form::Identity).value(value).map_err(|failure| failure.0)
+    }
+    let start = out.len();
+    write(value, out)?;
+    check::sample::<T>(&out[start..], write)
+}
+
 /// Like [`encode`] of a `Vec` of the `items`.
 pub(crate) fn encode_all<'a, T: Data>(
     items: impl Iterator<Item = &'a T>,

@@ -28,8 +28,8 @@ mod tests;
 
 pub use check::renew_checks;
 pub(crate) use decode::decode_by_serde;
-pub use decode::{decode, decode_from};
+pub use decode::{decode, decode_from, is_of_format_1};
 pub use encode::{encode, encode_by_serde};
-pub(crate) use encode::{encode_all, encode_key, encode_key_as_written};
+pub(crate) use encode::{encode_all, encode_identity, encode_key, encode_key_as_written};
 pub(crate) use named::decode_fields;
 pub use schemas::schema_if_record;

@@ -71,6 +71,8 @@ pub(super) enum Form {
     BySerde,
     /// The same, with maps and sets in order. Names are always in full, so that parts can be moved.
     Key,
+    /// The derived form, with hash maps and hash sets in order, so that a row has one spelling.
+    Identity,
 }
 
 /// Writes one value.
@@ -111,11 +113,29 @@ impl<'a> Encoder<'a> {
         matches!(self.form, Form::Key)
     }
 
+    #[inline]
+    fn is_derived(&self) -> bool {
+        matches!(self.form, Form::Derived | Form::Identity)
+    }
+
+    /// Whether parts of the value may be moved, and so cannot refer to the names before them.
+    #[inline]
+    fn sorts_parts(&self) -> bool {
+        matches!(self.form, Form::Key | Form::Identity)
+    }
+
+    /// Whether the items of the collection `I` are to be put in order.
+    #[inline]
+    fn must_sort<I>(&self) -> bool {
+        let is = |end| type_name::<I>().split('<').next().is_some_and(|name| name.ends_with(end));
+        self.sorts_parts() && (is("::HashSet") || is("::HashMap") || self.is_key() && is("::IndexSet"))
+    }
+
     /// Writes a value whose type is still known, which is the chance to see that it is a record.
     #[inline]
     pub(super) fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
         match Writable::of(value) {
-            Some(record) if matches!(self.form, Form::Derived) => self.record(record),
+            Some(record) if self.is_derived() => self.record(record),
             _ => value.serialize(self),
         }
     }
@@ -153,7 +173,7 @@ impl<'a> Encoder<'a> {
             self.out.push(tag::SEEN_NAME);
             put_varint(self.out, index as u64);
         } else {
-            self.names.extend((!self.is_key()).then_some(name));
+            self.names.extend((!self.sorts_parts()).then_some(name));
             self.out.push(tag::NAME);
             put_bytes(self.out, name.as_bytes());
         }
@@ -182,10 +202,6 @@ impl<'a> Encoder<'a> {
         self.depth -= 1;
         Ok(())
     }
-}
-
-fn is_set(name: &str) -> bool {
-    name.ends_with("::HashSet") || name.ends_with("::IndexSet")
 }
 
 #[cold]
@@ -366,12 +382,27 @@ impl ser::Serializer for &mut Encoder<'_> {
 
     #[inline]
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Done {
-        let is_unordered = self.is_key() && type_name::<I>().split('<').next().is_some_and(is_set);
+        let is_unordered = self.must_sort::<I>();
         let mut starts = Vec::new();
         self.out.push(tag::SEQ);
         for item in items {
             starts.extend(is_unordered.then_some(self.out.len()));
             self.nested(&item)?;
+        }
+        canonical::sort_parts(self.out, &starts);
+        self.tagged(tag::END, &[])
+    }
+
+    fn collect_map<K: Serialize, V: Serialize, I: IntoIterator<Item = (K, V)>>(
+        self,
+        entries: I,
+    ) -> Done {
+        let (is_unordered, mut starts) = (self.is_key() || self.must_sort::<I>(), Vec::new());
+        self.out.push(tag::MAP);
+        for (key, value) in entries {
+            starts.extend(is_unordered.then_some(self.out.len()));
+            self.nested(&key)?;
+            self.nested(&value)?;
         }
         canonical::sort_parts(self.out, &starts);
         self.tagged(tag::END, &[])
@@ -386,7 +417,7 @@ impl ser::Serializer for &mut Encoder<'_> {
 
     #[inline]
     fn serialize_struct(self, name: &'static str, _: usize) -> Result<Self, Failure> {
-        self.open(if is_picked(name) && matches!(self.form, Form::Derived) {
+        self.open(if is_picked(name) && self.is_derived() {
             tag::PICKED
         } else {
             tag::MAP

@@ -18,12 +18,13 @@ pub(crate) fn erase_check<T: Data>(
 ) -> ChunkCheck {
     Box::new(move |chunk| {
         let (mut accepted, mut rejected) = (Vec::with_capacity(chunk.len()), Vec::new());
+        let retracts = chunk.retracts;
         for (stamp, row) in chunk.take::<Rows<T>>() {
             match check(&row)? {
                 None => accepted.push((stamp, row)),
                 Some(error) => rejected.push(Rejected { origin: stamp.origin, error, text: None }),
             }
         }
-        Ok((Chunk::of(accepted), rejected))
+        Ok((Chunk::of(accepted).signed(retracts), rejected))
     })
 }

@@ -1,12 +1,14 @@
 //! Connectors without their row type, as the engine drives them. Rows cross this boundary a chunk
 //! at a time, so the engine is compiled once and not for each row type.
 
+mod changes;
 mod check;
 mod sink;
 mod source;
 
 use std::marker::PhantomData;
 
+pub use changes::{ChangeRows, MakeSinkKey, Refill, SinkKey};
 pub(super) use check::erase_check;
 pub use check::{ChunkCheck, MakeChunkCheck};
 pub use sink::{AnyBatchSink, AnyDelivery, AnyStagedSink, AnyWriter};

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::Erased;
 use crate::chunk::{Chunk, Rows};
-use crate::codec;
 use crate::connector::piece::{self, PieceSlice};
 use crate::connector::{
     BatchSink, Epoch, ImmediateSink, Rejected, SinkContext, StagedSink, Writer,
@@ -161,9 +160,10 @@ impl<T: Data> AnyBatchSink for Erased<Box<dyn BatchSink<T>>, T> {
     ) -> Result<()> {
         // The rows that are left of each piece whose first slice has been taken.
         let mut begun = HashMap::<usize, std::vec::IntoIter<T>>::new();
+        let decode = self.0.decoder();
         let mut take = |PieceSlice { piece, encoded, rows }| {
             let mut left = match encoded {
-                Some(encoded) => codec::decode::<Vec<T>>(&encoded)?.into_iter(),
+                Some(encoded) => decode(&encoded)?.into_iter(),
                 None => begun.remove(&piece).expect("a piece's first slice brings its rows"),
             };
             let Some(rows) = rows else { return Ok(left.collect()) };
@@ -182,7 +182,7 @@ impl<T: Data> AnyBatchSink for Erased<Box<dyn BatchSink<T>>, T> {
     }
 
     fn check_rows(&self, encoded: &[u8]) -> Result<()> {
-        codec::decode::<Vec<T>>(encoded).map(drop)
+        self.0.decoder()(encoded).map(drop)
     }
 }
 

@@ -12,7 +12,8 @@ use crate::chunk::{CHUNK_ROWS, Chunk, KeyRef, KeyedRows, Stamp};
 use crate::error::Result;
 use crate::operator::route::{Outbound, emit_late};
 use crate::operator::stateless::reject;
-use crate::operator::{Closing, LateRows, Operator, StepContext};
+use crate::operator::{Closing, LateRows, Operator, Setup, StepContext};
+use crate::shape::OutputMode;
 use crate::window::{Gap, Layout, OfValue, Slice, Slicer, Span, Zone, ZoneSlicers, check_time};
 
 /// Partials are sent on once there are this many, which keeps the table in the cache.
@@ -40,6 +41,8 @@ pub(crate) struct Combine<V, G, C: Columns<V, G>> {
     cut: Cut<V>,
     /// Complete mode keeps every window, so no row is too late for one.
     keeps_windows: bool,
+    /// Rows can be taken back, so each goes on alone.
+    takes_changes: bool,
     workers: usize,
     late: Option<LateRows<V>>,
     /// The hash of each partial's key and slice, and its place in `partials`. Of a key's sessions,
@@ -57,8 +60,7 @@ impl<V, G, C: Columns<V, G>> Combine<V, G, C> {
     pub fn new(
         columns: Arc<C>,
         (layout, of_value): (Layout, OfValue<V>),
-        keeps_windows: bool,
-        workers: usize,
+        setup: &Setup,
         late: Option<LateRows<V>>,
     ) -> Self {
         let cut = match (layout, of_value) {
@@ -68,7 +70,9 @@ impl<V, G, C: Columns<V, G>> Combine<V, G, C> {
             _ => Cut::AllTime,
         };
         let (index, partials, folded, pause, groups) = Default::default();
-        Self { columns, cut, keeps_windows, workers, late, index, partials, folded, pause, groups }
+        let Setup { takes_changes, workers, .. } = *setup;
+        let keeps_windows = setup.modes.contains(&OutputMode::Complete);
+        Self { columns, cut, keeps_windows, takes_changes, workers, late, index, partials, folded, pause, groups }
     }
 
     /// The partial state that a row of `key` in `span` belongs to.
@@ -102,6 +106,30 @@ impl<V, G, C: Columns<V, G>> Combine<V, G, C> {
         state
     }
 
+    /// Sends a row's own state to each of its open windows. A window is a key of its own then.
+    #[inline(never)]
+    fn send_alone(
+        &self,
+        (key, stamp, value): (KeyRef<'_>, Stamp, &V),
+        slice: Span,
+        out: &mut Outbound<Partial<C::State>>,
+        cx: &StepContext,
+    ) -> Result<()> {
+        // A deletion must make the very state that the insertion made, in whichever epoch it comes.
+        let epoch = if stamp.origin.place().is_some() { cx.epoch } else { u64::MAX };
+        let mut state = C::State::default();
+        self.columns.add(&mut state, value, Arrival::new(epoch, stamp))?;
+        let windows = match &self.cut {
+            Cut::Slices(slicer) => slicer.grid.windows_after(slice, cx.previous).collect(),
+            _ => vec![slice],
+        };
+        for window in windows {
+            let key = window.after_key(key.bytes);
+            out.push(Some(KeyRef::new(&key)), stamp, Partial(window, state.clone()));
+        }
+        Ok(())
+    }
+
     fn flush(&mut self, cx: &mut StepContext) {
         let KeyedRows { keys, rows } = &mut self.partials;
         if rows.is_empty() {
@@ -122,12 +150,12 @@ impl<V, G, C: Columns<V, G>> Combine<V, G, C> {
 impl<V: 'static, G, C: Columns<V, G>> Operator for Combine<V, G, C> {
     fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         let KeyedRows { keys, rows } = chunk.take::<KeyedRows<V>>();
-        let (columns, mut late, mut zoned_key) = (self.columns.clone(), Vec::new(), Vec::new());
+        let (columns, mut late) = (self.columns.clone(), Vec::new());
         let mut direct =
-            (self.pause > 0).then(|| Outbound::new(self.workers, rows.len(), keys.len()));
+            (self.pause > 0 || self.takes_changes).then(|| Outbound::new(self.workers, rows.len(), keys.len()));
         self.pause = self.pause.saturating_sub(rows.len());
         for (key, stamp, value) in rows {
-            let mut key = key.of(&keys);
+            let (mut key, zoned_key) = (key.of(&keys), &mut None);
             // A row is late once the last of its windows has closed.
             let (span, closes) = match &mut self.cut {
                 Cut::AllTime => (Span::NO_WINDOW, None),
@@ -144,11 +172,7 @@ impl<V: 'static, G, C: Columns<V, G>> Operator for Combine<V, G, C> {
                     Ok(Slice { span, .. }) => {
                         // A key's windows overlap if its rows name several zones, and its panes
                         // must not. So each window is a key of its own. Decoding ignores the end.
-                        zoned_key.clear();
-                        zoned_key.extend_from_slice(key.bytes);
-                        zoned_key
-                            .extend([span.start, span.end].map(i64::to_le_bytes).as_flattened());
-                        key = KeyRef::new(&zoned_key);
+                        key = KeyRef::new(zoned_key.insert(span.after_key(key.bytes)));
                         (span, (!self.keeps_windows).then_some(span.end))
                     }
                     Err(error) => {
@@ -172,6 +196,10 @@ impl<V: 'static, G, C: Columns<V, G>> Operator for Combine<V, G, C> {
             if closes.is_some_and(|end| end <= cx.previous) {
                 late.push((stamp, value));
             } else if let Some(direct) = &mut direct {
+                if self.takes_changes {
+                    self.send_alone((key, stamp, &value), span, direct, cx)?;
+                    continue;
+                }
                 let mut state = C::State::default();
                 columns.add(&mut state, &value, Arrival::new(cx.epoch, stamp))?;
                 direct.push(Some(key), stamp, Partial(span, state));

@@ -12,7 +12,7 @@ use super::leaders::Leaders;
 use super::pane::{Pane, PaneCodec};
 use super::results::{MakeRows, Results};
 use crate::aggregate::Columns;
-use crate::chunk::KeyRef;
+use crate::chunk::{KeyRef, KeyedRows};
 use crate::codec::worker_of;
 use crate::operator::Setup;
 use crate::shape::OutputMode;
@@ -124,6 +124,8 @@ impl<V: 'static, G: 'static, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clo
                 blocks: HashMap::new(),
                 make_rows,
                 out: Vec::new(),
+                keyed: setup.emits_keys.then(KeyedRows::default),
+                salt: setup.salt,
                 has_large_row: false,
                 types: PhantomData,
             },

@@ -16,4 +16,5 @@ mod touched;
 pub(crate) use combine::{Combine, Partial};
 pub(crate) use groups::Aggregate;
 pub(crate) use leaders::BoardOf;
+pub(super) use results::MakeRows;
 pub use saved::{rename_aggregates, saved_panes};

@@ -8,10 +8,11 @@ use std::sync::Arc;
 use super::blocks::{Blocks, Panes};
 use super::pane::{Pane, Part};
 use crate::aggregate::Columns;
-use crate::chunk::{Origin, Rows, Stamp};
+use crate::chunk::{CHUNK_ROWS, Chunk, KeyRef, KeyedRows, Origin, Rows, Stamp};
 use crate::codec::hash_key;
 use crate::error::Result;
-use crate::operator::StepContext;
+use crate::operator::{StepContext, Target};
+use crate::shape::OutputMode;
 use crate::state::{Items, Pages, Visit};
 use crate::window::{Grid, Layout, Span};
 
@@ -39,6 +40,10 @@ pub(super) struct Results<V, G, C: Columns<V, G>, F, U> {
     pub make_rows: Arc<F>,
     /// Rows that are not yet a full chunk.
     pub out: Rows<U>,
+    /// The same in their place, if each goes with its key. A group's rows stay in one chunk.
+    pub keyed: Option<KeyedRows<U>>,
+    /// See [`Setup::salt`](crate::operator::Setup::salt).
+    pub salt: u64,
     /// Whether one of them is made of so many values that it should not wait for others.
     pub has_large_row: bool,
     pub types: PhantomData<fn(V, G)>,
@@ -111,11 +116,18 @@ impl<V, G, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clone + Send + 'stati
     ) -> Result<()> {
         let output = self.finish(panes, window)?;
         let time = if self.layout.has_windows() { window.end - 1 } else { cx.previous };
-        let stamp = Stamp { time, origin: Origin::made(hash_key(panes.key)) };
-        (self.make_rows)(panes.key, window, output, &mut |row| {
-            cx.emit_row(&mut self.out, stamp, row)
+        let mut group = hash_key(panes.key);
+        if cx.mode == Some(OutputMode::Update) {
+            // A sink that deletes finds the rows that an update replaces by their origin.
+            group ^= self.salt ^ hash_key(&window.end.to_le_bytes());
+        }
+        let stamp = Stamp { time, origin: Origin::made(group) };
+        (self.make_rows)(panes.key, window, output, &mut |row| match &mut self.keyed {
+            Some(keyed) => keyed.push(Some(KeyRef::new(panes.key)), stamp, row),
+            None => cx.emit_row(&mut self.out, stamp, row),
         })?;
-        if std::mem::take(&mut self.has_large_row) {
+        let is_full = self.keyed.as_ref().is_some_and(|keyed| keyed.rows.len() >= CHUNK_ROWS);
+        if std::mem::take(&mut self.has_large_row) || is_full {
             self.flush(cx);
         }
         Ok(())
@@ -159,7 +171,10 @@ impl<V, G, C: Columns<V, G>, F: MakeRows<C::Output, U>, U: Clone + Send + 'stati
 
     /// Passes on the rows that have been made, in the mode that they were made for.
     pub fn flush(&mut self, cx: &mut StepContext) {
-        cx.emit_rows(std::mem::take(&mut self.out));
+        match &mut self.keyed {
+            Some(keyed) => cx.emit(Target::Local, Chunk::keyed(std::mem::take(keyed))),
+            None => cx.emit_rows(std::mem::take(&mut self.out)),
+        }
     }
 }
 

@@ -19,7 +19,7 @@ pub(crate) enum Bound {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Side {
+pub(in crate::operator) enum Side {
     Left,
     Right,
 }
@@ -27,7 +27,7 @@ pub(super) enum Side {
 impl Bound {
     /// Whether a right row is too early for a left one, near enough, or too late.
     #[inline]
-    pub(super) fn compare(self, left: i64, right: i64) -> Ordering {
+    pub(in crate::operator) fn compare(self, left: i64, right: i64) -> Ordering {
         match self {
             Self::Range { least, .. } if right.saturating_sub(left) < least => Ordering::Less,
             Self::Range { greatest, .. } if right.saturating_sub(left) > greatest => {
@@ -39,7 +39,7 @@ impl Bound {
 
     /// The watermark at which a row can have no more matches. It grows with the row's time.
     #[inline]
-    pub(super) fn due(self, side: Side, time: i64, window: Span) -> i64 {
+    pub(in crate::operator) fn due(self, side: Side, time: i64, window: Span) -> i64 {
         match self {
             // Only the end of two tables comes this late.
             Self::None => NEVER - 1,
@@ -53,7 +53,7 @@ impl Bound {
 
     /// The key if it can equal another, and the window that is in it.
     #[inline(always)]
-    pub(super) fn split_key(self, key: Option<KeyRef<'_>>) -> (Option<KeyRef<'_>>, Span) {
+    pub(in crate::operator) fn split_key(self, key: Option<KeyRef<'_>>) -> (Option<KeyRef<'_>>, Span) {
         match (self, key) {
             (Self::Window, Some(key)) => {
                 let windowed = WindowedKey::read(key.bytes);

@@ -7,5 +7,6 @@ mod stored;
 mod waiting;
 
 pub(crate) use bound::Bound;
+pub(super) use bound::Side;
 pub(crate) use run::Join;
 pub use stored::{JoinRow, saved_join_rows};

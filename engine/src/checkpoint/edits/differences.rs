@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use penstock_core::plan::Aspect;
+use penstock_core::plan::{Aspect, Meaning};
 
 use super::pairing::Known;
 
 pub(super) const START_AFRESH: &str =
     "to start it afresh, give it a new name and call `drop_unclaimed_state()`";
+
+pub(super) const KEEP_CHANGING: &str =
+    "in changes mode it must stay as it was, or the rows written so far would not be its result";
 
 /// The line that says what a step `was`.
 pub(super) fn was_line(known: &Known, text: &str) -> String {
@@ -56,11 +59,13 @@ pub(super) fn differences(old: &Known, new: &Known) -> Vec<String> {
     let of_aggregates =
         kept_aggregates(old, new).into_iter().map(|(old, new)| (named(old), named(new)));
     let mut found = Vec::new();
+    let is_changing = |known: &Known| matches!(known.meaning, Some(Meaning::Changing { .. }));
+    let start_afresh = if is_changing(old) || is_changing(new) { KEEP_CHANGING } else { START_AFRESH };
     for (old_aspect, aspect) in of_step.chain(of_aggregates) {
         let (before, now) = (old_aspects.get(&old_aspect), new_aspects.get(&aspect));
         if before != now {
             let [before, now] = [before, now].map(|value| value.map_or("not set", String::as_str));
-            found.push(format!("{aspect} was {before}, and is now {now}: {START_AFRESH}"));
+            found.push(format!("{aspect} was {before}, and is now {now}: {start_afresh}"));
             continue;
         }
         let words = old.identity.words.get(&old_aspect).zip(new.identity.words.get(&aspect));
@@ -72,6 +77,7 @@ pub(super) fn differences(old: &Known, new: &Known) -> Vec<String> {
             continue;
         }
         let advice = match aggregate {
+            _ if is_changing(new) => KEEP_CHANGING.to_owned(),
             Some(_) => format!(
                 "if that is the same value, add `was {before:?}` after the aggregate; {START_AFRESH}"
             ),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use penstock_core::plan::{self, Meaning, Step};
 use penstock_core::shape::OutputMode::{Append, Update};
 
-use super::differences::{START_AFRESH, differences, kept_aggregates, was_line};
+use super::differences::{KEEP_CHANGING, START_AFRESH, differences, kept_aggregates, was_line};
 use super::edit::{Edit, new_id};
 use super::pairing::Fact::{
     Aggregates, Clauses, EndOfPlace, Inputs, Kind, Modes, Place, Rows, Shape,
@@ -96,6 +96,7 @@ impl Edit<'_> {
         for new in pairing.added() {
             self.check_added(&planned, new, &pairing.pairs);
         }
+        self.check_changing(&planned, &pairing.pairs);
         for old in pairing.unclaimed().map(|old| &saved[old]) {
             let is_like = |new: &&Known| new.kind() == old.kind();
             self.give_up(old, pairing.added().map(|new| &planned[new]).find(is_like));
@@ -206,11 +207,29 @@ impl Edit<'_> {
         }
     }
 
+    /// Refuses a step that is new while one whose changes it takes is not, since it would lack the rows
+    /// so far. The other way round, it would get them twice.
+    fn check_changing(&mut self, planned: &[Known], pairs: &[Option<usize>]) {
+        let carried_on = planned.iter().zip(pairs).filter(|(_, old)| old.is_some());
+        let carried_on = BTreeSet::from_iter(carried_on.map(|(new, _)| new.identity.index));
+        for step in planned.iter().map(|new| new.identity.index) {
+            let differs = |input: &usize| carried_on.contains(input) != carried_on.contains(&step);
+            if let Some(input) = self.plan.changing_inputs(step).into_iter().find(differs) {
+                let [name, input] = [step, input].map(|at| &self.plan.steps[at].name);
+                self.faults.push(format!(
+                    "step `{name}` takes the changes of `{input}`, and only one of the two has state in the checkpoint: {KEEP_CHANGING}"
+                ));
+            }
+        }
+    }
+
     /// Drops the state of a step that the query no longer has, if that is agreed.
     fn give_up(&mut self, old: &Known, likely: Option<&Known>) {
         let mut other_modes = self.plan.steps.iter().flat_map(|step| &step.other_modes);
         let is_second_copy = old.by_name_only && other_modes.any(|(_, name)| *name == old.id);
-        if !self.drop_unclaimed && !is_second_copy {
+        // What an output has written goes with the output.
+        let is_of_output = old.kind() == Some(plan::Kind::Result);
+        if !self.drop_unclaimed && !is_second_copy && !is_of_output {
             let name = &old.identity.name;
             let rename = likely.map(|new| {
                 format!(

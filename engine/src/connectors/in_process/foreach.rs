@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use penstock_core::change::Change;
 use penstock_core::connector::{
-    BatchSink, Delivery, Description, Epoch, ImmediateSink, Sink, SinkContext, Writer,
+    BatchSink, ChangeSink, Delivery, Description, Epoch, ImmediateSink, Sink, SinkContext, Writer,
 };
 use penstock_core::error::{BoxError, Error, ErrorKind, Result};
 use penstock_core::record::Data;
@@ -44,7 +45,8 @@ impl<W> Foreach<W> {
 }
 
 /// A sink that calls `each` with every row as it comes, on the workers' threads. After a failure,
-/// the rows since the last commit come again.
+/// the rows since the last commit come again. In changes mode it is called after the commit, on one
+/// thread, with the deletions first.
 ///
 /// ```
 /// use penstock::prelude::*;
@@ -82,6 +84,35 @@ impl<T: Data, W: ForeachWriter<T>> Sink<T> for Foreach<W> {
     fn delivery(self) -> Result<Delivery<T>> {
         Ok(Delivery::immediate(Description::new("foreach", ""), UserCode(self.0))
             .checkpoint_optional())
+    }
+}
+
+/// A change that is never committed could not be taken back, so changes wait for their commit.
+impl<T: Data, W: ForeachWriter<Change<T>>> ChangeSink<T> for Foreach<W> {
+    type Triggers = AnyTrigger;
+
+    fn change_delivery(self) -> Result<Delivery<Change<T>>> {
+        let sink = AfterCommit(UserCode(self.0));
+        Ok(Delivery::batches(Description::new("foreach", ""), sink).checkpoint_optional())
+    }
+}
+
+struct AfterCommit<W>(UserCode<W>);
+
+impl<T: Data, W: ForeachWriter<T>> BatchSink<T> for AfterCommit<W> {
+    fn publish(
+        &mut self,
+        cx: &SinkContext,
+        epoch: Epoch,
+        rows: &mut dyn Iterator<Item = Result<T>>,
+    ) -> Result<()> {
+        let mut rows = rows.peekable();
+        if rows.peek().is_none() {
+            return Ok(());
+        }
+        let mut writer = self.0.writer(cx, epoch, 0)?;
+        rows.try_for_each(|row| writer.write(vec![row?]))?;
+        writer.finish().map(drop)
     }
 }
 
@@ -197,4 +228,8 @@ impl<T: Data> Sink<T> for Noop {
     }
 }
 
+sink_of_changes!([T: Data] Noop);
+sink_of_changes!(
+    [T: Data, F: FnMut(Vec<Change<T>>, u64) -> Result<(), BoxError> + Send + 'static] ForeachBatch<F>
+);
 opaque_debug!(ForeachBatch<F>);

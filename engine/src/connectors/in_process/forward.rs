@@ -74,6 +74,8 @@ impl<T: Data> Sink<T> for Forward<T> {
     }
 }
 
+sink_of_changes!([T: Data] Forward<Change<T>>);
+
 /// Blocks on `step`, but once the query is stopping, for no longer than [`STOP_TIMEOUT`].
 fn wait(cx: &SinkContext, step: impl Future<Output = Result<()>>) -> Result<()> {
     let mut stopping_since = None;

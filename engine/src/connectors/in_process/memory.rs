@@ -155,6 +155,8 @@ impl<T: Data> Sink<T> for MemorySink<T> {
     }
 }
 
+sink_of_changes!([T: Data] MemorySink<Change<T>>);
+
 impl<T: Data> BatchSink<T> for MemorySink<T> {
     fn keeps_marker(&self) -> bool {
         true

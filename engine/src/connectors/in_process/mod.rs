@@ -8,6 +8,7 @@ mod memory;
 mod named_table;
 mod rate;
 pub(super) mod stream;
+mod view;
 
 pub use channel::{Receipt, Sender, channel};
 pub use foreach::{Foreach, ForeachBatch, ForeachWriter, Noop, foreach, foreach_batch};
@@ -16,3 +17,4 @@ pub use memory::{MemorySink, MemoryStream};
 pub(super) use named_table::NamedTable;
 pub use rate::{Rate, RateRow};
 pub use stream::FromStream;
+pub use view::View;

@@ -72,7 +72,8 @@ impl Postgres {
     }
 
     /// A sink that inserts each row into `table`, or updates the row that has the same values in
-    /// the `key` columns. It takes update and append mode.
+    /// the `key` columns. It takes append, update and changes mode, and in the last two deletes the
+    /// rows that leave the result.
     pub fn upsert(
         &self,
         table: impl Into<String>,

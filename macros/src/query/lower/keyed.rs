@@ -9,7 +9,7 @@ use super::carry::Carried;
 use super::code::{checked, local, spanning};
 use super::lowering::Lowering;
 use super::segment::{Fused, Segment};
-use crate::query::ast::{Aggregate, Join, Memory, Step, Top, Window, Within};
+use crate::query::ast::{Aggregate, Join, Memory, Step, Window, Within};
 use crate::query::scope::{Scope, setting_of_row};
 use crate::query::spans::library;
 use crate::query::uses::{Name, Uses, bound_by};
@@ -35,7 +35,7 @@ pub(super) fn borrowed(value: &Expr) -> TokenStream {
 }
 
 /// One part of a key.
-fn key(value: &Expr) -> TokenStream {
+pub(super) fn key(value: &Expr) -> TokenStream {
     checked("key", borrowed(value), value)
 }
 
@@ -45,17 +45,17 @@ fn named_key(Name { ident, .. }: &Name, keyword: &Ident) -> TokenStream {
 }
 
 /// A call that a rule can refuse.
-struct Call {
+pub(super) struct Call {
     /// The user's word for it, which a refusal underlines.
-    word: Span,
-    method: &'static str,
-    arguments: TokenStream,
+    pub word: Span,
+    pub method: &'static str,
+    pub arguments: TokenStream,
 }
 
 impl Lowering<'_> {
     /// The call that applies the waiting clauses and keys their rows. The key is encoded first, so
     /// that the value can then move what the key borrowed.
-    fn keyed(
+    pub(super) fn keyed(
         &self,
         key: impl IntoIterator<Item = TokenStream>,
         value: &TokenStream,
@@ -67,13 +67,13 @@ impl Lowering<'_> {
     }
 
     /// The call for `late into`, whose rows are the values, or their part at `part`.
-    fn late(sink: Option<&Expr>, part: Option<usize>) -> Option<TokenStream> {
+    pub(super) fn late(sink: Option<&Expr>, part: Option<usize>) -> Option<TokenStream> {
         let (value, part) = (local("value"), part.map(Index::from).into_iter());
         sink.map(|sink| quote!(.late_into_with(|#value| #value #(.#part)*, #sink)))
     }
 
     /// The call for the step's `window`. A gap or a zone that is of the row goes into `values`.
-    fn window(step: &Step, scope: &Scope, values: &mut Vec<TokenStream>) -> Option<Call> {
+    pub(super) fn window(step: &Step, scope: &Scope, values: &mut Vec<TokenStream>) -> Option<Call> {
         let window = step.window.as_ref()?;
         let (word, windows) = (window.keyword.span(), &window.windows);
         let Some(setting) = setting_of_row(window, scope) else {
@@ -188,32 +188,8 @@ impl Lowering<'_> {
         self.rows = Segment::matching(self.rows.dataset.clone(), pattern);
     }
 
-    pub(super) fn top(&mut self, step: &Step, scope: &Scope, Top { count, by, ties, per }: &Top) {
-        let (penstock, span, row) = (self.penstock, step.keyword.span(), local("value"));
-        let mut values = vec![self.rank(by)];
-        let window = Self::window(step, scope, &mut values);
-        let Carried { value, pattern, names } =
-            self.carry(&scope.before, &scope.carried, !step.late.is_empty());
-        let (late, part) =
-            (Self::late(step.late.first(), Some(values.len())), Index::from(values.len()));
-        values.push(value);
-        // An aggregate's rows all carry their window's last instant, which closes with the window.
-        let earlier = scope.before.iter().filter(|name| window.is_none() && name.ident == "window");
-        let key = earlier.map(|Name { ident, .. }| quote!(&#ident)).chain(per.iter().map(key));
-        let keyed = self.keyed(key, &quote!((#(#values,)*)));
-        self.chain(quote!(#keyed #late));
-        let instant = quote!(#penstock::window::tumbling(#penstock::time::micros(1)));
-        let Call { word, method, arguments } =
-            window.unwrap_or(Call { word: span, method: "window", arguments: instant });
-        self.call(word, method, arguments);
-        let clone = quote!(::core::clone::Clone::clone);
-        let rank = quote!(|#row| (#clone(&#row.0), #clone(&#row.#part)));
-        self.call(span, if *ties { "top_with_ties" } else { "top" }, quote!(#count, #rank));
-        self.restart_in_window(step, pattern, names);
-    }
-
     /// For rows that are a window and what `pattern` matches.
-    fn restart_in_window(&mut self, step: &Step, pattern: TokenStream, mut names: Vec<Name>) {
+    pub(super) fn restart_in_window(&mut self, step: &Step, pattern: TokenStream, mut names: Vec<Name>) {
         let window = step.window.as_ref().map(|window| &window.keyword);
         names.extend(window.map(Name::new));
         let window = window.map_or(quote!(_), |window| quote!(#window));

@@ -8,6 +8,7 @@ mod code;
 mod keyed;
 mod lineage;
 mod lowering;
+mod ranked;
 mod segment;
 mod unkeyed;
 mod words;
@@ -62,6 +63,7 @@ impl Lowering<'_> {
             Kind::Distinct(by, memory) => self.distinct(step, scope, by, memory),
             Kind::Aggregate(all) => self.aggregate(step, scope, all),
             Kind::Process(pattern, processor) => self.process(step, scope, pattern, processor),
+            Kind::Latest(latest) => self.latest(step, scope, latest),
             Kind::Top(top) => self.top(step, scope, top),
         }
         if let Some(name) = &step.name {
@@ -136,7 +138,9 @@ pub(super) fn query(
     if let Some((first, _)) = query.tail.first() {
         lowering.call(first.span(), "write_stream", quote!());
     }
-    for (method, argument) in &query.tail {
+    // What a sink must take depends on the mode.
+    let (modes, others): (Vec<_>, Vec<_>) = query.tail.iter().partition(|(method, _)| method == "output_mode");
+    for (method, argument) in modes.into_iter().chain(others) {
         lowering.call(method.span(), &method.to_string(), argument.clone());
     }
     let Lowering { items, statements, .. } = lowering;

@@ -124,6 +124,15 @@ impl Words {
             Kind::Where(test) => return self.wait(quote!(where #test)),
             Kind::For(pattern, items) => return self.wait(quote!(for #pattern in #items)),
             Kind::Select(_, Row::Value(value)) => drop(self.wait(quote!(select #value))),
+            Kind::Select(_, Row::Record(fields)) => {
+                let fields = fields.iter().map(|(name, value)| quote!(#name: #value));
+                self.wait(quote!(select { #(#fields),* }));
+            }
+            Kind::Latest(latest) => {
+                words.push(one("key", self.list(&latest.by)));
+                words.push(one("order", self.list(latest.order.iter().map(|order| &order.by))));
+                words.extend(self.stored("stored value", &scope.before, scope));
+            }
             Kind::Time(time, _) => words.push(one("event time", self.list([time]))),
             Kind::Aggregate(all) => {
                 words.push(one("key", self.list(keys)));
@@ -143,6 +152,7 @@ impl Words {
             Kind::Join(join) => {
                 words.push(one("left key", self.list(join.on.iter().map(|(left, _)| left))));
                 words.extend(self.stored("stored left value", &scope.before, scope));
+                join.condition.iter().for_each(|condition| drop(self.wait(quote!(if #condition))));
                 // The right side sees only its own row.
                 let right = Self::starting_with(&join.pattern);
                 words.push(one("right key", right.list(join.on.iter().map(|(_, right)| right))));

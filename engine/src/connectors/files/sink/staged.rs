@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use penstock_core::connector::{Delivery, Epoch, Sink, SinkContext, StagedSink, Writer};
-use penstock_core::error::Result;
-use penstock_core::record::Record;
+use penstock_core::change::Change;
+use penstock_core::connector::{ChangeSink, Delivery, Epoch, Sink, SinkContext, StagedSink, Writer};
+use penstock_core::error::{Result, refused};
+use penstock_core::record::{Record, Schema};
 use penstock_core::shape::{AnyTrigger, AppendOnly};
 use penstock_core::time::Timestamp;
 
@@ -28,6 +29,23 @@ impl<T: Record, F: WriteFiles<T>> Sink<T> for Files<F> {
 
     fn delivery(self) -> Result<Delivery<T>> {
         Ok(Delivery::staged(self.description(), FileSink::new(self)?))
+    }
+}
+
+impl<T: Record, F: WriteFiles<Change<T>>> ChangeSink<T> for Files<F> {
+    type Triggers = AnyTrigger;
+
+    fn change_delivery(self) -> Result<Delivery<Change<T>>> {
+        match T::schema() {
+            Schema::Struct(fields) if fields.iter().any(|field| field.name == "_change") => {
+                Err(refused("the rows have a column `_change`, which a file of changes adds: rename it"))
+            }
+            Schema::Struct(_) | Schema::Any => self.delivery(),
+            other => Err(refused(format!(
+                "a file of changes needs rows with named columns, and these are {other}: end the query \
+                 with `select {{ .. }}`"
+            ))),
+        }
     }
 }
 

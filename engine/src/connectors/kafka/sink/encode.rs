@@ -6,7 +6,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use penstock_core::error::{BoxError, Error, ErrorKind, Result};
+use penstock_core::change::Change;
+use penstock_core::error::{BoxError, Error, ErrorKind, Result, refused};
 use penstock_core::record::{Schema, Text};
 
 use super::targets::Targets;
@@ -67,6 +68,18 @@ impl<T: 'static> PartFormat<T> {
         }))
     }
 
+    /// The same for a change. A deletion's record has no value.
+    fn of_changes(self) -> PartFormat<Change<T>> {
+        PartFormat(Box::new(move |cx| {
+            let mut encode = self.0(cx)?;
+            Ok(Box::new(move |change, record| {
+                encode(change.row(), record)?;
+                record.value.take_if(|_| matches!(change, Change::Delete(_)));
+                Ok(())
+            }))
+        }))
+    }
+
     fn stateless(
         set: impl Fn(&T, &mut Outgoing) -> Result<(), RowError> + Send + Sync + 'static,
     ) -> Self {
@@ -100,6 +113,14 @@ pub(super) struct RecordFormat<T> {
     pub key: Option<PartFormat<T>>,
     /// Replaces any topic that `value` has set.
     pub topic: Option<TopicOf<T>>,
+}
+
+impl<T: 'static> RecordFormat<T> {
+    pub fn of_changes(self) -> RecordFormat<Change<T>> {
+        let of_row = |topic: TopicOf<T>| -> TopicOf<Change<T>> { Box::new(move |it| topic(it.row())) };
+        let (value, key) = (self.value.of_changes(), self.key.map(PartFormat::of_changes));
+        RecordFormat { value, key, topic: self.topic.map(of_row) }
+    }
 }
 
 /// A format may encode for each topic in another way, as under a schema registry's subjects.
@@ -167,6 +188,21 @@ impl<T> RecordEncoder<T> {
             }
             Err(RowError::Fatal(error)) => Err(error.context("cannot encode a row").into()),
         }
+    }
+}
+
+impl<T: Clone> RecordEncoder<Change<T>> {
+    /// What a compacted topic keeps one record for, or why the row is a bad one.
+    pub fn identity(&mut self, row: &T) -> Result<Result<Vec<u8>, String>> {
+        let Outgoing { topic, partition, key, .. } = match self.encode(&Change::Insert(row.clone())) {
+            Ok(record) => record,
+            Err(RowError::Bad(reason)) => return Ok(Err(reason)),
+            Err(RowError::Fatal(error)) => return Err(error),
+        };
+        let no_key = "a row has no key, so no tombstone could take it back: call `key(..)` on the sink";
+        let key = key.ok_or_else(|| refused(no_key))?;
+        let place = format!("{} {} ", topic.as_deref().unwrap_or_default(), partition.unwrap_or(-1));
+        Ok(Ok([place.as_bytes(), &key].concat()))
     }
 }
 

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use penstock_core::connector::{Delivery, Description, Sink};
-use penstock_core::error::{BoxError, Result};
+use penstock_core::change::Change;
+use penstock_core::connector::{ChangeSink, Delivery, Description, Sink};
+use penstock_core::error::{BoxError, Result, refused};
 use penstock_core::record::Data;
 use penstock_core::shape::{AnyMode, AnyTrigger};
 
-use super::encode::{PartFormat, RecordFormat};
+use super::encode::{PartFormat, RecordEncoder, RecordFormat};
 use super::immediate::Immediate;
 use super::publisher::Assumption;
 use super::targets::Targets;
@@ -22,6 +23,7 @@ use crate::format::{Encode, Json};
 ///
 /// Each commit's rows are written in one transaction, so a consumer that reads committed records
 /// sees them exactly once. That needs a checkpoint location. Every mode and trigger is taken.
+/// In changes mode each row needs a key, and a key that leaves the result gets a tombstone.
 ///
 /// ```
 /// use penstock::connectors::kafka::{Kafka, Outgoing};
@@ -153,5 +155,28 @@ impl<T: Data> Sink<T> for KafkaSink<T> {
             let sink = Transactional::new(targets.clone(), format.clone(), assumption);
             Delivery::batches(description, sink).check_rows(move || row_check(&format, &targets))
         })
+    }
+}
+
+impl<T: Data> ChangeSink<T> for KafkaSink<T> {
+    type Triggers = AnyTrigger;
+
+    fn change_delivery(self) -> Result<Delivery<Change<T>>> {
+        let description = Description::new("kafka", &self.topic);
+        let Self { settings, topic, format, immediate, assumption } = self;
+        if immediate {
+            return Err(refused(
+                "an immediate sink cannot take changes, since nothing would take back a row that it has \
+                 sent before a crash: remove `immediate()`",
+            ));
+        }
+        let (targets, format) = (Arc::new(Targets::new(settings, topic)?), Arc::new(format.of_changes()));
+        let sink = Transactional::new(targets.clone(), format.clone(), assumption);
+        let (checked, checked_for) = (format.clone(), targets.clone());
+        let delivery = Delivery::batches(description, sink).check_rows(move || row_check(&checked, &checked_for));
+        Ok(delivery.keyed_by_bytes(move || {
+            let mut encoder = RecordEncoder::new(&format, &targets)?;
+            Ok(move |row: &T| encoder.identity(row))
+        }))
     }
 }

@@ -19,19 +19,24 @@ pub(super) trait Rows {
     fn encode(&self, at: usize, grid: &mut Grid<'_>) -> Result<(), String>;
 
     fn json(&self, at: usize) -> String;
+
+    /// Whether the row at `at` is to be deleted.
+    fn is_deleted(&self, at: usize) -> bool;
 }
 
 /// An epoch's rows of one type.
 pub(super) struct Typed<T> {
     rows: Vec<T>,
+    /// By row, as far as any is.
+    deleted: Vec<bool>,
     /// A row is one value, whatever serde writes for it.
     single: bool,
 }
 
 impl<T: Record> Typed<T> {
-    pub fn new(rows: Vec<T>) -> Self {
+    pub fn new(rows: Vec<T>, deleted: Vec<bool>) -> Self {
         let single = !matches!(T::schema(), Schema::Struct(_) | Schema::Tuple(_) | Schema::Any);
-        Self { rows, single }
+        Self { rows, deleted, single }
     }
 }
 
@@ -56,6 +61,10 @@ impl<T: Record> Rows for Typed<T> {
         }
     }
 
+    fn is_deleted(&self, at: usize) -> bool {
+        self.deleted.get(at) == Some(&true)
+    }
+
     fn json(&self, at: usize) -> String {
         let json = crate::format::json::to_string(&self.rows[at]);
         json.unwrap_or_else(|error| {
@@ -75,6 +84,8 @@ pub(super) struct Grid<'a> {
     pub origins: Vec<usize>,
     /// Whether any row has had a field for each column.
     pub named: Vec<bool>,
+    /// The only columns that need a value, unless all do.
+    pub only: Option<&'a [String]>,
     /// The column that the next value goes to.
     next: usize,
 }
@@ -82,7 +93,7 @@ pub(super) struct Grid<'a> {
 impl<'a> Grid<'a> {
     pub fn new(columns: &'a [Column]) -> Self {
         let (text, cells, origins) = Default::default();
-        Self { columns, text, cells, origins, named: vec![false; columns.len()], next: 0 }
+        Self { columns, text, cells, origins, named: vec![false; columns.len()], only: None, next: 0 }
     }
 
     pub fn clear(&mut self) {
@@ -115,7 +126,8 @@ impl<'a> Grid<'a> {
         let column = self.columns.get(self.next);
         let column = column.ok_or_else(|| Failure::custom("it has more fields than columns"))?;
         let start = self.text.len();
-        let present = literal::write(value, &column.kind, &mut self.text)
+        let is_needed = self.only.is_none_or(|only| only.contains(&column.name));
+        let present = is_needed && literal::write(value, &column.kind, &mut self.text)
             .map_err(|error| Failure::custom(format_args!("column `{}`: {error}", column.name)))?;
         let cell = self.cells.len() - self.columns.len() + self.next;
         self.cells[cell] = present.then_some(start..self.text.len());

@@ -5,13 +5,15 @@
 //! | --- | --- |
 //! | `typed` | [`TableSink`], as a user builds it |
 //! | `publisher` | The transaction of each epoch, and its retries |
+//! | `changes` | An upsert that also deletes |
 //! | `marker` | Which epoch was published last, and by which run |
 //! | `table` | Finds, creates and checks the target |
 //! | `row_groups` | Which rows can share a statement |
 //! | `encode`, `literal` | From rows to the text of their columns |
-//! | `statement` | `COPY` or an upsert, and the search for a row that the server rejects |
+//! | `statement` | `COPY`, an upsert or a `DELETE`, and the search for a row that the server rejects |
 //! | `quarantine` | Where rejected rows go |
 
+mod changes;
 mod encode;
 mod literal;
 mod marker;

@@ -2,11 +2,13 @@
 //! the transaction has committed. An attempt whose outcome is unknown is settled by the next, which
 //! waits for its lock on the marker and then reads the marker.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use penstock_core::connector::{BatchSink, Epoch, SinkContext};
 use penstock_core::error::{Error, ErrorKind, Result, refused};
 use penstock_core::record::{Field, Record};
+use penstock_core::shape::OutputMode;
 use penstock_core::time::millis;
 
 use super::encode::{Grid, Rows, Typed};
@@ -70,7 +72,7 @@ impl Publisher {
 
     /// Connects, checks the target and gives the marker. It tries once, so that a wrong address shows
     /// at once and not after `retry_for`.
-    fn start(&mut self, cx: &SinkContext) -> Result<Option<u64>> {
+    pub fn start(&mut self, cx: &SinkContext) -> Result<Option<u64>> {
         let connection = Connection::open(&self.settings.server, Some(cx))?;
         connection.run(BEGIN)?;
         if !connection
@@ -89,7 +91,7 @@ impl Publisher {
         Ok(self.target.insert(target).marker.published)
     }
 
-    fn publish_rows(&mut self, cx: &SinkContext, epoch: Epoch, rows: &dyn Rows) -> Result<()> {
+    pub fn publish_rows(&mut self, cx: &SinkContext, epoch: Epoch, rows: &dyn Rows) -> Result<()> {
         if rows.count() == 0 {
             return Ok(());
         }
@@ -136,7 +138,7 @@ impl<T: Record> BatchSink<T> for Publisher {
         rows: &mut dyn Iterator<Item = Result<T>>,
     ) -> Result<()> {
         // The rows can be read only once, and a second attempt needs them again.
-        self.publish_rows(cx, epoch, &Typed::new(rows.collect::<Result<Vec<T>>>()?))
+        self.publish_rows(cx, epoch, &Typed::new(rows.collect::<Result<Vec<T>>>()?, Vec::new()))
     }
 }
 
@@ -189,6 +191,9 @@ impl Target {
         };
         let columns = table::check(connection, &table, fields, key)?;
         Statement::new(&table, &columns, key).check(connection)?;
+        if let Some(key) = key.filter(|_| cx.mode == OutputMode::Changes) {
+            Statement::delete(&table, &columns, key).check(connection)?;
+        }
         let marker = Marker::open(connection, cx, &table, settings.shared)?;
         let quarantine = settings.quarantine.as_ref();
         let quarantine =
@@ -213,10 +218,11 @@ impl Target {
         rows: &dyn Rows,
         settings: &Settings,
     ) -> Attempt<usize> {
-        let groups = match settings.fields {
-            Some(_) => vec![RowGroup { rows: 0..rows.count(), columns: self.columns.clone() }],
-            None => row_groups::split(rows, &self.columns, settings.key.as_deref()),
+        let groups_of = |run: Range<usize>| match settings.fields.is_some() || rows.is_deleted(run.start) {
+            true => vec![RowGroup { rows: run, columns: self.columns.clone() }],
+            false => row_groups::split(rows, run, &self.columns, settings.key.as_deref()),
         };
+        let groups = Vec::from_iter(row_groups::by_sign(rows).flat_map(groups_of));
         let write = |group| self.write_group(connection, cx, epoch, rows, group, settings);
         let quarantined = groups.iter().map(write).sum::<Attempt<usize>>()?;
         // A partition may have been added since the start. Those that got rows are locked by now.
@@ -233,9 +239,13 @@ impl Target {
         group: &RowGroup,
         settings: &Settings,
     ) -> Attempt<usize> {
-        let statement = Statement::new(&self.table, &group.columns, settings.key.as_deref());
-        let (mut grid, mut next, mut quarantined) =
-            (Grid::new(&group.columns), group.rows.start, 0);
+        let (key, mut grid) = (settings.key.as_deref(), Grid::new(&group.columns));
+        grid.only = key.filter(|_| rows.is_deleted(group.rows.start));
+        let statement = match grid.only {
+            Some(key) => Statement::delete(&self.table, &group.columns, key),
+            None => Statement::new(&self.table, &group.columns, key),
+        };
+        let (mut next, mut quarantined) = (group.rows.start, 0);
         let mut unchecked = true;
         while next < group.rows.end {
             let mut rejected = Vec::new();

@@ -14,8 +14,17 @@ pub(super) struct RowGroup {
     pub columns: Vec<Column>,
 }
 
-/// The groups of `rows`, in order. `key` is that of an upsert.
-pub(super) fn split(rows: &dyn Rows, columns: &[Column], key: Option<&[String]>) -> Vec<RowGroup> {
+/// The runs of rows that are all written or all deleted, in order.
+pub(super) fn by_sign(rows: &dyn Rows) -> impl Iterator<Item = Range<usize>> {
+    let run_from = move |start| {
+        let is_other = |at: &usize| rows.is_deleted(*at) != rows.is_deleted(start);
+        (start < rows.count()).then(|| start..(start..rows.count()).find(is_other).unwrap_or(rows.count()))
+    };
+    std::iter::successors(run_from(0), move |run| run_from(run.end))
+}
+
+/// The groups of a `run` of `rows`, in order. `key` is that of an upsert.
+pub(super) fn split(rows: &dyn Rows, run: Range<usize>, columns: &[Column], key: Option<&[String]>) -> Vec<RowGroup> {
     // In a new row, NULL is the same as no value unless the column has a default.
     let is_always_written = |column: &Column| match key {
         Some(key) => key.contains(&column.name),
@@ -23,7 +32,7 @@ pub(super) fn split(rows: &dyn Rows, columns: &[Column], key: Option<&[String]>)
     };
     let always: Vec<_> = columns.iter().map(is_always_written).collect();
     let (mut grid, mut groups, mut last) = (Grid::new(columns), Vec::<RowGroup>::new(), Vec::new());
-    for at in 0..rows.count() {
+    for at in run {
         grid.named.clone_from(&always);
         // A row that fails here fails again when it is written, and is rejected then.
         if rows.encode(at, &mut grid).is_err() || !grid.named.contains(&true) {

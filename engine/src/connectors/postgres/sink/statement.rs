@@ -16,8 +16,8 @@ use crate::connectors::postgres::name::{TableName, quoted, quoted_list};
 /// The statement that writes some columns of a table.
 pub(super) struct Statement {
     sql: String,
-    /// The number of columns.
-    width: usize,
+    /// The places of the columns that it is given.
+    given: Vec<usize>,
     /// It is a `COPY`, and not an upsert.
     is_copy: bool,
 }
@@ -31,15 +31,36 @@ impl Statement {
                 format!("INSERT INTO {table} AS target ({names}) {}", upsert(columns, key))
             }
         };
-        Self { sql, width: columns.len(), is_copy: key.is_none() }
+        Self { sql, given: (0..columns.len()).collect(), is_copy: key.is_none() }
     }
 
-    /// Has the server check an upsert's privileges and conflict target.
+    /// The statement that deletes the rows with the same `key`.
+    pub fn delete(table: &TableName, columns: &[Column], key: &[String]) -> Self {
+        let given = Vec::from_iter((0..columns.len()).filter(|at| key.contains(&columns[*at].name)));
+        let list = |item: &dyn Fn(usize, &Column) -> String, between| {
+            let items = given.iter().zip(1..).map(|(at, n)| item(n, &columns[*at]));
+            Vec::from_iter(items).join(between)
+        };
+        // Unlike `IS NOT DISTINCT FROM`, this lets the server use the key's index.
+        let equal = |n, Column { name, cast, .. }: &Column| {
+            let name = quoted(name);
+            format!("(target.{name} = gone.c{n}::{cast} OR target.{name} IS NULL AND gone.c{n} IS NULL)")
+        };
+        let sql = format!(
+            "DELETE FROM {table} AS target USING unnest({}) AS gone ({}) WHERE {}",
+            list(&|n, _| format!("${n}"), ", "),
+            list(&|n, _| format!("c{n}"), ", "),
+            list(&equal, " AND "),
+        );
+        Self { sql, given, is_copy: false }
+    }
+
+    /// Has the server check its privileges, and an upsert's conflict target.
     pub fn check(&self, connection: &Connection) -> Attempt<()> {
         if self.is_copy {
             return Ok(());
         }
-        connection.check(&self.sql, &arrays(&vec![Vec::new(); self.width]))
+        connection.check(&self.sql, &arrays(&vec![Vec::new(); self.given.len()]))
     }
 
     /// Writes the rows of `grid`. For each that fails, it calls `reject` with its index in the
@@ -73,14 +94,14 @@ impl Statement {
     fn send(&self, connection: &Connection, grid: &Grid<'_>, rows: Range<usize>) -> Attempt<()> {
         if !self.is_copy {
             let column = |at| rows.clone().map(|row| grid.cell(row, at)).collect();
-            let columns: Vec<_> = (0..self.width).map(column).collect();
+            let columns: Vec<_> = self.given.iter().copied().map(column).collect();
             return connection.insert(&self.sql, &arrays(&columns));
         }
         let mut data = Vec::new();
         for row in rows {
-            for at in 0..self.width {
+            for &at in &self.given {
                 put_copy_cell(grid.cell(row, at), &mut data);
-                data.push(if at + 1 == self.width { b'\n' } else { b'\t' });
+                data.push(if at + 1 == self.given.len() { b'\n' } else { b'\t' });
             }
         }
         connection.copy(&self.sql, data.into())

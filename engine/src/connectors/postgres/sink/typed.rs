@@ -2,12 +2,15 @@
 
 use std::marker::PhantomData;
 
-use penstock_core::connector::{Delivery, Description, Sink};
+use penstock_core::change::Change;
+use penstock_core::connector::engine::{ErasedChanges, erase_changes};
+use penstock_core::connector::{ChangeSink, Delivery, Description, Sink};
 use penstock_core::error::{Result, refused};
 use penstock_core::record::{Record, Schema};
 use penstock_core::rules::SinkModes;
-use penstock_core::shape::AnyTrigger;
+use penstock_core::shape::{AnyTrigger, AppendOrUpdate};
 
+use super::changes::{self, ChangePublisher};
 use super::publisher::{Publisher, Settings};
 use crate::connectors::postgres::name::{TableName, quoted_list};
 use crate::connectors::postgres::server::Server;
@@ -94,6 +97,16 @@ impl<Modes> TableSink<Modes> {
         Self { quarantine: Some(name.into()), ..self }
     }
 
+    fn description(&self) -> Description {
+        Description::new("postgres", format!("{} at {}", self.table, self.server.location()))
+    }
+
+    fn of_changes<T: Record>(self) -> Result<Delivery<Change<T>>> {
+        let (description, key) = (self.description(), self.key.clone().unwrap_or_default());
+        let publisher = ChangePublisher(Publisher::new(self.settings(T::schema())?));
+        Ok(Delivery::batches(description, publisher).keyed_by_bytes(move || Ok(changes::key_of(&key))))
+    }
+
     fn settings(self, own: Schema) -> Result<Settings> {
         let Self { server, key, create, shared, .. } = self;
         let schema = self.schema.unwrap_or(own);
@@ -136,8 +149,18 @@ impl<T: Record, Modes: SinkModes> Sink<T> for TableSink<Modes> {
     type Triggers = AnyTrigger;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        let detail = format!("{} at {}", self.table, self.server.location());
-        let publisher = Publisher::new(self.settings(T::schema())?);
-        Ok(Delivery::batches(Description::new("postgres", detail), publisher))
+        Ok(Delivery::batches(self.description(), Publisher::new(self.settings(T::schema())?)))
+    }
+
+    fn by_key(&self) -> Option<ErasedChanges> {
+        self.key.is_some().then(|| erase_changes(self.clone().of_changes::<T>()))
+    }
+}
+
+impl<T: Record> ChangeSink<T> for TableSink<AppendOrUpdate> {
+    type Triggers = AnyTrigger;
+
+    fn change_delivery(self) -> Result<Delivery<Change<T>>> {
+        self.of_changes()
     }
 }

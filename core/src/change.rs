@@ -1,0 +1,108 @@
+//! A row with its sign, as sinks and users see it.
+
+use serde::ser::SerializeTuple;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::codec::derived::{Derived, register};
+use crate::record::{Data, Field, Record, Schema, flattened};
+
+/// A row that enters or leaves a result. In a file, it is the row's columns and then `_change`, which
+/// is 1 or -1.
+///
+/// ```
+/// use penstock::prelude::*;
+///
+/// let (session, input, output) = (Session::new()?, MemoryStream::new(), MemorySink::new());
+/// let words = session.read_stream().source(input.clone()).load::<char>()?;
+/// let query = stream_query! {
+///     from word in words; aggregate n = count(); into output.clone(); mode Changes;
+/// }
+/// .start()?;
+/// for word in ['a', 'b'] {
+///     input.add([word]);
+///     query.process_all_available()?;
+/// }
+/// assert_eq!(output.rows(), [Change::Insert(1), Change::Delete(1), Change::Insert(2)]);
+/// # Ok::<(), BoxError>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Change<T> {
+    /// One copy of the row leaves the result.
+    Delete(T),
+    /// One copy of it enters.
+    Insert(T),
+}
+
+impl<T> Change<T> {
+    /// The row.
+    pub fn row(&self) -> &T {
+        let (Self::Delete(row) | Self::Insert(row)) = self;
+        row
+    }
+
+    /// 1 for an insertion, and -1 for a deletion.
+    pub fn sign(&self) -> i64 {
+        if matches!(self, Self::Insert(_)) { 1 } else { -1 }
+    }
+
+    fn signed<E: serde::de::Error>(row: T, sign: i64) -> Result<Self, E> {
+        match sign {
+            1 => Ok(Self::Insert(row)),
+            -1 => Ok(Self::Delete(row)),
+            _ => Err(E::custom(format_args!("`_change` is {sign}, and must be 1 or -1"))),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Columns<T> {
+    #[serde(flatten)]
+    row: T,
+    _change: i64,
+}
+
+impl<T: Serialize> Serialize for Change<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Columns { row: self.row(), _change: self.sign() }.serialize(serializer)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Change<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Columns { row, _change: sign } = Columns::deserialize(deserializer)?;
+        Self::signed(row, sign)
+    }
+}
+
+impl<T: Record> Record for Change<T> {
+    fn schema() -> Schema {
+        register::<Self>();
+        match T::schema() {
+            Schema::Any => Schema::Any,
+            row => Schema::Struct([flattened(row), vec![Field::new("_change", Schema::I64)]].concat()),
+        }
+    }
+}
+
+/// In a checkpoint it is a pair, since any row can be stored and only a struct can be flattened.
+impl<T: Data> Derived for Change<T> {
+    const SERIALIZES_AS_DERIVED: bool = false;
+
+    fn is_possible() -> bool {
+        true
+    }
+
+    fn register_fields() {}
+
+    fn write<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut pair = serializer.serialize_tuple(2)?;
+        pair.serialize_element(self.row())?;
+        pair.serialize_element(&self.sign())?;
+        pair.end()
+    }
+
+    fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (row, sign) = <(T, i64)>::deserialize(deserializer)?;
+        Self::signed(row, sign)
+    }
+}

@@ -1,0 +1,139 @@
+//! The last step of an output in changes mode. It holds the result, nets an epoch's changes, and
+//! writes them when the epoch ends. So a sink sees no half of an update, and no deletion of a row that
+//! it lacks.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::incoming::{Incoming, net, no_such_row};
+use super::outgoing::Outgoing;
+use crate::chunk::{Chunk, KeyRef, Origin, Stamp};
+use crate::codec::{self, Encoded};
+use crate::connector::engine::ChangeRows;
+use crate::error::{Error, ErrorKind, Result};
+use crate::operator::{Closing, NamedTable, Operator, StepContext};
+use crate::state::{Entry, NEVER, Notes, StateMap};
+
+const ROWS: &str = "rows";
+
+/// A key's row, and how many copies of it the sink has. Where the row is the key, it is empty here.
+type Written = (Encoded, i64);
+
+/// The changes of a key in this epoch.
+#[derive(Clone, Serialize, Deserialize)]
+struct Pending {
+    rows: Vec<Written>,
+    /// The greatest event time among them.
+    time: i64,
+}
+
+pub(crate) struct Netted {
+    rows: ChangeRows,
+    /// Whether it may forget a row that the watermark has passed, which can no longer be taken back.
+    forgets: bool,
+    incoming: Incoming,
+    pending: Notes<Pending>,
+    written: StateMap<Written>,
+    out: Outgoing,
+}
+
+/// The row that a saved entry of this step has for a sink with a key.
+pub fn saved_result(table: &str, entry: Entry<'_>) -> Result<Option<Encoded>> {
+    let written = entry.value.filter(|_| table == ROWS).map(codec::decode::<Written>);
+    Ok(written.transpose()?.map(|(row, _)| row))
+}
+
+impl Netted {
+    pub fn new(rows: ChangeRows, forgets: bool) -> Self {
+        let (incoming, pending, written) = Default::default();
+        Self { out: Outgoing::new(Arc::new(rows.changes)), rows, forgets, incoming, pending, written }
+    }
+
+    fn write(&mut self, key: KeyRef<'_>, pending: Pending, cx: &mut StepContext) -> Result<()> {
+        let Pending { mut rows, time } = pending;
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let found = self.written.find_in_memory(key);
+        let old = found.map(|id| self.written.get(id).clone());
+        rows.extend(old.clone());
+        net(&mut rows);
+        if rows.iter().any(|(_, copies)| *copies < 0) {
+            return Err(no_such_row());
+        }
+
+        let stamp = Stamp { time, origin: Origin::made(key.hash) };
+        let copies = |written: Option<&Written>| written.map_or(0, |(_, copies)| *copies);
+        match (&rows[..], old) {
+            (_, old) if self.rows.key.is_none() => {
+                let weight = copies(rows.first()) - copies(old.as_ref());
+                self.out.push(stamp, key.bytes.into(), weight, cx)?;
+            }
+            ([], Some((old, _))) => self.out.push(stamp, old, -1, cx)?,
+            ([(new, 1)], _) => self.out.push(stamp, new.clone(), 1, cx)?,
+            (several, _) => return Err(self.two_rows(several)),
+        }
+
+        let Some(new) = rows.pop() else {
+            found.map(|id| self.written.remove(id));
+            return Ok(());
+        };
+        let id = found.unwrap_or_else(|| self.written.insert(key, new.clone()));
+        *self.written.edit(id).1 = new;
+        if self.forgets {
+            let before = found.map(|id| self.written.due(id));
+            let due = before.unwrap_or(i64::MIN).max(time.saturating_add(1));
+            self.written.set_due(id, due.min(NEVER - 1));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn two_rows(&self, rows: &[Written]) -> Error {
+        let [first, last] = [0, rows.len() - 1].map(|at| (self.rows.shown)(&rows[at].0));
+        let message = format!(
+            "two rows of the result have one key in the sink: {first} and {last}. Add the columns that \
+             tell them apart to the key, or keep one of them with `top 1 by .. per ..`"
+        );
+        Error::new(ErrorKind::Data, message)
+    }
+}
+
+impl Operator for Netted {
+    fn push(&mut self, port: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
+        self.incoming.add(port, chunk.take(), cx.retracting);
+        Ok(())
+    }
+
+    fn close(&mut self, _: &Closing, _: &mut StepContext) -> Result<()> {
+        for (key, changes) in self.incoming.take(self.pending.entries(), false)?.by_some_key() {
+            let rows = changes.iter().map(|(.., delta)| (delta.row.clone(), delta.weight)).collect();
+            let time = changes.iter().fold(i64::MIN, |time, (_, stamp, _)| time.max(stamp.time));
+            self.pending.add(key.bytes, Pending { rows, time }, |all, mut more| {
+                all.time = all.time.max(more.time);
+                all.rows.append(&mut more.rows);
+                net(&mut all.rows);
+            })?;
+        }
+        Ok(())
+    }
+
+    fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
+        if !cx.ends_epoch {
+            return Ok(false);
+        } else if self.pending.is_empty() {
+            // Only now, since a change that was pending may have been of a row that is due.
+            return self.written.remove_expired(cx.watermark).map(|()| false);
+        }
+        for (key, pending) in self.pending.take_some(&mut self.written)? {
+            self.write(KeyRef::new(&key), pending, cx)?;
+        }
+        self.out.flush(cx).map(|()| true)
+    }
+
+    fn tables(&mut self) -> Vec<NamedTable<'_>> {
+        let written = NamedTable { asks_for_batch: false, ..NamedTable::new(ROWS, &mut self.written) };
+        vec![written, NamedTable::new("pending", &mut self.pending)]
+    }
+}
