@@ -4,6 +4,7 @@ use serde::ser::SerializeTuple;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::codec::derived::{Derived, register};
+use crate::codec::{decode, is_of_format_1};
 use crate::record::{Data, Field, Record, Schema, flattened};
 
 /// A row that enters or leaves a result. In a file, it is the row's columns and then `_change`, which
@@ -54,6 +55,14 @@ impl<T> Change<T> {
     }
 }
 
+/// Reads the changes that wait for a sink which deletes by key. In checkpoint format 1 they are plain rows.
+pub fn decode_updates<T: Data>(encoded: &[u8]) -> crate::error::Result<Vec<Change<T>>> {
+    match is_of_format_1(encoded) {
+        true => Ok(decode::<Vec<T>>(encoded)?.into_iter().map(Change::Insert).collect()),
+        false => decode(encoded),
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Columns<T> {
     #[serde(flatten)]
@@ -79,7 +88,9 @@ impl<T: Record> Record for Change<T> {
         register::<Self>();
         match T::schema() {
             Schema::Any => Schema::Any,
-            row => Schema::Struct([flattened(row), vec![Field::new("_change", Schema::I64)]].concat()),
+            row => {
+                Schema::Struct([flattened(row), vec![Field::new("_change", Schema::I64)]].concat())
+            }
         }
     }
 }

@@ -45,10 +45,12 @@ pub mod prelude {
     pub use super::time::{days, hours, micros, millis, mins, secs};
     pub use super::window::{Window, calendar, session_window, sliding, tumbling};
     pub use super::{
-        Append, AsKey, BoxError, Change, Changes, Collect, Complete, Dataset, Record, Session, Text, Timestamp,
-        Trigger, Update, WriteStream,
+        Append, AsKey, BoxError, Change, Changes, Collect, Complete, Dataset, Record, Session,
+        Text, Timestamp, Trigger, Update, WriteStream,
     };
-    pub use crate::connectors::{Console, Files, MemorySink, MemoryStream, View, foreach, foreach_batch};
+    pub use crate::connectors::{
+        Console, Files, MemorySink, MemoryStream, View, foreach, foreach_batch,
+    };
     pub use crate::stream_query;
 }
 
@@ -64,7 +66,8 @@ pub mod aggregate {
 pub mod builder {
     pub use penstock_core::aggregate::{Columns, Named};
     pub use penstock_core::dataset::{
-        Aggregation, ByKey, BySession, ByWindow, Grouping, Joined, Keyed, LatestBy, Overall, Windowed,
+        Aggregation, ByKey, BySession, ByWindow, Grouping, Joined, Keyed, LatestBy, Overall,
+        Windowed,
     };
     pub use penstock_core::operator::{Emitter, KeyedEmitter, KeyedSlot};
 
@@ -75,8 +78,8 @@ pub mod builder {
 /// The traits that a source or a sink of your own implements.
 pub mod connector {
     pub use penstock_core::connector::{
-        Backlog, BadRow, Batch, BatchSink, ChangeSink, Delivery, Description, Epoch, ImmediateSink, Ledger,
-        Offset, Placement, Planner, Purpose, Read, ReadContext, Reader, RowBuffer, Simple,
+        Backlog, BadRow, Batch, BatchSink, ChangeSink, Delivery, Description, Epoch, ImmediateSink,
+        Ledger, Offset, Placement, Planner, Purpose, Read, ReadContext, Reader, RowBuffer, Simple,
         SimpleSource, Sink, SinkContext, Source, SourceContext, Split, StagedSink, TimeOrder,
         Writer,
     };
@@ -107,8 +110,8 @@ pub mod rules {
     pub use penstock_core::plan::Accepts;
     pub use penstock_core::rules::{
         CanCollect, CanForgetKeys, CanRank, CanSetEventTimers, CanSort, CanStream, CanUnion,
-        CanWatermark, CanWindow, CanWrite, DefaultMode, Emits, HasBoundedState, Implies, Joins, Runs,
-        SameKey, Starts, TriggerKind,
+        CanWatermark, CanWindow, CanWrite, DefaultMode, Emits, HasBoundedState, Implies, Joins,
+        Runs, SameKey, Starts, TriggerKind,
     };
 
     pub use crate::writer::Takes;
@@ -117,11 +120,12 @@ pub mod rules {
 /// The facts that a dataset's type holds about its rows.
 pub mod shape {
     pub use penstock_core::shape::{
-        Aggregated, Allowed, Bounded, Chained, Changing, ClosingWindows, Continuous, FinalRows, Finite,
-        IntoArrivalOrder, IntoLimit, IntoProcess, IntoSessions, JoinedRows, Limited, Merged, MicroBatch, Mode, NoWatermark, NoWindow, OpenWindows, Origin,
-        OuterJoin, Outlets, OutputFact, Ranked, Raw, RealTime, Rows, RunningTotals, Sessions,
-        Shape, Sorted, StateFact, Stateless, Static, Stream, StreamJoin, TakenBack, TimeFact, Timed,
-        Unbounded, Untimed, UpdatingRows, Verdict, Watermarked, Weakened, Whole,
+        Aggregated, Allowed, Bounded, Chained, Changing, ClosingWindows, Continuous, FinalRows,
+        Finite, IntoArrivalOrder, IntoLimit, IntoProcess, IntoSessions, JoinedRows, Limited,
+        Merged, MicroBatch, Mode, NoWatermark, NoWindow, OpenWindows, Origin, OuterJoin, Outlets,
+        OutputFact, Ranked, Raw, RealTime, Rows, RunningTotals, Sessions, Shape, Sorted, StateFact,
+        Stateless, Static, Stream, StreamJoin, TakenBack, TimeFact, Timed, Unbounded, Untimed,
+        UpdatingRows, Verdict, Watermarked, Weakened, Whole,
     };
 }
 

@@ -50,3 +50,20 @@ fn service_answers_each_request_and_streams_the_totals() {
     assert_eq!(lines.iter().filter(|line| line.starts_with("accepted")).count(), 3);
     assert_eq!([last("tea"), last("coffee")], ["tea: 5 sold", "coffee: 1 sold"]);
 }
+
+#[test]
+fn leaderboard_takes_back_what_is_corrected() {
+    let expected = [
+        "After five games:",
+        "  1. bo has 160",
+        "  2. cy has 150",
+        "  3. ada has 120",
+        "  players with 100 to 199: 3",
+        "After two corrections:",
+        "  1. ada has 120",
+        "  2. bo has 97",
+        "  3. di has 40",
+        "  players with 100 to 199: 1",
+    ];
+    assert_eq!(output_of(env!("CARGO_BIN_EXE_leaderboard")), expected);
+}

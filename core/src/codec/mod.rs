@@ -13,6 +13,7 @@ pub(crate) use hash::KEY_GROUP_BITS;
 pub use hash::{KEY_GROUPS, hash_key, worker_of};
 pub use key::{AsKey, Key, KeyWriter, OwnedKey, decode_key};
 pub use value::{
-    decode, decode_from, derived, encode, encode_by_serde, field, is_of_format_1, renew_checks, schema_if_record,
+    decode, decode_from, derived, encode, encode_by_serde, field, is_of_format_1, renew_checks,
+    schema_if_record,
 };
 pub(crate) use value::{decode_by_serde, decode_fields, encode_all, encode_identity, encode_key};

@@ -4,7 +4,8 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::erased::{
-    ChangeRows, Immediate, MakeChunkCheck, MakeSinkKey, Refill, SinkKey, erase_batches, erase_check, erase_staged,
+    ChangeRows, Immediate, MakeChunkCheck, MakeSinkKey, Refill, SinkKey, erase_batches,
+    erase_check, erase_staged,
 };
 use super::{AnyDelivery, BatchSink, Description, ImmediateSink, StagedSink};
 use crate::change::Change;
@@ -222,10 +223,12 @@ pub struct ErasedChanges {
     pub(crate) rows: ChangeRows,
 }
 
-/// An [`ErasedChanges`].
-pub fn erase_changes<T: Data>(delivery: Result<Delivery<Change<T>>>) -> ErasedChanges {
-    let (key, refill) = delivery.as_ref().map(|it| (it.key.clone(), it.refill.clone())).unwrap_or_default();
-    ErasedChanges { delivery: delivery.map(erase), rows: ChangeRows::of::<T>(key, refill) }
+impl<T: Data> From<Result<Delivery<Change<T>>>> for ErasedChanges {
+    fn from(delivery: Result<Delivery<Change<T>>>) -> Self {
+        let parts = delivery.as_ref().map(|it| (it.key.clone(), it.refill.clone()));
+        let (key, refill) = parts.unwrap_or_default();
+        Self { delivery: delivery.map(erase), rows: ChangeRows::of::<T>(key, refill) }
+    }
 }
 
 /// A [`Delivery`] without its row type.

@@ -15,7 +15,7 @@ mod source;
 mod split;
 
 pub use context::{Purpose, ReadContext, SourceContext};
-pub use delivery::{ChangeSink, Delivery, Sink};
+pub use delivery::{ChangeSink, Delivery, ErasedChanges, Sink};
 pub use description::{Description, TimeOrder};
 pub(crate) use erased::Erased;
 pub use erased::{
@@ -34,7 +34,7 @@ pub use split::{Backlog, Batch, Placement, Split};
 /// Constructors that the engine needs and connectors do not.
 pub mod engine {
     pub use super::context::{ReadersShare, SourceSetup, read_context, source_context};
-    pub use super::delivery::{ErasedChanges, ErasedDelivery, erase, erase_changes};
+    pub use super::delivery::{ErasedDelivery, erase};
     pub use super::erased::{ChangeRows, ChunkCheck, MakeChunkCheck, MakeSinkKey, Refill, SinkKey};
     pub use super::ledger::ledger_table;
     pub use super::sink::{epoch, sink_context};

@@ -33,7 +33,9 @@ pub(super) fn encode<T: Data>(chunk: &Chunk, batch: u64, out: &mut Vec<u8>) -> R
     // A sink that applies changes by key must get an old row's deletion before the new row.
     let made = u64::MAX - u64::from(chunk.retracts);
     let order = in_order(
-        rows.iter().map(|(stamp, _)| stamp.origin.place().map_or(made, |_| stamp.origin.0)).collect(),
+        rows.iter()
+            .map(|(stamp, _)| stamp.origin.place().map_or(made, |_| stamp.origin.0))
+            .collect(),
     );
     put_varint(out, batch);
     put_varint(out, order.len() as u64);

@@ -13,16 +13,19 @@ use crate::chunk::Wire;
 use crate::codec::{Encoded, OwnedKey, decode_key};
 use crate::error::Result;
 use crate::operator::changes::{
-    ChangingGroups, ColumnFolds, Decode, EncodeKeyed, Folds, Replacing, decode_rows, encode_keyed, stamps_of,
+    ChangingGroups, ColumnFolds, Decode, EncodeKeyed, Folds, Replacing, decode_rows, encode_keyed,
+    stamps_of,
 };
 use crate::operator::{Aggregate, Combine, Partial};
-use crate::plan::{AggregateColumn, Aggregates, Body, Exchange, Meaning, ModeUse, Node, TimeEffect, Timing};
+use crate::plan::{
+    AggregateColumn, Aggregates, Body, Exchange, Meaning, ModeUse, Node, TimeEffect, Timing,
+};
 use crate::record::Data;
 use crate::rules::{CanWindow, words};
 use crate::sealed::Sealed;
 use crate::shape::{
-    AfterAggregate, Allowed, Bounded, IntoSessions, NeedsFinalRows, NoWindow, Sessions, Shape, StateFact,
-    TimeFact, Unbounded, Verdict,
+    AfterAggregate, Allowed, Bounded, IntoSessions, NeedsFinalRows, NoWindow, Sessions, Shape,
+    StateFact, TimeFact, Unbounded, Verdict,
 };
 use crate::window::{
     Layout, Period, Span, Window, WindowKind, WindowSpec, Windowing, calendar_by, sessions_by,
@@ -255,7 +258,8 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape, G: Grouping, C: Columns<V
             meaning(Aggregates { key, windows, keeps_closed_windows: false, columns: named })
         });
         let exchange = Exchange::new(vec![Wire::keyed::<Partial<C::State>>()]);
-        let folds = ColumnFolds { columns: columns.clone(), make_rows: rows.clone(), types: PhantomData };
+        let folds =
+            ColumnFolds { columns: columns.clone(), make_rows: rows.clone(), types: PhantomData };
         let changing = ChangingForm {
             folds: Arc::new(folds),
             encode: encode_keyed::<U>,
@@ -298,11 +302,17 @@ impl ChangingForm {
     fn of(&self, mut node: Node) -> Node {
         let Self { encode, windowed, overall, .. } = *self;
         let (folds, decode) = (self.folds.clone(), self.decode.clone());
-        let Body::Operator { make, .. } = node.body.clone() else { unreachable!("it has an operator") };
+        let Body::Operator { make, .. } = node.body.clone() else {
+            unreachable!("it has an operator")
+        };
         let takes_changes = node.takes_changes();
         node.body = match takes_changes {
-            true => Body::running(move |it| ChangingGroups::new(folds.clone(), decode.clone(), overall, it)),
-            false => Body::running(move |it| Replacing::new(&make, it, windowed, encode, decode.clone())),
+            true => Body::running(move |it| {
+                ChangingGroups::new(folds.clone(), decode.clone(), overall, it)
+            }),
+            false => {
+                Body::running(move |it| Replacing::new(&make, it, windowed, encode, decode.clone()))
+            }
         };
         if !windowed {
             node.time = Timing { timed: false, effect: TimeEffect::Lose };

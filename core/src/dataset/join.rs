@@ -193,7 +193,8 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
             TableInput { rows: self.right.unrouted(true), wire: Wire::keyed::<R>(), builder };
         let matcher = Arc::new(Matcher { keeps, condition: self.condition, row });
         let table_refresh = table.rows.refresh.filter(|_| !LS::STREAMING);
-        let remembered = LS::STREAMING.then(|| (LookupRows::of::<L, U>(), columns_of::<L>() + &columns_of::<U>()));
+        let remembered = LS::STREAMING
+            .then(|| (LookupRows::of::<L, U>(), columns_of::<L>() + &columns_of::<U>()));
         let body = Body::running_with(Some(table), None, move |_| Lookup(matcher.clone()));
         let mut node = Node::new(Kind::Lookup, vec![self.left.unrouted(true)], body);
         // A join of two tables is read again as often as either of them.
@@ -221,7 +222,8 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
         let state = key.state(!forgets, |key| Meaning::Join { kind, key, within });
         let wires = vec![Wire::keyed::<L>(), Wire::keyed::<R>()];
         let matcher = Arc::new(Matcher { keeps, condition, row });
-        let (rows, columns) = (JoinRows::of(matcher.clone()), columns_of::<L>() + &columns_of::<R>());
+        let (rows, columns) =
+            (JoinRows::of(matcher.clone()), columns_of::<L>() + &columns_of::<R>());
         let body = Body::running(move |_| Join::new(matcher.clone(), bound));
         let mut node = Node::stateful(state, inputs, Exchange::new(wires), body);
         (node.time.effect, node.fault) = (effect, fault);
@@ -241,9 +243,16 @@ fn with_times(mut node: Node, bound: Bound, keeps: Keeps) -> Node {
 }
 
 /// Gives a join of two streams its form in changes mode. Pairs of rows that stay are never taken back.
-fn with_changing_join(node: Node, rows: JoinRows, columns: String, bound: Bound, keeps: Keeps) -> Node {
+fn with_changing_join(
+    node: Node,
+    rows: JoinRows,
+    columns: String,
+    bound: Bound,
+    keeps: Keeps,
+) -> Node {
     let is_bounded = !matches!(bound, Bound::None);
-    let retracts = keeps.unmatched_left || keeps.unmatched_right || keeps.matched_left && !is_bounded;
+    let retracts =
+        keeps.unmatched_left || keeps.unmatched_right || keeps.matched_left && !is_bounded;
     node.in_changes(move |node| {
         if !retracts && !node.takes_changes() {
             return node;
@@ -262,9 +271,12 @@ fn with_changing_lookup(node: Node, (rows, columns): (LookupRows, String)) -> No
             return node;
         }
         let (sent, kept) = (rows.clone(), rows.clone());
-        let send = Body::running(move |setup| SendByRow { rows: sent.clone(), workers: setup.workers });
+        let send =
+            Body::running(move |setup| SendByRow { rows: sent.clone(), workers: setup.workers });
         node.inputs = vec![Arc::new(Node::new(Kind::Send, node.inputs, send))];
-        node.body = Body::running_with(table, None, move |setup| Remembered::new(make(setup), kept.clone()));
+        node.body = Body::running_with(table, None, move |setup| {
+            Remembered::new(make(setup), kept.clone())
+        });
         node.exchange = Some(Exchange::new(vec![Wire::keyed::<Encoded>()]));
         node.changing(&columns, true)
     })

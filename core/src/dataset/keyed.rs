@@ -16,7 +16,10 @@ use crate::operator::{Dedup, Gate, KeyBy, KeyedEmitter, LateRows, Operator, Reac
 use crate::plan::{Aspect, Body, Exchange, Kind, Meaning, Node, Output, State, TimeEffect, Timing};
 use crate::record::{Data, without_paths};
 use crate::rules::{CanForgetKeys, words};
-use crate::shape::{AfterKeyed, Bounded, IntoArrivalOrder, IntoProcess, NeedsFinalRows, Shape, Unbounded, Watermarked};
+use crate::shape::{
+    AfterKeyed, Bounded, IntoArrivalOrder, IntoProcess, NeedsFinalRows, Shape, Unbounded,
+    Watermarked,
+};
 use crate::time::{show, to_micros};
 
 /// Values `V` with keys `K`, ready for an aggregate, a join, `distinct` or `process`.
@@ -200,10 +203,7 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
 
     /// Drops each value whose time is at most `remember` after that of its key's last kept value.
     #[track_caller]
-    pub fn distinct_within(
-        self,
-        remember: Duration,
-    ) -> Dataset<V, AfterWithin<S>>
+    pub fn distinct_within(self, remember: Duration) -> Dataset<V, AfterWithin<S>>
     where
         S::Time: CanForgetKeys,
     {
@@ -248,7 +248,12 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
         process: P,
     ) -> Dataset<
         P::Out,
-        AfterKeyed<S, <P::Timers as Timers>::Time<S::Time>, <P::Timers as Timers>::State, NeedsFinalRows<S, IntoProcess>>,
+        AfterKeyed<
+            S,
+            <P::Timers as Timers>::Time<S::Time>,
+            <P::Timers as Timers>::State,
+            NeedsFinalRows<S, IntoProcess>,
+        >,
     >
     where
         P::Timers: FiresOn<S::Time>,

@@ -84,7 +84,8 @@ impl<K: OwnedKey, V: Data, S: Shape, R: Rank> LatestBy<K, V, S, R> {
         let rules = Arc::new(LatestRules { order, deletes, row: Box::new(row) });
         let body = Body::running(move |_| Latest::new(rules.clone(), !S::STREAMING));
         let exchange = Exchange::in_source_order(vec![Wire::keyed::<V>()]);
-        let mut node = Node::stateful(state, vec![keyed.routed(false, || Gate::Open)], exchange, body);
+        let mut node =
+            Node::stateful(state, vec![keyed.routed(false, || Gate::Open)], exchange, body);
         (node.is_changing, node.time.effect) = (S::STREAMING, TimeEffect::Lose);
         let node = node.needing_final_rows(words::<NeedsFinalRows<S, IntoArrivalOrder>>());
         Dataset::of(never_late(node.with_detail(detail)))

@@ -11,7 +11,10 @@ use crate::operator::{BoardOf, Emitter, Gate, Limit, Sort, Transform};
 use crate::plan::{Body, Exchange, Kind, Meaning, Node, State};
 use crate::record::Data;
 use crate::rules::{CanSort, CanUnion, words};
-use crate::shape::{AfterLimit, AfterSort, AfterUnion, IntoLimit, NeedsFinalRows, OutputFact, OutputMode, Shape, Sorted};
+use crate::shape::{
+    AfterLimit, AfterSort, AfterUnion, IntoLimit, NeedsFinalRows, OutputFact, OutputMode, Shape,
+    Sorted,
+};
 
 impl<T: Data, S: Shape> Dataset<T, S> {
     /// Keeps the rows for which `keep` is true.

@@ -48,10 +48,13 @@ impl<K: OwnedKey, V: Clone + Send + 'static, S: Shape> Keyed<K, V, S> {
         top: Top<R, U>,
         rank: impl Fn(&V) -> (R, U) + Send + Sync + 'static,
     ) -> Dataset<(i64, U), AfterChanging<S, Untimed>> {
-        Dataset::of(self.agg("best", top, rank).node(Meaning::Top, |_, _, (best,): (Vec<_>,), emit| {
-            best.into_iter().for_each(emit);
-            Ok(())
-        }))
+        Dataset::of(self.agg("best", top, rank).node(
+            Meaning::Top,
+            |_, _, (best,): (Vec<_>,), emit| {
+                best.into_iter().for_each(emit);
+                Ok(())
+            },
+        ))
     }
 }
 

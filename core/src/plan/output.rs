@@ -1,7 +1,7 @@
 use std::sync::{Arc, Mutex};
 
-use crate::connector::engine::{ChangeRows, ErasedChanges, ErasedDelivery, erase, erase_changes};
-use crate::connector::{ChangeSink, Sink};
+use crate::connector::engine::{ChangeRows, ErasedDelivery, erase};
+use crate::connector::{ChangeSink, ErasedChanges, Sink};
 use crate::error::Result;
 use crate::record::Data;
 use crate::rules::{SinkTriggers, sink_refusal};
@@ -26,7 +26,8 @@ impl Output {
     /// Erases a sink's types.
     pub fn new<T, K: Sink<T>>(sink: K) -> Self {
         // It is taken only for update and changes mode.
-        let refusal = |_, execution| sink_refusal::<AnyMode, K::Triggers>(OutputMode::Update, execution);
+        let refusal =
+            |_, execution| sink_refusal::<AnyMode, K::Triggers>(OutputMode::Update, execution);
         let by_key = sink.by_key().map(|changes| Arc::new(Self::of_changes(changes, refusal)));
         let make: MakeDelivery = Box::new(|| sink.delivery().map(erase));
         let refusal = sink_refusal::<K::Modes, K::Triggers>;
@@ -68,6 +69,6 @@ impl<T: Data, P: ChangeSink<T>> Accepts<T, P> for Signed {
 
     fn output(sink: P) -> Output {
         let refusal = sink_refusal::<ChangesOnly, P::Triggers>;
-        Output::of_changes(erase_changes(sink.change_delivery()), refusal)
+        Output::of_changes(sink.change_delivery().into(), refusal)
     }
 }

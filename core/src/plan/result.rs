@@ -19,7 +19,8 @@ pub(super) fn netted(last: Arc<Node>, rows: &ChangeRows) -> Node {
         let send = Body::running(move |setup| SendToResult::new(own.clone(), setup.workers));
         let own = rows.clone();
         let body = Body::running(move |_| Netted::new(own.clone(), forgets));
-        let node = Node::new(Kind::Result, vec![Arc::new(Node::new(Kind::Send, vec![last], send))], body);
+        let node =
+            Node::new(Kind::Result, vec![Arc::new(Node::new(Kind::Send, vec![last], send))], body);
         let node = node.with_detail(match (&rows.key, &rows.refill) {
             (_, Some(_)) => "all rows, by key",
             (Some(_), _) => "by key",
@@ -45,10 +46,12 @@ pub(super) fn with_deletions(last: &Arc<Node>, rows: &ChangeRows) -> Node {
         let stamps = aggregate.stamps.expect("an aggregate can read its rows' stamps");
         let meaning = aggregate.state.as_ref().and_then(|state| state.meaning.aggregates());
         let has_windows = meaning.is_some_and(|meaning| meaning.windows.is_some());
-        let send = Body::running(move |setup| SendGroups { stamps, has_windows, workers: setup.workers });
+        let send =
+            Body::running(move |setup| SendGroups { stamps, has_windows, workers: setup.workers });
         inputs.push(Arc::new(Node::new(Kind::Send, vec![aggregate], send)));
     }
-    let (exchange, own) = (Exchange::new(vec![Wire::keyed::<Encoded>(); inputs.len()]), rows.clone());
+    let (exchange, own) =
+        (Exchange::new(vec![Wire::keyed::<Encoded>(); inputs.len()]), rows.clone());
     let body = Body::running(move |_| Updates::new(&own));
     // It holds no more groups than the aggregates do, and they answer for their growth.
     let mut node = Node::stateful(State::bounded(Meaning::Written), inputs, exchange, body);
@@ -59,7 +62,10 @@ pub(super) fn with_deletions(last: &Arc<Node>, rows: &ChangeRows) -> Node {
 /// In update mode no stateful step follows an aggregate, so these are all that lie upstream.
 fn find_aggregates(node: &Arc<Node>, found: &mut Vec<Arc<Node>>) {
     if node.stamps.is_none() {
-        node.inputs.iter().filter(|it| it.depends_on_mode()).for_each(|it| find_aggregates(it, found));
+        node.inputs
+            .iter()
+            .filter(|it| it.depends_on_mode())
+            .for_each(|it| find_aggregates(it, found));
     } else if !found.iter().any(|other| Arc::ptr_eq(other, node)) {
         found.push(node.clone());
     }

@@ -216,7 +216,8 @@ impl Plan {
 
     /// The stateful steps whose changes reach `step` through stateless ones alone.
     pub fn changing_inputs(&self, step: usize) -> Vec<usize> {
-        let changing = self.steps[step].inputs.iter().filter(|at| self.steps[**at].node.is_changing);
+        let changing =
+            self.steps[step].inputs.iter().filter(|at| self.steps[**at].node.is_changing);
         let nearest = |&at: &usize| match self.steps[at].has_state() {
             true => vec![at],
             false => self.changing_inputs(at),

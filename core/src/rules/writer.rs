@@ -5,9 +5,9 @@ use std::any::TypeId;
 use super::CanWrite;
 use crate::sealed::Sealed;
 use crate::shape::{
-    Allowed, AnyMode, AnyTrigger, Append, AppendOnly, AppendOrUpdate, Bounded, Changes, ChangesOnly, Complete,
-    Continuous, Execution, MicroBatch, MicroBatchOnly, Mode, OutputFact, OutputMode, Plain, RealTime,
-    Shape, Stateless, Update, Verdict,
+    Allowed, AnyMode, AnyTrigger, Append, AppendOnly, AppendOrUpdate, Bounded, Changes,
+    ChangesOnly, Complete, Continuous, Execution, MicroBatch, MicroBatchOnly, Mode, OutputFact,
+    OutputMode, Plain, RealTime, Shape, Stateless, Update, Verdict,
 };
 
 /// The kind of a trigger: [`MicroBatch`], [`Continuous`] or [`RealTime`].

@@ -4,7 +4,9 @@ use std::io::Write;
 
 use comfy_table::Table;
 use penstock_core::change::Change;
-use penstock_core::connector::{BatchSink, ChangeSink, Delivery, Description, Epoch, Sink, SinkContext};
+use penstock_core::connector::{
+    BatchSink, ChangeSink, Delivery, Description, Epoch, Sink, SinkContext,
+};
 use penstock_core::error::Result;
 use penstock_core::record::Record;
 use penstock_core::shape::{AnyMode, AnyTrigger};
@@ -85,7 +87,9 @@ impl Console {
             }
             total += 1;
         }
-        table.set_header(Vec::from_iter(cells.names().chain(last_column).map(|name| self.shown(name))));
+        table.set_header(Vec::from_iter(
+            cells.names().chain(last_column).map(|name| self.shown(name)),
+        ));
         Ok(match total {
             0 => String::new(),
             _ if total > self.rows => {
@@ -110,7 +114,8 @@ impl<T: Record> ChangeSink<T> for Console {
     type Triggers = AnyTrigger;
 
     fn change_delivery(self) -> Result<Delivery<Change<T>>> {
-        let printer = Printer(self, |change: Change<T>| (change.row().clone(), Some(change.sign())));
+        let printer =
+            Printer(self, |change: Change<T>| (change.row().clone(), Some(change.sign())));
         Ok(Delivery::batches(Description::new("console", ""), printer).checkpoint_optional())
     }
 }
@@ -138,7 +143,10 @@ mod tests {
     fn a_batch_is_a_table_of_its_first_rows() {
         let rows =
             [("a\u{1b}b".to_owned(), None), ("c".to_owned(), Some(1.5)), ("d".to_owned(), None)];
-        let text = Console::new().num_rows(2).render(7, &mut rows.into_iter().map(|row| Ok((row, None)))).unwrap();
+        let text = Console::new()
+            .num_rows(2)
+            .render(7, &mut rows.into_iter().map(|row| Ok((row, None))))
+            .unwrap();
         let expected = [
             "Batch 7",
             "+----------+------+",

@@ -213,7 +213,9 @@ impl Checkpoint {
         if saved != kind {
             return refused(format!("the kind of step `{step}` is {saved}, and not {kind}"));
         } else if matches!(meaning, Meaning::Changing { .. }) {
-            return refused(format!("step `{step}` is in changes mode, whose state cannot be read"));
+            return refused(format!(
+                "step `{step}` is in changes mode, whose state cannot be read"
+            ));
         } else if let Some(saved) = meaning.key().filter(|saved| *saved != key) {
             return refused(format!("the key of step `{step}` is {saved}, and not {key}"));
         }

@@ -164,6 +164,7 @@ impl<T: Data, S: Shape, M, K, To, All: Shape> DataStreamWriter<T, S, M, K, To, A
     }
 
     /// Writes to a typed sink: a [`Sink`], or in changes mode a [`ChangeSink`](crate::connector::ChangeSink).
+    #[allow(clippy::type_complexity)]
     pub fn sink<P>(self, sink: P) -> DataStreamWriter<T, S, M, K, SinkIn<M::Form, T, P>, All>
     where
         M: WriterMode<Form: Accepts<T, P>>,

@@ -113,9 +113,10 @@ pub(super) fn clause(input: ParseStream<'_>, penstock: &TokenStream) -> Result<(
             if input.peek(syn::LitStr) { "format" } else { "sink" },
             input.parse::<Expr>()?.to_token_stream(),
         ),
-        "mode" => {
-            Clause::Tail("output_mode", qualified(input, &["Append", "Update", "Complete", "Changes"], None)?)
-        }
+        "mode" => Clause::Tail(
+            "output_mode",
+            qualified(input, &["Append", "Update", "Complete", "Changes"], None)?,
+        ),
         "trigger" => {
             let known = ["processing_time", "once", "available_now", "continuous", "real_time"];
             Clause::Tail("trigger", durations::rewrite(qualified(input, &known, Some("Trigger"))?)?)

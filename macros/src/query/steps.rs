@@ -286,7 +286,8 @@ fn latest(input: ParseStream<'_>) -> Result<Kind> {
     let how = "write `latest by <key> [order by <value>] [delete if <condition>]`";
     expect(input, "by", how)?;
     let by = list(input, |input| input.parse())?;
-    let ordered = eat(input, "order").map(|_| expect(input, "by", how).and_then(|_| list(input, order)));
+    let ordered =
+        eat(input, "order").map(|_| expect(input, "by", how).and_then(|_| list(input, order)));
     let order = ordered.transpose()?.unwrap_or_default();
     let deletes = eat(input, "delete").map(|_| expect(input, "if", how).and_then(|_| rest(input)));
     Ok(Kind::Latest(Box::new(Latest { by, order, deletes: deletes.transpose()? })))
@@ -303,7 +304,10 @@ fn top(input: ParseStream<'_>) -> Result<Kind> {
     let mut tokens = Vec::from_iter(input.parse::<TokenStream>()?);
     let rank = match &tokens[..] {
         [.., TokenTree::Ident(word), TokenTree::Ident(name)]
-            if word == "as" && !CASTS.iter().any(|cast| name == cast) => Some(name.clone()),
+            if word == "as" && !CASTS.iter().any(|cast| name == cast) =>
+        {
+            Some(name.clone())
+        }
         _ => None,
     };
     tokens.truncate(tokens.len() - if rank.is_some() { 2 } else { 0 });

@@ -80,6 +80,7 @@ fn run(workload: &str, input: Input, output: &Path, checkpoint: &Path) -> Result
     // The input's last row is dated 2100, to close every window.
     session.configure(|settings| settings.future_guard(None))?;
     let bids = || input.stream::<Bid>(&session, "bids");
+    let auctions = || input.stream::<Auction>(&session, "auctions");
     macro_rules! start {
         ($($clauses:tt)*) => {
             stream_query! { $($clauses)* into Files::json(output); trigger available_now(); checkpoint checkpoint; }.start()?
@@ -119,7 +120,7 @@ fn run(workload: &str, input: Input, output: &Path, checkpoint: &Path) -> Result
         },
         "join" => {
             let auctions = stream_query! {
-                from a in input.stream::<Auction>(&session, "auctions")?;
+                from a in auctions()?;
                 watermark a.date_time delay 4s;
                 where a.category == 10;
             };
@@ -136,11 +137,40 @@ fn run(workload: &str, input: Input, output: &Path, checkpoint: &Path) -> Result
             distinct by p.id within watermark;
             select { p.id, p.account, p.amount, event_time: p.event_time.as_millis() };
         },
+        "category_best" => start! {
+            from b in bids()?;
+            join a in auctions()? on b.auction == a.id if b.date_time >= a.date_time && b.date_time <= a.expires;
+            group by a.id, a.category;
+            aggregate best = max(b.price);
+            group by category;
+            aggregate auctions = count(), total = sum(best);
+            mode Changes;
+        },
+        "top_bids" => start! {
+            from b in bids()?;
+            top 3 by b.price desc, b.date_time, b.bidder per b.auction as rank;
+            select { b.auction, b.bidder, b.price, date_time: b.date_time.as_millis(), rank };
+            mode Changes;
+        },
+        "tiers" => start! {
+            from p in input.stream::<Payment>(&session, "payments")?;
+            group by p.account;
+            aggregate spent = sum(p.amount);
+            group by tier = spent / 50_000;
+            aggregate accounts = count();
+            mode Changes;
+        },
+        "standing_bids" => start! {
+            from b in bids()?;
+            latest by b.bidder order by b.date_time, b.price, b.auction;
+            join a in auctions()? on b.auction == a.id;
+            group by region = a.seller % 1000;
+            aggregate bidders = count(), lowest = min(b.price);
+            mode Changes;
+        },
         _ => {
-            return Err(format!(
-                "unknown workload `{workload}`: try ysb, etl, hot_items, sessions, join or dedup"
-            )
-            .into());
+            let known = "ysb, etl, hot_items, sessions, join, dedup, category_best, top_bids, tiers or standing_bids";
+            return Err(format!("unknown workload `{workload}`: try {known}").into());
         }
     };
     Ok(query.await_termination()?)

@@ -50,6 +50,10 @@ fn every_workload_carries_on_from_its_checkpoint() {
         ("sessions", "bids", 3, 60),
         ("join", "seller", 3 * 11 + 1, (3 * 11 + 1) * 7),
         ("dedup", "amount", 31, (0..=60).step_by(2).sum()),
+        ("category_best", "total", 2, 7 * 1001),
+        ("top_bids", "rank", 10, 3 * 6 + 1),
+        ("tiers", "accounts", 1, 1),
+        ("standing_bids", "bidders", 1, 2 + 2 + 1),
     ];
     let root = tempfile::tempdir().unwrap();
     for (file, events, workers) in [(0, 0..27, "1"), (1, 27..61, "3")] {
@@ -78,11 +82,12 @@ fn every_workload_carries_on_from_its_checkpoint() {
             .filter(|path| path.is_file())
             .map(|path| fs::read_to_string(path).unwrap())
             .collect();
-        let values: Vec<_> = text
-            .lines()
-            .map(|line| serde_json::from_str::<Value>(line).unwrap()[column].as_i64().unwrap())
-            .collect();
-        assert_eq!((values.len(), values.iter().sum::<i64>()), (rows, sum), "{workload}");
+        let totals = text.lines().fold((0, 0), |(rows, sum), line| {
+            let row = serde_json::from_str::<Value>(line).unwrap();
+            let sign = row["_change"].as_i64().unwrap_or(1);
+            (rows + sign, sum + sign * row[column].as_i64().unwrap())
+        });
+        assert_eq!(totals, (rows, sum), "{workload}");
     }
 }
 

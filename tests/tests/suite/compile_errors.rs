@@ -36,6 +36,14 @@ cases! {
     aggregate_of_other_type
     append_running_total
     bad_duration_unit
+    changes_after_sink
+    changes_continuous
+    changes_in_append_mode
+    changes_into_latest
+    changes_into_limit
+    changes_into_plain_sink
+    changes_into_process
+    changes_into_sessions
     collect_stream
     complete_stream_join
     complete_union_with_aggregate

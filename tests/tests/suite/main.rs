@@ -1,6 +1,7 @@
 //! The integration tests, in one binary so that they link once.
 
 mod benchmarks;
+mod changes;
 mod checkpoints;
 mod cluster;
 mod compile_errors;

@@ -128,7 +128,8 @@ impl<'a> Encoder<'a> {
     #[inline]
     fn must_sort<I>(&self) -> bool {
         let is = |end| type_name::<I>().split('<').next().is_some_and(|name| name.ends_with(end));
-        self.sorts_parts() && (is("::HashSet") || is("::HashMap") || self.is_key() && is("::IndexSet"))
+        self.sorts_parts()
+            && (is("::HashSet") || is("::HashMap") || self.is_key() && is("::IndexSet"))
     }
 
     /// Writes a value whose type is still known, which is the chance to see that it is a record.
@@ -417,11 +418,7 @@ impl ser::Serializer for &mut Encoder<'_> {
 
     #[inline]
     fn serialize_struct(self, name: &'static str, _: usize) -> Result<Self, Failure> {
-        self.open(if is_picked(name) && self.is_derived() {
-            tag::PICKED
-        } else {
-            tag::MAP
-        })
+        self.open(if is_picked(name) && self.is_derived() { tag::PICKED } else { tag::MAP })
     }
 
     fn serialize_struct_variant(

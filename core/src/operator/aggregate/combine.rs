@@ -72,7 +72,19 @@ impl<V, G, C: Columns<V, G>> Combine<V, G, C> {
         let (index, partials, folded, pause, groups) = Default::default();
         let Setup { takes_changes, workers, .. } = *setup;
         let keeps_windows = setup.modes.contains(&OutputMode::Complete);
-        Self { columns, cut, keeps_windows, takes_changes, workers, late, index, partials, folded, pause, groups }
+        Self {
+            columns,
+            cut,
+            keeps_windows,
+            takes_changes,
+            workers,
+            late,
+            index,
+            partials,
+            folded,
+            pause,
+            groups,
+        }
     }
 
     /// The partial state that a row of `key` in `span` belongs to.
@@ -151,8 +163,8 @@ impl<V: 'static, G, C: Columns<V, G>> Operator for Combine<V, G, C> {
     fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         let KeyedRows { keys, rows } = chunk.take::<KeyedRows<V>>();
         let (columns, mut late) = (self.columns.clone(), Vec::new());
-        let mut direct =
-            (self.pause > 0 || self.takes_changes).then(|| Outbound::new(self.workers, rows.len(), keys.len()));
+        let mut direct = (self.pause > 0 || self.takes_changes)
+            .then(|| Outbound::new(self.workers, rows.len(), keys.len()));
         self.pause = self.pause.saturating_sub(rows.len());
         for (key, stamp, value) in rows {
             let (mut key, zoned_key) = (key.of(&keys), &mut None);

@@ -40,7 +40,12 @@ pub(crate) struct ChangingGroups {
 }
 
 impl ChangingGroups {
-    pub fn new(folds: Arc<dyn Folds>, decode: Decode<Encoded>, overall: bool, setup: &Setup) -> Self {
+    pub fn new(
+        folds: Arc<dyn Folds>,
+        decode: Decode<Encoded>,
+        overall: bool,
+        setup: &Setup,
+    ) -> Self {
         let key = Span::NO_WINDOW.after_key(&[]);
         let is_own = worker_of(KeyRef::new(&key).hash, setup.workers) == setup.worker;
         let rows = |group: &Group| group.trees.iter().map(Node::len).max().unwrap_or(0) as usize;
@@ -135,6 +140,9 @@ impl Operator for ChangingGroups {
     }
 
     fn tables(&mut self) -> Vec<NamedTable<'_>> {
-        vec![NamedTable::new("values", &mut self.groups), NamedTable::new("pages", self.pages.table())]
+        vec![
+            NamedTable::new("values", &mut self.groups),
+            NamedTable::new("pages", self.pages.table()),
+        ]
     }
 }

@@ -48,7 +48,12 @@ pub(super) type Keyed = (KeySpan, Stamp, Delta);
 pub(super) struct Incoming(KeyedRows<Delta>);
 
 impl Incoming {
-    pub fn add(&mut self, port: usize, KeyedRows { keys, rows }: KeyedRows<Encoded>, retracts: bool) {
+    pub fn add(
+        &mut self,
+        port: usize,
+        KeyedRows { keys, rows }: KeyedRows<Encoded>,
+        retracts: bool,
+    ) {
         let weight = if retracts { -1 } else { 1 };
         for (key, stamp, row) in rows {
             self.0.push(key.get(&keys), stamp, Delta { port, row, weight });

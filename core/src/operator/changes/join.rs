@@ -72,7 +72,13 @@ impl JoinRows {
     }
 
     /// A pair on which the condition fails is no match, and is a bad row when it comes.
-    fn accepts(&self, left: &Timed, right: &Timed, weight: i64, cx: &mut StepContext) -> Result<bool> {
+    fn accepts(
+        &self,
+        left: &Timed,
+        right: &Timed,
+        weight: i64,
+        cx: &mut StepContext,
+    ) -> Result<bool> {
         let Some(condition) = &self.condition else { return Ok(true) };
         Ok(condition(&left.1, &right.1)?.unwrap_or_else(|error| {
             if weight > 0 {
@@ -158,13 +164,21 @@ impl ChangingJoin {
         }
     }
 
-    fn change_key(&mut self, key: Option<KeyRef<'_>>, changes: &[Keyed], cx: &mut StepContext) -> Result<()> {
+    fn change_key(
+        &mut self,
+        key: Option<KeyRef<'_>>,
+        changes: &[Keyed],
+        cx: &mut StepContext,
+    ) -> Result<()> {
         let (key, window) = self.bound.split_key(key);
         let id = key.map(|key| {
-            self.keys.find_in_memory(key).unwrap_or_else(|| self.keys.insert(key, Default::default()))
+            self.keys
+                .find_in_memory(key)
+                .unwrap_or_else(|| self.keys.insert(key, Default::default()))
         });
         // With insertions first, an update of a key's only row leaves the other side matched throughout.
-        let with_sign = |sign| changes.iter().filter(move |(.., delta)| delta.weight.signum() == sign);
+        let with_sign =
+            |sign| changes.iter().filter(move |(.., delta)| delta.weight.signum() == sign);
         for (_, stamp, delta) in with_sign(1).chain(with_sign(-1)) {
             let side = [Side::Left, Side::Right][delta.port];
             let row = (stamp.time, delta.row.clone());
@@ -204,7 +218,8 @@ impl ChangingJoin {
 
         // Where all of a key's rows match, the two counts say all, and most changes need no scan.
         let all_match = rows.condition.is_none() && !matches!(bound, Bound::Range { .. });
-        let minds_matches = rows.stands_alone(other_side, true) != rows.stands_alone(other_side, false);
+        let minds_matches =
+            rows.stands_alone(other_side, true) != rows.stands_alone(other_side, false);
         let is_first_or_last = before == 0 || own.copies == 0;
         let mut matches = if all_match { other.copies } else { 0 };
         if !all_match || rows.keeps.pairs || minds_matches && is_first_or_last {
@@ -213,29 +228,32 @@ impl ChangingJoin {
                 Side::Right => bound.compare(*time, row.0).reverse(),
             };
             let mut others = Items { key, root: &mut other.rows, pages };
-            others.scan(|other| compare(other).is_lt(), |other| {
-                let (left, right) = in_order(side, row, &other.row);
-                if compare(&other.row).is_gt() {
-                    return Ok(Visit::Stop);
-                } else if !rows.accepts(left, right, weight, cx)? {
-                    return Ok(Visit::Next);
-                }
-                let copies = other.copies as i64;
-                matches += if all_match { 0 } else { other.copies };
-                if rows.keeps.pairs {
-                    emit(out, (Some(left), Some(right)), window, weight * copies, cx)?;
-                }
-                if !minds_matches {
-                    return Ok(Visit::Next);
-                }
-                let had = if all_match { before } else { other.matches };
-                let has = changed_count(had, weight)?;
-                let alone = |matches| i64::from(rows.stands_alone(other_side, matches > 0));
-                let sides = in_order(other_side, Some(&other.row), None);
-                emit(out, sides, window, (alone(has) - alone(had)) * copies, cx)?;
-                other.matches = has;
-                Ok(if all_match { Visit::Next } else { Visit::Changed })
-            })?;
+            others.scan(
+                |other| compare(other).is_lt(),
+                |other| {
+                    let (left, right) = in_order(side, row, &other.row);
+                    if compare(&other.row).is_gt() {
+                        return Ok(Visit::Stop);
+                    } else if !rows.accepts(left, right, weight, cx)? {
+                        return Ok(Visit::Next);
+                    }
+                    let copies = other.copies as i64;
+                    matches += if all_match { 0 } else { other.copies };
+                    if rows.keeps.pairs {
+                        emit(out, (Some(left), Some(right)), window, weight * copies, cx)?;
+                    }
+                    if !minds_matches {
+                        return Ok(Visit::Next);
+                    }
+                    let had = if all_match { before } else { other.matches };
+                    let has = changed_count(had, weight)?;
+                    let alone = |matches| i64::from(rows.stands_alone(other_side, matches > 0));
+                    let sides = in_order(other_side, Some(&other.row), None);
+                    emit(out, sides, window, (alone(has) - alone(had)) * copies, cx)?;
+                    other.matches = has;
+                    Ok(if all_match { Visit::Next } else { Visit::Changed })
+                },
+            )?;
         }
 
         let mut stored = Items { key, root: &mut own.rows, pages };
@@ -250,13 +268,18 @@ impl ChangingJoin {
     fn forget(&mut self, id: Id, watermark: i64) -> Result<()> {
         let (bound, (key, halves), mut next) = (self.bound, self.keys.edit_unsaved(id), None);
         let (_, window) = bound.split_key(Some(KeyRef { bytes: key, hash: 0 }));
-        for (side, Half { rows: root, copies }) in [Side::Left, Side::Right].into_iter().zip(halves) {
+        for (side, Half { rows: root, copies }) in [Side::Left, Side::Right].into_iter().zip(halves)
+        {
             let due = |stored: &Stored| due(bound, side, stored.row.0, window);
             let mut rows = Items { key, root, pages: &mut self.pages };
-            rows.remove_while(|_| false, |stored| due(stored) <= watermark, |stored| {
-                *copies -= stored.copies;
-                Ok(())
-            })?;
+            rows.remove_while(
+                |_| false,
+                |stored| due(stored) <= watermark,
+                |stored| {
+                    *copies -= stored.copies;
+                    Ok(())
+                },
+            )?;
             next = next.into_iter().chain(rows.first(|_| false, due)?).min();
         }
         match next {

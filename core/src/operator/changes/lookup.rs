@@ -33,7 +33,9 @@ impl LookupRows {
                 rows.push(key, stamp, row.row()?);
                 Ok(Chunk::keyed(rows))
             },
-            encode_output: |chunk| chunk.get::<Rows<U>>().iter().map(|(_, row)| Encoded::of(row)).collect(),
+            encode_output: |chunk| {
+                chunk.get::<Rows<U>>().iter().map(|(_, row)| Encoded::of(row)).collect()
+            },
             decode_output: decode_rows::<U>(),
         }
     }
@@ -83,20 +85,31 @@ impl Remembered {
     /// What the row of this key gives with the table as it is now.
     fn look_up(&mut self, whole: &[u8], cx: &mut StepContext) -> Result<Vec<Encoded>> {
         let mut parts = Cursor::new(whole);
-        let (time, origin) = (i64::from_le_bytes(parts.array()?), u64::from_le_bytes(parts.array()?));
+        let (time, origin) =
+            (i64::from_le_bytes(parts.array()?), u64::from_le_bytes(parts.array()?));
         let (has_key, key) = (parts.byte()? != 0, parts.bytes()?);
-        let (key, stamp) = (has_key.then(|| KeyRef::new(key)), Stamp { time, origin: Origin(origin) });
+        let (key, stamp) =
+            (has_key.then(|| KeyRef::new(key)), Stamp { time, origin: Origin(origin) });
         let chunk = (self.rows.decode_input)(key, stamp, &parts.rest().into())?;
         let chunks = emitted_by(cx, |cx| self.lookup.push(0, chunk, cx))?;
         Ok(chunks.into_iter().map(self.rows.encode_output).collect::<Result<Vec<_>>>()?.concat())
     }
 
-    fn insert(&mut self, key: KeyRef<'_>, stamp: Stamp, copies: u64, cx: &mut StepContext) -> Result<()> {
+    fn insert(
+        &mut self,
+        key: KeyRef<'_>,
+        stamp: Stamp,
+        copies: u64,
+        cx: &mut StepContext,
+    ) -> Result<()> {
         let rows = self.look_up(key.bytes, cx)?;
         rows.iter().try_for_each(|row| self.out.push(stamp, row.clone(), copies as i64, cx))?;
         // A row that comes straight from a source, by way of a union, is never taken back.
         if stamp.origin.place().is_none() {
-            let id = self.given.find_in_memory(key).unwrap_or_else(|| self.given.insert(key, Vec::new()));
+            let id = self
+                .given
+                .find_in_memory(key)
+                .unwrap_or_else(|| self.given.insert(key, Vec::new()));
             let (_, given) = self.given.edit(id);
             match given.last_mut().filter(|last| last.1 == rows) {
                 Some(last) => last.0 += copies,
@@ -106,14 +119,21 @@ impl Remembered {
         Ok(())
     }
 
-    fn delete(&mut self, key: KeyRef<'_>, stamp: Stamp, mut copies: u64, cx: &mut StepContext) -> Result<()> {
+    fn delete(
+        &mut self,
+        key: KeyRef<'_>,
+        stamp: Stamp,
+        mut copies: u64,
+        cx: &mut StepContext,
+    ) -> Result<()> {
         let id = self.given.find_in_memory(key).ok_or_else(no_such_row)?;
         let (_, given) = self.given.edit(id);
         while copies > 0 {
             let Given(left, rows) = given.last_mut().ok_or_else(no_such_row)?;
             let taken = copies.min(*left);
             (copies, *left) = (copies - taken, *left - taken);
-            rows.iter().try_for_each(|row| self.out.push(stamp, row.clone(), -(taken as i64), cx))?;
+            rows.iter()
+                .try_for_each(|row| self.out.push(stamp, row.clone(), -(taken as i64), cx))?;
             given.pop_if(|last| last.0 == 0);
         }
         if given.is_empty() {
@@ -134,7 +154,9 @@ impl Operator for Remembered {
             let (_, stamp, delta) = &changes[0];
             let change = if delta.weight > 0 { Self::insert } else { Self::delete };
             change(self, key, *stamp, delta.weight.unsigned_abs(), cx)?;
-            if let Some(id) = self.given.find_in_memory(key).filter(|_| stamp.time != Stamp::UNTIMED) {
+            if let Some(id) =
+                self.given.find_in_memory(key).filter(|_| stamp.time != Stamp::UNTIMED)
+            {
                 self.given.set_due_by(id, stamp.time.saturating_add(1));
             }
         }

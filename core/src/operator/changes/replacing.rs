@@ -71,7 +71,8 @@ impl Replacing {
         for chunk in emitted_by(cx, |cx| call(&mut *self.aggregate, cx))? {
             let KeyedRows { keys, rows } = (self.encode)(chunk)?;
             self.shown.bring_back(rows.iter().map(|(key, ..)| key.of(&keys)))?;
-            let is_same_group = |(a, at, _): &(KeySpan, Stamp, _), (b, bt, _): &(KeySpan, Stamp, _)| {
+            let is_same_group = |(a, at, _): &(KeySpan, Stamp, _),
+                                 (b, bt, _): &(KeySpan, Stamp, _)| {
                 at.time == bt.time && a.of(&keys).is(b.of(&keys).bytes)
             };
             for group in rows.chunk_by(is_same_group) {

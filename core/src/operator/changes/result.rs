@@ -47,7 +47,14 @@ pub fn saved_result(table: &str, entry: Entry<'_>) -> Result<Option<Encoded>> {
 impl Netted {
     pub fn new(rows: ChangeRows, forgets: bool) -> Self {
         let (incoming, pending, written) = Default::default();
-        Self { out: Outgoing::new(Arc::new(rows.changes)), rows, forgets, incoming, pending, written }
+        Self {
+            out: Outgoing::new(Arc::new(rows.changes)),
+            rows,
+            forgets,
+            incoming,
+            pending,
+            written,
+        }
     }
 
     fn write(&mut self, key: KeyRef<'_>, pending: Pending, cx: &mut StepContext) -> Result<()> {
@@ -108,7 +115,8 @@ impl Operator for Netted {
 
     fn close(&mut self, _: &Closing, _: &mut StepContext) -> Result<()> {
         for (key, changes) in self.incoming.take(self.pending.entries(), false)?.by_some_key() {
-            let rows = changes.iter().map(|(.., delta)| (delta.row.clone(), delta.weight)).collect();
+            let rows =
+                changes.iter().map(|(.., delta)| (delta.row.clone(), delta.weight)).collect();
             let time = changes.iter().fold(i64::MIN, |time, (_, stamp, _)| time.max(stamp.time));
             self.pending.add(key.bytes, Pending { rows, time }, |all, mut more| {
                 all.time = all.time.max(more.time);
@@ -133,7 +141,8 @@ impl Operator for Netted {
     }
 
     fn tables(&mut self) -> Vec<NamedTable<'_>> {
-        let written = NamedTable { asks_for_batch: false, ..NamedTable::new(ROWS, &mut self.written) };
+        let written =
+            NamedTable { asks_for_batch: false, ..NamedTable::new(ROWS, &mut self.written) };
         vec![written, NamedTable::new("pending", &mut self.pending)]
     }
 }

@@ -33,7 +33,8 @@ impl Operator for SendGroups {
     fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
         let (mut out, nothing) = (Outbound::new(self.workers, chunk.len(), 0), Encoded::default());
         for Stamp { time, origin } in (self.stamps)(&chunk) {
-            let stamp = Stamp { time: if self.has_windows { time } else { Stamp::UNTIMED }, origin };
+            let stamp =
+                Stamp { time: if self.has_windows { time } else { Stamp::UNTIMED }, origin };
             out.push(Some(KeyRef::new(&origin.0.to_le_bytes())), stamp, nothing.clone());
         }
         out.send(cx);
@@ -126,7 +127,9 @@ impl Operator for Updates {
         }
         // Where several windows write one key, the latest wins.
         self.rows.sort_by_key(|(stamp, _)| stamp.order());
-        std::mem::take(&mut self.rows).into_iter().try_for_each(|(stamp, row)| self.out.push(stamp, row, 1, cx))?;
+        std::mem::take(&mut self.rows)
+            .into_iter()
+            .try_for_each(|(stamp, row)| self.out.push(stamp, row, 1, cx))?;
         if closing.evicts {
             self.written.remove_expired(cx.watermark)?;
         }

@@ -53,7 +53,10 @@ impl Bound {
 
     /// The key if it can equal another, and the window that is in it.
     #[inline(always)]
-    pub(in crate::operator) fn split_key(self, key: Option<KeyRef<'_>>) -> (Option<KeyRef<'_>>, Span) {
+    pub(in crate::operator) fn split_key(
+        self,
+        key: Option<KeyRef<'_>>,
+    ) -> (Option<KeyRef<'_>>, Span) {
         match (self, key) {
             (Self::Window, Some(key)) => {
                 let windowed = WindowedKey::read(key.bytes);

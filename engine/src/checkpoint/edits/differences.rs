@@ -60,7 +60,8 @@ pub(super) fn differences(old: &Known, new: &Known) -> Vec<String> {
         kept_aggregates(old, new).into_iter().map(|(old, new)| (named(old), named(new)));
     let mut found = Vec::new();
     let is_changing = |known: &Known| matches!(known.meaning, Some(Meaning::Changing { .. }));
-    let start_afresh = if is_changing(old) || is_changing(new) { KEEP_CHANGING } else { START_AFRESH };
+    let start_afresh =
+        if is_changing(old) || is_changing(new) { KEEP_CHANGING } else { START_AFRESH };
     for (old_aspect, aspect) in of_step.chain(of_aggregates) {
         let (before, now) = (old_aspects.get(&old_aspect), new_aspects.get(&aspect));
         if before != now {

@@ -73,7 +73,11 @@ impl Lowering<'_> {
     }
 
     /// The call for the step's `window`. A gap or a zone that is of the row goes into `values`.
-    pub(super) fn window(step: &Step, scope: &Scope, values: &mut Vec<TokenStream>) -> Option<Call> {
+    pub(super) fn window(
+        step: &Step,
+        scope: &Scope,
+        values: &mut Vec<TokenStream>,
+    ) -> Option<Call> {
         let window = step.window.as_ref()?;
         let (word, windows) = (window.keyword.span(), &window.windows);
         let Some(setting) = setting_of_row(window, scope) else {
@@ -189,7 +193,12 @@ impl Lowering<'_> {
     }
 
     /// For rows that are a window and what `pattern` matches.
-    pub(super) fn restart_in_window(&mut self, step: &Step, pattern: TokenStream, mut names: Vec<Name>) {
+    pub(super) fn restart_in_window(
+        &mut self,
+        step: &Step,
+        pattern: TokenStream,
+        mut names: Vec<Name>,
+    ) {
         let window = step.window.as_ref().map(|window| &window.keyword);
         names.extend(window.map(Name::new));
         let window = window.map_or(quote!(_), |window| quote!(#window));

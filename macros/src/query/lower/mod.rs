@@ -139,7 +139,8 @@ pub(super) fn query(
         lowering.call(first.span(), "write_stream", quote!());
     }
     // What a sink must take depends on the mode.
-    let (modes, others): (Vec<_>, Vec<_>) = query.tail.iter().partition(|(method, _)| method == "output_mode");
+    let (modes, others): (Vec<_>, Vec<_>) =
+        query.tail.iter().partition(|(method, _)| method == "output_mode");
     for (method, argument) in modes.into_iter().chain(others) {
         lowering.call(method.span(), &method.to_string(), argument.clone());
     }

@@ -42,7 +42,9 @@ impl Lowering<'_> {
         names.extend(rank.iter().map(Name::new));
         let ranked = rank.as_ref().map_or(quote!((_, #pattern)), |rank| quote!((#rank, #pattern)));
         match has_window {
-            true => self.restart_in_window(step, if rank.is_some() { ranked } else { pattern }, names),
+            true => {
+                self.restart_in_window(step, if rank.is_some() { ranked } else { pattern }, names)
+            }
             false => self.restart(ranked, &names),
         }
     }
@@ -54,7 +56,8 @@ impl Lowering<'_> {
             self.carry(&scope.before, &scope.carried, !step.late.is_empty());
         let keyed = self.keyed(by.iter().map(key), &quote!((#rank, (#((#is_deleted),)*), #value)));
         let late = Self::late(step.late.first(), Some(2));
-        let order = order.first().map(|_| quote!(.order_by(|#row| ::core::clone::Clone::clone(&#row.0))));
+        let order =
+            order.first().map(|_| quote!(.order_by(|#row| ::core::clone::Clone::clone(&#row.0))));
         let deletes = deletes.as_ref().map(|_| quote!(.delete_if(|(_, (#row,), _)| *#row)));
         self.chain(quote!(#keyed #late .latest() #order #deletes));
         self.call(step.keyword.span(), "select", quote!(|#row| #row.2));

@@ -7,6 +7,7 @@
 
 mod budget;
 mod case;
+mod changes;
 mod events;
 mod files;
 mod lookup;
@@ -21,7 +22,7 @@ use case::{Case, Cost, Meter, Outcome};
 
 /// The lists of cases.
 const CASES: &[&[Case]] =
-    &[steps::CASES, one_more::CASES, budget::CASES, lookup::CASES, files::CASES];
+    &[steps::CASES, one_more::CASES, budget::CASES, lookup::CASES, files::CASES, changes::CASES];
 
 /// How many times the CPU time ten times the size may take.
 const MAX_CPU_GROWTH: f64 = 15.0;

@@ -285,3 +285,38 @@ fn each_row_goes_to_its_topic_and_one_for_no_topic_is_bad() {
     }
     assert_eq!(topics.map(|topic| topic.values::<i64>()), [vec![], [0, 3].repeat(3), vec![1; 3]]);
 }
+
+#[test]
+fn in_changes_mode_a_key_that_leaves_gets_a_tombstone_and_an_update_gets_none() -> Result<()> {
+    let (topic, input, session) = (Topic::new("changes", 1), MemoryStream::new(), session());
+    let start = |sink: KafkaSink<(char, i64)>| {
+        let writer = stream_query! {
+            from row in session.read_stream().source(input.clone()).load::<(char, i64)>()?;
+            latest by row.0 delete if row.1 == 0;
+            into sink; mode Changes;
+        };
+        writer.checkpoint_store(penstock::storage::MemoryStore::new()).start()
+    };
+    let keyed = || kafka().sink(&topic.name).key(|row: &(char, i64)| row.0.to_string());
+    let query = start(keyed())?;
+    for row in [('a', 1), ('a', 2), ('a', 0), ('b', 3)] {
+        input.add([row]);
+        query.process_all_available()?;
+    }
+    let text =
+        |bytes: Option<&[u8]>| bytes.map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    let records =
+        topic.committed().into_iter().map(|it| (text(it.key()).unwrap(), text(it.payload())));
+    let records = records.map(|(key, value)| format!("{key}={}", value.as_deref().unwrap_or("-")));
+    assert_eq!(Vec::from_iter(records), [r#"a=["a",1]"#, r#"a=["a",2]"#, "a=-", r#"b=["b",3]"#]);
+
+    assert_error(
+        start(keyed().immediate()),
+        ErrorKind::Query,
+        &["immediate sink cannot take changes"],
+    );
+    let other = Topic::new("changes", 1);
+    let unkeyed = start(kafka().sink(&other.name)).and_then(|query| query.process_all_available());
+    assert_error(unkeyed, ErrorKind::Query, &["no tombstone", "key(..)"]);
+    Ok(())
+}

@@ -230,3 +230,32 @@ fn a_followers_spilled_changes_reach_the_checkpoint() {
     }
     assert!(sorted(sink.rows()) == Vec::from_iter(0..2000));
 }
+
+#[test]
+fn changes_cross_between_processes_and_the_view_of_process_0_has_the_result() {
+    let (input, store) = (MemoryStream::new(), MemoryStore::new());
+    for (processes, rounds) in [(2, 1..3), (3, 3..5)] {
+        let views = [(); 3].map(|()| View::new(|(total, _): &(i64, i64)| *total));
+        let sessions = sessions(processes);
+        let queries = start_all(&sessions, |process, session| {
+            let writer = stream_query! {
+                from key in session.read_stream().source(input.clone()).load::<i64>()?;
+                group by key; aggregate total = count();
+                group by total; aggregate keys = count();
+                select (total, keys);
+                into views[process].clone(); mode Changes;
+            };
+            writer.checkpoint_store(store.clone()).start()
+        });
+        for round in rounds {
+            input.add(0..round * 100);
+            queries[0].process_all_available().unwrap();
+            assert_eq!(
+                sorted(views[0].rows()),
+                Vec::from_iter((1..=round).map(|total| (total, 100)))
+            );
+        }
+        queries[0].stop().unwrap();
+        queries.iter().for_each(|query| query.await_termination().unwrap());
+    }
+}

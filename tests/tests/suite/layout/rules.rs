@@ -117,11 +117,13 @@ fn connectors_reach_into_neither_core_nor_the_engine() {
     // These two turn a connector into a part of a plan.
     let glue = ["connectors/provider.rs", "connectors/registry.rs"];
     let applies = |path: &str| path.starts_with("connectors/") && !glue.contains(&path);
-    let public = ["connector", "error", "record", "row", "rules", "shape", "time"];
+    let public =
+        ["change", "codec", "connector", "error", "record", "row", "rules", "shape", "time"];
     assert_unused("engine", applies, "penstock_core::", |name| !public.contains(&name));
     assert_unused("engine", applies, "penstock_core::connector::", |name| {
         name == "engine" || name.starts_with("Any")
     });
+    assert_unused("engine", applies, "penstock_core::codec::", |name| name != "Key");
     let inner = ["checkpoint", "cluster", "monitor", "runtime", "spill"];
     assert_unused("engine", applies, "crate::", |name| inner.contains(&name));
 }

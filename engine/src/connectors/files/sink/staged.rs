@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use penstock_core::change::Change;
-use penstock_core::connector::{ChangeSink, Delivery, Epoch, Sink, SinkContext, StagedSink, Writer};
+use penstock_core::connector::{
+    ChangeSink, Delivery, Epoch, Sink, SinkContext, StagedSink, Writer,
+};
 use penstock_core::error::{Result, refused};
 use penstock_core::record::{Record, Schema};
 use penstock_core::shape::{AnyTrigger, AppendOnly};
@@ -38,7 +40,9 @@ impl<T: Record, F: WriteFiles<Change<T>>> ChangeSink<T> for Files<F> {
     fn change_delivery(self) -> Result<Delivery<Change<T>>> {
         match T::schema() {
             Schema::Struct(fields) if fields.iter().any(|field| field.name == "_change") => {
-                Err(refused("the rows have a column `_change`, which a file of changes adds: rename it"))
+                Err(refused(
+                    "the rows have a column `_change`, which a file of changes adds: rename it",
+                ))
             }
             Schema::Struct(_) | Schema::Any => self.delivery(),
             other => Err(refused(format!(

@@ -117,7 +117,8 @@ pub(super) struct RecordFormat<T> {
 
 impl<T: 'static> RecordFormat<T> {
     pub fn of_changes(self) -> RecordFormat<Change<T>> {
-        let of_row = |topic: TopicOf<T>| -> TopicOf<Change<T>> { Box::new(move |it| topic(it.row())) };
+        let of_row =
+            |topic: TopicOf<T>| -> TopicOf<Change<T>> { Box::new(move |it| topic(it.row())) };
         let (value, key) = (self.value.of_changes(), self.key.map(PartFormat::of_changes));
         RecordFormat { value, key, topic: self.topic.map(of_row) }
     }
@@ -194,14 +195,17 @@ impl<T> RecordEncoder<T> {
 impl<T: Clone> RecordEncoder<Change<T>> {
     /// What a compacted topic keeps one record for, or why the row is a bad one.
     pub fn identity(&mut self, row: &T) -> Result<Result<Vec<u8>, String>> {
-        let Outgoing { topic, partition, key, .. } = match self.encode(&Change::Insert(row.clone())) {
+        let Outgoing { topic, partition, key, .. } = match self.encode(&Change::Insert(row.clone()))
+        {
             Ok(record) => record,
             Err(RowError::Bad(reason)) => return Ok(Err(reason)),
             Err(RowError::Fatal(error)) => return Err(error),
         };
-        let no_key = "a row has no key, so no tombstone could take it back: call `key(..)` on the sink";
+        let no_key =
+            "a row has no key, so no tombstone could take it back: call `key(..)` on the sink";
         let key = key.ok_or_else(|| refused(no_key))?;
-        let place = format!("{} {} ", topic.as_deref().unwrap_or_default(), partition.unwrap_or(-1));
+        let place =
+            format!("{} {} ", topic.as_deref().unwrap_or_default(), partition.unwrap_or(-1));
         Ok(Ok([place.as_bytes(), &key].concat()))
     }
 }

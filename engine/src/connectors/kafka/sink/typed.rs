@@ -170,10 +170,12 @@ impl<T: Data> ChangeSink<T> for KafkaSink<T> {
                  sent before a crash: remove `immediate()`",
             ));
         }
-        let (targets, format) = (Arc::new(Targets::new(settings, topic)?), Arc::new(format.of_changes()));
+        let (targets, format) =
+            (Arc::new(Targets::new(settings, topic)?), Arc::new(format.of_changes()));
         let sink = Transactional::new(targets.clone(), format.clone(), assumption);
         let (checked, checked_for) = (format.clone(), targets.clone());
-        let delivery = Delivery::batches(description, sink).check_rows(move || row_check(&checked, &checked_for));
+        let delivery = Delivery::batches(description, sink)
+            .check_rows(move || row_check(&checked, &checked_for));
         Ok(delivery.keyed_by_bytes(move || {
             let mut encoder = RecordEncoder::new(&format, &targets)?;
             Ok(move |row: &T| encoder.identity(row))

@@ -1,7 +1,6 @@
 //! An upsert that is given deletions too, as it is in update and changes mode.
 
-use penstock_core::change::Change;
-use penstock_core::codec::{self, put_bytes};
+use penstock_core::change::{Change, decode_updates};
 use penstock_core::connector::{BatchSink, Epoch, SinkContext};
 use penstock_core::error::Result;
 use penstock_core::record::{Record, Schema};
@@ -15,22 +14,27 @@ pub(super) fn key_of<T: Record>(
     key: &[String],
 ) -> impl FnMut(&T) -> Result<Result<Vec<u8>, String>> + use<T> {
     let (key, schema) = (key.to_vec(), T::schema());
-    let decimals = Vec::from_iter(schema.columns().into_iter().filter_map(|column| {
-        (*column.schema.present() == Schema::Decimal).then_some(column.name)
-    }));
+    let decimals =
+        Vec::from_iter(schema.columns().into_iter().filter_map(|column| {
+            (*column.schema.present() == Schema::Decimal).then_some(column.name)
+        }));
     let mut cells = Cells::only(&schema, Some(key.clone()));
     move |row| {
         if let Err(error) = cells.fill(row) {
             return Ok(Err(error.to_string()));
         }
         let mut bytes = Vec::new();
-        for (name, text) in cells.names().zip(cells.texts()).filter(|(name, _)| key.iter().any(|it| it == name)) {
-            let is_fraction = decimals.iter().any(|it| it == name) && text.is_some_and(|it| it.contains('.'));
+        for (name, text) in
+            cells.names().zip(cells.texts()).filter(|(name, _)| key.iter().any(|it| it == name))
+        {
+            let is_fraction =
+                decimals.iter().any(|it| it == name) && text.is_some_and(|it| it.contains('.'));
             bytes.push(text.is_some().into());
             let text = text.unwrap_or_default();
             // To the server, 1.50 is the same key as 1.5.
-            let text = if is_fraction { text.trim_end_matches('0').trim_end_matches('.') } else { text };
-            put_bytes(&mut bytes, text.as_bytes());
+            let text =
+                if is_fraction { text.trim_end_matches('0').trim_end_matches('.') } else { text };
+            bytes.extend(text.len().to_le_bytes().iter().chain(text.as_bytes()));
         }
         Ok(Ok(bytes))
     }
@@ -65,11 +69,7 @@ impl<T: Record> BatchSink<Change<T>> for ChangePublisher {
         self.0.publish_rows(cx, epoch, &Typed::new(rows, deleted))
     }
 
-    /// In checkpoint format 1, the rows that wait for an upsert in update mode are plain ones.
     fn decoder(&self) -> fn(&[u8]) -> Result<Vec<Change<T>>> {
-        |encoded| match codec::is_of_format_1(encoded) {
-            true => Ok(codec::decode::<Vec<T>>(encoded)?.into_iter().map(Change::Insert).collect()),
-            false => codec::decode(encoded),
-        }
+        decode_updates
     }
 }

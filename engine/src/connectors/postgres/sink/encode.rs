@@ -93,7 +93,15 @@ pub(super) struct Grid<'a> {
 impl<'a> Grid<'a> {
     pub fn new(columns: &'a [Column]) -> Self {
         let (text, cells, origins) = Default::default();
-        Self { columns, text, cells, origins, named: vec![false; columns.len()], only: None, next: 0 }
+        Self {
+            columns,
+            text,
+            cells,
+            origins,
+            named: vec![false; columns.len()],
+            only: None,
+            next: 0,
+        }
     }
 
     pub fn clear(&mut self) {
@@ -127,8 +135,10 @@ impl<'a> Grid<'a> {
         let column = column.ok_or_else(|| Failure::custom("it has more fields than columns"))?;
         let start = self.text.len();
         let is_needed = self.only.is_none_or(|only| only.contains(&column.name));
-        let present = is_needed && literal::write(value, &column.kind, &mut self.text)
-            .map_err(|error| Failure::custom(format_args!("column `{}`: {error}", column.name)))?;
+        let present = is_needed
+            && literal::write(value, &column.kind, &mut self.text).map_err(|error| {
+                Failure::custom(format_args!("column `{}`: {error}", column.name))
+            })?;
         let cell = self.cells.len() - self.columns.len() + self.next;
         self.cells[cell] = present.then_some(start..self.text.len());
         self.named[self.next] = true;

@@ -218,10 +218,11 @@ impl Target {
         rows: &dyn Rows,
         settings: &Settings,
     ) -> Attempt<usize> {
-        let groups_of = |run: Range<usize>| match settings.fields.is_some() || rows.is_deleted(run.start) {
-            true => vec![RowGroup { rows: run, columns: self.columns.clone() }],
-            false => row_groups::split(rows, run, &self.columns, settings.key.as_deref()),
-        };
+        let groups_of =
+            |run: Range<usize>| match settings.fields.is_some() || rows.is_deleted(run.start) {
+                true => vec![RowGroup { rows: run, columns: self.columns.clone() }],
+                false => row_groups::split(rows, run, &self.columns, settings.key.as_deref()),
+            };
         let groups = Vec::from_iter(row_groups::by_sign(rows).flat_map(groups_of));
         let write = |group| self.write_group(connection, cx, epoch, rows, group, settings);
         let quarantined = groups.iter().map(write).sum::<Attempt<usize>>()?;

@@ -18,13 +18,19 @@ pub(super) struct RowGroup {
 pub(super) fn by_sign(rows: &dyn Rows) -> impl Iterator<Item = Range<usize>> {
     let run_from = move |start| {
         let is_other = |at: &usize| rows.is_deleted(*at) != rows.is_deleted(start);
-        (start < rows.count()).then(|| start..(start..rows.count()).find(is_other).unwrap_or(rows.count()))
+        (start < rows.count())
+            .then(|| start..(start..rows.count()).find(is_other).unwrap_or(rows.count()))
     };
     std::iter::successors(run_from(0), move |run| run_from(run.end))
 }
 
 /// The groups of a `run` of `rows`, in order. `key` is that of an upsert.
-pub(super) fn split(rows: &dyn Rows, run: Range<usize>, columns: &[Column], key: Option<&[String]>) -> Vec<RowGroup> {
+pub(super) fn split(
+    rows: &dyn Rows,
+    run: Range<usize>,
+    columns: &[Column],
+    key: Option<&[String]>,
+) -> Vec<RowGroup> {
     // In a new row, NULL is the same as no value unless the column has a default.
     let is_always_written = |column: &Column| match key {
         Some(key) => key.contains(&column.name),

@@ -36,7 +36,8 @@ impl Statement {
 
     /// The statement that deletes the rows with the same `key`.
     pub fn delete(table: &TableName, columns: &[Column], key: &[String]) -> Self {
-        let given = Vec::from_iter((0..columns.len()).filter(|at| key.contains(&columns[*at].name)));
+        let given =
+            Vec::from_iter((0..columns.len()).filter(|at| key.contains(&columns[*at].name)));
         let list = |item: &dyn Fn(usize, &Column) -> String, between| {
             let items = given.iter().zip(1..).map(|(at, n)| item(n, &columns[*at]));
             Vec::from_iter(items).join(between)
@@ -44,7 +45,9 @@ impl Statement {
         // Unlike `IS NOT DISTINCT FROM`, this lets the server use the key's index.
         let equal = |n, Column { name, cast, .. }: &Column| {
             let name = quoted(name);
-            format!("(target.{name} = gone.c{n}::{cast} OR target.{name} IS NULL AND gone.c{n} IS NULL)")
+            format!(
+                "(target.{name} = gone.c{n}::{cast} OR target.{name} IS NULL AND gone.c{n} IS NULL)"
+            )
         };
         let sql = format!(
             "DELETE FROM {table} AS target USING unnest({}) AS gone ({}) WHERE {}",

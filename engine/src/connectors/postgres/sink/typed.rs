@@ -3,8 +3,7 @@
 use std::marker::PhantomData;
 
 use penstock_core::change::Change;
-use penstock_core::connector::engine::{ErasedChanges, erase_changes};
-use penstock_core::connector::{ChangeSink, Delivery, Description, Sink};
+use penstock_core::connector::{ChangeSink, Delivery, Description, ErasedChanges, Sink};
 use penstock_core::error::{Result, refused};
 use penstock_core::record::{Record, Schema};
 use penstock_core::rules::SinkModes;
@@ -104,7 +103,8 @@ impl<Modes> TableSink<Modes> {
     fn of_changes<T: Record>(self) -> Result<Delivery<Change<T>>> {
         let (description, key) = (self.description(), self.key.clone().unwrap_or_default());
         let publisher = ChangePublisher(Publisher::new(self.settings(T::schema())?));
-        Ok(Delivery::batches(description, publisher).keyed_by_bytes(move || Ok(changes::key_of(&key))))
+        Ok(Delivery::batches(description, publisher)
+            .keyed_by_bytes(move || Ok(changes::key_of(&key))))
     }
 
     fn settings(self, own: Schema) -> Result<Settings> {
@@ -153,7 +153,7 @@ impl<T: Record, Modes: SinkModes> Sink<T> for TableSink<Modes> {
     }
 
     fn by_key(&self) -> Option<ErasedChanges> {
-        self.key.is_some().then(|| erase_changes(self.clone().of_changes::<T>()))
+        self.key.is_some().then(|| self.clone().of_changes::<T>().into())
     }
 }
 

@@ -1,0 +1,13 @@
+mod fixtures;
+use fixtures::*;
+
+fn query(orders: Marked<Order>) -> Started {
+    stream_query! {
+        from o in orders;
+        latest by o.user;
+        into Console::new();
+    }
+    .start()
+}
+
+fn main() {}

@@ -1,0 +1,11 @@
+fn query(orders: Marked<Order>) -> Started {
+    stream_query! {
+        from o in orders;
+        latest by o.user;
+        window tumbling(5min);
+        aggregate n = count();
+        into Console::new();
+        mode Changes;
+    }
+    .start()
+}
