@@ -83,6 +83,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Change<T> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Record> Record for Change<T> {
     fn schema() -> Schema {
         register::<Self>();

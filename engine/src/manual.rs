@@ -18,6 +18,10 @@ struct Time;
 struct State;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/changes.md")]
+struct Changes;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/connectors.md")]
 struct Connectors;
 

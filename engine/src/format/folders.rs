@@ -31,11 +31,15 @@ impl FolderValue {
             let at = folders
                 .find(&field.name)
                 .unwrap_or_else(|[_, inner]| names.iter().position(|it| *it == inner))?;
-            Some(Self {
-                field: field.clone(),
-                text: values[at].1.clone(),
-                spelling: spelling.clone(),
-            })
+            let (text, mut spelling) = (values[at].1.clone(), spelling.clone());
+            // Other programs name folders by ISO 8601, whatever format their cells have.
+            let is_iso = |text: &str| Spelling::PLAIN.times.as_written(text).is_ok();
+            let fits = |text: &str| spelling.times.as_written(text).is_ok();
+            if text.as_deref().is_some_and(|text| is_iso(text) && !fits(text) && text.contains('-'))
+            {
+                spelling.times.format = None;
+            }
+            Some(Self { field: field.clone(), text, spelling })
         };
         fields.iter().filter_map(value).collect()
     }

@@ -65,9 +65,10 @@ impl Runtime {
             .into_iter()
             .map(move |inbox| Mutex::new(Some((inbox, alive.clone()))))
             .collect();
-        let shared = job.clone();
+        let (shared, subscriber) = (job.clone(), tracing::dispatcher::get_default(Clone::clone));
         let threads = exchange::spawn_workers(&job, network, handler, move |index, channels| {
             mark_engine_thread();
+            let _logging = tracing::dispatcher::set_default(&subscriber);
             shared.activities.watch_this(Thread::Worker);
             // By default Linux wakes a sleeper up to 50 µs late, which would be most of a row's latency.
             #[cfg(target_os = "linux")]

@@ -77,7 +77,8 @@ fn a_letter_keeps_the_empty_cells_at_its_end() {
 fn a_large_batch_does_not_hide_a_run_of_bad_rows() -> Result<()> {
     let row = |n| format!("{{\"shop\":{}}}{:300}\n", if n < 59_500 { "\"a\"" } else { "[]" }, "");
     let folder = folder_of(&[("a.json", String::from_iter((0..60_000).map(row)))]);
-    let rows = session().read_stream().source(Files::json(folder.path())).load::<Sale>()?;
+    let session = session();
+    let rows = session.read_stream().source(Files::json(folder.path())).load::<Sale>()?;
     let writer = rows.write_stream().sink(MemorySink::new()).skip_bad_rows().max_bad_share(0.01);
     let ran = writer.trigger(Trigger::available_now()).start()?.await_termination();
     assert_mentions(ran.unwrap_err(), &["500 of the last", "max_bad_share"]);

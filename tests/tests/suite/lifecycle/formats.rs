@@ -155,7 +155,10 @@ fn what_is_chosen_at_run_time_is_refused_in_the_compilers_words() {
     let mode = |text: &str| text.parse::<OutputMode>().unwrap();
     let counts = stream_query! { from i in items(&session); group by i.n; aggregate rows = count(); select (n, rows); };
     let writer = |text| counts.clone().write_stream().output_mode(mode(text));
-    assert_refused("upsert".parse::<OutputMode>(), "the modes are append, update and complete");
+    assert_refused(
+        "upsert".parse::<OutputMode>(),
+        "the modes are append, update, complete and changes",
+    );
     assert_refused(
         writer("Append").format("noop").start(),
         "append mode cannot emit a running total",

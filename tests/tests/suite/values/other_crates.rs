@@ -259,7 +259,8 @@ fn any_instant_is_an_event_time() -> Result<()> {
 fn a_decimal_zero_with_a_sign_is_stored() -> Result<()> {
     let (input, sink) = (MemoryStream::new(), MemorySink::new());
     input.add(parsed::<Decimal, 2>(["0.00", "5.00"]));
-    let amounts = Session::new()?.read_stream().source(input).load::<Decimal>()?;
+    let session = Session::new()?;
+    let amounts = session.read_stream().source(input).load::<Decimal>()?;
     let most =
         stream_query! { from amount in amounts; aggregate most = max(-amount); select most; };
     let writer = most.write_stream().output_mode(Update).sink(sink.clone());
