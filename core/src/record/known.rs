@@ -33,7 +33,9 @@ pub fn schema_read_by<'de, V: Visitor<'de>>() -> Option<&'static Schema> {
 #[inline(always)]
 fn reads<'de, V: Visitor<'de>>(home: &str, end: &str) -> bool {
     let name = type_name::<V::Value>().as_bytes();
-    name.starts_with(home.as_bytes())
+    // The optimizer does not fold the comparison of two long names, but it does that of two bytes.
+    name.first() == home.as_bytes().first()
+        && name.starts_with(home.as_bytes())
         && name.ends_with(end.as_bytes())
         && type_name::<V>().contains(home)
 }

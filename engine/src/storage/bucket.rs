@@ -4,6 +4,7 @@
 
 use std::io::Read;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use penstock_core::error::Result;
 use serde::{Deserialize, Serialize};
@@ -72,20 +73,28 @@ pub(crate) trait Bucket: Volume + ReadObject {
     }
 }
 
-/// Does `work` for each item on a few threads, since it mostly waits for a server.
+/// Does `work` for each item. Once that turns out to be slow, as it is when it waits for a server, the
+/// rest is done on a few threads. Starting those costs more than a look at a file on a disk.
 pub(crate) fn side_by_side<T: Sync, R: Send>(
-    items: &[T],
+    mut items: &[T],
     work: impl Fn(&T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
     const THREADS: usize = 8;
-    let each = |items: &[T]| items.iter().map(&work).collect::<Result<Vec<R>>>();
-    if items.len() < 2 {
-        return each(items);
+    const QUICK: Duration = Duration::from_micros(500);
+    let (started, mut done) = (Instant::now(), Vec::with_capacity(items.len()));
+    while let [next, rest @ ..] = items
+        && (rest.is_empty() || started.elapsed() <= QUICK * (done.len() as u32 + 4))
+    {
+        done.push(work(next)?);
+        items = rest;
     }
+    if items.is_empty() {
+        return Ok(done);
+    }
+    let each = |items: &[T]| items.iter().map(&work).collect::<Result<Vec<R>>>();
     std::thread::scope(|scope| {
         let start = |share| std::thread::Builder::new().spawn_scoped(scope, move || each(share));
         let threads: Vec<_> = items.chunks(items.len().div_ceil(THREADS)).map(start).collect();
-        let mut done = Vec::new();
         for thread in threads {
             done.extend(thread?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
         }

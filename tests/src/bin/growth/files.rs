@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::Instant;
 
@@ -89,11 +90,11 @@ fn follow(
     session: &Session,
     files: Files,
     tally: &Tally,
-    meter: &Meter,
+    checkpoint: &Path,
 ) -> Outcome<StreamingQuery> {
     let writer = session.read_stream().source(files).load::<Event>()?.write_stream();
     let writer = writer.sink(tally.sink(|event: &Event| event.key == 0));
-    let query = writer.checkpoint_location(meter.path("checkpoint")).start()?;
+    let query = writer.checkpoint_location(checkpoint).start()?;
     query.process_all_available()?;
     Ok(query)
 }
@@ -113,7 +114,7 @@ fn many_files(size: u64, meter: &mut Meter) -> Outcome {
     let (session, tally, input) = (Session::new()?, Tally::default(), meter.path("in"));
     write_events(&input, 1, (0..size).map(|id| event(id, 0, 0)))?;
     meter.start()?;
-    let query = follow(&session, Files::json(&input), &tally, meter)?;
+    let query = follow(&session, Files::json(&input), &tally, &meter.path("checkpoint"))?;
 
     let (cpu_before, started, mut longest) = (cpu_seconds()?, Instant::now(), 0_f64);
     for id in size..size + NEW_FILES {
@@ -129,9 +130,22 @@ fn many_files(size: u64, meter: &mut Meter) -> Outcome {
     meter.at_most(1.0, "s for a new file", longest);
 
     query.stop()?;
-    follow(&session, Files::json(&input), &tally, meter)?.stop()?;
     meter.at_most(300.0, "MiB", peak_mib()?);
+    // In this process, the allocator would still hold what the first run has freed.
+    let mut restart = Command::new(std::env::current_exe()?);
+    let peak =
+        restart.arg("--restart").arg(meter.path("")).stderr(Stdio::inherit()).output()?.stdout;
+    meter.at_most(300.0, "MiB in a restart", String::from_utf8(peak)?.trim().parse()?);
     tally.expect(size + NEW_FILES)
+}
+
+/// Restarts `many_files` in its folder, and prints the peak memory.
+pub fn restart(folder: &Path) -> Outcome {
+    let (session, tally) = (Session::new()?, Tally::default());
+    follow(&session, Files::json(folder.join("in")), &tally, &folder.join("checkpoint"))?.stop()?;
+    tally.expect(0)?;
+    println!("{}", peak_mib()?);
+    Ok(())
 }
 
 /// `size` logs are followed, half are deleted, and one gets ten more lines, one after the other.
@@ -141,7 +155,7 @@ fn many_tails(size: u64, meter: &mut Meter) -> Outcome {
     fs::create_dir(&input)?;
     (0..size).try_for_each(|number| fs::write(log(number), line(number)))?;
     meter.start()?;
-    let query = follow(&session, Files::json(&input).tail(), &tally, meter)?;
+    let query = follow(&session, Files::json(&input).tail(), &tally, &meter.path("checkpoint"))?;
     (0..size / 2).try_for_each(|number| fs::remove_file(log(number)))?;
     let (mut last, mut longest) = (File::options().append(true).open(log(size - 1))?, 0_f64);
     for id in size..size + 10 {

@@ -38,6 +38,7 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     penstock_tests::exit(match &arguments[..] {
         [flag, name, size] if flag == "--one" => run_one(name, size),
+        [flag, folder] if flag == "--restart" => files::restart(folder.as_ref()),
         names => compare_all(names),
     })
 }
