@@ -1,5 +1,10 @@
 //! A row with its sign, as sinks and users see it.
 
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, DeserializeSeed, IgnoredAny, IntoDeserializer, MapAccess, Visitor};
 use serde::ser::SerializeTuple;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -46,7 +51,7 @@ impl<T> Change<T> {
         if matches!(self, Self::Insert(_)) { 1 } else { -1 }
     }
 
-    fn signed<E: serde::de::Error>(row: T, sign: i64) -> Result<Self, E> {
+    fn signed<E: de::Error>(row: T, sign: i64) -> Result<Self, E> {
         match sign {
             1 => Ok(Self::Insert(row)),
             -1 => Ok(Self::Delete(row)),
@@ -63,7 +68,7 @@ pub fn decode_updates<T: Data>(encoded: &[u8]) -> crate::error::Result<Vec<Chang
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Columns<T> {
     #[serde(flatten)]
     row: T,
@@ -78,8 +83,53 @@ impl<T: Serialize> Serialize for Change<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Change<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Columns { row, _change: sign } = Columns::deserialize(deserializer)?;
-        Self::signed(row, sign)
+        deserializer.deserialize_map(ChangeVisitor(PhantomData))
+    }
+}
+
+/// `#[serde(flatten)]` would buffer the columns, in a form that has no 128-bit numbers.
+struct ChangeVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for ChangeVisitor<T> {
+    type Value = Change<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a row with the column `_change`")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, all: A) -> Result<Change<T>, A::Error> {
+        let mut columns = RowColumns { all, sign: None };
+        let row = T::deserialize(MapAccessDeserializer::new(&mut columns))?;
+        // An enum reads only its first column.
+        while columns.sign.is_none() && columns.next_entry::<IgnoredAny, IgnoredAny>()?.is_some() {}
+        Change::signed(row, columns.sign.ok_or_else(|| de::Error::missing_field("_change"))?)
+    }
+}
+
+/// Gives the columns of a change other than its sign, which it keeps.
+struct RowColumns<A> {
+    all: A,
+    sign: Option<i64>,
+}
+
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for RowColumns<A> {
+    type Error = A::Error;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, A::Error> {
+        while let Some(name) = self.all.next_key::<String>()? {
+            if name != "_change" {
+                return seed.deserialize(name.into_deserializer()).map(Some);
+            }
+            self.sign = Some(self.all.next_value()?);
+        }
+        Ok(None)
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
+        self.all.next_value_seed(seed)
     }
 }
 

@@ -58,7 +58,11 @@ impl<T: Data, S: Shape> Dataset<T, S> {
         each: impl Fn(T, &mut Emitter<U>) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Dataset<U, S> {
         let each = Arc::new(each);
-        let body = Body::running(move |_| Transform(each.clone(), PhantomData));
+        let body = Body::running(move |setup| Transform {
+            each: each.clone(),
+            takes_changes: setup.takes_changes,
+            types: PhantomData,
+        });
         Dataset::of(Node::new(Kind::Map, vec![self.node], body))
     }
 

@@ -115,7 +115,12 @@ fn reject_with(origin: Origin, error: BoxError, text: Option<String>, cx: &mut S
 
 const NO_STAMP: Stamp = Stamp { time: Stamp::UNTIMED, origin: Origin(0) };
 
-pub(crate) struct Transform<T, U, F>(pub Arc<F>, pub PhantomData<fn(T) -> U>);
+pub(crate) struct Transform<T, U, F> {
+    pub each: Arc<F>,
+    /// Rows that change have no order but their origins', so those that one row gives get one each.
+    pub takes_changes: bool,
+    pub types: PhantomData<fn(T) -> U>,
+}
 
 impl<T: Data, U: Clone + Send + 'static, F> Operator for Transform<T, U, F>
 where
@@ -127,7 +132,12 @@ where
         for (at, (stamp, row)) in rows.into_iter().enumerate() {
             let before = out.rows.len();
             out.stamp = stamp;
-            settle((self.0)(row, &mut out), &mut out.rows, before, (stamp, copies.get(at)), cx);
+            settle((self.each)(row, &mut out), &mut out.rows, before, (stamp, copies.get(at)), cx);
+            if self.takes_changes && stamp.origin.place().is_none() {
+                for (nth, (own, _)) in (0..).zip(&mut out.rows[before..]) {
+                    own.origin = Origin::made(stamp.origin.0.wrapping_add(nth));
+                }
+            }
         }
         cx.emit_rows(out.rows);
         Ok(())

@@ -23,8 +23,8 @@ pub(super) fn no_such_row() -> Error {
     Error::new(
         ErrorKind::User,
         "it was told to take back a row that it never had. Every clause before it must give the same \
-         answer for a row each time, so none may read a clock, a random number or a value that has \
-         changed since an earlier run. Such a value can be computed before the first step whose rows change",
+         answer for a row each time, so none may read a clock, a random number, the order of a \
+         `HashMap` or a value that has changed since an earlier run. Such a value can be computed before the first step whose rows change",
     )
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::incoming::{EncodeKeyed, Incoming, Keyed, changed_count, encode_keyed};
+use super::incoming::{EncodeKeyed, Incoming, Keyed, changed_count, encode_keyed, net};
 use super::outgoing::{Decode, Outgoing};
 use crate::chunk::{Chunk, KeyRef, Origin, Stamp};
 use crate::codec::{Encoded, hash_key};
@@ -121,6 +121,8 @@ pub(crate) struct ChangingJoin {
     keys: StateMap<[Half; 2]>,
     pages: Pages<Collection<Stored>>,
     out: Outgoing<Pair>,
+    /// The changes of the current key's rows that stand alone, each with whether it is a left one.
+    alone: Vec<((bool, Timed), i64)>,
 }
 
 /// Puts a row of `side` and one of the other side in the order left, right.
@@ -161,6 +163,7 @@ impl ChangingJoin {
             incoming: Incoming::default(),
             keys: StateMap::with_codec(Arc::new(codec)),
             pages: Collection::pages(),
+            alone: Vec::new(),
         }
     }
 
@@ -176,10 +179,13 @@ impl ChangingJoin {
                 .find_in_memory(key)
                 .unwrap_or_else(|| self.keys.insert(key, Default::default()))
         });
-        // With insertions first, an update of a key's only row leaves the other side matched throughout.
+        // No closure may see a row that is in no result. With deletions first, an old row never meets a
+        // new one. Where no closure sees pairs, insertions go first, since an update of a key's only
+        // row then leaves the other side matched throughout.
+        let first = if self.rows.keeps.pairs || self.rows.condition.is_some() { -1 } else { 1 };
         let with_sign =
             |sign| changes.iter().filter(move |(.., delta)| delta.weight.signum() == sign);
-        for (_, stamp, delta) in with_sign(1).chain(with_sign(-1)) {
+        for (_, stamp, delta) in with_sign(first).chain(with_sign(-first)) {
             let side = [Side::Left, Side::Right][delta.port];
             let row = (stamp.time, delta.row.clone());
             let has_match = match id {
@@ -187,8 +193,13 @@ impl ChangingJoin {
                 None => false,
             };
             if self.rows.stands_alone(side, has_match) {
-                emit(&mut self.out, in_order(side, Some(&row), None), window, delta.weight, cx)?;
+                self.alone.push(((side == Side::Left, row), delta.weight));
             }
+        }
+        net(&mut self.alone);
+        for ((is_left, row), weight) in self.alone.drain(..) {
+            let sides = if is_left { (Some(&row), None) } else { (None, Some(&row)) };
+            emit(&mut self.out, sides, window, weight, cx)?;
         }
         if let Some(id) = id.filter(|id| self.keys.get(*id).iter().all(|half| half.copies == 0)) {
             self.keys.remove(id);
@@ -206,7 +217,7 @@ impl ChangingJoin {
         weight: i64,
         cx: &mut StepContext,
     ) -> Result<bool> {
-        let Self { rows, bound, keys, pages, out, .. } = self;
+        let Self { rows, bound, keys, pages, out, alone, .. } = self;
         if !matches!(bound, Bound::None) {
             keys.set_due_by(id, due(*bound, side, row.0, window));
         }
@@ -247,9 +258,10 @@ impl ChangingJoin {
                     }
                     let had = if all_match { before } else { other.matches };
                     let has = changed_count(had, weight)?;
-                    let alone = |matches| i64::from(rows.stands_alone(other_side, matches > 0));
-                    let sides = in_order(other_side, Some(&other.row), None);
-                    emit(out, sides, window, (alone(has) - alone(had)) * copies, cx)?;
+                    let shown = |matches| i64::from(rows.stands_alone(other_side, matches > 0));
+                    if let change @ (..0 | 1..) = (shown(has) - shown(had)) * copies {
+                        alone.push(((other_side == Side::Left, other.row.clone()), change));
+                    }
                     other.matches = has;
                     Ok(if all_match { Visit::Next } else { Visit::Changed })
                 },

@@ -59,10 +59,15 @@ impl Netted {
 
     fn write(&mut self, key: KeyRef<'_>, pending: Pending, cx: &mut StepContext) -> Result<()> {
         let Pending { mut rows, time } = pending;
+        let found = self.written.find_in_memory(key);
+        // Changes that cancel out count too: an equal row of a later time has taken the old one's place.
+        let due = found.map_or(i64::MIN, |id| self.written.due(id)).max(time.saturating_add(1));
+        let due = Some(due.min(NEVER - 1)).filter(|_| self.forgets);
+        net(&mut rows);
         if rows.is_empty() {
+            found.zip(due).into_iter().for_each(|(id, due)| self.written.set_due(id, due));
             return Ok(());
         }
-        let found = self.written.find_in_memory(key);
         let old = found.map(|id| self.written.get(id).clone());
         rows.extend(old.clone());
         net(&mut rows);
@@ -88,11 +93,7 @@ impl Netted {
         };
         let id = found.unwrap_or_else(|| self.written.insert(key, new.clone()));
         *self.written.edit(id).1 = new;
-        if self.forgets {
-            let before = found.map(|id| self.written.due(id));
-            let due = before.unwrap_or(i64::MIN).max(time.saturating_add(1));
-            self.written.set_due(id, due.min(NEVER - 1));
-        }
+        due.into_iter().for_each(|due| self.written.set_due(id, due));
         Ok(())
     }
 
@@ -114,7 +115,9 @@ impl Operator for Netted {
     }
 
     fn close(&mut self, _: &Closing, _: &mut StepContext) -> Result<()> {
-        for (key, changes) in self.incoming.take(self.pending.entries(), false)?.by_some_key() {
+        for (key, changes) in
+            self.incoming.take(self.pending.entries(), self.forgets)?.by_some_key()
+        {
             let rows =
                 changes.iter().map(|(.., delta)| (delta.row.clone(), delta.weight)).collect();
             let time = changes.iter().fold(i64::MIN, |time, (_, stamp, _)| time.max(stamp.time));

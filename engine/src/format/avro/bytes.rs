@@ -47,13 +47,17 @@ pub(super) fn most_values(bytes: usize) -> usize {
 /// What is left to read of a row.
 pub(super) struct Input<'a> {
     pub rest: &'a [u8],
-    values_left: usize,
+    pub values_left: usize,
     depth: u8,
 }
 
 impl<'a> Input<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { rest: bytes, values_left: most_values(bytes.len()), depth: 0 }
+        Self::with_limit(bytes, most_values(bytes.len()))
+    }
+
+    pub fn with_limit(rest: &'a [u8], values_left: usize) -> Self {
+        Self { rest, values_left, depth: 0 }
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 
 use penstock_core::error::Result;
+use ruzstd::decoding::StreamingDecoder;
 
 use super::bytes::{long_from, most_values, put_bytes, put_long};
 use crate::format::input::InputFile;
@@ -90,17 +91,20 @@ impl Codec {
             Self::Null => Ok(stored),
             Self::Deflate => limited(&mut flate2::read::DeflateDecoder::new(&*stored)),
             Self::Zstandard => {
-                limited(&mut ruzstd::decoding::StreamingDecoder::new(&*stored).map_err(bad_data)?)
+                let mut frame = StreamingDecoder::new(&*stored).map_err(bad_data)?;
+                let bytes = limited(&mut frame)?;
+                match frame.decoder.get_checksum_from_data() {
+                    Some(sum) if Some(sum) != frame.decoder.get_calculated_checksum() => {
+                        Err(bad_data(WRONG_CHECKSUM))
+                    }
+                    _ => Ok(bytes),
+                }
             }
             Self::Snappy => {
                 let (packed, checksum) = stored.split_at(stored.len().saturating_sub(4));
                 check_len(snap::raw::decompress_len(packed)? as i64)?;
                 let bytes = snap::raw::Decoder::new().decompress_vec(packed)?;
-                if crc(&bytes) == checksum {
-                    Ok(bytes)
-                } else {
-                    Err(bad_data("its checksum is wrong"))
-                }
+                if crc(&bytes) == checksum { Ok(bytes) } else { Err(bad_data(WRONG_CHECKSUM)) }
             }
         }
     }
@@ -213,6 +217,7 @@ impl Blocks {
     }
 }
 
+const WRONG_CHECKSUM: &str = "its checksum is wrong";
 const CUT_SHORT: &str = "the file is cut short";
 
 impl Block {

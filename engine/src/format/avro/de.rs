@@ -7,8 +7,8 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Visitor};
 
 use super::bytes::Input;
 use super::leaf::{Leaf, utf8};
-use super::resolve::{Part, Resolved, Step};
-use super::schema::{Clock, Kind, Logical, Type};
+use super::resolve::{Part, Resolved, Step, place_of_variant};
+use super::schema::{Clock, Id, Kind, Logical, Type};
 use crate::format::flaw::Flaw;
 use crate::format::folders::FolderValue;
 use crate::format::json;
@@ -41,9 +41,9 @@ impl Resolved {
         folders: &[FolderValue],
         seed: S,
     ) -> Result<S::Value, Flaw> {
-        let mut step = &self.steps[step];
-        if let Kind::Union(_) = self.writer.types[step.id].kind {
-            step = &self.steps[input.choose(&step.parts)?.step];
+        let (mut step, mut branches) = (&self.steps[step], &[][..]);
+        if let Kind::Union(ids) = &self.writer.types[step.id].kind {
+            (step, branches) = (&self.steps[input.choose(&step.parts)?.step], ids);
         }
         let of = &self.writer.types[step.id];
         if of.logical == Some(Logical::Json) && *step.target.present() != Schema::String {
@@ -51,7 +51,7 @@ impl Resolved {
             return json::read_value(text, &step.target, |json| seed.deserialize(json))
                 .map_err(Flaw::new);
         }
-        seed.deserialize(Datum { input, plan: self, step, of, folders })
+        seed.deserialize(Datum { input, plan: self, step, of, branches, folders })
     }
 }
 
@@ -61,6 +61,8 @@ struct Datum<'a, 'b> {
     plan: &'a Resolved,
     step: &'a Step,
     of: &'a Type,
+    /// Those of the union that it was chosen from.
+    branches: &'a [Id],
     /// There are none unless it is the row.
     folders: &'a [FolderValue],
 }
@@ -71,7 +73,7 @@ impl Datum<'_, '_> {
         if let Some(leaf) = Leaf::read(self.input, self.of)? {
             return leaf.visit(wanted, visitor);
         }
-        let Self { input, plan, step, of, folders } = self;
+        let Self { input, plan, step, of, folders, .. } = self;
         match &of.kind {
             Kind::Enum(_) => visitor.visit_str(&input.choose(&step.parts)?.name),
             Kind::Record(_) => {
@@ -172,39 +174,51 @@ impl<'de> Deserializer<'de> for Datum<'_, '_> {
     #[inline]
     fn deserialize_struct<V: Visitor<'de>>(
         self,
-        _: &'static str,
+        name: &'static str,
         names: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Flaw> {
-        let Step { parts, has_match, target, .. } = self.step;
+        let Self { plan, step, of, branches, folders, .. } = self;
+        match of.kind {
+            Kind::Record(_) => {}
+            Kind::Array(_) => return Err(Flaw::new("expected a record, found an array")),
+            _ => return self.read_as(&Schema::Any, visitor),
+        }
+        let (parts, found) = (step.fields(names), &of.name);
         let is_known = |part: &Part| names.contains(&part.name.as_str());
         let is_foreign =
-            !has_match && self.folders.len() < names.len() && !parts.iter().any(is_known);
-        match self.of.kind {
-            Kind::Record(_) if is_foreign && !parts.is_empty() && *target != Schema::Any => {
-                let (name, names) = (&self.of.name, names.join("`, `"));
-                Err(Flaw::new(format_args!("the record `{name}` has none of the fields `{names}`")))
-            }
-            Kind::Array(_) => Err(Flaw::new("expected a record, found an array")),
-            _ => self.read_as(&Schema::Any, visitor),
+            !step.has_match && folders.len() < names.len() && !parts.iter().any(is_known);
+        if found != name && branches.iter().any(|id| plan.writer.types[*id].name == name) {
+            Err(Flaw::new(format_args!("it is the union's `{found}`, and not its `{name}`")))
+        } else if is_foreign && !parts.is_empty() && step.target != Schema::Any {
+            let names = names.join("`, `");
+            Err(Flaw::new(format_args!("the record `{found}` has none of the fields `{names}`")))
+        } else {
+            Fields::visit(self.input, plan, &parts, folders, |fields| visitor.visit_map(fields))
         }
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
         self,
         _: &'static str,
-        _: &'static [&'static str],
+        variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Flaw> {
         let Self { input, plan, step, of, .. } = self;
-        match (&step.variant, &of.kind) {
+        let known = |name: &str, symbols: &[String]| {
+            place_of_variant(variants.iter().copied(), name, symbols).map(|at| variants[at])
+        };
+        let aliased =
+            step.body.and_then(|step| Some(Part { name: known(&of.name, &[])?.into(), step }));
+        match (step.variant.as_ref().or(aliased.as_ref()), &of.kind) {
             (Some(variant), _) => {
                 Fields::visit(input, plan, std::slice::from_ref(variant), &[], |it| {
                     visitor.visit_enum(MapAccessDeserializer::new(it))
                 })
             }
-            (_, Kind::Enum(_)) => {
-                visitor.visit_enum(StrDeserializer::new(&input.choose(&step.parts)?.name))
+            (_, Kind::Enum(symbols)) => {
+                let name = &input.choose(&step.parts)?.name;
+                visitor.visit_enum(StrDeserializer::new(known(name, symbols).unwrap_or(name)))
             }
             (_, Kind::String) => visitor.visit_enum(StrDeserializer::new(utf8(input.bytes()?)?)),
             // No variant has its name, which serde says, unless there is a `#[serde(other)]`.

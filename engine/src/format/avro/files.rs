@@ -8,7 +8,7 @@ use penstock_core::connector::{Read, Reader, RowBuffer};
 use penstock_core::error::{Error, Result, refused};
 use penstock_core::record::{Record, Schema};
 
-use super::bytes::Input;
+use super::bytes::{Input, most_values};
 use super::codec::AvroEncoder;
 use super::container::{Block, Blocks, Codec, Header, MAX_BLOCK_BYTES};
 use super::derive::{name_of, schema_text};
@@ -150,6 +150,8 @@ struct OpenBlock {
     /// How many of them have been read.
     read: usize,
     rows_left: usize,
+    /// How many more fields and items its rows may have between them.
+    values_left: usize,
 }
 
 impl BlockReader {
@@ -164,6 +166,7 @@ impl BlockReader {
         {
             self.block.rows_left = block.rows;
             self.block.bytes = block.unpack(self.header.codec)?;
+            self.block.values_left = most_values(self.block.bytes.len());
             return Ok(true);
         }
         Ok(false)
@@ -171,12 +174,14 @@ impl BlockReader {
 
     fn read_row<T: Record>(&mut self, out: &mut RowBuffer<'_, T>) -> io::Result<()> {
         let rest = &self.block.bytes[self.block.read..];
-        let mut input = Input::new(rest);
+        // Each row may also have the fields that its schema spells out.
+        let limit = self.block.values_left + self.plan.writer.types.len();
+        let mut input = Input::with_limit(rest, limit);
         let row = self.plan.read(&mut input);
         if row.is_err() {
             // A row that does not fit the record is a bad row. One that does not fit its own schema
             // hides where the next starts.
-            input = Input::new(rest);
+            input = Input::with_limit(rest, limit);
             input.skip(&self.plan.writer, self.plan.writer.root).map_err(bad_data)?;
         }
         let bytes = &rest[..rest.len() - input.rest.len()];
@@ -187,6 +192,7 @@ impl BlockReader {
             }
             Err(flaw) => out.reject(self.position, bytes, flaw),
         }
+        self.block.values_left = input.values_left;
         self.block.read += bytes.len();
         (self.block.rows_left, self.position) = (self.block.rows_left - 1, self.position + 1);
         Ok(())

@@ -106,7 +106,13 @@ impl<'a> Leaf<'a> {
             // `1.000` would be ambiguous as text.
             (Self::Decimal(text), I128) => parsed(&format!("{text}e0"), visitor),
             (Self::Decimal(text), _) => parsed(&text, visitor),
-            (Self::Time(n, ..), I128) => visitor.visit_i64(n),
+            (Self::Time(n, _, unit), I128) => match unit_of_visitor::<V>() {
+                Some(own) => {
+                    let n = (i128::from(n) * unit).div_euclid(own);
+                    visitor.visit_i64(n.try_into().map_err(|_| out_of_range())?)
+                }
+                None => visitor.visit_i64(n),
+            },
             (Self::Time(n, clock, unit), _) => {
                 parsed(&time_text(i128::from(n) * unit, clock)?, visitor)
             }
@@ -126,6 +132,15 @@ impl<'a> Leaf<'a> {
             _ => Err(Flaw::new("expected a time")),
         }
     }
+}
+
+/// The nanoseconds in the unit of a field with `#[serde(with = "chrono::serde::ts_..")]`. It asks for
+/// a bare number, so only its visitor's name tells the unit.
+fn unit_of_visitor<V>() -> Option<i128> {
+    let name = std::any::type_name::<V>().strip_prefix("chrono::")?;
+    let units = [("NanoSeconds", 1), ("MicroSeconds", 1_000), ("MilliSeconds", 1_000_000)];
+    let mut units = units.into_iter().chain([("Seconds", 1_000_000_000)]);
+    units.find_map(|(unit, nanos)| name.contains(unit).then_some(nanos))
 }
 
 fn unknown_unit(number: i64) -> Flaw {

@@ -1,7 +1,8 @@
 //! Matches a writer's schema with a record's, once for all the rows that were written with it.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use penstock_core::record::{Field, Schema};
 
@@ -28,8 +29,32 @@ pub(super) struct Step {
     pub variant: Option<Part>,
     /// Whether any field of a record has been matched.
     pub has_match: bool,
+    /// The step that reads a record as the body of a variant which only serde knows, by an alias.
+    pub body: Option<usize>,
+    /// The fields as the first struct that has read them spells them.
+    respelled: OnceLock<(&'static [&'static str], Vec<Part>)>,
 }
 
+impl Step {
+    /// A record's fields, with those that the schemas could not match spelled as among serde's `names`.
+    /// Only those have the aliases, and the fields of a type that contains itself.
+    pub fn fields(&self, names: &'static [&'static str]) -> Cow<'_, [Part]> {
+        let respell = || {
+            let is_free = |name: &&&str| self.parts.iter().all(|part| part.name != **name);
+            let spelling = |own: &str| {
+                let mut free = names.iter().filter(is_free).filter(|_| !names.contains(&own));
+                free.find(|name| loosely(name) == loosely(own)).map_or(own, |name| name).to_owned()
+            };
+            self.parts.iter().map(|part| Part { name: spelling(&part.name), ..*part }).collect()
+        };
+        match self.respelled.get_or_init(|| (names, respell())) {
+            (first, parts) if std::ptr::eq(*first, names) || *first == names => parts.into(),
+            _ => respell().into(),
+        }
+    }
+}
+
+#[derive(Clone)]
 pub(super) struct Part {
     /// As serde knows it. A name that matches none stays the writer's, since it may be an alias.
     pub name: String,
@@ -57,11 +82,22 @@ fn has_fields(writer: &AvroSchema, id: Id, target: &Schema) -> bool {
     }
 }
 
-/// The variant of this name: exactly, or else as Avro allows it to be spelled, or in another case.
-fn variant_named<'a>(target: &'a Schema, name: &str) -> Option<&'a Field> {
+/// Which of serde's `variants` a name of Avro's stands for: exactly, or else as Avro allows it to be
+/// spelled, or in another case, unless one of the `symbols` beside it is that variant.
+pub(super) fn place_of_variant<'a>(
+    mut variants: impl Iterator<Item = &'a str> + Clone,
+    name: &str,
+    symbols: &[String],
+) -> Option<usize> {
+    let exact = variants.clone().position(|it| it == name);
+    exact.or_else(|| variants.clone().position(|it| legal(it) == name)).or_else(|| {
+        variants.position(|it| loosely(it) == loosely(name) && !symbols.contains(&legal(it)))
+    })
+}
+
+fn variant_named<'a>(target: &'a Schema, name: &str, symbols: &[String]) -> Option<&'a Field> {
     let Schema::Enum(variants) = target.present() else { return None };
-    let exact = variants.iter().find(|variant| legal(&variant.name) == name);
-    exact.or_else(|| variants.iter().find(|variant| loosely(&variant.name) == loosely(name)))
+    place_of_variant(variants.iter().map(|it| &*it.name), name, symbols).map(|at| &variants[at])
 }
 
 impl Resolved {
@@ -118,8 +154,9 @@ impl Planner<'_> {
             }
             (Kind::Array(item) | Kind::Map(item), _) => vec![self.part("", *item, &Schema::Any)],
             (Kind::Enum(symbols), _) => {
-                let name =
-                    |it: &String| variant_named(&target, it).map_or(it, |it| &it.name).clone();
+                let name = |it: &String| {
+                    variant_named(&target, it, symbols).map_or(it, |it| &it.name).clone()
+                };
                 symbols.iter().map(|symbol| Part { name: name(symbol), step: 0 }).collect()
             }
             (Kind::Record(members), schema) => {
@@ -136,7 +173,7 @@ impl Planner<'_> {
             _ => Vec::new(),
         };
         let can_be_variant = !matches!(writer.types[id].kind, Kind::Union(_) | Kind::Null);
-        let variant = variant_named(&target, &writer.types[id].name).filter(|it| {
+        let variant = variant_named(&target, &writer.types[id].name, &[]).filter(|it| {
             // A plain string or symbol names a variant by its value.
             can_be_variant
                 && (it.schema != Schema::Unit || matches!(writer.types[id].kind, Kind::Record(_)))
@@ -144,7 +181,11 @@ impl Planner<'_> {
         let variant = variant.map(|Field { name, schema, .. }| {
             self.part(name, unwrapped(writer, id, has_fields(writer, id, schema)), schema)
         });
-        Ok(Step { id, target, parts, variant, has_match })
+        let may_be_variant = variant.is_none()
+            && matches!(writer.types[id].kind, Kind::Record(_))
+            && matches!(target.present(), Schema::Any | Schema::Enum(_));
+        let body = may_be_variant.then(|| self.step(unwrapped(writer, id, false), &Schema::Any));
+        Ok(Step { id, target, parts, variant, has_match, body, respelled: OnceLock::new() })
     }
 }
 

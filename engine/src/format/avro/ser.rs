@@ -1,7 +1,10 @@
 //! Writes a value by an Avro schema, and refuses one that the schema would change.
 
+use std::fmt::Display;
+
 use penstock_core::time::{TIMESTAMP_NAME, WrittenTime};
 use serde::ser::{self, Serialize, Serializer};
+use serde_json::Value;
 
 use super::bytes::{Input, put_bytes, put_long};
 use super::derive::legal;
@@ -24,7 +27,8 @@ impl AvroSchema {
 
     #[inline]
     fn put<T: Serialize + ?Sized>(&self, id: Id, value: &T, out: &mut Vec<u8>) -> Done {
-        let mut writer = Writer { schema: self, of: &self.types[id], out, is_micros: false };
+        let mut writer =
+            Writer { schema: self, of: &self.types[id], out, expects: Expects::Anything };
         let is_json = |of: &Type| of.logical == Some(Logical::Json);
         if writer.find(is_json).is_none() {
             return value.serialize(writer);
@@ -56,8 +60,16 @@ struct Writer<'a> {
     schema: &'a AvroSchema,
     of: &'a Type,
     out: &'a mut Vec<u8>,
-    /// The value is the body of a `Timestamp`.
-    is_micros: bool,
+    expects: Expects,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Expects {
+    Anything,
+    /// The body of a `Timestamp`.
+    Micros,
+    /// It refuses any other value.
+    Struct,
 }
 
 impl<'a> Writer<'a> {
@@ -73,8 +85,13 @@ impl<'a> Writer<'a> {
 
     /// Goes on with the type that the earliest of `tests` takes, and writes its branch's number.
     #[inline]
-    fn select(&mut self, tests: &[&dyn Fn(&Type) -> bool], what: &str) -> Result<&'a Type, Flaw> {
-        let (branch, of) = tests.iter().find_map(|test| self.find(test)).ok_or_else(|| {
+    fn select(
+        &mut self,
+        tests: &[&dyn Fn(&Type) -> bool],
+        what: impl Display,
+    ) -> Result<&'a Type, Flaw> {
+        let found = tests.iter().find_map(|test| self.find(test));
+        let (branch, of) = found.filter(|_| self.expects != Expects::Struct).ok_or_else(|| {
             Flaw::new(format_args!("the schema's `{}` does not take {what}", self.of.name))
         })?;
         branch.into_iter().for_each(|at| put_long(self.out, at as i64));
@@ -85,6 +102,8 @@ impl<'a> Writer<'a> {
     fn put_int(mut self, number: i128) -> Done {
         let of = self.select(
             &[
+                &|of| matches!((&of.kind, of.logical), (Kind::Long, None)),
+                &|of| matches!((&of.kind, of.logical), (Kind::Int, None)),
                 &|of| matches!(of.kind, Kind::Long),
                 &|of| matches!(of.kind, Kind::Int | Kind::Double),
                 &|of| matches!(of.logical, Some(Logical::Decimal { .. })),
@@ -92,7 +111,7 @@ impl<'a> Writer<'a> {
             "a whole number",
         )?;
         match (&of.kind, of.logical) {
-            (_, Some(Logical::Time(_, unit))) if self.is_micros => {
+            (_, Some(Logical::Time(_, unit))) if self.expects == Expects::Micros => {
                 self.put_time(number * 1000, unit)
             }
             (Kind::Long, _) if let Ok(number) = i64::try_from(number) => self.put_long(number),
@@ -116,7 +135,7 @@ impl<'a> Writer<'a> {
         if nanos % unit != 0 {
             return Err(Flaw::new("the time is finer than its Avro type's unit: round it"));
         }
-        Self { is_micros: false, ..self }.put_int(nanos / unit)
+        Self { expects: Expects::Anything, ..self }.put_int(nanos / unit)
     }
 
     fn put_bytes(self, bytes: &[u8]) -> Done {
@@ -136,11 +155,52 @@ impl<'a> Writer<'a> {
         self.put_bytes(&bytes)
     }
 
-    /// Goes on with the branch that has a variant's name.
+    fn put_text(mut self, text: &str, is_variant: bool) -> Done {
+        let tests: [&dyn Fn(&Type) -> bool; 2] = [&|of| matches!(of.kind, Kind::String), &|of| {
+            of.logical.is_some() || matches!(of.kind, Kind::Enum(_) | Kind::Bytes)
+        }];
+        let of = self.select(&tests, "text")?;
+        match (&of.kind, of.logical) {
+            (Kind::Enum(symbols), _) => {
+                // `MB` is not the `Mb` of a schema that tells such names apart.
+                let has_one_case = |it: &str| {
+                    !(it.contains(char::is_lowercase) && it.contains(char::is_uppercase))
+                };
+                let is_alike = |it: &String| {
+                    *it == legal(text) || is_variant && has_one_case(it) && is_spelling(it, text)
+                };
+                let exact = symbols.iter().position(|it| it == text);
+                match exact.or_else(|| symbols.iter().position(is_alike)) {
+                    Some(at) => self.put_long(at as i64),
+                    None => Err(Flaw::new(format_args!("the enum `{}` has no {text:?}", of.name))),
+                }
+            }
+            (_, Some(Logical::Decimal { digits, places })) => {
+                self.put_decimal(unscaled(text, digits, places)?)
+            }
+            (Kind::Fixed(_), _) => {
+                self.put_bytes(uuid::Uuid::try_parse(text).map_err(Flaw::new)?.as_bytes())
+            }
+            (_, Some(Logical::Time(clock, unit))) => {
+                let time = match clock {
+                    Clock::TimeOfDay => WrittenTime::parse(&format!("1970-01-01T{text}")),
+                    _ => WrittenTime::parse(text),
+                };
+                let time = time.ok_or_else(|| Flaw::new(format_args!("{text:?} is no time")))?;
+                self.put_time(time.nanos(), unit)
+            }
+            _ => self.put_bytes(text.as_bytes()),
+        }
+    }
+
+    /// Goes on with the branch that has a variant's or a struct's name.
     fn variant(mut self, name: &str) -> Result<Self, Flaw> {
-        let tests: [&dyn Fn(&Type) -> bool; 2] =
-            [&|of| of.name == name, &|of| is_spelling(&of.name, name)];
-        self.select(&tests, &format!("the variant `{name}`"))?;
+        let tests: [&dyn Fn(&Type) -> bool; 3] = [
+            &|of| of.name == name && matches!(of.kind, Kind::Record(_)),
+            &|of| of.name == name,
+            &|of| is_spelling(&of.name, name),
+        ];
+        self.select(&tests, format_args!("`{name}`"))?;
         Ok(self)
     }
 
@@ -172,6 +232,7 @@ impl<'a> Writer<'a> {
             next: 0,
             current: 0,
             early: Vec::new(),
+            skipped: Vec::new(),
             bytes: Vec::new(),
         })
     }
@@ -198,7 +259,7 @@ impl<'a> Serializer for Writer<'a> {
 
     /// A `Timestamp` then gives its microseconds, while an address, say, stays text.
     fn is_human_readable(&self) -> bool {
-        !self.is_micros
+        self.expects != Expects::Micros
     }
 
     integers! {
@@ -241,32 +302,8 @@ impl<'a> Serializer for Writer<'a> {
         self.serialize_str(letter.encode_utf8(&mut [0; 4]))
     }
 
-    fn serialize_str(mut self, text: &str) -> Done {
-        let tests: [&dyn Fn(&Type) -> bool; 2] = [&|of| matches!(of.kind, Kind::String), &|of| {
-            of.logical.is_some() || matches!(of.kind, Kind::Enum(_) | Kind::Bytes)
-        }];
-        let of = self.select(&tests, "text")?;
-        match (&of.kind, of.logical) {
-            (Kind::Enum(symbols), _) => match place_of(symbols.iter().map(String::as_str), text) {
-                Some(at) => self.put_long(at as i64),
-                None => Err(Flaw::new(format_args!("the enum `{}` has no {text:?}", of.name))),
-            },
-            (_, Some(Logical::Decimal { digits, places })) => {
-                self.put_decimal(unscaled(text, digits, places)?)
-            }
-            (Kind::Fixed(_), _) => {
-                self.put_bytes(uuid::Uuid::try_parse(text).map_err(Flaw::new)?.as_bytes())
-            }
-            (_, Some(Logical::Time(clock, unit))) => {
-                let time = match clock {
-                    Clock::TimeOfDay => WrittenTime::parse(&format!("1970-01-01T{text}")),
-                    _ => WrittenTime::parse(text),
-                };
-                let time = time.ok_or_else(|| Flaw::new(format_args!("{text:?} is no time")))?;
-                self.put_time(time.nanos(), unit)
-            }
-            _ => self.put_bytes(text.as_bytes()),
-        }
+    fn serialize_str(self, text: &str) -> Done {
+        self.put_text(text, false)
     }
 
     fn serialize_bytes(self, bytes: &[u8]) -> Done {
@@ -278,7 +315,10 @@ impl<'a> Serializer for Writer<'a> {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Done {
-        value.serialize(self)
+        match self.expects {
+            Expects::Struct => Err(Flaw::new("expected a struct")),
+            _ => value.serialize(self),
+        }
     }
 
     fn serialize_unit(self) -> Done {
@@ -295,16 +335,16 @@ impl<'a> Serializer for Writer<'a> {
     fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Done {
         match self.find(|of| matches!(of.kind, Kind::Record(_)) && is_spelling(&of.name, variant)) {
             Some(_) => self.variant(variant)?.serialize_unit(),
-            None => self.serialize_str(variant),
+            None => self.put_text(variant, true),
         }
     }
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &str, value: &T) -> Done {
         let is_time = |of: &Type| matches!(of.logical, Some(Logical::Time(..)));
-        let is_micros = name == TIMESTAMP_NAME && self.find(is_time).is_some();
-        let mut writer = Self { is_micros, ..self };
-        if is_micros {
+        let mut writer = self;
+        if name == TIMESTAMP_NAME && writer.find(is_time).is_some() {
             writer.select(&[&is_time], "a time")?;
+            writer.expects = Expects::Micros;
         }
         value.serialize(writer)
     }
@@ -323,17 +363,15 @@ impl<'a> Serializer for Writer<'a> {
             && name == "value"
         {
             let start = out.len();
-            if schema.put(*id, value, out).is_ok() {
+            if value.serialize(Writer { schema, of, out, expects: Expects::Struct }).is_ok() {
                 return Ok(());
             }
             out.truncate(start);
-            let as_record =
-                value.serialize(Writer { schema, of, out: &mut *out, is_micros: false });
-            return as_record
-                .or_else(|_| schema.put(*id, value, out))
-                .map_err(|it| it.within(variant));
+            return schema.put(*id, value, out).map_err(|it| it.within(variant));
         }
-        value.serialize(Self { schema, of, out, is_micros: false }).map_err(|it| it.within(variant))
+        value
+            .serialize(Self { schema, of, out, expects: Expects::Anything })
+            .map_err(|it| it.within(variant))
     }
 
     fn serialize_seq(self, len: Option<usize>) -> Result<Nested<'a>, Flaw> {
@@ -362,7 +400,14 @@ impl<'a> Serializer for Writer<'a> {
         self.open(len, true, false)
     }
 
-    fn serialize_struct(self, _: &str, len: usize) -> Result<Nested<'a>, Flaw> {
+    fn serialize_struct(mut self, name: &str, len: usize) -> Result<Nested<'a>, Flaw> {
+        self.expects = Expects::Anything;
+        let is_record = |id: &&Id| matches!(self.schema.types[**id].kind, Kind::Record(_));
+        if let Kind::Union(branches) = &self.of.kind
+            && branches.iter().filter(is_record).count() > 1
+        {
+            self = self.variant(name)?;
+        }
         self.open(Some(len), true, true)
     }
 
@@ -387,6 +432,7 @@ pub(super) struct Nested<'a> {
     current: usize,
     /// The fields that serde has given before their turn.
     early: Vec<(usize, Vec<u8>)>,
+    skipped: Vec<&'static str>,
     bytes: Vec<u8>,
 }
 
@@ -448,7 +494,7 @@ impl Nested<'_> {
                     schema,
                     of: &BYTE,
                     out: &mut self.bytes,
-                    is_micros: false,
+                    expects: Expects::Anything,
                 })?;
                 let byte = Input::new(&self.bytes[start..]).long()?.try_into();
                 self.bytes.truncate(start);
@@ -471,7 +517,11 @@ impl Nested<'_> {
                     match self.early.iter().find(|(other, _)| *other == at) {
                         Some((_, bytes)) => out.extend_from_slice(bytes),
                         None => {
-                            fill(schema, member, out).map_err(|flaw| flaw.within(&member.name))?
+                            let is_it = |name: &&str| {
+                                member.name == *name || is_spelling(&member.name, name)
+                            };
+                            fill(schema, member, self.skipped.iter().any(is_it), out)
+                                .map_err(|flaw| flaw.within(&member.name))?
                         }
                     }
                     Ok(())
@@ -482,17 +532,34 @@ impl Nested<'_> {
     }
 }
 
-/// Writes a field that serde has skipped or the row lacks: as null, as empty, or as its default.
-fn fill(schema: &AvroSchema, member: &Member, out: &mut Vec<u8>) -> Done {
-    let writer = Writer { schema, of: &schema.types[member.id], out, is_micros: false };
+/// Writes a field that the row lacks as its default, and one that serde has skipped as null or empty.
+/// Where that cannot be, it does the other.
+fn fill(schema: &AvroSchema, member: &Member, is_skipped: bool, out: &mut Vec<u8>) -> Done {
+    let writer = Writer { schema, of: &schema.types[member.id], out, expects: Expects::Anything };
+    let prefers_empty = is_skipped || member.default.is_none();
     match (&writer.of.kind, writer.of.logical, &member.default) {
-        _ if writer.find(is_null).is_some() => writer.serialize_none(),
-        (Kind::Array(_) | Kind::Map(_) | Kind::Bytes, None, _) => writer.put_long(0),
-        // The default of bytes is not their text.
-        (Kind::Bytes | Kind::Fixed(_), ..) | (.., None) => {
-            Err(Flaw::new("the row has no value for it, and it cannot be null"))
+        _ if prefers_empty && writer.find(is_null).is_some() => writer.serialize_none(),
+        (Kind::Array(_) | Kind::Map(_) | Kind::Bytes, None, _) if prefers_empty => {
+            writer.put_long(0)
         }
-        (.., Some(default)) => default.serialize(writer),
+        (Kind::String, None, _) if is_skipped => writer.put_long(0),
+        (.., Some(default)) => put_default(writer, default),
+        (.., None) => Err(Flaw::new("the row has no value for it, and it cannot be null")),
+    }
+}
+
+fn put_default(mut writer: Writer<'_>, default: &Value) -> Done {
+    let is_bytes = |of: &Type| matches!(of.kind, Kind::Bytes | Kind::Fixed(_));
+    let is_text = |of: &Type| matches!(of.kind, Kind::String | Kind::Enum(_));
+    let is_float = |of: &Type| matches!(of.kind, Kind::Float);
+    match (default, default.as_f64()) {
+        // Each character stands for a byte.
+        (Value::String(text), _) if writer.find(is_text).is_none() => {
+            writer.select(&[&is_bytes], "its default")?;
+            writer.put_bytes(&Vec::from_iter(text.chars().map(|letter| letter as u8)))
+        }
+        (_, Some(number)) if writer.find(is_float).is_some() => writer.serialize_f32(number as f32),
+        _ => default.serialize(writer),
     }
 }
 
@@ -506,6 +573,11 @@ macro_rules! nested {
                 $(self.seek($name)?;)?
                 self.put(value)
             }
+
+            $(fn skip_field(&mut self, $name: &'static str) -> Done {
+                self.skipped.push($name);
+                Ok(())
+            })?
 
             fn end(self) -> Done {
                 self.close()
@@ -529,7 +601,7 @@ impl ser::SerializeMap for Nested<'_> {
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Done {
         match serde_json::to_value(key).map_err(Flaw::new)? {
-            serde_json::Value::String(name) => self.seek(&name),
+            Value::String(name) => self.seek(&name),
             key if key.is_number() || key.is_boolean() => self.seek(&key.to_string()),
             _ => Err(Flaw::new("the keys of an Avro map are text")),
         }

@@ -127,7 +127,12 @@ impl SchemaRegistry {
         let (patience, since) = (Patience { limit: self.retry_for, is_stopping }, Instant::now());
         let kind = if matches!(id, SchemaId::Number(_)) { "ids" } else { "guids" };
         while !unknown.contains_key(&id) {
-            let answer = self.endpoint.ask(&["schemas", kind, &id.to_string()], None, &patience)?;
+            let mut answer =
+                self.endpoint.ask(&["schemas", kind, &id.to_string()], None, &patience)?;
+            if kind == "guids" && answer.status == 404 {
+                // An older registry knows no GUIDs, and answers as to a wrong URL. No schema has the id 0.
+                answer = self.endpoint.ask(&["schemas", "ids", "0"], None, &patience)?;
+            }
             if answer.body["error_code"] != SCHEMA_NOT_FOUND {
                 let body = self.granted(answer, format_args!("give the schema {id}"))?;
                 return Ok(by_id

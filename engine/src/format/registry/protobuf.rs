@@ -17,22 +17,29 @@ use crate::format::names::loosely;
 use crate::format::protobuf::Protobuf;
 
 /// One of a schema's messages.
+#[derive(Clone, Default)]
 struct Declared {
     /// With its package and the messages around it.
     name: String,
     path: Vec<u64>,
+    /// The path as some clients write it, Python's among them, which also count the entries of maps.
+    other_path: Vec<u64>,
 }
 
 /// All the messages of a schema, which is a `.proto` file or its descriptor in base64.
 fn messages_of(texts: &[String]) -> Result<Vec<Declared>, String> {
-    fn add(all: &mut Vec<Declared>, messages: &[DescriptorProto], outer: &str, path: &[u64]) {
-        // The entries of maps are messages only in a descriptor, and the indexes leave them out.
-        let is_entry = |it: &&DescriptorProto| it.options.as_ref().is_some_and(|it| it.map_entry());
-        for (at, message) in (0..).zip(messages.iter().filter(|it| !is_entry(it))) {
-            let name = format!("{outer}.{}", message.name()).trim_start_matches('.').to_owned();
-            let path = [path, &[at]].concat();
-            all.push(Declared { name: name.clone(), path: path.clone() });
-            add(all, &message.nested_type, &name, &path);
+    fn add(all: &mut Vec<Declared>, messages: &[DescriptorProto], outer: &Declared) {
+        // The entries of maps are messages only in a descriptor, and Java's indexes leave them out.
+        let is_entry = |it: &DescriptorProto| it.options.as_ref().is_some_and(|it| it.map_entry());
+        for (at, (other_at, message)) in (0..).zip((0..).zip(messages).filter(|it| !is_entry(it.1)))
+        {
+            let declared = Declared {
+                name: format!("{}.{}", outer.name, message.name()).trim_start_matches('.').into(),
+                path: [&outer.path[..], &[at]].concat(),
+                other_path: [&outer.other_path[..], &[other_at]].concat(),
+            };
+            all.push(declared.clone());
+            add(all, &message.nested_type, &declared);
         }
     }
     let text = texts.last().map_or("", String::as_str);
@@ -42,7 +49,11 @@ fn messages_of(texts: &[String]) -> Result<Vec<Declared>, String> {
     };
     let (file, mut all) =
         (file.map_err(|why| format!("it is not valid Protobuf: {why}"))?, Vec::new());
-    add(&mut all, &file.message_type, file.package(), &[]);
+    add(
+        &mut all,
+        &file.message_type,
+        &Declared { name: file.package().into(), ..Declared::default() },
+    );
     Ok(all)
 }
 
@@ -59,6 +70,13 @@ impl Protobuf {
             .as_ref()
             .map_or_else(|| loosely(short) == loosely(self.wanted::<T>()), |it| it == name)
     }
+}
+
+fn either(
+    Declared { name: one, .. }: &Declared,
+    Declared { name: other, .. }: &Declared,
+) -> String {
+    format!("it could be a `{one}` or a `{other}`: say which with the format's `message`")
 }
 
 /// Reads a path into `path`, which is empty.
@@ -79,6 +97,9 @@ impl<T: Message + Default + 'static> ReadsRegistered<T> for Protobuf {
     fn reader(this: &Arc<Self>, texts: &[String]) -> Result<ReadMessage<T>, String> {
         let messages = messages_of(texts)?.into_iter().map(|it| (this.is_wanted::<T>(&it), it));
         let (messages, this, mut path) = (Vec::from_iter(messages), this.clone(), Vec::new());
+        if let [(_, one), (_, other), ..] = Vec::from_iter(messages.iter().filter(|it| it.0))[..] {
+            return Err(either(one, other));
+        }
         Ok(Box::new(move |mut header, mut bytes| {
             path.clear();
             let read = match &mut header {
@@ -86,13 +107,19 @@ impl<T: Message + Default + 'static> ReadsRegistered<T> for Protobuf {
                 None => read_path(&mut bytes, &mut path),
             };
             // Any message would decode as any other, with wrong values.
-            match read.and_then(|()| messages.iter().find(|(_, message)| message.path == path)) {
-                Some((true, _)) => T::decode(bytes).map_err(RowError::bad),
-                Some((false, Declared { name, .. })) => Err(RowError::bad(format_args!(
+            let has_path = |it: &Declared| it.path == path || it.other_path == path;
+            let mut named = messages.iter().filter(|(_, it)| read.is_some() && has_path(it));
+            match (named.next(), named.next()) {
+                (Some((true, _)), None) => T::decode(bytes).map_err(RowError::bad),
+                (Some(one), Some(other)) if (one.0 || other.0) && this.message.is_some() => {
+                    T::decode(bytes).map_err(RowError::bad)
+                }
+                (Some(one), Some(other)) => Err(RowError::bad(either(&one.1, &other.1))),
+                (Some((false, Declared { name, .. })), None) => Err(RowError::bad(format_args!(
                     "it is a `{name}`, and not a `{}`: to read it as one, give the format `message(\"{name}\")`",
                     this.wanted::<T>()
                 ))),
-                None => Err(RowError::bad("it names no message of its schema")),
+                (None, _) => Err(RowError::bad("it names no message of its schema")),
             }
         }))
     }

@@ -2,6 +2,7 @@
 
 mod files;
 pub mod mock;
+mod names;
 pub mod registry;
 mod values;
 

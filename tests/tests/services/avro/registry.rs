@@ -152,3 +152,29 @@ fn a_protobuf_message_is_not_read_as_another() {
         &["it is a `shop.Sale`"],
     );
 }
+
+#[test]
+fn a_protobuf_message_that_could_be_either_of_two_is_refused() {
+    #[derive(Clone, PartialEq, prost::Message)]
+    struct Paid {
+        #[prost(int64, tag = "1")]
+        cents: i64,
+    }
+    let read = |messages: &str, protobuf: Protobuf, index: u8| {
+        let (mock, proto) = (MockRegistry::new(), format!("syntax = \"proto3\"; {messages}"));
+        mock.state().register("s", json!({ "schemaType": "PROTOBUF", "schema": proto }));
+        decode::<Paid>(mock.client().format(protobuf), &[0, 0, 0, 0, 1, 4, 0, index * 2, 8, 9])
+    };
+    // Java's index 1 is `Refund`, and Python's is `Paid`.
+    let nested = "message Order { map<string, int32> m = 1; message Paid {} message Refund {} }";
+    assert_eq!(read(nested, Protobuf::new(), 0).unwrap().cents, 9);
+    assert_mentions(read(nested, Protobuf::new(), 1).unwrap_err(), &["could be", "`message`"]);
+    assert_eq!(read(nested, Protobuf::new().message("Order.Paid"), 1).unwrap().cents, 9);
+    assert_mentions(read(nested, Protobuf::new(), 2).unwrap_err(), &["it is a `Order.Refund`"]);
+
+    let twins = "message Order { message Paid {} } message Invoice { message Paid {} }";
+    assert_mentions(
+        read(twins, Protobuf::new(), 0).unwrap_err(),
+        &["`Order.Paid`", "`Invoice.Paid`"],
+    );
+}

@@ -10,22 +10,22 @@ use penstock_tests::every_type::EveryType;
 use rust_decimal::Decimal;
 use serde_json::{Value, json};
 
-fn bytes_of<T: Record>(avro: &Avro, row: &T) -> Result<Vec<u8>, BoxError> {
+pub fn bytes_of<T: Record>(avro: &Avro, row: &T) -> Result<Vec<u8>, BoxError> {
     let mut bytes = Vec::new();
     avro.encode(row, &mut bytes).map(|()| bytes)
 }
 
-fn by(schema: Value) -> Avro {
+pub fn by(schema: Value) -> Avro {
     Avro::new().schema(schema.to_string())
 }
 
 /// Writes a row by its own schema, and reads it as another type.
-fn as_other<W: Record, R: Record>(row: W) -> Result<R, BoxError> {
+pub fn as_other<W: Record, R: Record>(row: W) -> Result<R, BoxError> {
     Avro::new().schema(Avro::new().schema_of::<W>()?).decode(&bytes_of(&Avro::new(), &row)?)
 }
 
 #[track_caller]
-fn assert_round_trips<T: Record + Debug + PartialEq>(rows: impl IntoIterator<Item = T>) {
+pub fn assert_round_trips<T: Record + Debug + PartialEq>(rows: impl IntoIterator<Item = T>) {
     rows.into_iter().for_each(|row| assert_eq!(as_other::<T, T>(row.clone()).unwrap(), row));
 }
 

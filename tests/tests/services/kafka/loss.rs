@@ -4,7 +4,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Barrier, Once};
 
 use penstock::ErrorKind;
-use penstock::connectors::kafka::Message;
+use penstock::connectors::kafka::{Message, Start};
 use penstock::prelude::*;
 use rdkafka::admin::{NewTopic, TopicReplication};
 
@@ -108,6 +108,11 @@ fn a_topic_that_was_made_anew_is_refused_until_its_id_is_accepted() {
         copier.run(accepting(id)).unwrap();
         assert_eq!(copier.rows(), Vec::from_iter(0..30));
     }
+
+    // A query that never read the old topic starts where it is told to.
+    let fresh = Copier::new();
+    fresh.run(accepting(id).start(Start::Latest)).unwrap();
+    assert_eq!(fresh.rows(), [0; 0]);
 }
 
 #[test]

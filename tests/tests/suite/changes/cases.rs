@@ -222,3 +222,85 @@ fn closed_windows_are_forgotten_and_sessions_count_once_they_close() -> Outcome 
     assert!(state.iter().map(|step| step.num_rows_total).sum::<u64>() < 12, "{state:?}");
     Ok(())
 }
+
+#[test]
+fn a_row_that_a_later_window_gives_again_can_still_be_taken_back() -> Outcome {
+    let input = TestInput::<(char, i64)>::new();
+    let mut test = TestQuery::start(|session| {
+        Ok(stream_query! {
+            from (key, second) in session.read(input);
+            watermark Timestamp::from_secs(second) delay 5s;
+            window tumbling(10s);
+            group by key; aggregate n = count();
+            select (key, n);
+            mode Changes;
+        })
+    })?;
+    for rows in [&[('a', 1)][..], &[('a', 2), ('a', 11)], &[('b', 17)]] {
+        test.add(input, rows.iter().copied());
+        test.step()?;
+    }
+    test.add(input, [('a', 19)]);
+    assert_eq!(test.step()?, [Delete(('a', 1)), Insert(('a', 2))]);
+    Ok(())
+}
+
+#[test]
+fn no_clause_sees_a_joined_row_that_is_in_no_result() -> Outcome {
+    let input = TestInput::<(char, u64)>::new();
+    let mut test = TestQuery::start(|session| {
+        let rows = session.read(input);
+        let totals = stream_query! {
+            from (key, n) in rows.clone(); group by key; aggregate total = sum(n); select (key, total);
+        };
+        Ok(stream_query! {
+            from (key, n) in rows; group by key; aggregate most = max(n);
+            left join (other, total) in totals on key == other if total - most < 100;
+            select total.ok_or("it has no total")? - most;
+            mode Changes;
+        })
+    })?;
+    test.add(input, [('a', 1)]);
+    assert_eq!(test.step()?, [Insert(0)]);
+    test.add(input, [('a', 5)]);
+    assert_eq!(test.step()?, [Delete(0), Insert(1)]);
+    Ok(())
+}
+
+#[test]
+fn the_items_of_a_changing_row_keep_their_order() -> Outcome {
+    let input = TestInput::<(u8, Vec<u8>)>::new();
+    let mut test = TestQuery::start(|session| {
+        Ok(stream_query! {
+            from (id, items) in session.read(input);
+            latest by id;
+            for item in items;
+            group by id; aggregate head = first(item), tail = last(item), all = collect(item);
+            select (head, tail, all);
+            mode Changes;
+        })
+    })?;
+    let mut result = Applied::new();
+    for items in [Vec::from_iter(1..=6), Vec::from_iter((0..100).rev())] {
+        test.add(input, [(1, items.clone())]);
+        assert_eq!(result.apply(test.step()?), [(items[0], items[items.len() - 1], items)]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_change_is_read_with_all_the_types_of_its_row() -> Outcome {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
+    struct Total {
+        cents: i128,
+    }
+    let (session, folder) = (Session::new()?, tempfile::tempdir()?);
+    let (json, csv) = (folder.path().join("a.json"), folder.path().join("a.csv"));
+    std::fs::write(&json, format!("{{\"_change\":-1,\"cents\":{}}}\n", i128::MIN))?;
+    std::fs::write(&csv, format!("cents,_change\n{},-1\n", i128::MIN))?;
+    for files in [Files::json(json), Files::csv(csv)] {
+        let changes = session.read().source(files).load::<Change<Total>>()?.collect()?;
+        assert_eq!(changes, [Delete(Total { cents: i128::MIN })]);
+    }
+    Ok(())
+}

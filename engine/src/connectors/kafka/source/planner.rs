@@ -73,7 +73,7 @@ impl KafkaPlanner {
             Some(saved) => ReadState::load(&saved)?,
             None => {
                 let offsets = limits::first_offsets(subscription, fetcher, &bounds)?;
-                ReadState { offsets, ..ReadState::default() }
+                ReadState { offsets, topic_ids: bounds.topic_ids.clone(), ..ReadState::default() }
             }
         };
         limits::resume(&mut state, subscription, fetcher, &bounds)?;
