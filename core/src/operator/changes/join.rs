@@ -259,7 +259,8 @@ impl ChangingJoin {
                     let had = if all_match { before } else { other.matches };
                     let has = changed_count(had, weight)?;
                     let shown = |matches| i64::from(rows.stands_alone(other_side, matches > 0));
-                    if let change @ (..0 | 1..) = (shown(has) - shown(had)) * copies {
+                    let change = (shown(has) - shown(had)) * copies;
+                    if change != 0 {
                         alone.push(((other_side == Side::Left, other.row.clone()), change));
                     }
                     other.matches = has;

@@ -32,6 +32,12 @@ pub fn serve(query: &StreamingQuery) {
         std::io::stdin().lines().for_each(drop);
         draining.drain()
     });
+    // No child lives this long unless it is stuck.
+    let watched = query.clone();
+    std::thread::spawn(move || {
+        std::thread::sleep(PATIENCE / 2);
+        eprintln!("child: {:?}\n{:?}", watched.status(), watched.last_progress());
+    });
     for progress in futures::executor::block_on_stream(query.progress_stream()) {
         if progress.num_input_rows > 0 {
             println!("{COMMITTED}");
