@@ -57,7 +57,7 @@ use crate::rules::{SinkModes, SinkTriggers};
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a sink for `{T}` rows",
-    note = "file and console sinks need `#[derive(Record)]` on the row type"
+    note = "file and console sinks need `#[derive(Record)]` on the row type, and a `View` needs `mode Changes`"
 )]
 pub trait Sink<T>: Send + 'static {
     /// The output modes that it takes: `AppendOnly`, `AppendOrUpdate` or `AnyMode`.

@@ -62,7 +62,12 @@ impl<T: Data, S: Shape> Dataset<T, S> {
     ) -> Keyed<K, V, S> {
         let each = Arc::new(each);
         let keys = Box::new(move |joining| {
-            let make = move |_: &_| KeyBy { find: each.clone(), joining, types: PhantomData };
+            let make = move |setup: &Setup| KeyBy {
+                find: each.clone(),
+                joining,
+                takes_changes: setup.takes_changes,
+                types: PhantomData,
+            };
             Node::new(Kind::Keys, vec![self.node], Body::running(make))
         });
         Keyed { keys, late: None, types: PhantomData }

@@ -113,11 +113,17 @@ fn reject_with(origin: Origin, error: BoxError, text: Option<String>, cx: &mut S
     cx.rejected.push(Rejected { origin, error, text });
 }
 
+/// Rows that change have no order but that of their origins, so those that one row gives get one each.
+fn number<'a>(stamps: impl Iterator<Item = &'a mut Stamp>) {
+    for (nth, stamp) in (0..).zip(stamps).filter(|(_, stamp)| stamp.origin.place().is_none()) {
+        stamp.origin = Origin::made(stamp.origin.0.wrapping_add(nth));
+    }
+}
+
 const NO_STAMP: Stamp = Stamp { time: Stamp::UNTIMED, origin: Origin(0) };
 
 pub(crate) struct Transform<T, U, F> {
     pub each: Arc<F>,
-    /// Rows that change have no order but their origins', so those that one row gives get one each.
     pub takes_changes: bool,
     pub types: PhantomData<fn(T) -> U>,
 }
@@ -133,10 +139,8 @@ where
             let before = out.rows.len();
             out.stamp = stamp;
             settle((self.each)(row, &mut out), &mut out.rows, before, (stamp, copies.get(at)), cx);
-            if self.takes_changes && stamp.origin.place().is_none() {
-                for (nth, (own, _)) in (0..).zip(&mut out.rows[before..]) {
-                    own.origin = Origin::made(stamp.origin.0.wrapping_add(nth));
-                }
+            if self.takes_changes {
+                number(out.rows[before..].iter_mut().map(|(stamp, _)| stamp));
             }
         }
         cx.emit_rows(out.rows);
@@ -147,6 +151,7 @@ where
 pub(crate) struct KeyBy<T, K, V, F> {
     pub find: Arc<F>,
     pub joining: bool,
+    pub takes_changes: bool,
     pub types: PhantomData<fn(T) -> (K, V)>,
 }
 
@@ -169,6 +174,9 @@ where
             let before = out.rows.len();
             out.stamp = stamp;
             settle((self.find)(row, &mut out), &mut out.rows, before, (stamp, copies.get(at)), cx);
+            if self.takes_changes {
+                number(out.rows[before..].iter_mut().map(|(_, stamp, _)| stamp));
+            }
         }
         out.keys.error.map_or(Ok(()), Err)?;
         cx.emit(Target::Local, Chunk::keyed(KeyedRows::hashed(out.keys.bytes, out.rows)));

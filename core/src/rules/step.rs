@@ -22,7 +22,7 @@ macro_rules! rule {
 rule!(CanWatermark: Untimed, Timed, Finite;
     "this stream already has a watermark",
     "a second watermark",
-    "a watermark holds through `select`, joins and `process`: remove this one");
+    "a watermark holds through `select`, joins and `process`: remove this one, or use `event_time` for rows that change");
 
 rule!(CanWindow: Timed, Watermarked, Finite;
     "a window needs the rows' event time",

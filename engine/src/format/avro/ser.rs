@@ -195,8 +195,10 @@ impl<'a> Writer<'a> {
 
     /// Goes on with the branch that has a variant's or a struct's name.
     fn variant(mut self, name: &str) -> Result<Self, Flaw> {
-        let tests: [&dyn Fn(&Type) -> bool; 3] = [
-            &|of| of.name == name && matches!(of.kind, Kind::Record(_)),
+        let is_record = |of: &Type| matches!(of.kind, Kind::Record(_));
+        let tests: [&dyn Fn(&Type) -> bool; 4] = [
+            &|of| is_record(of) && of.name == name,
+            &|of| is_record(of) && is_spelling(&of.name, name),
             &|of| of.name == name,
             &|of| is_spelling(&of.name, name),
         ];

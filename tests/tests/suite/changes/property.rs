@@ -49,7 +49,7 @@ macro_rules! read {
                 from (id, _, row) in $events; latest by id delete if row.is_none(); select row.unwrap();
             }$(.$weaken())?,
             Reading::ByVersion => stream_query! {
-                from (id, version, row) in $events; latest by id order by version; for row in row; select row;
+                from (id, version, row) in $events; latest by id order by version; where let Some(row) = row; select row;
             }$(.$weaken())?,
         }
     };

@@ -28,6 +28,10 @@ const DEFAULTS: &[(&str, &str)] = &[
     // Short, because a partition that is new, or whose queue was full, waits for the others' fetch.
     ("fetch.wait.max.ms", "100"),
     ("fetch.error.backoff.ms", "100"),
+    // A broker that has just restarted can name a wrong leader, or none. If no fetch then fails,
+    // nothing else makes the consumer ask again. The second setting would otherwise follow the first.
+    ("topic.metadata.refresh.interval.ms", "10000"),
+    ("metadata.max.age.ms", "900000"),
     // Brokers do not check what they read from their disks.
     ("check.crcs", "true"),
 ];
