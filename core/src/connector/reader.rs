@@ -68,7 +68,8 @@ impl<T> RowBuffer<'_, T> {
     pub fn push(&mut self, position: u64, bytes: usize, row: T) {
         self.bytes += bytes as u64;
         let origin = Origin::read(self.split, position);
-        self.rows.push((Stamp { time: Stamp::UNTIMED, origin }, row));
+        // `push` would put the pair together on the stack first, and so copy a large row twice.
+        self.rows.extend(std::iter::once_with(|| (Stamp { time: Stamp::UNTIMED, origin }, row)));
     }
 
     /// Shows what the row at `position` was read from, for its dead letter if a step refuses it.

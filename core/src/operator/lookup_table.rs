@@ -13,6 +13,8 @@ use crate::chunk::{Chunk, KeyRef, KeyedRows, Origin, Stamp};
 use crate::codec::{Cursor, put_bytes, put_varint};
 
 const SHARDS: usize = 256;
+/// A table with fewer rows is one shard, whose few allocations stay in the nearest cache.
+const SHARDED_ROWS: usize = 1 << 16;
 
 const OWN_BYTES: &str = "a shard reads what it has written";
 
@@ -57,7 +59,7 @@ impl<R> LookupTable<R> {
     /// The rows of a key.
     #[inline]
     pub fn get(&self, key: KeyRef<'_>) -> &[R] {
-        let (shard, mut count) = (&self.0[shard_of(key.hash)], 0);
+        let (shard, mut count) = (&self.0[shard_of(key.hash) & (self.0.len() - 1)], 0);
         let place = shard.index.find(key.hash, |place| {
             let mut entry = Cursor::new(&shard.keys[place.key as usize..]);
             let is_same = key.is(entry.bytes().expect(OWN_BYTES));
@@ -137,7 +139,13 @@ impl<R: Send + Sync + 'static> TableBuilder for Builder<R> {
         }
     }
 
-    fn finish(self: Box<Self>) -> Arc<dyn Any + Send + Sync> {
+    fn finish(mut self: Box<Self>) -> Arc<dyn Any + Send + Sync> {
+        if self.0.iter().map(|shard| shard.rows.len()).sum::<usize>() < SHARDED_ROWS {
+            for Unsorted { keys, rows } in self.0.split_off(1) {
+                self.0[0].keys.0.extend(keys.0);
+                self.0[0].rows.extend(rows);
+            }
+        }
         let build = |Unsorted { keys, rows }: Unsorted<R>| {
             let SortedKeys { index, keys, order } = keys.sort();
             let mut rows: Vec<_> = rows.into_iter().map(Some).collect();
