@@ -55,7 +55,9 @@ def wrong_rows(sql: str, data: Path, output: Path) -> int:
             if folder.is_dir():
                 db.execute(f"CREATE VIEW {folder.name} AS FROM read_json({quote(folder / '*')})")
         files = ", ".join(map(quote, data_files(output)))
-        both = f"""FROM read_json([{files}]) UNION ALL BY NAME SELECT *, -1 AS _change FROM ({sql})"""
+        both = (
+            f"""FROM read_json([{files}]) UNION ALL BY NAME SELECT *, -1 AS _change FROM ({sql})"""
+        )
         rows = f"SELECT * EXCLUDE (_change), sum(_change) AS excess FROM ({both}) GROUP BY ALL"
         [(wrong,)] = db.execute(f"SELECT count(*) FROM ({rows}) WHERE excess <> 0").fetchall()
     return int(wrong)
