@@ -149,6 +149,7 @@ setup_postgres() {
     local home=$PENSTOCK_TEST_DIR/pg
     mkdir -m 777 "$home"
     pg initdb -A trust -U postgres -E UTF8 --no-sync
+    echo "wal_level = logical" >>"$home/data/postgresql.conf"
     as_postgres openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=127.0.0.1 \
         -addext subjectAltName=IP:127.0.0.1 -keyout "$home/key.pem" -out "$home/cert.pem" 2>/dev/null
     PENSTOCK_TEST_POSTGRES=postgres://postgres@127.0.0.1:$(free_port)/postgres

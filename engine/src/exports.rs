@@ -114,11 +114,13 @@ pub mod rules {
         Runs, SameKey, Starts, TriggerKind,
     };
 
+    pub use crate::connectors::loads::Loads;
     pub use crate::writer::Takes;
 }
 
 /// The facts that a dataset's type holds about its rows.
 pub mod shape {
+    pub use penstock_core::dataset::ChangingTable;
     pub use penstock_core::shape::{
         Aggregated, Allowed, Bounded, Chained, Changing, ClosingWindows, Continuous, FinalRows,
         Finite, IntoArrivalOrder, IntoLimit, IntoProcess, IntoSessions, JoinedRows, Limited,

@@ -3,12 +3,12 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use penstock_core::connector::Source;
-use penstock_core::dataset::{Dataset, from_source};
+use penstock_core::dataset::Dataset;
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::{Data, Record, Schema};
-use penstock_core::shape::Shape;
+use penstock_core::shape::{Shape, Stream};
 
+use crate::connectors::loads::Loads;
 use crate::options::Options;
 use crate::session_state::SessionState;
 
@@ -41,9 +41,14 @@ pub struct ByFormat {
     schema: Option<Schema>,
 }
 
-/// A [`DataStreamReader`] that has been given the source `P`.
-#[derive(Debug)]
-pub struct FromSource<P>(P);
+/// A [`DataStreamReader`] that has been given the source `P`, which makes a dataset of the shape `Out`.
+pub struct FromSource<P, Out = Stream>(P, PhantomData<fn() -> Out>);
+
+impl<P: std::fmt::Debug, Out> std::fmt::Debug for FromSource<P, Out> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("FromSource").field(&self.0).finish()
+    }
+}
 
 impl<S: Shape> DataStreamReader<S> {
     pub(crate) fn new(session: Arc<SessionState>) -> Self {
@@ -51,8 +56,9 @@ impl<S: Shape> DataStreamReader<S> {
     }
 
     /// Reads a typed source.
-    pub fn source<P>(self, source: P) -> DataStreamReader<S, FromSource<P>> {
-        DataStreamReader { session: self.session, from: FromSource(source), shape: PhantomData }
+    pub fn source<P, Out>(self, source: P) -> DataStreamReader<S, FromSource<P, Out>> {
+        let from = FromSource(source, PhantomData);
+        DataStreamReader { session: self.session, from, shape: PhantomData }
     }
 
     /// Reads the format of this name: `csv`, `json`, `rate`, `socket`, or one that has been registered.
@@ -93,14 +99,14 @@ impl<S: Shape> DataStreamReader<S> {
     }
 }
 
-impl<S: Shape, P> DataStreamReader<S, FromSource<P>> {
+impl<S: Shape, P, Out> DataStreamReader<S, FromSource<P, Out>> {
     /// The dataset, with rows of type `T`.
     #[track_caller]
-    pub fn load<T: Data>(self) -> Result<Dataset<T, S>>
+    pub fn load<T: Data>(self) -> Result<Dataset<T, Out>>
     where
-        P: Source<T>,
+        P: Loads<T, S, Out>,
     {
-        Ok(from_source(Arc::new(self.from.0), self.session))
+        self.from.0.dataset(self.session)
     }
 }
 

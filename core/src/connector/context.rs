@@ -1,6 +1,7 @@
 //! What the engine tells a source: once for a run, and again for each split that it opens.
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -50,7 +51,11 @@ pub struct SourceSetup {
     pub stopping: Arc<AtomicBool>,
     pub set_outage: Arc<dyn Fn(Option<String>) + Send + Sync>,
     pub peek: Option<Peek>,
+    pub shared: Arc<PlannersShare>,
 }
+
+/// What the planners of one run share, by its key.
+pub type PlannersShare = Mutex<HashMap<String, Arc<dyn Any + Send + Sync>>>;
 
 /// A [`SourceContext`].
 pub fn source_context(setup: SourceSetup) -> SourceContext {
@@ -117,6 +122,20 @@ impl SourceContext {
     /// its times cannot be told. Any thread may call this during a `plan`.
     pub fn peek(&self, split: &Split) -> Timestamp {
         self.0.peek.as_ref().map_or(Timestamp::MAX, |peek| peek(split))
+    }
+
+    /// The one value of this `key` that the query's planners share, such as a connection to one
+    /// server. The first to ask makes it.
+    pub fn shared<T: Any + Send + Sync>(
+        &self,
+        key: &str,
+        make: impl FnOnce() -> T,
+    ) -> Result<Arc<T>> {
+        let mut shared = self.0.shared.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let value = shared.entry(key.to_owned()).or_insert_with(|| Arc::new(make())).clone();
+        value
+            .downcast()
+            .map_err(|_| Error::new(ErrorKind::User, "sources share values of two types"))
     }
 
     /// Says why the source's server cannot be reached, or with `None` that it can be again. The

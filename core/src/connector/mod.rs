@@ -1,8 +1,10 @@
 //! The traits that sources and sinks implement. The built-in connectors use nothing else.
+//! Those that follow a table also use [`edit`].
 
 mod context;
 mod delivery;
 mod description;
+pub mod edit;
 mod erased;
 mod ledger;
 mod letter;

@@ -56,6 +56,17 @@ pub trait Planner: Send {
     /// Makes [`Planner::plan`] stop at the input that exists now.
     fn freeze(&mut self, ledger: &mut Ledger) -> Result<()>;
 
+    /// A caller waits for all the input that exists now. A planner that hears of input only after a
+    /// while must not find nothing before it has planned that.
+    fn catch_up(&mut self) {}
+
+    /// Whether what has been planned ends where no commit may, as within a transaction. [`Planner::plan`]
+    /// then gives the batch's next part whenever the last is being read. It may wait some
+    /// milliseconds for that, or give `None`.
+    fn is_unfinished(&self) -> bool {
+        false
+    }
+
     /// Everything before `offset` is committed and will not be asked for again.
     fn committed(&mut self, offset: &Offset) -> Result<()> {
         let _ = offset;

@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod base;
+mod edited;
 mod join;
 mod keyed;
 mod latest;
@@ -11,6 +12,7 @@ mod top;
 
 pub use aggregate::{Aggregation, ByKey, BySession, ByWindow, Grouping, Overall, Windowed};
 pub use base::{Dataset, from_source, node_of};
+pub use edited::{ChangingTable, from_edits};
 pub use join::Joined;
 pub use keyed::Keyed;
 pub use latest::LatestBy;

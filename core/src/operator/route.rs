@@ -39,6 +39,10 @@ impl<V: Clone + Send + 'static> Outbound<V> {
         self.0[worker].push(key, stamp, value);
     }
 
+    pub fn push_to_all(&mut self, key: Option<KeyRef<'_>>, stamp: Stamp, value: V) {
+        self.0.iter_mut().for_each(|rows| rows.push(key, stamp, value.clone()));
+    }
+
     pub fn send(self, cx: &mut StepContext) {
         for (worker, rows) in self.0.into_iter().enumerate() {
             cx.emit(Target::Worker(worker), Chunk::keyed(rows));

@@ -108,7 +108,12 @@ pub(super) fn reject(origin: Origin, error: BoxError, cx: &mut StepContext) {
 }
 
 #[cold]
-fn reject_with(origin: Origin, error: BoxError, text: Option<String>, cx: &mut StepContext) {
+pub(super) fn reject_with(
+    origin: Origin,
+    error: BoxError,
+    text: Option<String>,
+    cx: &mut StepContext,
+) {
     let error = Error::wrap(ErrorKind::Data, error).to_string();
     cx.rejected.push(Rejected { origin, error, text });
 }

@@ -116,7 +116,7 @@ verdicts! {
 
     TakenBack => NeedsChanges, TAKEN_BACK,
     "this output mode cannot take a row back",
-    "rows change after `latest by`, a `top` with no window, and an outer, semi or anti join with no `within`",
+    "rows change in a table that is followed, and after `latest by`, a `top` with no window, and an outer, semi or anti join with no `within`",
     "use `Changes` mode, or give the `top` a window, or the join a `within` and watermarks";
 
     IntoProcess => ProcessCannotRetract, INTO_PROCESS,

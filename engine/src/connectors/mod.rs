@@ -1,5 +1,6 @@
 //! The built-in sources and sinks, and the registry that finds them by name.
-//! They are written on the public traits in [`connector`](crate::connector) alone.
+//! They are written on the public traits in [`connector`](crate::connector) alone, but for those
+//! that follow a table.
 
 /// Implements `Source` for a type by one of its fields.
 macro_rules! delegate_source {
@@ -65,6 +66,7 @@ mod files;
 mod in_process;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+pub(crate) mod loads;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod provider;

@@ -97,6 +97,7 @@ fn run(
     let last = TickEnd { closing, ends_epoch: false, closed_at };
     let mut sent_all = false;
     loop {
+        sources.continue_batches(&mut ticks.splits, &tables)?;
         sent_all = sent_all || ticks.send_batch(&watermarks, &tables, last);
         if sent_all && ticks.unreported() == 0 {
             return Ok(());

@@ -222,6 +222,7 @@ impl<'a> MicroBatchExecution<'a> {
             }
         };
         while !run.ticks.send_batch(&watermarks, run.tables.current(), last) {
+            run.continue_batches()?;
             run.wait()?;
             if run.watermarks.may_move_within_batch() {
                 return self.run_rest_of_large_batch(watermarks, last);
@@ -246,6 +247,7 @@ impl<'a> MicroBatchExecution<'a> {
                 run.wait()?;
                 continue;
             }
+            run.continue_batches()?;
             let read = run.watermarks.batch_bytes();
             let has_moved = read - evicted_at >= between && {
                 run.advance_watermarks();

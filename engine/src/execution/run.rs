@@ -174,7 +174,13 @@ impl Run {
     pub fn plan_batch(&mut self) -> Result<Vec<usize>> {
         let is_small = self.state.rows() < SMALL_STATE;
         let deferred = if is_small { Vec::new() } else { self.watermarks.far_ahead(&self.sources) };
+        self.sources.catch_up(self.control.open_catch_up())?;
         self.sources.plan(&mut self.ticks.splits, self.tables.current(), &deferred)
+    }
+
+    /// See [`Sources::continue_batches`].
+    pub fn continue_batches(&mut self) -> Result<()> {
+        self.sources.continue_batches(&mut self.ticks.splits, self.tables.current())
     }
 
     /// Moves the watermarks by the event times of the reported ticks, as far as the clock has come.

@@ -40,6 +40,8 @@ pub(super) struct BoundSource {
     pub time_order: TimeOrder,
     /// Whether this run has heard what `backlog` is.
     is_backlog_known: bool,
+    /// Its batch has [more parts](Planner::is_unfinished).
+    is_unfinished: bool,
     peeker: Option<Arc<Peeker>>,
     /// The partitions that are read by endless splits, if the source is read that way.
     endless: Option<Vec<String>>,
@@ -68,6 +70,7 @@ impl BoundSource {
         peeker.iter().for_each(|peeker| peeker.tables.lock().clone_from(tables));
         let batch = self.call(|planner, ledger| planner.plan(ledger))?;
         self.waiting_hold = self.call(|planner, _| Ok(planner.waiting_hold()))?;
+        self.is_unfinished = self.call(|planner, _| Ok(planner.is_unfinished()))?;
         let has_batch = batch.is_some();
         (self.backlog, self.is_backlog_known) = (Backlog::None, true);
         self.is_inside = batch.as_ref().is_some_and(|batch| batch.ends_inside);
@@ -104,6 +107,8 @@ fn partition_names(splits: &Option<Vec<Split>>) -> Option<Vec<String>> {
 
 pub(super) struct Sources {
     all: Vec<BoundSource>,
+    /// The last catch-up request that they have been told of.
+    catch_up: Option<u64>,
 }
 
 impl Sources {
@@ -117,6 +122,7 @@ impl Sources {
         waker: &Waker,
     ) -> Result<Self> {
         let (Job { plan, settings, .. }, mut all) = (&**job, Vec::new());
+        let shared = Arc::default();
         for (step, planned) in plan.steps.iter().enumerate() {
             let Body::Source { source, .. } = &planned.node.body else { continue };
             let (name, id) = (planned.name.clone(), planned.id.clone());
@@ -130,6 +136,7 @@ impl Sources {
             };
             let cx = source_context(SourceSetup {
                 peek: peeker.clone().map(peek),
+                shared: Arc::clone(&shared),
                 start: offsets.get(&id).cloned(),
                 purpose,
                 written_folders: job.written_folders(),
@@ -152,6 +159,7 @@ impl Sources {
                 is_inside: false,
                 time_order,
                 is_backlog_known: false,
+                is_unfinished: false,
                 peeker,
                 endless: None,
                 planner,
@@ -164,7 +172,7 @@ impl Sources {
             }
             all.push(source);
         }
-        Ok(Self { all })
+        Ok(Self { all, catch_up: None })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &BoundSource> {
@@ -227,30 +235,60 @@ impl Sources {
         tables: &LookupTables,
         deferred: &[usize],
     ) -> Result<Vec<usize>> {
-        match self.plan_of(splits, tables, |step| !deferred.contains(&step))? {
+        let is_due = |source: &BoundSource, late: bool| {
+            !source.is_unfinished && deferred.contains(&source.step) == late
+        };
+        match self.plan_of(splits, tables, |source| is_due(source, false))? {
             planned if planned.is_empty() => {
-                self.plan_of(splits, tables, |step| deferred.contains(&step))
+                self.plan_of(splits, tables, |source| is_due(source, true))
             }
             planned => Ok(planned),
         }
+    }
+
+    /// Queues the next parts of the batches that are unfinished, once all before them are being read.
+    pub fn continue_batches(
+        &mut self,
+        splits: &mut SplitScheduler,
+        tables: &LookupTables,
+    ) -> Result<()> {
+        if splits.awaits_parts() {
+            self.plan_of(splits, tables, |source| source.is_unfinished)?;
+        }
+        Ok(())
     }
 
     fn plan_of(
         &mut self,
         splits: &mut SplitScheduler,
         tables: &LookupTables,
-        wanted: impl Fn(usize) -> bool,
+        wanted: impl Fn(&BoundSource) -> bool,
     ) -> Result<Vec<usize>> {
         let mut planned = Vec::new();
         let polled = self.all.iter_mut().filter(|source| source.endless.is_none());
-        for source in polled.filter(|source| wanted(source.step)) {
+        for source in polled.filter(|source| wanted(source)) {
             if source.plan(splits, tables)? {
                 planned.push(source.step);
             }
             let input = source.call(|planner, _| Ok(planner.waiting_input()))?;
             source.activities.set_waiting_input(source.step, input);
         }
+        splits.is_unfinished = self.iter().any(|source| source.is_unfinished);
         Ok(planned)
+    }
+
+    /// Tells the sources of a catch-up request, unless they know of it.
+    pub fn catch_up(&mut self, request: Option<u64>) -> Result<()> {
+        if request <= self.catch_up {
+            return Ok(());
+        }
+        self.catch_up = request;
+        self.all.iter_mut().try_for_each(|source| {
+            source.call(|planner, _| {
+                planner.catch_up();
+                Ok(())
+            })
+        })
     }
 
     /// Queues all the input that there is now.

@@ -47,6 +47,8 @@ pub(super) struct SplitScheduler {
     next_id: u32,
     /// The worker that is preferred for the next split, among those with equal loads.
     turn: usize,
+    /// A source has more splits for this batch than it has queued.
+    pub is_unfinished: bool,
 }
 
 fn same_partition(a: &Assignment, b: &Assignment) -> bool {
@@ -136,7 +138,12 @@ impl SplitScheduler {
     }
 
     pub fn has_pending(&self) -> bool {
-        self.pending().next().is_some()
+        self.is_unfinished || self.pending().next().is_some()
+    }
+
+    /// Whether the batch is unfinished, and nothing of it is queued.
+    pub fn awaits_parts(&self) -> bool {
+        self.is_unfinished && self.queues.is_empty()
     }
 
     /// Notes that these splits have been read to their end.

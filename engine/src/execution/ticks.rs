@@ -82,7 +82,7 @@ impl Ticks {
 
     /// The same for any source.
     pub fn is_reading_batch(&self) -> bool {
-        self.batch_reads().next().is_some()
+        self.splits.is_unfinished || self.batch_reads().next().is_some()
     }
 
     /// Opens a tick, with each worker's share of the queued splits.
@@ -133,6 +133,9 @@ impl Ticks {
             self.open(watermarks.clone(), tables.clone());
             is_last = !self.splits.has_pending();
             self.close(if is_last { last } else { last.within_batch(false) });
+            if self.splits.awaits_parts() {
+                break;
+            }
         }
         self.send();
         is_last

@@ -18,6 +18,8 @@ pub(crate) mod cells;
 mod codec;
 mod context;
 mod csv;
+#[cfg(feature = "kafka")]
+pub(crate) mod debezium;
 mod file;
 #[cfg(any(feature = "avro", feature = "parquet"))]
 mod flaw;

@@ -16,12 +16,13 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `incoming`, `outgoing`, `inner` | Net a tick's input, gather output by sign, and run another operator within a step |
-//! | `latest` | `latest by` |
+//! | `latest`, `edited` | `latest by`, and a table that a source edits |
 //! | `replacing` | An aggregate or `top` over rows that stay |
 //! | `groups`, `folds`, `tree` | An aggregate, `top` or `distinct` over rows that change |
 //! | `join`, `lookup` | A join of two streams, and of one with a table |
 //! | `send`, `result`, `updates` | The last step before a sink, in changes mode and in update mode |
 
+mod edited;
 mod folds;
 mod groups;
 mod incoming;
@@ -36,6 +37,7 @@ mod send;
 mod tree;
 mod updates;
 
+pub(crate) use edited::{DecodeCells, EditedTable, SendEdits};
 pub(crate) use folds::{ColumnFolds, FirstRow, Folds};
 pub(crate) use groups::ChangingGroups;
 pub(crate) use incoming::{EncodeKeyed, encode_keyed};

@@ -110,6 +110,6 @@ pub use builder::Kafka;
 pub(super) use by_name::Provider as Format;
 pub use message::{Header, Message, Outgoing};
 pub use sink::KafkaSink;
-pub use source::{KafkaSource, Start};
+pub use source::{Debezium, KafkaSource, Start};
 
 pub use crate::format::{Decode, Json, Raw, Utf8};

@@ -7,6 +7,7 @@ use std::time::Duration;
 use penstock_core::error::Result;
 use penstock_core::shape::{AppendOnly, AppendOrUpdate};
 
+use super::changes::{TableChanges, drop_slot};
 use super::server::Server;
 use super::sink::TableSink;
 use super::source::{Relation, TableSource};
@@ -94,6 +95,18 @@ impl Postgres {
     /// The rows of one `SELECT`, which runs in a read-only transaction.
     pub fn query(&self, sql: impl Into<String>) -> TableSource {
         TableSource::new(self.server.clone(), Relation::Query(sql.into()))
+    }
+
+    /// The rows of a table as they change. A query that reads them makes a replication slot, which
+    /// keeps the server's log for it until [`Postgres::drop_slot`] is called.
+    pub fn changes(&self, table: impl Into<String>) -> TableChanges {
+        TableChanges::new(self.server.clone(), table.into())
+    }
+
+    /// Drops the slot of a query that is not to run again. Its name is in the offsets of that query's
+    /// progress, and in `pg_replication_slots`. The publications go with the database's last such slot.
+    pub fn drop_slot(&self, slot: &str) -> Result<()> {
+        Ok(drop_slot(&self.server, slot)?)
     }
 }
 

@@ -5,10 +5,11 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures::SinkExt;
+use futures::{SinkExt, StreamExt};
 use penstock_core::connector::SinkContext;
 use penstock_core::error::{Error, ErrorKind};
 use penstock_core::time::{millis, secs};
+use postgres_native_tls::MakeTlsConnector;
 use tokio::task::JoinHandle;
 use tokio_postgres::config::{Host, SslMode as Negotiation};
 use tokio_postgres::error::SqlState;
@@ -26,14 +27,16 @@ const STOPPING_GRACE: Duration = Duration::from_secs(5);
 /// A value of a statement, with its type, so that the statement need not be prepared.
 pub(super) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
+/// Whether a call that has taken this long is to end, because its query is stopping.
+type IsGivenUp = Box<dyn Fn(Duration) -> bool + Send + Sync>;
+
 pub(super) struct Connection {
     client: Client,
     /// The task that does the I/O, on the network runtime.
     driver: JoinHandle<()>,
     /// How long one statement may take.
     limit: Duration,
-    /// A sink's run, whose stop ends a long wait.
-    sink: Option<SinkContext>,
+    is_given_up: IsGivenUp,
     /// A call was given up before its answer came.
     abandoned: Cell<bool>,
 }
@@ -43,11 +46,11 @@ pub(super) fn stopped() -> Error {
     Error::new(ErrorKind::Stopped, "the query stopped while it waited for Postgres")
 }
 
-/// Waits for `call` until `limit` has passed or the sink's query has been stopping for too long.
+/// Waits for `call` until `limit` has passed or it is given up.
 fn wait_for<T>(
     call: impl Future<Output = T>,
     limit: Duration,
-    sink: Option<&SinkContext>,
+    is_given_up: &IsGivenUp,
 ) -> Attempt<T> {
     let started = Instant::now();
     on_network(async {
@@ -56,7 +59,7 @@ fn wait_for<T>(
             if let Ok(answer) = tokio::time::timeout(millis(100), &mut call).await {
                 return Ok(answer);
             }
-            if started.elapsed() > STOPPING_GRACE && sink.is_some_and(SinkContext::is_stopping) {
+            if is_given_up(started.elapsed()) {
                 return Err(stopped().into());
             }
             if started.elapsed() > limit {
@@ -70,19 +73,30 @@ impl Connection {
     /// Connects, for a sink if `sink` is given. A sink's statements are of a bounded size, and so
     /// have a time limit. A source's have none.
     pub fn open(server: &Server, sink: Option<&SinkContext>) -> Attempt<Self> {
-        let connected = Self::connect(server, sink);
-        connected.map_err(|failure| {
-            failure.context(format_args!("cannot connect to {}", server.location()))
-        })
+        let limit = sink.map_or(Duration::MAX, |_| server.retry_for.max(secs(60)));
+        let sink = sink.cloned();
+        let is_given_up = move |took| {
+            took > STOPPING_GRACE && sink.as_ref().is_some_and(SinkContext::is_stopping)
+        };
+        Self::connect(server, limit, Box::new(is_given_up)).map_err(|it| it.of_connecting(server))
     }
 
-    fn connect(server: &Server, sink: Option<&SinkContext>) -> Attempt<Self> {
+    /// Connects for statements that have no time limit, and are given up as soon as `is_stopping`.
+    pub fn open_until(
+        server: &Server,
+        is_stopping: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Attempt<Self> {
+        let connected = Self::connect(server, Duration::MAX, Box::new(move |_| is_stopping()));
+        connected.map_err(|failure| failure.of_connecting(server))
+    }
+
+    fn connect(server: &Server, limit: Duration, is_given_up: IsGivenUp) -> Attempt<Self> {
         let hosts = server.config.get_hosts();
         // As in libpq, a Unix socket needs no TLS in any mode.
         let over_tcp = hosts.iter().any(|host| matches!(host, Host::Tcp(_)))
             || !server.config.get_hostaddrs().is_empty();
         let mode = if over_tcp { server.tls.mode()? } else { SslMode::Disable };
-        let tls = server.tls.connector(mode)?;
+        let tls = MakeTlsConnector::new(server.tls.connector(mode)?);
         let connect = async |negotiation| {
             let mut config = server.config.clone();
             config.ssl_mode(negotiation).connect(tls.clone()).await
@@ -107,9 +121,8 @@ impl Connection {
         // The client's own timeout is for each host's socket, and leaves out the handshake.
         let per_host = server.config.get_connect_timeout().copied().unwrap_or(Duration::MAX);
         let (client, driver) =
-            wait_for(negotiate, per_host.saturating_mul(hosts.len() as u32 + 1), sink)??;
-        let limit = sink.map_or(Duration::MAX, |_| server.retry_for.max(secs(60)));
-        Ok(Self { client, driver, limit, sink: sink.cloned(), abandoned: Cell::new(false) })
+            wait_for(negotiate, per_host.saturating_mul(hosts.len() as u32 + 1), &is_given_up)??;
+        Ok(Self { client, driver, limit, is_given_up, abandoned: Cell::new(false) })
     }
 
     fn wait<T>(&self, call: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Attempt<T> {
@@ -117,7 +130,7 @@ impl Connection {
     }
 
     fn wait_or_abandon<T>(&self, call: impl Future<Output = T>) -> Attempt<T> {
-        wait_for(call, self.limit, self.sink.as_ref()).inspect_err(|_| self.abandoned.set(true))
+        wait_for(call, self.limit, &self.is_given_up).inspect_err(|_| self.abandoned.set(true))
     }
 
     /// Runs statements that take no values.
@@ -176,6 +189,18 @@ impl Connection {
             sink.finish().await.map(drop)
         });
         copied?.map_err(Failure::of_rows)
+    }
+
+    /// Runs a `COPY .. TO STDOUT`, and gives `take` each row as it comes.
+    pub fn copy_out(&self, sql: &str, mut take: impl FnMut(&[u8]) -> Attempt<()>) -> Attempt<()> {
+        let mut rows = pin!(self.wait(self.client.copy_out(sql))?.ready_chunks(1024));
+        // If `take` fails, the rest would otherwise be fetched and thrown away.
+        self.abandoned.set(true);
+        while let Some(rows) = self.wait_or_abandon(rows.next())? {
+            rows.into_iter().try_for_each(|row| take(&row?))?;
+        }
+        self.abandoned.set(false);
+        Ok(())
     }
 }
 

@@ -8,6 +8,8 @@ use penstock_core::error::{Error, ErrorKind, Result, refused};
 use penstock_core::time::{millis, secs};
 use tokio_postgres::error::DbError;
 
+use super::server::Server;
+
 /// The outcome of one try.
 pub(super) type Attempt<T> = Result<T, Failure>;
 
@@ -30,6 +32,10 @@ impl Failure {
         }
     }
 
+    pub fn of_connecting(self, server: &Server) -> Self {
+        self.context(format_args!("cannot connect to {}", server.location()))
+    }
+
     /// The failure of a statement that writes rows. More errors count as a rejected row there, so
     /// that the quarantine can take that row and let the query go on.
     pub fn of_rows(error: tokio_postgres::Error) -> Self {
@@ -41,14 +47,13 @@ impl Failure {
     }
 
     /// Classifies an error by its SQLSTATE.
-    fn of_server(error: &DbError) -> Self {
-        let (code, cause) = (error.code().code(), cause_of(error));
+    pub fn of_code(code: &str, cause: String) -> Self {
         match (code.get(..2).unwrap_or_default(), code) {
             // The connection, a deadlock, a full disk or a shutdown; a lock that was not granted,
-            // a standby that is yet to be promoted, or a transaction that the server has ended.
-            ("08" | "40" | "53" | "57", _) | (_, "55P03" | "25006" | "25P03" | "25P04") => {
-                Self::Transient(cause)
-            }
+            // a standby that is yet to be promoted, a transaction that the server has ended, or a
+            // slot that an earlier connection still holds.
+            ("08" | "40" | "53" | "57", _)
+            | (_, "55P03" | "25006" | "25P03" | "25P04" | "55006") => Self::Transient(cause),
             // Two rows for one key, a value or a constraint; a trigger's `RAISE`, or a value that
             // is too large for its index.
             ("21" | "22" | "23", _) | (_, "P0001" | "54000") => Self::Rejected(cause),
@@ -78,7 +83,7 @@ fn is_due_to_a_row(error: &DbError) -> bool {
 impl From<tokio_postgres::Error> for Failure {
     fn from(error: tokio_postgres::Error) -> Self {
         if let Some(error) = error.as_db_error() {
-            return Self::of_server(error);
+            return Self::of_code(error.code().code(), cause_of(error));
         }
         let cause = error.source();
         let text = cause.map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
@@ -92,6 +97,12 @@ impl From<tokio_postgres::Error> for Failure {
         } else {
             Self::Permanent(refused(text))
         }
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::Transient(error.to_string())
     }
 }
 

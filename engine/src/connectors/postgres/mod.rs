@@ -1,4 +1,5 @@
-//! Postgres tables, as an exactly-once sink and as lookup tables. It needs the feature `postgres`.
+//! Postgres tables, as an exactly-once sink, as lookup tables and as streams of their changes. It needs
+//! the feature `postgres`.
 //!
 //! Start from [`Postgres`], which says where the server is.
 //!
@@ -22,6 +23,7 @@
 // | `builder` | `Postgres`, from which a user makes sinks and sources |
 // | `sink/` | Writing each epoch in one transaction, exactly once |
 // | `source/` | Reading one snapshot of a table or a query |
+// | `changes/` | Following tables, by logical replication |
 // | `provider` | `format("postgres")` |
 // | `server`, `connection_string`, `tls` | Where the server is, and how to reach it |
 // | `connection`, `failure` | Blocking calls, and which of their failures are retried |
@@ -32,6 +34,7 @@
 
 mod builder;
 mod catalog;
+mod changes;
 mod connection;
 mod connection_string;
 mod failure;
@@ -45,6 +48,7 @@ mod tls;
 mod types;
 
 pub use builder::Postgres;
+pub use changes::TableChanges;
 pub(super) use provider::Provider as Format;
 pub use sink::TableSink;
 pub use source::TableSource;

@@ -5,7 +5,6 @@ use std::str::FromStr;
 
 use native_tls::{Certificate, Identity, TlsConnector};
 use penstock_core::error::{Error, Result, refused};
-use postgres_native_tls::MakeTlsConnector;
 
 /// Whether a connection is encrypted, and what is checked: libpq's `sslmode`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,7 +72,7 @@ impl Tls {
     }
 
     /// The files are read for each connection, so a renewed certificate needs no restart.
-    pub fn connector(&self, mode: SslMode) -> Result<MakeTlsConnector> {
+    pub fn connector(&self, mode: SslMode) -> Result<TlsConnector> {
         let verifies = matches!(mode, SslMode::VerifyCa | SslMode::VerifyFull);
         let mut builder = TlsConnector::builder();
         builder.danger_accept_invalid_certs(!verifies);
@@ -102,8 +101,7 @@ impl Tls {
             (None, None) => {}
             _ => return Err(refused("`sslcert` and `sslkey` need each other")),
         }
-        let built = builder.build().map_err(|error| refused(format!("cannot set up TLS: {error}")));
-        built.map(MakeTlsConnector::new)
+        builder.build().map_err(|error| refused(format!("cannot set up TLS: {error}")))
     }
 }
 

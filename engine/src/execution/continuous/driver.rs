@@ -76,7 +76,7 @@ impl<'a> ContinuousExecution<'a> {
         }
         match action {
             Action::OpenReaders => self.open_readers()?,
-            Action::OpenTick => return Ok(self.open_tick()),
+            Action::OpenTick => return self.open_tick(),
             Action::CloseTick { ends_epoch } => self.close_tick(ends_epoch),
             Action::Poll => return self.poll(),
             Action::CheckForChanges => return self.check_for_changes().map(Event::Checked),
@@ -104,14 +104,15 @@ impl<'a> ContinuousExecution<'a> {
         Ok(())
     }
 
-    fn open_tick(&mut self) -> Event {
+    fn open_tick(&mut self) -> Result<Event> {
         let run = &mut *self.run;
+        run.continue_batches()?;
         let moves_watermark = run.watermarks.next_affects(&run.state);
         // What this tick will leave unread is known only when it has been reported.
         let watermarks = run.watermarks.begin_batch(|_| true);
         let tick = run.ticks.open(watermarks, run.tables.current().clone());
         let reads_batch = tick.reads.iter().any(|read| !read.endless);
-        Event::Opened { number: tick.number, reads_batch, moves_watermark }
+        Ok(Event::Opened { number: tick.number, reads_batch, moves_watermark })
     }
 
     fn close_tick(&mut self, ends_epoch: bool) {

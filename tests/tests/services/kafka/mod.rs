@@ -4,6 +4,7 @@ mod access;
 pub mod brokers;
 mod by_name;
 mod cluster;
+mod debezium;
 mod exactly_once;
 mod faults;
 mod formats;

@@ -19,7 +19,7 @@ fn is_encrypted(server: Postgres) -> Result<bool> {
 }
 
 /// Puts a rule first in the server's `pg_hba.conf`, and waits until new connections follow it.
-fn add_rule(db: &Database, rule: &str) {
+pub fn add_rule(db: &Database, rule: &str) {
     let (file, loaded) = (db.sql("SHOW hba_file"), db.sql("SELECT pg_conf_load_time()"));
     std::fs::write(&file, format!("{rule}\n{}", std::fs::read_to_string(&file).unwrap())).unwrap();
     db.sql("SELECT pg_reload_conf()");

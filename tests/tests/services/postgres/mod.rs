@@ -1,5 +1,6 @@
 //! The Postgres sink and tables. `psql` is the independent client that checks them.
 
+mod capture;
 mod changes;
 mod checks;
 mod connections;

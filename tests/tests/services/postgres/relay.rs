@@ -25,6 +25,8 @@ pub enum Break {
 struct State {
     armed: Option<(&'static str, Break)>,
     held: bool,
+    /// A connection is cut once the server has sent this many bytes on it.
+    byte_limit: Option<usize>,
 }
 
 pub struct Relay {
@@ -57,8 +59,16 @@ impl Relay {
         self.state.lock().unwrap().armed = Some((text, how));
     }
 
+    /// Breaks once, when the server has sent this much on one connection.
+    pub fn cut_after(&self, bytes: usize) {
+        self.state.lock().unwrap().byte_limit = Some(bytes);
+    }
+
     pub fn await_break(&self) {
-        eventually("the relay to break", || self.state.lock().unwrap().armed.is_none());
+        eventually("the relay to break", || {
+            let state = self.state.lock().unwrap();
+            state.armed.is_none() && state.byte_limit.is_none()
+        });
     }
 
     pub fn release(&self) {
@@ -75,11 +85,11 @@ impl Drop for Relay {
 fn relay(
     mut client: TcpStream,
     mut server: TcpStream,
-    state: &Mutex<State>,
+    state: &Arc<Mutex<State>>,
 ) -> std::io::Result<()> {
     [&client, &server].iter().try_for_each(|socket| socket.set_nodelay(true))?;
-    let (mut answers, mut back) = (server.try_clone()?, client.try_clone()?);
-    thread::spawn(move || std::io::copy(&mut answers, &mut back));
+    let (answers, back, shared) = (server.try_clone()?, client.try_clone()?, state.clone());
+    thread::spawn(move || relay_answers(answers, back, &shared));
     let mut buffer = vec![0; 1 << 16];
     while let Ok(length @ 1..) = client.read(&mut buffer) {
         let sent = &buffer[..length];
@@ -101,4 +111,21 @@ fn relay(
         server.write_all(sent)?;
     }
     server.shutdown(Shutdown::Write)
+}
+
+fn relay_answers(
+    mut server: TcpStream,
+    mut client: TcpStream,
+    state: &Mutex<State>,
+) -> std::io::Result<()> {
+    let (mut buffer, mut sent) = (vec![0; 1 << 12], 0);
+    while let Ok(length @ 1..) = server.read(&mut buffer) {
+        client.write_all(&buffer[..length])?;
+        sent += length;
+        if state.lock().unwrap().byte_limit.take_if(|limit| sent > *limit).is_some() {
+            server.shutdown(Shutdown::Both)?;
+            break;
+        }
+    }
+    client.shutdown(Shutdown::Both)
 }

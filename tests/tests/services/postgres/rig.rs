@@ -6,7 +6,7 @@ use penstock::prelude::*;
 use penstock::storage::MemoryStore;
 use penstock::{ErrorKind, Result, StreamingQuery};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Record)]
 pub struct Item {
     pub id: i64,
     pub name: String,

@@ -114,8 +114,8 @@ fn only_the_runtime_uses_timely() {
 
 #[test]
 fn connectors_reach_into_neither_core_nor_the_engine() {
-    // These two turn a connector into a part of a plan.
-    let glue = ["connectors/provider.rs", "connectors/registry.rs"];
+    // These turn a connector into a part of a plan.
+    let glue = ["connectors/loads.rs", "connectors/provider.rs", "connectors/registry.rs"];
     let applies = |path: &str| path.starts_with("connectors/") && !glue.contains(&path);
     let public =
         ["change", "codec", "connector", "error", "record", "row", "rules", "shape", "time"];

@@ -133,7 +133,7 @@ impl RowDecoder {
 }
 
 impl ToRow<Row> for RowDecoder {
-    fn to_row(&mut self, record: &RawRecord<'_>) -> Result<Row, RowError> {
+    fn to_row(&mut self, record: &RawRecord<'_>) -> Result<Option<Row>, RowError> {
         let column = |Field { name, schema, .. }: &Field| {
             let value = match name.as_str() {
                 "key" => record.decode_key(&mut self.key)?.unwrap_or_default(),
@@ -153,7 +153,7 @@ impl ToRow<Row> for RowDecoder {
             Ok((Text::from(name.as_str()), value))
         };
         let row: Row = self.fields.iter().map(column).collect::<Result<_, RowError>>()?;
-        row.conform(&self.schema).map_err(RowError::bad)
+        row.conform(&self.schema).map(Some).map_err(RowError::bad)
     }
 }
 

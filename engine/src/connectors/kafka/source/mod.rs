@@ -6,6 +6,7 @@
 //! | File | Holds |
 //! | --- | --- |
 //! | `typed` | [`KafkaSource`], and how it makes a `Message` of a record |
+//! | `debezium` | [`Debezium`], which makes an edit of a table of one |
 //! | `raw` | [`RawSource`]: a source apart from its row type. It makes the planner and the readers |
 //! | `subscription` | What the user has asked to read |
 //! | `planner` | The run's offsets, and the splits of what lies beyond them |
@@ -28,6 +29,7 @@
 //! - **Continuous.** Each partition has one *endless* split, whose reader stays open. At the end of
 //!   an epoch each reader reports its position, and the planner's offsets move to there.
 
+mod debezium;
 mod fetch_state;
 mod fetcher;
 mod follower_reader;
@@ -47,6 +49,7 @@ mod taken;
 mod truncation;
 mod typed;
 
+pub use debezium::Debezium;
 pub(super) use offsets::{ByTopic, Partition, by_partition};
 pub(super) use raw::RawSource;
 pub(super) use record::{RawRecord, ToRow};

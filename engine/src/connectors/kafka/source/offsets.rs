@@ -109,6 +109,8 @@ pub(super) struct OffsetRange {
     pub from: i64,
     /// The offset after the last, or `None` for an endless split.
     pub until: Option<i64>,
+    /// Whether no other partition of its topic is read.
+    pub is_whole_topic: bool,
 }
 
 /// The ranges of offsets that the user has agreed to lose.

@@ -174,8 +174,19 @@ impl KafkaPlanner {
     /// A split that stays with its partition's process, where the queue is.
     fn split(&self, partition: &Partition, from: i64, until: Option<i64>) -> Result<Split> {
         let (fetch_state, batch_start) = (self.fetch_state.id, self.queue_start(partition));
-        let range =
-            OffsetRange { fetch_state, partition: partition.clone(), batch_start, from, until };
+        let is_sibling = |other: &Partition| other.topic == partition.topic && other != partition;
+        // The partitions are in order, so only its neighbours can be of its topic.
+        let before = self.ends.range(..partition).next_back();
+        let mut near = before.into_iter().chain(self.ends.range(partition..).take(2));
+        let is_whole_topic = !near.any(|(other, _)| is_sibling(other));
+        let range = OffsetRange {
+            fetch_state,
+            partition: partition.clone(),
+            batch_start,
+            from,
+            until,
+            is_whole_topic,
+        };
         Ok(Split::new(partition.name(), &range)?.placed(Placement::WithPartition))
     }
 }

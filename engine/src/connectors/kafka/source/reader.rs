@@ -112,7 +112,8 @@ impl<R> KafkaReader<R> {
             let size = record.key.map_or(0, <[u8]>::len) + value.len();
             (records, bytes) = (records + 1, bytes + size as u64);
             match self.to_row.to_row(&record) {
-                Ok(row) => {
+                Ok(None) => {}
+                Ok(Some(row)) => {
                     out.push(position, size, row);
                     out.keep_original(position, value);
                 }

@@ -12,7 +12,8 @@ use crate::format::{Decoder, Frame, RowError};
 pub(in crate::connectors::kafka) trait ToRow<T>:
     Send + 'static
 {
-    fn to_row(&mut self, record: &RawRecord<'_>) -> Result<T, RowError>;
+    /// `None` passes over the record.
+    fn to_row(&mut self, record: &RawRecord<'_>) -> Result<Option<T>, RowError>;
 }
 
 /// A record as the broker gave it.

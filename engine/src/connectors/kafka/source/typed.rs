@@ -12,6 +12,7 @@ use penstock_core::error::Result;
 use penstock_core::record::Schema;
 use penstock_core::time::Timestamp;
 
+use super::debezium::Debezium;
 use super::offsets::{OffsetRange, Partition};
 use super::raw::RawSource;
 use super::record::{RawRecord, ToRow};
@@ -51,6 +52,11 @@ pub struct KafkaSource<K = Utf8, V = Json> {
 impl KafkaSource {
     pub(in crate::connectors::kafka) fn new(subscription: Subscription) -> Self {
         Self { raw: RawSource::new(subscription), key: Arc::new(Utf8), value: Arc::new(Json) }
+    }
+
+    /// Reads the records as Debezium's JSON envelopes, and gives the rows of their table as they change.
+    pub fn debezium(self) -> Debezium {
+        Debezium::new(self.raw)
     }
 }
 
@@ -186,8 +192,8 @@ struct MessageDecoder<K, V> {
 impl<Key, Value, K: Decoder<Key>, V: Decoder<Value>> ToRow<Message<Key, Value>>
     for MessageDecoder<K, V>
 {
-    fn to_row(&mut self, record: &RawRecord<'_>) -> Result<Message<Key, Value>, RowError> {
-        Ok(Message {
+    fn to_row(&mut self, record: &RawRecord<'_>) -> Result<Option<Message<Key, Value>>, RowError> {
+        Ok(Some(Message {
             key: record.decode_key(&mut self.key)?,
             value: record.decode_value(&mut self.value)?,
             topic: record.partition.topic.clone(),
@@ -195,6 +201,6 @@ impl<Key, Value, K: Decoder<Key>, V: Decoder<Value>> ToRow<Message<Key, Value>>
             offset: record.offset,
             timestamp: record.timestamp,
             headers: if self.uses_headers { record.headers()? } else { Vec::new() },
-        })
+        }))
     }
 }

@@ -15,20 +15,23 @@ use crate::format::scalar::Scalar;
 
 /// How a row type takes its columns.
 #[derive(Clone, Copy)]
-pub(super) enum Layout {
+pub(in crate::connectors::postgres) enum Layout {
     Named,
     Ordered,
     Single,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Cell<'a> {
+pub(in crate::connectors::postgres) struct Cell<'a> {
     pub name: &'a str,
     pub kind: &'a Kind,
     pub text: Option<&'a str>,
 }
 
-pub(super) fn decode<T: DeserializeOwned>(layout: Layout, cells: &[Cell<'_>]) -> Result<T, String> {
+pub(in crate::connectors::postgres) fn decode<T: DeserializeOwned>(
+    layout: Layout,
+    cells: &[Cell<'_>],
+) -> Result<T, String> {
     let row = Columns { cells, named: matches!(layout, Layout::Named) };
     if let (Layout::Single, [cell]) = (layout, cells) {
         return T::deserialize(*cell).map_err(|error| error.to_string());

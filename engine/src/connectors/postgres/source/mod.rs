@@ -3,8 +3,8 @@
 //! `typed` has the source and its reader, which fetches rows through a `scan` and has `decode` make
 //! the user's type of them. `renames` refuses a type that would silently miss a column.
 
-mod decode;
-mod renames;
+pub(super) mod decode;
+pub(super) mod renames;
 mod scan;
 mod typed;
 

@@ -6,7 +6,7 @@ use penstock_core::record::Record;
 use serde::de::value::Error;
 use serde::de::{Deserializer, Error as _, Visitor};
 
-pub(super) fn check<T: Record>() -> Result<()> {
+pub(in crate::connectors::postgres) fn check<T: Record>() -> Result<()> {
     let mut read: &[&str] = &[];
     drop(T::deserialize(FieldNames(&mut read)));
     let columns = T::schema().columns();

@@ -1,0 +1,9 @@
+//! Following tables. `psql` gives the answers that a query must have.
+
+mod breaks;
+mod checks;
+mod ledger;
+mod model;
+mod rig;
+mod slots;
+mod tables;
