@@ -65,6 +65,10 @@ struct Avro;
 #[doc = include_str!("../docs/postgres.md")]
 struct Postgres;
 
+#[cfg(all(doctest, feature = "postgres"))]
+#[doc = include_str!("../docs/capture.md")]
+struct Capture;
+
 #[cfg(all(doctest, feature = "chrono", feature = "rust_decimal", feature = "uuid"))]
 #[doc = include_str!("../docs/types.md")]
 struct Types;

@@ -24,6 +24,10 @@ use super::codec::{Decode, Encode};
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
+#[cfg_attr(
+    not(feature = "schema-registry"),
+    expect(dead_code, reason = "only a registry reads them")
+)]
 pub struct Protobuf {
     pub(super) schema: Option<String>,
     pub(super) message: Option<String>,

@@ -95,7 +95,8 @@ pub struct SourceProgress {
     pub end_offset: Offset,
     /// Rows read, bad ones included.
     pub num_input_rows: u64,
-    /// The input that was left unread, if the source knows: records for Kafka, bytes for files.
+    /// The input that was left unread, if the source knows: records for Kafka, and bytes for files and
+    /// for Postgres's log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag: Option<u64>,
 }

@@ -4,6 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
+use penstock::connector::{
+    AnyTrigger, BatchSink, ChangeSink, Delivery, Description, Epoch, SinkContext,
+};
 use penstock::prelude::*;
 use penstock::{Result, StreamingQuery};
 
@@ -88,17 +91,13 @@ fn start(
     let orders = session.read_stream().source(db.postgres().changes("orders")).load::<Order>()?;
     let customers =
         session.read_stream().source(db.postgres().changes("customers")).load::<Customer>()?;
-    let shown = shown.clone();
     let writer = stream_query! {
         from o in orders;
         join c in customers on o.customer == c.id;
         group by id = c.id, name = c.name, notes = c.notes.as_ref().map_or(0, String::len);
         aggregate orders = count(), cents = sum(o.cents), memos = sum(o.memo.len());
         select format!("{id} {name} {notes} {orders} {cents} {memos}");
-        into foreach_batch(move |changes: Vec<Change<String>>, _| {
-            shown.lock().unwrap().apply(changes);
-            Ok(())
-        });
+        into Watcher(shown.clone());
         mode Changes; checkpoint db.checkpoint.path();
     };
     match trigger {
@@ -117,18 +116,38 @@ struct Shown {
 }
 
 impl Shown {
-    fn apply(&mut self, changes: Vec<Change<String>>) {
-        for change in changes {
-            assert!(match change {
-                Change::Insert(line) => self.lines.insert(line),
-                Change::Delete(line) => self.lines.remove(&line),
-            });
-        }
-        self.history.push(self.result());
-    }
-
     fn result(&self) -> String {
         Vec::from_iter(self.lines.iter().cloned()).join(";")
+    }
+}
+
+struct Watcher(Arc<Mutex<Shown>>);
+
+impl ChangeSink<String> for Watcher {
+    type Triggers = AnyTrigger;
+
+    fn change_delivery(self) -> Result<Delivery<Change<String>>> {
+        Ok(Delivery::batches(Description::new("watcher", ""), self))
+    }
+}
+
+impl BatchSink<Change<String>> for Watcher {
+    fn publish(
+        &mut self,
+        _: &SinkContext,
+        _: Epoch,
+        changes: &mut dyn Iterator<Item = Result<Change<String>>>,
+    ) -> Result<()> {
+        let mut shown = self.0.lock().unwrap();
+        for change in changes {
+            assert!(match change? {
+                Change::Insert(line) => shown.lines.insert(line),
+                Change::Delete(line) => shown.lines.remove(&line),
+            });
+        }
+        let result = shown.result();
+        shown.history.push(result);
+        Ok(())
     }
 }
 
