@@ -55,7 +55,10 @@ impl SteadyClock {
     pub fn starting_at(clock: Arc<dyn Clock>) -> Self {
         let shown = clock.now();
         let last = Reading { steady: shown, instant: Instant::now(), shown, in_real_time: false };
-        Self { clock, last: Mutex::new(last) }
+        let steady = Self { clock, last: Mutex::new(last) };
+        // This finds out whether the clock runs in real time, before a step of it can count as time passed.
+        steady.sleep_for(shown + Duration::from_secs(3600), Waker::noop());
+        steady
     }
 
     fn read(&self) -> Reading {

@@ -4,6 +4,7 @@ pub use penstock_core::change::Change;
 pub use penstock_core::codec::{AsKey, Key, OwnedKey};
 pub use penstock_core::dataset::{Dataset, Delay};
 pub use penstock_core::error::{BoxError, Error, ErrorKind, Result};
+pub use penstock_core::operator::Calls;
 pub use penstock_core::record::{Data, Field, Record, Schema, Text};
 pub use penstock_core::row::{Row, Value};
 pub use penstock_core::shape::{Append, Changes, Complete, OutputMode, Update};
@@ -43,7 +44,10 @@ pub mod prelude {
         Bounded, Stateless, Static, Stream, Timed, Unbounded, Untimed, Watermarked,
     };
     pub use super::time::{days, hours, micros, millis, mins, secs};
-    pub use super::window::{Window, calendar, session_window, sliding, tumbling};
+    pub use super::window::{
+        Window, calendar, preceding, preceding_all, preceding_rows, session_window, sliding,
+        tumbling,
+    };
     pub use super::{
         Append, AsKey, BoxError, Change, Changes, Collect, Complete, Dataset, Record, Session,
         Text, Timestamp, Trigger, Update, WriteStream,
@@ -64,10 +68,10 @@ pub mod aggregate {
 
 /// The steps between two datasets, and between a dataset and its query.
 pub mod builder {
-    pub use penstock_core::aggregate::{Columns, Named};
+    pub use penstock_core::aggregate::{Columns, FrameColumns, Lag, Named};
     pub use penstock_core::dataset::{
-        Aggregation, ByKey, BySession, ByWindow, Grouping, Joined, Keyed, LatestBy, Overall,
-        Windowed,
+        Aggregation, ByKey, BySession, ByWindow, Grouping, Joined, JoinedAsOf, Keyed, LatestBy,
+        Over, Overall, StartingFrom, Windowed,
     };
     pub use penstock_core::operator::{Emitter, KeyedEmitter, KeyedSlot};
 
@@ -109,9 +113,9 @@ pub mod rules {
     pub use penstock_core::operator::process::{FiresOn, UsesClock, UsesEventTime};
     pub use penstock_core::plan::Accepts;
     pub use penstock_core::rules::{
-        CanCollect, CanForgetKeys, CanRank, CanSetEventTimers, CanSort, CanStream, CanUnion,
-        CanWatermark, CanWindow, CanWrite, DefaultMode, Emits, HasBoundedState, Implies, Joins,
-        Runs, SameKey, Starts, TriggerKind,
+        CanCollect, CanForgetKeys, CanOrderByTime, CanRank, CanSetEventTimers, CanSort, CanStream,
+        CanUnion, CanWatermark, CanWindow, CanWrite, DefaultMode, Emits, HasBoundedState, Implies,
+        Joins, JoinsAsOf, Runs, SameKey, Starts, TriggerKind,
     };
 
     pub use crate::connectors::loads::Loads;
@@ -123,11 +127,11 @@ pub mod shape {
     pub use penstock_core::dataset::ChangingTable;
     pub use penstock_core::shape::{
         Aggregated, Allowed, Bounded, Chained, Changing, ClosingWindows, Continuous, FinalRows,
-        Finite, IntoArrivalOrder, IntoLimit, IntoProcess, IntoSessions, JoinedRows, Limited,
-        Merged, MicroBatch, Mode, NoWatermark, NoWindow, OpenWindows, Origin, OuterJoin, Outlets,
-        OutputFact, Ranked, Raw, RealTime, Rows, RunningTotals, Sessions, Shape, Sorted, StateFact,
-        Stateless, Static, Stream, StreamJoin, TakenBack, TimeFact, Timed, Unbounded, Untimed,
-        UpdatingRows, Verdict, Watermarked, Weakened, Whole,
+        Finite, IntoArrivalOrder, IntoCall, IntoLimit, IntoProcess, IntoSessions, IntoTimeOrder,
+        JoinedRows, Limited, Merged, MicroBatch, Mode, NoWatermark, NoWindow, OpenWindows, Origin,
+        OuterJoin, Outlets, OutputFact, Ranked, Raw, RealTime, Rows, RunningTotals, Sessions,
+        Shape, Sorted, StateFact, Stateless, Static, Stream, StreamJoin, TakenBack, TimeFact,
+        Timed, Unbounded, Untimed, UpdatingRows, Verdict, Watermarked, Weakened, Whole,
     };
 }
 
@@ -141,8 +145,9 @@ pub mod time {
 /// The kinds of windows.
 pub mod window {
     pub use penstock_core::window::{
-        AlignedWindows, CalendarWindows, FixedWindows, Period, SessionWindows, Window, WindowKind,
-        calendar, session_window, sliding, tumbling,
+        AlignedWindows, CalendarWindows, FixedWindows, Frame, Period, SessionWindows, Window,
+        WindowKind, calendar, preceding, preceding_all, preceding_rows, session_window, sliding,
+        tumbling,
     };
 }
 

@@ -1,15 +1,17 @@
-//! Starting threads, and waiting for futures and for changes. Nothing here needs an async runtime,
-//! and all of it may be called inside one.
+//! Starting threads, and waiting for futures and for changes. Nothing here needs the caller to have an
+//! async runtime, and all of it may be called inside one.
 
 use std::cell::Cell;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use penstock_core::error::{Context as _, Result};
+use penstock_core::error::{Context as _, Error, Result};
+use penstock_core::operator::AsyncRuntime;
+use tokio::runtime::{Builder, Runtime};
 
 thread_local!(static ENGINE_THREAD: Cell<bool> = const { Cell::new(false) });
 
@@ -74,21 +76,33 @@ pub(crate) fn block_timeout<T>(future: impl Future<Output = T>, timeout: Duratio
     block_while(future, || timeout.checked_sub(start.elapsed()))
 }
 
-/// Runs `future` on the process's runtime for network clients, and waits for it. Tasks that it
-/// spawns live on.
-#[cfg(any(feature = "postgres", feature = "s3"))]
-pub(crate) fn on_network<T>(future: impl Future<Output = T>) -> Result<T> {
-    use penstock_core::error::Error;
-    use tokio::runtime::{Builder, Runtime};
-
-    static RUNTIME: std::sync::LazyLock<Result<Runtime>> = std::sync::LazyLock::new(|| {
+/// The process's runtime for network clients and users' calls. It lasts as long as the process, since a
+/// client's connections are its tasks, and outlive any query.
+fn network() -> Result<&'static Runtime> {
+    static RUNTIME: LazyLock<Result<Runtime>> = LazyLock::new(|| {
         let mut builder = Builder::new_multi_thread();
         let built = builder.worker_threads(2).thread_name("penstock-io").enable_all().build();
         built.context(|| "cannot start the network threads")
     });
-    let _entered = RUNTIME.as_ref().map_err(Error::clone)?.enter();
+    RUNTIME.as_ref().map_err(Error::clone)
+}
+
+/// Runs `future` on that runtime, and waits for it. Tasks that it spawns live on.
+#[cfg(any(feature = "postgres", feature = "s3"))]
+pub(crate) fn on_network<T>(future: impl Future<Output = T>) -> Result<T> {
+    let _entered = network()?.enter();
     Ok(block_on(future))
 }
+
+/// What steps make their calls with.
+pub(crate) const CALLS: AsyncRuntime = AsyncRuntime {
+    run: |make| {
+        let (runtime, logging) = (network()?, tracing::dispatcher::get_default(Clone::clone));
+        let run = move || tracing::dispatcher::with_default(&logging, || runtime.block_on(make()));
+        spawn("calls".into(), run).map(drop)
+    },
+    sleep: |duration| Box::pin(tokio::time::sleep(duration)),
+};
 
 /// A value whose changes can be awaited.
 #[derive(Default)]

@@ -4,6 +4,8 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::codec::AsKey;
 use crate::record::{Data, Text};
 use crate::sealed::Sealed;
@@ -139,8 +141,9 @@ impl<T: Argument> Argument for Option<T> {
 }
 
 /// An owned copy of an [`Argument`], which can outlive the row that it was taken from.
-#[derive(Debug)]
-pub struct Arg<V, P>(Option<V>, PhantomData<fn() -> P>);
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Arg<V, P>(Option<V>, #[serde(skip)] PhantomData<fn() -> P>);
 
 impl<V, P: Presence> Arg<V, P> {
     /// Copies an argument.

@@ -9,7 +9,8 @@ use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::record::Data;
 use crate::sealed::Sealed;
 
-type StateOf<C> = <<C as Column>::Aggregator as Aggregator>::State;
+pub(super) type StateOf<C> = <<C as Column>::Aggregator as Aggregator>::State;
+type OutputOf<C> = <<C as Column>::Aggregator as Aggregator>::Output;
 
 /// A seal of its own. A blanket impl of the crate's seal for every `Aggregator` would conflict with
 /// that seal's other impls.
@@ -38,11 +39,9 @@ pub trait Column: sealed::Sealed + Send + Sync + 'static {
         &self,
         state: Option<&StateOf<Self>>,
     ) -> Result<Option<Self::Output<P>>, BoxError>;
-    /// See [`Aggregator::of_distinct`].
+    /// The result where the aggregator has given one. It is never `None`.
     #[doc(hidden)]
-    fn of_distinct<P: Presence>(&self, _count: u64) -> Option<Self::Output<P>> {
-        None
-    }
+    fn present<P: Presence>(output: OutputOf<Self>) -> Option<Self::Output<P>>;
 }
 
 impl<A: Aggregator> Column for A {
@@ -60,6 +59,10 @@ impl<A: Aggregator> Column for A {
         state: Option<&A::State>,
     ) -> Result<Option<Self::Output<P>>, BoxError> {
         Ok(P::of(state.map(|state| self.finish(state)).transpose()?))
+    }
+
+    fn present<P: Presence>(output: A::Output) -> Option<Self::Output<P>> {
+        P::of(Some(output))
     }
 }
 
@@ -80,8 +83,8 @@ impl<A: Aggregator> Column for Total<A> {
         }
     }
 
-    fn of_distinct<P: Presence>(&self, count: u64) -> Option<A::Output> {
-        self.0.of_distinct(count)
+    fn present<P: Presence>(output: A::Output) -> Option<A::Output> {
+        Some(output)
     }
 }
 
@@ -207,12 +210,12 @@ impl<V, G> Columns<V, G> for () {
 /// The aggregates `Before`, and then the column `C` over what `F` takes from each value.
 pub struct Named<Before, C, F, A> {
     /// The earlier aggregates of the step, which end in `()`.
-    before: Before,
+    pub(super) before: Before,
     /// The name under which its state is saved.
-    name: String,
-    column: C,
+    pub(super) name: String,
+    pub(super) column: C,
     /// Takes the argument from a value.
-    argument: F,
+    pub(super) argument: F,
     gives: PhantomData<fn() -> A>,
 }
 
@@ -239,8 +242,27 @@ impl<Before, C, F, A> Named<Before, C, F, A> {
     }
 }
 
+impl<Before, C: Column, F, A> Named<Before, C, F, A> {
+    /// Merges two states of its own column.
+    #[inline]
+    pub(super) fn merge_own(
+        &self,
+        state: &mut Option<StateOf<C>>,
+        other: Option<StateOf<C>>,
+    ) -> Result<()> {
+        match (state, other) {
+            (Some(state), Some(other)) => {
+                self.column.aggregator().merge(state, other).map_err(|e| failed(&self.name, e))?;
+            }
+            (state @ None, other) => *state = other,
+            (_, None) => {}
+        }
+        Ok(())
+    }
+}
+
 #[cold]
-fn failed(name: &str, error: BoxError) -> Error {
+pub(super) fn failed(name: &str, error: BoxError) -> Error {
     Error::wrap(ErrorKind::Data, error).context(format_args!("aggregate `{name}`"))
 }
 
@@ -280,14 +302,7 @@ where
     #[inline]
     fn merge(&self, (before, state): &mut Self::State, other: Self::State) -> Result<()> {
         self.before.merge(before, other.0)?;
-        match (state, other.1) {
-            (Some(state), Some(other)) => {
-                self.column.aggregator().merge(state, other).map_err(|e| failed(&self.name, e))?;
-            }
-            (state @ None, other) => *state = other,
-            (_, None) => {}
-        }
-        Ok(())
+        self.merge_own(state, other.1)
     }
 
     #[inline]
@@ -382,9 +397,9 @@ where
     fn finish_folded(&self, columns: &[Folded]) -> Result<Self::Output> {
         let (own, before) = columns.split_last().expect("each aggregate has been folded");
         let state = own.state.as_ref().map(Encoded::row).transpose()?;
-        let output = match self.column.of_distinct(own.distinct) {
+        let output = match self.column.aggregator().of_distinct(own.distinct) {
             None => self.column.output(state.as_ref()).map_err(|e| failed(&self.name, e))?,
-            counted => counted,
+            Some(counted) => C::present(counted),
         };
         Ok(self.before.finish_folded(before)?.with(output.ok_or_else(|| no_value(&self.name))?))
     }

@@ -3,6 +3,8 @@
 mod argument;
 mod columns;
 mod distinct;
+mod frame_values;
+mod framed;
 mod kept;
 mod number;
 mod numeric;
@@ -16,8 +18,12 @@ pub use argument::{Always, Arg, Argument, Maybe, Presence};
 pub use columns::SavedColumn;
 pub(crate) use columns::split_saved;
 pub use columns::{Column, Columns, Extend, Named};
+pub use frame_values::FrameValues;
+pub(crate) use frame_values::{FrameValue, ValueCopies};
+pub use framed::{FrameColumns, Lag};
 pub use kept::{Folded, Keeping, States};
 pub use number::{Number, WideSum};
+pub use numeric::ByRank;
 pub(crate) use rank::Top;
 pub use rank::{Asc, Desc, Rank, asc, desc};
 pub use values::InParts;
@@ -107,6 +113,12 @@ pub trait Aggregator: Send + Sync + 'static {
         None
     }
 
+    /// For the built-in aggregator that needs only two of its values, in order of size.
+    #[doc(hidden)]
+    fn by_rank(&self) -> Option<ByRank<Self::State, Self::Output>> {
+        None
+    }
+
     /// What a state has allocated, for the built-in aggregators that know better than serde.
     #[doc(hidden)]
     #[inline]
@@ -131,6 +143,12 @@ impl Arrival {
     #[inline]
     pub(crate) fn new(epoch: u64, stamp: Stamp) -> Self {
         Self { epoch, order: stamp.order() }
+    }
+
+    /// That of the row which has `number` others before it, in its key's order of time.
+    #[inline]
+    fn in_frame(number: u64) -> Self {
+        Self::new(number, Stamp { time: 0, origin: Origin(0) })
     }
 }
 

@@ -187,6 +187,27 @@ fn checked(fraction: f64) -> Outcome<f64> {
     }
 }
 
+/// The percentile of `count` values, which `nth` gives in order of size.
+pub(super) fn interpolated(
+    fraction: f64,
+    count: usize,
+    mut nth: impl FnMut(usize) -> Outcome<f64>,
+) -> Outcome<f64> {
+    let rank = checked(fraction)? * count.checked_sub(1).ok_or("no values")? as f64;
+    let (low, high) = (nth(rank.floor() as usize)?, nth(rank.ceil() as usize)?);
+    Ok(if low == high { low } else { low * (1.0 - rank.fract()) + high * rank.fract() })
+}
+
+/// What it takes to find a percentile with the state `S` among values that are kept in order.
+pub struct ByRank<S, O> {
+    pub(super) fraction: f64,
+    /// The value of a state that has one.
+    pub(super) only: fn(&S) -> f64,
+    pub(super) output: fn(f64) -> O,
+}
+
+opaque_debug!(ByRank<S, O>);
+
 aggregator! { Percentile<V> { fraction: f64 } }
 
 /// The exact percentile at `fraction`, between 0 and 1, interpolated as Spark's is. It keeps every
@@ -222,9 +243,12 @@ impl<V: Number> Aggregator for Percentile<V> {
     fn finish(&self, values: &Self::State) -> Outcome<f64> {
         let mut values: Vec<_> = values.iter().copied().collect();
         values.sort_unstable_by(compare);
-        let rank = checked(self.fraction)? * values.len().checked_sub(1).ok_or("no values")? as f64;
-        let (low, high) = (values[rank.floor() as usize], values[rank.ceil() as usize]);
-        Ok(if low == high { low } else { low * (1.0 - rank.fract()) + high * rank.fract() })
+        interpolated(self.fraction, values.len(), |place| Ok(values[place]))
+    }
+
+    fn by_rank(&self) -> Option<ByRank<Self::State, f64>> {
+        let only = |values: &Self::State| *values.iter().next().expect("a value has been added");
+        Some(ByRank { fraction: self.fraction, only, output: |value| value })
     }
 
     fn in_parts(&self) -> Option<InParts<Self::State>> {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::codec::Encoded;
 use crate::codec::{Cursor, put_bytes};
+use crate::time::Timestamp;
 
 /// One change of a table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -15,6 +16,15 @@ pub struct Edit {
     pub key: Encoded,
     /// What becomes of that row.
     pub action: Action,
+    /// When that was committed, if the source knows.
+    pub committed: Option<Timestamp>,
+}
+
+impl Edit {
+    /// One whose time is not known.
+    pub fn new(key: Encoded, action: Action) -> Self {
+        Self { key, action, committed: None }
+    }
 }
 
 /// What an [`Edit`] does. A table without a key uses a row's cells as one, and counts its copies.

@@ -21,8 +21,13 @@ pub struct Rejected {
 
 impl Rejected {
     /// The dead letter for this row.
-    pub fn located(self, origin: String, step: &str, originals: &Originals) -> BadRow {
-        let text = originals.of(self.origin).map(text_of).or(self.text);
+    pub fn located<'a>(
+        self,
+        origin: String,
+        step: &str,
+        mut originals: impl Iterator<Item = &'a Originals>,
+    ) -> BadRow {
+        let text = originals.find_map(|chunk| chunk.of(self.origin)).map(text_of).or(self.text);
         BadRow { origin, step: step.to_owned(), error: self.error, text }
     }
 }

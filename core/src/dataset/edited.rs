@@ -33,8 +33,9 @@ pub fn from_edits<T: Record>(
         Meaning::Changing { kind: Kind::Latest, computes: format!("rows: {}", T::schema()) };
     let state = State { unbounded: true, ..State::bounded(meaning) };
     let exchange = Exchange::in_source_order(vec![Wire::keyed::<Action>()]);
-    let mut table =
-        Node::stateful(state, vec![sent], exchange, Body::running(|_| EditedTable::new()));
+    let body = |is_history| Body::running(move |_| EditedTable::new(is_history));
+    let mut table = Node::stateful(state, vec![sent], exchange, body(false))
+        .in_history(move |node| Node { body: body(true), ..node }.of_history());
     (table.is_changing, table.time.effect) = (true, TimeEffect::Lose);
     let table = step(table.needing_final_rows(None));
     Dataset::of(Node::new(Kind::Map, vec![table], Body::running(move |_| DecodeCells(decoder()))))

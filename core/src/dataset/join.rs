@@ -38,17 +38,17 @@ type Condition<L, R> = Arc<dyn Fn(&L, &R) -> Result<bool, BoxError> + Send + Syn
 /// ```
 #[must_use = "a join does nothing until `select` makes its rows"]
 pub struct Joined<J, L, LS, R, RS, B = AnyTime> {
-    sides: Sides<L, LS, R, RS>,
+    pub(super) sides: Sides<L, LS, R, RS>,
     types: PhantomData<fn() -> (J, B)>,
 }
 
 opaque_debug!(Joined<J, L, LS, R, RS, B>);
 
-struct Sides<L, LS, R, RS> {
-    left: Keyed<(), L, LS>,
-    right: Keyed<(), R, RS>,
-    key: KeyType,
-    condition: Option<Condition<L, R>>,
+pub(super) struct Sides<L, LS, R, RS> {
+    pub left: Keyed<(), L, LS>,
+    pub right: Keyed<(), R, RS>,
+    pub key: KeyType,
+    pub condition: Option<Condition<L, R>>,
     within: Within,
 }
 
@@ -185,9 +185,7 @@ impl<L: Data, LS: Shape, R: Data, RS: Shape> Sides<L, LS, R, RS> {
         keeps: Keeps,
         row: impl Fn(Span, Option<L>, Option<R>) -> U + Send + Sync + 'static,
     ) -> Node {
-        let fault = (self.left.has_late_sink() || self.right.has_late_sink()).then(|| {
-            "a join with a table refuses no row as late: remove its `late into`".to_owned()
-        });
+        let fault = self.left.fault_of_late_sink().or(self.right.fault_of_late_sink());
         let builder = LookupTable::<R>::builder;
         let table =
             TableInput { rows: self.right.unrouted(true), wire: Wire::keyed::<R>(), builder };

@@ -1,6 +1,5 @@
 //! Keying rows, and the keyed steps that need no builder of their own.
 
-use std::any::type_name;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,14 +10,12 @@ use crate::codec::{Key, OwnedKey, schema_if_record};
 use crate::connector::Sink;
 use crate::error::BoxError;
 use crate::operator::changes::{ChangingGroups, FirstRow, decode_rows, encode_keyed};
-use crate::operator::process::{FiresOn, Process, RunProcess, Timers};
 use crate::operator::{Dedup, Gate, KeyBy, KeyedEmitter, LateRows, Operator, Reach, Route, Setup};
-use crate::plan::{Aspect, Body, Exchange, Kind, Meaning, Node, Output, State, TimeEffect, Timing};
-use crate::record::{Data, without_paths};
+use crate::plan::{Body, Exchange, Kind, Meaning, Node, Output, State, TimeEffect, Timing};
+use crate::record::Data;
 use crate::rules::{CanForgetKeys, words};
 use crate::shape::{
-    AfterKeyed, Bounded, IntoArrivalOrder, IntoProcess, NeedsFinalRows, Shape, Unbounded,
-    Watermarked,
+    AfterKeyed, Bounded, IntoArrivalOrder, NeedsFinalRows, Shape, Unbounded, Watermarked,
 };
 use crate::time::{show, to_micros};
 
@@ -142,8 +139,10 @@ impl<K, V: Clone + Send + 'static, S: Shape> Keyed<K, V, S> {
         Keyed { keys: self.keys, late: self.late, types: PhantomData }
     }
 
-    pub(super) fn has_late_sink(&self) -> bool {
-        self.late.is_some()
+    /// What is wrong with these rows as a side of a join with a table.
+    pub(super) fn fault_of_late_sink(&self) -> Option<String> {
+        let advice = "a join with a table refuses no row as late: remove its `late into`";
+        self.late.as_ref().map(|_| advice.to_owned())
     }
 }
 
@@ -241,45 +240,7 @@ impl<K: OwnedKey, V: Data, S: Shape> Keyed<K, V, S> {
         Node::stateful(state, vec![input], Self::in_source_order(), body).with_detail(detail)
     }
 
-    fn in_source_order() -> Exchange {
+    pub(super) fn in_source_order() -> Exchange {
         Exchange::in_source_order(vec![Wire::keyed::<V>()])
     }
-
-    /// Runs your own code on each key's values, with state and timers.
-    #[allow(clippy::type_complexity)]
-    #[track_caller]
-    pub fn process<P: Process<Key = K, In = V>>(
-        self,
-        process: P,
-    ) -> Dataset<
-        P::Out,
-        AfterKeyed<
-            S,
-            <P::Timers as Timers>::Time<S::Time>,
-            <P::Timers as Timers>::State,
-            NeedsFinalRows<S, IntoProcess>,
-        >,
-    >
-    where
-        P::Timers: FiresOn<S::Time>,
-    {
-        let input = self.routed(false, || if P::Timers::EVENT { Gate::ByTime } else { Gate::Open });
-        let process = Arc::new(process);
-        let delay = input.delay_in_source_order().filter(|_| P::Timers::EVENT);
-        let body =
-            Body::running(move |setup| RunProcess::new(process.clone(), delay, setup.boundaries));
-        let exchange = Exchange { needs_holds: delay.is_some(), ..Self::in_source_order() };
-        let state = KeyType::of::<K>().state(!P::Timers::CLOCK, |key| Meaning::Process { key });
-        let mut node = Node::stateful(state, vec![input], exchange, body)
-            .needing_final_rows(words::<NeedsFinalRows<S, IntoProcess>>());
-        node.label.words.extend(processor_words(type_name::<P>(), type_name::<P::State>()));
-        Dataset::of(if P::Timers::EVENT { needs_time(node) } else { never_late(node) })
-    }
-}
-
-/// State of another type is refused as it loads, but state of the same type would load into any
-/// processor. So a processor's name must stay for as long as that of its state does.
-fn processor_words(processor: &str, state: &str) -> [(Aspect, String); 2] {
-    let name = without_paths(processor).split('<').next().unwrap_or_default().to_owned();
-    [(Aspect::Processor, processor.to_owned()), (Aspect::ProcessorOf(without_paths(state)), name)]
 }

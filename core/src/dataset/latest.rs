@@ -8,7 +8,7 @@ use crate::aggregate::{Asc, Rank};
 use crate::chunk::Wire;
 use crate::codec::OwnedKey;
 use crate::operator::Gate;
-use crate::operator::changes::{Latest, LatestRules};
+use crate::operator::changes::{Latest, LatestHistory, LatestRules};
 use crate::plan::{Body, Exchange, Kind, Meaning, Node, TimeEffect};
 use crate::record::Data;
 use crate::rules::words;
@@ -82,12 +82,28 @@ impl<K: OwnedKey, V: Data, S: Shape, R: Rank> LatestBy<K, V, S, R> {
         let computes = format!("{detail}; rows: {}", columns_of::<U>());
         let state = key.state(true, |_| Meaning::Changing { kind: Kind::Latest, computes });
         let rules = Arc::new(LatestRules { order, deletes, row: Box::new(row) });
+        let own = rules.clone();
+        let history = Body::running(move |_| LatestHistory::new(own.clone()));
         let body = Body::running(move |_| Latest::new(rules.clone(), !S::STREAMING));
         let exchange = Exchange::in_source_order(vec![Wire::keyed::<V>()]);
         let mut node =
             Node::stateful(state, vec![keyed.routed(false, || Gate::Open)], exchange, body);
         (node.is_changing, node.time.effect) = (S::STREAMING, TimeEffect::Lose);
+        // A table without times has no history, only its last rows.
+        if S::STREAMING || node.time.timed {
+            node = node.in_history(move |node| as_history(node, history.clone(), S::STREAMING));
+        }
         let node = node.needing_final_rows(words::<NeedsFinalRows<S, IntoArrivalOrder>>());
         Dataset::of(never_late(node.with_detail(detail)))
     }
+}
+
+/// Makes a `latest by` give its history, with the operators of `body`.
+fn as_history(node: Node, body: Body, is_stream: bool) -> Node {
+    let advice =
+        "a join `as of` a time needs a watermark before this `latest by`, and not only after it";
+    let fault = (is_stream && !node.inputs_have_watermark()).then(|| advice.to_owned());
+    let mut node = Node { body, ..node }.or_fault(fault).of_history();
+    node.time.effect = TimeEffect::Lag(0);
+    node
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::StepContext;
 use super::stateless::reject;
-use crate::chunk::Origin;
+use crate::chunk::{Origin, Rows, Stamp};
 use crate::error::{BoxError, Result};
 use crate::shape::Keeps;
+use crate::window::Span;
 
 type Condition<L, R> = dyn Fn(&L, &R) -> Result<bool, BoxError> + Send + Sync;
 
@@ -33,5 +34,27 @@ impl<L, R, F> Matcher<L, R, F> {
                 false
             })
         })
+    }
+}
+
+impl<L, R, U: Clone + Send + 'static, F: Fn(Span, Option<L>, Option<R>) -> U> Matcher<L, R, F> {
+    /// Emits what the join keeps of a left row, which only its `version` can match.
+    #[inline]
+    pub(super) fn emit_with_version(
+        &self,
+        (stamp, left): (Stamp, L),
+        version: Option<R>,
+        out: &mut Rows<U>,
+        cx: &mut StepContext,
+    ) {
+        let Keeps { pairs, matched_left, unmatched_left, .. } = self.keeps;
+        let version = version.filter(|right| self.accepts(&left, right, stamp.origin, cx));
+        let is_kept = if version.is_some() { pairs || matched_left } else { unmatched_left };
+        if is_kept {
+            let row = (self.row)(Span::NO_WINDOW, Some(left), version.filter(|_| pairs));
+            cx.emit_row(out, stamp, row);
+        } else {
+            cx.counts.filtered += 1;
+        }
     }
 }

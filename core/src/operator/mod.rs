@@ -5,6 +5,8 @@
 //! worker, and one, on that worker, holds the state.
 
 mod aggregate;
+mod as_of;
+mod call;
 pub(crate) mod changes;
 mod dedup;
 mod join;
@@ -12,15 +14,20 @@ mod lookup;
 mod lookup_table;
 mod matcher;
 mod order;
+mod over;
 pub mod process;
 mod route;
 pub mod saved;
 mod stateless;
 mod step;
+mod time_buffer;
 mod watermark;
 
 pub use aggregate::rename_aggregates;
 pub(crate) use aggregate::{Aggregate, BoardOf, Combine, Partial};
+pub(crate) use as_of::{AsOf, AsOfTable, DateVersions};
+pub use call::Calls;
+pub(crate) use call::RunCalls;
 pub(crate) use dedup::{Dedup, Reach};
 pub(crate) use join::{Bound, Join};
 pub(crate) use lookup::Lookup;
@@ -28,11 +35,12 @@ pub(crate) use lookup_table::LookupTable;
 pub use lookup_table::TableBuilder;
 pub(crate) use matcher::Matcher;
 pub(crate) use order::{Limit, Sort};
+pub(crate) use over::RunOver;
 pub(crate) use route::{Gate, LateRows, Route};
 pub use stateless::{Emitter, KeyedEmitter, KeyedSlot};
 pub(crate) use stateless::{KeyBy, Transform};
 pub use step::{
-    Board, Closing, Counts, MakeBoard, MakeOperator, NamedTable, Operator, Ranking, Setup,
-    StepContext, Target,
+    AsyncRuntime, Board, Closing, Counts, MakeBoard, MakeFuture, MakeOperator, NamedTable,
+    Operator, Ranking, Setup, StepContext, Target, Until,
 };
-pub(crate) use watermark::EventTime;
+pub(crate) use watermark::{ArrivalTime, EventTime};

@@ -56,6 +56,8 @@ pub(crate) enum Gate {
     Open,
     /// Those that are not late.
     ByTime,
+    /// All, though those that are late are reported too. A late version still holds for the rows to come.
+    ReportingLate,
     /// Each row once for each of its open windows, with the window at the end of its key.
     ByWindow(Slicer),
 }
@@ -78,7 +80,13 @@ impl<V: Clone + Send + 'static> Operator for Route<V> {
                 Gate::ByTime if stamp.is_late(cx.previous, self.boundaries) => {
                     late.push((stamp, value))
                 }
-                Gate::Open | Gate::ByTime => out.push(key, stamp, value),
+                Gate::ReportingLate
+                    if !cx.retracting && stamp.is_late(cx.previous, self.boundaries) =>
+                {
+                    late.push((stamp, value.clone()));
+                    out.push(key, stamp, value);
+                }
+                Gate::Open | Gate::ByTime | Gate::ReportingLate => out.push(key, stamp, value),
                 Gate::ByWindow(slicer) => {
                     let Slice { span, last_end } = match slicer.slice(stamp.time) {
                         Ok(found) => found,

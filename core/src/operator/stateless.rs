@@ -19,6 +19,15 @@ pub struct Emitter<U> {
 opaque_debug!(Emitter<U>);
 
 impl<U> Emitter<U> {
+    /// One for a single row.
+    pub(super) fn of(stamp: Stamp) -> Self {
+        Self { stamp, rows: Vec::new() }
+    }
+
+    pub(super) fn into_rows(self) -> Rows<U> {
+        self.rows
+    }
+
     /// Adds a row.
     #[inline]
     pub fn push(&mut self, row: U) {

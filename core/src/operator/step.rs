@@ -1,7 +1,10 @@
 //! What the runtime and an operator ask of each other.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
+use futures::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 
 use crate::chunk::{CHUNK_ROWS, Chunk, Rows, Stamp};
@@ -37,10 +40,46 @@ pub trait Operator {
         Ok(())
     }
 
+    /// For a step of calls: emits the rows of those that have ended, after a wait for one if that is needed.
+    /// It is called until it says that it need wait no more.
+    fn await_calls(&mut self, until: Until, cx: &mut StepContext) -> Result<bool> {
+        let _ = (until, cx);
+        Ok(false)
+    }
+
+    /// Takes keyed rows of the step's [first state](crate::plan::Node::first_state), at the clock's time `now`.
+    fn start_from(&mut self, chunk: Chunk, now: i64) -> Result<()> {
+        let _ = (chunk, now);
+        Ok(())
+    }
+
     /// The tables of its state.
     fn tables(&mut self) -> Vec<NamedTable<'_>> {
         Vec::new()
     }
+}
+
+/// For how long a step waits for its calls.
+#[derive(Clone, Copy)]
+pub enum Until {
+    /// Not at all.
+    Now,
+    /// Until it can take another chunk.
+    Room,
+    /// Until all have ended.
+    Done,
+}
+
+/// Makes a future on the thread that is to run it.
+pub type MakeFuture = Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>;
+
+/// What the engine runs futures with.
+#[derive(Clone, Copy)]
+pub struct AsyncRuntime {
+    /// Runs a future to its end on a new thread.
+    pub run: fn(MakeFuture) -> Result<()>,
+    /// Gives such a future a timer.
+    pub sleep: fn(Duration) -> LocalBoxFuture<'static, ()>,
 }
 
 /// What an operator is told when it is made.
@@ -64,6 +103,10 @@ pub struct Setup {
     pub salt: u64,
     /// Whether an aggregate is to emit each row with its group's key.
     pub emits_keys: bool,
+    /// What runs calls.
+    pub runtime: AsyncRuntime,
+    /// Set when the query is asked to stop.
+    pub stopping: Arc<AtomicBool>,
 }
 
 /// Makes one worker's operator.

@@ -33,7 +33,7 @@ pub enum Aspect {
     Processor,
     /// The stateless clauses before the step. They too may change.
     Clauses,
-    /// What a step in changes mode does.
+    /// What `over`, or a step in changes mode, does.
     Computes,
     /// The stateless clauses that rows which change pass on their way to a step. They must stay, since a
     /// row that is taken back passes them again.

@@ -69,7 +69,7 @@ fn differs(copy: &Node, original: &Node) -> bool {
 }
 
 /// A step's helpers are told its watermark, so it cannot share them with its form in another mode.
-fn with_own_helpers(mut node: Node) -> Node {
+pub(super) fn with_own_helpers(mut node: Node) -> Node {
     for input in node.inputs.iter_mut().filter(|it| matches!(it.kind, Kind::Send | Kind::Keys)) {
         *input = Arc::new(with_own_helpers(Node::clone(input)));
     }

@@ -17,6 +17,11 @@ pub enum Kind {
     Distinct,
     Process,
     Latest,
+    Over,
+    /// A join `as of` a time.
+    AsOf,
+    /// A step that awaits something for each row.
+    Call,
     /// A join of two streams, or of two tables.
     Join,
     /// A join of a stream with a table.
@@ -47,6 +52,9 @@ impl Kind {
             Self::Distinct => "distinct",
             Self::Process => "process",
             Self::Latest => "latest",
+            Self::Over => "over",
+            Self::AsOf => "as_of",
+            Self::Call => "call",
             Self::Join => "join",
             Self::Lookup => "lookup",
             Self::Sort => "sort",

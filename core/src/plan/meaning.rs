@@ -45,6 +45,25 @@ pub enum Meaning {
     Process {
         /// The type of its key.
         key: String,
+        /// Whether its rows wait for the watermark.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        in_time_order: bool,
+    },
+    /// `over`. The rows that wait hold each column's argument, so no column may be edited.
+    Over {
+        /// The type of its key.
+        key: String,
+        /// Its frame.
+        frame: String,
+        /// What each of its columns computes.
+        columns: Vec<String>,
+    },
+    /// A join `as of` a time. How old a version may be, and the kind of join, are no part of this.
+    AsOf {
+        /// The type of its key.
+        key: String,
+        /// Whether its versions are those of a changing table.
+        is_changing: bool,
     },
     /// `limit`.
     Limit,
@@ -118,6 +137,8 @@ impl Meaning {
             Self::Join { .. } => Kind::Join,
             Self::Distinct { .. } => Kind::Distinct,
             Self::Process { .. } => Kind::Process,
+            Self::Over { .. } => Kind::Over,
+            Self::AsOf { .. } => Kind::AsOf,
             Self::Limit => Kind::Limit,
             Self::Changing { kind, .. } => *kind,
             Self::Written => Kind::Result,
@@ -131,7 +152,9 @@ impl Meaning {
             | Self::Top(Aggregates { key, .. })
             | Self::Join { key, .. }
             | Self::Distinct { key, .. }
-            | Self::Process { key } => Some(key),
+            | Self::Over { key, .. }
+            | Self::AsOf { key, .. }
+            | Self::Process { key, .. } => Some(key),
             Self::Source { .. } | Self::Limit | Self::Changing { .. } | Self::Written => None,
         }
     }
@@ -170,6 +193,17 @@ impl Meaning {
             Self::Changing { computes, .. } => {
                 aspects.push((Aspect::Mode, "changes".to_owned()));
                 aspects.push((Aspect::Computes, computes.clone()));
+            }
+            Self::Process { in_time_order: true, .. } => {
+                aspects.push((Aspect::Other("order".to_owned()), "by time".to_owned()));
+            }
+            Self::Over { frame, columns, .. } => {
+                aspects.push((Aspect::Window, frame.clone()));
+                aspects.push((Aspect::Computes, columns.join(", ")));
+            }
+            Self::AsOf { is_changing, .. } => {
+                let versions = if *is_changing { "a changing table" } else { "a stream" };
+                aspects.push((Aspect::Other("right side".to_owned()), versions.to_owned()));
             }
             Self::Process { .. } | Self::Limit | Self::Written => {}
         }

@@ -3,6 +3,7 @@
 mod aspect;
 mod changes;
 mod explain;
+mod history;
 mod kind;
 mod label;
 mod meaning;
@@ -13,6 +14,7 @@ mod result;
 mod steps;
 
 pub use aspect::Aspect;
+pub(crate) use history::with_history;
 pub use kind::Kind;
 pub use label::Label;
 pub use meaning::{AggregateColumn, Aggregates, Meaning, Within};

@@ -49,6 +49,10 @@ pub struct Node {
     pub is_changing: bool,
     /// What becomes of it in changes mode.
     pub(crate) in_changes: InChanges,
+    /// What becomes of it in a [history](super::with_history), if that is more than a copy.
+    pub(crate) in_history: Option<ToChanges>,
+    /// For a processor, the keyed rows of the table that it starts from if the checkpoint does not know it.
+    pub first_state: Option<Arc<Node>>,
     /// For an aggregate, how to read the stamps of its rows.
     pub(crate) stamps: Option<fn(&Chunk) -> Vec<Stamp>>,
 }
@@ -152,6 +156,8 @@ pub struct WatermarkSpec {
     pub delay: i64,
     /// After this much silence it moves on by itself.
     pub idle_after: Option<i64>,
+    /// It follows the clock, and not its rows.
+    pub by_clock: bool,
 }
 
 /// How many times a step runs, in a query that has outputs in several modes.
@@ -219,6 +225,8 @@ impl Node {
             limit: None,
             is_changing: inputs.iter().any(|input| input.is_changing),
             in_changes: InChanges::Passes,
+            in_history: None,
+            first_state: None,
             stamps: None,
             refresh: inputs.iter().filter_map(|input| input.refresh).min(),
             inputs,
@@ -249,6 +257,11 @@ impl Node {
     /// Gives it a form of its own in changes mode.
     pub(crate) fn in_changes(self, to: impl Fn(Self) -> Self + Send + Sync + 'static) -> Self {
         Self { in_changes: InChanges::Becomes(Arc::new(to)), ..self }
+    }
+
+    /// Gives it a form of its own in a history.
+    pub(crate) fn in_history(self, to: impl Fn(Self) -> Self + Send + Sync + 'static) -> Self {
+        Self { in_history: Some(Arc::new(to)), ..self }
     }
 
     /// Says that it can take no row back, and why its input must, if it does.
@@ -325,14 +338,17 @@ impl Node {
             || std::iter::successors(Some(self), |node| node.inputs.first().map(|input| &**input));
         let keeps_order = |node: &Self| {
             use Kind::{
-                Distinct, EventTime, Fields, Keys, Limit, Lookup, Map, Send, Source, Watermark,
+                Call, Distinct, EventTime, Fields, Keys, Limit, Lookup, Map, Send, Source,
+                Watermark,
             };
-            [Source, Fields, Map, Lookup, Keys, Send, Distinct, Limit, Watermark, EventTime]
+            [Source, Fields, Map, Call, Lookup, Keys, Send, Distinct, Limit, Watermark, EventTime]
                 .contains(&node.kind)
         };
         let timing =
             upstream().find(|node| matches!(node.kind, Kind::Watermark | Kind::EventTime))?;
-        (timing.kind == Kind::Watermark && upstream().all(keeps_order)).then(|| timing.delay())
+        let follows_rows =
+            matches!(timing.time.effect, TimeEffect::Declare(spec) if !spec.by_clock);
+        (follows_rows && upstream().all(keeps_order)).then(|| timing.delay())
     }
 
     /// The session of its first source.

@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::changes::{ChangingNodes, address};
+use super::kind::Kind;
 use super::meaning::Meaning;
 use super::node::{Body, ModeUse, Node, TimeEffect, WatermarkSpec};
 use super::output::Output;
@@ -147,7 +148,11 @@ impl Plan {
             }
             return index;
         }
-        let inputs: Vec<_> = node.inputs.iter().map(|input| self.add(input, mode)).collect();
+        // The types have seen to the left side of a join `as of` a time, but not to its versions.
+        let mode_of =
+            |port| if node.kind == Kind::AsOf && port == 1 { OutputMode::Append } else { mode };
+        let inputs = node.inputs.iter().enumerate();
+        let inputs: Vec<_> = inputs.map(|(port, input)| self.add(input, mode_of(port))).collect();
         let original = self.changing.original(address);
         let again = self.seen.keys().any(|(other, _)| self.changing.original(*other) == original);
         let index = self.steps.len();
@@ -225,6 +230,11 @@ impl Plan {
         changing.flat_map(nearest).collect()
     }
 
+    /// The steps that make calls, by index.
+    pub fn calls(&self) -> impl Iterator<Item = (usize, &Step)> {
+        self.steps.iter().enumerate().filter(|(_, step)| step.node.kind == Kind::Call)
+    }
+
     /// The steps whose state can grow for ever.
     pub fn unbounded(&self) -> impl Iterator<Item = &Step> {
         let grows = |step: &Step| step.node.state.as_ref().is_some_and(|state| state.unbounded);
@@ -241,7 +251,9 @@ impl Plan {
             let has_sessions = matches!(step.windows(), Some(WindowSpec::Sessions { .. }));
             let waits = (boundaries.tie > 0 || step.level > 1) && has_sessions && input != i64::MAX;
             let input = input.saturating_sub(i64::from(waits));
-            inputs.push(input);
+            // `arrival_time` gives no row a time that its own watermark has passed.
+            let is_by_clock = step.watermark().is_some_and(|spec| spec.by_clock);
+            inputs.push(if is_by_clock { declared(index) } else { input });
             outputs.push(match step.node.time.effect {
                 TimeEffect::Lag(_) if input == i64::MAX => input,
                 TimeEffect::Lag(lag) => input.saturating_sub(lag),

@@ -68,10 +68,6 @@ pub trait BothTimed {}
 )]
 pub trait BothWatermarked {}
 
-macro_rules! meet {
-    ($rule:ident: $($type:ty),+) => {$(#[diagnostic::do_not_recommend] impl $rule for $type {})+};
-}
-
 meet!(TableBound: AnyTime);
 meet!(LooksUpRight: (Inner, Static), (Left, Static), (Semi, Static), (Anti, Static));
 meet!(LooksUpLeft: (Static, Inner), (Static, Right));

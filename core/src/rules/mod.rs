@@ -28,16 +28,23 @@ macro_rules! refusal {
     };
 }
 
+/// Has each of the types meet a rule.
+macro_rules! meet {
+    ($rule:ident: $($type:ty),+) => {$(#[diagnostic::do_not_recommend] impl $rule for $type {})+};
+}
+
 markers! {
     /// No query has this type. It keeps rustc from inferring a type from a rule's only impl.
     Decoy;
 }
 
+mod as_of;
 mod join;
 mod mode;
 mod step;
 mod writer;
 
+pub use as_of::*;
 pub use join::*;
 pub use mode::*;
 pub use step::*;

@@ -3,10 +3,10 @@
 use super::{RunsUnder, WritesTo};
 use crate::sealed::Sealed;
 use crate::shape::{
-    Allowed, AnyMode, Append, Chained, Changes, Complete, IntoArrivalOrder, IntoLimit, IntoProcess,
-    IntoSessions, Limited, Merged, MicroBatch, Mode, NoAggregate, NoWatermark, NoWindow, OuterJoin,
-    OutputMode, Plain, Ranked, Sessions, Shape, Sorted, StreamJoin, TakenBack, Update, Verdict,
-    Weakened,
+    Allowed, AnyMode, Append, Chained, Changes, Complete, IntoArrivalOrder, IntoCall, IntoLimit,
+    IntoProcess, IntoSessions, IntoTimeOrder, Limited, Merged, MicroBatch, Mode, NoAggregate,
+    NoWatermark, NoWindow, OuterJoin, OutputMode, Plain, Ranked, Sessions, Shape, Sorted,
+    StreamJoin, TakenBack, Update, Verdict, Weakened,
 };
 
 /// The output mode can write a stream of shape `S`.
@@ -138,6 +138,16 @@ verdicts! {
     "`latest by` and `distinct .. within` cannot take a row back",
     "they go by the order in which rows arrive, and the rows before them change",
     "use `top 1 by .. per ..` to pick a row for each key, or `distinct` with no `within`";
+
+    IntoTimeOrder => TimeOrderCannotRetract, INTO_TIME_ORDER,
+    "`over`, `arrival_time` and the left side of `as of` cannot take a row back",
+    "the rows before them change, and what they make of a row is final",
+    "put the step before the one that makes rows change, or give that one a watermark and a window";
+
+    IntoCall => CallCannotRetract, INTO_CALL,
+    "a call cannot take a row back",
+    "the rows before this `.await` change, and a second call could give another answer",
+    "make the call before the step that makes rows change, or in a sink";
 
     Weakened => ModeWasGivenUp, WEAKENED,
     "this stream's type does not allow this output mode",

@@ -45,6 +45,11 @@ rule!(CanSetEventTimers: Watermarked, Finite;
     "no watermark would fire this processor's timers",
     "add `watermark <time> delay <duration>;` before `process`, or use `ClockTimers`");
 
+rule!(CanOrderByTime: Watermarked, Finite;
+    "`over`, `as of` and `in time order` need a watermark",
+    "nothing says when the rows before a time have all come",
+    "add `watermark <time> delay <duration>;` before it, or `arrival_time;` to go by the clock");
+
 rule!(CanSort: Aggregated, Whole;
     "a stream cannot be sorted unless it is aggregated",
     "more rows may always come",

@@ -53,6 +53,14 @@ type Restrict<O, A, U, C> = Narrow<O, FromOf<O>, A, U, C>;
 /// `S` with another time fact.
 pub type WithTime<S, Time> = With<S, Time, StateOf<S>, OutputOf<S>>;
 
+/// `S` after a step that keeps nothing, and can take no row back for `Reason`.
+pub type AfterFinalRows<S, Time, Reason> = With<
+    S,
+    Time,
+    StateOf<S>,
+    Narrow<OutputOf<S>, FromOf<OutputOf<S>>, Allowed, Allowed, Allowed, NeedsFinalRows<S, Reason>>,
+>;
+
 /// `S` after a `distinct` or a `process`, with its verdict on changes mode.
 pub type AfterKeyed<S, Time, State, X = Allowed> = With<
     S,

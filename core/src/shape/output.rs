@@ -176,4 +176,8 @@ reasons! {
     IntoLimit;
     /// They go into `latest by` or `distinct .. within`.
     IntoArrivalOrder;
+    /// They go into `over` or `arrival_time`, or are the left side of `join .. as of`.
+    IntoTimeOrder;
+    /// They go into a call.
+    IntoCall;
 }

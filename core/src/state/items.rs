@@ -138,7 +138,21 @@ impl<T: Item> Items<'_, T> {
         &mut self,
         is_before: impl Fn(&T::SubKey) -> bool,
     ) -> Result<Option<T::SubKey>> {
-        last_under(self.key, self.root, self.pages, &is_before)
+        self.find_back(is_before, |item| Some(item.sub_key().clone()))
+    }
+
+    /// Shows `read` the items before a range, last first, until it makes something of one.
+    pub fn find_back<R>(
+        &mut self,
+        is_before: impl Fn(&T::SubKey) -> bool,
+        read: impl Fn(&T) -> Option<R>,
+    ) -> Result<Option<R>> {
+        find_back_under(self.key, self.root, self.pages, &is_before, &read)
+    }
+
+    /// What `read` makes of the item that has `place` others before it.
+    pub fn nth<R>(&mut self, place: usize, read: impl Fn(&T) -> R) -> Result<Option<R>> {
+        nth_under(self.key, self.root, self.pages, place, &read)
     }
 
     /// Shows `visit` the items of a range, in order, until it stops.
@@ -306,16 +320,17 @@ fn walk_node<T: Item>(
     Ok(all)
 }
 
-/// [`Items::last_before`] under one node.
-fn last_under<T: Item>(
+/// [`Items::find_back`] under one node.
+fn find_back_under<T: Item, R>(
     key: &[u8],
     node: &Collection<T>,
     pages: &mut Pages<Collection<T>>,
     is_before: &dyn Fn(&T::SubKey) -> bool,
-) -> Result<Option<T::SubKey>> {
+    read: &dyn Fn(&T) -> Option<R>,
+) -> Result<Option<R>> {
     let children = match node {
         Collection::Leaf(leaf) => {
-            return Ok(leaf[..place_in(leaf, is_before)].last().map(|item| item.sub_key().clone()));
+            return Ok(leaf[..place_in(leaf, is_before)].iter().rev().find_map(read));
         }
         Collection::Branch(children) => children,
     };
@@ -323,11 +338,35 @@ fn last_under<T: Item>(
     let last = children[1..].partition_point(|child| is_before(&child.from));
     for child in children[..=last].iter().rev() {
         let child = pages.check_out(key, child.page)?;
-        let found = last_under(key, &child.page, pages, is_before);
+        let found = find_back_under(key, &child.page, pages, is_before, read);
         pages.put_back(child, false);
         if !matches!(found, Ok(None)) {
             return found;
         }
+    }
+    Ok(None)
+}
+
+/// [`Items::nth`] under one node.
+fn nth_under<T: Item, R>(
+    key: &[u8],
+    node: &Collection<T>,
+    pages: &mut Pages<Collection<T>>,
+    mut place: usize,
+    read: &dyn Fn(&T) -> R,
+) -> Result<Option<R>> {
+    let children = match node {
+        Collection::Leaf(leaf) => return Ok(leaf.get(place).map(read)),
+        Collection::Branch(children) => children,
+    };
+    for child in children {
+        if place < child.len {
+            let child = pages.check_out(key, child.page)?;
+            let found = nth_under(key, &child.page, pages, place, read);
+            pages.put_back(child, false);
+            return found;
+        }
+        place -= child.len;
     }
     Ok(None)
 }

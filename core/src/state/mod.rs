@@ -14,7 +14,7 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `map`, with `slot`, `keys` and `due` | A table in memory: finding, changing and expiring entries |
-//! | `collection`, `items`, `pages` | The ordered items of one key, what can be done to them, and where their pages lie |
+//! | `collection`, `pair`, `items`, `pages` | The ordered items of one key, what can be done to them, and where their pages lie |
 //! | `table`, `saving` | What the engine asks of a table: to save its changes, to load, and to *spill* to disk |
 //! | `heap`, `notes` | What a value has allocated, and what a step remembers over a spill within a batch |
 //! | `entry`, `delta`, `layer`, `merge` | The bytes: an entry, a table's changes, an epoch's in order, and several read as one |
@@ -36,6 +36,7 @@ mod map;
 mod merge;
 mod notes;
 mod pages;
+mod pair;
 mod prefetch;
 mod saving;
 mod slot;
@@ -53,6 +54,7 @@ pub(crate) use map::{Found, StateMap};
 pub use merge::{Merge, MergedTable, Pieces};
 pub(crate) use notes::Notes;
 pub(crate) use pages::{PageNumber, Pages};
+pub(crate) use pair::At;
 pub(crate) use saving::Scan;
 pub(crate) use slot::Id;
 pub(crate) use table::{BySerde, Codec};

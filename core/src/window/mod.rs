@@ -1,5 +1,6 @@
 //! The kinds of windows.
 
+mod frame;
 mod grid;
 mod span;
 mod spec;
@@ -9,6 +10,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use frame::FrameReach;
+pub use frame::{Frame, preceding, preceding_all, preceding_rows};
 pub use grid::Period;
 pub(crate) use grid::{Grid, Layout, Slice, Slicer, ZoneSlicers, check_time};
 pub(crate) use span::Span;

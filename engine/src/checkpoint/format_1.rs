@@ -65,7 +65,7 @@ fn meaning(texts: &Texts) -> Option<Meaning> {
             key: text(Aspect::Key)?,
             forgets_keys: text(Aspect::ForgetsKeys)?.parse().ok()?,
         },
-        "process" => Meaning::Process { key: text(Aspect::Key)? },
+        "process" => Meaning::Process { key: text(Aspect::Key)?, in_time_order: false },
         "limit" => Meaning::Limit,
         _ => return None,
     })

@@ -10,6 +10,8 @@ use super::frame;
 use super::rewrite::{Rewrite, TableName};
 use crate::storage::Store;
 
+const SMALLEST_FILE_BYTES: u64 = 1 << 20;
+
 /// Where layers are written.
 #[derive(Clone)]
 pub(crate) struct LayerStore {
@@ -21,7 +23,7 @@ impl LayerStore {
     /// A merge and a restart hold one file of each layer in memory, so a small budget for state gets
     /// small files.
     pub fn new(store: &Arc<dyn Store>, state_memory: u64) -> Self {
-        let file_bytes = (state_memory / 64).clamp(1 << 20, 4 << 20) as usize;
+        let file_bytes = (state_memory / 64).clamp(SMALLEST_FILE_BYTES, 4 << 20) as usize;
         Self { store: store.clone(), file_bytes }
     }
 }
@@ -57,15 +59,8 @@ impl Layer {
         if sorted.is_empty() {
             return self.write(store, |writer| writer.sort(&deltas));
         }
-        let mut pieces = Vec::new();
-        let mut writer = LayerWriter::new(store.file_bytes, |piece| {
-            pieces.push(Ok(piece));
-            Ok(())
-        });
-        writer.sort(&deltas)?;
-        writer.finish()?;
+        sorted.push(as_layer(&deltas)?);
         drop(deltas);
-        sorted.push(Box::new(pieces.into_iter()));
         let merge = Merge::of_parts(sorted)?;
         self.write(store, |writer| writer.copy(merge))
     }
@@ -104,15 +99,38 @@ impl Layer {
     }
 }
 
+/// Sorts deltas into a layer in memory.
+pub(crate) fn as_layer(deltas: &[Vec<u8>]) -> Result<Pieces> {
+    let mut pieces = Vec::new();
+    let mut writer = LayerWriter::new(SMALLEST_FILE_BYTES as usize, |piece| {
+        pieces.push(Ok(piece));
+        Ok(())
+    });
+    writer.sort(deltas)?;
+    writer.finish()?;
+    Ok(Box::new(pieces.into_iter()))
+}
+
+fn read(store: &Arc<dyn Store>, layer: &Layer) -> Pieces {
+    let store = store.clone();
+    Box::new(layer.paths().map(move |path| frame::require(&*store, &path)))
+}
+
 /// Starts to read `layers` as one. See [`Merge::new`].
 pub(crate) fn merged(
     store: &Arc<dyn Store>,
     layers: &[Layer],
     from_nothing: bool,
 ) -> Result<Merge> {
-    let pieces = |layer: &Layer| -> Pieces {
-        let store = store.clone();
-        Box::new(layer.paths().map(move |path| frame::require(&*store, &path)))
-    };
-    Merge::new(layers.iter().map(pieces).collect(), from_nothing)
+    Merge::new(layers.iter().map(|layer| read(store, layer)).collect(), from_nothing)
+}
+
+/// Starts to read all of a checkpoint's `layers`, and after them `deltas` that it does not have yet.
+pub(crate) fn merged_with(
+    store: &Arc<dyn Store>,
+    layers: &[Layer],
+    deltas: &[Vec<u8>],
+) -> Result<Merge> {
+    let layers = layers.iter().map(|layer| read(store, layer));
+    Merge::new(layers.chain([as_layer(deltas)?]).collect(), true)
 }

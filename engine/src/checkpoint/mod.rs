@@ -16,7 +16,7 @@ mod rewrite;
 pub(crate) use commit::{Commit, SavedSink, SavedWatermark, SavedWatermarks};
 pub(crate) use compaction::Compactor;
 pub(crate) use edits::{Ids, Output, Resumption, refusal, resume};
-pub(crate) use layers::{Layer, LayerStore, merged};
+pub(crate) use layers::{Layer, LayerStore, as_layer, merged, merged_with};
 pub(crate) use log::Log;
 pub(crate) use outbox::{Outbox, OutboxWriter};
 pub(crate) use rewrite::{Rewrite, TableName};

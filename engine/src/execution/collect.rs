@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use penstock_core::chunk::Chunk;
 use penstock_core::connector::Purpose;
 use penstock_core::connector::engine::epoch;
-use penstock_core::error::{Context, Error, ErrorKind, Result};
+use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
 use penstock_core::operator::Closing;
-use penstock_core::plan::{Node, Plan, Step};
+use penstock_core::plan::{Body, Node, Plan, Step};
 use penstock_core::shape::OutputMode;
 use penstock_core::state::Merge;
 use serde_bytes::ByteBuf;
@@ -17,9 +17,11 @@ use super::mailbox::{Alarm, Mailbox};
 use super::restore::start_workers;
 use super::sources::{Offsets, Sources};
 use super::ticks::Ticks;
-use crate::checkpoint::Rewrite;
+use crate::checkpoint::{Rewrite, as_layer};
 use crate::config::Settings;
-use crate::runtime::{Job, LookupTable, LookupTables, RuntimeEvent, StepWatermarks, TickEnd};
+use crate::runtime::{
+    Job, LookupTable, LookupTables, RuntimeEvent, StepWatermarks, TickEnd, save_tables, setup,
+};
 
 /// The output of `node`, whose sources are all tables.
 pub(crate) fn collect(
@@ -60,6 +62,27 @@ pub(super) fn load_table(
     Ok(LookupTable { loaded: builder.finish(), rows })
 }
 
+/// The state that each processor which `is_new` starts from, as deltas.
+pub(super) fn first_states(
+    job: &Job,
+    purpose: Purpose,
+    is_new: impl Fn(&Step) -> bool,
+) -> Result<Vec<Vec<u8>>> {
+    let (mut deltas, now) = (Vec::new(), job.settings.clock.now().as_micros());
+    for (at, step) in job.plan.steps.iter().enumerate().filter(|(_, step)| is_new(step)) {
+        let (Some(table), Body::Operator { make, .. }) = (&step.node.first_state, &step.node.body)
+        else {
+            continue;
+        };
+        let mut operator = make(&setup(job, at, 0));
+        let mut take = |chunk| catch_panic(|| operator.start_from(chunk, now));
+        run(table, &job.settings, purpose, &job.stopping, &mut take)
+            .context(|| format!("the first state of step `{}`", step.name))?;
+        deltas.extend(save_tables(step, operator.tables())?);
+    }
+    Ok(deltas)
+}
+
 /// Gives `take` the output of `node` tick by tick, until that ends or is `cancelled`.
 fn run(
     node: &Arc<Node>,
@@ -83,8 +106,8 @@ fn run(
     let (alarm, receiver) = Alarm::new();
     let mailbox = Mailbox::new(receiver);
     let mut sources = Sources::bind(&job, purpose, true, &Offsets::new(), &[], &alarm.waker())?;
-    let (no_state, unchanged) = (Merge::new(Vec::new(), true)?, Rewrite::default());
-    let runtime = start_workers(&job, None, no_state, &unchanged, &alarm, &mailbox)?.runtime;
+    let state = Merge::new(vec![as_layer(&first_states(&job, purpose, |_| true)?)?], true)?;
+    let runtime = start_workers(&job, None, state, &Rewrite::default(), &alarm, &mailbox)?.runtime;
     let mut ticks = Ticks::new(runtime, job.clone(), epoch(0, 0));
     sources.plan_all(&mut ticks.splits, &tables)?;
 

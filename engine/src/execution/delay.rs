@@ -16,7 +16,8 @@ pub(super) struct PlanNames {
 
 impl PlanNames {
     pub fn of(plan: &Plan) -> Self {
-        let watermarks = (0..plan.steps.len()).filter(|at| plan.steps[*at].watermark().is_some());
+        let watermarks = (0..plan.steps.len())
+            .filter(|at| plan.steps[*at].watermark().is_some_and(|spec| !spec.by_clock));
         Self {
             steps: plan.steps.iter().map(|step| step.name.clone()).collect(),
             sinks: plan.sinks.iter().map(|sink| sink.name.clone()).collect(),

@@ -17,10 +17,10 @@ use penstock_core::connector::engine::read_context;
 use penstock_core::connector::{Backlog, Purpose, Read, Split, TimeOrder};
 use penstock_core::error::{Result, catch_panic};
 use penstock_core::operator::{Closing, Setup, StepContext};
-use penstock_core::plan::{Body, Kind, Plan};
+use penstock_core::plan::{Body, Kind, Node, Plan};
 use penstock_core::time::SeenTimes;
 
-use crate::runtime::{Holds, Job, LookupTables};
+use crate::runtime::{Holds, Job, LookupTables, setup};
 use crate::storage::side_by_side;
 
 /// If none of this much input reaches a watermark step, the rest is not searched, and its times
@@ -64,8 +64,10 @@ impl Peeker {
     pub fn new(job: &Arc<Job>, source: usize, order: TimeOrder, purpose: Purpose) -> Option<Self> {
         let plan = &job.plan;
         let fed = || (0..plan.steps.len()).filter(|step| is_fed_by(plan, *step, source));
-        let is_first =
-            |step: &usize| plan.steps[*step].watermark().is_some() && plan.steps[*step].depth == 0;
+        let is_first = |step: &usize| {
+            let step = &plan.steps[*step];
+            step.watermark().is_some_and(|spec| !spec.by_clock) && step.depth == 0
+        };
         let watermarks: Vec<_> = fed().filter(is_first).collect();
         let mut exchanges = fed().filter_map(|step| plan.steps[step].node.exchange.as_ref());
         let needs_holds =
@@ -88,11 +90,13 @@ impl Peeker {
     /// How far the watermark may go while `split` is unread.
     pub fn hold(&self, split: &Split) -> i64 {
         // Without their state, `distinct` and `limit` only let more rows by. Of other steps that have
-        // state, nothing is known.
+        // state, nothing is known, and a call must not be made twice.
         let on_the_way = self.job.plan.steps.iter().zip(&self.is_on_the_way).filter(|(_, is)| **is);
-        let mut keyed =
-            on_the_way.map(|(step, _)| &step.node).filter(|node| node.exchange.is_some());
-        if keyed.any(|node| !matches!(node.kind, Kind::Distinct | Kind::Limit)) {
+        let hides_times = |node: &Node| match node.kind {
+            Kind::Distinct | Kind::Limit => false,
+            kind => kind == Kind::Call || node.exchange.is_some(),
+        };
+        if on_the_way.map(|(step, _)| &*step.node).any(hides_times) {
             return UNKNOWN;
         }
         // Whatever is wrong with the split is reported when it is read.
@@ -169,19 +173,7 @@ impl Peeker {
                 self.pass_on(step, chunk, seen)?;
                 continue;
             };
-            let (modes, boundaries) =
-                (plan.steps[step].modes().collect(), self.job.settings.boundaries);
-            let setup = Setup {
-                worker: 0,
-                workers: 1,
-                modes,
-                owes_updates: false,
-                boundaries,
-                ranking: None,
-                takes_changes: false,
-                salt: 0,
-                emits_keys: false,
-            };
+            let setup = Setup { workers: 1, takes_changes: false, ..setup(&self.job, step, 0) };
             let table =
                 self.tables.lock().get(step).and_then(|table| Some(table.as_ref()?.loaded.clone()));
             let mut emitted = Vec::new();

@@ -199,6 +199,7 @@ impl Run {
             self.advance_watermarks();
         }
         if self.watermarks.idle_check_interval().is_some() {
+            self.watermarks.follow_clock(self.wall_time().as_micros());
             self.watermarks.advance_idle(until.as_micros(), |step| {
                 planned.contains(&step)
                     || self.ticks.is_reading_batch_of(step)

@@ -13,7 +13,9 @@ use std::sync::Arc;
 use penstock_core::connector::Purpose;
 use penstock_core::connector::engine::epoch;
 use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::plan::Step;
 
+use super::collect::first_states;
 use super::commit_thread::CommitThread;
 use super::commits::Commits;
 use super::control::{Completion, Control};
@@ -30,7 +32,7 @@ use super::sources::Sources;
 use super::status::StatusReporter;
 use super::ticks::Ticks;
 use super::watermarks::Watermarks;
-use crate::checkpoint::{Commit, Layer, LayerStore, Log, Resumption, merged};
+use crate::checkpoint::{Commit, Layer, LayerStore, Log, Resumption, merged, merged_with};
 use crate::cluster::Network;
 use crate::monitor::Listeners;
 use crate::runtime::StateSummary;
@@ -72,6 +74,8 @@ struct Loaded {
     sources: Sources,
     tables: TableLoader,
     state: StateSummary,
+    /// What new processors start from. The workers have it, and the checkpoint has not.
+    first_states: Vec<Vec<u8>>,
 }
 
 /// A run that is about to start.
@@ -116,7 +120,7 @@ impl Start<'_> {
         let overtaken = |error| unless_overtaken(error, log, newest, &run_id);
         let recovery =
             Recovery::of(self.query, newest, run_id.clone(), self.control).map_err(overtaken)?;
-        let loaded = self.load(log, &recovery, &overtaken)?;
+        let loaded = self.load(log, newest, &recovery, &overtaken)?;
         self.take_checkpoint(log, lock, newest, &recovery, loaded).map_err(overtaken)
     }
 
@@ -128,12 +132,15 @@ impl Start<'_> {
     fn load(
         &self,
         log: &Log,
+        newest: Option<&Commit>,
         recovery: &Recovery,
         overtaken: &dyn Fn(Error) -> Error,
     ) -> Result<Loaded> {
         let Recovery { job, ids, resumption: Resumption { fence, rewrite, .. } } = recovery;
         let (alarm, network) = (&self.control.alarm, self.network);
         let tables = FirstVersions::load(job)?;
+        let is_new = |step: &Step| newest.is_none_or(|commit| !commit.steps.contains_key(&step.id));
+        let first_states = first_states(job, Purpose::Lookup, is_new)?;
         let sinks = match recovery.check_sinks().map_err(overtaken) {
             Err(error) if !is_fenced(&error) => return Err(error),
             sinks => sinks,
@@ -141,7 +148,7 @@ impl Start<'_> {
         for follower in network.iter().flat_map(|network| network.connections()).flatten() {
             follower.send(ids);
         }
-        let restored = merged(&log.store, &fence.state, true)
+        let restored = merged_with(&log.store, &fence.state, &first_states)
             .and_then(|state| start_workers(job, network, state, rewrite, alarm, self.mailbox));
         let Restored { runtime, state, ledgers } =
             restored.map_err(|error| match error.kind() {
@@ -155,7 +162,7 @@ impl Start<'_> {
         let is_once = matches!(self.query.spec.schedule, Schedule::Once { .. });
         let sources =
             Sources::bind(job, Purpose::Stream, is_once, &fence.offsets, &ledgers, &alarm.waker())?;
-        sinks.map(|()| Loaded { ticks, sources, tables, state })
+        sinks.map(|()| Loaded { ticks, sources, tables, state, first_states })
     }
 
     /// Fences a run that commits faster than this one can load the state, with a commit that changes nothing.
@@ -189,7 +196,7 @@ impl Start<'_> {
         lock: &Arc<CheckpointLock>,
         newest: Option<&Commit>,
         recovery: &Recovery,
-        Loaded { ticks, mut sources, tables, state }: Loaded,
+        Loaded { ticks, mut sources, tables, state, first_states }: Loaded,
     ) -> Result<Run> {
         let (spec, control) = (&self.query.spec, self.control);
         let Recovery { job, ids, resumption: Resumption { fence, rewrite, .. } } = recovery;
@@ -213,11 +220,16 @@ impl Start<'_> {
             offsets: sources.offsets()?,
             ..fence.clone()
         };
+        let store = LayerStore::new(&log.store, job.settings.state_memory);
         if !rewrite.is_empty() {
             let all = merged(&log.store, &fence.state, true)?;
             let layer = Layer::named(fence.epoch, &fence.run_id, "rewritten");
-            let store = LayerStore::new(&log.store, job.settings.state_memory);
             fence.state = vec![layer.of_merge(&store, all, rewrite)?];
+        }
+        // A first state may have been made of state that this very commit drops.
+        if !first_states.is_empty() {
+            let layer = Layer::named(fence.epoch, &fence.run_id, "first");
+            fence.state.push(layer.of_changes(&store, first_states, Vec::new())?);
         }
         log.commit(&fence)?;
         log.ensure_metadata(&fence.query_id)?;

@@ -41,7 +41,8 @@ pub(super) fn handle(
             Some(source.locate(&read.split, position))
         });
         let place = place.unwrap_or_else(|| "a row that an earlier step made".to_owned());
-        let row = row.located(place, name, &open.originals);
+        let originals = open.earlier_originals.iter().chain([&open.originals]);
+        let row = row.located(place, name, originals.rev());
         rows.first_bad_row.get_or_insert_with(|| row.clone());
         match job.on_bad_row {
             OnBadRow::Skip => {}

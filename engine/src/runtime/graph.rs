@@ -10,8 +10,8 @@ use std::time::Duration;
 use penstock_core::chunk::{self, Chunk};
 use penstock_core::codec::{Cursor, renew_checks};
 use penstock_core::error::{Context, Result, catch_panic};
-use penstock_core::operator::{Operator, StepContext, Target};
-use penstock_core::plan::SinkStep;
+use penstock_core::operator::{Operator, StepContext, Target, Until};
+use penstock_core::plan::{Kind, SinkStep};
 use penstock_core::shape::OutputMode;
 
 use super::bad_rows::{self, RefusedBy};
@@ -152,10 +152,22 @@ impl Graph {
             self.run(step, open, |operator, cx| {
                 cx.retracting = chunk.retracts;
                 operator.push(port, chunk, cx)
-            })
+            })?;
+            self.await_calls(step, Until::Room, open)
         } else {
             self.pass_on(step, None, chunk, open)
         }
+    }
+
+    /// If the step makes calls, passes on the rows of those that end `until` then.
+    pub fn await_calls(&mut self, step: usize, until: Until, open: &mut WorkerTick) -> Result<()> {
+        let mut waits = self.job.plan.steps[step].node.kind == Kind::Call;
+        while std::mem::take(&mut waits) {
+            self.run(step, open, |operator, cx| {
+                operator.await_calls(until, cx).map(|more| waits = more)
+            })?;
+        }
+        Ok(())
     }
 
     /// Calls a step's operator, if it has one, and routes all that it emits.
@@ -307,6 +319,7 @@ impl Graph {
         for (at, step) in job.plan.steps.iter().enumerate().filter(|(_, step)| step.level == level)
         {
             let has_state = step.has_state();
+            self.await_calls(at, Until::Done, open)?;
             self.run(at, open, |operator, cx| operator.close(&end.closing, cx))?;
             let rows = open.report.rows.by_step[at].input;
             // The end of an epoch keeps to the budget anyway, unless it brings spilled entries back.

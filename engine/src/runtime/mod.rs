@@ -50,6 +50,7 @@ mod writers;
 pub(crate) use handle::Runtime;
 pub(crate) use job::{Delivery, Job, OnBadRow, SinkBinding};
 pub(crate) use messages::{Command, EventSender, Notice, Request, RuntimeEvent};
+pub(crate) use operators::{save_tables, setup};
 pub(crate) use report::{
     EpochOutput, OutboxPiece, ReadProgress, Report, RowCounts, StagedWriter, StateSummary,
 };

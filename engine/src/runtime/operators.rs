@@ -12,6 +12,7 @@ use penstock_core::time::Timestamp;
 use super::job::Job;
 use super::report::{StateSize, StateSummary, earlier};
 use super::tick::Tick;
+use crate::io::CALLS;
 
 /// Says what to do about state that an edit has left without a field.
 fn with_advice(error: Error) -> Error {
@@ -34,17 +35,7 @@ impl Operators {
     pub fn new(worker: usize, job: Arc<Job>) -> Self {
         let operator = |(at, step): (usize, &Step)| {
             let Body::Operator { make, .. } = &step.node.body else { return None };
-            Some(make(&Setup {
-                worker,
-                workers: job.workers(),
-                modes: step.modes().collect(),
-                owes_updates: step.owes_updates,
-                boundaries: job.settings.boundaries,
-                ranking: job.plan.ranking(at),
-                takes_changes: step.node.takes_changes(),
-                salt: hash_key(step.id.as_bytes()),
-                emits_keys: false,
-            }))
+            Some(make(&setup(&job, at, worker)))
         };
         Self { by_step: job.plan.steps.iter().enumerate().map(operator).collect(), job }
     }
@@ -85,15 +76,8 @@ impl Operators {
 
     /// A step's changes since it was last saved.
     pub fn save(&mut self, step: usize) -> Result<Vec<Vec<u8>>> {
-        let (job, mut deltas) = (self.job.clone(), Vec::new());
-        let Step { id, name: step_name, .. } = &job.plan.steps[step];
-        for NamedTable { name, table, .. } in self.tables(step) {
-            let mut delta = Vec::new();
-            catch_panic(|| table.save(&format!("{id}/{name}"), &mut delta))
-                .context(|| format!("cannot save the state of step `{step_name}`"))?;
-            deltas.extend((!delta.is_empty()).then_some(delta));
-        }
-        Ok(deltas)
+        let job = self.job.clone();
+        save_tables(&job.plan.steps[step], self.tables(step))
     }
 
     pub fn has_spilled(&mut self, step: usize) -> bool {
@@ -121,6 +105,36 @@ impl Operators {
         (0..self.by_step.len()).for_each(|step| self.measure(step, &mut summary));
         summary
     }
+}
+
+/// What a step's operator is told when it is made for a worker.
+pub(crate) fn setup(job: &Job, at: usize, worker: usize) -> Setup {
+    let step = &job.plan.steps[at];
+    Setup {
+        worker,
+        workers: job.workers(),
+        modes: step.modes().collect(),
+        owes_updates: step.owes_updates,
+        boundaries: job.settings.boundaries,
+        ranking: job.plan.ranking(at),
+        takes_changes: step.node.takes_changes(),
+        salt: hash_key(step.id.as_bytes()),
+        emits_keys: false,
+        runtime: CALLS,
+        stopping: job.stopping.clone(),
+    }
+}
+
+/// The changes of a step's tables since they were last saved.
+pub(crate) fn save_tables(step: &Step, tables: Vec<NamedTable<'_>>) -> Result<Vec<Vec<u8>>> {
+    let mut deltas = Vec::new();
+    for NamedTable { name, table, .. } in tables {
+        let mut delta = Vec::new();
+        catch_panic(|| table.save(&format!("{}/{name}", step.id), &mut delta))
+            .context(|| format!("cannot save the state of step `{}`", step.name))?;
+        deltas.extend((!delta.is_empty()).then_some(delta));
+    }
+    Ok(deltas)
 }
 
 /// What a step is told of a tick.

@@ -197,7 +197,10 @@ impl OpenSplit {
         if !pulled.chunk.is_empty() {
             open.originals = pulled.originals;
             graph.pass_on(step, None, pulled.chunk, open)?;
-            open.originals = Default::default();
+            let originals = std::mem::take(&mut open.originals);
+            if !originals.is_empty() && job.plan.calls().next().is_some() {
+                open.earlier_originals.push(originals);
+            }
         }
         Ok(match pulled.next {
             // That is news, as rows are: the watermark may move once this tick is closed.

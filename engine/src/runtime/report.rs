@@ -213,11 +213,20 @@ pub(super) struct WorkerTick {
     pub dead_letters: Vec<BadRow>,
     /// Those of the chunk that is on its way from a source through the steps of the first level.
     pub originals: Originals,
+    /// Those of the tick's chunks before it, if a call may still refuse one of their rows.
+    pub earlier_originals: Vec<Originals>,
 }
 
 impl WorkerTick {
     pub fn new(tick: Arc<Tick>, plan: &Plan) -> Self {
-        let (dead_letters, originals) = Default::default();
-        Self { tick, end: None, report: Report::new(plan), dead_letters, originals }
+        let (dead_letters, originals, earlier_originals) = Default::default();
+        Self {
+            tick,
+            end: None,
+            report: Report::new(plan),
+            dead_letters,
+            originals,
+            earlier_originals,
+        }
     }
 }

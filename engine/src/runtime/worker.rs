@@ -5,6 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use penstock_core::error::{Result, catch_panic};
+use penstock_core::operator::Until;
 
 use super::exchange::WorkerChannels;
 use super::graph::Graph;
@@ -26,6 +27,7 @@ pub(super) fn run(
         readers: Readers::new(index, job.clone()),
         ticks: VecDeque::new(),
         announced: None,
+        calls: job.plan.calls().map(|(at, step)| (at, step.level)).collect(),
         events,
     };
     loop {
@@ -45,6 +47,7 @@ pub(super) fn run(
                 Command::Stop => return Ok(()),
             }
         }
+        worker.pass_on_answers()?;
         let worked = worker.run_later_levels()?;
         let idle = worker.run_first_level()?;
         worker.graph.step_exchange(if worked { Duration::ZERO } else { idle });
@@ -58,6 +61,8 @@ struct Worker<'a> {
     ticks: VecDeque<WorkerTick>,
     /// The last tick for which it has sent [`RuntimeEvent::FirstRows`].
     announced: Option<u64>,
+    /// Each step that makes calls, and its level.
+    calls: Vec<(usize, usize)>,
     events: &'a dyn Fn(RuntimeEvent),
 }
 
@@ -65,6 +70,15 @@ impl Worker<'_> {
     /// The place in `ticks` of the tick that a level is at, if that has been opened.
     fn tick_of(&self, level: usize) -> Option<usize> {
         self.ticks.iter().position(|open| open.tick.number == self.graph.tick_of(level))
+    }
+
+    /// Passes on the rows of the calls that have ended, so that they need not wait for the next rows.
+    fn pass_on_answers(&mut self) -> Result<()> {
+        for &(step, level) in &self.calls {
+            let Some(at) = self.tick_of(level) else { continue };
+            self.graph.await_calls(step, Until::Now, &mut self.ticks[at])?;
+        }
+        Ok(())
     }
 
     /// Runs the chunks that have come through an exchange, and closes the levels that have had all

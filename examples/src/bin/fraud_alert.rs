@@ -1,6 +1,7 @@
-//! Flags a card that makes a tiny payment and then, within a minute, a large one.
+//! Flags a card that makes a tiny payment and then, within a minute, a large one that a scoring service finds risky.
 //!
-//! Under `real_time` an alert leaves a few milliseconds after its payment, without waiting for a checkpoint.
+//! Under `real_time` an alert leaves as soon as the watermark is past its payment and the service has
+//! answered, without waiting for a checkpoint.
 
 use penstock::prelude::*;
 
@@ -11,44 +12,32 @@ struct Payment {
     at: Timestamp,
 }
 
-struct ProbeThenSpend;
+/// Stands for the client of a service.
+struct Scorer;
 
-impl Process for ProbeThenSpend {
-    type Key = String;
-    type In = Payment;
-    /// When the card last made a tiny payment.
-    type State = Option<Timestamp>;
-    type Out = String;
-    type Timers = EventTimers;
-
-    fn on_row(&self, payment: Payment, cx: &mut Context<Self>) -> Result<(), BoxError> {
-        let Payment { card, cents, at } = payment;
-        if cents < 100 {
-            *cx.state() = Some(at);
-            cx.expire_at(at + mins(1));
-        } else if cents >= 50_000 {
-            if let Some(probe) = cx.state().filter(|probe| at <= *probe + mins(1)) {
-                cx.emit(format!(
-                    "{card} spent ${} {:?} after a probe",
-                    cents / 100,
-                    at.since(probe)
-                ));
-            }
-            cx.clear();
-        }
-        Ok(())
+impl Scorer {
+    /// The risk of a payment, from 0 to 100.
+    async fn risk(&self, card: &str) -> Result<u8, BoxError> {
+        tokio::time::sleep(millis(10)).await;
+        Ok(if card == "dave" { 10 } else { 90 })
     }
 }
 
 fn main() -> penstock::Result<()> {
     let (session, feed) = (Session::builder().stop_on_signal(true).build()?, MemoryStream::new());
     let payments = session.read_stream().source(feed.clone()).load::<Payment>()?;
+    let scorer = Scorer;
 
     let query = stream_query! {
         from p in payments;
         watermark p.at delay 10s;
+        window preceding(1min);
         group by p.card;
-        process alert = ProbeThenSpend;
+        over probe = max(p.at) if p.cents < 100;
+        where p.cents >= 50_000 && let Some(probe) = probe;
+        let risk = scorer.risk(&p.card).await? concurrency 100 timeout 5s;
+        where risk > 50;
+        select format!("{} spent ${} {:?} after a probe", p.card, p.cents / 100, p.at.since(probe));
     }
     .write_stream()
     .sink(foreach(|alert: String| {
@@ -63,6 +52,8 @@ fn main() -> penstock::Result<()> {
         (5, "bob", 99),
         (20, "alice", 90_000),
         (30, "carol", 70_000),
+        (40, "dave", 10),
+        (45, "dave", 60_000),
         (95, "bob", 80_000),
     ] {
         feed.add([Payment { card: card.into(), cents, at: Timestamp::from_secs(second) }]);

@@ -32,16 +32,21 @@ pub(super) struct Step {
 }
 
 pub(super) enum Kind {
-    Let(Box<Local>),
+    /// With its limits, if it awaits something.
+    Let(Box<Local>, Option<Limits>),
     Where(Expr),
     For(Pat, Expr),
     /// An event time, and the watermark's delay if there is one.
     Time(Expr, Option<TokenStream>),
+    /// With the name of the time, if it has one.
+    ArrivalTime(Option<Ident>),
     Join(Box<Join>),
     Union(Expr),
     Distinct(Vec<Expr>, Memory),
     Aggregate(Vec<Aggregate>),
-    Process(Pat, Expr),
+    /// Its columns, and the `window` before it, once that has been put with it.
+    Over(Vec<Aggregate>, TokenStream),
+    Process(Box<Process>),
     Latest(Box<Latest>),
     Top(Box<Top>),
     OrderBy(Vec<Order>),
@@ -59,6 +64,23 @@ pub(super) struct Window {
     pub setting: Option<Expr>,
     /// A calendar's period.
     pub period: Option<TokenStream>,
+    /// The word for its kind, if it is one that is known by name.
+    pub kind: Option<Ident>,
+}
+
+/// What follows the value of a `let` that awaits something.
+#[derive(Default)]
+pub(super) struct Limits {
+    /// The calls of `Calls`' methods.
+    pub methods: TokenStream,
+}
+
+pub(super) struct Process {
+    pub pattern: Pat,
+    pub processor: Expr,
+    pub in_time_order: bool,
+    /// The table of `starting from`.
+    pub first_state: Option<Expr>,
 }
 
 pub(super) struct Join {
@@ -93,6 +115,8 @@ pub(super) enum Within {
     AnyTime,
     Range(Span, TokenStream),
     Window(Span),
+    /// The span is that of `as of`. With how old a version may be.
+    AsOf(Span, Option<TokenStream>),
 }
 
 /// For how long a `distinct` remembers.
@@ -107,12 +131,18 @@ pub(super) struct Aggregate {
     pub was: Vec<Expr>,
     /// The aggregator's function, as it was written.
     pub function: String,
-    /// The aggregator, as an expression.
+    /// The aggregator, as an expression. For `lag`, how many rows it goes back.
     pub aggregator: TokenStream,
     /// The library's check on the last argument of a built-in one.
     pub check: Option<&'static str>,
     pub arguments: Vec<Expr>,
     pub condition: Option<Expr>,
+}
+
+impl Aggregate {
+    pub fn is_lag(&self) -> bool {
+        self.function == "lag"
+    }
 }
 
 pub(super) struct Order {

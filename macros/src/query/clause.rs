@@ -12,7 +12,7 @@ use super::syntax::{expect, list, unended};
 use super::{durations, habits, steps};
 
 /// The words that are suggested for a misspelt one.
-const CLAUSES: [&str; 31] = [
+const CLAUSES: [&str; 33] = [
     "with",
     "from",
     "let",
@@ -20,6 +20,7 @@ const CLAUSES: [&str; 31] = [
     "for",
     "watermark",
     "event_time",
+    "arrival_time",
     "join",
     "left",
     "right",
@@ -32,6 +33,7 @@ const CLAUSES: [&str; 31] = [
     "window",
     "group",
     "aggregate",
+    "over",
     "process",
     "top",
     "order",

@@ -21,11 +21,12 @@ const UNITS: [(&str, u64); 6] = [
 ];
 
 /// The kinds of windows that are known by name, and their arguments.
-const KINDS: [(&str, &str); 4] = [
+const KINDS: [(&str, &str); 5] = [
     ("tumbling", "<length> [, offset <duration>]"),
     ("sliding", "<length>, every <slide> [, offset <duration>]"),
     ("session", "<gap>"),
     ("calendar", "<period>, <time zone>"),
+    ("preceding", "<length>)`, `preceding(<count> rows)` or `preceding(all"),
 ];
 
 const HOW: &str =
@@ -93,7 +94,7 @@ impl Duration {
         Self::of(&input.parse()?)
     }
 
-    fn positive(self, what: &str) -> Result<Self> {
+    pub fn positive(self, what: &str) -> Result<Self> {
         if self.micros == Some(0) {
             Err(Error::new(self.span, format!("{what} must be longer than zero")))
         } else {
@@ -151,7 +152,7 @@ pub(super) fn window(keyword: Ident, input: ParseStream<'_>) -> Result<Window> {
         }
         _ => {
             let windows = rewrite(input.parse::<Expr>()?.to_token_stream())?;
-            return Ok(Window { keyword, windows, setting: None, period: None });
+            return Ok(Window { keyword, windows, setting: None, period: None, kind: None });
         }
     };
     input.advance_to(&fork);
@@ -176,6 +177,8 @@ pub(super) fn window(keyword: Ident, input: ParseStream<'_>) -> Result<Window> {
             let duration = Duration::parse(input)?.positive("a session's gap")?.tokens;
             setting = Some(syn::parse2(duration.clone())?);
             quote_spanned!(kind.span()=> #module::session_window(#duration))
+        } else if kind == "preceding" {
+            frame(&kind, input, &module)?
         } else {
             fixed(&kind, input, &module)?
         };
@@ -187,7 +190,23 @@ pub(super) fn window(keyword: Ident, input: ParseStream<'_>) -> Result<Window> {
         Ok(windows)
     };
     let windows = parser.parse2(arguments.stream())?;
-    Ok(Window { keyword, windows: quote!(#windows #methods), setting, period: calendar_period })
+    let windows = quote!(#windows #methods);
+    Ok(Window { keyword, windows, setting, period: calendar_period, kind: Some(kind) })
+}
+
+/// The argument of `preceding`, as a call of a function of `module`.
+fn frame(kind: &Ident, input: ParseStream<'_>, module: &TokenStream) -> Result<TokenStream> {
+    if input.cursor().token_stream().to_string() == "all" {
+        input.parse::<Ident>()?;
+        return Ok(quote_spanned!(kind.span()=> #module::preceding_all()));
+    }
+    let size: Expr = input.parse()?;
+    if eat(input, "rows").or_else(|| eat(input, "row")).is_some() {
+        return Ok(quote_spanned!(kind.span()=> #module::preceding_rows(#size)));
+    }
+    let how = "write `preceding(10min)` for a time, `preceding(10 rows)` or `preceding(all)`";
+    let length = Duration::of(&size).map_err(|error| Error::new(error.span(), how))?.tokens;
+    Ok(quote_spanned!(kind.span()=> #module::preceding(#length)))
 }
 
 /// The arguments of `tumbling` or `sliding`, as a call of that function of `module`.

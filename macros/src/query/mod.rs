@@ -1,6 +1,7 @@
 //! `stream_query!`: parse the clauses, work out what each step must carry, and lower to method calls.
 
 mod ast;
+mod calls;
 mod clause;
 mod durations;
 mod habits;

@@ -54,9 +54,13 @@ struct Waiting {
 }
 
 impl Waiting {
-    fn step(&mut self, keyword: Ident, kind: Kind) -> Result<Step> {
-        let keys = self.keys.take_if(|_| matches!(kind, Kind::Aggregate(_) | Kind::Process(..)));
+    fn step(&mut self, keyword: Ident, mut kind: Kind) -> Result<Step> {
+        let takes_keys = matches!(kind, Kind::Aggregate(_) | Kind::Over(..) | Kind::Process(_));
+        let keys = self.keys.take_if(|_| takes_keys);
         self.no_keys()?;
+        if let Kind::Over(_, frame) = &mut kind {
+            *frame = self.frame(&keyword)?;
+        }
         let window = match &kind {
             Kind::Aggregate(_) | Kind::Top(_) => self.window.take(),
             Kind::Join(join) => match join.within {
@@ -65,9 +69,17 @@ impl Waiting {
                 })?),
                 _ => None,
             },
-            Kind::Process(..) => self.no_window().map(|()| None)?,
+            Kind::Process(_) => self.no_window().map(|()| None)?,
             _ => None,
         };
+        if let Some(frame) =
+            window.as_ref().and_then(|it| it.kind.as_ref()).filter(|it| *it == "preceding")
+        {
+            return Err(error_at(
+                frame,
+                "`preceding` gives each row a frame, which only `over` takes: write `over n = count();`, or use `tumbling` or `sliding`",
+            ));
+        }
         let keys = keys.map(|(_, keys)| keys).unwrap_or_default();
         Ok(Step {
             keyword,
@@ -81,14 +93,26 @@ impl Waiting {
         })
     }
 
+    /// Takes the window as the frame of the `over` at `keyword`.
+    fn frame(&mut self, keyword: &Ident) -> Result<TokenStream> {
+        let how = "`over` needs a frame: put `window preceding(10min);`, `preceding(10 rows)` or `preceding(all)` before it";
+        match self.window.take() {
+            None => Err(error_at(keyword, how)),
+            Some(Window { kind: Some(kind), .. }) if kind != "preceding" => {
+                Err(error_at(&kind, how))
+            }
+            Some(window) => Ok(window.windows),
+        }
+    }
+
     fn no_keys(&self) -> Result<()> {
         self.keys.as_ref().map_or(Ok(()), |(keyword, _)| {
-            Err(error_at(keyword, "`group by` must be followed by `aggregate` or `process`, as in `aggregate n = count();`"))
+            Err(error_at(keyword, "`group by` must be followed by `aggregate`, `over` or `process`, as in `aggregate n = count();`"))
         })
     }
 
     fn no_window(&self) -> Result<()> {
-        let unused = "nothing uses this window: follow it with `aggregate`, `top` or a `join .. within window`";
+        let unused = "nothing uses this window: follow it with `aggregate`, `over`, `top` or a `join .. within window`";
         self.window.as_ref().map_or(Ok(()), |window| Err(error_at(&window.keyword, unused)))
     }
 }
@@ -101,16 +125,18 @@ fn modify(step: Option<&mut Step>, keyword: &Ident, clause: Clause) -> Result<()
             Kind::Join(_)
                 | Kind::Distinct(..)
                 | Kind::Aggregate(_)
-                | Kind::Process(..)
+                | Kind::Over(..)
+                | Kind::Process(_)
                 | Kind::Latest(_)
                 | Kind::Top(_)
         )
     };
     let nameable = |kind: &Kind| {
-        matches!(clause, Clause::Name(..)) && matches!(kind, Kind::Limit(_) | Kind::Time(..))
+        matches!(clause, Clause::Name(..))
+            && matches!(kind, Kind::Limit(_) | Kind::Time(..) | Kind::ArrivalTime(_))
     };
     let Some(step) = step.filter(|step| stores(&step.kind) || nameable(&step.kind)) else {
-        let which = "`aggregate`, `join`, `distinct`, `latest by`, `process` or `top`";
+        let which = "`aggregate`, `over`, `join`, `distinct`, `latest by`, `process` or `top`";
         return Err(error_at(
             keyword,
             format!("`{keyword}` belongs right after a stateful clause: {which}"),

@@ -4,6 +4,7 @@ use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, Result};
 
 use super::ast::{Kind, Query, Row, Step, Window, conjuncts};
+use super::calls::first_await;
 use super::uses::{Name, Use, Uses, bound_by, path_of};
 
 /// What the lowering needs to know of one step.
@@ -31,7 +32,9 @@ fn with(names: &[Name], new: Vec<Name>) -> Vec<Name> {
 /// The names that a step adds to those in scope.
 pub(super) fn binds(kind: &Kind) -> Vec<Name> {
     match kind {
-        Kind::Let(local) => bound_by(&local.pat),
+        Kind::Let(local, _) => bound_by(&local.pat),
+        Kind::ArrivalTime(name) => name.iter().map(Name::new).collect(),
+        Kind::Over(all, _) => all.iter().map(|each| Name::new(&each.name)).collect(),
         Kind::For(pattern, _) => bound_by(pattern),
         Kind::Where(test) => {
             let bound = |part: &Expr| {
@@ -47,7 +50,7 @@ pub(super) fn binds(kind: &Kind) -> Vec<Name> {
 /// The expressions that a step evaluates for each row.
 fn row_exprs(step: &Step) -> Vec<&Expr> {
     let mut exprs: Vec<&Expr> = match &step.kind {
-        Kind::Let(local) => local
+        Kind::Let(local, _) => local
             .init
             .iter()
             .flat_map(|init| [Some(&*init.expr), init.diverge.as_ref().map(|d| &*d.1)])
@@ -62,7 +65,7 @@ fn row_exprs(step: &Step) -> Vec<&Expr> {
             join.on.iter().flat_map(|(left, right)| [left, right]).chain(&join.condition).collect()
         }
         Kind::Distinct(by, _) => by.iter().collect(),
-        Kind::Aggregate(all) => {
+        Kind::Aggregate(all) | Kind::Over(all, _) => {
             all.iter().flat_map(|each| each.arguments.iter().chain(&each.condition)).collect()
         }
         Kind::Top(top) => top.by.iter().map(|order| &order.by).chain(&top.per).collect(),
@@ -71,7 +74,7 @@ fn row_exprs(step: &Step) -> Vec<&Expr> {
             latest.by.iter().chain(order).chain(&latest.deletes).collect()
         }
         Kind::OrderBy(orders) => orders.iter().map(|order| &order.by).collect(),
-        Kind::Union(_) | Kind::Process(..) | Kind::Limit(_) => Vec::new(),
+        Kind::Union(_) | Kind::Process(_) | Kind::Limit(_) | Kind::ArrivalTime(_) => Vec::new(),
     };
     exprs.extend(step.keys.iter().map(|(_, key)| key));
     exprs.extend(step.window.iter().flat_map(|window| &window.setting));
@@ -83,6 +86,10 @@ fn right_names(step: &Step) -> Vec<Name> {
     if let Kind::Join(join) = &step.kind { bound_by(&join.pattern) } else { Vec::new() }
 }
 
+fn key_names(step: &Step) -> Vec<Name> {
+    step.keys.iter().map(|(name, _)| Name::new(name)).collect()
+}
+
 fn names_after(step: &Step, before: &[Name]) -> Vec<Name> {
     let window = step.window.iter().map(|window| Name::new(&window.keyword)).collect();
     let kept = |mut names: Vec<Name>| {
@@ -92,13 +99,15 @@ fn names_after(step: &Step, before: &[Name]) -> Vec<Name> {
         names
     };
     match &step.kind {
-        Kind::Let(_) | Kind::Where(_) | Kind::For(..) => with(before, binds(&step.kind)),
+        Kind::Let(..) | Kind::Where(_) | Kind::For(..) => with(before, binds(&step.kind)),
+        Kind::Over(..) => with(&with(&kept(before.to_vec()), key_names(step)), binds(&step.kind)),
         Kind::Aggregate(all) => {
             let names =
                 step.keys.iter().map(|(name, _)| name).chain(all.iter().map(|each| &each.name));
             with(&Vec::from_iter(window), names.map(Name::new).collect())
         }
-        Kind::Process(pattern, _) | Kind::Select(Some(pattern), _) => bound_by(pattern),
+        Kind::Process(process) => bound_by(&process.pattern),
+        Kind::Select(Some(pattern), _) => bound_by(pattern),
         Kind::Select(None, _) => Vec::new(),
         Kind::Join(join) if join.binds_right() => {
             with(&kept(with(before, right_names(step))), window)
@@ -119,6 +128,11 @@ fn as_key(used: &Use, step: &Step) -> Option<String> {
 
 /// Refuses a step that uses a dropped name, or whose own names do not fit those in scope.
 fn check(step: &Step, before: &[Name], dropped: &[(Ident, &Step)]) -> Result<()> {
+    let awaited = row_exprs(step).into_iter().find_map(first_await);
+    if let Some(span) = awaited.filter(|_| !matches!(step.kind, Kind::Let(_, Some(_)))) {
+        let how = "only a `let` can await: write `let <name> = <call>.await;` before this clause";
+        return Err(Error::new(span, how));
+    }
     let right = right_names(step);
     for used in Uses::of_all(row_exprs(step))
         .among(&with(before, right.clone()), false)
@@ -164,7 +178,7 @@ fn check(step: &Step, before: &[Name], dropped: &[(Ident, &Step)]) -> Result<()>
         Kind::Union(_) if before.len() != 1 => wrong(
             "`union` needs one row, and several names are in scope: put `select <name> = <row>;` before it",
         ),
-        Kind::Aggregate(all) => {
+        Kind::Aggregate(all) | Kind::Over(all, _) => {
             let names: Vec<_> = step
                 .keys
                 .iter()
@@ -189,7 +203,8 @@ fn check(step: &Step, before: &[Name], dropped: &[(Ident, &Step)]) -> Result<()>
 /// What a step must take with it, given what is `live` after it.
 fn carried(step: &Step, before: &[Name], live: &Uses) -> Uses {
     let right = right_names(step);
-    let rebound: Vec<_> = step.window.iter().map(|window| Name::new(&window.keyword)).collect();
+    let mut rebound = key_names(step);
+    rebound.extend(step.window.iter().map(|window| Name::new(&window.keyword)));
     let mut carried = match (&step.keep, &step.kind) {
         (Some(keep), _) => Uses::of_all(keep),
         (_, Kind::Union(_) | Kind::Process(..)) => Uses::whole(before),
@@ -228,7 +243,7 @@ pub(super) fn analyze(query: &Query) -> Result<(Uses, Vec<Scope>)> {
         closed_window = match step.kind {
             Kind::Aggregate(_) => step.window.is_some(),
             Kind::Top(_) => step.window.is_some() || closed_window,
-            Kind::Let(_) | Kind::Where(_) | Kind::For(..) => {
+            Kind::Let(..) | Kind::Where(_) | Kind::For(..) => {
                 closed_window && binds(&step.kind).iter().all(|name| name.ident != "window")
             }
             _ => false,

@@ -4,14 +4,16 @@ use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::{ParseStream, Parser};
 use syn::spanned::Spanned;
-use syn::{BinOp, Error, Expr, Ident, Lit, Member, Pat, Result, Stmt, Token};
+use syn::{BinOp, Error, Expr, Ident, Lit, Member, Pat, Result, Token};
 
-use super::ast::{Aggregate, Join, Kind, Latest, Memory, Order, Row, Top, Within, conjuncts};
+use super::ast::{
+    Aggregate, Join, Kind, Latest, Memory, Order, Process, Row, Top, Within, conjuncts,
+};
 use super::durations::{self, Duration};
-use super::habits;
 use super::spans::{ends, library};
 use super::syntax::{eat, expect, list, rest, unended};
 use super::uses::{Uses, bound_by};
+use super::{calls, habits};
 
 /// What follows `keyword`, or `None` if that starts no step.
 pub(super) fn kind(
@@ -20,16 +22,24 @@ pub(super) fn kind(
     penstock: &TokenStream,
 ) -> Option<Result<Kind>> {
     Some(match &*keyword.to_string() {
-        "let" => local(keyword, input),
+        "let" => calls::local(keyword, input),
         "where" => rest(input).map(Kind::Where),
         "for" => binding(input, "write `for <name> in <items>`")
             .map(|(pattern, items)| Kind::For(pattern, items)),
         "watermark" => watermark(input, penstock),
         "event_time" => rest(input).map(|time| Kind::Time(time, None)),
-        "join" | "left" | "right" | "full" | "semi" | "anti" => join(keyword, input, penstock),
+        "arrival_time" => {
+            eat(input, "as").map(|_| input.parse()).transpose().map(Kind::ArrivalTime)
+        }
+        "join" | "left" | "right" | "full" | "semi" | "anti" => {
+            with_as_of_joined(input).and_then(|tokens| {
+                (|input: ParseStream<'_>| join(keyword, input, penstock)).parse2(tokens)
+            })
+        }
         "union" => input.parse().map(Kind::Union),
         "distinct" => distinct(input),
-        "aggregate" => list(input, aggregate).map(Kind::Aggregate),
+        "aggregate" => list(input, aggregate).and_then(without_lag).map(Kind::Aggregate),
+        "over" => list(input, aggregate).and_then(without_was).map(|all| Kind::Over(all, quote!())),
         "process" => process(input),
         "latest" => latest(input),
         "top" => top(input),
@@ -73,18 +83,6 @@ pub(super) fn key(input: ParseStream<'_>) -> Result<(Ident, Expr)> {
     Ok((name.ok_or_else(|| Error::new(value.span(), unnamed()))?, value))
 }
 
-fn local(keyword: &Ident, input: ParseStream<'_>) -> Result<Kind> {
-    let rest: TokenStream = input.parse()?;
-    let reworded = |error: Error| match &*error.to_string() {
-        "expected `;`" => unended(keyword, error.span()),
-        _ => error,
-    };
-    match syn::parse2(quote!(#keyword #rest;)).map_err(reworded)? {
-        Stmt::Local(local) if local.init.is_some() => Ok(Kind::Let(Box::new(local))),
-        _ => Err(Error::new(keyword.span(), "write `let <name> = <value>`")),
-    }
-}
-
 fn watermark(input: ParseStream<'_>, penstock: &TokenStream) -> Result<Kind> {
     let how = "write `watermark <time> delay <duration> [idle after <duration>]`";
     let time = input.parse()?;
@@ -100,6 +98,18 @@ fn watermark(input: ParseStream<'_>, penstock: &TokenStream) -> Result<Kind> {
 
 fn condition(input: ParseStream<'_>) -> Result<Option<Expr>> {
     eat(input, "if").map(|_| input.parse()).transpose()
+}
+
+/// The rest of a join, with `as of` as the one word `as_of`. It would parse as a cast of the key before it.
+fn with_as_of_joined(input: ParseStream<'_>) -> Result<TokenStream> {
+    let mut tokens = Vec::from_iter(input.parse::<TokenStream>()?);
+    if let Some(at) =
+        tokens.windows(2).position(|it| it[0].to_string() == "as" && it[1].to_string() == "of")
+    {
+        let span = tokens.remove(at).span();
+        tokens[at] = Ident::new("as_of", span).into();
+    }
+    Ok(tokens.into_iter().collect())
 }
 
 fn join(keyword: &Ident, input: ParseStream<'_>, penstock: &TokenStream) -> Result<Kind> {
@@ -130,12 +140,26 @@ fn join(keyword: &Ident, input: ParseStream<'_>, penstock: &TokenStream) -> Resu
     };
     let keys = input.parse()?;
     let on = conjuncts(&keys).into_iter().map(pair).collect::<Result<_>>()?;
+    let as_of = eat(input, "as_of");
     let within = match eat(input, "within") {
+        word if let Some(as_of) = as_of => {
+            let age = word.map(|_| Duration::parse(input)).transpose()?;
+            Within::AsOf(as_of.span(), age.map(|age| age.tokens))
+        }
         None => Within::AnyTime,
         Some(word) if eat(input, "window").is_some() => Within::Window(word.span()),
         Some(word) => Within::Range(word.span(), durations::range(&input.parse()?, penstock)?),
     };
-    let kind = Ident::new(&kind, keyword.span());
+    let (kind, condition) = (Ident::new(&kind, keyword.span()), condition(input)?);
+    if let Some(extra) = input.parse::<Option<TokenTree>>()? {
+        return Err(match extra.to_string() == "as_of" {
+            true => Error::new(
+                extra.span(),
+                "write `on <key> == <key> as of [within <duration>] [if <condition>]`",
+            ),
+            false => habits::operator(&extra).unwrap_or_else(|| unended(keyword, extra.span())),
+        });
+    }
     Ok(Kind::Join(Box::new(Join {
         kind,
         pattern,
@@ -143,7 +167,7 @@ fn join(keyword: &Ident, input: ParseStream<'_>, penstock: &TokenStream) -> Resu
         on_ends: ends(&keys),
         on,
         within,
-        condition: condition(input)?,
+        condition,
     })))
 }
 
@@ -219,7 +243,17 @@ fn aggregate(input: ParseStream<'_>) -> Result<Aggregate> {
     let penstock = library(function.span());
     let module =
         built_in.then(|| quote_spanned!(function.span()=> #penstock::aggregate::functions::));
-    let aggregator = quote_spanned!(function.span()=> #module #function(#parameters));
+    let aggregator = match (&*word, parameters.len(), call.args.len()) {
+        ("lag", 0, 1) => quote!(1),
+        ("lag", 1, 1) => quote!(#parameters),
+        ("lag", ..) => {
+            return Err(Error::new(
+                function.span(),
+                "write `lag(<value>)`, or `lag(<rows>)(<value>)`",
+            ));
+        }
+        _ => quote_spanned!(function.span()=> #module #function(#parameters)),
+    };
     Ok(Aggregate {
         name,
         aggregator,
@@ -235,6 +269,22 @@ fn aggregate(input: ParseStream<'_>) -> Result<Aggregate> {
         was: was(input)?,
         function: word,
     })
+}
+
+fn without_lag(all: Vec<Aggregate>) -> Result<Vec<Aggregate>> {
+    let how = "`lag` needs rows in order of time: write `window preceding(..);` and `over` for `aggregate`";
+    match all.iter().find(|each| each.is_lag()) {
+        Some(lag) => Err(Error::new(lag.name.span(), how)),
+        None => Ok(all),
+    }
+}
+
+fn without_was(all: Vec<Aggregate>) -> Result<Vec<Aggregate>> {
+    let how = "the columns of `over` may be renamed freely, and a `was` for the step is a clause of its own";
+    match all.iter().find_map(|each| each.was.first()) {
+        Some(was) => Err(Error::new(was.span(), how)),
+        None => Ok(all),
+    }
 }
 
 /// Any number of `was TEXT`.
@@ -274,7 +324,19 @@ fn process(input: ParseStream<'_>) -> Result<Kind> {
     input
         .parse::<Token![=]>()
         .map_err(|_| Error::new(pattern.span(), "write `process <name> = <processor>`"))?;
-    Ok(Kind::Process(pattern, input.parse()?))
+    let how = "write `process <name> = <processor> [in time order] [starting from <table>]`";
+    let mut process =
+        Process { pattern, processor: input.parse()?, in_time_order: false, first_state: None };
+    loop {
+        if eat(input, "in").is_some() {
+            expect(input, "time", how).and_then(|_| expect(input, "order", how))?;
+            process.in_time_order = true;
+        } else if eat(input, "starting").is_some() {
+            process.first_state = Some(expect(input, "from", how).and_then(|_| input.parse())?);
+        } else {
+            return Ok(Kind::Process(Box::new(process)));
+        }
+    }
 }
 
 fn order(input: ParseStream<'_>) -> Result<Order> {

@@ -62,6 +62,12 @@ struct Payment {
     event_time: Timestamp,
 }
 
+/// Stands for a service that takes 10 ms to answer.
+async fn score(price: i64) -> i64 {
+    tokio::time::sleep(millis(10)).await;
+    price % 97
+}
+
 struct Input<'a> {
     folder: &'a Path,
     files_per_batch: Option<usize>,
@@ -168,8 +174,30 @@ fn run(workload: &str, input: Input, output: &Path, checkpoint: &Path) -> Result
             aggregate bidders = count(), lowest = min(b.price);
             mode Changes;
         },
+        "rolling" => start! {
+            from b in bids()?;
+            watermark b.date_time delay 4s;
+            window preceding(10s);
+            group by b.bidder;
+            over bids = count(), total = sum(b.price);
+            select { b.bidder, date_time: b.date_time.as_millis(), b.price, bids, total };
+        },
+        "as_of" => {
+            let auctions = stream_query! { from a in auctions()?; watermark a.date_time delay 4s; select { a.category, a.id }; };
+            start! {
+                from b in bids()?;
+                watermark b.date_time delay 4s;
+                join a in auctions on b.bidder % 5 + 10 == a.category as of;
+                select { b.auction, b.bidder, date_time: b.date_time.as_millis(), newest: a.id };
+            }
+        }
+        "calls" => start! {
+            from b in bids()?;
+            let score = score(b.price).await concurrency 100;
+            select { b.auction, b.bidder, date_time: b.date_time.as_millis(), score };
+        },
         _ => {
-            let known = "ysb, etl, hot_items, sessions, join, dedup, category_best, top_bids, tiers or standing_bids";
+            let known = "ysb, etl, hot_items, sessions, join, dedup, category_best, top_bids, tiers, standing_bids, rolling, as_of or calls";
             return Err(format!("unknown workload `{workload}`: try {known}").into());
         }
     };

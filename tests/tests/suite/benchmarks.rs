@@ -54,6 +54,16 @@ fn every_workload_carries_on_from_its_checkpoint() {
         ("top_bids", "rank", 10, 3 * 6 + 1),
         ("tiers", "accounts", 1, 1),
         ("standing_bids", "bidders", 1, 2 + 2 + 1),
+        // A bidder's first ten bids have 1 to 10 in their frames, and the next fifteen 11 each.
+        ("rolling", "bids", 60, 3 * 55 + 2 * 15 * 11),
+        // Bidder 0 gets the auctions of seconds 0 and 20, and bidder 1 those of 25 to 49 but for 40.
+        (
+            "as_of",
+            "newest",
+            50,
+            5 * 10 + (25..50).map(|n| if n == 40 { 19 } else { n / 2 }).sum::<i64>(),
+        ),
+        ("calls", "score", 61, 61 * (1001 % 97)),
     ];
     let root = tempfile::tempdir().unwrap();
     for (file, events, workers) in [(0, 0..27, "1"), (1, 27..61, "3")] {

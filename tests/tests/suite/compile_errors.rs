@@ -35,12 +35,17 @@ macro_rules! cases {
 cases! {
     aggregate_of_other_type
     append_running_total
+    as_of_full_join
+    as_of_without_watermark
+    await_outside_let
     bad_duration_unit
     changes_after_sink
     changes_continuous
     changes_in_append_mode
+    changes_into_call
     changes_into_latest
     changes_into_limit
+    changes_into_over
     changes_into_plain_sink
     changes_into_process
     changes_into_sessions
@@ -67,10 +72,12 @@ cases! {
     float_key_in_record
     float_key_in_tuple
     foreach_batch_continuous
+    frame_before_aggregate
     join_keys_differ
     join_keys_differ_by_methods
     join_within_session
     join_within_without_event_time
+    lag_in_aggregate
     max_without_order
     missing_semicolon
     missing_semicolon_after_let
@@ -86,6 +93,8 @@ cases! {
     no_sink
     outer_join_without_bound
     outer_join_without_watermark
+    over_without_frame
+    over_without_watermark
     processor_takes_other_rows
     real_time_complete
     real_time_limit
@@ -104,6 +113,7 @@ cases! {
     table_preserved_by_methods
     table_preserved_on_left
     table_preserved_on_right
+    time_order_without_watermark
     top_without_order
     top_without_watermark
     type_error_in_clause

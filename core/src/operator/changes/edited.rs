@@ -14,6 +14,7 @@ use crate::operator::stateless::reject_with;
 use crate::operator::{Closing, NamedTable, Operator, StepContext, Target};
 use crate::record::Data;
 use crate::state::{BySerde, Found, Id, Scan, StateMap, allocation};
+use crate::time::Timestamp;
 
 /// Sends each edit to the worker of its key, and one that clears rows to all workers.
 pub(crate) struct SendEdits {
@@ -25,7 +26,9 @@ impl Operator for SendEdits {
         let edits = chunk.take::<Vec<(Stamp, Edit)>>();
         let key_bytes = edits.iter().map(|(_, edit)| edit.key.len()).sum();
         let mut out = Outbound::new(self.workers, edits.len(), key_bytes);
-        for (stamp, Edit { key, action }) in edits {
+        for (stamp, Edit { key, action, committed }) in edits {
+            let stamp =
+                Stamp { time: committed.map_or(Stamp::UNTIMED, Timestamp::as_micros), ..stamp };
             let key = Some(KeyRef::new(&key));
             match action {
                 Action::Clear => out.push_to_all(key, stamp, action),
@@ -58,10 +61,14 @@ pub(crate) struct EditedTable {
     /// The entries that have been edited since they were last emitted, as they were then.
     before: Vec<(Id, Held)>,
     out: Outgoing,
+    /// Whether it emits the table's history: each commit's changes apart, with the commit's time.
+    is_history: bool,
+    /// The time of the changes that are emitted next.
+    time: i64,
 }
 
 impl EditedTable {
-    pub fn new() -> Self {
+    pub fn new(is_history: bool) -> Self {
         let heap =
             |held: &Held| held.cells.as_ref().map_or(0, |cells| allocation(16 + cells.len()));
         Self {
@@ -69,13 +76,22 @@ impl EditedTable {
             held: StateMap::with_codec(Arc::new(BySerde { rows: |_| 1, heap })),
             before: Vec::new(),
             out: Outgoing::new(Arc::new(|rows, _| Ok(Chunk::of(rows)))),
+            is_history,
+            time: Stamp::UNTIMED,
         }
     }
 
-    fn apply(&mut self, chunk: KeyedRows<Action>, cx: &mut StepContext) -> Result<()> {
+    fn apply(&mut self, chunk: KeyedRows<Action>, now: i64, cx: &mut StepContext) -> Result<()> {
         let mut edits = self.held.look_up(&chunk.keys, chunk.rows)?;
-        while let Some(Found { key, entry, stamp, value: action }) = edits.next(&self.held) {
+        while let Some(Found { key, mut entry, stamp, value: action }) = edits.next(&self.held) {
             let key = key.of(&chunk.keys);
+            let time = if stamp.time == Stamp::UNTIMED { now } else { stamp.time };
+            if self.is_history && time != self.time {
+                self.emit(cx)?;
+                self.time = time;
+                // That has removed the entries of deleted rows.
+                entry = self.held.find_in_memory(key);
+            }
             if matches!(action, Action::Clear) {
                 self.clear(key.bytes, cx)?;
                 continue;
@@ -111,7 +127,7 @@ impl EditedTable {
     fn emit(&mut self, cx: &mut StepContext) -> Result<()> {
         for (id, old) in self.before.drain(..) {
             let (key, new) = self.held.edit_unsaved(id);
-            let stamp = Stamp { time: Stamp::UNTIMED, origin: Origin::made(hash_key(key)) };
+            let stamp = Stamp { time: self.time, origin: Origin::made(hash_key(key)) };
             let (mut gone, mut come) = (old.copies.max(0), new.copies.max(0));
             if old.cells == new.cells {
                 (gone, come) = ((gone - come).max(0), (come - gone).max(0));
@@ -124,7 +140,7 @@ impl EditedTable {
                 self.held.remove(id);
             }
         }
-        self.out.flush(cx)
+        Ok(())
     }
 
     /// Removes the rows whose keys start with `prefix`.
@@ -171,9 +187,10 @@ impl Operator for EditedTable {
         Ok(())
     }
 
-    fn close(&mut self, _: &Closing, cx: &mut StepContext) -> Result<()> {
-        self.waiting.take().into_iter().try_for_each(|chunk| self.apply(chunk, cx))?;
-        self.emit(cx)
+    fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
+        self.waiting.take().into_iter().try_for_each(|chunk| self.apply(chunk, closing.now, cx))?;
+        self.emit(cx)?;
+        self.out.flush(cx)
     }
 
     fn tables(&mut self) -> Vec<NamedTable<'_>> {

@@ -16,7 +16,7 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `incoming`, `outgoing`, `inner` | Net a tick's input, gather output by sign, and run another operator within a step |
-//! | `latest`, `edited` | `latest by`, and a table that a source edits |
+//! | `latest`, `latest_history`, `edited` | `latest by`, its form for a join `as of` a time, and a table that a source edits |
 //! | `replacing` | An aggregate or `top` over rows that stay |
 //! | `groups`, `folds`, `tree` | An aggregate, `top` or `distinct` over rows that change |
 //! | `join`, `lookup` | A join of two streams, and of one with a table |
@@ -29,6 +29,7 @@ mod incoming;
 mod inner;
 mod join;
 mod latest;
+mod latest_history;
 mod lookup;
 mod outgoing;
 mod replacing;
@@ -43,6 +44,7 @@ pub(crate) use groups::ChangingGroups;
 pub(crate) use incoming::{EncodeKeyed, encode_keyed};
 pub(crate) use join::{ChangingJoin, JoinRows};
 pub(crate) use latest::{Latest, LatestRules};
+pub(crate) use latest_history::LatestHistory;
 pub(crate) use lookup::{LookupRows, Remembered, SendByRow};
 pub(crate) use outgoing::{Decode, decode_rows};
 pub(crate) use replacing::Replacing;

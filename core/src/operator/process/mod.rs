@@ -2,12 +2,14 @@
 
 mod ahead;
 mod collections;
+mod in_time_order;
 mod kept;
 mod processor;
 mod run;
 mod timers;
 
 pub use collections::{ListState, MapState};
+pub(crate) use in_time_order::InTimeOrder;
 pub(super) use kept::saved_value;
 pub use processor::{Context, Process, Timer};
 pub(super) use run::KEYS;

@@ -14,7 +14,8 @@ use crate::time::{Timestamp, to_micros};
 
 /// Code that is called for each row of a key, with state and timers of that key.
 ///
-/// A key's rows from one source partition come in source order. An error fails the query, since
+/// A key's rows from one source partition come in source order, unless the step is
+/// [in time order](crate::dataset::Keyed::process_in_time_order). An error fails the query, since
 /// the state may be half changed.
 ///
 /// ```
@@ -73,8 +74,15 @@ pub trait Process: Sized + Send + Sync + 'static {
     /// Takes a row.
     fn on_row(&self, row: Self::In, cx: &mut Context<'_, Self>) -> Result<(), BoxError>;
 
+    /// Runs for each key of the table that the step [starts from](crate::dataset::Keyed::starting_from),
+    /// whose value is then in [`Context::state`]. It can set timers and fill maps and lists, but not emit.
+    fn on_first_state(&self, cx: &mut Context<'_, Self>) -> Result<(), BoxError> {
+        let _ = cx;
+        Ok(())
+    }
+
     /// Runs for each key that had rows, before any of its timers fire and at the end of the batch or
-    /// tick.
+    /// tick. In time order, it runs after the key's rows of each time.
     fn after_rows(&self, cx: &mut Context<'_, Self>) -> Result<(), BoxError> {
         let _ = cx;
         Ok(())

@@ -14,9 +14,9 @@ use super::kept::{Kept, KeptPages, KeyState, Timeline};
 use super::processor::{Context, Process, Timer};
 use super::timers::Timers;
 use crate::chunk::{CHUNK_ROWS, Chunk, KeyRef, KeyedRows, Origin, Rows, Stamp};
-use crate::codec::hash_key;
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::operator::route::InOrder;
+use crate::operator::time_buffer::released;
 use crate::operator::{Closing, NamedTable, Operator, StepContext};
 use crate::state::{BySerde, Found, Id, NEVER, Notes, StateMap, Visit};
 use crate::time::{Boundaries, Timestamp};
@@ -48,7 +48,7 @@ pub(crate) struct RunProcess<P: Process> {
     waiting: InOrder<P::In>,
     ahead: RowsAhead<P::In>,
     /// A key is due when the watermark passes its first event-time timer or its expiry.
-    keys: StateMap<Kept<P::State>>,
+    pub(super) keys: StateMap<Kept<P::State>>,
     pages: KeptPages,
     /// An entry has one due time, so the keys that are due by the clock are listed again here.
     clock: StateMap<()>,
@@ -58,11 +58,12 @@ pub(crate) struct RunProcess<P: Process> {
     noted: Notes<(i64, u64)>,
     /// What is to be done before the timers of the closing tick fire.
     ending: Option<Ending>,
-    out: Rows<P::Out>,
+    pub(super) out: Rows<P::Out>,
     /// The watermark of the tick that is closing.
     watermark: i64,
     /// The clock's time for that tick.
     now: i64,
+    is_in_time_order: bool,
 }
 
 impl<P: Process> RunProcess<P> {
@@ -82,16 +83,22 @@ impl<P: Process> RunProcess<P> {
             out: Vec::new(),
             watermark: i64::MIN,
             now: i64::MIN,
+            is_in_time_order: false,
         }
     }
 
+    /// Has each call see its own time as the watermark, and what a timer emits follow the rows of its time.
+    pub(super) fn in_time_order(self) -> Self {
+        Self { is_in_time_order: true, ..self }
+    }
+
     /// A key's state, which will be saved.
-    fn edit(&mut self, id: Id) -> KeyState<'_, P::State> {
+    pub(super) fn edit(&mut self, id: Id) -> KeyState<'_, P::State> {
         let (key, kept) = self.keys.edit(id);
         KeyState { key, kept, pages: &mut self.pages }
     }
 
-    fn call(
+    pub(super) fn call(
         &mut self,
         id: Id,
         stamp: Stamp,
@@ -102,7 +109,7 @@ impl<P: Process> RunProcess<P> {
             state: KeyState { key, kept, pages: &mut self.pages },
             key: OnceCell::new(),
             stamp,
-            watermark: self.watermark,
+            watermark: if self.is_in_time_order { stamp.time } else { self.watermark },
             now: self.now,
             out: RefCell::new(&mut self.out),
         };
@@ -112,14 +119,14 @@ impl<P: Process> RunProcess<P> {
         outcome.map_err(|error| Error::wrap(ErrorKind::User, error))
     }
 
-    fn emit_if_full(&mut self, cx: &mut StepContext) {
+    pub(super) fn emit_if_full(&mut self, cx: &mut StepContext) {
         if self.out.len() >= CHUNK_ROWS {
             cx.emit_rows(std::mem::take(&mut self.out));
         }
     }
 
     /// Makes the key due at its next timers, or drops it if nothing is kept for it.
-    fn reschedule(&mut self, id: Id) -> Result<()> {
+    pub(super) fn reschedule(&mut self, id: Id) -> Result<()> {
         let mut state = self.edit(id);
         let is_empty = state.drop_empty();
         let by_watermark = state.next_due(Timeline::Watermark)?;
@@ -148,14 +155,16 @@ impl<P: Process> RunProcess<P> {
     /// not at all, so that a repeating timer cannot hold the query for ever.
     ///
     /// What timers emit `before` a row takes that row's origin, and so stays before what it emits.
-    fn fire(
+    pub(super) fn fire(
         &mut self,
         id: Id,
         (timeline, through): (Timeline, i64),
         before: Option<Origin>,
         previous: i64,
     ) -> Result<()> {
-        let origin = before.unwrap_or_else(|| Origin::made(hash_key(self.keys.key(id))));
+        let nth = if self.is_in_time_order { u32::MAX } else { 0 };
+        let origin =
+            before.unwrap_or_else(|| released(KeyRef::new(self.keys.key(id)), 0, nth).origin);
         let is_drain = through >= NEVER - 1;
         let mut set_before_drain = BTreeSet::new();
         if is_drain {
@@ -192,6 +201,15 @@ impl<P: Process> RunProcess<P> {
                 self.call(id, stamp, |process, cx| process.on_timer(timer, cx))?;
             }
         }
+    }
+
+    /// A key that the clock has expired must be cleared before it gets another row.
+    #[inline]
+    pub(super) fn clear_if_expired(&mut self, id: Id, row: Origin, previous: i64) -> Result<()> {
+        if self.keys.get(id).clock.expiry.is_some_and(|expiry| expiry <= self.now) {
+            self.fire(id, (Timeline::Clock, self.now), Some(row), previous)?;
+        }
+        Ok(())
     }
 
     /// Says when a row's turn is, if its processor has event-time timers.
@@ -242,10 +260,7 @@ impl<P: Process> RunProcess<P> {
         cx: &mut StepContext,
     ) -> Result<()> {
         let before = Some(stamp.origin);
-        if self.keys.get(id).clock.expiry.is_some_and(|expiry| expiry <= self.now) {
-            // The key has expired, and must be cleared before it gets another row.
-            self.fire(id, (Timeline::Clock, self.now), before, cx.previous)?;
-        }
+        self.clear_if_expired(id, stamp.origin, cx.previous)?;
         if P::Timers::EVENT
             && self.edit(id).next_due(Timeline::Watermark)?.is_some_and(|next| next < timers_before)
         {
@@ -415,6 +430,27 @@ impl<P: Process> Operator for RunProcess<P> {
         }
         cx.emit_rows(std::mem::take(&mut self.out));
         Ok(true)
+    }
+
+    fn start_from(&mut self, chunk: Chunk, now: i64) -> Result<()> {
+        let KeyedRows { keys, rows } = chunk.take::<KeyedRows<(String, P::State)>>();
+        let refused = |message| Err(Error::new(ErrorKind::Query, message));
+        self.now = now;
+        for (key, stamp, (shown, value)) in rows {
+            if self.keys.find(key.of(&keys))?.is_some() {
+                return refused(format!("the table has two rows with the key {shown}"));
+            }
+            let id =
+                self.keys.insert(key.of(&keys), Kept { value: Some(value), ..Kept::default() });
+            self.call(id, stamp, P::on_first_state)?;
+            if !self.out.is_empty() {
+                return refused(
+                    "`on_first_state` cannot emit a row: set a timer that does".to_owned(),
+                );
+            }
+            self.reschedule(id)?;
+        }
+        Ok(())
     }
 
     fn prepare_to_spill(&mut self, _: &mut StepContext) -> Result<()> {

@@ -274,6 +274,14 @@ impl Watermarks {
         self.combine();
     }
 
+    /// Moves `next` by the time of day, for `arrival_time`.
+    pub fn follow_clock(&mut self, now: i64) {
+        for own in self.steps.iter_mut().filter(|own| own.spec.by_clock) {
+            own.seen.value = own.seen.value.max(now);
+        }
+        self.combine();
+    }
+
     /// Raises each lane of `next` to the least of its steps, and says whether any has moved.
     fn combine(&mut self) -> bool {
         let mut moved = false;
@@ -321,7 +329,8 @@ impl Watermarks {
     pub fn holder(&self, sources: &Sources) -> Option<WatermarkHolder> {
         let any = || self.steps.iter().find(|own| own.lane == self.first_lane());
         let own = self.deciding(self.first_lane()).min_by_key(|own| own.seen.value).or_else(any)?;
-        let Limit { source, partition, time, has_backlog } = own.limit(sources)?;
+        let Limit { source, partition, time, has_backlog } =
+            own.limit(sources).filter(|_| !own.spec.by_clock)?;
         let reason = match time {
             _ if own.saw_future && (!has_backlog || time.is_none()) => HoldReason::FutureRows,
             _ if has_backlog => HoldReason::Backlog,
@@ -338,10 +347,16 @@ impl Watermarks {
         })
     }
 
-    /// How often to look at the clock for silence, if any watermark has `idle after`.
+    /// How often to look at the clock, if any watermark has `idle after` or follows it.
     pub fn idle_check_interval(&self) -> Option<Duration> {
-        let periods = self.steps.iter().filter_map(|own| own.spec.idle_after);
-        let micros = periods.min().map(|idle_after| (idle_after / 4).clamp(10_000, 250_000))?;
-        Some(Duration::from_micros(micros as u64))
+        let micros = |own: &WatermarkStep| match own.spec.idle_after {
+            Some(idle_after) => Some((idle_after / 4).clamp(10_000, 250_000)),
+            None => own.spec.by_clock.then_some(100_000),
+        };
+        self.steps
+            .iter()
+            .filter_map(micros)
+            .min()
+            .map(|micros| Duration::from_micros(micros as u64))
     }
 }

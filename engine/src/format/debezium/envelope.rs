@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use penstock_core::connector::edit::{Action, Cell, Edit, Encoded};
 use penstock_core::record::Field;
+use penstock_core::time::Timestamp;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -30,6 +31,13 @@ struct Envelope<'a> {
     before: Option<Row<'a>>,
     #[serde(borrow)]
     after: Option<Row<'a>>,
+    source: Option<Source>,
+}
+
+#[derive(Deserialize)]
+struct Source {
+    /// When the database made the change.
+    ts_ms: Option<i64>,
 }
 
 /// What is needed of one of Kafka Connect's schemas.
@@ -95,13 +103,14 @@ impl Envelopes {
         let ((_, key), (schema, value)) = (unwrapped(key), unwrapped(value));
         // Compaction may have left only the tombstone of a deletion.
         let Some(value) = value else {
-            return Ok(key.map(|key| Edit { key: self.key(key), action: Action::Delete }));
+            return Ok(key.map(|key| Edit::new(self.key(key), Action::Delete)));
         };
-        let Envelope { op, before, after } = serde_json::from_slice(value).map_err(|error| {
-            RowError::bad(format!(
-                "it is not Debezium's JSON envelope, with `op`, `before` and `after`: {error}"
-            ))
-        })?;
+        let Envelope { op, before, after, source } =
+            serde_json::from_slice(value).map_err(|error| {
+                RowError::bad(format!(
+                    "it is not Debezium's JSON envelope, with `op`, `before` and `after`: {error}"
+                ))
+            })?;
         self.use_schema(schema)?;
         let needed = |row: Option<Row<'_>>, name: &str| {
             let row = row.ok_or_else(|| {
@@ -144,7 +153,8 @@ impl Envelopes {
                 )));
             }
         };
-        Ok(Some(Edit { key, action }))
+        let committed = source.and_then(|source| source.ts_ms).map(Timestamp::from_millis);
+        Ok(Some(Edit { key, action, committed }))
     }
 
     fn key(&self, key: &[u8]) -> Encoded {

@@ -4,7 +4,7 @@ use penstock::prelude::*;
 use penstock::shape::{FinalRows, JoinedRows, RunningTotals};
 
 use super::events::{Auction, Bid, Event, Person};
-use super::sales::{LastTen, Sales, SellerAverage};
+use super::sales::Sales;
 
 /// Rows with a watermark, and no state behind them.
 pub(crate) type Live<Row> = Dataset<Row, Stream<Watermarked>>;
@@ -70,8 +70,16 @@ pub(crate) fn q5(bids: Live<Bid>) -> Final<impl Record> {
 }
 
 /// After each sale, the average price of its seller's last ten.
-pub(crate) fn q6(sales: Sales) -> Final<SellerAverage> {
-    stream_query! { from s in sales; group by s.seller; process average = LastTen; }.weaken()
+///
+/// A frame of rows has no end in time, so a seller's last prices are kept for ever.
+pub(crate) fn q6(sales: Sales) -> Dataset<impl Record, Stream<Watermarked, Unbounded>> {
+    stream_query! {
+        from s in sales;
+        window preceding(9 rows);
+        group by s.seller;
+        over average = avg(s.price);
+        select { seller, s.auction, average };
+    }
 }
 
 /// The highest bids of each ten seconds.

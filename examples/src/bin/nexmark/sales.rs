@@ -1,7 +1,5 @@
 //! The sales that q4 and q6 are about. Each auction closes at its own time, so they need timers.
 
-use std::collections::{BTreeMap, VecDeque};
-
 use penstock::prelude::*;
 
 use super::events::{Auction, Bid, Event};
@@ -23,16 +21,9 @@ pub(crate) fn of(events: &Live<Event>) -> Sales {
         from e in events.clone();
         where let Event::Auction(Auction { id, .. }) | Event::Bid(Bid { auction: id, .. }) = e;
         group by id;
-        process sale = Close;
+        process sale = Close in time order;
         keep e;
     }
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Bidding {
-    /// `None` if its bids have overtaken it, or if it has closed.
-    auction: Option<Auction>,
-    bids: Vec<Bid>,
 }
 
 /// Sells to the highest bid that was made while the auction was open and meets its reserve.
@@ -41,85 +32,38 @@ struct Close;
 impl Process for Close {
     type Key = u64;
     type In = Event;
-    type State = Bidding;
+    /// The auction while it is open, and its highest bid.
+    type State = (Option<Auction>, Option<u64>);
     type Out = Sale;
     type Timers = EventTimers;
 
     fn on_row(&self, event: Event, cx: &mut Context<Self>) -> Result<(), BoxError> {
-        match event {
-            Event::Auction(auction) => {
-                cx.cancel_timers();
-                cx.set_timer(auction.expires);
-                cx.state().auction = Some(auction);
+        match (event, cx.state()) {
+            (Event::Auction(auction), (open, _)) => {
+                let expires = open.insert(auction).expires;
+                cx.set_timer(expires);
             }
-            Event::Bid(bid) => {
-                // An auction opens before its bids. So if it has not come by the time that the
-                // watermark passes one of them, it has closed.
-                if cx.state().auction.is_none() {
-                    cx.set_timer(bid.at);
-                }
-                cx.state().bids.push(bid);
-            }
-            Event::Person(_) => {}
+            (Event::Bid(bid), (_, highest)) => *highest = Some(bid.price).max(*highest),
+            (Event::Person(_), _) => {}
+        }
+        Ok(())
+    }
+
+    /// A bid can have its auction's time, so only now is it known to be for none that is open.
+    fn after_rows(&self, cx: &mut Context<Self>) -> Result<(), BoxError> {
+        if cx.state().0.is_none() {
+            cx.clear();
         }
         Ok(())
     }
 
     fn on_timer(&self, _: Timer, cx: &mut Context<Self>) -> Result<(), BoxError> {
-        let Bidding { auction, bids } = std::mem::take(cx.state());
+        if let (Some(Auction { id, seller, category, reserve, .. }), Some(price)) = *cx.state()
+            && price >= reserve
+        {
+            cx.emit(Sale { auction: id, seller, category, price });
+        }
         cx.clear();
-        if let Some(Auction { id, seller, category, reserve, expires, .. }) = auction {
-            let valid = bids.iter().filter(|bid| bid.at <= expires && bid.price >= reserve);
-            if let Some(price) = valid.map(|bid| bid.price).max() {
-                cx.emit(Sale { auction: id, seller, category, price });
-            }
-        }
-        Ok(())
-    }
-}
-
-#[derive(Clone, Serialize, Deserialize, Record)]
-pub(crate) struct SellerAverage {
-    seller: u64,
-    auction: u64,
-    average: f64,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct History {
-    /// The price of each sale that the watermark has not passed, by time and auction.
-    waiting: BTreeMap<(Timestamp, u64), u64>,
-    last_ten: VecDeque<u64>,
-}
-
-/// Averages a seller's last ten prices. Rows do not come in order of time, but timers fire in it,
-/// so each sale waits for a timer. A seller's history is kept for ever.
-pub(crate) struct LastTen;
-
-impl Process for LastTen {
-    type Key = u64;
-    type In = Sale;
-    type State = History;
-    type Out = SellerAverage;
-    type Timers = EventTimers;
-
-    fn on_row(&self, sale: Sale, cx: &mut Context<Self>) -> Result<(), BoxError> {
-        let at = cx.event_time();
-        cx.state().waiting.insert((at, sale.auction), sale.price);
-        cx.set_timer(at);
-        Ok(())
-    }
-
-    fn on_timer(&self, timer: Timer, cx: &mut Context<Self>) -> Result<(), BoxError> {
-        let due = ..=(timer.time, u64::MAX);
-        let due: Vec<_> = cx.state().waiting.extract_if(due, |_, _| true).collect();
-        for ((_, auction), price) in due {
-            let prices = &mut cx.state().last_ten;
-            prices.push_front(price);
-            prices.truncate(10);
-            let average = prices.iter().sum::<u64>() as f64 / prices.len() as f64;
-            cx.emit(SellerAverage { seller: *cx.key(), auction, average });
-        }
         Ok(())
     }
 }

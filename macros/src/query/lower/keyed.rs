@@ -3,13 +3,13 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Expr, Ident, Index, Pat};
+use syn::{Expr, Ident, Index};
 
 use super::carry::Carried;
 use super::code::{checked, local, spanning};
 use super::lowering::Lowering;
 use super::segment::{Fused, Segment};
-use crate::query::ast::{Aggregate, Join, Memory, Step, Window, Within};
+use crate::query::ast::{Aggregate, Join, Memory, Process, Step, Window, Within};
 use crate::query::scope::{Scope, setting_of_row};
 use crate::query::spans::library;
 use crate::query::uses::{Name, Uses, bound_by};
@@ -98,7 +98,7 @@ impl Lowering<'_> {
     }
 
     /// What an aggregate takes from a row: its arguments, checked and copied, if its `if` holds.
-    fn argument(&self, aggregate: &Aggregate) -> TokenStream {
+    pub(super) fn argument(&self, aggregate: &Aggregate) -> TokenStream {
         let Aggregate { arguments, condition, check, .. } = aggregate;
         let penstock = self.penstock;
         let parts = (1..).zip(arguments).map(|(count, written)| {
@@ -175,7 +175,8 @@ impl Lowering<'_> {
         self.restart(pattern, &names);
     }
 
-    pub(super) fn process(&mut self, step: &Step, scope: &Scope, pattern: &Pat, processor: &Expr) {
+    pub(super) fn process(&mut self, step: &Step, scope: &Scope, process: &Process) {
+        let Process { pattern, processor, in_time_order, first_state } = process;
         let value = match &step.keep {
             Some(paths) => tuple(paths.iter().map(|path| quote!(#path.to_owned()))),
             None if scope.before.len() == 1 => {
@@ -188,7 +189,11 @@ impl Lowering<'_> {
             Self::late(step.late.first(), None),
         );
         self.chain(quote!(#keyed #late));
-        self.call(step.keyword.span(), "process", quote!(#processor));
+        first_state
+            .iter()
+            .for_each(|table| self.call(table.span(), "starting_from", quote!(#table)));
+        let method = if *in_time_order { "process_in_time_order" } else { "process" };
+        self.call(step.keyword.span(), method, quote!(#processor));
         self.rows = Segment::matching(self.rows.dataset.clone(), pattern);
     }
 
@@ -273,6 +278,11 @@ impl Lowering<'_> {
         }
         if let Some(condition) = condition {
             self.chain(condition);
+        }
+        match &join.within {
+            Within::AsOf(word, None) => self.call(*word, "as_of", quote!()),
+            Within::AsOf(word, Some(age)) => self.call(*word, "as_of_within", age.clone()),
+            _ => {}
         }
         match join.within {
             Within::Window(_) => {

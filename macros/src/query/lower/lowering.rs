@@ -30,6 +30,15 @@ pub(super) struct Lowering<'a> {
 impl Lowering<'_> {
     /// A `move` closure, with its own clones of the `with` values that it names.
     pub(super) fn closure(&self, parameters: TokenStream, body: TokenStream) -> TokenStream {
+        self.closure_after(quote!(move), parameters, body)
+    }
+
+    fn closure_after(
+        &self,
+        keywords: TokenStream,
+        parameters: TokenStream,
+        body: TokenStream,
+    ) -> TokenStream {
         let named = |name: &&&Ident| {
             mentions(body.clone(), &|token| match token {
                 TokenTree::Literal(text) => text.to_string().contains(&name.to_string()),
@@ -40,7 +49,7 @@ impl Lowering<'_> {
             (self.with.iter().filter(named), &self.dropped, self.penstock);
         quote!({
             #(let #with = #with.clone();)*
-            move |#parameters| {
+            #keywords |#parameters| {
                 #(let #dropped = #penstock::__private::NotInScopeAfterThisStep;)*
                 #body
             }
@@ -55,7 +64,8 @@ impl Lowering<'_> {
         });
         let (row, out, pattern, penstock) =
             (local("row"), local("out"), &segment.pattern, self.penstock);
-        self.closure(
+        self.closure_after(
+            if segment.calls.is_some() { quote!(async move) } else { quote!(move) },
             quote!(#row, #out),
             quote!(let #pattern = #row; #body #penstock::__private::DONE),
         )
@@ -80,7 +90,11 @@ impl Lowering<'_> {
     pub(super) fn map(&mut self, value: TokenStream) {
         let (out, row) = (local("out"), local("value"));
         let each = self.fused(&self.rows, quote!(let #row = #value; #out.push(#row);));
-        self.chain(quote!(.flat_map_with(#each)));
+        let penstock = self.penstock;
+        self.chain(match &self.rows.calls {
+            Some(limits) => quote!(.flat_map_async_with(#penstock::Calls::new() #limits, #each)),
+            None => quote!(.flat_map_with(#each)),
+        });
     }
 
     /// From here on a row is taken apart by `pattern`, which binds `names`.

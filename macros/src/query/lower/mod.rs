@@ -8,6 +8,7 @@ mod code;
 mod keyed;
 mod lineage;
 mod lowering;
+mod over;
 mod ranked;
 mod segment;
 mod unkeyed;
@@ -31,8 +32,9 @@ impl Lowering<'_> {
         let span = step.keyword.span();
         self.dropped.clone_from(&scope.dropped);
         match &step.kind {
-            Kind::Let(_) | Kind::Where(_) | Kind::For(..) => self.stateless(step, scope),
+            Kind::Let(..) | Kind::Where(_) | Kind::For(..) => self.stateless(step, scope),
             Kind::Time(time, delay) => self.time(step, scope, time, delay),
+            Kind::ArrivalTime(name) => self.arrival_time(step, scope, name),
             Kind::Union(other) => {
                 self.materialize(&scope.before, &scope.carried, false);
                 self.call(span, "union", quote!(#other));
@@ -62,7 +64,8 @@ impl Lowering<'_> {
             Kind::Join(join) => self.join(step, scope, join),
             Kind::Distinct(by, memory) => self.distinct(step, scope, by, memory),
             Kind::Aggregate(all) => self.aggregate(step, scope, all),
-            Kind::Process(pattern, processor) => self.process(step, scope, pattern, processor),
+            Kind::Over(all, frame) => self.over(step, scope, all, frame),
+            Kind::Process(process) => self.process(step, scope, process),
             Kind::Latest(latest) => self.latest(step, scope, latest),
             Kind::Top(top) => self.top(step, scope, top),
         }
@@ -128,7 +131,10 @@ pub(super) fn query(
                 .extend(quote!(let #dataset = #penstock::__private::using_only(#known, #dataset);));
         }
     }
-    query.steps.iter().zip(scopes).for_each(|(step, scope)| lowering.step(step, scope));
+    for (at, (step, scope)) in query.steps.iter().zip(scopes).enumerate() {
+        lowering.step(step, scope);
+        query.steps.get(at + 1).into_iter().for_each(|next| lowering.end_calls(scope, next));
+    }
     if !matches!(query.steps.last(), Some(Step { kind: Kind::Select(None, _), .. })) {
         let names = scopes.last().map_or_else(|| bound_by(pattern), |scope| scope.after.clone());
         lowering.materialize(&names, &Uses::whole(&names), true);

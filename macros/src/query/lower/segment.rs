@@ -26,6 +26,10 @@ pub(super) struct Segment {
     pub fused: Vec<Fused>,
     /// The names that were bound outside a `for` that is waiting, and so cannot be moved.
     pub outside_loop: Vec<Ident>,
+    /// Whether a `for` is among the clauses that wait.
+    pub has_loop: bool,
+    /// If one of them awaits something, the methods that give the calls their limits.
+    pub calls: Option<TokenStream>,
 }
 
 impl Segment {
@@ -36,7 +40,15 @@ impl Segment {
             .map(|Name { ident, .. }| Fused::Statement(quote!(let mut #ident = #ident;)))
             .collect();
         let bound = names.iter().map(|name| name.ident.clone()).collect();
-        Self { dataset, pattern, bound, fused, outside_loop: Vec::new() }
+        Self {
+            dataset,
+            pattern,
+            bound,
+            fused,
+            outside_loop: Vec::new(),
+            has_loop: false,
+            calls: None,
+        }
     }
 
     /// Rows that are taken apart by a pattern of the user's.

@@ -2,13 +2,13 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
-use syn::Expr;
 use syn::spanned::Spanned;
+use syn::{Expr, Ident};
 
 use super::code::{checked, local, mentions, method};
 use super::keyed::borrowed;
 use super::lowering::Lowering;
-use super::segment::Fused;
+use super::segment::{Fused, Segment};
 use crate::query::ast::{Kind, Order, Step, conjuncts};
 use crate::query::scope::{Scope, binds};
 use crate::query::uses::Uses;
@@ -36,6 +36,33 @@ impl Lowering<'_> {
         self.call(span, name, quote!(#read, #delay));
     }
 
+    pub(super) fn arrival_time(&mut self, step: &Step, scope: &Scope, name: &Option<Ident>) {
+        self.materialize(&scope.before, &scope.carried, false);
+        let Some(name) = name else {
+            return self.call(step.keyword.span(), "arrival_time", quote!());
+        };
+        self.call(step.keyword.span(), "with_arrival_time", quote!());
+        let (time, pattern) = (local("time"), &self.rows.pattern);
+        self.rows.pattern = quote!((#time, #pattern));
+        self.rows.fused.push(Fused::Statement(quote!(let #name = #time;)));
+    }
+
+    /// Makes a step of the clauses that wait, if `next` cannot run in one closure with them.
+    ///
+    /// The stateless clauses around an `.await` are part of its call, so their names need not be rows.
+    /// But each item of a `for` gets a call of its own, and a call's limits are for no later `.await`.
+    pub(super) fn end_calls(&mut self, scope: &Scope, next: &Step) {
+        let Segment { calls, has_loop, .. } = &self.rows;
+        let ends = match next.kind {
+            Kind::Let(_, Some(_)) => *has_loop || calls.as_ref().is_some_and(|it| !it.is_empty()),
+            Kind::Let(..) | Kind::Where(_) | Kind::For(..) | Kind::Select(..) => false,
+            _ => calls.is_some(),
+        };
+        if ends {
+            self.materialize(&scope.after, &scope.live, false);
+        }
+    }
+
     /// The tuple that rows are sorted by.
     pub(super) fn rank(&self, orders: &[Order]) -> TokenStream {
         let penstock = self.penstock;
@@ -51,8 +78,13 @@ impl Lowering<'_> {
     pub(super) fn stateless(&mut self, step: &Step, scope: &Scope) {
         let rows = &mut self.rows;
         match &step.kind {
-            Kind::Let(statement) => rows.fused.push(Fused::Statement(quote!(#statement))),
+            Kind::Let(statement, limits) => {
+                rows.fused.push(Fused::Statement(quote!(#statement)));
+                rows.calls =
+                    limits.as_ref().map(|limits| limits.methods.clone()).or(rows.calls.take());
+            }
             Kind::For(pattern, items) => {
+                rows.has_loop = true;
                 rows.outside_loop = scope.before.iter().map(|name| name.ident.clone()).collect();
                 rows.fused.push(Fused::Block(quote!(for #pattern in (#items))));
             }

@@ -70,7 +70,7 @@ impl Words {
     fn rebind(&mut self, step: &Step) {
         let lineages = &mut self.lineages;
         match &step.kind {
-            Kind::Let(local) => {
+            Kind::Let(local, _) => {
                 let value = local.init.as_ref().map(|init| lineages.of(&init.expr));
                 lineages.bind(&local.pat, value.unwrap_or(Lineage::Reads(String::new())));
             }
@@ -90,8 +90,19 @@ impl Words {
                 };
                 *lineages = Lineages::starting_with(pattern, lineage);
             }
-            Kind::Process(pattern, _) => {
-                *lineages = Lineages::starting_with(pattern, Lineage::Place("output".to_owned()));
+            Kind::Process(process) => {
+                *lineages =
+                    Lineages::starting_with(&process.pattern, Lineage::Place("output".to_owned()));
+            }
+            Kind::ArrivalTime(Some(name)) => {
+                lineages.set(name, Lineage::Place("arrival_time".to_owned()))
+            }
+            Kind::Over(all, _) => {
+                let keys = step.keys.iter().map(|(name, key)| (name, self.lineages.words(key)));
+                let columns = all.iter().map(|each| (&each.name, self.aggregate(each).1));
+                for (name, words) in Vec::from_iter(keys.chain(columns)) {
+                    self.lineages.set(name, Lineage::Place(words));
+                }
             }
             Kind::Aggregate(_) => {
                 let before = std::mem::take(lineages);
@@ -120,7 +131,7 @@ impl Words {
         let keys = step.keys.iter().map(|(_, key)| key);
         let mut words = Vec::new();
         match &step.kind {
-            Kind::Let(local) => return self.wait(quote!(#local)),
+            Kind::Let(local, _) => return self.wait(quote!(#local)),
             Kind::Where(test) => return self.wait(quote!(where #test)),
             Kind::For(pattern, items) => return self.wait(quote!(for #pattern in #items)),
             Kind::Select(_, Row::Value(value)) => drop(self.wait(quote!(select #value))),
@@ -137,6 +148,12 @@ impl Words {
             Kind::Aggregate(all) => {
                 words.push(one("key", self.list(keys)));
                 words.extend(all.iter().map(|each| self.aggregate(each)));
+            }
+            Kind::Over(all, _) => {
+                let columns = Vec::from_iter(all.iter().map(|each| self.aggregate(each).1));
+                words.push(one("key", self.list(keys)));
+                words.push(one("columns", columns.join("; ")));
+                words.extend(self.stored("stored value", &scope.before, scope));
             }
             Kind::Process(..) => words.push(one("key", self.list(keys))),
             Kind::Distinct(by, _) if by.is_empty() => {

@@ -40,7 +40,7 @@ impl Process for Postpone {
     }
 }
 
-pub const KINDS: u8 = 10;
+pub const KINDS: u8 = 12;
 
 /// A function that adds a step, none of which depends on the order of its rows.
 macro_rules! step {
@@ -83,6 +83,18 @@ macro_rules! step {
                     window tumbling(1s);
                     top 1 by e.value desc with ties;
                     select Event { id: e.id + 5000, ..e };
+                }$(.$weaken())?,
+                9 => stream_query! {
+                    from e in rows;
+                    window preceding(3s);
+                    group by e.key;
+                    over value = max(e.value), n = count();
+                    select Event { id: e.id + n, value, ..e };
+                }$(.$weaken())?,
+                10 => stream_query! {
+                    from l in rows;
+                    left join r in other on l.key == r.key as of;
+                    select Event { value: r.map(|r| r.time), ..l };
                 }$(.$weaken())?,
                 _ => stream_query! {
                     from e in rows;

@@ -191,6 +191,14 @@ pub fn grouped<'a, K: Ord, I: IntoIterator<Item = K>>(
     groups
 }
 
+/// The events of each key in order of time, and those of one time in source order.
+pub fn in_time_order(events: &[Event]) -> impl Iterator<Item = Vec<&Event>> {
+    grouped(events, |event| [&event.key]).into_values().map(|mut events| {
+        events.sort_by_key(|event| event.time);
+        events
+    })
+}
+
 /// The start and the end of each window that holds `time`.
 pub fn windows(time: i64, size: u64, slide: u64, offset: u64) -> impl Iterator<Item = (i64, i64)> {
     let [size, slide, offset] = [size, slide, offset].map(|seconds| seconds as i64);

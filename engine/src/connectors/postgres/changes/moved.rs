@@ -27,7 +27,7 @@ pub(super) fn redirect(part: &mut Part, ledger: &mut Ledger) -> Result<()> {
         return Ok(());
     }
     let mut moves = part.moves.iter().peekable();
-    for (at, Edit { key, action }) in part.edits.iter_mut().enumerate() {
+    for (at, Edit { key, action, .. }) in part.edits.iter_mut().enumerate() {
         let place = match (moves.next_if(|(moved, _)| *moved == at), action) {
             (Some((_, from)), _) => {
                 let place = release(from, ledger)?;

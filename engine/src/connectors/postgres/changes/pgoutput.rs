@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use penstock_core::error::{Error, ErrorKind};
+use penstock_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Oid;
 
@@ -64,6 +65,12 @@ impl<'a> Fields<'a> {
         self.array().map(u64::from_be_bytes).map(Lsn)
     }
 
+    fn time(&mut self) -> Attempt<Timestamp> {
+        const YEAR_2000: i64 = 946_684_800_000_000;
+        let micros = self.array().map(i64::from_be_bytes)?;
+        Ok(Timestamp::from_micros(micros.saturating_add(YEAR_2000)))
+    }
+
     fn name(&mut self) -> Attempt<String> {
         let name = self.take(memchr::memchr(0, self.0).ok_or_else(malformed)?)?;
         self.take(1).map(|_| String::from_utf8_lossy(name).into_owned())
@@ -108,8 +115,8 @@ pub(super) enum RowChange {
 pub(super) enum Message {
     /// All transactions that committed before this have been sent.
     Keepalive(Lsn),
-    /// With where its commit starts.
-    Begin(Lsn),
+    /// With where its commit starts, and when that was.
+    Begin(Lsn, Timestamp),
     /// With where it ends.
     Commit(Lsn),
     /// It comes before a table's first change on a connection, and again after any `ALTER TABLE`.
@@ -128,7 +135,7 @@ pub(super) fn read(data: &[u8], old: &mut Tuple, new: &mut Tuple) -> Attempt<Mes
     // Two positions and a time come before the plugin's own message.
     data.take(24)?;
     Ok(match data.u8()? {
-        b'B' => Message::Begin(data.lsn()?),
+        b'B' => Message::Begin(data.lsn()?, data.time()?),
         b'C' => Message::Commit(data.take(9).and_then(|_| data.lsn())?),
         b'R' => {
             let (id, _schema, _name, _identity) =

@@ -62,7 +62,7 @@ pub(super) struct Editor {
 }
 
 pub(super) fn clear(leaf: Oid) -> Edit {
-    Edit { key: leaf.to_be_bytes()[..].into(), action: Action::Clear }
+    Edit::new(leaf.to_be_bytes()[..].into(), Action::Clear)
 }
 
 /// Appends cells, and says whether any is unchanged.
@@ -112,12 +112,12 @@ impl Editor {
             cells if has_unchanged => Action::Patch(cells),
             cells => Action::Put(cells),
         };
-        Edit { key, action }
+        Edit::new(key, action)
     }
 
     fn deletion(&mut self, leaf: Oid, tuple: &Tuple) -> Edit {
         let action = if self.key.is_empty() { Action::Remove } else { Action::Delete };
-        Edit { key: self.key(leaf, tuple), action }
+        Edit::new(self.key(leaf, tuple), action)
     }
 
     pub fn change(

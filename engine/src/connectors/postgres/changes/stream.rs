@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use penstock_core::time::{millis, secs};
+use penstock_core::connector::edit::Edit;
+use penstock_core::time::{Timestamp, millis, secs};
 use tokio_postgres::types::Oid;
 
 use super::feed::{Feed, OpenTransaction};
@@ -52,6 +53,8 @@ struct Stream<'a> {
     new: Tuple,
     /// How many changes of the open transaction this connection has sent.
     changes: u64,
+    /// When that transaction was committed.
+    committed: Option<Timestamp>,
     reported_at: Instant,
     /// When the catalog was last read, and where the log ended then.
     checked: (Instant, Lsn),
@@ -90,6 +93,7 @@ pub(super) fn read(
         old,
         new,
         changes: 0,
+        committed: None,
         reported_at,
         checked,
         request: None,
@@ -172,15 +176,15 @@ impl Stream<'_> {
         };
         match message {
             Message::Keepalive(lsn) => self.reach(lsn),
-            Message::Begin(commit) if self.until.is_some_and(|until| commit >= until) => {
+            Message::Begin(commit, _) if self.until.is_some_and(|until| commit >= until) => {
                 self.reach(commit)
             }
-            Message::Begin(commit) => {
+            Message::Begin(commit, time) => {
                 let open = self.feed.open.get_or_insert(OpenTransaction { commit, changes: 0 });
                 if open.commit != commit {
                     return Err(malformed());
                 }
-                self.changes = 0;
+                (self.changes, self.committed) = (0, Some(time));
             }
             Message::Commit(end) => {
                 self.feed.open = None;
@@ -192,7 +196,10 @@ impl Stream<'_> {
             Message::Truncate(leaves) => {
                 for leaf in leaves {
                     let editors = &self.leaves.get(&leaf).ok_or_else(malformed)?.editors;
-                    editors.iter().for_each(|(table, _)| self.feed.parts[*table].push(clear(leaf)));
+                    let edit = Edit { committed: self.committed, ..clear(leaf) };
+                    editors
+                        .iter()
+                        .for_each(|(table, _)| self.feed.parts[*table].push(edit.clone()));
                 }
             }
             Message::Other => {}
@@ -234,7 +241,10 @@ impl Stream<'_> {
             self.new.fill_from(&self.old);
         }
         for (table, editor) in editors {
-            editor.change(leaf, change, [&self.old, &self.new], &mut self.feed.parts[*table]);
+            let part = &mut self.feed.parts[*table];
+            let first = part.edits.len();
+            editor.change(leaf, change, [&self.old, &self.new], part);
+            part.edits[first..].iter_mut().for_each(|edit| edit.committed = self.committed);
         }
         self.feed.pass_on_if_full();
         Ok(())

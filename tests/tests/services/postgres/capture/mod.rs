@@ -1,5 +1,6 @@
 //! Following tables. `psql` gives the answers that a query must have.
 
+mod as_of;
 mod breaks;
 mod checks;
 mod ledger;

@@ -1,0 +1,187 @@
+//! The versions of each key of the right side that can still match.
+//!
+//! A stream's version holds until its key's next. A changing table's holds until it is taken back: in
+//! the table's [history](crate::plan::with_history), a deletion has the time of the change, and the origin of
+//! the row that it ends. Several rows of a key can then hold at once, and the newest of them matches.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::chunk::{KeyRef, KeyedRows, Stamp};
+use crate::error::Result;
+use crate::operator::NamedTable;
+use crate::operator::time_buffer::past;
+use crate::record::Data;
+use crate::state::{At, BySerde, Collection, Found, Id, Items, NEVER, Pages, StateMap, Visit};
+
+/// The time from which a version holds, and in a changing table its origin.
+type Start = (i64, u64);
+
+/// A row, after the time at which it was taken back, or [`NEVER`].
+type Version<R> = At<Start, At<i64, R>>;
+
+/// The origin of a changing table's row that has not been taken back, and its time.
+type Open = At<u64, i64>;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct OfKey<R: Send + 'static> {
+    versions: Collection<Version<R>>,
+    /// Those of one origin are in the order in which they came, and so in which they are taken back.
+    #[serde(default, skip_serializing_if = "Collection::is_empty")]
+    open: Collection<Open>,
+}
+
+pub(super) struct Versions<R: Data> {
+    /// How long after its start a version can match.
+    reach: i64,
+    pub is_changing: bool,
+    /// A key is due when one of its versions may have ended.
+    keys: StateMap<OfKey<R>>,
+    pages: Pages<Collection<Version<R>>>,
+    open_pages: Pages<Collection<Open>>,
+}
+
+impl<R: Data> Versions<R> {
+    pub fn new(reach: Option<i64>, is_changing: bool) -> Self {
+        let codec = BySerde::<OfKey<R>> {
+            rows: |key| key.versions.len(),
+            heap: |key| key.versions.heap() + key.open.heap(),
+        };
+        Self {
+            reach: reach.unwrap_or(i64::MAX),
+            is_changing,
+            keys: StateMap::with_codec(Arc::new(codec)),
+            pages: Collection::pages(),
+            open_pages: Collection::pages(),
+        }
+    }
+
+    fn edit(&mut self, id: Id) -> (Items<'_, Version<R>>, Items<'_, Open>) {
+        let (key, OfKey { versions, open }) = self.keys.edit(id);
+        let open = Items { key, root: open, pages: &mut self.open_pages };
+        (Items { key, root: versions, pages: &mut self.pages }, open)
+    }
+
+    pub fn add(&mut self, KeyedRows { keys, rows }: KeyedRows<R>) -> Result<()> {
+        let (is_changing, mut rows) = (self.is_changing, self.keys.look_up(&keys, rows)?);
+        while let Some(Found { key, entry, stamp, value }) = rows.next(&self.keys) {
+            let (Some(key), Stamp { time, origin }) = (key.get(&keys), stamp) else { continue };
+            let new = || OfKey { versions: Collection::default(), open: Collection::default() };
+            let id = entry.unwrap_or_else(|| self.keys.insert(key, new()));
+            self.keys.set_due_by(id, time);
+            let ((mut versions, mut open), value) = (self.edit(id), At { place: NEVER, value });
+            if is_changing {
+                open.insert(At { place: origin.0, value: time })?;
+                versions.insert(At { place: (time, origin.0), value })?;
+            } else {
+                versions.insert_or_merge(At { place: (time, 0), value }, |old, new| {
+                    *old = new;
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the versions that these deletions take back.
+    pub fn end(&mut self, KeyedRows { keys, rows }: KeyedRows<R>) -> Result<()> {
+        let mut rows = self.keys.look_up(&keys, rows)?;
+        while let Some(Found { entry, stamp: Stamp { time, origin }, .. }) = rows.next(&self.keys) {
+            let Some(id) = entry else { continue };
+            self.keys.set_due_by(id, time);
+            let (mut versions, mut open) = self.edit(id);
+            let Some(At { value: from, .. }) = open.remove(&origin.0)? else { continue };
+            let (start, mut is_ended) = ((from, origin.0), false);
+            versions.scan(
+                |other| *other < start,
+                |At { place, value: At { place: until, .. } }| {
+                    if is_ended || *place != start {
+                        return Ok(Visit::Stop);
+                    } else if *until != NEVER {
+                        return Ok(Visit::Next);
+                    }
+                    (*until, is_ended) = (time, true);
+                    Ok(Visit::Changed)
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn bring_back<'k>(&mut self, keys: impl Iterator<Item = KeyRef<'k>>) -> Result<()> {
+        self.keys.bring_back(keys)
+    }
+
+    pub fn find(&mut self, key: KeyRef<'_>) -> Result<Option<Id>> {
+        self.keys.find(key)
+    }
+
+    /// The version that held at `time`. No later call for the key has an earlier time.
+    pub fn at(&mut self, id: Id, time: i64) -> Result<Option<R>> {
+        let holds = |At { value: At { place: until, .. }, .. }: &Version<R>| {
+            *until > time || *until == NEVER
+        };
+        if self.is_changing {
+            // Otherwise each row of a time without a version would pass over all that have ended.
+            self.edit(id).0.remove_while(|_| false, |version| !holds(version), |_| Ok(()))?;
+        }
+        let earliest = time.saturating_sub(self.reach);
+        let read = |version: &Version<R>| match version.place {
+            (from, _) if from < earliest && self.reach != i64::MAX => Some(None),
+            _ => holds(version).then(|| Some(version.value.value.clone())),
+        };
+        let (key, OfKey { versions: root, .. }) = self.keys.edit_unsaved(id);
+        let mut versions = Items { key, root, pages: &mut self.pages };
+        Ok(versions.find_back(|(from, _)| *from <= time, read)?.flatten())
+    }
+
+    pub fn start_expiry(&mut self, watermark: i64) {
+        self.keys.start_expiry(watermark);
+    }
+
+    /// Removes some more of the versions that hold for no time from the watermark on, and says whether
+    /// there were any to look at.
+    pub fn evict_further(&mut self, watermark: i64) -> Result<bool> {
+        let Some(due) = self.keys.next_expired()? else { return Ok(false) };
+        due.into_iter().try_for_each(|id| self.evict(id, watermark.min(NEVER - 1))).map(|()| true)
+    }
+
+    fn evict(&mut self, id: Id, watermark: i64) -> Result<()> {
+        let (reach, is_changing, mut due) = (self.reach, self.is_changing, NEVER);
+        let (mut versions, open) = self.edit(id);
+        if !is_changing
+            && let Some(newest) = versions.last_before(|(from, _)| *from <= watermark)?
+        {
+            versions.remove_while(|_| false, |version| version.place < newest, |_| Ok(()))?;
+        }
+        versions.scan(
+            |_| false,
+            |&mut At { place: (from, _), value: At { place: until, .. } }| {
+                let too_old =
+                    if reach == i64::MAX { NEVER } else { past(from.saturating_add(reach)) };
+                let (next, visit) = match until.min(too_old) {
+                    _ if from > watermark => (from, Visit::Stop),
+                    end if end <= watermark => (NEVER, Visit::Remove),
+                    end => (end, Visit::Next),
+                };
+                due = due.min(next);
+                Ok(visit)
+            },
+        )?;
+        if versions.root.is_empty() && open.root.is_empty() {
+            self.keys.remove(id);
+        } else {
+            self.keys.set_due(id, due);
+        }
+        Ok(())
+    }
+
+    pub fn tables(&mut self) -> [NamedTable<'_>; 3] {
+        [
+            NamedTable { asks_for_batch: false, ..NamedTable::new("versions", &mut self.keys) },
+            NamedTable::new("version-pages", self.pages.table()),
+            NamedTable::new("open-pages", self.open_pages.table()),
+        ]
+    }
+}

@@ -1,0 +1,53 @@
+//! A followed table as the right side of a join `as of` a time.
+
+use penstock::prelude::*;
+
+use super::rig::Followed;
+
+#[derive(Clone, Serialize, Deserialize, Record)]
+struct Rate {
+    currency: String,
+    cents: i64,
+    updated_at: Timestamp,
+}
+
+#[test]
+fn each_row_holds_from_its_time_until_its_change_though_all_are_read_in_one_batch() {
+    let db = Followed::new(
+        "CREATE TABLE rates (currency text PRIMARY KEY, cents bigint, updated_at timestamptz DEFAULT now()); \
+         INSERT INTO rates VALUES ('EUR', 1)",
+    );
+    let (trades, sink) = (MemoryStream::<(usize, Timestamp)>::new(), MemorySink::new());
+    let start = || {
+        let rates = db.session.read_stream().source(db.postgres().changes("rates")).load::<Rate>();
+        let rates = stream_query! { from r in rates.unwrap(); watermark r.updated_at delay 1s; where r.cents > 0; };
+        let priced = stream_query! {
+            from (id, at) in db.session.read_stream().source(trades.clone()).load().unwrap();
+            watermark at delay 1s;
+            left join r in rates on "EUR" == r.currency as of;
+            select (id, r.map(|r| r.cents));
+        };
+        let writer = priced.write_stream().sink(sink.clone());
+        writer.checkpoint_location(db.checkpoint.path()).start().unwrap()
+    };
+    let first = start();
+    first.process_all_available().unwrap();
+    first.stop().unwrap();
+
+    let changes = [
+        ("SELECT", Some(1)),
+        ("UPDATE rates SET cents = 2, updated_at = now()", Some(2)),
+        ("UPDATE rates SET cents = 3", Some(3)),
+        ("UPDATE rates SET cents = 0, updated_at = now()", None),
+        ("UPDATE rates SET cents = 4, updated_at = now()", Some(4)),
+        ("DELETE FROM rates", None),
+        ("INSERT INTO rates VALUES ('EUR', 5)", Some(5)),
+        ("TRUNCATE rates", None),
+    ];
+    for (id, (sql, _)) in changes.iter().enumerate() {
+        db.sql(sql);
+        trades.add([(id, Timestamp::now())]);
+    }
+    start().drain().unwrap();
+    assert_eq!(sink.rows(), Vec::from_iter(changes.iter().map(|(_, cents)| *cents).enumerate()));
+}

@@ -1,0 +1,14 @@
+mod fixtures;
+use fixtures::*;
+
+fn query(clicks: Marked<Click>, orders: Marked<Order>) -> Started {
+    stream_query! {
+        from c in clicks;
+        full join o in orders on c.user == o.user as of;
+        select { n: 1 };
+        into Console::new();
+    }
+    .start()
+}
+
+fn main() {}

@@ -1,0 +1,14 @@
+mod fixtures;
+use fixtures::*;
+
+fn query(clicks: Marked<Click>, orders: Dataset<Order>) -> Started {
+    stream_query! {
+        from c in clicks;
+        join o in orders on c.user == o.user as of;
+        select { c.url, o.cents };
+        into Console::new();
+    }
+    .start()
+}
+
+fn main() {}
