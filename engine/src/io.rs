@@ -102,6 +102,7 @@ pub(crate) const CALLS: AsyncRuntime = AsyncRuntime {
         spawn("calls".into(), run).map(drop)
     },
     sleep: |duration| Box::pin(tokio::time::sleep(duration)),
+    waker: thread_waker,
 };
 
 /// A value whose changes can be awaited.

@@ -23,10 +23,9 @@ pub(crate) use frame_values::{FrameValue, ValueCopies};
 pub use framed::{FrameColumns, Lag};
 pub use kept::{Folded, Keeping, States};
 pub use number::{Number, WideSum};
-pub use numeric::ByRank;
 pub(crate) use rank::Top;
 pub use rank::{Asc, Desc, Rank, asc, desc};
-pub use values::InParts;
+pub use values::{ByRank, InParts};
 
 /// The built-in aggregators. `stream_query!` finds them without an import.
 ///

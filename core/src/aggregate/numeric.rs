@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::number::Number;
 use super::rank::compare;
-use super::values::{InParts, Values};
+use super::values::{ByRank, InParts, Values};
 use super::{Aggregator, Arrival, Total, aggregator};
 use crate::error::BoxError;
 use crate::state::allocation;
@@ -197,16 +197,6 @@ pub(super) fn interpolated(
     let (low, high) = (nth(rank.floor() as usize)?, nth(rank.ceil() as usize)?);
     Ok(if low == high { low } else { low * (1.0 - rank.fract()) + high * rank.fract() })
 }
-
-/// What it takes to find a percentile with the state `S` among values that are kept in order.
-pub struct ByRank<S, O> {
-    pub(super) fraction: f64,
-    /// The value of a state that has one.
-    pub(super) only: fn(&S) -> f64,
-    pub(super) output: fn(f64) -> O,
-}
-
-opaque_debug!(ByRank<S, O>);
 
 aggregator! { Percentile<V> { fraction: f64 } }
 

@@ -23,6 +23,16 @@ pub struct InParts<S> {
 
 opaque_debug!(InParts<S>);
 
+/// What it takes to find a percentile with the state `S` among values that are kept in order.
+pub struct ByRank<S, O> {
+    pub(super) fraction: f64,
+    /// The value of a state that has one.
+    pub(super) only: fn(&S) -> f64,
+    pub(super) output: fn(f64) -> O,
+}
+
+opaque_debug!(ByRank<S, O>);
+
 /// A list or a set.
 pub(super) trait Container:
     Clone + Default + IntoIterator + Extend<<Self as IntoIterator>::Item>

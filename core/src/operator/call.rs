@@ -8,8 +8,7 @@ use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
-use std::task::Poll;
-use std::thread::Thread;
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
@@ -112,7 +111,7 @@ struct Caller<U, F> {
     limits: Calls,
     runtime: AsyncRuntime,
     answers: mpsc::Sender<(u64, Outcome<U>)>,
-    worker: Thread,
+    worker: Waker,
 }
 
 impl<U, F> Caller<U, F> {
@@ -124,7 +123,7 @@ impl<U, F> Caller<U, F> {
             let outcome = self.call(stamp, row).await;
             // Nobody is waiting if the run has ended.
             let _ = self.answers.send((number, outcome));
-            self.worker.unpark();
+            self.worker.wake_by_ref();
         };
         let calls = requests.for_each_concurrent(self.limits.concurrency, answer);
         select(cancel, pin!(calls)).await;
@@ -174,7 +173,7 @@ where
         let ((requests, inbox), (outbox, answers)) = (unbounded(), mpsc::channel());
         let ((_cancel, cancelled), limits, runtime) =
             (oneshot::channel(), self.limits, self.runtime);
-        let (call, worker) = (self.call.clone(), std::thread::current());
+        let (call, worker) = (self.call.clone(), (runtime.waker)());
         let caller = Caller { call, limits, runtime, answers: outbox, worker };
         (runtime.run)(Box::new(move || Box::pin(caller.serve(inbox, cancelled))))?;
         Ok(Channels { requests, answers, _cancel })

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::task::Waker;
 use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
@@ -80,6 +81,8 @@ pub struct AsyncRuntime {
     pub run: fn(MakeFuture) -> Result<()>,
     /// Gives such a future a timer.
     pub sleep: fn(Duration) -> LocalBoxFuture<'static, ()>,
+    /// Gives what wakes the calling thread.
+    pub waker: fn() -> Waker,
 }
 
 /// What an operator is told when it is made.

@@ -36,8 +36,8 @@ fn rows_get_the_clocks_time_and_leave_as_it_moves() {
 fn the_clock_alone_closes_a_window_under_either_execution() {
     for in_real_time in [false, true] {
         let (input, sink) = (MemoryStream::new(), MemorySink::new());
-        let rows =
-            Session::new().unwrap().read_stream().source(input.clone()).load::<u8>().unwrap();
+        let session = Session::new().unwrap();
+        let rows = session.read_stream().source(input.clone()).load::<u8>().unwrap();
         let counts = stream_query! { from _row in rows; arrival_time; window tumbling(200ms); aggregate n = count(); select n; };
         let writer = counts.write_stream().sink(sink.clone());
         let query = match in_real_time {

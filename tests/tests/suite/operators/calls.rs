@@ -94,12 +94,8 @@ fn an_error_or_a_timeout_is_a_bad_row_with_the_text_that_was_read() {
         n: u8,
         note: String,
     }
-    let lines = Session::new()
-        .unwrap()
-        .read_stream()
-        .source(Files::json(folder.path()))
-        .load::<Line>()
-        .unwrap();
+    let session = Session::new().unwrap();
+    let lines = session.read_stream().source(Files::json(folder.path())).load::<Line>().unwrap();
     let answers =
         stream_query! { from l in lines; let n = fickle(l.n).await? timeout 300ms; select n; };
     let writer = answers.write_stream().sink(sink.clone()).dead_letters(letters.clone());
@@ -161,7 +157,8 @@ fn a_stop_leaves_a_call_that_never_returns_and_the_next_run_makes_it_again() {
 #[test]
 fn under_a_continuous_trigger_a_row_leaves_when_its_call_ends() {
     let (input, (sender, received)) = (MemoryStream::new(), std::sync::mpsc::channel());
-    let rows = Session::new().unwrap().read_stream().source(input.clone()).load::<i64>().unwrap();
+    let session = Session::new().unwrap();
+    let rows = session.read_stream().source(input.clone()).load::<i64>().unwrap();
     let answers =
         stream_query! { from id in rows; let twice = *Doubler.double(id).await?; select twice; };
     let writer = answers.write_stream().sink(foreach(move |twice| Ok(sender.send(twice)?)));

@@ -9,9 +9,8 @@ struct Log;
 
 fn log(what: String, cx: &mut Context<Log>) {
     *cx.state() += 1;
-    let line =
-        format!("{} {} {what} at {}", cx.key().clone(), *cx.state(), cx.watermark().as_secs());
-    cx.emit(line);
+    let count = *cx.state();
+    cx.emit(format!("{} {count} {what} at {}", cx.key(), cx.watermark().as_secs()));
 }
 
 impl Process for Log {
