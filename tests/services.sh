@@ -196,16 +196,17 @@ esac
 
 services=${SERVICES:-kafka monitor namespaces parquet postgres s3}
 cargo_test() { cargo test --locked -p penstock -p penstock-tests --features "$services" "$@"; }
-cargo_test --test services --no-run
+# The build runs while the servers are installed.
+cargo_test --test services --no-run &
+build=$!
 
 PENSTOCK_TEST_DIR=$(mktemp -d)
 export PENSTOCK_TEST_DIR
 chmod 755 "$PENSTOCK_TEST_DIR"
 trap 'for server in $services; do "stop_$server"; done; rm -rf "$PENSTOCK_TEST_DIR"' EXIT
-for server in $services; do
-    "setup_$server"
-    "start_$server"
-done
+for server in $services; do "setup_$server"; done
+wait "$build"
+for server in $services; do "start_$server"; done
 cargo_test --test services -- --test-threads 1 "$@"
 # The features bring unit tests and examples of their own.
 cargo_test --lib -- "$@"

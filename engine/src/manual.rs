@@ -18,6 +18,14 @@ struct Time;
 struct State;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/order.md")]
+struct Order;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/calls.md")]
+struct Calls;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/changes.md")]
 struct Changes;
 

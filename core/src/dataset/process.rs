@@ -150,7 +150,7 @@ impl<K: OwnedKey, V: Data, S: Shape, State> StartingFrom<K, V, S, State> {
     where
         P::Timers: FiresOn<S::Time>,
     {
-        Dataset::of(Node { first_state: Some(self.table), ..self.keyed.by_arrival(process) })
+        Dataset::of(starting_from(self.table, self.keyed.by_arrival(process)))
     }
 
     /// See [`Keyed::process_in_time_order`].
@@ -162,6 +162,11 @@ impl<K: OwnedKey, V: Data, S: Shape, State> StartingFrom<K, V, S, State> {
     where
         S::Time: CanOrderByTime,
     {
-        Dataset::of(Node { first_state: Some(self.table), ..self.keyed.by_time(process) })
+        Dataset::of(starting_from(self.table, self.keyed.by_time(process)))
     }
+}
+
+fn starting_from(table: Arc<Node>, mut node: Node) -> Node {
+    node.label.words.insert(Aspect::FirstState, "a table".to_owned());
+    Node { first_state: Some(table), ..node }
 }

@@ -31,6 +31,8 @@ pub enum Aspect {
     ProcessorOf(String),
     /// The processor's full path. It may change, and only helps to tell steps apart.
     Processor,
+    /// That a processor starts from a table. It may stop saying so, but not begin to.
+    FirstState,
     /// The stateless clauses before the step. They too may change.
     Clauses,
     /// What `over`, or a step in changes mode, does.
@@ -42,7 +44,7 @@ pub enum Aspect {
     Other(String),
 }
 
-const SPELLINGS: [(Aspect, &str); 13] = [
+const SPELLINGS: [(Aspect, &str); 14] = [
     (Aspect::Step, "step"),
     (Aspect::Connector, "connector"),
     (Aspect::Key, "key"),
@@ -53,6 +55,7 @@ const SPELLINGS: [(Aspect, &str); 13] = [
     (Aspect::ForgetsKeys, "forgets keys"),
     (Aspect::EventTime, "event time"),
     (Aspect::Processor, "processor"),
+    (Aspect::FirstState, "first state"),
     (Aspect::Clauses, "clauses"),
     (Aspect::Computes, "what it computes"),
     (Aspect::ChangingClauses, "the way of its changing rows"),

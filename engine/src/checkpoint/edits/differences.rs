@@ -91,6 +91,10 @@ pub(super) fn differences(old: &Known, new: &Known) -> Vec<String> {
     }
     found.extend(changed_time(old, new));
     found.extend(lost_variant(old, new));
+    let has_first_state = |known: &Known| known.identity.words.contains_key(&Aspect::FirstState);
+    if has_first_state(new) && !has_first_state(old) {
+        found.push(format!("it has state already, and so would never read the table that it starts from: {START_AFRESH}"));
+    }
     found
 }
 

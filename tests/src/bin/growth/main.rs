@@ -12,6 +12,7 @@ mod events;
 mod files;
 mod lookup;
 mod one_more;
+mod order;
 mod steps;
 
 use std::process::{Command, ExitCode, Stdio};
@@ -21,8 +22,15 @@ use penstock::BoxError;
 use case::{Case, Cost, Meter, Outcome};
 
 /// The lists of cases.
-const CASES: &[&[Case]] =
-    &[steps::CASES, one_more::CASES, budget::CASES, lookup::CASES, files::CASES, changes::CASES];
+const CASES: &[&[Case]] = &[
+    steps::CASES,
+    one_more::CASES,
+    budget::CASES,
+    lookup::CASES,
+    files::CASES,
+    changes::CASES,
+    order::CASES,
+];
 
 /// How many times the CPU time ten times the size may take.
 const MAX_CPU_GROWTH: f64 = 15.0;

@@ -97,23 +97,27 @@ impl Process for Tally {
 #[test]
 fn state_moves_to_a_new_step_of_its_own_checkpoint_even_if_that_runs_no_batch() {
     let (rig, sink) = (Rig::<u32>::new(), MemorySink::new());
-    let old = counts!(rig.rows(), rig.session.table_of([])).name("counts").write_stream();
-    let query = old.sink(sink.clone()).checkpoint_store(rig.store.clone()).start().unwrap();
+    let by_key = || rig.rows().watermark(|_| at(0), secs(1)).group_by(|key| *key);
+    let old = by_key().process(Count).write_stream().sink(sink.clone());
+    let query = old.checkpoint_store(rig.store.clone()).start().unwrap();
     rig.feed(&query, [1, 1, 2]);
     query.stop().unwrap();
     sink.take();
 
-    let start = |table: Dataset<(u32, String), Static>| {
-        let new =
-            rig.rows().group_by(|key| *key).starting_from(table).process(Tally).name("tallies");
-        let writer = new.write_stream().sink(sink.clone()).checkpoint_store(rig.store.clone());
-        writer.drop_unclaimed_state().start().unwrap()
+    let start = |name: &str, table: Dataset<(u32, String), Static>| {
+        let writer = by_key().starting_from(table).process(Tally).name(name).write_stream();
+        writer.sink(sink.clone()).checkpoint_store(rig.store.clone()).drop_unclaimed_state().start()
     };
     let saved = Checkpoint::in_store(&rig.session, rig.store.clone()).unwrap();
-    let counts = saved.process_state::<u32, u64>("counts").unwrap();
-    start(counts.map(|(key, count)| (key, "|".repeat(count as usize)))).stop().unwrap();
+    let counts = saved.process_state::<u32, u64>("process-0").unwrap();
+    let tallies = counts.map(|(key, count)| (key, "|".repeat(count as usize)));
+    assert_mentions(
+        start("process-0", tallies.clone()).unwrap_err(),
+        &["never read the table", "a new name"],
+    );
+    start("tallies", tallies).unwrap().stop().unwrap();
 
-    let query = start(rig.session.table_of([(1, "never read".to_owned())]));
+    let query = start("tallies", rig.session.table_of([(1, "never read".to_owned())])).unwrap();
     rig.feed(&query, [1, 2, 3]);
     assert_eq!(sorted(sink.take()), [(1, 3), (2, 2), (3, 1)]);
 }

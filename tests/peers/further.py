@@ -1,6 +1,6 @@
-"""The workloads of changes: times each, then kills it at random moments, and checks every output.
+"""The workloads that only DuckDB also runs: times each, kills it at random, and checks every output.
 
-An output is right if its changes, added up, are DuckDB's answer over the whole input.
+An output is right if its rows, or its changes added up, are DuckDB's answer over the whole input.
 """
 
 import argparse
@@ -16,6 +16,9 @@ from checksum import data_files
 from compare import make_input
 from kills import run_with_kills
 from run_duckdb import connect, quote
+
+# The last row, of the year 2100, still waits for the watermark when the input ends.
+BEFORE_SENTINEL = "date_time < 4102444800000"
 
 # Each has the workload whose input it reads, and its result in DuckDB's SQL.
 WORKLOADS = {
@@ -45,6 +48,21 @@ WORKLOADS = {
             OVER (PARTITION BY bidder ORDER BY date_time DESC, price DESC, auction DESC) = 1) b
         JOIN auctions a ON b.auction = a.id GROUP BY region""",
     ),
+    "rolling": (
+        "join",
+        f"""SELECT bidder, date_time, price, count(*) OVER recent AS bids,
+            sum(price) OVER recent AS total
+        FROM bids WHERE {BEFORE_SENTINEL}
+        WINDOW recent AS (PARTITION BY bidder ORDER BY date_time RANGE 10000 PRECEDING)""",
+    ),
+    "as_of": (
+        "join",
+        f"""SELECT b.auction, b.bidder, b.date_time, a.newest
+        FROM (FROM bids WHERE {BEFORE_SENTINEL}) b
+        ASOF JOIN (SELECT category, date_time, max(id) AS newest FROM auctions GROUP BY ALL) a
+        ON b.bidder % 5 + 10 = a.category AND b.date_time >= a.date_time""",
+    ),
+    "calls": ("join", "SELECT auction, bidder, date_time, price % 97 AS score FROM bids"),
 }
 
 
@@ -55,9 +73,10 @@ def wrong_rows(sql: str, data: Path, output: Path) -> int:
             if folder.is_dir():
                 db.execute(f"CREATE VIEW {folder.name} AS FROM read_json({quote(folder / '*')})")
         files = ", ".join(map(quote, data_files(output)))
-        both = (
-            f"""FROM read_json([{files}]) UNION ALL BY NAME SELECT *, -1 AS _change FROM ({sql})"""
-        )
+        db.execute(f"CREATE VIEW ours AS FROM read_json([{files}])")
+        has_signs = "_change" in db.view("ours").columns
+        ours = "FROM ours" if has_signs else "SELECT *, 1 AS _change FROM ours"
+        both = f"{ours} UNION ALL BY NAME SELECT *, -1 AS _change FROM ({sql})"
         rows = f"SELECT * EXCLUDE (_change), sum(_change) AS excess FROM ({both}) GROUP BY ALL"
         [(wrong,)] = db.execute(f"SELECT count(*) FROM ({rows}) WHERE excess <> 0").fetchall()
     return int(wrong)
@@ -69,9 +88,11 @@ def main() -> int:
     parser.add_argument("--events", type=int, default=400_000)
     parser.add_argument("--kills", type=int, default=200, help="for each workload")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--workloads", default=",".join(WORKLOADS))
     args = parser.parse_args()
     dice, ours = random.Random(args.seed), shlex.split(args.ours)
-    for name, (like, sql) in WORKLOADS.items():
+    for name in args.workloads.split(","):
+        like, sql = WORKLOADS[name]
         data, kills, outputs, whole = make_input(like, args.events, args.seed), 0, 0, 0.0
         while outputs == 0 or kills < args.kills:
             with tempfile.TemporaryDirectory() as scratch:
@@ -86,7 +107,7 @@ def main() -> int:
                     print(f"{name}: WRONG in {wrong} rows")
                     return 1
             outputs += 1
-        speed = f"{args.events / whole / 1e6:.2f} million events/s"
+        speed = f"{args.events / whole:,.0f} events/s"
         print(f"{name}: {speed}, {kills} kills, {outputs} outputs, all exact", flush=True)
     return 0
 
