@@ -70,7 +70,7 @@ impl Bench {
         let query = stream_query! {
             from a in self.session.read_stream().source(self.db.changes("pgbench_accounts")).load::<Account>()?;
             aggregate n = count(), total = sum(a.abalance);
-            select (n as i64, total);
+            select (n, total.unwrap_or(0));
             into totals.clone(); mode Changes; checkpoint checkpoint;
         }
         .start()?;

@@ -21,8 +21,16 @@ type Start = (i64, u64);
 /// A row, after the time at which it was taken back, or [`NEVER`].
 type Version<R> = At<Start, At<i64, R>>;
 
-/// The origin of a changing table's row that has not been taken back, and its time.
-type Open = At<u64, i64>;
+/// The origin of a changing table's row that has not been taken back, and its times.
+type Open = At<u64, OpenTimes>;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct OpenTimes {
+    /// Its event time.
+    own: i64,
+    /// The time from which it holds.
+    from: i64,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 struct OfKey<R: Send + 'static> {
@@ -40,6 +48,25 @@ pub(super) struct Versions<R: Data> {
     keys: StateMap<OfKey<R>>,
     pages: Pages<Collection<Version<R>>>,
     open_pages: Pages<Collection<Open>>,
+}
+
+/// Shows `visit` the first version with this start that has not been taken back.
+fn visit_open<R: Data>(
+    versions: &mut Items<'_, Version<R>>,
+    start: Start,
+    visit: impl FnOnce(&mut At<i64, R>) -> Visit,
+) -> Result<()> {
+    let mut visit = Some(visit);
+    versions.scan(
+        |other| *other < start,
+        |At { place, value: version }| {
+            Ok(match visit.take_if(|_| *place == start && version.place == NEVER) {
+                Some(visit) => visit(version),
+                None if visit.is_some() && *place == start => Visit::Next,
+                None => Visit::Stop,
+            })
+        },
+    )
 }
 
 impl<R: Data> Versions<R> {
@@ -72,7 +99,7 @@ impl<R: Data> Versions<R> {
             self.keys.set_due_by(id, time);
             let ((mut versions, mut open), value) = (self.edit(id), At { place: NEVER, value });
             if is_changing {
-                open.insert(At { place: origin.0, value: time })?;
+                open.insert(At { place: origin.0, value: OpenTimes { own: time, from: time } })?;
                 versions.insert(At { place: (time, origin.0), value })?;
             } else {
                 versions.insert_or_merge(At { place: (time, 0), value }, |old, new| {
@@ -91,20 +118,31 @@ impl<R: Data> Versions<R> {
             let Some(id) = entry else { continue };
             self.keys.set_due_by(id, time);
             let (mut versions, mut open) = self.edit(id);
-            let Some(At { value: from, .. }) = open.remove(&origin.0)? else { continue };
-            let (start, mut is_ended) = ((from, origin.0), false);
-            versions.scan(
-                |other| *other < start,
-                |At { place, value: At { place: until, .. } }| {
-                    if is_ended || *place != start {
+            let Some(At { value: ended, .. }) = open.remove(&origin.0)? else { continue };
+            visit_open(&mut versions, (ended.from, origin.0), |At { place: until, .. }| {
+                *until = time;
+                Visit::Changed
+            })?;
+            // A change that has left its row's time as it was holds only from the time of the change.
+            let mut moves = false;
+            open.scan(
+                |other| *other < origin.0,
+                |At { place, value: next }| {
+                    if moves || *place != origin.0 || next.own != ended.own || next.from >= time {
                         return Ok(Visit::Stop);
-                    } else if *until != NEVER {
-                        return Ok(Visit::Next);
                     }
-                    (*until, is_ended) = (time, true);
+                    (next.from, moves) = (time, true);
                     Ok(Visit::Changed)
                 },
             )?;
+            let mut moved = None;
+            if moves {
+                visit_open(&mut versions, (ended.own, origin.0), |version| {
+                    moved = Some(version.clone());
+                    Visit::Remove
+                })?;
+            }
+            moved.map_or(Ok(()), |value| versions.insert(At { place: (time, origin.0), value }))?;
         }
         Ok(())
     }

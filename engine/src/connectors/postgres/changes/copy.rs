@@ -15,13 +15,19 @@ use crate::connectors::postgres::failure::{Attempt, Failure};
 use crate::connectors::postgres::name::{quoted, quoted_list};
 
 /// Brings every table to one new position, where a batch may end.
-pub(super) fn copy(feed: &mut Feed, db: &Connection, tables: &[Table]) -> Attempt<()> {
+pub(super) fn copy(feed: &mut Feed, db: &Connection) -> Attempt<()> {
+    // Until the slot is made, only this lock keeps `drop_slot` from dropping the publications as unused.
+    db.run(&format!("SELECT pg_advisory_lock_shared({})", slot::PUBLICATIONS_LOCK))?;
+    let tables = feed.find_tables(db)?;
     for (at, table) in tables.iter().enumerate().filter(|(_, table)| table.membership.is_none()) {
         publish(feed, db, at, table)?;
     }
     let position = begin_snapshot(feed, db)?;
+    // To wait for one lock while it holds another could deadlock an application's transaction, which the
+    // server would end after a second. So the copy gives way well before, and is tried again.
+    db.run("SELECT pg_advisory_unlock_all(); SET LOCAL lock_timeout = '50ms'")?;
     // A rewrite or a `TRUNCATE` since the snapshot has left it no rows. The locks keep off any further.
-    for table in tables {
+    for table in &tables {
         db.run(&format!("SELECT FROM {} LIMIT 0", table.name))?;
     }
     let tables = feed.find_tables(db)?;

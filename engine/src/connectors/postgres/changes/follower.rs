@@ -79,7 +79,7 @@ fn follow(feed: &mut Feed, connected_at: &mut Option<Instant>) -> Attempt<Infall
         feed.check_running()?;
         let tables = feed.find_tables(&db)?;
         if feed.needs_copy {
-            copy(feed, &db, &tables)?;
+            copy(feed, &db)?;
         } else {
             stream::read(feed, &db, &tables, None)?;
         }

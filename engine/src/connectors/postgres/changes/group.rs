@@ -96,7 +96,16 @@ impl Group {
     }
 
     /// Adds a table, and gives its index.
-    pub fn join(&mut self, wanted: Wanted, saved: Option<Saved>) -> Result<usize> {
+    pub fn join(&mut self, server: &Server, wanted: Wanted, saved: Option<Saved>) -> Result<usize> {
+        let [first, own] =
+            [&self.server, server].map(|it| it.config.get_user().unwrap_or_default());
+        if first != own {
+            return Err(refused(format!(
+                "it follows {} as `{own}`, and another table of that database as `{first}`. They share one \
+                 connection, which keeps transactions whole: follow them all as one user",
+                wanted.name
+            )));
+        }
         let mut copied = None;
         if let Some(saved) = saved {
             if self.is_resumed && (&saved.slot, saved.lsn) != (&self.slot, self.lsn) {

@@ -11,6 +11,7 @@
 //! | `feed` | How far it has read, and the piece that it is filling |
 //! | `copy`, `stream` | A snapshot's rows, and the log's changes, as edits |
 //! | `table`, `slot` | What the catalog says, and the checks of that |
+//! | `stamp`, `watch` | What of that makes a copy out of date, and noticing it in time |
 //! | `rows`, `tuple`, `pgoutput` | Rows as cells, and as the server sends them |
 //! | `wire`, `login`, `socket` | A replication connection, which tokio-postgres does not make |
 //!
@@ -40,9 +41,11 @@ mod rows;
 mod slot;
 mod socket;
 mod source;
+mod stamp;
 mod stream;
 mod table;
 mod tuple;
+mod watch;
 mod wire;
 
 pub(super) use slot::drop_slot;

@@ -112,11 +112,18 @@ pub(super) enum RowChange {
     Delete,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Transaction {
+    /// Where its commit starts, and when that was.
+    pub commit: Lsn,
+    pub time: Timestamp,
+    pub id: u32,
+}
+
 pub(super) enum Message {
     /// All transactions that committed before this have been sent.
     Keepalive(Lsn),
-    /// With where its commit starts, and when that was.
-    Begin(Lsn, Timestamp),
+    Begin(Transaction),
     /// With where it ends.
     Commit(Lsn),
     /// It comes before a table's first change on a connection, and again after any `ALTER TABLE`.
@@ -135,7 +142,9 @@ pub(super) fn read(data: &[u8], old: &mut Tuple, new: &mut Tuple) -> Attempt<Mes
     // Two positions and a time come before the plugin's own message.
     data.take(24)?;
     Ok(match data.u8()? {
-        b'B' => Message::Begin(data.lsn()?, data.time()?),
+        b'B' => {
+            Message::Begin(Transaction { commit: data.lsn()?, time: data.time()?, id: data.u32()? })
+        }
         b'C' => Message::Commit(data.take(9).and_then(|_| data.lsn())?),
         b'R' => {
             let (id, _schema, _name, _identity) =

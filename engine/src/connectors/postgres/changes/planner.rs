@@ -16,6 +16,7 @@ use super::slot::{self, Database};
 use super::table::{Table, Wanted};
 use crate::connectors::postgres::connection::Connection;
 use crate::connectors::postgres::failure::Attempt;
+use crate::connectors::postgres::name::TableName;
 use crate::connectors::postgres::server::Server;
 
 /// What a split brings along, until its reader takes it.
@@ -36,9 +37,12 @@ impl TablePlanner {
         let Database { identity, server } = Database::check(&db, server)?;
         let has_slot = saved.as_ref().map(|saved| slot::check(&db, &saved.slot, saved.lsn));
         let has_slot = has_slot.transpose()? == Some(true);
-        Table::find(&db, wanted, saved.as_ref().and_then(|saved| saved.copied.as_ref()))?;
-        let group = cx.shared(&identity, || Mutex::new(Group::new(server, cx)))?;
-        let member = group.lock().join(wanted.clone(), saved)?;
+        let table =
+            Table::find(&db, wanted, saved.as_ref().and_then(|saved| saved.copied.as_ref()))?;
+        // The group's connection is that of its first table, whose search path may be another.
+        let wanted = Wanted { name: TableName::parse(&table.name)?, fields: wanted.fields.clone() };
+        let group = cx.shared(&identity, || Mutex::new(Group::new(server.clone(), cx)))?;
+        let member = group.lock().join(&server, wanted, saved)?;
         if !has_slot && member == 0 {
             slot::check_room(&db)?;
         }

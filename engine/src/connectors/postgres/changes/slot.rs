@@ -15,6 +15,9 @@ use crate::connectors::postgres::server::Server;
 
 const SLOT_PREFIX: &str = "penstock_";
 
+/// The advisory lock that a query shares while it has publications and may have no slot.
+pub(super) const PUBLICATIONS_LOCK: &str = "hashtext('penstock_publications')";
+
 pub(super) fn new_name() -> String {
     format!("{SLOT_PREFIX}{}", uuid::Uuid::new_v4().simple())
 }
@@ -150,7 +153,9 @@ pub(in crate::connectors::postgres) fn drop_slot(server: &Server, slot: &str) ->
         .into());
     }
     db.execute("SELECT pg_drop_replication_slot($1::name)", &[(&slot, Type::TEXT)])?;
-    if slots.len() == 1 {
+    let is_locked: bool =
+        db.query(&format!("SELECT pg_try_advisory_lock({PUBLICATIONS_LOCK})"), &[])?[0].get(0);
+    if is_locked && db.query(sql, &[(&SLOT_PREFIX, Type::TEXT)])?.is_empty() {
         let sql = "SELECT pubname::text FROM pg_publication \
             WHERE starts_with(pubname::text, $1) AND pg_has_role(pubowner, 'USAGE')";
         for publication in db.query(sql, &[(&PUBLICATION_PREFIX, Type::TEXT)])? {

@@ -9,12 +9,13 @@ use penstock_core::time::{Timestamp, millis, secs};
 use tokio_postgres::types::Oid;
 
 use super::feed::{Feed, OpenTransaction};
-use super::pgoutput::{self, Lsn, Message, SentColumn, malformed};
+use super::pgoutput::{self, Lsn, Message, SentColumn, Transaction, malformed};
 use super::queue::{Boundary, Trouble};
 use super::rows::{Editor, clear};
 use super::socket::READ_TIMEOUT;
 use super::table::{Column, Table};
 use super::tuple::Tuple;
+use super::watch::CatalogWatch;
 use super::wire::Wire;
 use super::{login, slot};
 use crate::connectors::postgres::connection::Connection;
@@ -53,11 +54,12 @@ struct Stream<'a> {
     new: Tuple,
     /// How many changes of the open transaction this connection has sent.
     changes: u64,
-    /// When that transaction was committed.
-    committed: Option<Timestamp>,
+    /// The last that it has begun to send.
+    transaction: Option<Transaction>,
+    watch: CatalogWatch,
     reported_at: Instant,
-    /// When the catalog was last read, and where the log ended then.
-    checked: (Instant, Lsn),
+    /// When the catalog was last read.
+    checked_at: Instant,
     /// A request to catch up, and the position that meets it.
     request: Option<(u64, Lsn)>,
 }
@@ -82,7 +84,7 @@ pub(super) fn read(
     started?;
     feed.queue.set_trouble(Trouble::default());
     let (leaves, old, new) = Default::default();
-    let (reported_at, checked) = (Instant::now(), (Instant::now(), Lsn::default()));
+    let (reported_at, checked_at) = (Instant::now(), Instant::now());
     let mut stream = Stream {
         feed,
         db,
@@ -93,9 +95,10 @@ pub(super) fn read(
         old,
         new,
         changes: 0,
-        committed: None,
+        transaction: None,
+        watch: CatalogWatch::of(tables),
         reported_at,
-        checked,
+        checked_at,
         request: None,
     };
     let outcome = stream.run();
@@ -150,7 +153,7 @@ impl Stream<'_> {
             let lsn = marked.first().and_then(|row| row.get(0)).ok_or_else(malformed)?.parse()?;
             self.request = Some((request, lsn));
             self.check_tables()?;
-        } else if self.checked.0.elapsed() >= CHECK_INTERVAL {
+        } else if self.checked_at.elapsed() >= CHECK_INTERVAL {
             self.check_tables()?;
         }
         Ok(())
@@ -162,8 +165,28 @@ impl Stream<'_> {
         if self.until.is_none() {
             self.feed.find_tables(self.db)?;
         }
-        self.checked = (Instant::now(), end_of_log);
+        self.checked_at = Instant::now();
         Ok(())
+    }
+
+    /// Finds out whether the tables need a copy, for what the open transaction or an earlier one has done.
+    /// A transaction is in the log a moment before others can see it, or longer if it waits for a standby.
+    fn check_through_transaction(&mut self) -> Attempt<()> {
+        let Transaction { id, .. } = self.transaction.ok_or_else(malformed)?;
+        while self.until.is_none() && !self.watch.has_seen(id) {
+            self.feed.check_running()?;
+            if self.reported_at.elapsed() >= REPORT_INTERVAL {
+                self.report()?;
+            }
+            if self.watch.look(self.db)? {
+                self.check_tables()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn committed(&self) -> Option<Timestamp> {
+        self.transaction.map(|transaction| transaction.time)
     }
 
     fn take_message(&mut self) -> Attempt<()> {
@@ -176,17 +199,20 @@ impl Stream<'_> {
         };
         match message {
             Message::Keepalive(lsn) => self.reach(lsn),
-            Message::Begin(commit, _) if self.until.is_some_and(|until| commit >= until) => {
+            Message::Begin(Transaction { commit, .. })
+                if self.until.is_some_and(|until| commit >= until) =>
+            {
                 self.reach(commit)
             }
-            Message::Begin(commit, time) => {
+            Message::Begin(transaction @ Transaction { commit, .. }) => {
                 let open = self.feed.open.get_or_insert(OpenTransaction { commit, changes: 0 });
                 if open.commit != commit {
                     return Err(malformed());
                 }
-                (self.changes, self.committed) = (0, Some(time));
+                (self.changes, self.transaction) = (0, Some(transaction));
             }
             Message::Commit(end) => {
+                self.check_through_transaction()?;
                 self.feed.open = None;
                 self.reach(end);
             }
@@ -196,7 +222,7 @@ impl Stream<'_> {
             Message::Truncate(leaves) => {
                 for leaf in leaves {
                     let editors = &self.leaves.get(&leaf).ok_or_else(malformed)?.editors;
-                    let edit = Edit { committed: self.committed, ..clear(leaf) };
+                    let edit = Edit { committed: self.committed(), ..clear(leaf) };
                     editors
                         .iter()
                         .for_each(|(table, _)| self.feed.parts[*table].push(edit.clone()));
@@ -229,6 +255,7 @@ impl Stream<'_> {
 
     fn change_row(&mut self, leaf: Oid, change: pgoutput::RowChange) -> Attempt<()> {
         use pgoutput::RowChange::{Delete, Insert, Update};
+        let committed = self.committed();
         let SentLeaf { columns, editors } = self.leaves.get_mut(&leaf).ok_or_else(malformed)?;
         let (has_old, has_new) = match change {
             Insert => (false, true),
@@ -244,7 +271,7 @@ impl Stream<'_> {
             let part = &mut self.feed.parts[*table];
             let first = part.edits.len();
             editor.change(leaf, change, [&self.old, &self.new], part);
-            part.edits[first..].iter_mut().for_each(|edit| edit.committed = self.committed);
+            part.edits[first..].iter_mut().for_each(|edit| edit.committed = committed);
         }
         self.feed.pass_on_if_full();
         Ok(())
@@ -252,9 +279,7 @@ impl Stream<'_> {
 
     /// Finds the tables that take a leaf's changes. If it is not as they know it, they need a copy.
     fn learn(&mut self, leaf: Oid, columns: &[SentColumn]) -> Attempt<()> {
-        if self.feed.open.is_some_and(|open| open.commit >= self.checked.1) {
-            self.check_tables()?;
-        }
+        self.check_through_transaction()?;
         let mut editors = Vec::new();
         for (at, (table, copied)) in self.tables.iter().zip(&mut self.feed.copied).enumerate() {
             let Some(copied) = copied.as_mut().filter(|copied| table.is_current(leaf, copied))

@@ -8,8 +8,8 @@ use penstock_core::record::Field;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::Row;
 use tokio_postgres::types::{Oid, Type};
-use twox_hash::XxHash3_64;
 
+use super::stamp::{Stamp, UserTypes};
 use crate::connectors::postgres::catalog::base_type;
 use crate::connectors::postgres::connection::Connection;
 use crate::connectors::postgres::failure::{Attempt, Failure};
@@ -55,7 +55,7 @@ pub(super) struct Column {
     pub kind: Kind,
     /// Postgres ignores the padding of `char(n)` when it compares, and a join here would not.
     pub is_padded: bool,
-    /// It changes with any `ALTER COLUMN`, and with the labels of its enum.
+    /// It changes with any `ALTER COLUMN`.
     version: String,
 }
 
@@ -66,7 +66,7 @@ pub(super) struct Copied {
     fields: Vec<Declaration>,
     pub membership: Option<Oid>,
     /// The stamp of each leaf that the query may have rows of, or `None` if those rows are out of date.
-    pub leaves: BTreeMap<Oid, Option<u64>>,
+    pub leaves: BTreeMap<Oid, Option<Stamp>>,
 }
 
 pub(super) struct Table {
@@ -78,13 +78,17 @@ pub(super) struct Table {
     /// The columns that tell rows apart. There are none if rows can be equal.
     pub key: Vec<Column>,
     /// The stamp of each leaf.
-    pub leaves: BTreeMap<Oid, u64>,
+    pub leaves: BTreeMap<Oid, Stamp>,
+    /// The ids of all that those are about: the table, its partitions and the types of its columns.
+    pub objects: Vec<Oid>,
     /// The id of its place in its publication, once it has one.
     pub membership: Option<Oid>,
 }
 
 const TABLE: &str = "SELECT c.oid, format('%I.%I', nspname, relname) AS name, relkind::text AS kind, \
         row_security_active(c.oid) AS is_filtered, quote_ident(current_user) AS role, \
+        CASE relkind WHEN 'p' THEN has_column_privilege(c.oid, 'tableoid', 'SELECT') END AS may_tell_leaves, \
+        concat((SELECT xmin FROM pg_publication WHERE pubname = $2 || c.oid)) AS publication_version, \
         pg_has_role(relowner, 'USAGE') AND has_database_privilege(current_database(), 'CREATE') AS may_publish \
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass($1)";
 
@@ -93,17 +97,20 @@ const COLUMNS: &str = "SELECT attname::text AS name, attnum, atttypid, atttypmod
         has_column_privilege(attrelid, attnum, 'SELECT') AS may_read \
     FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 
-/// The table, and then all its partitions. From version 18, the identity of a table that is published
+/// The table, and then all its partitions. A key is known by its constraint, if it has one, since that
+/// outlasts a `REINDEX CONCURRENTLY`. From version 18, the identity of a table that is published
 /// cannot have a generated column that is not.
 const TREE: &str = "WITH RECURSIVE tree (id, attached) AS (SELECT $1::oid, '' UNION ALL \
         SELECT inhrelid, attached || ' ' || i.xmin::text FROM pg_inherits i JOIN tree ON inhparent = id), \
-    keys AS (SELECT indrelid, indisprimary, indisreplident, attname::text \
+    keys AS (SELECT indrelid, indisprimary, indisreplident, attname::text, coalesce((SELECT oid FROM pg_constraint \
+            WHERE conrelid = id AND conindid = indexrelid AND contype IN ('p', 'u')), indexrelid) AS key_id \
         FROM tree JOIN pg_index ON indrelid = id AND indimmediate AND indisvalid JOIN pg_attribute \
         ON attrelid = id AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])), \
     named AS (SELECT indrelid AS id, array_agg(attname ORDER BY attname) FILTER (WHERE indisprimary) AS primary_key, \
-        array_agg(attname ORDER BY attname) FILTER (WHERE indisreplident) AS chosen_key FROM keys GROUP BY 1) \
+        array_agg(attname ORDER BY attname) FILTER (WHERE indisreplident) AS chosen_key, \
+        array_agg(DISTINCT key_id) FILTER (WHERE indisprimary OR indisreplident) AS key_ids FROM keys GROUP BY 1) \
     SELECT id, attached, id::regclass::text AS name, relkind::text AS kind, relpersistence = 'p' AS is_logged, \
-        relreplident::text AS identity, primary_key, chosen_key, \
+        relreplident::text AS identity, primary_key, chosen_key, concat(key_ids) AS key_ids, relfilenode, \
         current_setting('server_version_num')::int >= 180000 AND relreplident = 'f' \
             AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = id AND attgenerated <> '') AS lacks_generated \
     FROM tree JOIN pg_class c ON c.oid = id LEFT JOIN named USING (id) ORDER BY id <> $1";
@@ -124,7 +131,10 @@ impl Table {
     }
 
     fn look_up(db: &Connection, wanted: &Wanted, copied: Option<&Copied>) -> Attempt<Self> {
-        let found = db.query(TABLE, &[(&wanted.name.to_string(), Type::TEXT)])?;
+        let found = db.query(
+            TABLE,
+            &[(&wanted.name.to_string(), Type::TEXT), (&PUBLICATION_PREFIX, Type::TEXT)],
+        )?;
         let table = found.first().ok_or_else(|| refused("there is no such table"))?;
         let (id, name, role): (Oid, String, &str) =
             (table.get("oid"), table.get("name"), table.get("role"));
@@ -153,14 +163,34 @@ impl Table {
         let fields: Vec<_> = wanted.fields.iter().map(field).collect::<Attempt<_>>()?;
         let key: Vec<_> = key.iter().map(|name| column(name)).collect::<Attempt<_>>()?;
 
-        let versions =
-            [&fields, &key].map(|all| Vec::from_iter(all.iter().map(|it| &*it.version)).join(","));
+        if table.get::<_, Option<bool>>("may_tell_leaves") == Some(false) {
+            return Err(refusal(format!(
+                "this user may not see which partition a row is in: GRANT SELECT (tableoid) ON {name} TO {role}"
+            )));
+        }
+
+        let types = UserTypes::within(db, fields.iter().chain(&key).map(|it| it.declared.type_id))?;
+        let versions = Vec::from_iter(fields.iter().chain(&key).map(|it| &*it.version)).join(",");
+        let key_names = quoted_list(key.iter().map(|it| &*it.declared.name));
         let stamp = |leaf: &Row| {
-            let stamp = [leaf.get("attached"), &*versions[0], &*versions[1]].join(";");
-            (leaf.get("id"), XxHash3_64::oneshot(stamp.as_bytes()))
+            // A partition can be unlogged for a while, though its table is published. Only its file shows that.
+            let file: Oid = leaf.get("relfilenode");
+            let fixed_file = if is_partitioned { file.to_string() } else { String::new() };
+            let (attached, key_ids) = (leaf.get("attached"), leaf.get("key_ids"));
+            let fixed = [
+                attached,
+                &*fixed_file,
+                &key_names,
+                key_ids,
+                &types.text,
+                table.get("publication_version"),
+            ];
+            (leaf.get("id"), Stamp::new(&fixed, &versions, file))
         };
         let leaves = tree.iter().filter(|row| is_leaf(row)).map(stamp).collect();
-        let mut found = Self { id, name, is_partitioned, fields, key, leaves, membership: None };
+        let objects = tree.iter().map(|row| row.get("id")).chain(types.ids).collect();
+        let mut found =
+            Self { id, name, is_partitioned, fields, key, leaves, objects, membership: None };
         found.membership = found.find_membership(db, table.get("may_publish"), copied)?;
         Ok(found)
     }
@@ -210,7 +240,8 @@ impl Table {
 
     /// Whether the query has this leaf's rows, and needs only their changes.
     pub fn is_current(&self, leaf: Oid, copied: &Copied) -> bool {
-        self.leaves.get(&leaf).is_some_and(|stamp| copied.leaves.get(&leaf) == Some(&Some(*stamp)))
+        let stamps = self.leaves.get(&leaf).zip(copied.leaves.get(&leaf).copied().flatten());
+        stamps.is_some_and(|(now, then)| now.follows(then))
     }
 
     /// Whether that is so of all its leaves, and the query has no others.
@@ -326,9 +357,7 @@ impl Column {
         }
         let declared = declaration(column);
         let base = base_type(db, declared.type_id)?;
-        let kind = Kind::of(&base);
-        let version =
-            format!("{name} {} {}", column.get::<_, &str>("version"), labels(&kind).join("\0"));
+        let (kind, version) = (Kind::of(&base), column.get("version"));
         Ok(Self { declared, kind, is_padded: base == Type::BPCHAR, version })
     }
 
@@ -337,13 +366,5 @@ impl Column {
             || refused(self.kind.mismatch(&self.declared.shown, &field.name, &field.schema));
         let kind = self.kind.for_field(&field.schema, Direction::Read).ok_or_else(mismatch)?;
         Ok(Self { kind, ..self })
-    }
-}
-
-fn labels(kind: &Kind) -> &[String] {
-    match kind {
-        Kind::Enum(labels) => labels,
-        Kind::Array(item) => labels(item),
-        _ => &[],
     }
 }

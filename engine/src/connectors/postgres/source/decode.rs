@@ -132,7 +132,11 @@ impl<'a> Cell<'a> {
 
     /// Gives its text, in the form that the visitor's type or else `schema` needs.
     fn text<'de, V: Visitor<'de>>(self, schema: &Schema, visitor: V) -> Result<V::Value, Error> {
-        Scalar::plain(Some(self.required()?), schema)
+        let text = self.required()?;
+        // East of Greenwich the last hours of 9999 are in a year that no other text of a time can have.
+        let is_past_9999 = matches!(self.kind, Kind::Timestamp) && text.starts_with("10000-01-01");
+        let in_utc = is_past_9999.then(|| timestamp(text).map(time::format)).transpose()?;
+        Scalar::plain(Some(in_utc.as_deref().unwrap_or(text)), schema)
             .deserialize_any(visitor)
             .map_err(Error::custom)
     }

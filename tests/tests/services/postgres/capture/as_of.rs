@@ -38,6 +38,7 @@ fn each_row_holds_from_its_time_until_its_change_though_all_are_read_in_one_batc
         ("SELECT", Some(1)),
         ("UPDATE rates SET cents = 2, updated_at = now()", Some(2)),
         ("UPDATE rates SET cents = 3", Some(3)),
+        ("ALTER TABLE rates ALTER cents SET DEFAULT 0; UPDATE rates SET cents = 9", Some(9)),
         ("UPDATE rates SET cents = 0, updated_at = now()", None),
         ("UPDATE rates SET cents = 4, updated_at = now()", Some(4)),
         ("DELETE FROM rates", None),

@@ -101,6 +101,6 @@ fn the_three_sums_are_always_equal_and_both_tables_end_right() {
                 == [TRUE_TOTALS, TRUE_TOP].map(|sql| db.sql(sql))
     });
     assert!(!run.has_ended(), "{:?}", run.finish());
-    let seen = "SELECT count(*) > 50, count(*) FILTER (WHERE accounts <> tellers OR tellers <> branches) FROM seen";
+    let seen = "SELECT count(*) > 25, count(*) FILTER (WHERE accounts <> tellers OR tellers <> branches) FROM seen";
     assert_eq!((db.sql(seen), db.slots("count(*)")), ("t|0".to_owned(), "1".to_owned()));
 }

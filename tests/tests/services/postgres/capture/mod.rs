@@ -4,6 +4,7 @@ mod as_of;
 mod breaks;
 mod checks;
 mod ledger;
+mod migrations;
 mod model;
 mod rig;
 mod slots;
