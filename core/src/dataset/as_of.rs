@@ -86,10 +86,12 @@ impl<J: JoinKind, L: Data, LS: Shape, R: Data, RS: Shape, State: StateFact>
         let Self { sides, reach, .. } = self;
         let within = reach.map(|reach| format!("; within {}", show(reach))).unwrap_or_default();
         let detail = format!("kind: {}; key: {}{within}", J::KEEPS.name, sides.key.schema);
-        let node = if const { LS::STREAMING == RS::STREAMING } {
+        let node = if const { RS::STREAMING } {
             of_streams(sides, J::KEEPS, reach, row)
-        } else {
+        } else if const { LS::STREAMING } || !stands_for_stream(&sides.right.input) {
             with_table(sides, J::KEEPS, reach, row)
+        } else {
+            of_streams(sides, J::KEEPS, reach, row)
         };
         let node = node.needing_final_rows(words::<NeedsFinalRows<LS, IntoTimeOrder>>());
         Dataset::of(needs_time(node).with_detail(detail))
@@ -99,6 +101,15 @@ impl<J: JoinKind, L: Data, LS: Shape, R: Data, RS: Shape, State: StateFact>
 const NO_WATERMARK: &str = "its versions have no watermark: add `watermark <time> delay <duration>;` to the \
     right side, before any `latest by`";
 
+const HAS_HISTORY: &str = "a stream cannot be joined with the history of a table's `latest by`. Leave that out, \
+    since the join takes the newest version anyway, and tell deleted ones with an `if`";
+
+/// Whether a table has the clauses of a stream of versions. Two tables are then joined as two streams are,
+/// and otherwise as a stream and a table, so that rows of one time leave in the same order.
+fn stands_for_stream(table: &Arc<Node>) -> bool {
+    table.has_watermark() || with_history(table, false).is_some()
+}
+
 /// Joins two streams, or two tables.
 fn of_streams<L: Data, LS: Shape, R: Data, RS: Shape, U: Data>(
     Sides { left, right, key, condition, .. }: Sides<L, LS, R, RS>,
@@ -107,7 +118,7 @@ fn of_streams<L: Data, LS: Shape, R: Data, RS: Shape, U: Data>(
     row: impl Fn(Span, Option<L>, Option<R>) -> U + Send + Sync + 'static,
 ) -> Node {
     let (left, right) =
-        (left.routed(true, || Gate::ByTime), right.routed(true, || Gate::ReportingLate));
+        (left.routed(true, || Gate::ByTimeWithKey), right.routed(true, || Gate::ReportingLate));
     let must_change =
         TypeId::of::<<RS::Output as OutputFact>::Append>() == TypeId::of::<TakenBack>();
     let history = with_history(&right, must_change);
@@ -120,7 +131,7 @@ fn of_streams<L: Data, LS: Shape, R: Data, RS: Shape, U: Data>(
     let state = key.state(reach.is_none(), |key| Meaning::AsOf { key, is_changing });
     let exchange = Exchange::in_source_order(vec![Wire::keyed::<L>(), Wire::keyed::<R>()]);
     let node = Node::stateful(state, vec![left, right], exchange, body);
-    Node { modes, fault, is_changing: false, ..node }
+    Node { modes, fault, is_changing: false, ..node.with_changing_clauses() }
 }
 
 fn with_table<L: Data, LS: Shape, R: Data, RS: Shape, U: Data>(
@@ -129,12 +140,16 @@ fn with_table<L: Data, LS: Shape, R: Data, RS: Shape, U: Data>(
     reach: Option<i64>,
     row: impl Fn(Span, Option<L>, Option<R>) -> U + Send + Sync + 'static,
 ) -> Node {
-    let fault = left.fault_of_late_sink().or(right.fault_of_late_sink());
+    let fault = with_history(&right.input, false).map(|_| HAS_HISTORY.to_owned());
+    let fault = fault.or(left.fault_of_late_sink()).or(right.fault_of_late_sink());
     let dated = Body::running(|_| DateVersions::<R>(PhantomData));
     let rows = Arc::new(needs_time(Node::new(Kind::Map, vec![right.unrouted(true)], dated)));
     let (wire, builder) = (Wire::keyed::<(i64, R)>(), LookupTable::<(i64, R)>::builder);
+    let table_refresh = rows.refresh.filter(|_| !LS::STREAMING);
     let matcher = Arc::new(Matcher { keeps, condition, row });
     let make = move |_: &_| AsOfTable { matcher: matcher.clone(), reach };
     let body = Body::running_with(Some(TableInput { rows, wire, builder }), None, make);
-    Node::new(Kind::Lookup, vec![left.unrouted(true)], body).or_fault(fault)
+    let mut node = Node::new(Kind::Lookup, vec![left.unrouted(true)], body);
+    node.refresh = node.refresh.into_iter().chain(table_refresh).min();
+    node.or_fault(fault)
 }

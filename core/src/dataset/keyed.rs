@@ -31,6 +31,8 @@ use crate::time::{show, to_micros};
 /// ```
 #[must_use = "keyed rows do nothing until a keyed step takes them"]
 pub struct Keyed<K, V, S> {
+    /// The rows before they have keys.
+    pub(super) input: Arc<Node>,
     /// Makes the node that finds the keys, for a join or not.
     keys: Box<dyn FnOnce(bool) -> Node + Send>,
     late: Option<(Arc<Output>, LateRows<V>)>,
@@ -57,7 +59,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
         self,
         each: impl Fn(T, &mut KeyedEmitter<K, V>) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Keyed<K, V, S> {
-        let each = Arc::new(each);
+        let (each, input) = (Arc::new(each), self.node.clone());
         let keys = Box::new(move |joining| {
             let make = move |setup: &Setup| KeyBy {
                 find: each.clone(),
@@ -67,7 +69,7 @@ impl<T: Data, S: Shape> Dataset<T, S> {
             };
             Node::new(Kind::Keys, vec![self.node], Body::running(make))
         });
-        Keyed { keys, late: None, types: PhantomData }
+        Keyed { input, keys, late: None, types: PhantomData }
     }
 
     /// Drops rows that equal an earlier one. It remembers every row for ever.
@@ -136,7 +138,7 @@ impl<K, V: Clone + Send + 'static, S: Shape> Keyed<K, V, S> {
     }
 
     pub(super) fn erase_key(self) -> Keyed<(), V, S> {
-        Keyed { keys: self.keys, late: self.late, types: PhantomData }
+        Keyed { input: self.input, keys: self.keys, late: self.late, types: PhantomData }
     }
 
     /// What is wrong with these rows as a side of a join with a table.

@@ -56,11 +56,16 @@ pub(crate) enum Gate {
     Open,
     /// Those that are not late.
     ByTime,
+    /// The same, and those whose join key equals nothing get [`NO_KEY`], under which they can wait.
+    ByTimeWithKey,
     /// All, though those that are late are reported too. A late version still holds for the rows to come.
     ReportingLate,
     /// Each row once for each of its open windows, with the window at the end of its key.
     ByWindow(Slicer),
 }
+
+/// A key that no row has of its own.
+const NO_KEY: &[u8] = b"\xff\xff the rows whose join key has a `None` in it \xff\xff";
 
 pub(crate) struct Route<V> {
     pub gate: Gate,
@@ -77,7 +82,9 @@ impl<V: Clone + Send + 'static> Operator for Route<V> {
         for (key, stamp, value) in rows {
             let key = key.get(&keys);
             match &mut self.gate {
-                Gate::ByTime if stamp.is_late(cx.previous, self.boundaries) => {
+                Gate::ByTime | Gate::ByTimeWithKey
+                    if stamp.is_late(cx.previous, self.boundaries) =>
+                {
                     late.push((stamp, value))
                 }
                 Gate::ReportingLate
@@ -87,6 +94,9 @@ impl<V: Clone + Send + 'static> Operator for Route<V> {
                     out.push(key, stamp, value);
                 }
                 Gate::Open | Gate::ByTime | Gate::ReportingLate => out.push(key, stamp, value),
+                Gate::ByTimeWithKey => {
+                    out.push(key.or_else(|| Some(KeyRef::new(NO_KEY))), stamp, value)
+                }
                 Gate::ByWindow(slicer) => {
                     let Slice { span, last_end } = match slicer.slice(stamp.time) {
                         Ok(found) => found,

@@ -60,16 +60,12 @@ impl<T: Data> TimeBuffer<T> {
         Items { key, root, pages: &mut self.pages }
     }
 
-    /// Stores the tick's rows, and gives those whose join key equals nothing.
-    pub fn close(&mut self, closing: &Closing, cx: &StepContext) -> Result<Vec<(Stamp, T)>> {
-        let mut keyless = Vec::new();
+    /// Stores the tick's rows.
+    pub fn close(&mut self, closing: &Closing, cx: &StepContext) -> Result<()> {
         for chunk in self.arriving.take() {
             let mut rows = self.keys.look_up(&chunk.keys, chunk.rows)?;
             while let Some(Found { key, entry, stamp, value }) = rows.next(&self.keys) {
-                let Some(key) = key.get(&chunk.keys) else {
-                    keyless.push((stamp, value));
-                    continue;
-                };
+                let key = key.of(&chunk.keys);
                 let id = entry.unwrap_or_else(|| self.keys.insert(key, Collection::default()));
                 self.keys.set_due_by(id, past(stamp.time));
                 self.rows(id).insert(At { place: stamp.time, value })?;
@@ -78,7 +74,7 @@ impl<T: Data> TimeBuffer<T> {
         if closing.evicts {
             self.keys.start_expiry(cx.watermark);
         }
-        Ok(keyless)
+        Ok(())
     }
 
     /// Some more of the keys that have rows to give. The caller must [`take`](Self::take) all of those.

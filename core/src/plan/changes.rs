@@ -97,6 +97,11 @@ impl Node {
             None => (aspect, text),
         };
         self.label.words = words.map(whole).collect();
+        Self { is_changing: true, ..self.with_changing_clauses() }
+    }
+
+    /// Notes the clauses that the changes which it takes have passed, so that no edit alters them.
+    pub(crate) fn with_changing_clauses(mut self) -> Self {
         if self.takes_changes() {
             let own = self.label.words.get(&Aspect::Clauses).cloned();
             let mut clauses = Vec::new();
@@ -104,7 +109,7 @@ impl Node {
             clauses.extend(own);
             self.label.words.insert(Aspect::ChangingClauses, clauses.join("; "));
         }
-        Self { is_changing: true, ..self }
+        self
     }
 
     /// Adds the words of the stateless steps that changing rows have passed, up to this one.

@@ -51,6 +51,8 @@ pub struct Node {
     pub(crate) in_changes: InChanges,
     /// What becomes of it in a [history](super::with_history), if that is more than a copy.
     pub(crate) in_history: Option<ToChanges>,
+    /// For a step of a history, the step that it is a copy of.
+    pub(crate) history_of: Option<Arc<Node>>,
     /// For a processor, the keyed rows of the table that it starts from if the checkpoint does not know it.
     pub first_state: Option<Arc<Node>>,
     /// For an aggregate, how to read the stamps of its rows.
@@ -226,6 +228,7 @@ impl Node {
             is_changing: inputs.iter().any(|input| input.is_changing),
             in_changes: InChanges::Passes,
             in_history: None,
+            history_of: None,
             first_state: None,
             stamps: None,
             refresh: inputs.iter().filter_map(|input| input.refresh).min(),

@@ -75,6 +75,8 @@ pub struct Plan {
     /// The step of each node's address, and of the mode for a node that runs once for each.
     seen: HashMap<(usize, Option<OutputMode>), usize>,
     changing: ChangingNodes,
+    /// The first copy that a history has made of each node, by the node's address. Later joins share it.
+    histories: HashMap<usize, Arc<Node>>,
     /// How many names have been made of each word.
     counted: HashMap<&'static str, usize>,
 }
@@ -134,6 +136,10 @@ impl Plan {
 
     /// The steps after an aggregate run once for each mode that it is written in.
     fn add(&mut self, node: &Arc<Node>, mode: OutputMode) -> usize {
+        let node = &match &node.history_of {
+            Some(of) => self.histories.entry(address(of)).or_insert_with(|| node.clone()).clone(),
+            None => node.clone(),
+        };
         let address = address(node);
         let own_mode = match node.modes {
             ModeUse::None | ModeUse::AllShare => None,

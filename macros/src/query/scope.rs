@@ -130,7 +130,7 @@ fn as_key(used: &Use, step: &Step) -> Option<String> {
 fn check(step: &Step, before: &[Name], dropped: &[(Ident, &Step)]) -> Result<()> {
     let awaited = row_exprs(step).into_iter().find_map(first_await);
     if let Some(span) = awaited.filter(|_| !matches!(step.kind, Kind::Let(_, Some(_)))) {
-        let how = "only a `let` can await: write `let <name> = <call>.await;` before this clause";
+        let how = "only the value of a `let` can await: write `let <name> = <call>.await;` before this clause";
         return Err(Error::new(span, how));
     }
     let right = right_names(step);

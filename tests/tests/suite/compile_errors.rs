@@ -2,7 +2,8 @@
 //!
 //! `ui/<mistake>.rs` fails as `ui/<mistake>.stderr` shows. `ui/<mistake>.ok.rs` is its nearest legal
 //! neighbour, so that no rule passes by refusing everything. The neighbours are modules of this
-//! binary, because trybuild would link a program for each. `TRYBUILD=overwrite` renews the snapshots.
+//! binary, because trybuild would link a program for each. `TRYBUILD=overwrite`, with
+//! `--ignored`, renews the snapshots.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -143,6 +144,7 @@ fn path(relative: &str) -> PathBuf {
 }
 
 #[test]
+#[ignore = "it is slow, so .ci/run runs it apart"]
 fn each_mistake_reads_as_its_snapshot() {
     let cases = trybuild::TestCases::new();
     CASES.iter().for_each(|case| cases.compile_fail(format!("ui/{case}.rs")));

@@ -58,11 +58,7 @@ where
             // No version is looked at for this until the left rows have all had theirs.
             self.versions.start_expiry(cx.watermark);
         }
-        for left in self.lefts.close(closing, cx)? {
-            self.matcher.emit_with_version(left, None, &mut self.out, cx);
-        }
-        cx.emit_rows(std::mem::take(&mut self.out));
-        Ok(())
+        self.lefts.close(closing, cx)
     }
 
     fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {

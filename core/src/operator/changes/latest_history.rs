@@ -59,7 +59,9 @@ impl<V: Data, R: Rank, U: Data> Table<V, R, U> {
             for row in rows.by_ref().take(peers) {
                 let order = self.rules.order.as_ref().map(|order| order(&row.value));
                 let both = order.as_ref().zip(held.order.as_ref());
-                if time < held.time || both.is_some_and(|(new, held)| new.rank(held).is_lt()) {
+                if time < held.time {
+                    cx.counts.late += 1;
+                } else if both.is_some_and(|(new, held)| new.rank(held).is_lt()) {
                     cx.counts.filtered += 1;
                 } else {
                     (held.time, held.order, latest) = (time, order, Some(row.value));
@@ -67,6 +69,8 @@ impl<V: Data, R: Rank, U: Data> Table<V, R, U> {
             }
             let Some(latest) = latest else { continue };
             let is_deleted = self.rules.deletes.as_ref().is_some_and(|deletes| deletes(&latest));
+            // The join reports the late rows that reach it, and a deletion is no row.
+            cx.counts.late += u64::from(is_deleted && time < cx.previous);
             let new = (!is_deleted).then(|| Encoded::of(&(self.rules.row)(latest))).transpose()?;
             for (row, weight) in [(std::mem::replace(&mut held.row, new.clone()), -1), (new, 1)] {
                 row.map_or(Ok(()), |row| self.out.push(released(key, time, 0), row, weight, cx))?;
@@ -83,7 +87,7 @@ impl<V: Data, R: Rank, U: Data> Operator for LatestHistory<V, R, U> {
     }
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
-        self.buffer.close(closing, cx).map(drop)
+        self.buffer.close(closing, cx)
     }
 
     fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {

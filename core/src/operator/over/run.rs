@@ -92,7 +92,7 @@ impl<V: Data, C: FrameColumns<V>, F: Fn(V, C::Output) -> U, U: Data> Operator
             // No frame is looked at for this until the buffer has given all its rows.
             self.frames.kept.start_expiry(cx.watermark);
         }
-        self.buffer.close(closing, cx).map(drop)
+        self.buffer.close(closing, cx)
     }
 
     fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {

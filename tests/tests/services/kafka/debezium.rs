@@ -196,7 +196,7 @@ fn a_table_without_a_key_counts_its_rows_and_is_truncated_only_in_one_partition(
             from v in session.read_stream().source(topic.source().debezium()).load::<Visit>()?;
             group by v.page;
             aggregate n = count(), seconds = sum(v.seconds.unwrap_or(-1));
-            select (page, n as i64, seconds);
+            select (page, n, seconds);
             into pages.clone(); mode Changes; trigger real_time(millis(20));
         };
         let outcome = query.start()?.process_all_available();

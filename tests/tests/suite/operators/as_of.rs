@@ -3,8 +3,8 @@
 use penstock::prelude::*;
 use penstock::testing::{TestInput, TestOutput};
 
-use super::model::{Event, cases};
-use super::rig::{assert_mentions, at, on_three_workers};
+use super::model::{Event, assert_same_rows, cases};
+use super::rig::{Rig, assert_mentions, at, on_three_workers, sorted};
 
 /// The last of the newest `versions` that `fit`, at or before the time of `left`.
 fn version<'a>(
@@ -162,4 +162,102 @@ fn a_changing_table_whose_past_is_unknown_is_refused() {
     };
     assert_mentions(refusal(true), &["top-0", "no history"]);
     assert_mentions(refusal(false), &["latest-0", "a watermark before"]);
+}
+
+#[test]
+fn a_stream_is_not_joined_with_the_last_rows_of_a_table_in_place_of_its_history() {
+    let rig = Rig::<i64>::new();
+    let rates = stream_query! {
+        from r in rig.session.table_of([(10, 'a'), (20, 'a')]);
+        event_time at(r.0);
+        latest by r.1;
+    };
+    let query = stream_query! {
+        from t in rig.rows();
+        event_time at(t);
+        join r in rates on 'a' == r.1 as of;
+        select r;
+        into MemorySink::new();
+    };
+    assert_mentions(query.start().unwrap_err(), &["history of a table's `latest by`"]);
+}
+
+#[test]
+fn rows_of_one_time_leave_in_the_same_order_from_streams_and_from_tables() {
+    macro_rules! query {
+        ($left:expr, $right:expr) => {
+            stream_query! {
+                from l in $left;
+                left join _r in $right on l.tag == _r.tag as of;
+                window preceding(1 row);
+                over before = lag(l.id);
+                select (l.id, before);
+            }
+        };
+    }
+    for mut case in cases(12) {
+        let expected = case.collected(|left, right, _| query!(left, right));
+        let streamed = case.streamed(Append, |left, right, _| query!(left, right));
+        assert_same_rows(&streamed, &expected, "with a stream");
+        let expected = case.collected(|left, _, table| query!(left, table.event_time(Event::at)));
+        let streamed =
+            case.streamed(Append, |left, _, table| query!(left, table.event_time(Event::at)));
+        assert_same_rows(&streamed, &expected, "with a table");
+    }
+}
+
+/// Joins each time twice with the rates below `$limit`, of which a blank one deletes.
+macro_rules! priced {
+    ($rig:expr, $rates:expr, $limit:tt, $sink:expr) => {{
+        let rates = stream_query! {
+            from r in $rig.session.read_stream().source($rates.clone()).load::<Rate>().unwrap();
+            watermark at(r.0) delay 0s;
+            latest by r.0 >= 0 delete if r.1 == ' ';
+            name "rates";
+            where r.1 < $limit;
+        };
+        stream_query! {
+            from t in $rig.rows();
+            watermark at(t) delay 0s;
+            left join a in rates.clone() on (t >= 0) == (a.0 >= 0) as of;
+            name "first";
+            left join b in rates on t == b.0 as of;
+            name "second";
+            select (t, a.map(|a| a.1), b.map(|b| b.1));
+            into $sink.clone();
+        }
+        .checkpoint_store($rig.store.clone())
+        .start()
+    }};
+}
+
+#[test]
+fn joins_share_a_history_whose_clauses_cannot_be_edited() {
+    let (rig, rates, sink) = (Rig::<i64>::new(), MemoryStream::<Rate>::new(), MemorySink::new());
+    let query = priced!(rig, rates, 'z', sink).unwrap();
+    rates.add([(10, 'm'), (30, 'n')]);
+    rig.feed(&query, [10, 20]);
+    let steps = query.last_progress().unwrap().state_operators;
+    assert_eq!(steps.len(), 3, "{steps:?}");
+    query.stop().unwrap();
+
+    let refusal = priced!(rig, rates, 'n', sink).unwrap_err();
+    assert_mentions(refusal, &["first", "the way of its changing rows"]);
+    let query = priced!(rig, rates, 'z', sink).unwrap();
+    rig.input.add([30]);
+    query.drain().unwrap();
+    let expected = [(10, Some('m'), Some('m')), (20, Some('m'), None), (30, Some('n'), Some('n'))];
+    assert_eq!(sorted(sink.rows()), expected);
+}
+
+#[test]
+fn a_history_counts_the_late_rows_that_do_not_reach_the_join() {
+    let (rig, rates, sink) = (Rig::<i64>::new(), MemoryStream::<Rate>::new(), MemorySink::new());
+    let query = priced!(rig, rates, 'z', sink).unwrap();
+    rates.add([(10, 'a'), (40, 'b'), (100, 'c')]);
+    rig.feed(&query, [100]);
+    rates.add([(30, 'd'), (50, ' ')]);
+    rig.feed(&query, [101]);
+    let steps = query.recent_progress().into_iter().flat_map(|batch| batch.state_operators);
+    assert_eq!(steps.map(|step| step.num_rows_dropped_by_watermark).sum::<u64>(), 2);
 }

@@ -26,7 +26,7 @@ fn a_connection_that_breaks_within_a_copy_or_a_transaction_shows_no_part_of_it()
     let query = stream_query! {
         from _ in session.read_stream().source(relay.postgres().changes("items")).load::<Item>()?;
         aggregate n = count();
-        select n as i64;
+        select n;
         into counts.clone(); mode Changes; checkpoint db.checkpoint.path();
     }
     .start()?;
