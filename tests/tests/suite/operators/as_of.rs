@@ -237,7 +237,7 @@ fn joins_share_a_history_whose_clauses_cannot_be_edited() {
     let query = priced!(rig, rates, 'z', sink).unwrap();
     rates.add([(10, 'm'), (30, 'n')]);
     rig.feed(&query, [10, 20]);
-    let steps = query.last_progress().unwrap().state_operators;
+    let steps = query.last_progress().unwrap().state_operators.clone();
     assert_eq!(steps.len(), 3, "{steps:?}");
     query.stop().unwrap();
 
@@ -258,6 +258,6 @@ fn a_history_counts_the_late_rows_that_do_not_reach_the_join() {
     rig.feed(&query, [100]);
     rates.add([(30, 'd'), (50, ' ')]);
     rig.feed(&query, [101]);
-    let steps = query.recent_progress().into_iter().flat_map(|batch| batch.state_operators);
+    let steps = query.recent_progress().into_iter().flat_map(|batch| batch.state_operators.clone());
     assert_eq!(steps.map(|step| step.num_rows_dropped_by_watermark).sum::<u64>(), 2);
 }
