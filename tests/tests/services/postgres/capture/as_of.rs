@@ -13,6 +13,29 @@ struct Rate {
 
 #[test]
 fn each_row_holds_from_its_time_until_its_change_though_all_are_read_in_one_batch() {
+    check_history(&[
+        ("SELECT", Some(1)),
+        ("UPDATE rates SET cents = 2, updated_at = now()", Some(2)),
+        ("UPDATE rates SET cents = 3", Some(3)),
+        ("UPDATE rates SET cents = 0, updated_at = now()", None),
+        ("UPDATE rates SET cents = 4, updated_at = now()", Some(4)),
+        ("DELETE FROM rates", None),
+        ("INSERT INTO rates VALUES ('EUR', 5)", Some(5)),
+        ("TRUNCATE rates", None),
+    ]);
+}
+
+#[test]
+fn a_migration_that_changes_no_value_leaves_the_history_whole() {
+    check_history(&[
+        ("UPDATE rates SET cents = 2, updated_at = now()", Some(2)),
+        ("ALTER TABLE rates ALTER cents SET DEFAULT 0; UPDATE rates SET cents = 9", Some(9)),
+        ("DELETE FROM rates", None),
+    ]);
+}
+
+/// Runs each statement while the query is stopped. A trade just after it must get the rate beside it.
+fn check_history(changes: &[(&str, Option<i64>)]) {
     let db = Followed::new(
         "CREATE TABLE rates (currency text PRIMARY KEY, cents bigint, updated_at timestamptz DEFAULT now()); \
          INSERT INTO rates VALUES ('EUR', 1)",
@@ -34,17 +57,6 @@ fn each_row_holds_from_its_time_until_its_change_though_all_are_read_in_one_batc
     first.process_all_available().unwrap();
     first.stop().unwrap();
 
-    let changes = [
-        ("SELECT", Some(1)),
-        ("UPDATE rates SET cents = 2, updated_at = now()", Some(2)),
-        ("UPDATE rates SET cents = 3", Some(3)),
-        ("ALTER TABLE rates ALTER cents SET DEFAULT 0; UPDATE rates SET cents = 9", Some(9)),
-        ("UPDATE rates SET cents = 0, updated_at = now()", None),
-        ("UPDATE rates SET cents = 4, updated_at = now()", Some(4)),
-        ("DELETE FROM rates", None),
-        ("INSERT INTO rates VALUES ('EUR', 5)", Some(5)),
-        ("TRUNCATE rates", None),
-    ];
     for (id, (sql, _)) in changes.iter().enumerate() {
         db.sql(sql);
         trades.add([(id, Timestamp::now())]);
