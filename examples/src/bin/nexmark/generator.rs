@@ -1,5 +1,6 @@
 //! Makes the events: a hundred a second, with one person and three auctions to every 46 bids.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -28,6 +29,7 @@ fn recent(random: &mut Rng, newest: u64, last: u64) -> u64 {
 pub(crate) fn events(count: u64, seed: u64) -> Vec<Event> {
     let random = &mut Rng::with_seed(seed);
     let (mut people, mut auctions, mut arrivals) = (0, 0, Vec::new());
+    let mut expiries = HashSet::new();
     for number in 0..count {
         let at = Timestamp::from_secs(1_704_067_200) + millis(10 * number);
         let event = match number % 50 {
@@ -45,6 +47,11 @@ pub(crate) fn events(count: u64, seed: u64) -> Vec<Event> {
             }
             1..=3 => {
                 auctions += 1;
+                // No two end at once, so that "a seller's last ten sales" has one answer.
+                let mut expires = at + millis(10 * random.u64(10..=1_000));
+                while !expiries.insert(expires) {
+                    expires += millis(10);
+                }
                 Event::Auction(Auction {
                     id: auctions,
                     // Half of the auctions are by a few busy sellers.
@@ -56,7 +63,7 @@ pub(crate) fn events(count: u64, seed: u64) -> Vec<Event> {
                     category: random.u64(10..15),
                     reserve: 100 * random.u64(1..=500),
                     at,
-                    expires: at + millis(10 * random.u64(10..=1_000)),
+                    expires,
                 })
             }
             _ => Event::Bid(Bid {
