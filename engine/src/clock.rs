@@ -56,8 +56,11 @@ impl SteadyClock {
         let shown = clock.now();
         let last = Reading { steady: shown, instant: Instant::now(), shown, in_real_time: false };
         let steady = Self { clock, last: Mutex::new(last) };
-        // This finds out whether the clock runs in real time, before a step of it can count as time passed.
-        steady.sleep_for(shown + Duration::from_secs(3600), Waker::noop());
+        // One that shows the system's time is asked at once whether it runs in real time, before a step of
+        // it can count as time passed. A test's clock, which might move when asked, is left alone.
+        if shown.as_secs().abs_diff(Timestamp::now().as_secs()) <= 1 {
+            steady.sleep_for(shown + Duration::from_secs(1), Waker::noop());
+        }
         steady
     }
 
