@@ -1,4 +1,4 @@
-"""The workloads that only DuckDB also runs: times each, kills it at random, and checks every output.
+"""The workloads that only DuckDB also runs: times each, kills it at random, and checks it.
 
 An output is right if its rows, or its changes added up, are DuckDB's answer over the whole input.
 """
