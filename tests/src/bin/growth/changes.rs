@@ -69,7 +69,8 @@ fn joined(
 /// The median seconds to the commit of a batch in which the least of `size` values becomes the greatest.
 fn one_change(size: u64, meter: &Meter, start: Start) -> Outcome<f64> {
     let (input, answer) = (MemoryStream::new(), View::new(|_: &Option<u64>| ()));
-    let rows = Session::new()?.read_stream().source(input.clone()).load()?;
+    let session = Session::new()?;
+    let rows = session.read_stream().source(input.clone()).load()?;
     let query = start(rows, answer.clone(), &meter.path(size.to_string()))?;
     for first in (0..size).step_by(SMALL as usize) {
         input.add((first..first + SMALL).map(|id| (id, id)));
