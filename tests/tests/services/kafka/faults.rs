@@ -13,6 +13,13 @@ use super::rig::*;
 use super::sink::Writing;
 use crate::servers;
 
+/// A coordinator confirms a commit before it tells the partitions, and after a restart that can take a while.
+#[track_caller]
+fn expect_after_restart(output: &Topic, expected: &[i64]) {
+    eventually("the commit shows", || output.committed().len() >= expected.len());
+    assert_eq!(output.values::<i64>(), expected);
+}
+
 #[test]
 fn sources_and_sinks_ride_out_a_restart_of_the_broker() {
     let input = Topic::new("outage", 2);
@@ -38,7 +45,7 @@ fn sources_and_sinks_ride_out_a_restart_of_the_broker() {
     readers.iter().for_each(|(copier, query)| copier.expect(query, [0, 1]));
     for (output, _, query) in &writers {
         query.process_all_available().unwrap();
-        assert_eq!(output.values::<i64>(), [0, 1]);
+        expect_after_restart(output, &[0, 1]);
     }
 }
 
@@ -70,7 +77,7 @@ fn an_outage_ends_a_query_at_its_limit_or_when_it_is_stopped() {
     for writing in &writings {
         writing.run(kafka().sink(&output.name)).unwrap();
     }
-    assert_eq!(output.values::<i64>(), [1, 1]);
+    expect_after_restart(&output, &[1, 1]);
 }
 
 #[test]
