@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
+use std::time::Duration;
 
 use penstock_core::error::{Error, ErrorKind, Result};
 
@@ -64,6 +65,10 @@ impl Options {
         self.given.get(&folded(name)).map(parse).transpose()
     }
 
+    pub(crate) fn duration(&self, name: &str) -> Result<Option<Duration>> {
+        Ok(self.get(name)?.map(|Time(time)| time))
+    }
+
     /// The options whose names start with `prefix`, each with the rest of its name as it was given.
     /// A provider takes such a family by listing `prefix*` among its options.
     pub fn with_prefix<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
@@ -80,6 +85,23 @@ impl Options {
             Error::new(ErrorKind::Query, format!("the option `{name}` is required{by}"))
         };
         self.get(name)?.ok_or_else(missing)
+    }
+}
+
+/// A duration as a query writes it, such as `10s`.
+struct Time(Duration);
+
+impl FromStr for Time {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const UNITS: [(&str, u64); 5] =
+            [("ms", 1), ("s", 1_000), ("min", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
+        let millis = UNITS.iter().find_map(|(unit, millis)| {
+            text.strip_suffix(unit)?.trim().parse::<u64>().ok()?.checked_mul(*millis)
+        });
+        let time = millis.map(|millis| Self(Duration::from_millis(millis)));
+        time.ok_or("expected a duration such as 500ms, 10s, 5min, 2h or 1d")
     }
 }
 

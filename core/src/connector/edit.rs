@@ -6,7 +6,9 @@
 use serde::{Deserialize, Serialize};
 
 pub use crate::codec::Encoded;
-use crate::codec::{Cursor, put_bytes};
+use crate::codec::{Cursor, decode, put_bytes};
+use crate::error::Result;
+use crate::record::Data;
 use crate::time::Timestamp;
 
 /// One change of a table.
@@ -24,6 +26,12 @@ impl Edit {
     /// One whose time is not known.
     pub fn new(key: Encoded, action: Action) -> Self {
         Self { key, action, committed: None }
+    }
+
+    /// Adds a copy of a whole row to a table without a key, or removes one. [`WholeRows`] reads it back.
+    pub fn of_row<T: Data>(row: &T, is_added: bool) -> Result<Self> {
+        let row = Encoded::of(row)?;
+        Ok(Self::new(row.clone(), if is_added { Action::Add(row) } else { Action::Remove }))
     }
 }
 
@@ -97,4 +105,18 @@ pub trait CellDecoder<T> {
 
     /// The cells as text, for a bad row.
     fn show(&self, cells: &[u8]) -> String;
+}
+
+/// The decoder for the edits of [`Edit::of_row`].
+#[derive(Debug)]
+pub struct WholeRows;
+
+impl<T: Data> CellDecoder<T> for WholeRows {
+    fn decode(&mut self, row: &[u8]) -> Result<T, String> {
+        decode(row).map_err(|error| error.to_string())
+    }
+
+    fn show(&self, row: &[u8]) -> String {
+        row.escape_ascii().to_string()
+    }
 }

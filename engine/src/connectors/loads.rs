@@ -6,7 +6,7 @@ use std::sync::Arc;
 use penstock_core::connector::Source;
 pub(super) use penstock_core::dataset::Dataset;
 use penstock_core::dataset::from_source;
-#[cfg(any(feature = "kafka", feature = "postgres"))]
+#[cfg(any(feature = "delta", feature = "kafka", feature = "postgres"))]
 pub(super) use penstock_core::dataset::{ChangingTable, from_edits};
 use penstock_core::error::Result;
 use penstock_core::record::Data;

@@ -62,6 +62,8 @@ macro_rules! opaque_debug {
 #[cfg(feature = "parquet")]
 pub mod arrow;
 mod console;
+#[cfg(feature = "delta")]
+pub mod delta;
 mod files;
 mod in_process;
 #[cfg(feature = "kafka")]
@@ -71,6 +73,7 @@ pub(crate) mod loads;
 pub mod postgres;
 mod provider;
 mod registry;
+mod remote;
 mod socket;
 
 pub use console::Console;

@@ -52,11 +52,12 @@ fn unknown<'a>(
     let files: Vec<_> = BuiltIn::all().collect();
     let mut known: Vec<_> = built_in.iter().copied().chain(added.map(String::as_str)).collect();
     known.extend(files.iter().map(BuiltIn::name));
+    known.extend(cfg!(feature = "delta").then_some("delta"));
     known.sort_unstable();
     known.dedup();
     let what = match format {
         // A format that is built in would have been found.
-        "kafka" | "parquet" | "postgres" => format!(
+        "delta" | "kafka" | "parquet" | "postgres" => format!(
             "the format `{format}` needs a cargo feature: add `features = [\"{format}\"]` to the \
              dependency on `penstock`"
         ),
@@ -147,6 +148,15 @@ impl Registry {
                     from_source::<Row, S>(Arc::new(files.with_schema(schema.clone())), session);
                 Ok(converted(rows, schema))
             }
+            #[cfg(feature = "delta")]
+            "delta" => {
+                let table = super::delta::Delta::by_options(Role::Source, settings, resolve)?;
+                if schema == T::schema() {
+                    return Ok(from_source(Arc::new(table), session));
+                }
+                let table = Arc::new(table.with_schema(schema.clone()));
+                Ok(converted(from_source::<Row, S>(table, session), schema))
+            }
             "rate" => {
                 let options = resolve(&["rows_per_second", "num_partitions"])?;
                 let rate = Rate::per_second(options.get("rows_per_second")?.unwrap_or(1));
@@ -183,6 +193,11 @@ impl Registry {
             (_, name) if let Some(format) = BuiltIn::named(name) => {
                 let files = Files::by_options(format, Role::Sink, settings, resolve)?;
                 return Ok(typed(Output::new::<T, _>(files.partition_by(partition_by))));
+            }
+            #[cfg(feature = "delta")]
+            (_, "delta") => {
+                let table = super::delta::Delta::by_options(Role::Sink, settings, resolve)?;
+                return Ok(typed(Output::new::<T, _>(table.partition_by(partition_by))));
             }
             (_, "console") => {
                 let options = resolve(&["num_rows", "truncate"])?;
@@ -227,9 +242,11 @@ mod tests {
     #[test]
     fn a_format_names_its_feature_only_if_that_is_off() {
         let session = crate::Session::new().unwrap();
-        for (name, is_on) in
-            [("parquet", cfg!(feature = "parquet")), ("postgres", cfg!(feature = "postgres"))]
-        {
+        for (name, is_on) in [
+            ("delta", cfg!(feature = "delta")),
+            ("parquet", cfg!(feature = "parquet")),
+            ("postgres", cfg!(feature = "postgres")),
+        ] {
             let error = session.read_stream().format(name).load::<Row>().map(drop).unwrap_err();
             let advice = format!("features = [\"{name}\"]");
             assert_eq!(error.to_string().contains(&advice), !is_on, "{error}");

@@ -3,12 +3,14 @@
 //!
 //! Input that keeps its watermark's promise has no row more than the delay before one that came
 //! earlier in the same file or log. So nothing in a split is more than the delay before the
-//! earliest of its first rows, and the watermark may go that far while the split is unread.
+//! earliest of its first rows, and the watermark may go that far while the split is unread. A source
+//! whose rows are in no order makes no such promise, and so has all the split's rows run.
 //!
 //! Each step on the way is made afresh, so a peek changes no state. A bad row is skipped here, and
 //! meets the query's policy when it is really read.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Waker;
 
 use parking_lot::Mutex;
@@ -147,13 +149,19 @@ impl Peeker {
         let (mut reader, mut bytes) = (source.open(split, &cx)?, 0);
         let (mut seen, mut next) = (vec![None; plan.steps.len()], Read::More);
         let is_enough = |seen: Option<SeenTimes>| seen.is_some_and(|seen| seen.rows >= ENOUGH_ROWS);
+        let is_whole = self.order == TimeOrder::None;
+        let step_bytes = if is_whole { MAX_BYTES } else { STEP_BYTES };
         while next == Read::More
-            && bytes < MAX_BYTES
-            && !self.watermarks.iter().all(|step| is_enough(seen[*step]))
+            && !stopping.load(Ordering::Relaxed)
+            && (is_whole
+                || bytes < MAX_BYTES && !self.watermarks.iter().all(|step| is_enough(seen[*step])))
         {
-            let pulled = reader.pull(0, STEP_BYTES, Waker::noop(), settings.clock.now())?;
+            let pulled = reader.pull(0, step_bytes, Waker::noop(), settings.clock.now())?;
             (bytes, next) = (bytes + pulled.bytes.max(1), pulled.next);
             self.pass_on(self.source, &pulled.chunk, &mut seen)?;
+        }
+        if is_whole && next != Read::Done {
+            return Ok(UNKNOWN);
         }
         let hold = |step: &usize| match seen[*step].zip(plan.steps[*step].watermark()) {
             Some((seen, spec)) => seen.least.saturating_sub(spec.delay),

@@ -43,7 +43,7 @@ pub(crate) fn cannot_read(path: &Path, error: io::Error) -> Error {
 }
 
 /// A misspelled column would otherwise read as missing values without a word.
-pub(super) fn warn_of_absent_columns(path: &Path, absent: &[String]) {
+pub(crate) fn warn_of_absent_columns(path: &Path, absent: &[String]) {
     let (path, absent) = (path.display(), absent.join("`, `"));
     warn_of_loss(
         "a missing column",

@@ -32,7 +32,7 @@ pub(crate) mod messages;
 pub(crate) mod micros;
 pub(crate) mod names;
 #[cfg(feature = "parquet")]
-mod parquet;
+pub(crate) mod parquet;
 mod plain;
 #[cfg(feature = "protobuf")]
 mod protobuf;

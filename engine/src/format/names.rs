@@ -29,7 +29,7 @@ impl NameIndex {
 }
 
 /// Finds the column of each of a record's fields.
-pub(super) struct Columns<'a> {
+pub(crate) struct Columns<'a> {
     names: &'a [&'a str],
     index: NameIndex,
     fields: HashSet<&'a str>,

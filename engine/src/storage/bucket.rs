@@ -35,6 +35,10 @@ pub(crate) trait Bucket: Volume + ReadObject {
     /// Opens one version of an object, without a request.
     fn handle(&self, url: &Path, object: Object) -> Handle;
 
+    /// The objects in `folder` itself whose names come after `name`, in order.
+    #[cfg(feature = "delta")]
+    fn list_after(&self, folder: &Path, name: &str) -> Result<Vec<(String, Object)>>;
+
     /// Whether there is no object in a folder, or with `deep` below it.
     fn is_empty(&self, folder: &Path, deep: bool) -> Result<bool>;
 

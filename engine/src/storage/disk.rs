@@ -165,6 +165,17 @@ pub(crate) fn rename(from: &Path, to: &Path) -> Result<()> {
     }
 }
 
+/// Gives a file a second name on its disk, unless it has that already, and makes the folders of `to`.
+/// The caller syncs the folder.
+#[cfg(feature = "delta")]
+pub(crate) fn link(from: &Path, to: &Path) -> Result<()> {
+    create_folder(folder_of(to))?;
+    match fs::hard_link(from, to) {
+        Err(error) if error.kind() == IoKind::AlreadyExists => Ok(()),
+        linked => linked.context(|| cannot("write", to)),
+    }
+}
+
 /// Moves a file into a folder beside it, which is made if need be, and says whether both were there.
 pub(crate) fn move_below(from: &Path, to: &Path) -> Result<bool> {
     let mut moved = if_found(fs::rename(from, to));

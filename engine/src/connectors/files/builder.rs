@@ -10,8 +10,8 @@ use penstock_core::record::Schema;
 
 use super::input::LineCounts;
 use super::options::{self, SinkOptions, SourceOptions};
-use super::remote::Remote;
 use crate::config::Settings;
+use crate::connectors::remote::Remote;
 use crate::format::{BuiltIn, FileFormat, Role};
 use crate::options::Options;
 use crate::storage::KeptOpen;

@@ -7,7 +7,6 @@ mod builder;
 mod input;
 mod names;
 mod options;
-mod remote;
 mod sink;
 mod source;
 

@@ -1,7 +1,6 @@
 //! The options of a source and of a sink, whatever the format: their names, and the checks on their values.
 
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::Duration;
 
 use penstock_core::error::{Result, refused};
@@ -42,8 +41,8 @@ impl SourceOptions {
             recursive: flag("recursive")?,
             max_files: options.get("max_files_per_trigger")?,
             unordered: flag("unordered")?,
-            settle_time: duration(options, "settle_time")?,
-            forget_after: duration(options, "forget_after")?,
+            settle_time: options.duration("settle_time")?,
+            forget_after: options.duration("forget_after")?,
             tail: flag("tail")?,
             archive_to: options.get("archive_to")?,
             delete_when_read: flag("delete_when_read")?,
@@ -81,7 +80,7 @@ impl SourceOptions {
 impl SinkOptions {
     pub fn parse(options: &Options) -> Result<Self> {
         let (roll_at_bytes, roll_after) =
-            (options.get("roll_at_bytes")?, duration(options, "roll_after")?);
+            (options.get("roll_at_bytes")?, options.duration("roll_after")?);
         let roll_across_runs = options.get("roll_across_runs")?.unwrap_or(false);
         Ok(Self { partition_by: Vec::new(), roll_at_bytes, roll_after, roll_across_runs })
     }
@@ -142,25 +141,4 @@ pub(super) fn check(
         return Err(refused("`roll_across_runs` needs `roll_at_bytes` or `roll_after`"));
     }
     source.encoding.as_deref().map(encoding_named).transpose().map(drop)
-}
-
-fn duration(options: &Options, name: &str) -> Result<Option<Duration>> {
-    Ok(options.get(name)?.map(|Time(time)| time))
-}
-
-/// A duration as a query writes it, such as `10s`.
-struct Time(Duration);
-
-impl FromStr for Time {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const UNITS: [(&str, u64); 5] =
-            [("ms", 1), ("s", 1_000), ("min", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
-        let millis = UNITS.iter().find_map(|(unit, millis)| {
-            text.strip_suffix(unit)?.trim().parse::<u64>().ok()?.checked_mul(*millis)
-        });
-        let time = millis.map(|millis| Self(Duration::from_millis(millis)));
-        time.ok_or("expected a duration such as 500ms, 10s, 5min, 2h or 1d")
-    }
 }

@@ -30,10 +30,15 @@ pub(crate) struct BatchBuilder {
 
 impl BatchBuilder {
     pub fn new(schema: &Schema, types: &Types) -> Result<Self> {
-        let single = !matches!(schema, Schema::Struct(_) | Schema::Tuple(_));
-        let schema = arrow_schema_of(schema, types)?;
+        Ok(Self::with_columns(schema, arrow_schema_of(schema, types)?))
+    }
+
+    /// For rows of the schema `rows`, in columns that the caller has chosen. These have the names of
+    /// the fields, and any others are left null.
+    pub fn with_columns(rows: &Schema, schema: SchemaRef) -> Self {
+        let single = !matches!(rows, Schema::Struct(_) | Schema::Tuple(_));
         let root = Builder::new(&Field::new_struct("", schema.fields().clone(), false).into());
-        Ok(Self { schema, root, single })
+        Self { schema, root, single }
     }
 
     pub fn schema(&self) -> &SchemaRef {

@@ -6,7 +6,7 @@ use arrow_buffer::i256;
 use penstock_core::record::{Schema, with_point};
 use penstock_core::time::{Timestamp, WrittenTime};
 
-use super::column::{Cell, NANOS_A_DAY, Named};
+use super::column::{Cell, JULIAN_TIME, NANOS_A_DAY, Named};
 use crate::format::flaw::Flaw;
 
 #[inline]
@@ -172,10 +172,7 @@ impl fmt::Display for Cell<'_> {
             Self::Bool(value) => write!(f, "{value}"),
             Self::Int(n) => write!(f, "{n}"),
             Self::Float(x) => write!(f, "{x:?}"),
-            Self::Julian => f.write_str(
-                "an early date or time in the Julian calendar of Spark 2, which could be days off: \
-                 have Spark 3 rewrite the file, with its rebase modes set to CORRECTED",
-            ),
+            Self::Julian => f.write_str(JULIAN_TIME),
             Self::Text(text) | Self::Json(text) | Self::Folder(Some(text)) => {
                 write!(f, "{:?}{}", &text[..text.floor_char_boundary(LETTERS)], cut(text.len()))
             }

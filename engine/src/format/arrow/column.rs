@@ -22,6 +22,9 @@ use crate::format::names::Columns;
 /// The key in the metadata of a field whose early times are in the Julian calendar, as Spark 2 wrote them.
 pub(crate) const JULIAN: &str = "penstock:julian";
 
+pub(super) const JULIAN_TIME: &str = "an early date or time in the Julian calendar of Spark 2, which could \
+    be days off: have Spark 3 rewrite the file, with its rebase modes set to CORRECTED";
+
 /// 1582-10-15, from which on the calendars agree, and 1900-01-01, from which on the zones do too.
 const FIRST_SURE_DATE: i128 = -141_427 * NANOS_A_DAY;
 const FIRST_SURE_INSTANT: i128 = -25_567 * NANOS_A_DAY;
@@ -151,6 +154,26 @@ fn spans<O: OffsetSizeTrait>(starts: &[O], sizes: &[O]) -> Vec<Range<usize>> {
 
 pub(super) fn is_json(field: &ArrowField) -> bool {
     field.extension_type_name() == Some(extension::Json::NAME)
+}
+
+/// Refuses an array that has an early time of the Julian calendar, for a caller that cannot keep
+/// the marks on its fields.
+#[cfg(feature = "delta")]
+pub(crate) fn check_calendar(field: &ArrowField, array: &ArrayRef) -> Result<(), Flaw> {
+    let parts = match field.data_type() {
+        DataType::Struct(parts) => &parts[..],
+        DataType::List(part) | DataType::Map(part, _) => std::slice::from_ref(part),
+        _ if field.metadata().contains_key(JULIAN) => {
+            let column = Column::new(field, array, &Schema::Any)?;
+            let is_julian = (0..array.len()).any(|row| matches!(column.cell(row), Cell::Julian));
+            return if is_julian { Err(Flaw::new(JULIAN_TIME)) } else { Ok(()) };
+        }
+        _ => return Ok(()),
+    };
+    parts.iter().zip(array.to_data().child_data()).try_for_each(|(part, values)| {
+        let checked = check_calendar(part, &arrow_array::make_array(values.clone()));
+        checked.map_err(|flaw| flaw.within(part.name()))
+    })
 }
 
 /// The schemas of the keys and the values of a map.

@@ -128,6 +128,13 @@ fn is_single(schema: &Schema) -> bool {
 }
 
 impl Selection {
+    /// What the `nth` of the chosen columns is read as.
+    #[cfg(feature = "delta")]
+    pub fn read_as(&self, nth: usize) -> Option<&Schema> {
+        let is_it = |origin: &Origin| matches!(origin, Origin::Column(at) if *at == nth);
+        self.parts.iter().find(|(_, origin)| is_it(origin)).map(|(field, _)| &field.schema)
+    }
+
     /// The rows of a batch that has the chosen columns alone.
     pub fn rows(&self, fields: &Fields, arrays: &[ArrayRef], len: usize) -> Result<Rows> {
         let part = |(field, origin): &(Field, Origin)| {
@@ -155,7 +162,7 @@ pub(crate) struct Rows {
     next: usize,
     len: usize,
     /// The mean size of a row.
-    row_bytes: usize,
+    pub row_bytes: usize,
 }
 
 impl Rows {
@@ -176,16 +183,37 @@ impl Rows {
         position: &mut u64,
         out: &mut RowBuffer<'_, T>,
     ) -> bool {
-        while self.next < self.len && !out.is_full() {
-            match self.get(self.next) {
-                Ok(row) => out.push(*position, self.row_bytes, row),
-                Err(flaw) => {
-                    let text = Cell::Struct(&self.parts, self.next).to_string();
-                    out.reject(*position, text.as_bytes(), flaw);
-                }
+        while !out.is_full()
+            && let Some(row) = self.next_row()
+        {
+            if let Some(value) = self.get_or_reject(row, *position, out) {
+                out.push(*position, self.row_bytes, value);
             }
-            (self.next, *position) = (self.next + 1, *position + 1);
+            *position += 1;
         }
         self.next < self.len
+    }
+
+    /// The index of the first row that has not been handed over, which then counts as such.
+    #[inline]
+    pub fn next_row(&mut self) -> Option<usize> {
+        (self.next < self.len).then(|| {
+            self.next += 1;
+            self.next - 1
+        })
+    }
+
+    /// The row, unless it is a bad one, which is given to `out` as that at `position`.
+    #[inline]
+    pub fn get_or_reject<T: DeserializeOwned, U>(
+        &self,
+        row: usize,
+        position: u64,
+        out: &mut RowBuffer<'_, U>,
+    ) -> Option<T> {
+        let reject = |flaw| {
+            out.reject(position, Cell::Struct(&self.parts, row).to_string().as_bytes(), flaw);
+        };
+        self.get(row).map_err(reject).ok()
     }
 }

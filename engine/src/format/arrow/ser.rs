@@ -9,7 +9,7 @@ use super::builder::Builder;
 use super::text;
 use crate::format::flaw::Flaw;
 use crate::format::json;
-use crate::format::stored::{FLOAT_FOR_DECIMAL, MAX_DIGITS, unscaled};
+use crate::format::stored::{FLOAT_FOR_DECIMAL, unscaled};
 
 type Done = Result<(), Flaw>;
 
@@ -40,9 +40,7 @@ impl Builder {
                 self.values.push(u8::try_from(n).map_err(|_| self.refuse(n))?);
                 Ok(())
             }
-            DataType::Decimal128(MAX_DIGITS, 0)
-                if n.unsigned_abs() < 10_u128.pow(MAX_DIGITS.into()) =>
-            {
+            DataType::Decimal128(digits, 0) if n.unsigned_abs() < 10_u128.pow((*digits).into()) => {
                 self.push(n)
             }
             DataType::Decimal128(_, 1..) => self.serialize_str(&n.to_string()),

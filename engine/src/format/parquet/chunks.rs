@@ -33,7 +33,7 @@ struct State {
 }
 
 #[derive(Clone)]
-pub(super) struct Chunks {
+pub(crate) struct Chunks {
     pub file: Arc<dyn InputFile>,
     state: Arc<Mutex<State>>,
 }
@@ -103,7 +103,7 @@ impl ChunkReader for Chunks {
 }
 
 /// Reads on from an offset, as the decoder does for the header of a page.
-pub(super) struct Cursor {
+pub(crate) struct Cursor {
     chunks: Chunks,
     held: Bytes,
     /// The offset after what is held.

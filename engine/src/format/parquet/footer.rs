@@ -67,7 +67,7 @@ pub(super) fn decoding<T>(
     Err(cannot_read(path, bad_data(message)))
 }
 
-pub(super) fn read(file: &dyn InputFile) -> Result<ArrowReaderMetadata> {
+pub(crate) fn read(file: &dyn InputFile) -> Result<ArrowReaderMetadata> {
     let (path, len) = (file.path(), file.size());
     let refuse = |why| Err(cannot_read(path, bad_data(why)));
     let end = file.read_at(len.saturating_sub(8), 8)?;

@@ -1,9 +1,9 @@
 //! Parquet files. A split of one is a row group, and its range counts rows and not bytes.
 
-mod chunks;
+pub(crate) mod chunks;
 mod files;
-mod footer;
-mod reader;
-mod writer;
+pub(crate) mod footer;
+pub(crate) mod reader;
+pub(crate) mod writer;
 
 pub(super) use files::ParquetFiles;

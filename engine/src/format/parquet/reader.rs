@@ -33,7 +33,7 @@ fn decoded_bytes(column: &ColumnChunkMetaData) -> u64 {
 }
 
 /// A split for each row group that has rows.
-pub(super) fn row_groups(footer: &ArrowReaderMetadata) -> Vec<FileSplit> {
+pub(crate) fn row_groups(footer: &ArrowReaderMetadata) -> Vec<FileSplit> {
     let (mut splits, mut first) = (Vec::new(), 0);
     for group in footer.metadata().row_groups().iter().filter(|group| group.num_rows() > 0) {
         let end = first + group.num_rows() as u64;
@@ -45,7 +45,7 @@ pub(super) fn row_groups(footer: &ArrowReaderMetadata) -> Vec<FileSplit> {
 }
 
 /// The batches of some columns of one row group.
-pub(super) struct Group {
+pub(crate) struct Group {
     chunks: Chunks,
     batches: ParquetRecordBatchReader,
     /// How many more rows the footer promises.
@@ -57,10 +57,9 @@ impl Group {
         chunks: Chunks,
         footer: &ArrowReaderMetadata,
         number: usize,
-        columns: impl IntoIterator<Item = usize>,
+        mask: ProjectionMask,
     ) -> Result<Self> {
         decoding(chunks.file.clone().path(), || {
-            let mask = ProjectionMask::roots(footer.parquet_schema(), columns);
             let group = footer.metadata().row_group(number);
             let leaves = group.columns().iter().enumerate();
             let leaves = leaves.filter(|(at, _)| mask.leaf_included(*at)).map(|(_, leaf)| leaf);
@@ -119,8 +118,9 @@ impl GroupReader {
             end += group.num_rows() as u64;
             end <= first
         });
-        let (number, columns) = (before.count(), selection.columns.iter().copied());
-        let open = || Group::open(Chunks::new(file), footer, number, columns);
+        let number = before.count();
+        let mask = ProjectionMask::roots(footer.parquet_schema(), selection.columns.clone());
+        let open = || Group::open(Chunks::new(file), footer, number, mask);
         let group = (number < groups.len()).then(open).transpose()?;
         Ok(Self { group, selection, rows: None, position: 0 })
     }

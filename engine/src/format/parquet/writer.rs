@@ -4,8 +4,8 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
-use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use penstock_core::error::{BoxError, Error, ErrorKind, Result, refused};
@@ -29,11 +29,11 @@ const GROUP_BYTES: usize = 32 << 20;
 const BATCH_ROWS: usize = 1 << 10;
 const BATCH_BYTES: usize = 1 << 20;
 
-fn unencodable(error: impl Into<BoxError>) -> Error {
+pub(crate) fn unencodable(error: impl Into<BoxError>) -> Error {
     Error::wrap(ErrorKind::Data, error).context("rows cannot be written as Parquet")
 }
 
-pub(super) fn codec_named(name: Option<&str>) -> Result<Compression> {
+pub(crate) fn codec_named(name: Option<&str>) -> Result<Compression> {
     match name.map(str::to_lowercase).as_deref() {
         None | Some("snappy") => Ok(Compression::SNAPPY),
         Some("zstd") => Ok(Compression::ZSTD(Default::default())),
@@ -63,7 +63,7 @@ pub(super) fn check_columns(schema: &Schema, types: &Types, partition_by: &[Stri
     }
 }
 
-fn encoder(schema: SchemaRef, codec: Compression) -> Result<ArrowWriter<Vec<u8>>> {
+pub(crate) fn encoder(schema: SchemaRef, codec: Compression) -> Result<ArrowWriter<Vec<u8>>> {
     let properties = WriterProperties::builder()
         .set_compression(codec)
         .set_max_row_group_row_count(Some(GROUP_ROWS))
@@ -153,7 +153,7 @@ pub(super) fn join(files: Vec<Arc<dyn InputFile>>, out: &mut (dyn Write + Send))
                 Some(joined) => joined,
                 none => none.insert(encoder(schema.clone(), codec)?),
             };
-            let mut group = Group::open(chunks.clone(), &footer, number, 0..schema.fields().len())?;
+            let mut group = Group::open(chunks.clone(), &footer, number, ProjectionMask::all())?;
             while let Some(batch) = group.next()? {
                 joined.write(&batch).map_err(unencodable)?;
                 out.write_all(&std::mem::take(joined.inner_mut()))?;

@@ -83,9 +83,16 @@ impl S3 {
     }
 
     /// The keys that start with `prefix`, and without `deep` the prefixes of the folders there.
-    fn list_keys(&self, folder: &Path, prefix: &str, deep: bool) -> Result<(Listed, Vec<Object>)> {
+    /// It gives only those that come after the key `offset`.
+    fn list_keys(
+        &self,
+        folder: &Path,
+        prefix: &str,
+        deep: bool,
+        offset: Option<String>,
+    ) -> Result<(Listed, Vec<Object>)> {
         let delimiter = (!deep).then(|| "/".into());
-        let mut options = PaginatedListOptions { delimiter, ..PaginatedListOptions::default() };
+        let mut options = PaginatedListOptions { delimiter, offset, ..Default::default() };
         options.extensions.insert(Listing);
         let (mut all, mut objects) = (Listed::default(), Vec::new());
         loop {
@@ -120,7 +127,7 @@ impl S3 {
         let start = if key.as_ref().is_empty() { String::new() } else { format!("{key}/") };
         let (mut prefixes, mut found) = (vec![(start.clone(), deep)], Vec::new());
         while let Some((prefix, deep)) = prefixes.pop() {
-            let (listed, objects) = self.list_keys(folder, &prefix, deep)?;
+            let (listed, objects) = self.list_keys(folder, &prefix, deep, None)?;
             for (key, object) in listed.keys.iter().zip(objects) {
                 // Some tools make an empty object to stand for a folder.
                 let is_folder = key.ends_with('/') && object.len == 0;
@@ -249,6 +256,15 @@ impl ReadObject for S3 {
 impl Bucket for S3 {
     fn handle(&self, url: &Path, object: Object) -> Handle {
         Handle::of_object(Arc::new(self.clone()), url, object)
+    }
+
+    #[cfg(feature = "delta")]
+    fn list_after(&self, folder: &Path, name: &str) -> Result<Vec<(String, Object)>> {
+        let prefix = format!("{}/", self.resolve(folder)?.1);
+        let (listed, objects) =
+            self.list_keys(folder, &prefix, false, Some(format!("{prefix}{name}")))?;
+        let named = |(key, object): (&String, _)| Some((key.strip_prefix(&prefix)?.into(), object));
+        Ok(listed.keys.iter().zip(objects).filter_map(named).collect())
     }
 
     fn is_empty(&self, folder: &Path, deep: bool) -> Result<bool> {

@@ -11,11 +11,11 @@ use penstock_core::error::{Error, ErrorKind, Result, refused};
 
 use super::super::names::split_name;
 use super::super::options::SourceOptions;
-use super::super::remote::Remote;
 use super::leaving;
 use super::manifest::{self, Manifest};
 use super::own_output::OwnOutput;
 use super::selection::Selection;
+use crate::connectors::remote::Remote;
 use crate::storage::{Bucket, Disk, Handle, Kind, Stat, Volume, Watch, cannot, is_url};
 
 pub(super) struct Listing {

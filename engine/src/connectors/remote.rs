@@ -1,4 +1,4 @@
-//! How `Files` reaches its bucket.
+//! How a connector reaches its bucket.
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -9,7 +9,7 @@ use crate::config::Settings;
 use crate::options::Options;
 use crate::storage::{Access, Bucket, is_url};
 
-/// The settings that `Files` has for a bucket, and the connection once it is made.
+/// The settings that a connector has for a bucket, and the connection once it is made.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Remote {
     access: Access,
