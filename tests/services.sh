@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Starts Kafka, Postgres and S3 servers on loopback, runs the tests that need them, and stops them.
 #
-#   tests/services.sh [FILTER...]             all of them, with those of Avro, Parquet, partitions and the monitor
+#   tests/services.sh [FILTER...]             all of them, with those of Avro, Delta, Parquet, partitions and the monitor
 #   SERVICES=postgres tests/services.sh       some of them
 #
 # It installs what it lacks, with pip, micromamba and apt-get. The tests call it with
@@ -47,10 +47,14 @@ has_java() {
     command -v java >/dev/null || { apt-get update && apt-get install -y default-jre-headless; }
 }
 
+has_maven() {
+    command -v mvn >/dev/null || { apt-get update && apt-get install -y maven; }
+}
+
 # Three brokers of Apache Kafka, which delete and compact without delay.
 setup_kafka() {
     has_java
-    command -v mvn >/dev/null || { apt-get update && apt-get install -y maven; }
+    has_maven
     tests/kafka/kafka.sh create "$PENSTOCK_TEST_DIR/kafka" 3 log.initial.task.delay.ms=0 \
         log.retention.check.interval.ms=500 log.cleaner.backoff.ms=500 \
         transaction.abort.timed.out.transaction.cleanup.interval.ms=500 \
@@ -115,6 +119,24 @@ setup_parquet() {
 start_parquet() { :; }
 
 stop_parquet() { :; }
+
+# Delta Lake has no server. Its peers are the `deltalake` package and Spark.
+setup_delta() {
+    has_java
+    has_maven
+    if ! cmp -s tests/delta/requirements.txt "$tools/delta/requirements.txt"; then
+        python3 -m venv --clear "$tools/delta"
+        "$tools/delta/bin/pip" install --quiet --requirement tests/delta/requirements.txt
+        mvn -q -B -f tests/delta/pom.xml dependency:copy-dependencies \
+            -DincludeGroupIds=io.delta,io.unitycatalog -DoutputDirectory="$tools/delta/jars"
+        cp tests/delta/requirements.txt "$tools/delta"
+    fi
+    export PENSTOCK_TEST_DELTA=$tools/delta
+}
+
+start_delta() { :; }
+
+stop_delta() { :; }
 
 # The tests start the browser themselves.
 setup_monitor() {
@@ -194,7 +216,7 @@ case ${1:-} in --start | --stop | --pause | --resume)
     ;;
 esac
 
-services=${SERVICES:-kafka monitor namespaces parquet postgres s3}
+services=${SERVICES:-delta kafka monitor namespaces parquet postgres s3}
 cargo_test() { cargo test --locked -p penstock -p penstock-tests --features "$services" "$@"; }
 # The build runs while the servers are installed.
 cargo_test --test services --no-run &

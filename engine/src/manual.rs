@@ -93,6 +93,10 @@ struct Formats;
 #[doc = include_str!("../docs/parquet.md")]
 struct Parquet;
 
+#[cfg(all(doctest, feature = "delta"))]
+#[doc = include_str!("../docs/delta.md")]
+struct Delta;
+
 #[cfg(all(doctest, feature = "s3"))]
 #[doc = include_str!("../docs/s3.md")]
 struct S3;

@@ -3,6 +3,8 @@
 
 #[cfg(feature = "avro")]
 mod avro;
+#[cfg(feature = "delta")]
+mod delta;
 #[cfg(any(feature = "kafka", feature = "s3"))]
 mod golden;
 #[cfg(any(feature = "kafka", feature = "postgres"))]
@@ -21,5 +23,11 @@ mod pipeline;
 mod postgres;
 #[cfg(feature = "s3")]
 mod s3;
-#[cfg(any(feature = "avro", feature = "parquet", feature = "postgres", feature = "s3"))]
+#[cfg(any(
+    feature = "avro",
+    feature = "delta",
+    feature = "parquet",
+    feature = "postgres",
+    feature = "s3"
+))]
 mod servers;

@@ -53,7 +53,16 @@ impl DataFile {
     ) -> Result<Batches> {
         let Self { bytes, footer } = self;
         let failed = cannot("read", bytes.path());
-        let (order, mask) = parquet_read_plan(stored, &footer).ours().context(|| &failed)?;
+        let (order, mask) = parquet_read_plan(stored, &footer).ours().map_err(|error| {
+            // The kernel does not say which column is of another type.
+            let fails = |name| {
+                stored.project(&[name]).and_then(|it| parquet_read_plan(&it, &footer)).is_err()
+            };
+            match stored.field_names().zip(shown.field_names()).find(|(name, _)| fails(*name)) {
+                Some((_, name)) => error.context(format_args!("{failed}: column `{name}`")),
+                None => error.context(&failed),
+            }
+        })?;
         let mask = mask.unwrap_or_else(ProjectionMask::all);
         let (mut numbers, mut start) = (Vec::new(), 0);
         for (number, group) in footer.metadata().row_groups().iter().enumerate() {

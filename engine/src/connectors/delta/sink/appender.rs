@@ -14,6 +14,7 @@ use super::super::builder::Delta;
 use super::super::errors::FromKernel;
 use super::super::log::{Partition, table_id};
 use super::checkpoints::Checkpoints;
+use super::features::appendable;
 use super::layout::{Layout, transaction};
 use super::placing::Placer;
 use super::staging::{Held, StagedFile, Staging};
@@ -56,6 +57,7 @@ impl Appender {
         options: Delta,
         codec: Compression,
     ) -> Result<Self> {
+        let snapshot = appendable(snapshot)?;
         Ok(Self {
             last_seen: staging.location.commit_file(snapshot.version())?,
             layout: Layout::of(&snapshot, &staging.location)?,
@@ -197,6 +199,7 @@ impl Appender {
             true => Snapshot::builder_from(self.snapshot.clone()).build(location).ours()?,
             false => location.require(Some(table_id(&self.snapshot)))?,
         };
+        let snapshot = appendable(snapshot)?;
         self.layout = Layout::of(&snapshot, location)?;
         self.published = self.published.max(published(&snapshot, &self.staging)?);
         self.last_seen = location.commit_file(snapshot.version())?;

@@ -8,6 +8,7 @@
 mod appender;
 mod checkpoints;
 mod encoder;
+mod features;
 mod fit;
 mod layout;
 mod placing;

@@ -22,6 +22,7 @@ use super::super::builder::Delta;
 use super::super::errors::FromKernel;
 use super::super::location::Location;
 use super::appender::{Appender, FILE_BYTES, published};
+use super::features::appendable;
 use super::fit::{fitted, new_table};
 use super::layout::{Layout, WRITER};
 use super::staging::Staging;
@@ -30,7 +31,7 @@ use crate::format::Role;
 use crate::format::arrow::arrow_schema_of;
 use crate::format::parquet::writer::codec_named;
 use crate::format::stored::Types;
-use crate::storage::Kind;
+use crate::storage::{Kind, cannot, disk};
 
 impl<T: Record> Sink<T> for Delta {
     type Modes = AppendOnly;
@@ -79,7 +80,7 @@ impl DeltaSink {
 
     /// It refuses a table that cannot be written to, or that the rows do not fit.
     fn fit(&self, snapshot: &SnapshotRef, staging: Staging) -> Result<Target> {
-        let layout = Layout::of(snapshot, &staging.location)?;
+        let layout = Layout::of(&appendable(snapshot.clone())?, &staging.location)?;
         let own: Vec<_> = layout.partition_by.iter().map(|column| column.name().as_str()).collect();
         let (given, own) = (self.options.partition_by.join(", "), own.join(", "));
         if !given.is_empty() && given.to_lowercase() != own.to_lowercase() {
@@ -181,8 +182,13 @@ fn check_history(snapshot: &SnapshotRef, staging: &Staging, cx: &SinkContext) ->
 
 impl<T: Record> StagedSink<T> for DeltaSink {
     fn check(&self, cx: &SinkContext) -> Result<()> {
-        let can_create =
-            || self.check_vacant().and_then(|()| self.creation(&self.location).map(drop));
+        let can_create = || {
+            self.check_vacant()?;
+            // The kernel wants the folder to be there, and a check must not make it.
+            let elsewhere =
+                tempfile::tempdir().context(|| cannot("write", &std::env::temp_dir()))?;
+            self.creation(&Location::new(elsewhere.path(), None)?).map(drop)
+        };
         let Some(snapshot) = self.newest_or(can_create)? else { return Ok(()) };
         check_history(&snapshot, &self.staging(cx), cx)?;
         self.fit(&snapshot, self.staging(cx)).map(drop)
@@ -197,7 +203,12 @@ impl<T: Record> StagedSink<T> for DeltaSink {
     fn open(&self, cx: &SinkContext) -> Result<()> {
         let staging @ Staging { location, .. } = &self.staging(cx);
         staging.check_server()?;
-        let create = || self.creation(location)?.commit(location).ours().map(drop);
+        let create = || {
+            if location.bucket.is_none() {
+                disk::create_folder(&location.path)?;
+            }
+            self.creation(location)?.commit(location).ours().map(drop)
+        };
         let snapshot = self.newest_or(create)?.map_or_else(|| location.require(None), Ok)?;
         // Another writer may have created the table since the check.
         let target = self.fit(&snapshot, staging.clone())?;

@@ -43,7 +43,7 @@ pub(super) struct LoggedFile {
 pub(super) struct Commit {
     pub added: Vec<LoggedFile>,
     pub removed: Vec<LoggedFile>,
-    /// The files of its change feed.
+    /// The files of its change feed, if it has one that can be relied on.
     pub changes: Vec<LoggedFile>,
     pub has_metadata: bool,
     /// What its writer calls it, such as `DELETE`.
@@ -62,10 +62,12 @@ impl Commit {
             commit_info: Option<Info>,
         }
         #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
         struct Info {
             operation: Option<String>,
+            engine_info: Option<String>,
         }
-        let mut all = Self::default();
+        let (mut all, mut writer) = (Self::default(), None);
         for batch in commit.get_actions(location).ours()? {
             for action in
                 rows_of::<Action>(FilteredEngineData::with_all_rows_selected(batch.ours()?))?
@@ -74,9 +76,15 @@ impl Commit {
                 all.removed.extend(action.remove.filter(|file| file.data_change));
                 all.changes.extend(action.cdc);
                 all.has_metadata |= action.meta_data.is_some();
-                all.operation =
-                    all.operation.or(action.commit_info.and_then(|info| info.operation));
+                if let Some(info) = action.commit_info {
+                    (all.operation, writer) = (info.operation, info.engine_info);
+                }
             }
+        }
+        // delta-rs makes its feed as a difference of sets. That leaves out a row which is updated to
+        // what another was before, and copies of a row. Its older versions do not give their name.
+        if writer.is_none_or(|name| name.starts_with("delta-rs")) {
+            all.changes.clear();
         }
         Ok(all)
     }
