@@ -14,6 +14,10 @@ pub struct Description {
     pub replayable: bool,
     /// The local folder whose every file a source reads, or that a sink writes to.
     pub folder: Option<std::path::PathBuf>,
+    /// A folder or URL below which other programs delete the files that they do not know, except
+    /// under names that start with `_` or `.`.
+    #[doc(hidden)]
+    pub vacuumed: Option<std::path::PathBuf>,
     /// Whether a source destroys or moves the input that a query has committed.
     pub consumes: bool,
     /// What a source's rows say of the times of those after them.
@@ -43,6 +47,7 @@ impl Description {
             detail,
             replayable: true,
             folder: None,
+            vacuumed: None,
             consumes: false,
             time_order: TimeOrder::ByPartition,
         }

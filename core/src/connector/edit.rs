@@ -28,7 +28,7 @@ impl Edit {
         Self { key, action, committed: None }
     }
 
-    /// Adds a copy of a whole row to a table without a key, or removes one. [`WholeRows`] reads it back.
+    /// Adds a copy of a whole row to a table without a key, or removes one.
     pub fn of_row<T: Data>(row: &T, is_added: bool) -> Result<Self> {
         let row = Encoded::of(row)?;
         Ok(Self::new(row.clone(), if is_added { Action::Add(row) } else { Action::Remove }))
@@ -108,8 +108,7 @@ pub trait CellDecoder<T> {
 }
 
 /// The decoder for the edits of [`Edit::of_row`].
-#[derive(Debug)]
-pub struct WholeRows;
+pub(crate) struct WholeRows;
 
 impl<T: Data> CellDecoder<T> for WholeRows {
     fn decode(&mut self, row: &[u8]) -> Result<T, String> {

@@ -17,7 +17,7 @@ mod top;
 pub use aggregate::{Aggregation, ByKey, BySession, ByWindow, Grouping, Overall, Windowed};
 pub use as_of::JoinedAsOf;
 pub use base::{Dataset, from_source, node_of};
-pub use edited::{ChangingTable, from_edits};
+pub use edited::{ChangingTable, from_edits, from_row_edits};
 pub use join::Joined;
 pub use keyed::Keyed;
 pub use latest::LatestBy;

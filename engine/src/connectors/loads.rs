@@ -4,10 +4,14 @@ use std::any::Any;
 use std::sync::Arc;
 
 use penstock_core::connector::Source;
-pub(super) use penstock_core::dataset::Dataset;
-use penstock_core::dataset::from_source;
 #[cfg(any(feature = "delta", feature = "kafka", feature = "postgres"))]
-pub(super) use penstock_core::dataset::{ChangingTable, from_edits};
+pub(super) use penstock_core::dataset::ChangingTable;
+pub(super) use penstock_core::dataset::Dataset;
+#[cfg(any(feature = "kafka", feature = "postgres"))]
+pub(super) use penstock_core::dataset::from_edits;
+#[cfg(feature = "delta")]
+pub(super) use penstock_core::dataset::from_row_edits;
+use penstock_core::dataset::from_source;
 use penstock_core::error::Result;
 use penstock_core::record::Data;
 

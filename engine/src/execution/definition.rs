@@ -15,6 +15,7 @@ use crate::checkpoint::{Outbox, Output};
 use crate::config::Settings;
 use crate::monitor::QueryInfo;
 use crate::runtime::{Delivery, Job, OnBadRow, RunIds, SinkBinding};
+use crate::storage::disk;
 use crate::storage::{LocalStore, Store};
 use crate::trigger::Schedule;
 
@@ -109,6 +110,7 @@ impl Definition {
         let sinks = spec.plan.sinks.iter().map(take).collect::<Result<_>>()?;
         let query = Self { sinks, spec, checkpoint };
         query.check_folders()?;
+        query.check_vacuums()?;
         query.check_consumers()?;
         Ok(query)
     }
@@ -126,6 +128,39 @@ impl Definition {
                     "source `{}` takes its input away once it is read, and so needs a checkpoint \
                      that outlasts the process: call `checkpoint_location(..)`",
                     step.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a checkpoint or an output that the vacuum of a table would delete.
+    fn check_vacuums(&self) -> Result<()> {
+        let sources = self.spec.plan.steps.iter().filter_map(|step| match &step.node.body {
+            Body::Source { source, .. } => source.describe().vacuumed,
+            _ => None,
+        });
+        let sinks = self.sinks.iter().map(|sink| &sink.description);
+        let tables: Vec<_> =
+            sinks.clone().filter_map(|sink| sink.vacuumed.clone()).chain(sources).collect();
+        let checkpoint = PathBuf::from(self.checkpoint.store.location());
+        let outputs = sinks.filter_map(|sink| Some((sink.folder.as_ref()?, "output")));
+        let is_lasting = self.checkpoint.temporary.is_none() && self.checkpoint.store.is_lasting();
+        for (folder, what) in outputs.chain(is_lasting.then_some((&checkpoint, "checkpoint"))) {
+            let is_exposed = |table: &&PathBuf| {
+                disk::resolved(folder).strip_prefix(disk::resolved(table)).is_ok_and(|within| {
+                    let is_hidden =
+                        within.iter().any(|name| name.to_string_lossy().starts_with(['_', '.']));
+                    // An output at the very place of a table is that table.
+                    !is_hidden && (*folder == checkpoint || within.iter().next().is_some())
+                })
+            };
+            if let Some(table) = tables.iter().find(is_exposed) {
+                return Err(refused(format!(
+                    "a vacuum of the table {} would delete the {what} in {}: put that elsewhere, or \
+                     in a folder whose name starts with `_`",
+                    table.display(),
+                    folder.display()
                 )));
             }
         }

@@ -3,6 +3,9 @@
 //! A stream's version holds until its key's next. A changing table's holds until it is taken back: in
 //! the table's [history](crate::plan::with_history), a deletion has the time of the change, and the origin of
 //! the row that it ends. Several rows of a key can then hold at once, and the newest of them matches.
+//!
+//! In a table without a key, an update that leaves a row's time as it was gives two unrelated versions
+//! with one start. The one that ends first was there first, so it matches for as long as it holds.
 
 use std::sync::Arc;
 
@@ -44,6 +47,7 @@ pub(super) struct Versions<R: Data> {
     /// How long after its start a version can match.
     reach: i64,
     pub is_changing: bool,
+    is_keyless: bool,
     /// A key is due when one of its versions may have ended.
     keys: StateMap<OfKey<R>>,
     pages: Pages<Collection<Version<R>>>,
@@ -70,7 +74,7 @@ fn visit_open<R: Data>(
 }
 
 impl<R: Data> Versions<R> {
-    pub fn new(reach: Option<i64>, is_changing: bool) -> Self {
+    pub fn new(reach: Option<i64>, is_changing: bool, is_keyless: bool) -> Self {
         let codec = BySerde::<OfKey<R>> {
             rows: |key| key.versions.len(),
             heap: |key| key.versions.heap() + key.open.heap(),
@@ -78,6 +82,7 @@ impl<R: Data> Versions<R> {
         Self {
             reach: reach.unwrap_or(i64::MAX),
             is_changing,
+            is_keyless,
             keys: StateMap::with_codec(Arc::new(codec)),
             pages: Collection::pages(),
             open_pages: Collection::pages(),
@@ -167,11 +172,28 @@ impl<R: Data> Versions<R> {
         let earliest = time.saturating_sub(self.reach);
         let read = |version: &Version<R>| match version.place {
             (from, _) if from < earliest && self.reach != i64::MAX => Some(None),
-            _ => holds(version).then(|| Some(version.value.value.clone())),
+            _ => holds(version).then(|| Some(version.clone())),
         };
         let (key, OfKey { versions: root, .. }) = self.keys.edit_unsaved(id);
         let mut versions = Items { key, root, pages: &mut self.pages };
-        Ok(versions.find_back(|(from, _)| *from <= time, read)?.flatten())
+        let Some(mut found) = versions.find_back(|(from, _)| *from <= time, read)?.flatten() else {
+            return Ok(None);
+        };
+        if self.is_keyless {
+            let start = found.place.0;
+            versions.scan(
+                |(from, _)| *from < start,
+                |other| {
+                    if other.place.0 > start {
+                        return Ok(Visit::Stop);
+                    } else if holds(other) && other.value.place < found.value.place {
+                        found = other.clone();
+                    }
+                    Ok(Visit::Next)
+                },
+            )?;
+        }
+        Ok(Some(found.value.value))
     }
 
     pub fn start_expiry(&mut self, watermark: i64) {

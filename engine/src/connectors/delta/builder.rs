@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use penstock_core::connector::Description;
 use penstock_core::error::{Result, refused};
 use penstock_core::record::Schema;
 use penstock_core::time::Timestamp;
@@ -193,6 +194,12 @@ impl Delta {
 
     pub(super) fn location(&self) -> Result<Location> {
         Location::new(&self.path, self.remote.bucket(&self.path)?)
+    }
+
+    pub(super) fn description(&self, kind: &str) -> Description {
+        let mut description = Description::new(kind, self.path.display().to_string());
+        description.vacuumed = Some(self.path.clone());
+        description
     }
 
     pub(super) fn rolls(&self) -> bool {

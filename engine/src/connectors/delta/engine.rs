@@ -118,7 +118,12 @@ impl StorageHandler for Location {
     fn put(&self, url: &Url, bytes: Bytes, overwrite: bool) -> KernelResult<()> {
         let is_written = self.with_file(url, |path| match overwrite {
             true => self.write(&path, &bytes).map(|()| Some(true)),
-            false => self.volume().create(&path, &[&bytes]).map(Some),
+            false if self.volume().create(&path, &[&bytes])? => Ok(Some(true)),
+            // In a bucket, an earlier try of that very request may have made it.
+            false if self.bucket.is_some() => {
+                Ok(Some(self.volume().read(&path)?.is_some_and(|found| found == bytes)))
+            }
+            false => Ok(Some(false)),
         })?;
         if is_written { Ok(()) } else { Err(KernelError::FileAlreadyExists(url.to_string())) }
     }

@@ -112,6 +112,12 @@ impl Decoder {
         Ok(Selection { schema: self.schema.clone(), columns, suspects, parts })
     }
 
+    /// Whether it takes a column of any name, as a `Row` or a flattened map does.
+    #[cfg(feature = "delta")]
+    pub fn takes_any_column(&self) -> bool {
+        self.names.is_none()
+    }
+
     /// The rows of a batch that has all its columns.
     pub fn rows(&self, batch: &RecordBatch) -> Result<Rows> {
         let selection = self.select(batch.schema_ref().fields(), &[])?;

@@ -124,3 +124,63 @@ table().delete('id = 1'); sales([1, 2], 'east', mode='overwrite'); table().resto
     ];
     assert_eq!(commits, expected);
 }
+
+#[test]
+fn a_row_is_taken_back_though_a_new_column_has_changed_how_it_reads() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
+    struct Open {
+        id: i64,
+        #[serde(flatten)]
+        rest: BTreeMap<String, Option<String>>,
+    }
+    let lake = Lake::made_by("sales([0, 1])");
+    for step in [
+        "pass",
+        "append({'id': [2], 'shop': ['x'], 'note': ['n']}, schema_mode='merge'); table().delete('id = 0')",
+        "append({'id': [2, 3], 'note': ['a', 'b']}, 'overwrite', schema_mode='overwrite'); table().delete('id = 3')",
+    ] {
+        lake.python(step);
+        let view = View::new(|row: &Open| row.id);
+        let rows =
+            lake.session.read_stream().source(lake.table().changes()).load::<Open>().unwrap();
+        let writer = rows.write_stream().output_mode(Changes).sink(view.clone());
+        let writer = writer.checkpoint_location(lake.path("c")).trigger(Trigger::available_now());
+        writer.start().unwrap().await_termination().unwrap();
+        let [mut found, mut expected] = [view.rows(), lake.read(lake.table()).unwrap()];
+        [&mut found, &mut expected].into_iter().for_each(|rows| rows.sort_by_key(|row| row.id));
+        assert_eq!(found, expected, "{step}");
+    }
+}
+
+#[test]
+fn a_join_as_of_takes_an_update_that_keeps_its_time_from_its_commit() {
+    #[derive(Clone, Serialize, Deserialize, Record)]
+    struct Rate {
+        currency: String,
+        rate: i64,
+        at: Timestamp,
+    }
+    let lake = Lake::made_by(
+        "append({'currency': ['e'], 'rate': [1], 'at': pa.array([100_000_000], pa.timestamp('us', 'UTC'))})
+for _ in range(5): table().update({'rate': 'rate + 1'})
+table().delete()
+for version in range(7): os.utime(f't/_delta_log/{version:020}.json', (100 * version + 100,) * 2)",
+    );
+    let (trades, found) = (MemoryStream::new(), MemorySink::new());
+    trades.add((0..8).map(|n| (Timestamp::from_secs(100 * n + 50), "e".to_owned())));
+    let table = lake.table().starting_version(0).changes();
+    let rates = stream_query! {
+        from r in lake.session.read_stream().source(table).load::<Rate>().unwrap();
+        watermark r.at delay 5s;
+    };
+    let query = stream_query! {
+        from (time, currency) in lake.session.read_stream().source(trades).load().unwrap();
+        watermark time delay 30s;
+        left join r in rates on currency == r.currency as of;
+        select (time.as_secs() / 100, r.map(|r| r.rate));
+        into found.clone();
+    };
+    query.start().unwrap().drain().unwrap();
+    let expected = (0..8).map(|n| (n, (1..7).contains(&n).then_some(n)));
+    assert_eq!(sorted(found.rows()), Vec::from_iter(expected));
+}

@@ -272,3 +272,27 @@ with open(f't/_delta_log/{{1:020}}.json', 'w') as log: json.dump({{'add': add}},
     server.set_nonblocking(true).unwrap();
     assert!(server.accept().is_err());
 }
+
+#[test]
+fn each_file_of_a_backlog_is_read_with_the_columns_of_its_version() {
+    #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Record)]
+    struct Noted {
+        id: i64,
+        #[serde(alias = "shop")]
+        store: Option<String>,
+        #[serde(default)]
+        note: String,
+    }
+    let lake = Lake::made_by(
+        "sales([0]); append({'id': [1], 'shop': ['x'], 'note': ['new']}, schema_mode='merge')
+append({'id': [9.0], 'shop': ['y'], 'note': ['']}, 'overwrite', schema_mode='overwrite')
+append({'id': [2.0], 'shop': ['y'], 'note': ['']})
+append({'id': [3], 'note': ['']}, 'overwrite', schema_mode='overwrite')",
+    );
+    let (rows, outcome) =
+        lake.follow::<Noted>(lake.table().starting_version(0).skip_change_commits(), "c");
+    let row =
+        |id, store: &str, note: &str| Noted { id, store: Some(store.into()), note: note.into() };
+    assert_eq!(sorted(rows), [row(0, "north", ""), row(1, "x", "new"), row(2, "y", "")]);
+    assert_mentions(outcome.unwrap_err(), &["version 4", "`shop`"]);
+}

@@ -11,7 +11,7 @@ spark = SparkSession.builder.master('local[1]').config(map={
     'spark.sql.extensions': 'io.delta.sql.DeltaSparkSessionExtension',
     'spark.sql.catalog.spark_catalog': 'org.apache.spark.sql.delta.catalog.DeltaCatalog',
     'spark.databricks.delta.snapshotPartitions': 1, 'spark.sql.shuffle.partitions': 1,
-    'spark.sql.codegen.wholeStage': False, 'spark.log.level': 'ERROR',
+    'spark.sql.codegen.wholeStage': False, 'spark.log.level': 'OFF',
     'spark.ui.enabled': False, 'spark.ui.showConsoleProgress': False}).getOrCreate()
 def run(text): return spark.sql(text.replace('$T', f'delta.`{os.path.abspath(PATH)}`'))
 def spark_sales(): return [row.asDict() for row in run('select id, shop from $T').collect()]
@@ -53,6 +53,13 @@ fn a_table_with_deletion_vectors_and_mapped_columns_is_read_followed_and_appende
         lake.follow::<Timed>(lake.table(), "timed").1.unwrap_err(),
         &["renames", "`at`"],
     );
+    #[derive(Clone, Serialize, Deserialize, Record)]
+    struct Renamed {
+        sold_on: Option<Timestamp>,
+    }
+    let (rows, _) =
+        lake.follow::<Renamed>(lake.table().starting_version(0).skip_change_commits(), "new");
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| row.sold_on)), [Some(far); 10]);
     lake.write(&sales([1 << 40], "east"), lake.table()).unwrap();
     check("same(run('select shop from $T where id > 99').collect()[0].shop, 'east')");
     check(

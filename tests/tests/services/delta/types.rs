@@ -164,3 +164,21 @@ fn any_text_is_a_partition_and_stays_within_the_table() {
     assert_eq!(sorted(theirs), rows);
     lake.python("same(len(glob.glob('t/*.parquet') + glob.glob('t/shop=*/*.parquet')), 12)");
 }
+
+#[test]
+fn a_column_with_a_nan_or_an_endless_time_has_no_bounds() {
+    let lake = Lake::new();
+    let rows =
+        [(1, 1.0, Timestamp::MAX), (2, -f64::NAN, Timestamp::EPOCH), (3, 2.0, Timestamp::MIN)];
+    lake.write(&rows, lake.table().roll_after(days(1))).unwrap();
+    lake.python(
+        "[add] = [it['add'] for it in map(json.loads, open(f't/_delta_log/{1:020}.json')) if 'add' in it]
+bounds = json.loads(add['stats'])
+same((bounds['minValues'], bounds['maxValues']), ({'_1': 1}, {'_1': 3}))",
+    );
+    let times =
+        lake.read::<(i32, f64, Timestamp)>(lake.table()).unwrap().into_iter().map(|row| row.2);
+    assert_eq!(sorted(times.collect()), [Timestamp::MIN, Timestamp::EPOCH, Timestamp::MAX]);
+    let by_time = Delta::new(lake.path("by_time")).partition_by(["_3"]);
+    assert_mentions(lake.write(&rows, by_time).unwrap_err(), &["can have no partition"]);
+}

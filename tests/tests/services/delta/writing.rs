@@ -97,6 +97,7 @@ fn a_table_that_does_not_fit_is_refused_by_name_and_left_alone() {
             "os.makedirs('t/shop=a'); open('t/shop=a/old.parquet', 'w')",
             &["no Delta table", "old.parquet"],
         ),
+        ("write_deltalake('t/orders', pa.table({'id': [1]}))", &["no Delta table", "orders/"]),
     ] {
         lake.python("shutil.rmtree('t', ignore_errors=True)");
         lake.python(script);
@@ -243,4 +244,70 @@ fn a_checkpoint_or_a_table_from_an_older_copy_is_refused() {
     assert_mentions(run(9).unwrap_err(), &["which this checkpoint has not committed"]);
     ["c", "t"].into_iter().for_each(swap);
     assert_mentions(run(9).unwrap_err(), &["has lost rows"]);
+}
+
+#[test]
+fn rows_that_wait_lose_no_column_to_a_change_of_the_table() {
+    for (columns, words) in
+        [("'store': ['x']", "no column `shop`"), ("'Shop': ['x']", "lost the column `shop`")]
+    {
+        let (lake, input) = (Lake::made_by("sales([0])"), MemoryStream::new());
+        let query = lake.start(&input, lake.table().roll_after(days(1)), "c").unwrap();
+        feed(&query, &input, sales([1, 2], "north"));
+        lake.python(&format!(
+            "append({{'id': [9], {columns}}}, 'overwrite', schema_mode='overwrite')"
+        ));
+        assert_mentions(query.stop().unwrap_err(), &[words]);
+        lake.python("same(sql('select id from t'), [{'id': 9}]); table().restore(0)");
+        lake.start(&input, lake.table(), "c").unwrap().stop().unwrap();
+        assert_eq!(lake.sales(), sales(0..3, "north"));
+    }
+}
+
+#[test]
+fn a_checkpoint_that_a_vacuum_would_delete_is_refused() {
+    let (lake, input) = (Lake::made_by("sales([0])"), MemoryStream::<Sale>::new());
+    assert_mentions(lake.start(&input, lake.table(), "t/checkpoint").unwrap_err(), &["vacuum"]);
+    assert_mentions(lake.follow::<Sale>(lake.table(), "t/checkpoint").1.unwrap_err(), &["vacuum"]);
+    lake.start(&input, lake.table(), "t/_checkpoints/sales").unwrap().stop().unwrap();
+}
+
+#[test]
+fn a_run_from_a_copy_of_the_checkpoint_fails_and_does_not_drop_its_rows_quietly() {
+    let (lake, inputs) = (Lake::new(), [MemoryStream::new(), MemoryStream::new()]);
+    lake.start(&inputs[0], lake.table(), "c").unwrap().stop().unwrap();
+    lake.python("shutil.copytree('c', 'copy')");
+    let (other, first) =
+        (Session::new().unwrap(), lake.start(&inputs[0], lake.table(), "c").unwrap());
+    let second =
+        other.read_stream().source(inputs[1].clone()).load::<Sale>().unwrap().write_stream();
+    let second = second.sink(lake.table()).checkpoint_location(lake.path("copy")).start().unwrap();
+    feed(&first, &inputs[0], sales([1], "north"));
+    inputs[1].add(sales([2], "north"));
+    assert_eq!(second.process_all_available().unwrap_err().kind(), ErrorKind::Fenced);
+}
+
+#[test]
+fn each_process_of_a_cluster_reads_and_writes_its_share() {
+    let lake = Lake::made_by("for first in range(0, 800, 100): sales(range(first, first + 100))");
+    let listeners = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let peers = listeners.map(|listener| listener.local_addr().unwrap().to_string());
+    let (table, copy, checkpoint) = (lake.table(), Delta::new(lake.path("copy")), lake.path("c"));
+    let run = |process| {
+        let cluster = penstock::Cluster::new(&peers, process, "a secret that only this test has");
+        let session = Session::builder().workers(1).cluster(cluster).build()?;
+        let query = stream_query! {
+            from s in session.read_stream().source(table.clone()).load::<Sale>()?;
+            distinct by s.id;
+            into copy.clone();
+            checkpoint checkpoint.clone();
+        };
+        query.trigger(Trigger::available_now()).start()?.await_termination()
+    };
+    std::thread::scope(|scope| {
+        let other = scope.spawn(|| run(1));
+        run(0).and(other.join().unwrap()).unwrap();
+    });
+    lake.python("PATH = 'copy'; same(len(table().file_uris()), 2)");
+    assert_eq!(lake.sales(), sales(0..800, "north"));
 }

@@ -7,6 +7,7 @@ use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::transaction::CommitResult;
 use delta_kernel::{Snapshot, SnapshotRef};
 use parquet::basic::Compression;
+use penstock_core::connector::SinkContext;
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::time::Timestamp;
 
@@ -15,9 +16,11 @@ use super::super::errors::FromKernel;
 use super::super::log::{Partition, table_id};
 use super::checkpoints::Checkpoints;
 use super::features::appendable;
+use super::fit::RowType;
 use super::layout::{Layout, transaction};
 use super::placing::Placer;
 use super::staging::{Held, StagedFile, Staging};
+use crate::format::parquet::writer::codec_named;
 use crate::storage::Stat;
 
 /// The size of rolled files, unless the user says.
@@ -26,6 +29,7 @@ pub(super) const FILE_BYTES: u64 = 128 << 20;
 pub(super) struct Appender {
     pub staging: Staging,
     options: Delta,
+    rows: RowType,
     codec: Compression,
     /// The newest version that it knows, the file of that commit, and how that version wants files.
     snapshot: SnapshotRef,
@@ -33,6 +37,9 @@ pub(super) struct Appender {
     pub layout: Layout,
     /// The newest epoch that is in that version.
     published: Option<u64>,
+    /// The newest epoch that may rightly be in the table: one of an earlier run, or one that this run
+    /// has tried to commit and has not been refused.
+    accounted_for: Option<u64>,
     held: Held,
     /// How much of that each partition has, and since when the oldest has waited.
     held_bytes: HashMap<Partition, u64>,
@@ -55,7 +62,8 @@ impl Appender {
         staging: Staging,
         snapshot: SnapshotRef,
         options: Delta,
-        codec: Compression,
+        rows: RowType,
+        cx: &SinkContext,
     ) -> Result<Self> {
         let snapshot = appendable(snapshot)?;
         Ok(Self {
@@ -70,8 +78,10 @@ impl Appender {
             has_committed: false,
             staging,
             snapshot,
+            codec: codec_named(options.compression.as_deref())?,
+            accounted_for: cx.committed,
             options,
-            codec,
+            rows,
         })
     }
 
@@ -173,7 +183,10 @@ impl Appender {
         for action in self.placed.iter().flat_map(|(_, added)| added) {
             transaction.add_files(Box::new(ArrowEngineData::new(action.clone())));
         }
+        let accounted_for = self.accounted_for;
+        self.accounted_for = accounted_for.max(Some(last));
         let CommitResult::Committed(commit) = transaction.commit(location).ours()? else {
+            self.accounted_for = accounted_for;
             return Ok(false);
         };
         (self.published, self.has_committed) = (Some(last), true);
@@ -199,9 +212,18 @@ impl Appender {
             true => Snapshot::builder_from(self.snapshot.clone()).build(location).ours()?,
             false => location.require(Some(table_id(&self.snapshot)))?,
         };
+        let found = published(&snapshot, &self.staging)?;
+        if let Some(epoch) = found.filter(|_| found > self.accounted_for) {
+            let message = format!(
+                "another run has appended epoch {epoch} of this query. Either it has taken over, or \
+                 it runs from a copy of the checkpoint"
+            );
+            return Err(Error::new(ErrorKind::Fenced, message));
+        }
         let snapshot = appendable(snapshot)?;
-        self.layout = Layout::of(&snapshot, location)?;
-        self.published = self.published.max(published(&snapshot, &self.staging)?);
+        self.rows.fit(&snapshot.schema())?;
+        (self.layout, self.published) =
+            (Layout::of(&snapshot, location)?, self.published.max(found));
         self.last_seen = location.commit_file(snapshot.version())?;
         self.snapshot = snapshot;
         Ok(())

@@ -1,6 +1,12 @@
 //! Makes the bytes and the statistics of one file.
 
-use arrow_array::{RecordBatch, StructArray};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Date32Type, Float32Type, Float64Type, TimestampMicrosecondType};
+use arrow_array::{Array, ArrayRef, RecordBatch, StructArray, new_null_array};
+use arrow_schema::DataType;
 use delta_kernel::arrow::compute::concat_batches;
 use delta_kernel::transaction::BoundWriteContext;
 use delta_kernel_default_engine::stats::FileStatsAccumulator;
@@ -14,6 +20,10 @@ use crate::format::parquet::writer::{encoder, unencodable};
 /// Smaller batches are put together first, since the statistics keep a row for each batch.
 const BATCH_ROWS: usize = 1 << 10;
 const BATCH_BYTES: usize = 4 << 20;
+
+/// The days from the year 1 to the year 9999, which are those that every reader of a log can parse.
+const DAYS: Range<i64> = -719_162..2_932_897;
+const MICROS_A_DAY: i64 = 86_400_000_000;
 
 pub(super) struct FileEncoder {
     codec: Compression,
@@ -73,6 +83,53 @@ impl FileEncoder {
         self.encode()?;
         let written = self.writer.zip(self.statistics.finish().ours()?);
         let (writer, statistics) = written.ok_or_else(|| unencodable("a file has no rows"))?;
-        Ok((writer.into_inner().map_err(unencodable)?, statistics))
+        Ok((writer.into_inner().map_err(unencodable)?, without_false_bounds(statistics)?))
+    }
+}
+
+/// Leaves out the least and the greatest value of a column that has a NaN or a time beyond the calendar.
+/// Readers disagree on where a NaN belongs, and would skip the file wrongly.
+fn without_false_bounds(statistics: StructArray) -> Result<StructArray> {
+    let (fields, mut sections, nulls) = statistics.into_parts();
+    if let Some(((min, _), (max, _))) = fields.find("minValues").zip(fields.find("maxValues")) {
+        [sections[min], sections[max]] = true_bounds([&sections[min], &sections[max]])?;
+    }
+    StructArray::try_new(fields, sections, nulls).map_err(unencodable)
+}
+
+fn true_bounds(bounds: [&ArrayRef; 2]) -> Result<[ArrayRef; 2]> {
+    let (Some(least), Some(greatest)) = (bounds[0].as_struct_opt(), bounds[1].as_struct_opt())
+    else {
+        let is_false = bounds.iter().any(|bound| bound.is_valid(0) && is_no_bound(bound));
+        return Ok(
+            bounds.map(|it| if is_false { new_null_array(it.data_type(), 1) } else { it.clone() })
+        );
+    };
+    let pairs = least.columns().iter().zip(greatest.columns());
+    let parts: Vec<_> = pairs.map(|pair| true_bounds(pair.into())).collect::<Result<_>>()?;
+    let rebuilt = |own: &StructArray, at: usize| -> Result<ArrayRef> {
+        let columns = parts.iter().map(|part| part[at].clone()).collect();
+        let rebuilt = StructArray::try_new_with_length(
+            own.fields().clone(),
+            columns,
+            own.nulls().cloned(),
+            1,
+        );
+        Ok(Arc::new(rebuilt.map_err(unencodable)?))
+    };
+    Ok([rebuilt(least, 0)?, rebuilt(greatest, 1)?])
+}
+
+/// Arrow puts a NaN at one end or the other, so one of the bounds shows it.
+fn is_no_bound(value: &ArrayRef) -> bool {
+    match value.data_type() {
+        DataType::Float32 => value.as_primitive::<Float32Type>().value(0).is_nan(),
+        DataType::Float64 => value.as_primitive::<Float64Type>().value(0).is_nan(),
+        DataType::Date32 => !DAYS.contains(&value.as_primitive::<Date32Type>().value(0).into()),
+        DataType::Timestamp(..) => {
+            let micros = value.as_primitive::<TimestampMicrosecondType>().value(0);
+            !DAYS.contains(&micros.div_euclid(MICROS_A_DAY))
+        }
+        _ => false,
     }
 }

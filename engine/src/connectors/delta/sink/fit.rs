@@ -2,16 +2,53 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, FieldRef, Fields};
-use delta_kernel::engine::arrow_conversion::TryFromArrow;
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema as ArrowSchema, SchemaRef};
+use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryFromKernel};
 use delta_kernel::schema::{ArrayType, DataType as DeltaType, MapType, StructField, StructType};
 use penstock_core::error::{Error, Result, refused};
+use penstock_core::record::Schema;
 
 use super::super::errors::FromKernel;
+use crate::format::arrow::arrow_schema_of;
+use crate::format::stored::Types;
 
-/// The table for rows that Arrow has as `record`. Every column is nullable, as where Spark creates one.
-pub(super) fn new_table(record: &Fields, above: &str) -> Result<StructType> {
+/// The rows that a sink is given.
+#[derive(Clone)]
+pub(super) struct RowType {
+    pub schema: Schema,
+    /// The same, as Arrow has it.
+    fields: Fields,
+}
+
+impl RowType {
+    pub fn new(schema: Schema, types: &Types) -> Result<Self> {
+        let types = Types { uuids_as_text: true, ..types.clone() };
+        Ok(Self { fields: arrow_schema_of(&schema, &types)?.fields().clone(), schema })
+    }
+
+    /// Every column is nullable, as where Spark creates a table.
+    pub fn new_table(&self) -> Result<StructType> {
+        new_table(&self.fields, "")
+    }
+
+    /// The columns to gather rows in: those of the `table`, with its order and types, under the
+    /// record's names. It refuses a table that the rows do not fit.
+    pub fn fit(&self, table: &StructType) -> Result<SchemaRef> {
+        let table = ArrowSchema::try_from_kernel(table).ours()?;
+        let is_positional = !matches!(self.schema, Schema::Struct(_));
+        Ok(ArrowSchema::new(fitted(&self.fields, table.fields(), is_positional, "")?).into())
+    }
+}
+
+fn new_table(record: &Fields, above: &str) -> Result<StructType> {
     let column = |field: &FieldRef| {
+        if field.name().contains(|c| " ,;{}()\n\t=".contains(c)) {
+            return Err(refused(format!(
+                "only a table with mapped columns can have the name `{}`: rename the field, or \
+                 create such a table with Spark",
+                path(above, field)
+            )));
+        }
         Ok(StructField::nullable(field.name(), new_type(field, &path(above, field))?))
     };
     StructType::try_new(record.iter().map(column).collect::<Result<Vec<_>>>()?).ours()
@@ -47,14 +84,8 @@ fn parts_of(entry: &Field) -> [&FieldRef; 2] {
     }
 }
 
-/// The columns to gather rows in: those of the `table`, with its order and types, under the names
-/// that the `record` has for them. With `is_positional`, serde gives the record's values without names.
-pub(super) fn fitted(
-    record: &Fields,
-    table: &Fields,
-    is_positional: bool,
-    above: &str,
-) -> Result<Fields> {
+/// With `is_positional`, serde gives the record's values without their names.
+fn fitted(record: &Fields, table: &Fields, is_positional: bool, above: &str) -> Result<Fields> {
     let mut columns: Vec<Option<FieldRef>> = vec![None; table.len()];
     for (nth, field) in record.iter().enumerate() {
         let (path, name) = (path(above, field), field.name().to_lowercase());

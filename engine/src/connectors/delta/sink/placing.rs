@@ -1,18 +1,20 @@
 //! Puts staged files among the table's own, and describes them for the log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, StringArray, StructArray};
+use arrow_schema::{DataType, Fields, Schema as ArrowSchema};
 use delta_kernel::FileMeta;
+use delta_kernel::engine::arrow_conversion::TryFromKernel;
 use delta_kernel::engine::arrow_data::{ArrowEngineData, EngineDataArrowExt};
 use delta_kernel::engine::parse_json;
 use delta_kernel::transaction::BoundWriteContext;
 use delta_kernel_default_engine::build_add_file_metadata;
 use delta_kernel_default_engine::parquet::DataFileMetadata;
 use parquet::basic::Compression;
-use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::error::{Error, ErrorKind, Result, refused};
 use penstock_core::time::Timestamp;
 use url::Url;
 
@@ -107,12 +109,14 @@ impl Placer<'_> {
         context: &BoundWriteContext,
     ) -> Result<(Url, u64, StructArray)> {
         let (location, columns) = (&self.staging.location, context.physical_data_schema());
+        let table = ArrowSchema::try_from_kernel(&**columns).ours()?;
         let mut joined = FileEncoder::new(context, self.codec);
         for StagedFile { name, .. } in files {
             let path = self.staging.path(name);
             let gone =
                 || Error::new(ErrorKind::Io, "it is not there").context(cannot("read", &path));
             let file = DataFile::open(location, &path)?.ok_or_else(gone)?;
+            check_not_replaced(file.footer.schema().fields(), table.fields())?;
             for batch in file.batches(columns, columns.clone(), None, name.clone())? {
                 joined.write(batch?)?;
             }
@@ -122,5 +126,33 @@ impl Placer<'_> {
         let (url, path) = self.destination(context, &uuid::Uuid::new_v4().to_string())?;
         location.write(&path, &bytes)?;
         Ok((url, bytes.len() as u64, statistics))
+    }
+}
+
+/// Refuses a staged file if the table lacks one of its columns and has another that it lacks. The rows
+/// fit the table, so the second may well be the first under a new stored name, and would be left null.
+fn check_not_replaced(file: &Fields, table: &Fields) -> Result<()> {
+    fn add_paths(data_type: &DataType, path: &str, paths: &mut BTreeSet<String>) {
+        match data_type {
+            DataType::Struct(parts) => parts.iter().for_each(|part| {
+                add_paths(part.data_type(), &format!("{path}.{}", part.name()), paths);
+            }),
+            DataType::List(part) | DataType::Map(part, _) => {
+                add_paths(part.data_type(), path, paths)
+            }
+            _ => drop(paths.insert(path.trim_start_matches('.').to_owned())),
+        }
+    }
+    let [file, table] = [file, table].map(|fields| {
+        let mut paths = BTreeSet::new();
+        add_paths(&DataType::Struct(fields.clone()), "", &mut paths);
+        paths
+    });
+    match file.difference(&table).next().zip(table.difference(&file).next()) {
+        Some((lost, new)) => Err(refused(format!(
+            "the table has lost the column `{lost}` and gained `{new}` while rows were on their way \
+             to it: restore it, or use a new checkpoint location"
+        ))),
+        None => Ok(()),
     }
 }

@@ -1,18 +1,15 @@
 //! The sink as the engine sees it: the checks of a start, and the creation of the table.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
-use arrow_schema::{Schema as ArrowSchema, SchemaRef};
 use delta_kernel::committer::FileSystemCommitter;
-use delta_kernel::engine::arrow_conversion::TryFromKernel;
 use delta_kernel::transaction::create_table::{CreateTableTransaction, create_table};
 use delta_kernel::transaction::data_layout::DataLayout;
 use delta_kernel::{Snapshot, SnapshotRef};
 use parking_lot::Mutex;
 use parquet::basic::Compression;
-use penstock_core::connector::{
-    Delivery, Description, Epoch, Sink, SinkContext, StagedSink, Writer,
-};
+use penstock_core::connector::{Delivery, Epoch, Sink, SinkContext, StagedSink, Writer};
 use penstock_core::error::{Context, Error, ErrorKind, Result, refused};
 use penstock_core::record::{Record, Schema};
 use penstock_core::shape::{AnyTrigger, AppendOnly};
@@ -23,14 +20,12 @@ use super::super::errors::FromKernel;
 use super::super::location::Location;
 use super::appender::{Appender, FILE_BYTES, published};
 use super::features::appendable;
-use super::fit::{fitted, new_table};
+use super::fit::RowType;
 use super::layout::{Layout, WRITER};
 use super::staging::Staging;
 use super::writer::{RowWriter, Target};
 use crate::format::Role;
-use crate::format::arrow::arrow_schema_of;
 use crate::format::parquet::writer::codec_named;
-use crate::format::stored::Types;
 use crate::storage::{Kind, cannot, disk};
 
 impl<T: Record> Sink<T> for Delta {
@@ -38,8 +33,7 @@ impl<T: Record> Sink<T> for Delta {
     type Triggers = AnyTrigger;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        let description =
-            Description::new("delta", self.path.display().to_string()).in_folder(&self.path);
+        let description = self.description("delta").in_folder(&self.path);
         Ok(Delivery::staged(description, DeltaSink::new(self, T::schema())?))
     }
 }
@@ -48,9 +42,7 @@ struct DeltaSink {
     options: Delta,
     location: Location,
     codec: Compression,
-    record: Schema,
-    /// The record, as Arrow has it.
-    fields: SchemaRef,
+    rows: RowType,
     /// What the writers go by, and the id of their run. In a cluster, one sink serves several runs.
     target: Mutex<Option<(String, Arc<Target>)>>,
     /// Only process 0 has one, from the moment that it is opened.
@@ -63,13 +55,9 @@ impl DeltaSink {
         Ok(Self {
             location: options.location()?,
             codec: codec_named(options.compression.as_deref())?,
-            fields: arrow_schema_of(
-                &record,
-                &Types { uuids_as_text: true, ..options.types.clone() },
-            )?,
+            rows: RowType::new(record, &options.types)?,
             target: Mutex::default(),
             appender: Mutex::default(),
-            record,
             options,
         })
     }
@@ -88,14 +76,12 @@ impl DeltaSink {
                 "`partition_by` is [{given}], and the table is partitioned by [{own}]"
             )));
         }
-        let table = ArrowSchema::try_from_kernel(&*layout.columns).ours()?;
-        let is_positional = !matches!(self.record, Schema::Struct(_));
-        let columns = fitted(self.fields.fields(), table.fields(), is_positional, "")?;
+        let columns = self.rows.fit(&layout.columns)?;
         Ok(Target {
             staging,
             layout,
-            record: self.record.clone(),
-            columns: ArrowSchema::new(columns).into(),
+            record: self.rows.schema.clone(),
+            columns,
             codec: self.codec,
             max_file_bytes: self.options.roll_at_bytes.unwrap_or(FILE_BYTES),
         })
@@ -103,8 +89,7 @@ impl DeltaSink {
 
     /// The commit that would create the table.
     fn creation(&self, location: &Location) -> Result<CreateTableTransaction> {
-        let mut table =
-            create_table(&location.root, new_table(self.fields.fields(), "")?.into(), WRITER, true);
+        let mut table = create_table(&location.root, self.rows.new_table()?.into(), WRITER, true);
         if !self.options.partition_by.is_empty() {
             table = table.with_data_layout(DataLayout::partitioned(&self.options.partition_by));
         }
@@ -118,9 +103,11 @@ impl DeltaSink {
 
     /// A vacuum would take the files that were there before the table for leftovers, and delete them.
     fn check_vacant(&self) -> Result<()> {
+        let is_found = Cell::new(false);
         let is_data = |path: &str, kind| {
-            let name = path.rsplit('/').next().unwrap_or(path);
-            !name.starts_with(['_', '.']) && (kind == Kind::File || name.contains('='))
+            let is_hidden = path.rsplit('/').next().unwrap_or(path).starts_with(['_', '.']);
+            // One file is enough, and a lake may be large.
+            !is_hidden && !is_found.replace(is_found.get() || kind == Kind::File)
         };
         match self
             .location
@@ -213,8 +200,13 @@ impl<T: Record> StagedSink<T> for DeltaSink {
         // Another writer may have created the table since the check.
         let target = self.fit(&snapshot, staging.clone())?;
         *self.target.lock() = Some((cx.run_id.clone(), target.into()));
-        *self.appender.lock() =
-            Some(Appender::new(staging.clone(), snapshot, self.options.clone(), self.codec)?);
+        *self.appender.lock() = Some(Appender::new(
+            staging.clone(),
+            snapshot,
+            self.options.clone(),
+            self.rows.clone(),
+            cx,
+        )?);
         Ok(())
     }
 

@@ -19,6 +19,7 @@ use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::record::{Record, Schema};
 
 use super::super::errors::FromKernel;
+use super::super::log::Partition;
 use super::encoder::FileEncoder;
 use super::layout::Layout;
 use super::staging::{StagedFile, Staging};
@@ -98,8 +99,12 @@ impl RowWriter {
                 continue;
             }
             let scalars = values.iter().map(|array| extract_primitive_scalar(array, row).ours());
-            match scalars.collect::<Result<_>>().and_then(|values| self.target.layout.bind(values))
-            {
+            let bind = |values| {
+                // What could not be read back would fail the append, when it is too late for a bad row.
+                let context = self.target.layout.bind(values)?;
+                self.target.layout.bind_spelled(&spelled(&context)).map(|_| context)
+            };
+            match scalars.collect::<Result<_>>().and_then(bind) {
                 Ok(context) => {
                     self.partitions
                         .insert(key.into(), PartitionRows { context, rows: vec![number] });
@@ -162,7 +167,7 @@ impl RowWriter {
             let file = StagedFile {
                 name: format!("{}-{:04}-{}", self.prefix, self.staged.len(), self.run_id),
                 len: bytes.len() as u64,
-                partition: context.physical_partition_values().clone().into_iter().collect(),
+                partition: spelled(&context),
                 statistics: to_json(&statistics).ours()?.as_string::<i32>().value(0).to_owned(),
                 layout: layout.fingerprint,
             };
@@ -171,6 +176,10 @@ impl RowWriter {
         }
         Ok(())
     }
+}
+
+fn spelled(context: &BoundWriteContext) -> Partition {
+    context.physical_partition_values().clone().into_iter().collect()
 }
 
 impl<T: Record> Writer<T> for RowWriter {

@@ -22,7 +22,7 @@ pub(super) const KINDS: &[DeltaAction] = &[
 ];
 
 /// A file, as an action of the log describes it.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct LoggedFile {
     /// A URL, which is mostly relative to the table's.

@@ -6,7 +6,7 @@ use delta_kernel::engine::arrow_conversion::TryFromKernel;
 use delta_kernel::schema::{DataType, StructField, StructType};
 use delta_kernel::table_features::{ColumnMappingMode, Operation};
 use penstock_core::error::{Error, ErrorKind, Result};
-use penstock_core::record::Schema;
+use penstock_core::record::{Field, Schema};
 use serde::{Deserialize, Serialize};
 
 use super::super::errors::FromKernel;
@@ -41,75 +41,67 @@ impl Columns {
     pub fn schema(&self) -> Result<StructType> {
         serde_json::from_str(&self.json).ours()
     }
+
+    /// Whether a file gives the same rows under both. Comments and the like do not count.
+    pub fn reads_like(&self, other: &Self) -> Result<bool> {
+        let shape = |columns: &Self| -> Result<Vec<_>> {
+            let of_column = |column: &StructField| {
+                let stored = column.make_physical(columns.mapping).ours()?;
+                Ok([column, &stored].map(|it| (it.name().clone(), it.data_type().to_string())))
+            };
+            columns.schema()?.fields().map(of_column).collect()
+        };
+        Ok(shape(self)? == shape(other)?)
+    }
+
+    /// Refuses `new` columns that lack one which the record reads. An `Option` would otherwise be
+    /// `None` from then on, without a word.
+    pub fn check_kept(&self, new: &Self, record: &Schema, decoder: &Decoder) -> Result<()> {
+        let (old, new) = (self.schema()?, new.schema()?);
+        // Serde may have taken a column by an alias, of which the record's schema knows nothing.
+        let has_fewer = !decoder.takes_any_column() && new.num_fields() < old.num_fields();
+        let by_alias = || old.field_names().find(|name| has_fewer && !new.contains(name)).cloned();
+        let Some(column) = lost_field(&record.columns(), &old, &new).or_else(by_alias) else {
+            return Ok(());
+        };
+        let message = format!(
+            "it drops or renames the column `{column}`, which the query reads: change the record to \
+             fit, or use a new checkpoint location"
+        );
+        Err(Error::new(ErrorKind::Data, message))
+    }
 }
 
-/// Refuses a new version in which a column that `record` reads is no longer what it was. An `Option`
-/// would otherwise be `None` from then on, without a word.
-pub(super) fn check_kept(record: &Schema, old: &Snapshot, new: &Snapshot) -> Result<()> {
-    let modes = [old, new].map(|version| version.table_configuration().column_mapping_mode());
-    let record =
-        if *record == Schema::Any { Schema::Any } else { Schema::Struct(record.columns()) };
-    let Some(column) = lost_field(&record, &old.schema(), &new.schema(), modes) else {
-        return Ok(());
-    };
-    let message = format!(
-        "it drops, renames or retypes the column `{column}`, which the query reads: change the \
-         record to fit, or use a new checkpoint location"
-    );
-    Err(Error::new(ErrorKind::Data, message))
-}
-
-/// The path of the first field of `old` that `record` reads and that `new` does not carry on.
-fn lost_field(
-    record: &Schema,
-    old: &StructType,
-    new: &StructType,
-    modes: [ColumnMappingMode; 2],
-) -> Option<String> {
-    let fields = match record {
-        Schema::Struct(fields) | Schema::Enum(fields) => fields.clone(),
-        Schema::Tuple(_) => record.columns(),
-        // It takes whatever fields there are.
-        _ => return None,
-    };
-    let old_names: Vec<_> = old.field_names().map(String::as_str).collect();
-    let columns = names::Columns::new(&old_names, &fields);
+/// The path of the first of `fields` that has a column in `old` and none in `new`.
+fn lost_field(fields: &[Field], old: &StructType, new: &StructType) -> Option<String> {
+    fn column<'a>(table: &'a StructType, fields: &[Field], name: &str) -> Option<&'a StructField> {
+        let names: Vec<_> = table.field_names().map(String::as_str).collect();
+        table.field_at_index(names::Columns::new(&names, fields).find(name).ok()??)
+    }
     fields.iter().find_map(|field| {
-        let before = old.field_at_index(columns.find(&field.name).ok()??)?;
-        let is_same =
-            |it: &&StructField| it.physical_name(modes[1]) == before.physical_name(modes[0]);
-        let Some(after) = new.field(before.name()).filter(is_same) else {
+        let before = column(old, fields, &field.name)?;
+        let Some(after) = column(new, fields, &field.name) else {
             return Some(before.name().clone());
         };
-        let within = lost_part(&field.schema, before.data_type(), after.data_type(), modes)?;
-        Some(format!("{}{within}", before.name()))
+        let within = lost_part(&field.schema, before.data_type(), after.data_type())?;
+        Some(format!("{}.{within}", before.name()))
     })
 }
 
-/// The same within a value. The path is empty if its own type has changed.
-fn lost_part(
-    record: &Schema,
-    old: &DataType,
-    new: &DataType,
-    modes: [ColumnMappingMode; 2],
-) -> Option<String> {
-    let (key, item) = match record.present() {
-        Schema::List(item) => (&Schema::Any, &**item),
-        Schema::Map(key, value) => (&**key, &**value),
-        _ => (&Schema::Any, &Schema::Any),
-    };
-    match (old, new) {
-        (DataType::Struct(old), DataType::Struct(new)) => {
-            lost_field(record.present(), old, new, modes).map(|path| format!(".{path}"))
+/// The same within a value. One of another type is no loss: it is read if it fits, and is a bad row if not.
+fn lost_part(record: &Schema, old: &DataType, new: &DataType) -> Option<String> {
+    match (record.present(), old, new) {
+        (
+            Schema::Struct(fields) | Schema::Enum(fields),
+            DataType::Struct(old),
+            DataType::Struct(new),
+        ) => lost_field(fields, old, new),
+        (Schema::List(item), DataType::Array(old), DataType::Array(new)) => {
+            lost_part(item, old.element_type(), new.element_type())
         }
-        (DataType::Array(old), DataType::Array(new)) => {
-            lost_part(item, old.element_type(), new.element_type(), modes)
+        (Schema::Map(_, value), DataType::Map(old), DataType::Map(new)) => {
+            lost_part(value, old.value_type(), new.value_type())
         }
-        (DataType::Map(old), DataType::Map(new)) => {
-            let in_keys = lost_part(key, old.key_type(), new.key_type(), modes);
-            in_keys.or_else(|| lost_part(item, old.value_type(), new.value_type(), modes))
-        }
-        (DataType::Primitive(old), DataType::Primitive(new)) if old.can_widen_to(new) => None,
-        _ => (old != new).then(String::new),
+        _ => None,
     }
 }

@@ -1,8 +1,10 @@
 //! Follows the log, and gives the files that each version has for the query.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use delta_kernel::commit_range::{CommitAction, CommitRange};
+use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel::{Snapshot, SnapshotRef};
 use penstock_core::error::{Context, Error, ErrorKind, Result};
 use penstock_core::record::Schema;
@@ -13,7 +15,7 @@ use super::super::errors::FromKernel;
 use super::super::location::Location;
 use super::super::log::table_id;
 use super::actions::{Commit, KINDS, LoggedFile, files_of};
-use super::columns::{Columns, check_kept};
+use super::columns::Columns;
 use super::start::{Position, check_not_rewound, expired};
 use crate::format::arrow::Decoder;
 use crate::storage::Stat;
@@ -33,6 +35,8 @@ pub(super) enum Effect {
     Remove,
     /// It is of the change feed, where each row says.
     ByRow,
+    /// It is no file, and stands for the removal of all rows.
+    Clear,
 }
 
 /// A file to read, and its place in the table's history.
@@ -40,6 +44,7 @@ pub(super) enum Effect {
 pub(super) struct Unread {
     pub file: LoggedFile,
     pub effect: Effect,
+    pub columns: Arc<Columns>,
     pub version: u64,
     pub is_snapshot: bool,
     /// Its number among the files of that snapshot or commit.
@@ -54,8 +59,8 @@ pub(super) struct Follower {
     on_change: OnChange,
     /// The last version known to have changed the metadata, or the one that the run began with.
     metadata: SnapshotRef,
-    /// Those of that version. They serve all unread files, since columns are only added or widened.
-    pub columns: Columns,
+    /// Those of that version.
+    columns: Arc<Columns>,
     /// The first version that has not been looked at.
     pub next: u64,
     /// The file of the version before it, as it was then.
@@ -75,13 +80,14 @@ impl Follower {
     ) -> Result<(Self, Vec<Unread>)> {
         let Position { version, is_snapshot, .. } = *position;
         let metadata = position.base(newest, &location)?;
-        let columns = Columns::of(&metadata, &decoder, &location)?;
+        let columns = Arc::new(Columns::of(&metadata, &decoder, &location)?);
         let files = if is_snapshot { files_of(&metadata, &location)? } else { Vec::new() };
         // Only a join `as of` needs the time, and it can do without.
         let committed = metadata.get_timestamp(&location).ok().map(Timestamp::from_millis);
         let unread = |(index, file)| Unread {
             file,
             effect: Effect::Add,
+            columns: columns.clone(),
             version,
             is_snapshot,
             index,
@@ -109,17 +115,17 @@ impl Follower {
     }
 
     /// Adds the files of the commits that have been made since the last look.
-    pub fn look(&mut self, files: &mut impl Extend<Unread>) -> Result<()> {
+    pub fn look(&mut self, files: &mut VecDeque<Unread>) -> Result<()> {
         if self.refusal.is_some() || !self.has_news()? {
             return Ok(());
         }
         let range = CommitRange::builder_for(&self.location.root, self.next).build(&self.location);
         for commit in range.ours()?.commits(Arc::new(self.location.clone()), None, KINDS).ours()? {
-            let taken = commit.ours().and_then(|commit| self.take(&commit));
+            let taken = commit.ours().and_then(|commit| self.take(&commit, files));
             match taken
                 .context(|| format!("version {} of {}", self.next, self.location.path.display()))
             {
-                Ok(taken) => files.extend(taken),
+                Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::Io => return Err(error),
                 Err(error) => {
                     self.refusal = Some(error);
@@ -154,39 +160,62 @@ impl Follower {
         Ok(has_news)
     }
 
-    fn take(&mut self, action: &CommitAction) -> Result<Vec<Unread>> {
-        let Commit { added, removed, changes, has_metadata, operation } =
-            Commit::read(action, &self.location)?;
+    fn take(&mut self, action: &CommitAction, unread: &mut VecDeque<Unread>) -> Result<()> {
+        let commit = Commit::read(action, &self.location)?;
+        let Commit { added, removed, changes, has_metadata, operation } = commit;
+        match self.on_change {
+            OnChange::Fail if !removed.is_empty() => {
+                return Err(changes_rows(operation.as_deref()));
+            }
+            OnChange::Follow if changes.is_empty() => self.check_partitions(&removed)?,
+            _ => {}
+        }
+        let (version, old) = (action.version(), self.columns.clone());
+        // A run that begins where the log does has no version before this one to compare with.
+        let is_unknown = has_metadata && self.metadata.version() == version;
+        if has_metadata {
+            self.take_metadata(version)?;
+        }
         let with = |effect, files: Vec<_>| files.into_iter().map(move |file| (effect, file));
         let files: Vec<_> = match self.on_change {
+            // A row that was read with other columns could differ from its own removal, and stay for
+            // ever. So the whole table is read anew.
+            OnChange::Follow if is_unknown || has_metadata && !old.reads_like(&self.columns)? => {
+                let all = with(Effect::Add, files_of(&self.metadata, &self.location)?);
+                [(Effect::Clear, LoggedFile::default())].into_iter().chain(all).collect()
+            }
             OnChange::Follow if !changes.is_empty() => with(Effect::ByRow, changes).collect(),
             // The rows that a rewritten file has kept are removed and added, which cancels out.
             OnChange::Follow => {
-                self.check_partitions(&removed)?;
                 with(Effect::Remove, removed).chain(with(Effect::Add, added)).collect()
             }
-            _ if removed.is_empty() => with(Effect::Add, added).collect(),
-            OnChange::Skip => Vec::new(),
-            OnChange::Fail => return Err(changes_rows(operation.as_deref())),
+            _ if !removed.is_empty() => Vec::new(),
+            _ => {
+                // The record may already have the new name of a renamed column. Files keep a mapped
+                // column under one name throughout, so the newer columns serve the older files too.
+                if has_metadata && added.is_empty() && old.mapping != ColumnMappingMode::None {
+                    let older =
+                        unread.iter_mut().rev().take_while(|it| Arc::ptr_eq(&it.columns, &old));
+                    older.for_each(|file| file.columns = self.columns.clone());
+                }
+                with(Effect::Add, added).collect()
+            }
         };
-        let version = action.version();
-        if has_metadata {
-            let new = Snapshot::builder_from(self.metadata.clone()).at_version(version);
-            let new = new.build(&self.location).ours()?;
-            check_kept(&self.record, &self.metadata, &new)?;
-            (self.columns, self.metadata) =
-                (Columns::of(&new, &self.decoder, &self.location)?, new);
-        }
         let committed = Some(Timestamp::from_millis(action.timestamp()));
-        let unread = |(index, (effect, file))| Unread {
-            file,
-            effect,
-            version,
-            is_snapshot: false,
-            index,
-            committed,
-        };
-        Ok(files.into_iter().enumerate().map(unread).collect())
+        unread.extend(files.into_iter().enumerate().map(|(index, (effect, file))| {
+            let columns = self.columns.clone();
+            Unread { file, effect, columns, version, is_snapshot: false, index, committed }
+        }));
+        Ok(())
+    }
+
+    fn take_metadata(&mut self, version: u64) -> Result<()> {
+        let new = Snapshot::builder_from(self.metadata.clone()).at_version(version);
+        let new = new.build(&self.location).ours()?;
+        let columns = Columns::of(&new, &self.decoder, &self.location)?;
+        self.columns.check_kept(&columns, &self.record, &self.decoder)?;
+        (self.columns, self.metadata) = (columns.into(), new);
+        Ok(())
     }
 
     fn check_partitions(&self, removed: &[LoggedFile]) -> Result<()> {

@@ -96,11 +96,6 @@ impl TablePlanner {
         })
     }
 
-    fn split(&self, unread: &Unread, first_row: Option<u64>) -> Result<Split> {
-        let (unread, columns) = (unread.clone(), self.follower.columns.clone());
-        Split::new(PARTITION, &Piece { unread, first_row, columns })
-    }
-
     /// Takes a batch's row groups from the unread files.
     fn take(&mut self) -> Result<Vec<Split>> {
         let (mut splits, mut files, mut bytes, mut version) = (Vec::new(), 0, 0, None);
@@ -119,7 +114,7 @@ impl TablePlanner {
                 let next: Vec<_> =
                     self.unread.iter().take(files.clamp(1, FOOTERS_AT_ONCE)).collect();
                 let location = &self.follower.location;
-                footers = side_by_side(&next, |file| Ok(file.open(location)?.groups()))?.into();
+                footers = side_by_side(&next, |file| file.groups(location))?.into();
             }
             for (rows, size) in footers.pop_front().into_iter().flatten() {
                 if rows.start < self.planned_rows {
@@ -127,7 +122,7 @@ impl TablePlanner {
                 } else if bytes >= max_bytes && !self.takes_whole_versions {
                     return Ok(splits);
                 }
-                splits.push(self.split(file, Some(rows.start))?.sized(size));
+                splits.push(split(file, Some(rows.start))?.sized(size));
                 (bytes, self.planned_rows) = (bytes + size.max(LEAST_BYTES), rows.end);
             }
             (files, version, self.planned_rows) = (files + 1, Some(file.version), 0);
@@ -151,7 +146,7 @@ impl TablePlanner {
         let new: Vec<_> = self.unread.range(self.holds.by_file.len()..).collect();
         let peek = |file: &&Unread| match self.cx.is_stopping() {
             true => Ok(Timestamp::MIN),
-            false => Ok(self.cx.peek(&self.split(file, None)?)),
+            false => Ok(self.cx.peek(&split(file, None)?)),
         };
         side_by_side(&new, peek)?.into_iter().for_each(|hold| self.holds.push_back(hold));
         Ok(Backlog::HeldAt(self.holds.least()))
@@ -168,6 +163,10 @@ impl TablePlanner {
             }
         }
     }
+}
+
+fn split(unread: &Unread, first_row: Option<u64>) -> Result<Split> {
+    Split::new(PARTITION, &Piece { unread: unread.clone(), first_row })
 }
 
 impl Planner for TablePlanner {

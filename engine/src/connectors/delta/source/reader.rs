@@ -1,5 +1,6 @@
 //! Makes rows of a file, or of one of its row groups.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -21,7 +22,6 @@ use super::super::data_file::{Batches, DataFile};
 use super::super::errors::FromKernel;
 use super::super::location::Location;
 use super::super::log::partition_value;
-use super::columns::Columns;
 use super::follower::{Effect, Unread};
 use crate::format::arrow::{Decoder, Rows, Selection};
 use crate::storage::cannot;
@@ -35,7 +35,6 @@ pub(super) struct Piece {
     pub unread: Unread,
     /// The first row of its row group, or `None` for the whole file.
     pub first_row: Option<u64>,
-    pub columns: Columns,
 }
 
 impl Unread {
@@ -43,7 +42,16 @@ impl Unread {
         location.path_of(&location.root.join(&self.file.path).ours()?)
     }
 
-    pub fn open(&self, location: &Location) -> Result<DataFile> {
+    /// As [`DataFile::groups`].
+    pub fn groups(&self, location: &Location) -> Result<Vec<(Range<u64>, u64)>> {
+        if self.effect == Effect::Clear {
+            Ok(vec![(0..1, 0)])
+        } else {
+            Ok(self.open(location)?.groups())
+        }
+    }
+
+    fn open(&self, location: &Location) -> Result<DataFile> {
         let path = self.path(location)?;
         DataFile::open(location, &path)?.ok_or_else(|| {
             let message = format!(
@@ -75,7 +83,7 @@ pub(super) struct PieceRows {
 
 impl PieceRows {
     pub fn open(piece: &Piece, location: &Location, decoder: &Decoder) -> Result<Self> {
-        let Piece { unread: unread @ Unread { file, effect, .. }, first_row, columns } = piece;
+        let Piece { unread: unread @ Unread { file, effect, columns, .. }, first_row } = piece;
         let table = columns.schema()?;
         let arrow = ArrowSchema::try_from_kernel(&table).ours()?;
         let selection = decoder.select(arrow.fields(), &[])?;
@@ -149,6 +157,7 @@ impl PieceRows {
 fn for_field(value: Scalar, field: Option<&Schema>) -> Scalar {
     match (&value, field) {
         (Scalar::Null(DataType::STRING), Some(Schema::String)) => Scalar::String(String::new()),
+        (Scalar::Null(DataType::BINARY), Some(Schema::Bytes)) => Scalar::Binary(Vec::new()),
         _ => value,
     }
 }

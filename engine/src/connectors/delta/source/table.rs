@@ -4,19 +4,20 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use penstock_core::connector::edit::{Edit, WholeRows};
+use penstock_core::connector::edit::{Action, Edit, Encoded};
 use penstock_core::connector::{
-    Description, Planner, ReadContext, Reader, Source, SourceContext, Split, TimeOrder,
+    Description, Planner, Read, ReadContext, Reader, RowBuffer, Source, SourceContext, Split,
+    TimeOrder,
 };
 use penstock_core::error::{Result, refused};
 use penstock_core::record::{Record, Schema};
 use penstock_core::shape::Stream;
 
 use super::super::builder::{Delta, DeltaChanges};
-use super::follower::OnChange;
+use super::follower::{Effect, OnChange};
 use super::planner::TablePlanner;
 use super::reader::{Piece, PieceReader, PieceRows};
-use crate::connectors::loads::{ChangingTable, Dataset, Loads, from_edits};
+use crate::connectors::loads::{ChangingTable, Dataset, Loads, from_row_edits};
 use crate::format::arrow::Decoder;
 
 impl Delta {
@@ -25,7 +26,7 @@ impl Delta {
     }
 
     fn source_description(&self, kind: &str) -> Description {
-        Description::new(kind, self.path.display().to_string()).in_time_order(TimeOrder::None)
+        self.description(kind).in_time_order(TimeOrder::None)
     }
 
     fn plan<T: Record>(&self, on_change: OnChange, cx: &SourceContext) -> Result<Box<dyn Planner>> {
@@ -70,14 +71,13 @@ impl<T: Record> Loads<T, Stream, ChangingTable> for DeltaChanges {
         if table.skip_change_commits {
             return Err(refused("`changes` and `skip_change_commits` cannot be used together"));
         } else if !matches!(schema, Schema::Struct(_)) {
-            // Rows that took every column would no longer match once one had been added.
             return Err(refused(format!(
                 "cannot follow {} as `{schema}`: its rows must be a struct with named fields",
                 table.path.display()
             )));
         }
         let source = Arc::new(TableEdits::<T>(table, PhantomData));
-        Ok(from_edits(source, || Ok(Box::new(WholeRows)), session))
+        Ok(from_row_edits(source, session))
     }
 }
 
@@ -94,13 +94,26 @@ impl<T: Record> Source<Edit> for TableEdits<T> {
 
     fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn Reader<Edit>>> {
         let piece: Piece = split.spec()?;
-        let rows = self.0.rows(&piece, &Decoder::new::<T>(T::schema(), |_| true), cx)?;
         let committed = piece.unread.committed;
+        if piece.unread.effect == Effect::Clear {
+            let clear = Edit { committed, ..Edit::new(Encoded::default(), Action::Clear) };
+            return Ok(Box::new(OneEdit(Some(clear))));
+        }
+        let rows = self.0.rows(&piece, &Decoder::new::<T>(T::schema(), |_| true), cx)?;
         let edit = move |row: T, is_added| Ok(Edit { committed, ..Edit::of_row(&row, is_added)? });
         Ok(Box::new(PieceReader { rows, make: Box::new(edit) }))
     }
 
     fn locate(&self, split: &Split, position: u64) -> String {
         self.0.name_row(split, position)
+    }
+}
+
+struct OneEdit(Option<Edit>);
+
+impl Reader<Edit> for OneEdit {
+    fn read(&mut self, out: &mut RowBuffer<'_, Edit>) -> Result<Read> {
+        self.0.take().into_iter().for_each(|edit| out.push(0, 0, edit));
+        Ok(Read::Done)
     }
 }
