@@ -68,10 +68,12 @@ fn check_rows(
     let sums = stream_query! {
         from s in session.read().source(source).load::<Sale>()?;
         aggregate ids = sum(s.id), last = max((s.at, s.cents, s.shop));
-        select (ids, last.0);
+        select (ids, last.map(|last| last.0));
     };
     match sums.collect()?[..] {
-        [found] if found == (rows * (rows - 1) / 2, sale(rows - 1).at) => Ok(started.elapsed()),
+        [found] if found == (rows * (rows - 1) / 2, Some(sale(rows - 1).at)) => {
+            Ok(started.elapsed())
+        }
         _ => Err("the rows are not those that were written".into()),
     }
 }
