@@ -71,7 +71,7 @@ fn check_rows(
         select (ids, last.map(|last| last.0));
     };
     match sums.collect()?[..] {
-        [found] if found == (rows * (rows - 1) / 2, Some(sale(rows - 1).at)) => {
+        [found] if found == (Some(rows * (rows - 1) / 2), Some(sale(rows - 1).at)) => {
             Ok(started.elapsed())
         }
         _ => Err("the rows are not those that were written".into()),
