@@ -89,7 +89,7 @@ where
 {
     let (folder, input) = (tempfile::tempdir()?, MemoryStream::new());
     let place = place(&folder.path().join("table"));
-    (0..rows).step_by(10_000).for_each(|first| drop(input.add(first..first + 10_000)));
+    (0..rows).step_by(10_000).for_each(|first| input.add(first..first + 10_000));
     let writer = session.read_stream().source(input).load::<i64>()?.map(sale).write_stream();
     let writer = writer.sink(place.clone()).checkpoint_location(folder.path().join("c"));
     let started = Instant::now();

@@ -47,7 +47,7 @@ const SINK_OPTIONS: &[&str] = &["compression", "decimal_type", "roll_at_bytes", 
 /// assert_eq!(session.read().source(Delta::new(&table)).load::<Sale>()?.collect()?, [sale]);
 /// # Ok::<(), penstock::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Delta {
     pub(super) path: PathBuf,
@@ -88,7 +88,19 @@ impl FromStr for Start {
 impl Delta {
     /// The table at `path`, which is the folder that has `_delta_log`.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), ..Self::default() }
+        Self {
+            path: path.into(),
+            remote: Remote::default(),
+            schema: None,
+            start: None,
+            skip_change_commits: false,
+            max_files: None,
+            partition_by: Vec::new(),
+            compression: None,
+            types: Types::default(),
+            roll_at_bytes: None,
+            roll_after: None,
+        }
     }
 
     /// The table that was chosen by its format's name. `resolve` is given the names of its options.
