@@ -27,6 +27,8 @@ pub struct Origin(pub(crate) u64);
 impl Origin {
     /// The bit that is set for a row that a step has made.
     const MADE: u64 = 1 << 63;
+    /// The bit that is set for a row of a table without a key. It means nothing in other rows.
+    const KEYLESS: u64 = 1 << 62;
     /// The low bits hold the position, and those above them the split.
     const POSITION_BITS: u32 = 36;
     /// An epoch has fewer splits than this.
@@ -42,6 +44,19 @@ impl Origin {
     #[inline]
     pub(crate) fn made(rank: u64) -> Self {
         Self(Self::MADE | rank)
+    }
+
+    /// A row of a changing table, by the hash of its key, or of the whole row if the table has none.
+    #[inline]
+    pub(crate) fn in_table(hash: u64, is_keyless: bool) -> Self {
+        // The rows that `for` makes of it are numbered on from here, so one bit is left for the carry.
+        Self::made(hash >> 3 | if is_keyless { Self::KEYLESS } else { 0 })
+    }
+
+    /// What [`Self::in_table`] was told.
+    #[inline]
+    pub(crate) fn is_keyless(self) -> bool {
+        self.0 & Self::KEYLESS != 0
     }
 
     /// The split and the position in it, unless a step made the row.

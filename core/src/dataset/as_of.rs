@@ -110,10 +110,6 @@ fn stands_for_stream(table: &Arc<Node>) -> bool {
     table.has_watermark() || with_history(table, false).is_some()
 }
 
-fn has_keyless_table(node: &Arc<Node>) -> bool {
-    node.is_keyless || node.inputs.iter().any(has_keyless_table)
-}
-
 /// Joins two streams, or two tables.
 fn of_streams<L: Data, LS: Shape, R: Data, RS: Shape, U: Data>(
     Sides { left, right, key, condition, .. }: Sides<L, LS, R, RS>,
@@ -128,11 +124,10 @@ fn of_streams<L: Data, LS: Shape, R: Data, RS: Shape, U: Data>(
     let history = with_history(&right, must_change);
     let (is_changing, right) = (history.is_some(), history.unwrap_or(right));
     let fault = (RS::STREAMING && !right.has_watermark()).then(|| NO_WATERMARK.to_owned());
-    let is_keyless = is_changing && has_keyless_table(&right);
     let modes = if left.depends_on_mode() { ModeUse::Each } else { ModeUse::None };
 
     let matcher = Arc::new(Matcher { keeps, condition, row });
-    let body = Body::running(move |_| AsOf::new(matcher.clone(), reach, is_changing, is_keyless));
+    let body = Body::running(move |_| AsOf::new(matcher.clone(), reach, is_changing));
     let state = key.state(reach.is_none(), |key| Meaning::AsOf { key, is_changing });
     let exchange = Exchange::in_source_order(vec![Wire::keyed::<L>(), Wire::keyed::<R>()]);
     let node = Node::stateful(state, vec![left, right], exchange, body);

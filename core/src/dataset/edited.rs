@@ -23,25 +23,6 @@ pub fn from_edits<T: Record>(
     decoder: impl Fn() -> Result<Box<dyn CellDecoder<T>>> + Send + Sync + 'static,
     session: Arc<dyn Any + Send + Sync>,
 ) -> Dataset<T, ChangingTable> {
-    edited_table(source, decoder, false, session)
-}
-
-/// The same for a table without a key, whose edits are those of [`Edit::of_row`].
-#[track_caller]
-pub fn from_row_edits<T: Record>(
-    source: Arc<dyn Source<Edit>>,
-    session: Arc<dyn Any + Send + Sync>,
-) -> Dataset<T, ChangingTable> {
-    edited_table(source, || Ok(Box::new(WholeRows)), true, session)
-}
-
-#[track_caller]
-fn edited_table<T: Record>(
-    source: Arc<dyn Source<Edit>>,
-    decoder: impl Fn() -> Result<Box<dyn CellDecoder<T>>> + Send + Sync + 'static,
-    is_keyless: bool,
-    session: Arc<dyn Any + Send + Sync>,
-) -> Dataset<T, ChangingTable> {
     // Each step is labelled with `T`, which tells one table's steps from another's after an edit.
     let step = |node| Dataset::<T, Stream>::of(node).node;
     let edits = step(Node::clone(&from_source::<Edit, Stream>(source, session).node));
@@ -55,7 +36,16 @@ fn edited_table<T: Record>(
     let body = |is_history| Body::running(move |_| EditedTable::new(is_history));
     let mut table = Node::stateful(state, vec![sent], exchange, body(false))
         .in_history(move |node| Node { body: body(true), ..node }.of_history());
-    (table.is_changing, table.is_keyless, table.time.effect) = (true, is_keyless, TimeEffect::Lose);
+    (table.is_changing, table.time.effect) = (true, TimeEffect::Lose);
     let table = step(table.needing_final_rows(None));
     Dataset::of(Node::new(Kind::Map, vec![table], Body::running(move |_| DecodeCells(decoder()))))
+}
+
+/// The same for a table without a key, whose edits are those of [`Edit::of_row`].
+#[track_caller]
+pub fn from_row_edits<T: Record>(
+    source: Arc<dyn Source<Edit>>,
+    session: Arc<dyn Any + Send + Sync>,
+) -> Dataset<T, ChangingTable> {
+    from_edits(source, || Ok(Box::new(WholeRows)), session)
 }

@@ -47,8 +47,6 @@ pub struct Node {
     pub limit: Option<u64>,
     /// Whether it takes rows back.
     pub is_changing: bool,
-    /// For a changing table, whether its rows have no key, so that an update does not say which row it replaces.
-    pub(crate) is_keyless: bool,
     /// What becomes of it in changes mode.
     pub(crate) in_changes: InChanges,
     /// What becomes of it in a [history](super::with_history), if that is more than a copy.
@@ -228,7 +226,6 @@ impl Node {
             board: None,
             limit: None,
             is_changing: inputs.iter().any(|input| input.is_changing),
-            is_keyless: false,
             in_changes: InChanges::Passes,
             in_history: None,
             history_of: None,

@@ -24,14 +24,9 @@ pub(crate) struct AsOf<L: Data, R: Data, F, U> {
 }
 
 impl<L: Data, R: Data, F, U> AsOf<L, R, F, U> {
-    pub fn new(
-        matcher: Arc<Matcher<L, R, F>>,
-        reach: Option<i64>,
-        is_changing: bool,
-        is_keyless: bool,
-    ) -> Self {
+    pub fn new(matcher: Arc<Matcher<L, R, F>>, reach: Option<i64>, is_changing: bool) -> Self {
         let (rights, changes, out) = Default::default();
-        let versions = Versions::new(reach, is_changing, is_keyless);
+        let versions = Versions::new(reach, is_changing);
         Self { matcher, lefts: TimeBuffer::new(), rights, changes, versions, out }
     }
 }

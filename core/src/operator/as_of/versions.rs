@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::chunk::{KeyRef, KeyedRows, Stamp};
+use crate::chunk::{KeyRef, KeyedRows, Origin, Stamp};
 use crate::error::Result;
 use crate::operator::NamedTable;
 use crate::operator::time_buffer::past;
@@ -47,7 +47,6 @@ pub(super) struct Versions<R: Data> {
     /// How long after its start a version can match.
     reach: i64,
     pub is_changing: bool,
-    is_keyless: bool,
     /// A key is due when one of its versions may have ended.
     keys: StateMap<OfKey<R>>,
     pages: Pages<Collection<Version<R>>>,
@@ -74,7 +73,7 @@ fn visit_open<R: Data>(
 }
 
 impl<R: Data> Versions<R> {
-    pub fn new(reach: Option<i64>, is_changing: bool, is_keyless: bool) -> Self {
+    pub fn new(reach: Option<i64>, is_changing: bool) -> Self {
         let codec = BySerde::<OfKey<R>> {
             rows: |key| key.versions.len(),
             heap: |key| key.versions.heap() + key.open.heap(),
@@ -82,7 +81,6 @@ impl<R: Data> Versions<R> {
         Self {
             reach: reach.unwrap_or(i64::MAX),
             is_changing,
-            is_keyless,
             keys: StateMap::with_codec(Arc::new(codec)),
             pages: Collection::pages(),
             open_pages: Collection::pages(),
@@ -128,6 +126,10 @@ impl<R: Data> Versions<R> {
                 *until = time;
                 Visit::Changed
             })?;
+            // Another row of this origin is not its successor but its equal, and waits its turn.
+            if origin.is_keyless() {
+                continue;
+            }
             // A change that has left its row's time as it was holds only from the time of the change.
             let mut moves = false;
             open.scan(
@@ -179,14 +181,18 @@ impl<R: Data> Versions<R> {
         let Some(mut found) = versions.find_back(|(from, _)| *from <= time, read)?.flatten() else {
             return Ok(None);
         };
-        if self.is_keyless {
+        let is_keyless = |version: &Version<R>| Origin(version.place.1).is_keyless();
+        if is_keyless(&found) {
             let start = found.place.0;
             versions.scan(
                 |(from, _)| *from < start,
                 |other| {
                     if other.place.0 > start {
                         return Ok(Visit::Stop);
-                    } else if holds(other) && other.value.place < found.value.place {
+                    } else if is_keyless(other)
+                        && holds(other)
+                        && other.value.place < found.value.place
+                    {
                         found = other.clone();
                     }
                     Ok(Visit::Next)

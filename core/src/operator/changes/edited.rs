@@ -50,6 +50,9 @@ struct Held {
     cells: Option<Encoded>,
     /// It is negative while a removal waits for its row.
     copies: i64,
+    /// Whether the row stands for its own key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_keyless: bool,
     /// Whether [`EditedTable::before`] has it.
     #[serde(skip)]
     is_edited: bool,
@@ -98,6 +101,7 @@ impl EditedTable {
             }
             let id = entry.unwrap_or_else(|| self.held.insert(key, Held::default()));
             let held = self.edit(id);
+            held.is_keyless |= matches!(action, Action::Add(_));
             match (action, held.cells.as_ref().filter(|_| held.copies > 0)) {
                 (Action::Put(cells), _) => (held.cells, held.copies) = (Some(cells), 1),
                 (Action::Patch(cells), Some(old)) => held.cells = Some(patched(old, &cells)?),
@@ -127,7 +131,8 @@ impl EditedTable {
     fn emit(&mut self, cx: &mut StepContext) -> Result<()> {
         for (id, old) in self.before.drain(..) {
             let (key, new) = self.held.edit_unsaved(id);
-            let stamp = Stamp { time: self.time, origin: Origin::made(hash_key(key)) };
+            let origin = Origin::in_table(hash_key(key), new.is_keyless);
+            let stamp = Stamp { time: self.time, origin };
             let (mut gone, mut come) = (old.copies.max(0), new.copies.max(0));
             if old.cells == new.cells {
                 (gone, come) = ((gone - come).max(0), (come - gone).max(0));

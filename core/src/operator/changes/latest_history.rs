@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::latest::LatestRules;
 use super::outgoing::{Outgoing, decode_rows};
 use crate::aggregate::Rank;
-use crate::chunk::{Chunk, KeyRef};
+use crate::chunk::{Chunk, KeyRef, Origin, Stamp};
 use crate::codec::Encoded;
 use crate::error::Result;
-use crate::operator::time_buffer::{TimeBuffer, Timed, released, ties};
+use crate::operator::time_buffer::{TimeBuffer, Timed, ties};
 use crate::operator::{Closing, NamedTable, Operator, StepContext};
 use crate::record::Data;
 use crate::state::StateMap;
@@ -72,8 +72,9 @@ impl<V: Data, R: Rank, U: Data> Table<V, R, U> {
             // The join reports the late rows that reach it, and a deletion is no row.
             cx.counts.late += u64::from(is_deleted && time < cx.previous);
             let new = (!is_deleted).then(|| Encoded::of(&(self.rules.row)(latest))).transpose()?;
+            let stamp = Stamp { time, origin: Origin::in_table(key.hash, false) };
             for (row, weight) in [(std::mem::replace(&mut held.row, new.clone()), -1), (new, 1)] {
-                row.map_or(Ok(()), |row| self.out.push(released(key, time, 0), row, weight, cx))?;
+                row.map_or(Ok(()), |row| self.out.push(stamp, row, weight, cx))?;
             }
         }
         Ok(())

@@ -34,12 +34,24 @@ fn a_migration_that_changes_no_value_leaves_the_history_whole() {
     ]);
 }
 
+#[test]
+fn updates_that_keep_their_time_hold_one_after_another() {
+    let update = "UPDATE rates SET cents = cents % 4 + 1";
+    check_history(&[2, 3, 4, 1, 2, 3, 4, 1, 2].map(|cents| (update, Some(cents))));
+}
+
 /// Runs each statement while the query is stopped. A trade just after it must get the rate beside it.
 fn check_history(changes: &[(&str, Option<i64>)]) {
-    let db = Followed::new(
-        "CREATE TABLE rates (currency text PRIMARY KEY, cents bigint, updated_at timestamptz DEFAULT now()); \
-         INSERT INTO rates VALUES ('EUR', 1)",
-    );
+    for identity in ["ADD PRIMARY KEY (currency)", "REPLICA IDENTITY FULL"] {
+        check_history_with(identity, changes);
+    }
+}
+
+fn check_history_with(identity: &str, changes: &[(&str, Option<i64>)]) {
+    let db = Followed::new(&format!(
+        "CREATE TABLE rates (currency text, cents bigint, updated_at timestamptz DEFAULT now()); \
+         ALTER TABLE rates {identity}; INSERT INTO rates VALUES ('EUR', 1)"
+    ));
     let (trades, sink) = (MemoryStream::<(usize, Timestamp)>::new(), MemorySink::new());
     let start = || {
         let rates = db.session.read_stream().source(db.postgres().changes("rates")).load::<Rate>();
@@ -62,5 +74,6 @@ fn check_history(changes: &[(&str, Option<i64>)]) {
         trades.add([(id, Timestamp::now())]);
     }
     start().drain().unwrap();
-    assert_eq!(sink.rows(), Vec::from_iter(changes.iter().map(|(_, cents)| *cents).enumerate()));
+    let expected = Vec::from_iter(changes.iter().map(|(_, cents)| *cents).enumerate());
+    assert_eq!(sink.rows(), expected, "{identity}");
 }
