@@ -8,7 +8,7 @@
 //! | `schema`, `derive` | A schema, parsed from its JSON, and the JSON for a record's type |
 //! | `bytes` | Avro's numbers and lengths, and the limits on what a value may claim to hold |
 //! | `resolve`, `de`, `leaf` | Reading: which field is which, nested values, and plain ones |
-//! | `ser` | Writing, by any schema that fits the row |
+//! | `ser`, `writer` | Writing, by any schema that fits the row: nested values, and plain ones |
 //! | `codec` | [`Avro`], for messages |
 //! | `container`, `files` | The blocks of a file, and the file format |
 
@@ -22,6 +22,7 @@ mod leaf;
 mod resolve;
 mod schema;
 mod ser;
+mod writer;
 
 pub use codec::Avro;
 pub(super) use files::AvroFiles;
