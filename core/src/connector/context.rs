@@ -116,7 +116,8 @@ impl SourceContext {
     }
 
     /// How far the watermark may go while `split` is unread, which is found by opening it and running
-    /// its first rows, or all of them under [`TimeOrder::None`](super::TimeOrder::None). Give the least for all unread input as [`Backlog::HeldAt`](super::Backlog::HeldAt).
+    /// its first rows, or all of them under [`TimeOrder::None`](super::TimeOrder::None).
+    /// Give the least for all unread input as [`Backlog::HeldAt`](super::Backlog::HeldAt).
     ///
     /// It is [`Timestamp::MAX`] if no row of the split reaches a watermark, and [`Timestamp::MIN`] if
     /// its times cannot be told. Any thread may call this during a `plan`.

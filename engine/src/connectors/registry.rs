@@ -5,6 +5,7 @@ use std::any::{Any, TypeId};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use penstock_core::connector::Source;
 use penstock_core::dataset::{Dataset, from_source};
 use penstock_core::error::{Error, Result, refused};
 use penstock_core::plan::Output;
@@ -12,6 +13,8 @@ use penstock_core::record::{Record, Schema};
 use penstock_core::row::Row;
 use penstock_core::shape::Shape;
 
+#[cfg(feature = "delta")]
+use super::delta::Delta;
 use super::in_process::NamedTable;
 use super::{
     Console, DynSink, Files, MemorySink, Noop, Rate, SinkProvider, Socket, SourceProvider,
@@ -83,6 +86,21 @@ fn converted<U: Record, T: Record, S: Shape>(
     })
 }
 
+/// The rows of a source that reads any record. It reads `T` itself, unless it is given another schema.
+#[track_caller]
+fn records<P: Source<T> + Source<Row>, T: Record, S: Shape>(
+    source: P,
+    with_schema: fn(P, Schema) -> P,
+    schema: Schema,
+    session: Arc<dyn Any + Send + Sync>,
+) -> Dataset<T, S> {
+    if schema == T::schema() {
+        return from_source(Arc::new(source), session);
+    }
+    let source = Arc::new(with_schema(source, schema.clone()));
+    converted(from_source::<Row, S>(source, session), schema)
+}
+
 impl Registry {
     /// Knows the formats of the features that are on.
     pub fn new() -> Self {
@@ -141,21 +159,12 @@ impl Registry {
                     Schema::Any if name == "text" => Schema::record([("value", Schema::String)]),
                     schema => schema,
                 };
-                if schema == T::schema() {
-                    return Ok(from_source(Arc::new(files), session));
-                }
-                let rows =
-                    from_source::<Row, S>(Arc::new(files.with_schema(schema.clone())), session);
-                Ok(converted(rows, schema))
+                Ok(records(files, Files::with_schema, schema, session))
             }
             #[cfg(feature = "delta")]
             "delta" => {
-                let table = super::delta::Delta::by_options(Role::Source, settings, resolve)?;
-                if schema == T::schema() {
-                    return Ok(from_source(Arc::new(table), session));
-                }
-                let table = Arc::new(table.with_schema(schema.clone()));
-                Ok(converted(from_source::<Row, S>(table, session), schema))
+                let table = Delta::by_options(Role::Source, settings, resolve)?;
+                Ok(records(table, Delta::with_schema, schema, session))
             }
             "rate" => {
                 let options = resolve(&["rows_per_second", "num_partitions"])?;
@@ -196,7 +205,7 @@ impl Registry {
             }
             #[cfg(feature = "delta")]
             (_, "delta") => {
-                let table = super::delta::Delta::by_options(Role::Sink, settings, resolve)?;
+                let table = Delta::by_options(Role::Sink, settings, resolve)?;
                 return Ok(typed(Output::new::<T, _>(table.partition_by(partition_by))));
             }
             (_, "console") => {

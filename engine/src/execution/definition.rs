@@ -50,6 +50,11 @@ impl CheckpointStore {
             TempDir::with_prefix("penstock-").context(|| "cannot make a temporary checkpoint")?;
         Ok(Self { store: Arc::new(LocalStore::new(folder.path())), temporary: Some(folder) })
     }
+
+    /// Whether it outlasts the process.
+    fn is_lasting(&self) -> bool {
+        self.temporary.is_none() && self.store.is_lasting()
+    }
 }
 
 /// A sink that has been taken from the plan, and that serves every run of the query.
@@ -118,7 +123,7 @@ impl Definition {
     /// Refuses a source that deletes or moves its input, if the checkpoint ends with the process.
     /// A crash would then lose those rows for good.
     fn check_consumers(&self) -> Result<()> {
-        if self.checkpoint.temporary.is_none() && self.checkpoint.store.is_lasting() {
+        if self.checkpoint.is_lasting() {
             return Ok(());
         }
         for step in &self.spec.plan.steps {
@@ -145,7 +150,7 @@ impl Definition {
             sinks.clone().filter_map(|sink| sink.vacuumed.clone()).chain(sources).collect();
         let checkpoint = PathBuf::from(self.checkpoint.store.location());
         let outputs = sinks.filter_map(|sink| Some((sink.folder.as_ref()?, "output")));
-        let is_lasting = self.checkpoint.temporary.is_none() && self.checkpoint.store.is_lasting();
+        let is_lasting = self.checkpoint.is_lasting();
         for (folder, what) in outputs.chain(is_lasting.then_some((&checkpoint, "checkpoint"))) {
             let is_exposed = |table: &&PathBuf| {
                 disk::resolved(folder).strip_prefix(disk::resolved(table)).is_ok_and(|within| {

@@ -72,6 +72,32 @@ fn visit_open<R: Data>(
     )
 }
 
+fn is_keyless<R>(version: &Version<R>) -> bool {
+    Origin(version.place.1).is_keyless()
+}
+
+/// Of the versions without a key that start with `found` and hold, the one that ends first.
+fn first_to_end<R: Data>(
+    versions: &mut Items<'_, Version<R>>,
+    mut found: Version<R>,
+    holds: impl Fn(&Version<R>) -> bool,
+) -> Result<Version<R>> {
+    let start = found.place.0;
+    versions.scan(
+        |(from, _)| *from < start,
+        |other| {
+            if other.place.0 > start {
+                return Ok(Visit::Stop);
+            }
+            if is_keyless(other) && holds(other) && other.value.place < found.value.place {
+                found = other.clone();
+            }
+            Ok(Visit::Next)
+        },
+    )?;
+    Ok(found)
+}
+
 impl<R: Data> Versions<R> {
     pub fn new(reach: Option<i64>, is_changing: bool) -> Self {
         let codec = BySerde::<OfKey<R>> {
@@ -178,28 +204,11 @@ impl<R: Data> Versions<R> {
         };
         let (key, OfKey { versions: root, .. }) = self.keys.edit_unsaved(id);
         let mut versions = Items { key, root, pages: &mut self.pages };
-        let Some(mut found) = versions.find_back(|(from, _)| *from <= time, read)?.flatten() else {
-            return Ok(None);
+        let found = match versions.find_back(|(from, _)| *from <= time, read)?.flatten() {
+            Some(found) if is_keyless(&found) => Some(first_to_end(&mut versions, found, holds)?),
+            found => found,
         };
-        let is_keyless = |version: &Version<R>| Origin(version.place.1).is_keyless();
-        if is_keyless(&found) {
-            let start = found.place.0;
-            versions.scan(
-                |(from, _)| *from < start,
-                |other| {
-                    if other.place.0 > start {
-                        return Ok(Visit::Stop);
-                    } else if is_keyless(other)
-                        && holds(other)
-                        && other.value.place < found.value.place
-                    {
-                        found = other.clone();
-                    }
-                    Ok(Visit::Next)
-                },
-            )?;
-        }
-        Ok(Some(found.value.value))
+        Ok(found.map(|version| version.value.value))
     }
 
     pub fn start_expiry(&mut self, watermark: i64) {

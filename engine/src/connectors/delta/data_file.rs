@@ -18,7 +18,7 @@ use crate::format::InputFile;
 use crate::format::arrow::check_calendar;
 use crate::format::parquet::chunks::Chunks;
 use crate::format::parquet::footer;
-use crate::format::parquet::reader::{Group, row_groups};
+use crate::format::parquet::reader::{Group, group_of, row_groups};
 use crate::storage::{Handle, cannot};
 
 pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -64,13 +64,11 @@ impl DataFile {
             }
         })?;
         let mask = mask.unwrap_or_else(ProjectionMask::all);
-        let (mut numbers, mut start) = (Vec::new(), 0);
-        for (number, group) in footer.metadata().row_groups().iter().enumerate() {
-            if group.num_rows() > 0 && first_row.is_none_or(|first| first == start) {
-                numbers.push(number);
-            }
-            start += group.num_rows() as u64;
-        }
+        let groups = footer.metadata().row_groups();
+        let numbers: Vec<_> = match first_row {
+            Some(row) => group_of(&footer, row).into_iter().collect(),
+            None => (0..groups.len()).filter(|at| groups[*at].num_rows() > 0).collect(),
+        };
         let (chunks, mut numbers, mut group) = (Chunks::new(bytes), numbers.into_iter(), None);
         let mut next_stored = move || loop {
             if let Some(batch) = group.as_mut().map(Group::next).transpose()?.flatten() {

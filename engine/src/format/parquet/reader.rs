@@ -44,6 +44,15 @@ pub(crate) fn row_groups(footer: &ArrowReaderMetadata) -> Vec<FileSplit> {
     splits
 }
 
+/// The number of the row group that has `row`, unless the file ends before that.
+pub(crate) fn group_of(footer: &ArrowReaderMetadata, row: u64) -> Option<usize> {
+    let mut end = 0;
+    footer.metadata().row_groups().iter().position(|group| {
+        end += group.num_rows() as u64;
+        row < end
+    })
+}
+
 /// The batches of some columns of one row group.
 pub(crate) struct Group {
     chunks: Chunks,
@@ -109,19 +118,13 @@ impl GroupReader {
     ) -> Result<Self> {
         let selection = decoder.select(footer.schema().fields(), &folders::values_in(file.path()));
         let selection = selection.context(|| format!("cannot read {}", file.path().display()))?;
-        let (first, mut end) = (file.range().map_or(0, |rows| rows.start), 0);
+        let first = file.range().map_or(0, |rows| rows.start);
         if first == 0 && !selection.suspects.is_empty() {
             warn_of_absent_columns(file.path(), &selection.suspects);
         }
-        let groups = footer.metadata().row_groups();
-        let before = groups.iter().take_while(|group| {
-            end += group.num_rows() as u64;
-            end <= first
-        });
-        let number = before.count();
         let mask = ProjectionMask::roots(footer.parquet_schema(), selection.columns.clone());
-        let open = || Group::open(Chunks::new(file), footer, number, mask);
-        let group = (number < groups.len()).then(open).transpose()?;
+        let open = |number| Group::open(Chunks::new(file), footer, number, mask);
+        let group = group_of(footer, first).map(open).transpose()?;
         Ok(Self { group, selection, rows: None, position: 0 })
     }
 

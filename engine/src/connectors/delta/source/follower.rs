@@ -81,9 +81,13 @@ impl Follower {
         let Position { version, is_snapshot, .. } = *position;
         let metadata = position.base(newest, &location)?;
         let columns = Arc::new(Columns::of(&metadata, &decoder, &location)?);
-        let files = if is_snapshot { files_of(&metadata, &location)? } else { Vec::new() };
-        // Only a join `as of` needs the time, and it can do without.
-        let committed = metadata.get_timestamp(&location).ok().map(Timestamp::from_millis);
+        let (files, committed) = if is_snapshot {
+            // Only a join `as of` needs the time, and it can do without.
+            let committed = metadata.get_timestamp(&location).ok().map(Timestamp::from_millis);
+            (files_of(&metadata, &location)?, committed)
+        } else {
+            (Vec::new(), None)
+        };
         let unread = |(index, file)| Unread {
             file,
             effect: Effect::Add,
