@@ -86,12 +86,17 @@ fn a_stop_within_a_copy_commits_none_of_it() -> Result<(), BoxError> {
 #[test]
 fn an_outage_is_shown_and_retried_up_to_its_limit() {
     let db = Followed::new(ITEMS);
-    let query = db.start_at(&db.postgres().retry_for(secs(4))).unwrap();
+    let query = db.start_at(&db.postgres()).unwrap();
     db.check_after(&query, "SELECT");
     outage("postgres", || {
         eventually("the status says so", || query.status().waiting_for.is_some())
     });
     db.check_after(&query, "INSERT INTO items VALUES (2, 'b')");
     assert_eq!(query.status().waiting_for, None);
-    outage("postgres", || fails(query.await_termination(), Io, &["gave up after retrying"]));
+    query.stop().unwrap();
+
+    // A run of its own, since the server may take longer than this limit to come back.
+    let hasty = db.start_at(&db.postgres().retry_for(secs(4))).unwrap();
+    db.check_after(&hasty, "INSERT INTO items VALUES (3, 'c')");
+    outage("postgres", || fails(hasty.await_termination(), Io, &["gave up after retrying"]));
 }
