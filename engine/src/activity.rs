@@ -27,6 +27,8 @@ pub(crate) enum Callee {
     Step(usize),
     Sink(usize),
     Listener,
+    /// Another process, which is staging its part of a commit.
+    Process(usize),
 }
 
 /// The kinds of a query's threads.

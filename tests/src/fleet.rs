@@ -7,6 +7,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use penstock::storage::{LocalStore, Store};
 use serde_json::json;
 
 /// The workloads.
@@ -38,13 +39,26 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 pub struct Job {
     program: PathBuf,
     workload: &'static str,
+    /// Holds the input.
     root: tempfile::TempDir,
+    /// Holds the output and the checkpoint.
+    written: Box<dyn Store>,
+    /// What its processes need to reach that.
+    variables: Vec<(&'static str, String)>,
 }
 
 impl Job {
     /// A job of the program at `bench`, with no input yet.
     pub fn new(bench: impl Into<PathBuf>, workload: &'static str) -> Self {
-        Self { program: bench.into(), workload, root: tempfile::tempdir().unwrap() }
+        let root = tempfile::tempdir().unwrap();
+        let written = Box::new(LocalStore::new(root.path()));
+        Self { program: bench.into(), workload, root, written, variables: Vec::new() }
+    }
+
+    /// Has it keep its output and its checkpoint in `store`, which its processes reach by `variables`.
+    #[must_use]
+    pub fn writing_to(self, store: impl Store, variables: Vec<(&'static str, String)>) -> Self {
+        Self { written: Box::new(store), variables, ..self }
     }
 
     /// Adds these files of each stream.
@@ -92,8 +106,9 @@ impl Job {
         let mut words = prefix.iter().map(Path::new).chain([&*self.program]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).arg(self.workload);
-        command.args(["in", "out", "checkpoint"].map(|name| self.root.path().join(name)));
-        command.env("PENSTOCK_WORKERS", "2").env("PENSTOCK_SECRET", "a test's own");
+        command.arg(self.root.path().join("in")).envs(self.variables.clone());
+        command.args(["out", "checkpoint"].map(|it| format!("{}/{it}", self.written.location())));
+        command.env("PENSTOCK_WORKERS", "2").env("PENSTOCK_SECRET", "a test's own secret");
         if peers.len() > 1 {
             command
                 .env("PENSTOCK_PEERS", peers.join(","))
@@ -112,20 +127,19 @@ impl Job {
 
     /// The number of the newest commit.
     pub fn epoch(&self) -> Option<u64> {
-        let commits = fs::read_dir(self.root.path().join("checkpoint/commits")).ok()?;
-        commits.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).max()
+        let commits = self.written.list("checkpoint/commits").unwrap();
+        commits.iter().filter_map(|name| name.parse().ok()).max()
     }
 
     /// The names of the output's files.
     pub fn files(&self) -> Vec<String> {
-        let entries = fs::read_dir(self.root.path().join("out")).unwrap();
-        let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let names = self.written.list("out").unwrap().into_iter();
         names.filter(|name| !name.starts_with('.')).collect()
     }
 
     fn rows(&self) -> Vec<String> {
-        let read = |name| fs::read_to_string(self.root.path().join("out").join(name)).unwrap();
-        let text: String = self.files().into_iter().map(read).collect();
+        let read = |name| self.written.get(&format!("out/{name}")).unwrap().unwrap();
+        let text = String::from_utf8(self.files().into_iter().flat_map(read).collect()).unwrap();
         let mut rows: Vec<_> = text.lines().map(String::from).collect();
         rows.sort();
         rows

@@ -5,8 +5,10 @@ pub mod every_type;
 pub mod fleet;
 pub mod legality;
 pub mod logs;
+pub mod outages;
 pub mod pairs;
 pub mod recorder;
+pub mod relay;
 pub mod replay;
 
 use std::process::ExitCode;

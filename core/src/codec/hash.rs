@@ -14,11 +14,16 @@ pub fn hash_key(key: &[u8]) -> u64 {
     twox_hash::XxHash3_64::oneshot(key)
 }
 
+/// The key group of `hash`.
+#[inline]
+pub fn group_of(hash: u64) -> usize {
+    ((hash & KEY_GROUP_BITS) >> KEY_GROUP_BITS.trailing_zeros()) as usize
+}
+
 /// The worker that owns the key group of `hash`.
 #[inline]
 pub fn worker_of(hash: u64, workers: usize) -> usize {
-    let group = (hash & KEY_GROUP_BITS) >> KEY_GROUP_BITS.trailing_zeros();
-    group as usize * workers / KEY_GROUPS
+    group_of(hash) * workers / KEY_GROUPS
 }
 
 #[cfg(test)]

@@ -69,6 +69,11 @@ impl<'a> Section<'a> {
         Ok(Self { table, expired_through, body: input.take(len)? })
     }
 
+    /// Its first entry, unless it has none.
+    pub fn first(&self) -> Result<Option<Entry<'a>>> {
+        (!self.body.is_empty()).then(|| Entry::read(&mut Cursor::new(self.body))).transpose()
+    }
+
     /// Calls `each` with every entry.
     pub fn for_each(&self, mut each: impl FnMut(Entry<'a>) -> Result<()>) -> Result<()> {
         let mut input = Cursor::new(self.body);

@@ -88,10 +88,12 @@ impl<F: FnMut(Vec<u8>) -> Result<()>> LayerWriter<F> {
 
     /// Sorts and writes the deltas that the workers have saved for one epoch. Of two entries for
     /// one key, the first counts.
-    pub fn sort(&mut self, deltas: &[Vec<u8>]) -> Result<()> {
+    pub fn sort(&mut self, deltas: &[impl AsRef<[u8]>]) -> Result<()> {
         let mut tables = BTreeMap::<&str, Vec<Section<'_>>>::new();
         for delta in deltas {
-            sections(delta)?.into_iter().for_each(|s| tables.entry(s.table).or_default().push(s));
+            sections(delta.as_ref())?
+                .into_iter()
+                .for_each(|s| tables.entry(s.table).or_default().push(s));
         }
         for (table, sections) in tables {
             // All workers expire through the same time, as `StateMap::start_expiry` requires. Those

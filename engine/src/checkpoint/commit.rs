@@ -43,7 +43,7 @@ pub(crate) struct Commit {
     /// Where each source's next batch starts, by id.
     pub offsets: BTreeMap<String, Offset>,
     pub watermarks: SavedWatermarks,
-    /// The layers of state, oldest first.
+    /// The layers of state, by their key groups and then oldest first.
     pub state: Vec<Layer>,
     /// The newest earlier epoch in which each sink had rows.
     #[serde(default)]

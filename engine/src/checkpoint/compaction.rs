@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 
 use penstock_core::error::{Result, catch_panic};
 
-use super::{Commit, Layer, LayerStore, Rewrite, merged};
+use super::layers::{Layer, LayerStore, merged};
 use crate::io::spawn;
 
 /// No merge starts for fewer layers.
@@ -22,14 +22,14 @@ const MAX_MERGES: usize = 2;
 
 /// A merge under way.
 struct Running {
-    /// The places in the commit's list of the layers that it merges.
+    /// The places in the list of the layers that it merges.
     places: Range<usize>,
     thread: JoinHandle<Result<Layer>>,
 }
 
 /// The running merges, those of older layers first.
 #[derive(Default)]
-pub(crate) struct Compactor(Vec<Running>);
+pub(super) struct Compactor(Vec<Running>);
 
 /// Where in `layers` the merge starts that takes in the newest of them.
 fn first_to_merge(layers: &[Layer]) -> usize {
@@ -44,23 +44,16 @@ fn first_to_merge(layers: &[Layer]) -> usize {
 }
 
 impl Compactor {
-    /// Starts a merge of some of the layers of `confirmed`, if one is due.
-    pub fn start(&mut self, store: &LayerStore, confirmed: &Commit) -> Result<()> {
+    /// Starts a merge of some of `layers` into the empty `target`, if one is due.
+    pub fn start(&mut self, store: &LayerStore, layers: &[Layer], target: Layer) -> Result<()> {
         let free = self.0.last().map_or(0, |merge| merge.places.end);
-        if self.0.len() == MAX_MERGES || confirmed.state.len() < free + MIN_LAYERS {
+        if self.0.len() == MAX_MERGES || layers.len() < free + MIN_LAYERS {
             return Ok(());
         }
-        let places = free + first_to_merge(&confirmed.state[free..])..confirmed.state.len();
-        let (layers, from_nothing) = (confirmed.state[places.clone()].to_vec(), places.start == 0);
+        let places = free + first_to_merge(&layers[free..])..layers.len();
+        let (layers, from_nothing) = (layers[places.clone()].to_vec(), places.start == 0);
         let store = store.clone();
-        let target = Layer::named(confirmed.epoch, &confirmed.run_id, "merged");
-        let merge = move || {
-            target.of_merge(
-                &store,
-                merged(&store.store, &layers, from_nothing)?,
-                &Rewrite::default(),
-            )
-        };
+        let merge = move || target.of_merge(&store, merged(&store.store, &layers, from_nothing)?);
         let thread = spawn("compaction".to_owned(), || catch_panic(merge))?;
         self.0.push(Running { places, thread });
         Ok(())

@@ -34,22 +34,6 @@ impl Outbox {
         Self { store, encode, sink: Mutex::new((sink, None)) }
     }
 
-    /// A chunk as it is staged.
-    pub fn piece(&self, chunk: &Chunk, batch: u64) -> Result<Vec<u8>> {
-        piece(self.encode, chunk, batch)
-    }
-
-    pub fn piece_writer(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> OutboxWriter {
-        let prefix = frame::staged_name(
-            "outbox",
-            epoch.number,
-            &cx.run_id,
-            &format!("{}-{worker}", cx.name),
-        );
-        let (store, encode) = (self.store.clone(), self.encode);
-        OutboxWriter { store, encode, prefix, body: Vec::new(), first: None, handles: Vec::new() }
-    }
-
     /// Says for each handle whether its file is still there, and so is unpublished.
     pub fn waiting(store: &dyn Store) -> Result<impl Fn(&str) -> bool + use<>> {
         let present = frame::staged_through(store, "outbox", u64::MAX)?;
@@ -91,7 +75,15 @@ impl AnyStagedSink for Outbox {
     }
 
     fn writer(&self, cx: &SinkContext, epoch: Epoch, worker: usize) -> Result<Box<dyn AnyWriter>> {
-        Ok(Box::new(self.piece_writer(cx, epoch, worker)))
+        let label = format!("{}-{worker}", cx.name);
+        Ok(Box::new(OutboxWriter {
+            store: self.store.clone(),
+            encode: self.encode,
+            prefix: frame::staged_name("outbox", epoch.number, &cx.run_id, &label),
+            body: Vec::new(),
+            first: None,
+            handles: Vec::new(),
+        }))
     }
 
     fn publish(&self, cx: &SinkContext, epoch: Epoch, staged: &[String]) -> Result<()> {
@@ -113,12 +105,7 @@ impl AnyStagedSink for Outbox {
     }
 }
 
-fn piece(encode: Encode, chunk: &Chunk, batch: u64) -> Result<Vec<u8>> {
-    let mut piece = Vec::new();
-    encode(chunk, batch, &mut piece).map(|()| piece)
-}
-
-pub(crate) struct OutboxWriter {
+struct OutboxWriter {
     store: Arc<dyn Store>,
     encode: Encode,
     prefix: String,
@@ -129,7 +116,7 @@ pub(crate) struct OutboxWriter {
 }
 
 impl OutboxWriter {
-    pub fn add(&mut self, piece: &[u8]) -> Result<()> {
+    fn add(&mut self, piece: &[u8]) -> Result<()> {
         self.first = self.first.into_iter().chain(split_piece(piece)?.0.first().copied()).min();
         put_bytes(&mut self.body, piece);
         if self.body.len() >= FILE_BYTES { self.flush() } else { Ok(()) }
@@ -148,7 +135,9 @@ impl OutboxWriter {
 
 impl AnyWriter for OutboxWriter {
     fn write(&mut self, chunk: Chunk, batch: u64) -> Result<Vec<Rejected>> {
-        self.add(&piece(self.encode, &chunk, batch)?).map(|()| Vec::new())
+        let mut piece = Vec::new();
+        (self.encode)(&chunk, batch, &mut piece)?;
+        self.add(&piece).map(|()| Vec::new())
     }
 
     fn finish(mut self: Box<Self>) -> Result<Vec<String>> {

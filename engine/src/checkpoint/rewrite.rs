@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use penstock_core::error::Result;
 use penstock_core::operator::rename_aggregates;
 use penstock_core::state::Entry;
+use serde::{Deserialize, Serialize};
 
 /// A table's name in a checkpoint: the id of its step, a slash, and its name within the step.
 pub(crate) struct TableName<'a> {
@@ -21,7 +22,7 @@ impl<'a> TableName<'a> {
 
 /// State that nothing claims is deleted, or a later edit that brings one of its names back would
 /// take it for its own. An aggregate's name is in each of its entries, so a rename rewrites them.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Rewrite {
     /// The ids of the steps whose state goes.
     pub(super) dropped: Vec<String>,

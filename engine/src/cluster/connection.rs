@@ -1,9 +1,9 @@
-//! The connection to one peer. Each frame is a byte for its kind, its length, and its body.
+//! The connection to one peer. It carries rows, messages and heartbeats, each in frames of its own.
 //!
 //! Sending never fails. Whatever goes wrong shows on the reading side, as a [`Frame::End`], so that
 //! a run learns of it in one place.
 
-use std::io::{self, BufReader, ErrorKind as IoKind, IoSlice, Read, Write};
+use std::io;
 use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -13,6 +13,7 @@ use penstock_core::codec::{decode, encode_by_serde};
 use penstock_core::error::{Error, Result};
 use serde::Serialize;
 
+use super::channel::{Channel, Receiver, Sender};
 use super::close_reason::{CloseReason, peer_lost};
 use super::settings::Cluster;
 
@@ -37,12 +38,12 @@ pub(crate) enum Frame {
 
 /// The reading side of a connection.
 struct Incoming {
-    input: BufReader<TcpStream>,
+    input: Receiver,
     /// How the connection ended, once it has.
     end: Option<Result<bool>>,
 }
 
-/// An authenticated connection, on which any thread may send.
+/// An encrypted connection, on which any thread may send.
 pub(crate) struct PeerConnection {
     /// The index of this process.
     own_process: usize,
@@ -51,8 +52,7 @@ pub(crate) struct PeerConnection {
     /// How long the peer may be silent before it counts as lost.
     timeout: Duration,
     socket: TcpStream,
-    /// Held while a frame is written.
-    writing: Mutex<()>,
+    outgoing: Mutex<Sender>,
     incoming: Mutex<Incoming>,
     /// Stops the heartbeats.
     closing: AtomicBool,
@@ -60,41 +60,33 @@ pub(crate) struct PeerConnection {
 
 impl PeerConnection {
     /// The connection to the process `peer`.
-    pub(super) fn new(socket: TcpStream, cluster: &Cluster, peer: usize) -> Result<Self> {
-        let timeout = cluster.peer_timeout;
-        socket.set_read_timeout(Some(timeout))?;
+    pub(super) fn new(channel: Channel, cluster: &Cluster, peer: usize) -> Result<Self> {
+        let (socket, timeout) = (channel.socket().try_clone()?, cluster.peer_timeout);
+        let Channel { sender, mut receiver } = channel;
+        receiver.set_timeout(timeout)?;
         // A write that is stuck ends when the reader gives up on the peer.
         socket.set_write_timeout(None)?;
-        let incoming =
-            Mutex::new(Incoming { input: BufReader::new(socket.try_clone()?), end: None });
         Ok(Self {
             own_process: cluster.process,
             peer_name: cluster.name(peer),
             timeout,
             socket,
-            writing: Mutex::new(()),
-            incoming,
+            outgoing: Mutex::new(sender),
+            incoming: Mutex::new(Incoming { input: receiver, end: None }),
             closing: false.into(),
         })
     }
 
-    /// Writes a frame, with `writing` held. A failure is left for the reader to report, since the
-    /// peer may have sent a [`CloseReason`] that explains it.
-    fn write(&self, kind: u8, body: &[u8]) {
-        let (kind, len) = ([kind], (body.len() as u64).to_le_bytes());
-        let mut parts = &mut [&kind, &len[..], body].map(IoSlice::new)[..];
-        while !parts.is_empty() {
-            match (&self.socket).write_vectored(parts) {
-                Err(error) if error.kind() == IoKind::Interrupted => {}
-                Ok(0) | Err(_) => return drop(self.socket.shutdown(Shutdown::Write)),
-                Ok(written) => IoSlice::advance_slices(&mut parts, written),
-            }
+    /// Writes a frame. A failure is left for the reader to report, since the peer may have sent a
+    /// [`CloseReason`] that explains it.
+    fn write(&self, outgoing: &mut Sender, kind: u8, body: &[u8]) {
+        if outgoing.send(kind, body).is_err() {
+            let _ = self.socket.shutdown(Shutdown::Write);
         }
     }
 
     fn send_frame(&self, kind: u8, body: &[u8]) {
-        let _writing = self.writing.lock();
-        self.write(kind, body);
+        self.write(&mut self.outgoing.lock(), kind, body);
     }
 
     /// Sends bytes of the dataflow.
@@ -132,13 +124,7 @@ impl PeerConnection {
                 Ok((_, body)) => *end = Some(decode(&body).and_then(CloseReason::outcome)),
                 Err(error) => {
                     let _ = self.socket.shutdown(Shutdown::Both);
-                    *end = Some(Err(match error.kind() {
-                        IoKind::UnexpectedEof => self.lost("it closed the connection"),
-                        IoKind::WouldBlock | IoKind::TimedOut => {
-                            self.lost(format_args!("it has been silent for {:?}", self.timeout))
-                        }
-                        _ => self.lost(error),
-                    }));
+                    *end = Some(Err(self.lost(error)));
                 }
             }
         }
@@ -149,8 +135,8 @@ impl PeerConnection {
     pub(super) fn send_close(&self, reason: &CloseReason) {
         self.closing.store(true, SeqCst);
         let _ = self.socket.set_write_timeout(Some(LINGER));
-        if let Some(_writing) = self.writing.try_lock_for(LINGER) {
-            self.write(CLOSE, &encoded(reason));
+        if let Some(mut outgoing) = self.outgoing.try_lock_for(LINGER) {
+            self.write(&mut outgoing, CLOSE, &encoded(reason));
         }
         let _ = self.socket.shutdown(Shutdown::Write);
     }
@@ -160,7 +146,7 @@ impl PeerConnection {
     pub(super) fn finish_close(&self) {
         let deadline = Instant::now() + LINGER;
         if let Some(mut incoming) = self.incoming.try_lock_until(deadline) {
-            let _ = self.socket.set_read_timeout(Some(LINGER));
+            let _ = incoming.input.set_timeout(LINGER);
             while incoming.end.is_none() && Instant::now() < deadline {
                 let frame = read_frame(&mut incoming.input, &mut Vec::new());
                 if !matches!(frame, Ok((HEARTBEAT | ROWS | MESSAGE, _))) {
@@ -180,15 +166,8 @@ fn encoded(message: &impl Serialize) -> Vec<u8> {
 }
 
 /// The kind of the next frame, and its body unless that is rows.
-fn read_frame(input: &mut impl Read, rows: &mut Vec<u8>) -> io::Result<(u8, Vec<u8>)> {
-    let mut head = [0; 9];
-    input.read_exact(&mut head)?;
-    let ([kind, len @ ..], mut body) = (head, Vec::new());
-    let (len, target) = (u64::from_le_bytes(len), if kind == ROWS { rows } else { &mut body });
-    // The length is not trusted with more memory than this before the bytes have come.
-    target.reserve(len.min(16 << 20) as usize);
-    match input.take(len).read_to_end(target)? as u64 == len {
-        true => Ok((kind, body)),
-        false => Err(IoKind::UnexpectedEof.into()),
-    }
+fn read_frame(input: &mut Receiver, rows: &mut Vec<u8>) -> io::Result<(u8, Vec<u8>)> {
+    let (head, mut body) = (input.head()?, Vec::new());
+    input.body(&head, if head.kind == ROWS { rows } else { &mut body })?;
+    Ok((head.kind, body))
 }

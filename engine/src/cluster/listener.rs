@@ -15,7 +15,8 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use penstock_core::error::{Context, Error, ErrorKind, Result};
 
-use super::handshake::{HANDSHAKE_TIMEOUT, Hello, Timed, answer, is_closed};
+use super::channel::{Channel, HANDSHAKE_TIMEOUT};
+use super::hello::{Hello, Verdict, answer, is_closed, say};
 use super::settings::Cluster;
 use crate::io::spawn;
 
@@ -25,7 +26,7 @@ const MAX_HANDSHAKES: usize = 64;
 /// A peer that has proved the secret, and waits for a verdict.
 struct Caller {
     hello: Hello,
-    socket: TcpStream,
+    channel: Channel,
 }
 
 /// The queries that wait for peers, and the peers that wait for queries.
@@ -42,11 +43,11 @@ impl Waiting {
     /// Refuses the callers that do not match a query, and tells them why.
     fn refuse_mismatches(&mut self) {
         let Self { queries, callers, last_refusal } = self;
-        callers.retain(|Caller { hello: caller, socket }| {
+        callers.retain_mut(|Caller { hello: caller, channel }| {
             let Some(reason) = queries.iter().find_map(|own| own.mismatch(caller)) else {
                 return true;
             };
-            let _ = Timed::new(socket).and_then(|mut peer| peer.send_verdict(&Err(reason.clone())));
+            let _ = say(channel, &Verdict::Err(reason.clone()));
             let refusal = format!("process {} was turned away, because {reason}", caller.process);
             tracing::warn!("{refusal}");
             *last_refusal = Some(refusal);
@@ -68,15 +69,15 @@ struct Shared {
 impl Shared {
     /// Runs the handshake of one connection.
     fn receive(&self, socket: &TcpStream, from: SocketAddr, secret: &str) {
-        let greeted = answer(socket, secret).and_then(|hello| Ok((hello, socket.try_clone()?)));
+        let greeted = answer(socket, secret);
         let mut waiting = self.waiting.lock();
         match greeted {
-            Ok((hello, socket)) => {
+            Ok((hello, channel)) => {
                 // A peer calls again only after it has given up its earlier call.
                 waiting.callers.retain(|old| {
                     old.hello.process != hello.process || old.hello.query != hello.query
                 });
-                waiting.callers.push(Caller { hello, socket });
+                waiting.callers.push(Caller { hello, channel });
                 waiting.refuse_mismatches();
                 self.arrived.notify_all();
             }
@@ -172,7 +173,8 @@ pub(super) struct Registration {
 impl Registration {
     /// Registers the query of `hello`, and starts to listen if no other query has.
     pub fn open(cluster: &Cluster, hello: &Hello) -> Result<Self> {
-        let (address, secret) = (&cluster.peers[cluster.process], &cluster.secret);
+        let address = cluster.listen_on.as_ref().unwrap_or(&cluster.peers[cluster.process]);
+        let secret = &cluster.secret;
         let mut listeners = LISTENERS.lock();
         let shared = match listeners
             .iter()
@@ -193,14 +195,14 @@ impl Registration {
         Ok(Self { shared, query: hello.query.clone() })
     }
 
-    /// The sockets of `processes`, once all have called for this query and `attempt`; or else one
+    /// The channels of `processes`, once all have called for this query and `attempt`; or else one
     /// that has not called within `limit`.
     pub fn take(
         &self,
         processes: Range<usize>,
         attempt: Option<u64>,
         limit: Duration,
-    ) -> Result<Vec<TcpStream>, usize> {
+    ) -> Result<Vec<Channel>, usize> {
         let place = |waiting: &Waiting, process| {
             let wanted = (&self.query, attempt, process);
             waiting.callers.iter().position(|Caller { hello, .. }| {
@@ -208,7 +210,7 @@ impl Registration {
             })
         };
         let missing = |waiting: &mut Waiting| {
-            waiting.callers.retain(|caller| !is_closed(&caller.socket));
+            waiting.callers.retain(|caller| !is_closed(caller.channel.socket()));
             processes.clone().find(|process| place(waiting, *process).is_none())
         };
         let mut waiting = self.shared.waiting.lock();
@@ -220,7 +222,8 @@ impl Registration {
         if let Some(process) = missing(&mut waiting) {
             return Err(process);
         }
-        let remove = |process| place(&waiting, process).map(|at| waiting.callers.remove(at).socket);
+        let remove =
+            |process| place(&waiting, process).map(|at| waiting.callers.remove(at).channel);
         Ok(processes.filter_map(remove).collect())
     }
 

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use penstock_core::error::{Error, ErrorKind, Result};
 use twox_hash::XxHash3_64;
 
-use super::handshake::{self, Hello, Timed, Verdict, is_closed};
+use super::channel::Channel;
+use super::hello::{self, Hello, Verdict, hear, is_closed, say};
 use super::listener::Registration;
 use super::network::Network;
 use super::settings::Cluster;
@@ -50,7 +51,6 @@ enum AttemptError {
 
 impl Membership {
     /// Listens for the peers of the query that all processes know as `query`. `plan` is its text.
-    /// Listens for the peers of the query that all processes know as `query`. `plan` is its text.
     pub fn listen(cluster: &Cluster, query: String, plan: &str, workers: usize) -> Result<Self> {
         let hello = Hello {
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -77,9 +77,9 @@ impl Membership {
         is_stopping: &dyn Fn() -> bool,
     ) -> Result<Arc<Network>> {
         let (cluster, is_over) = (&self.cluster, || is_stopping() || since.elapsed() >= limit);
-        let sockets = loop {
+        let channels = loop {
             let (process, hint) = match self.attempt(&is_over) {
-                Ok(sockets) => break sockets,
+                Ok(channels) => break channels,
                 Err(AttemptError::Refused(error)) => return Err(error),
                 Err(AttemptError::Missing { process, hint }) => (process, hint),
             };
@@ -93,32 +93,34 @@ impl Membership {
             }
             std::thread::sleep(STOP_CHECK_INTERVAL.min(since.elapsed() / 4));
         };
-        Network::start(cluster, sockets).map(Arc::new)
+        Network::start(cluster, channels).map(Arc::new)
     }
 
     /// Process 0 welcomes all the others at once, to an attempt with a number of its own. They
     /// then call each other under that number, so no connection is left over from an earlier try.
-    fn attempt(&self, is_over: &dyn Fn() -> bool) -> Result<Vec<Option<TcpStream>>, AttemptError> {
-        let (cluster, mut sockets, mut attempt) =
-            (&self.cluster, Vec::<Option<TcpStream>>::new(), None);
+    fn attempt(&self, is_over: &dyn Fn() -> bool) -> Result<Vec<Option<Channel>>, AttemptError> {
+        let (cluster, mut channels, mut attempt) =
+            (&self.cluster, Vec::<Option<Channel>>::new(), None);
         let mut welcomed = Instant::now();
-        // The first socket is to process 0, which closes it when it gives the attempt up.
-        let should_give_up = |sockets: &[Option<TcpStream>], welcomed: Instant| {
-            let given_up = |leader| is_closed(leader) || welcomed.elapsed() > cluster.peer_timeout;
-            is_over() || sockets.iter().flatten().next().is_some_and(given_up)
+        // The first channel is to process 0, which closes it when it gives the attempt up.
+        let should_give_up = |channels: &[Option<Channel>], welcomed: Instant| {
+            let given_up = |leader: &Channel| {
+                is_closed(leader.socket()) || welcomed.elapsed() > cluster.peer_timeout
+            };
+            is_over() || channels.iter().flatten().next().is_some_and(given_up)
         };
         for process in 0..cluster.process {
             let hello = Hello { attempt, ..self.hello.clone() };
-            let (socket, number) =
-                self.dial(process, &hello, &|| should_give_up(&sockets, welcomed))?;
+            let (channel, number) =
+                self.dial(process, &hello, &|| should_give_up(&channels, welcomed))?;
             (attempt, welcomed) = (Some(number), Instant::now());
-            sockets.push(Some(socket));
+            channels.push(Some(channel));
         }
         let later = cluster.process + 1..cluster.peers.len();
         let callers = loop {
             match self.registration.take(later.clone(), attempt, STOP_CHECK_INTERVAL) {
                 Ok(callers) => break callers,
-                Err(process) if should_give_up(&sockets, welcomed) => {
+                Err(process) if should_give_up(&channels, welcomed) => {
                     return Err(AttemptError::Missing {
                         process,
                         hint: self.registration.hint(process),
@@ -127,29 +129,28 @@ impl Membership {
                 Err(_) => {}
             }
         };
-        let welcome = Ok(attempt.unwrap_or_else(|| uuid::Uuid::new_v4().as_u64_pair().1));
-        sockets.push(None);
-        for (process, socket) in later.zip(callers) {
-            let confirmed = Timed::new(&socket)
-                .and_then(|mut peer| peer.send_verdict(&welcome).and_then(|()| peer.message()));
+        let welcome = Verdict::Ok(attempt.unwrap_or_else(|| uuid::Uuid::new_v4().as_u64_pair().1));
+        channels.push(None);
+        for (process, mut channel) in later.zip(callers) {
+            let confirmed = say(&mut channel, &welcome).and_then(|()| hear::<()>(&mut channel));
             confirmed.map_err(|error| AttemptError::Missing {
                 process,
                 hint: Some(error.to_string()),
             })?;
-            sockets.push(Some(socket));
+            channels.push(Some(channel));
         }
-        Ok(sockets)
+        Ok(channels)
     }
 
-    /// Calls `process`, and gives the socket with the number of the attempt that it was welcomed to.
+    /// Calls `process`, and gives the channel with the number of the attempt that it was welcomed to.
     fn dial(
         &self,
         process: usize,
         hello: &Hello,
         should_give_up: &dyn Fn() -> bool,
-    ) -> Result<(TcpStream, u64), AttemptError> {
+    ) -> Result<(Channel, u64), AttemptError> {
         let reason = match self.call(process, hello, should_give_up) {
-            Ok((socket, Ok(attempt))) => return Ok((socket, attempt)),
+            Ok((channel, Ok(attempt))) => return Ok((channel, attempt)),
             Ok((_, Err(reason))) => reason,
             // Without an OS code, these kinds come from the handshake: a wrong secret or protocol.
             Err(error)
@@ -172,14 +173,14 @@ impl Membership {
         process: usize,
         hello: &Hello,
         should_give_up: &dyn Fn() -> bool,
-    ) -> io::Result<(TcpStream, Verdict)> {
+    ) -> io::Result<(Channel, Verdict)> {
         let mut socket = Err(io::Error::other("its name has no address"));
         for address in self.cluster.peers[process].to_socket_addrs()? {
             socket =
                 socket.or_else(|_| TcpStream::connect_timeout(&address, Duration::from_secs(2)));
         }
         let (socket, called) = (socket?, Instant::now());
-        handshake::call(&socket, &self.cluster.secret, hello)?;
+        let mut channel = hello::call(&socket, &self.cluster.secret, hello)?;
         socket.set_read_timeout(Some(STOP_CHECK_INTERVAL))?;
         let is_quiet = |error: io::Error| {
             matches!(error.kind(), IoKind::WouldBlock | IoKind::TimedOut | IoKind::Interrupted)
@@ -193,11 +194,10 @@ impl Membership {
                 )));
             }
         }
-        let mut peer = Timed::new(&socket)?;
-        let verdict: Verdict = serde_json::from_slice(&peer.message()?)?;
+        let verdict: Verdict = hear(&mut channel)?;
         if verdict.is_ok() {
-            peer.send(&[])?;
+            say(&mut channel, &())?;
         }
-        Ok((socket, verdict))
+        Ok((channel, verdict))
     }
 }

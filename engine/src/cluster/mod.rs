@@ -7,16 +7,18 @@
 //! | File | Holds |
 //! | --- | --- |
 //! | `settings` | [`Cluster`]: the addresses, the secret and the timeouts |
-//! | `handshake` | How two processes prove that they have the secret and run the same query |
+//! | `channel` | How two processes prove that they have the secret, and encrypt all that follows |
+//! | `hello` | How they find that they run the same query |
 //! | `listener` | The listening socket, which all queries of a process share |
 //! | `membership` | [`Membership`]: connects a query to all its peers, once for each run |
 //! | `network` | [`Network`]: the connections of one run, and their heartbeats |
 //! | `connection` | [`PeerConnection`]: the frames that go to and from one peer |
 //! | `close_reason` | What the last frame says about how the run ended |
 
+mod channel;
 mod close_reason;
 mod connection;
-mod handshake;
+mod hello;
 mod listener;
 mod membership;
 mod network;

@@ -1,13 +1,13 @@
 //! The connections of one run of a query, and the threads that send their heartbeats.
 
 use std::any::Any;
-use std::net::TcpStream;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 use penstock_core::error::Result;
 
+use super::channel::Channel;
 use super::close_reason::CloseReason;
 use super::connection::PeerConnection;
 use super::settings::Cluster;
@@ -25,12 +25,12 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    /// Starts the heartbeats on `sockets`, which are by process and have finished their handshakes.
-    pub(super) fn start(cluster: &Cluster, sockets: Vec<Option<TcpStream>>) -> Result<Self> {
+    /// Starts the heartbeats on `channels`, which are by process.
+    pub(super) fn start(cluster: &Cluster, channels: Vec<Option<Channel>>) -> Result<Self> {
         let (mut connections, mut heartbeats) = (Vec::new(), Vec::new());
-        for (process, socket) in sockets.into_iter().enumerate() {
-            let connect = |socket| PeerConnection::new(socket, cluster, process).map(Arc::new);
-            let connection = socket.map(connect).transpose()?;
+        for (process, channel) in channels.into_iter().enumerate() {
+            let connect = |channel| PeerConnection::new(channel, cluster, process).map(Arc::new);
+            let connection = channel.map(connect).transpose()?;
             if let Some(connection) = connection.clone() {
                 let name = format!("heartbeat-{process}");
                 heartbeats.push(spawn(name, move || connection.send_heartbeats())?);

@@ -5,10 +5,13 @@ use std::time::Duration;
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::time::secs;
 
+/// Whoever records a handshake can try guesses of the secret at leisure.
+const MIN_SECRET_CHARS: usize = 16;
+
 /// The processes that run each query of a session together, and which of them this is.
 ///
 /// Every process runs the same binary and starts the same queries. Process 0 plans and commits.
-/// The connections are authenticated by the secret, and are not encrypted.
+/// The connections are encrypted, and only a holder of the secret can make one.
 ///
 /// ```
 /// use penstock::prelude::*;
@@ -25,6 +28,8 @@ pub struct Cluster {
     pub(crate) peers: Vec<String>,
     /// The index of this process in `peers`.
     pub(crate) process: usize,
+    /// The address that this process listens on, if that is not its own in `peers`.
+    pub(super) listen_on: Option<String>,
     pub(super) secret: String,
     pub(crate) connect_timeout: Duration,
     pub(super) peer_timeout: Duration,
@@ -37,7 +42,8 @@ fn invalid(message: impl std::fmt::Display) -> Error {
 
 impl Cluster {
     /// `peers` has the `host:port` of each process, in the same order on all of them. This one is
-    /// at the index `process`, and listens on that address alone. `secret` should be long and random.
+    /// at the index `process`, and listens on that address alone. `secret` must be random, and have
+    /// at least 16 characters.
     pub fn new(
         peers: impl IntoIterator<Item: Into<String>>,
         process: usize,
@@ -46,11 +52,18 @@ impl Cluster {
         Self {
             peers: peers.into_iter().map(Into::into).collect(),
             process,
+            listen_on: None,
             secret: secret.into(),
             connect_timeout: secs(60),
             peer_timeout: secs(10),
             rejoin_within: None,
         }
+    }
+
+    /// Listens on this `host:port`, where the peers reach this process at another, as they do through
+    /// a container's published port or a proxy.
+    pub fn listen_on(self, address: impl Into<String>) -> Self {
+        Self { listen_on: Some(address.into()), ..self }
     }
 
     /// How long `start` waits for the other processes. The default is a minute.
@@ -101,6 +114,7 @@ impl Cluster {
             connect_timeout: seconds("CONNECT_SECS")?.unwrap_or(cluster.connect_timeout),
             peer_timeout: seconds("PEER_TIMEOUT_SECS")?.unwrap_or(cluster.peer_timeout),
             rejoin_within: seconds("REJOIN_SECS")?,
+            listen_on: get("LISTEN"),
             ..cluster
         }))
     }
@@ -123,8 +137,11 @@ impl Cluster {
             Err(invalid(format!(
                 "this is process {process}, but there are {count}, counted from 0"
             )))
-        } else if self.secret.is_empty() {
-            Err(invalid("the cluster's secret is empty"))
+        } else if self.secret.trim().chars().count() < MIN_SECRET_CHARS {
+            Err(invalid(format!(
+                "the cluster's secret is too short: it needs at least {MIN_SECRET_CHARS} random \
+                 characters, such as `openssl rand -hex 32` gives"
+            )))
         } else if self.peer_timeout < Duration::from_millis(10) {
             Err(invalid("the peer timeout must be at least 10 ms"))
         } else {
@@ -163,7 +180,9 @@ mod tests {
     fn variables_give_a_cluster_or_say_what_is_invalid() {
         assert!(read("SECRET=s").unwrap().is_none());
         let cluster =
-            read("PEERS=a:1, [::1]:2;PROCESS=1;SECRET=hush;REJOIN_SECS=1.5").unwrap().unwrap();
+            read("PEERS=a:1, [::1]:2;PROCESS=1;SECRET=hush-hush-hush-hush;REJOIN_SECS=1.5")
+                .unwrap()
+                .unwrap();
         assert_eq!(cluster.name(cluster.process), "process 1 ([::1]:2)");
         assert_eq!(cluster.rejoin_within, Some(Duration::from_millis(1500)));
         assert!(!format!("{cluster:?}").contains("hush"));
@@ -173,6 +192,7 @@ mod tests {
             ("PEERS=a:1;PROCESS=pod-0;SECRET=s", "no index"),
             ("PEERS=a:1;PROCESS=1;SECRET=s", "counted from 0"),
             ("PEERS=a:1,b;PROCESS=0;SECRET=s", "process 1 is \"b\""),
+            ("PEERS=a:1;PROCESS=0;SECRET=fifteen letters", "secret is too short"),
             ("PEERS=a:1,a:1;PROCESS=0;SECRET=s", "two processes"),
             ("PEERS=a:1;PROCESS=0;SECRET=s;CONNECT_SECS=-1", "no number of seconds"),
         ] {

@@ -10,17 +10,17 @@ use penstock_core::error::{Context, Error, ErrorKind, Result, catch_panic};
 use penstock_core::operator::Closing;
 use penstock_core::plan::{Body, Node, Plan, Step};
 use penstock_core::shape::OutputMode;
-use penstock_core::state::Merge;
 use serde_bytes::ByteBuf;
 
 use super::mailbox::{Alarm, Mailbox};
-use super::restore::start_workers;
+use super::restore::{load_state, loaded_state};
 use super::sources::{Offsets, Sources};
 use super::ticks::Ticks;
-use crate::checkpoint::{Rewrite, as_layer};
+use crate::checkpoint::{Part, Rewrite, Share};
 use crate::config::Settings;
 use crate::runtime::{
-    Job, LookupTable, LookupTables, RuntimeEvent, StepWatermarks, TickEnd, save_tables, setup,
+    Job, LookupTable, LookupTables, Runtime, RuntimeEvent, StepWatermarks, TickEnd, save_tables,
+    setup,
 };
 
 /// The output of `node`, whose sources are all tables.
@@ -106,8 +106,10 @@ fn run(
     let (alarm, receiver) = Alarm::new();
     let mailbox = Mailbox::new(receiver);
     let mut sources = Sources::bind(&job, purpose, true, &Offsets::new(), &[], &alarm.waker())?;
-    let state = Merge::new(vec![as_layer(&first_states(&job, purpose, |_| true)?)?], true)?;
-    let runtime = start_workers(&job, None, state, &Rewrite::default(), &alarm, &mailbox)?.runtime;
+    let state = Part::of_deltas(&first_states(&job, purpose, |_| true)?, &Share::ALL);
+    let runtime = Runtime::start(job.clone(), None, alarm.event_sender())?;
+    load_state(&runtime, &job, [state], &Rewrite::default(), &alarm, &mailbox)?;
+    loaded_state(&job, &mailbox)?;
     let mut ticks = Ticks::new(runtime, job.clone(), epoch(0, 0));
     sources.plan_all(&mut ticks.splits, &tables)?;
 

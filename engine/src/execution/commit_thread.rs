@@ -20,11 +20,12 @@ use penstock_core::time::Timestamp;
 use super::lock::CheckpointLock;
 use super::mailbox::Message;
 use super::sources::Offsets;
+use super::staging::Staging;
 use crate::activity::{Activities, STUCK_CHECK_INTERVAL, Thread};
-use crate::checkpoint::{Commit, Compactor, Layer, LayerStore, Log, SavedSink, SavedWatermarks};
+use crate::checkpoint::{Commit, Log, SavedSink, SavedWatermarks};
 use crate::clock::Clock;
 use crate::io::spawn;
-use crate::runtime::{EpochOutput, Job, StagedWriter};
+use crate::runtime::{EpochOutput, Job, Staged, StagingTask};
 
 /// While a sink keeps rows for later, the clock is read this often, since it may be moved by hand.
 const RELEASE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -73,7 +74,7 @@ struct Protocol {
     log: Log,
     /// The newest commit. It has been published.
     last: Commit,
-    compactor: Compactor,
+    staging: Staging,
     /// When a sink next has rows to release.
     release_due: Option<Timestamp>,
 }
@@ -82,7 +83,6 @@ impl Protocol {
     /// Commits an epoch, and gives the time that publishing took.
     fn commit(&mut self, finished: EpochCommit) -> Result<Duration> {
         let EpochCommit { epoch, offsets, watermarks, drained, output } = finished;
-        let EpochOutput { deltas, spilled, writers } = output;
         let batches = epoch.batch_id + 1;
         // An aggregate that an edit has put in update mode has written all its open windows by now.
         let (owing_updates, before) = (Vec::new(), self.last.empty_successor());
@@ -92,21 +92,15 @@ impl Protocol {
             let saved = SavedSink { kind: sink.description.kind.clone(), staged: Vec::new() };
             commit.sinks.insert(sink.cx.name.clone(), saved);
         }
-        for StagedWriter { sink, writer } in writers {
-            let sink = &self.job.sinks[sink];
-            let handles = sink.call(|| writer.finish())?;
-            commit.sinks.get_mut(&sink.cx.name).expect("it was just added").staged.extend(handles);
-        }
-        // A compaction that has finished takes effect with this commit.
-        self.compactor.adopt(&mut commit.state, false)?;
-        let store = LayerStore::new(&self.log.store, self.job.settings.state_memory);
-        if !spilled.is_empty() || deltas.iter().any(|delta| !delta.is_empty()) {
-            let layer = Layer::named(commit.epoch, &commit.run_id, "delta");
-            commit.state.push(layer.of_changes(&store, deltas, spilled)?);
+        let Staged { layers, handles } =
+            self.staging.run(StagingTask::Epoch { epoch: commit.epoch }, output)?;
+        commit.state = layers;
+        for (sink, handles) in handles {
+            let saved = commit.sinks.get_mut(&self.job.sinks[sink].cx.name);
+            saved.expect("it was just added").staged.extend(handles);
         }
         let publishing = self.write_and_publish(commit)?;
         self.release(self.job.steady.now())?;
-        self.compactor.start(&store, &self.last)?;
         Ok(publishing)
     }
 
@@ -149,7 +143,7 @@ impl Protocol {
         self.job.each_sink(|binding| binding.release_between_runs(drained, now))?;
         self.release_due = None;
         let mut commit = self.last.empty_successor();
-        self.compactor.adopt(&mut commit.state, true)?;
+        commit.state = self.staging.run(StagingTask::Finish, EpochOutput::default())?.layers;
         if self.last.sinks.is_empty() && commit.state == self.last.state {
             Ok(Duration::ZERO)
         } else {
@@ -176,6 +170,7 @@ impl CommitThread {
         job: Arc<Job>,
         log: Log,
         last: Commit,
+        staging: Staging,
         lock: Arc<CheckpointLock>,
         answers: mpsc::Sender<Message>,
     ) -> Result<Self> {
@@ -183,11 +178,10 @@ impl CommitThread {
         let (alive, running) = mpsc::channel();
         let (held, activities) = (lock.clone(), job.activities.clone());
         let thread = spawn(format!("{query_name}-commit"), move || {
-            // These are dropped last, once the compactor has ended too.
+            // These are dropped last, once the compactions have ended too.
             let _until_the_end = (held, alive);
             job.activities.watch_this(Thread::Commit);
-            let compactor = Compactor::default();
-            let mut protocol = Protocol { job, log, last, compactor, release_due: None };
+            let mut protocol = Protocol { job, log, last, staging, release_due: None };
             while let Some(task) = protocol.next_task(&inbox).transpose() {
                 let outcome = catch_panic(|| match task? {
                     Task::Commit(epoch) => protocol.commit(*epoch),

@@ -3,15 +3,13 @@
 
 use std::sync::Arc;
 
-use penstock_core::connector::Epoch;
 use penstock_core::error::Result;
 
 use super::bad_share::BadShare;
 use super::commit_thread::{CommitThread, EpochCommit, Task};
 use super::progress::PendingProgress;
-use super::remote_outbox::RemoteOutbox;
 use super::sources::Offsets;
-use crate::runtime::{EpochOutput, Job, OutboxPiece, RowCounts};
+use crate::runtime::{EpochOutput, Job, RowCounts};
 
 /// What the commit thread is working on.
 pub(super) enum InFlightCommit {
@@ -28,7 +26,6 @@ pub(super) struct Commits {
     /// The sums of the ticks that have been reported since the last epoch was handed over.
     rows: RowCounts,
     output: EpochOutput,
-    remote_outbox: RemoteOutbox,
     bad_share: BadShare,
 }
 
@@ -37,7 +34,6 @@ impl Commits {
         Self {
             rows: RowCounts::new(&job.plan),
             output: EpochOutput::default(),
-            remote_outbox: RemoteOutbox::default(),
             bad_share: BadShare::default(),
             in_flight: None,
             job,
@@ -46,17 +42,11 @@ impl Commits {
     }
 
     /// Adds the parts of a tick's report that belong to its epoch.
-    pub fn add_tick(
-        &mut self,
-        epoch: Epoch,
-        rows: RowCounts,
-        output: EpochOutput,
-        pieces: &[OutboxPiece],
-    ) -> Result<()> {
+    pub fn add_tick(&mut self, rows: RowCounts, output: EpochOutput) -> Result<()> {
         self.bad_share.add_tick(&self.job, &rows)?;
         self.rows.add(rows);
         self.output.add(output);
-        pieces.iter().try_for_each(|piece| self.remote_outbox.write(&self.job, epoch, piece))
+        Ok(())
     }
 
     /// How many of the rows reported so far wait for their commit to be published.
@@ -68,7 +58,6 @@ impl Commits {
     /// Gives the sums of an epoch whose last tick has just been added, and starts on the next.
     pub fn take_epoch(&mut self) -> Result<(RowCounts, EpochOutput)> {
         self.bad_share.check(&self.job, &self.rows)?;
-        self.output.writers.extend(self.remote_outbox.end_epoch());
         let rows = std::mem::replace(&mut self.rows, RowCounts::new(&self.job.plan));
         Ok((rows, std::mem::take(&mut self.output)))
     }

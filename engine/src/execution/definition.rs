@@ -14,7 +14,7 @@ use super::control::{Control, Identity};
 use crate::checkpoint::{Outbox, Output};
 use crate::config::Settings;
 use crate::monitor::QueryInfo;
-use crate::runtime::{Delivery, Job, OnBadRow, RunIds, SinkBinding};
+use crate::runtime::{Delivery, Job, LeaderStore, OnBadRow, RunIds, SinkBinding};
 use crate::storage::disk;
 use crate::storage::{LocalStore, Store};
 use crate::trigger::Schedule;
@@ -39,16 +39,27 @@ pub(super) struct CheckpointStore {
     pub store: Arc<dyn Store>,
     /// Its folder, if the query was given none. Dropping this deletes it.
     pub temporary: Option<TempDir>,
+    /// The store again, if it is reached through the leader of a cluster.
+    through_leader: Option<Arc<LeaderStore>>,
 }
 
 impl CheckpointStore {
-    fn of(store: Option<Arc<dyn Store>>) -> Result<Self> {
-        if let Some(store) = store {
-            return Ok(Self { store, temporary: None });
+    fn of(spec: &QuerySpec) -> Result<Self> {
+        let own = match spec.store.clone() {
+            Some(store) => Self { store, temporary: None, through_leader: None },
+            None => {
+                let folder = TempDir::with_prefix("penstock-")
+                    .context(|| "cannot make a temporary checkpoint")?;
+                let store = Arc::new(LocalStore::new(folder.path()));
+                Self { store, temporary: Some(folder), through_leader: None }
+            }
+        };
+        // What ends with its process cannot be shared, so the leader's serves for all.
+        if own.is_lasting() || spec.settings.cluster.as_ref().is_none_or(|it| it.process == 0) {
+            return Ok(own);
         }
-        let folder =
-            TempDir::with_prefix("penstock-").context(|| "cannot make a temporary checkpoint")?;
-        Ok(Self { store: Arc::new(LocalStore::new(folder.path())), temporary: Some(folder) })
+        let store = Arc::new(LeaderStore::new());
+        Ok(Self { store: store.clone(), through_leader: Some(store), ..own })
     }
 
     /// Whether it outlasts the process.
@@ -108,7 +119,7 @@ pub(super) struct Definition {
 
 impl Definition {
     pub fn of(spec: QuerySpec) -> Result<Self> {
-        let checkpoint = CheckpointStore::of(spec.store.clone())?;
+        let checkpoint = CheckpointStore::of(&spec)?;
         let take = |sink: &SinkStep| {
             TakenSink::take(sink, &checkpoint).context(|| format!("sink `{}`", sink.name))
         };
@@ -248,6 +259,8 @@ impl Definition {
         Arc::new(Job {
             sinks,
             checkpoint: store.is_lasting().then(|| store.location().into()),
+            store: Some(store.clone()),
+            leader_store: self.checkpoint.through_leader.clone(),
             on_bad_row,
             max_bad_share: self.spec.max_bad_share,
             stopping: stopping.clone(),

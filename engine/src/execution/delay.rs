@@ -48,6 +48,7 @@ impl PlanNames {
             Callee::Source(at) => ("Waiting for a source", format!("source `{}`", self.steps[at])),
             Callee::Step(at) => ("Waiting for a step", format!("step `{}`", self.steps[at])),
             Callee::Sink(at) => ("Waiting for a sink", format!("sink `{}`", self.sinks[at])),
+            Callee::Process(at) => ("Waiting for a peer", format!("the staging of process {at}")),
             Callee::Listener => ("Waiting for a listener", "a listener".to_owned()),
         };
         (status.message, status.waiting_for) = (message, Some(format!("{what}, {why}")));

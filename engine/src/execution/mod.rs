@@ -24,7 +24,7 @@
 //! 3. `run` gives each part of a report to its owner: event times to `watermarks`, read positions
 //!    to `sources`, and changed state and staged output to `commits`.
 //! 4. Once the epoch's last tick is reported, `commits` hands all that, with the sources' offsets, to
-//!    `commit_thread`. That makes it durable, writes the commit, and has the sinks publish.
+//!    `commit_thread`. That has `staging` make it durable, writes the commit, and has the sinks publish.
 //!    The next epoch runs meanwhile, but does not commit until this one is done.
 //! 5. `sources` acknowledges the input, and `status` reports the progress.
 //!
@@ -38,7 +38,7 @@
 //! | Starting and ending | `lifecycle` is the thread's main function. `definition` takes the sinks from the plan. `start` makes a run, with `lock`, `recovery` and `restore` |
 //! | The query's handles | `control` is what they share with the thread. `delay` and `progress` word what they are shown |
 //! | Joins with tables | `lookup_tables` loads them, with `collect`, which runs a plan once and has no checkpoint |
-//! | Clusters | Process 0, the *leader*, does all of the above, and also has `follower_requests` and `remote_outbox`. The others run only `follower` |
+//! | Clusters | Process 0, the *leader*, does all of the above, and also has `follower_requests`. The others run `follower`, with `restore` and `staging` for their own workers. `sharing` checks that all see the same files |
 
 mod bad_share;
 mod collect;
@@ -58,11 +58,12 @@ mod micro_batch;
 mod peek;
 mod progress;
 mod recovery;
-mod remote_outbox;
 mod restore;
 mod run;
+mod sharing;
 mod sources;
 mod splits;
+mod staging;
 mod start;
 mod status;
 mod ticks;

@@ -10,12 +10,12 @@ use super::commit_thread::{Publisher, publish};
 use super::control::Control;
 use super::definition::{Definition, QuerySpec};
 use super::mailbox::{Alarm, Mailbox};
-use super::restore::start_workers;
+use super::restore::{load_state, loaded_state};
 use crate::activity::Thread;
-use crate::checkpoint::{Commit, Log, Outbox, Resumption, merged, refusal, resume};
+use crate::checkpoint::{Commit, Log, Outbox, Resumption, Share, parts, refusal, resume};
 use crate::clock::Clock;
 use crate::io::mark_engine_thread;
-use crate::runtime::{Job, RunIds};
+use crate::runtime::{Job, RunIds, Runtime};
 
 /// `start` returns after this long even if a sink is still taking the last run's rows. The sink may
 /// be waiting for the caller, as one does that feeds a channel which is read once the query runs.
@@ -133,15 +133,11 @@ pub(crate) fn check_resumable(mut spec: QuerySpec) -> Result<()> {
         let control = Control::new(None, None, &spec.plan, alarm);
         let Recovery { job, resumption, .. } =
             Recovery::of(query, Some(newest), String::new(), &control)?;
-        let state = merged(&checkpoint.store, &newest.state, true)?;
-        start_workers(
-            &job,
-            None,
-            state,
-            &resumption.rewrite,
-            &control.alarm,
-            &Mailbox::new(receiver),
-        )?;
+        let (state, mailbox) =
+            (parts(&checkpoint.store, &newest.state, Share::ALL), Mailbox::new(receiver));
+        let runtime = Runtime::start(job.clone(), None, control.alarm.event_sender())?;
+        load_state(&runtime, &job, state, &resumption.rewrite, &control.alarm, &mailbox)?;
+        loaded_state(&job, &mailbox)?;
         check_drain(newest, spec.resume_after_drain)
     })
 }

@@ -162,7 +162,7 @@ impl Run {
         let was_empty = report.rows.is_empty() && report.reading.behind.is_empty();
         let horizon = self.job.settings.horizon(self.wall_time());
         self.watermarks.observe(&tick, &report, &self.sources, horizon);
-        self.commits.add_tick(tick.epoch, report.rows, report.output, &report.outbox_pieces)?;
+        self.commits.add_tick(report.rows, report.output)?;
         self.sources.observe(&tick, &report.reading)?;
         self.state = report.state;
         let TickEnd { ends_epoch, closed_at, .. } = end;

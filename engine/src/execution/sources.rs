@@ -19,6 +19,7 @@ use penstock_core::time::Timestamp;
 use super::peek::Peeker;
 use super::splits::SplitScheduler;
 use crate::activity::{Activities, Callee, calling};
+use crate::checkpoint::LEDGER;
 use crate::runtime::{Holds, Job, LookupTables, ReadProgress, Tick};
 
 /// By the id of the source.
@@ -97,7 +98,7 @@ impl BoundSource {
 
     /// The name of its ledger among the tables of the state.
     fn table(&self) -> String {
-        format!("{}/ledger", self.id)
+        format!("{}/{LEDGER}", self.id)
     }
 }
 

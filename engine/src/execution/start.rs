@@ -14,6 +14,7 @@ use penstock_core::connector::Purpose;
 use penstock_core::connector::engine::epoch;
 use penstock_core::error::{Error, ErrorKind, Result};
 use penstock_core::plan::Step;
+use serde_bytes::ByteBuf;
 
 use super::collect::first_states;
 use super::commit_thread::CommitThread;
@@ -26,16 +27,18 @@ use super::lookup_tables::{FirstVersions, TableLoader};
 use super::mailbox::Mailbox;
 use super::progress::ProgressBuilder;
 use super::recovery::{Recovery, check_drain};
-use super::restore::{Restored, refill_sinks, start_workers};
+use super::restore::{load_state, loaded_state, refill_sinks};
 use super::run::Run;
+use super::sharing::input_folders;
 use super::sources::Sources;
+use super::staging::{Stager, Staging};
 use super::status::StatusReporter;
 use super::ticks::Ticks;
 use super::watermarks::Watermarks;
-use crate::checkpoint::{Commit, Layer, LayerStore, Log, Resumption, merged, merged_with};
+use crate::checkpoint::{Commit, Log, Probe, Resumption, SavedState, Share, parts};
 use crate::cluster::Network;
 use crate::monitor::Listeners;
-use crate::runtime::StateSummary;
+use crate::runtime::{EpochOutput, Job, Opening, Runtime, StagingTask, StateSummary};
 use crate::trigger::Schedule;
 
 fn is_fenced(error: &Error) -> bool {
@@ -74,8 +77,15 @@ struct Loaded {
     sources: Sources,
     tables: TableLoader,
     state: StateSummary,
-    /// What new processors start from. The workers have it, and the checkpoint has not.
-    first_states: Vec<Vec<u8>>,
+    staging: Staging,
+}
+
+/// Workers, of all processes, that have loaded their state.
+struct Restored {
+    runtime: Runtime,
+    state: StateSummary,
+    /// See [`load_state`].
+    ledgers: Vec<u8>,
 }
 
 /// A run that is about to start.
@@ -124,7 +134,7 @@ impl Start<'_> {
         self.take_checkpoint(log, lock, newest, &recovery, loaded).map_err(overtaken)
     }
 
-    /// Checks the sinks, and loads the tables, the state and the sources. It writes nothing.
+    /// Checks the sinks, and loads the tables, the state and the sources. It changes nothing.
     ///
     /// A fencing makes this run take over from the older one, which a query that cannot run must
     /// never do. So only the errors that an older run can cause go through `overtaken`, and one of
@@ -137,7 +147,7 @@ impl Start<'_> {
         overtaken: &dyn Fn(Error) -> Error,
     ) -> Result<Loaded> {
         let Recovery { job, ids, resumption: Resumption { fence, rewrite, .. } } = recovery;
-        let (alarm, network) = (&self.control.alarm, self.network);
+        let alarm = &self.control.alarm;
         let tables = FirstVersions::load(job)?;
         let is_new = |step: &Step| newest.is_none_or(|commit| !commit.steps.contains_key(&step.id));
         let first_states = first_states(job, Purpose::Lookup, is_new)?;
@@ -145,24 +155,49 @@ impl Start<'_> {
             Err(error) if !is_fenced(&error) => return Err(error),
             sinks => sinks,
         };
-        for follower in network.iter().flat_map(|network| network.connections()).flatten() {
-            follower.send(ids);
-        }
-        let restored = merged_with(&log.store, &fence.state, &first_states)
-            .and_then(|state| start_workers(job, network, state, rewrite, alarm, self.mailbox));
+        let saved = SavedState {
+            layers: fence.state.clone(),
+            rewrite: rewrite.clone(),
+            first_states: first_states.into_iter().map(ByteBuf::from).collect(),
+        };
+        let input_folders = input_folders(job);
+        let opening = Opening { ids: ids.clone(), fence: fence.epoch, saved, input_folders };
         let Restored { runtime, state, ledgers } =
-            restored.map_err(|error| match error.kind() {
+            self.restore(job, &opening).map_err(|error| match error.kind() {
                 ErrorKind::Corrupt => overtaken(error),
                 _ => error,
             })?;
         // The last commit may be published again afterwards, which changes nothing in a keyed sink.
-        refill_sinks(job, || merged(&log.store, &fence.state, true)).map_err(overtaken)?;
+        refill_sinks(job, || parts(&log.store, &fence.state, Share::ALL)).map_err(overtaken)?;
         let tables = TableLoader::start(job, tables, runtime.table_sender(), alarm.waker());
+        let own = Stager::new(job.clone(), &log.store, &ids.run_id, opening.saved);
+        let staging = Staging { own, followers: runtime.followers() };
         let ticks = Ticks::new(runtime, job.clone(), epoch(fence.epoch + 1, fence.batches));
         let is_once = matches!(self.query.spec.schedule, Schedule::Once { .. });
         let sources =
             Sources::bind(job, Purpose::Stream, is_once, &fence.offsets, &ledgers, &alarm.waker())?;
-        sinks.map(|()| Loaded { ticks, sources, tables, state, first_states })
+        sinks.map(|()| Loaded { ticks, sources, tables, state, staging })
+    }
+
+    /// Starts the workers, and has each process load its share of the state.
+    fn restore(&self, job: &Arc<Job>, opening: &Opening) -> Result<Restored> {
+        let (store, alarm) = (&self.query.checkpoint.store, &self.control.alarm);
+        let restore = || {
+            let runtime = Runtime::start(job.clone(), self.network, alarm.event_sender())?;
+            let (own, rewrite) = (opening.saved.parts(store, &job.share()), &opening.saved.rewrite);
+            let ledgers = load_state(&runtime, job, own, rewrite, alarm, self.mailbox)?;
+            Ok(Restored { state: loaded_state(job, self.mailbox)?, runtime, ledgers })
+        };
+        let Some(connections) = self.network.map(Network::connections) else { return restore() };
+        let probe = Probe::new(store, opening.fence, &opening.ids.run_id);
+        probe.write(0)?;
+        connections.iter().flatten().for_each(|follower| follower.send(opening));
+        let restored = restore().and_then(|restored| {
+            (1..connections.len()).try_for_each(|process| probe.expect(process))?;
+            Ok(restored)
+        });
+        let deleted = probe.delete(connections.len());
+        restored.and_then(|restored| deleted.map(|()| restored))
     }
 
     /// Fences a run that commits faster than this one can load the state, with a commit that changes nothing.
@@ -196,10 +231,10 @@ impl Start<'_> {
         lock: &Arc<CheckpointLock>,
         newest: Option<&Commit>,
         recovery: &Recovery,
-        Loaded { ticks, mut sources, tables, state, first_states }: Loaded,
+        Loaded { ticks, mut sources, tables, state, mut staging }: Loaded,
     ) -> Result<Run> {
         let (spec, control) = (&self.query.spec, self.control);
-        let Recovery { job, ids, resumption: Resumption { fence, rewrite, .. } } = recovery;
+        let Recovery { job, ids, resumption: Resumption { fence, .. } } = recovery;
 
         // This comes first, since the fence records that nothing is left to publish.
         if let Some(commit) = newest {
@@ -214,23 +249,14 @@ impl Start<'_> {
         }
 
         // Commit the fence, with the state as an edit of the query has changed it.
-        let mut fence = Commit {
+        let take_over = StagingTask::TakeOver { epoch: fence.epoch };
+        let fence = Commit {
             run_id: ids.run_id.clone(),
             drained: false,
             offsets: sources.offsets()?,
+            state: staging.run(take_over, EpochOutput::default())?.layers,
             ..fence.clone()
         };
-        let store = LayerStore::new(&log.store, job.settings.state_memory);
-        if !rewrite.is_empty() {
-            let all = merged(&log.store, &fence.state, true)?;
-            let layer = Layer::named(fence.epoch, &fence.run_id, "rewritten");
-            fence.state = vec![layer.of_merge(&store, all, rewrite)?];
-        }
-        // A first state may have been made of state that this very commit drops.
-        if !first_states.is_empty() {
-            let layer = Layer::named(fence.epoch, &fence.run_id, "first");
-            fence.state.push(layer.of_changes(&store, first_states, Vec::new())?);
-        }
         log.commit(&fence)?;
         log.ensure_metadata(&fence.query_id)?;
         // A sink is claimed in the name of the query's id, so on a fresh checkpoint that comes first.
@@ -241,14 +267,25 @@ impl Start<'_> {
         // Older runs can commit no more, so what they have staged can go.
         log.sweep(&fence)?;
         job.each_sink(|binding| binding.sink.clean(&binding.cx, fence.epoch))?;
+        if self.network.is_some() {
+            job.each_sink(|binding| binding.sink.leave_probe(&binding.cx))?;
+            staging.run(StagingTask::CheckOutputs, EpochOutput::default())?;
+        }
         sources.acknowledge(&fence.offsets)?;
 
         let has_state = |id: &str| newest.is_some_and(|commit| commit.steps.contains_key(id));
         let watermarks = Watermarks::new(&job.plan, &fence.watermarks, has_state, &job.settings);
         let (name, offsets) = (spec.name.as_deref().unwrap_or("query"), fence.offsets.clone());
         let answers = control.alarm.sender();
-        let commit_thread =
-            CommitThread::start(name, job.clone(), log.clone(), fence, lock.clone(), answers)?;
+        let commit_thread = CommitThread::start(
+            name,
+            job.clone(),
+            log.clone(),
+            fence,
+            staging,
+            lock.clone(),
+            answers,
+        )?;
         self.query.identify(ids, control);
         let run = Run {
             ticks,

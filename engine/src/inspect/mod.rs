@@ -19,7 +19,7 @@ use penstock_core::window::Window;
 use serde::Serialize;
 use state::{EntryRows, SavedState};
 
-use crate::checkpoint::{Commit, Log, TableName, merged};
+use crate::checkpoint::{Commit, Log, Share, TableName, parts};
 use crate::session::Session;
 use crate::storage::{self, Store};
 
@@ -130,7 +130,7 @@ impl Checkpoint {
             offsets: offsets.into_iter().map(by_name).collect(),
             watermark: watermark.copied().map(Timestamp::from_micros),
             drained,
-            state_files: state.iter().map(|layer| layer.files).sum(),
+            state_files: state.iter().map(|layer| layer.paths().count() as u64).sum(),
             state_bytes: state.iter().map(|layer| layer.bytes).sum(),
         }
     }
@@ -143,13 +143,16 @@ impl Checkpoint {
             StepInfo { name, meaning, entries: 0, bytes: 0 }
         };
         let mut steps: Vec<_> = self.commit.steps.clone().into_iter().map(empty).collect();
-        let mut state = merged(&self.store, &self.commit.state, true)?;
-        while let Some(table) = state.next_table()? {
-            let id = TableName::of(&table.name).step;
-            let Some(step) = steps.iter_mut().find(|step| step.name == id) else { continue };
-            while let Some(entry) = state.next_entry()? {
-                step.entries += 1;
-                step.bytes += (entry.key.len() + entry.value.map_or(0, <[u8]>::len)) as u64;
+        for part in parts(&self.store, &self.commit.state, Share::ALL) {
+            let mut part = part?;
+            while let Some(table) = part.next_table()? {
+                let id = TableName::of(&table.name).step;
+                let Some(step) = steps.iter_mut().find(|step| step.name == id) else { continue };
+                part.each_entry(|entry| {
+                    step.entries += 1;
+                    step.bytes += (entry.key.len() + entry.value.map_or(0, <[u8]>::len)) as u64;
+                    Ok(())
+                })?;
             }
         }
         steps.iter_mut().for_each(|step| step.name = self.commit.name_of(&step.name).to_owned());

@@ -8,13 +8,13 @@ use penstock_core::connector::{
 };
 use penstock_core::error::{Context, Result};
 use penstock_core::record::Data;
-use penstock_core::state::{Entry, Merge};
+use penstock_core::state::Entry;
 
-use crate::checkpoint::{Layer, TableName, merged};
+use crate::checkpoint::{Layer, Part, Share, TableName, parts};
 use crate::storage::Store;
 
-/// Gives the rows of an entry of the table with this name. It is given a step's entries in the
-/// order of their tables' names.
+/// Gives the rows of an entry of the table with this name. It is given the entries of a
+/// key in the order of their tables' names.
 pub(super) type EntryRows<T> = Box<dyn FnMut(&str, Entry<'_>) -> Result<Vec<T>> + Send>;
 
 pub(super) struct SavedState<T> {
@@ -36,9 +36,9 @@ impl<T: Data> Source<T> for SavedState<T> {
     }
 
     fn open(&self, _: &Split, _: &ReadContext<'_>) -> Result<Box<dyn Reader<T>>> {
-        let merge = merged(&self.store, &self.layers, true)?;
+        let parts = Box::new(parts(&self.store, &self.layers, Share::ALL));
         let (step, rows) = (self.step.clone(), (self.rows)());
-        Ok(Box::new(StateReader { step, rows, merge, table: None, position: 0 }))
+        Ok(Box::new(StateReader { step, rows, parts, part: None, table: None, position: 0 }))
     }
 }
 
@@ -62,8 +62,10 @@ impl Planner for Once {
 struct StateReader<T> {
     step: String,
     rows: EntryRows<T>,
-    merge: Merge,
-    /// The table that the merge is in, if it is one of the step's.
+    parts: Box<dyn Iterator<Item = Result<Part>> + Send>,
+    /// `None` between two parts.
+    part: Option<Part>,
+    /// The table that the part is in, if it is one of the step's.
     table: Option<String>,
     position: u64,
 }
@@ -71,19 +73,26 @@ struct StateReader<T> {
 impl<T: Data> Reader<T> for StateReader<T> {
     fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
         while !out.is_full() {
+            let Some(part) = &mut self.part else {
+                self.part = self.parts.next().transpose()?;
+                if self.part.is_none() {
+                    return Ok(Read::Done);
+                }
+                continue;
+            };
             if let Some(table) = &self.table
-                && let Some(entry) = self.merge.next_entry()?
+                && let Some(rows) = part.next_entry(|entry| (self.rows)(table, entry))?
             {
                 let unfit = || format!("the state of step `{}` is not of this type", self.step);
-                for row in (self.rows)(table, entry).context(unfit)? {
+                for row in rows.context(unfit)? {
                     self.position += 1;
                     out.push(self.position, size_of::<T>(), row);
                 }
-            } else if let Some(next) = self.merge.next_table()? {
+            } else if let Some(next) = part.next_table()? {
                 let TableName { step, table } = TableName::of(&next.name);
                 self.table = (step == self.step).then(|| table.to_owned());
             } else {
-                return Ok(Read::Done);
+                (self.part, self.table) = (None, None);
             }
         }
         Ok(Read::More)

@@ -30,7 +30,7 @@ use timely::{CommunicationConfig, WorkerConfig};
 use super::job::Job;
 use super::pipe::{Handler, Pipe};
 use crate::activity::Activities;
-use crate::cluster::{Network, PeerConnection};
+use crate::cluster::Network;
 
 /// A timestamp: the epoch and then the tick. Timely takes no tuple at the root of a dataflow.
 type Moment = u128;
@@ -47,7 +47,7 @@ pub(super) struct WorkerChannels(Allocator);
 pub(super) fn spawn_workers(
     job: &Job,
     network: Option<&Network>,
-    handler: impl Fn(usize, &Arc<PeerConnection>) -> Handler,
+    handler: impl Fn(usize) -> Handler,
     work: impl Fn(usize, WorkerChannels) + Send + Sync + 'static,
 ) -> Result<WorkerGuards<()>> {
     let failed = |error| Error::new(ErrorKind::Io, format!("cannot start the workers: {error}"));
@@ -55,9 +55,9 @@ pub(super) fn spawn_workers(
     let (builders, others) = match network {
         Some(network) => {
             let pipe = |(process, connection): (usize, &Option<_>)| {
-                connection.as_ref().map(|connection| {
-                    Pipe::new(Arc::clone(connection), handler(process, connection))
-                })
+                connection
+                    .as_ref()
+                    .map(|connection| Pipe::new(Arc::clone(connection), handler(process)))
             };
             let (pipes, hooks) =
                 (network.connections().iter().enumerate().map(pipe).collect(), Hooks::default());

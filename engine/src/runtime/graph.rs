@@ -350,6 +350,7 @@ impl Graph {
             self.write_all(&[sink], rows, open)?;
         }
         if end.ends_epoch {
+            open.report.ends_epoch = Some(open.tick.epoch.number);
             for sink in 0..job.sinks.len() {
                 if self.level_of_sink(sink) == level {
                     self.writers.end_epoch(sink, &mut open.report.output)?;

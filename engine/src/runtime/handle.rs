@@ -7,7 +7,8 @@ use penstock_core::error::{Result, catch_panic};
 use timely::communication::WorkerGuards;
 
 use super::job::Job;
-use super::messages::{Command, EventSender, Notice, Request, RuntimeEvent, WorkerInbox};
+use super::leader::Followers;
+use super::messages::{Command, EventSender, Notice, Request, RuntimeEvent, Staged, WorkerInbox};
 use super::tables::TableSender;
 use super::wire::{ToFollower, ToLeader};
 use super::{exchange, follower, leader, worker};
@@ -22,13 +23,12 @@ pub(crate) struct Runtime {
     /// By process, with `None` for this one. It is empty outside a cluster.
     connections: Vec<Option<Arc<PeerConnection>>>,
     tables: Arc<TableSender>,
+    followers: Arc<Followers>,
     /// Dropping these joins the threads.
     threads: Option<WorkerGuards<()>>,
     /// Nothing is sent on this. Each worker holds a sender, so it disconnects when all have ended.
     running: mpsc::Receiver<()>,
     activities: Arc<Activities>,
-    /// In a follower, the thread that finishes writers.
-    _finisher: Option<follower::Finisher>,
 }
 
 impl Runtime {
@@ -36,13 +36,9 @@ impl Runtime {
     pub fn start(job: Arc<Job>, network: Option<&Network>, events: EventSender) -> Result<Self> {
         let connections = network.map(|network| network.connections().to_vec()).unwrap_or_default();
         // A follower's workers report to the leader, and not to their own query's thread.
-        let (worker_events, finisher) = match connections.first() {
-            Some(Some(leader)) => {
-                let (to_leader, finisher) =
-                    follower::forward_events(job.clone(), leader.clone(), events.clone())?;
-                (to_leader, Some(finisher))
-            }
-            _ => (events.clone(), None),
+        let worker_events = match connections.first() {
+            Some(Some(leader)) => follower::forward_events(leader.clone(), events.clone()),
+            _ => events.clone(),
         };
         // The connections are read before the workers exist, so a follower's handler waits for this.
         let started = Arc::new(OnceLock::new());
@@ -50,11 +46,13 @@ impl Runtime {
             connections.first().cloned().flatten().map(|leader| {
                 follower::handler(job.clone(), started.clone(), leader, events.clone())
             });
-        let peers = connections.iter().flatten().cloned().collect();
-        let tables = Arc::new(TableSender::new(peers, job.plan.steps.len()));
-        let handler = |process: usize, connection: &Arc<PeerConnection>| match &follower_handler {
-            None => leader::handler(process, connection.clone(), tables.clone(), events.clone()),
-            Some(handler) => handler.clone(),
+        let peers: Vec<_> = connections.iter().flatten().cloned().collect();
+        let tables = Arc::new(TableSender::new(peers.clone(), job.plan.steps.len()));
+        let followers = Arc::new(Followers::new(peers));
+        let handler = |process: usize| {
+            follower_handler.clone().unwrap_or_else(|| {
+                leader::handler(job.clone(), process, &followers, tables.clone(), events.clone())
+            })
         };
 
         let (senders, receivers): (Vec<_>, Vec<_>) =
@@ -88,10 +86,10 @@ impl Runtime {
             local,
             connections,
             tables,
+            followers,
             threads: Some(threads),
             running,
             activities: job.activities.clone(),
-            _finisher: finisher,
         })
     }
 
@@ -109,13 +107,25 @@ impl Runtime {
         self.tables.clone()
     }
 
-    /// Sends one worker of any process a piece of its saved state.
+    /// The leader's way to have its followers stage.
+    pub fn followers(&self) -> Arc<Followers> {
+        self.followers.clone()
+    }
+
+    /// A follower's way to answer that.
+    pub fn answer_sender(&self) -> impl Fn(Staged) + use<> {
+        let leader = self.connections[0].clone().expect("this is not process 0");
+        move |staged| leader.send(&ToLeader::Staged(staged))
+    }
+
+    /// Sends a piece of its saved state to the worker of this index in this process.
     pub fn load(&self, worker: usize, piece: Vec<u8>) {
-        let (process, worker) = (worker / self.local.len(), worker % self.local.len());
-        match self.connection(process) {
-            Some(connection) => connection.send(&ToFollower::Load { worker, piece: piece.into() }),
-            None => self.local[worker].send(&[Command::Load(Arc::new(piece))]),
-        }
+        self.local[worker].send(&[Command::Load(Arc::new(piece))]);
+    }
+
+    /// Tells the workers of this process that they have all their state.
+    pub fn finish_loading(&self) {
+        self.local.iter().for_each(|worker| worker.send(&[Command::FinishLoading]));
     }
 
     /// From the leader to one follower.

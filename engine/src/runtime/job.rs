@@ -10,10 +10,12 @@ use penstock_core::error::{Context, Result, catch_panic};
 use penstock_core::plan::Plan;
 use penstock_core::time::Timestamp;
 
+use super::leader_store::LeaderStore;
 use crate::activity::{Activities, Callee, calling};
-use crate::checkpoint::Outbox;
+use crate::checkpoint::{Outbox, Share};
 use crate::clock::SteadyClock;
 use crate::config::Settings;
+use crate::storage::Store;
 
 /// A plan, with all that it takes to run it.
 pub(crate) struct Job {
@@ -23,6 +25,10 @@ pub(crate) struct Job {
     pub sinks: Vec<SinkBinding>,
     /// Where the checkpoint is, if it outlasts the process.
     pub checkpoint: Option<PathBuf>,
+    /// The checkpoint. `collect` has none.
+    pub store: Option<Arc<dyn Store>>,
+    /// The same, if this is a follower that reaches it through the leader.
+    pub leader_store: Option<Arc<LeaderStore>>,
     pub on_bad_row: OnBadRow,
     /// The share of the rows that may be bad, if that is limited.
     pub max_bad_share: Option<f64>,
@@ -45,6 +51,8 @@ impl Job {
             settings,
             sinks: Vec::new(),
             checkpoint: None,
+            store: None,
+            leader_store: None,
             on_bad_row: OnBadRow::Fail,
             max_bad_share: None,
             stopping: Arc::default(),
@@ -67,16 +75,19 @@ impl Job {
         self.sinks.iter().any(|sink| sink.outbox().is_some())
     }
 
-    /// Whether rows wait for the end of their tick: at an exchange, or on their way to the leader.
+    /// Whether rows wait for the end of their tick, at an exchange.
     pub fn buffers_rows(&self) -> bool {
-        let has_exchange = self.plan.steps.iter().any(|step| step.level > 0);
-        let has_followers = self.workers() > self.settings.workers;
-        has_exchange || has_followers && self.has_outbox()
+        self.plan.steps.iter().any(|step| step.level > 0)
     }
 
     /// The index of this process in its cluster.
     pub fn process(&self) -> usize {
         self.settings.cluster.as_ref().map_or(0, |cluster| cluster.process)
+    }
+
+    /// The key groups of this process's workers.
+    pub fn share(&self) -> Share {
+        Share::of(self.process(), self.workers() / self.settings.workers)
     }
 
     /// The number of workers in all processes.
@@ -113,8 +124,7 @@ pub(crate) enum Delivery {
     Immediate,
     /// The sink stages them itself, and publishes them after the commit.
     Staged,
-    /// They are staged in the checkpoint, and given to the sink after the commit. Only the leader
-    /// writes there.
+    /// They are staged in the checkpoint, and given to the sink after the commit.
     Outbox(Arc<Outbox>),
 }
 

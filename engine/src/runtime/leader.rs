@@ -1,92 +1,104 @@
-//! The leader's view of a follower: commands go out, and events come back as if its workers were here.
+//! The leader's view of its followers: commands go out, and events come back as if their workers were here.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
-use penstock_core::chunk::Chunk;
 use penstock_core::codec::decode;
-use penstock_core::connector::{AnyWriter, Rejected};
-use penstock_core::error::Result;
-use serde_bytes::ByteBuf;
+use penstock_core::error::{Result, catch_panic};
 
-use super::messages::{Command, EventSender, RuntimeEvent};
+use super::job::Job;
+use super::leader_store::serve;
+use super::messages::{Command, EventSender, RuntimeEvent, Staged, StagingTask};
 use super::pipe::Handler;
-use super::report::StagedWriter;
 use super::tables::TableSender;
-use super::wire::{SentCommand, SentTick, SentWriter, ToFollower, ToLeader};
+use super::wire::{SentCommand, SentTick, ToFollower, ToLeader};
+use crate::activity::{Callee, calling};
 use crate::cluster::{Frame, PeerConnection};
 
-/// What finishing a writer gives.
-type Handles = Result<Vec<String>>;
+/// What a process has staged, or the end of any connection.
+type Answer = Result<(usize, Staged)>;
 
-/// A writer that a follower is finishing. To finish it here is to wait for that.
-struct RemoteWriter(mpsc::Receiver<Handles>);
+/// The followers, as they are asked to stage their parts of a commit. Outside a cluster there are none.
+pub(crate) struct Followers {
+    connections: Vec<Arc<PeerConnection>>,
+    /// One queue for all, so that a wait for one follower ends when another is lost.
+    answer: mpsc::Sender<Answer>,
+    answers: Mutex<mpsc::Receiver<Answer>>,
+}
 
-impl AnyWriter for RemoteWriter {
-    fn write(&mut self, _: Chunk, _: u64) -> Result<Vec<Rejected>> {
-        unreachable!("a writer is reported only once it has all its rows")
+impl Followers {
+    pub(super) fn new(connections: Vec<Arc<PeerConnection>>) -> Self {
+        let (answer, answers) = mpsc::channel();
+        Self { connections, answer, answers: Mutex::new(answers) }
     }
 
-    fn finish(self: Box<Self>) -> Handles {
-        self.0.recv().expect("a writer is told of its connection's end")
+    pub fn ask(&self, task: StagingTask) {
+        self.connections.iter().for_each(|follower| follower.send(&ToFollower::Stage(task)));
+    }
+
+    /// Waits for what each was last asked for, and gives that in the order of the processes.
+    pub fn answers(&self) -> Result<impl Iterator<Item = Staged> + use<>> {
+        let (answers, mut staged) = (self.answers.lock(), BTreeMap::new());
+        while let Some(missing) = (1..=self.connections.len()).find(|it| !staged.contains_key(it)) {
+            let answer = calling(Callee::Process(missing), || answers.recv());
+            staged.extend([answer.expect("this holds a sender")?]);
+        }
+        Ok(staged.into_values())
     }
 }
 
 /// Turns the frames of `process` into events.
 pub(super) fn handler(
+    job: Arc<Job>,
     process: usize,
-    connection: Arc<PeerConnection>,
+    followers: &Followers,
     tables: Arc<TableSender>,
     events: EventSender,
 ) -> Handler {
-    let unfinished = Mutex::new(HashMap::<u64, mpsc::Sender<Handles>>::new());
-    Arc::new(move |frame| {
+    let (connection, answer) =
+        (followers.connections[process - 1].clone(), followers.answer.clone());
+    let failures = (answer.clone(), events.clone());
+    let take = move |frame| {
         let message = match frame {
-            Frame::Message(bytes) => decode(&bytes),
-            Frame::End(outcome) => outcome.and_then(|_| Err(connection.lost("it has left"))),
-            Frame::Rows => return,
+            Frame::Message(bytes) => decode(&bytes)?,
+            Frame::End(outcome) => {
+                return outcome.and_then(|_| Err(connection.lost("it has left")));
+            }
+            Frame::Rows => return Ok(()),
         };
-        events(match message {
-            Ok(ToLeader::Loaded) => RuntimeEvent::Loaded,
-            Ok(ToLeader::Ready(state)) => RuntimeEvent::Ready(state),
-            Ok(ToLeader::FirstRows { tick }) => RuntimeEvent::FirstRows { tick },
-            Ok(ToLeader::Request(request)) => RuntimeEvent::Requested { process, request },
-            Ok(ToLeader::Report { tick, mut report, deltas, writers }) => {
-                report.output.deltas = deltas.into_iter().map(ByteBuf::into_vec).collect();
-                for SentWriter { sink, number } in writers {
-                    let (done, is_done) = mpsc::channel();
-                    unfinished.lock().insert(number, done);
-                    let writer = Box::new(RemoteWriter(is_done));
-                    report.output.writers.push(StagedWriter { sink, writer });
-                }
-                RuntimeEvent::Report { tick, report }
+        match message {
+            ToLeader::Ready(state) => events(RuntimeEvent::Ready(state)),
+            ToLeader::FirstRows { tick } => events(RuntimeEvent::FirstRows { tick }),
+            ToLeader::Request(request) => events(RuntimeEvent::Requested { process, request }),
+            ToLeader::Report { tick, report } => events(RuntimeEvent::Report { tick, report }),
+            ToLeader::Staged(staged) => drop(answer.send(Ok((process, staged)))),
+            ToLeader::TableBuilt { step } => tables.note_built(step),
+            ToLeader::Store(call) => {
+                let store = job.store.as_deref().expect("a cluster's query has a checkpoint");
+                connection.send(&ToFollower::Store(serve(store, call)?));
             }
-            Ok(ToLeader::WriterFinished { number, handles }) => {
-                if let Some(done) = unfinished.lock().remove(&number) {
-                    let _ = done.send(Ok(handles));
-                }
-                return;
-            }
-            Ok(ToLeader::TableBuilt { step }) => return tables.note_built(step),
-            Err(error) => {
-                // The commit thread may be waiting for one of these.
-                for (_, done) in unfinished.lock().drain() {
-                    let _ = done.send(Err(error.clone()));
-                }
-                RuntimeEvent::Failed(error)
-            }
-        });
+        }
+        Ok(())
+    };
+    Arc::new(move |frame| {
+        if let Err(error) = catch_panic(|| take(frame)) {
+            let (answer, events) = &failures;
+            // The commit thread may be waiting for an answer.
+            let _ = answer.send(Err(error.clone()));
+            events(RuntimeEvent::Failed(error));
+        }
     })
 }
 
 /// The message that gives a follower `commands`.
 pub(super) fn to_message(commands: &[Command]) -> ToFollower {
     let sent = |command: &Command| match command {
-        Command::FinishLoading => SentCommand::FinishLoading,
         Command::Open(tick) => SentCommand::Open(SentTick::of(tick)),
         Command::Close(end) => SentCommand::Close(*end),
-        Command::Load(_) | Command::Stop => unreachable!("these go to one worker or process"),
+        Command::Load(_) | Command::FinishLoading | Command::Stop => {
+            unreachable!("each process gives these to its own workers")
+        }
     };
     ToFollower::Commands(commands.iter().map(sent).collect())
 }

@@ -6,8 +6,9 @@ use std::thread::Thread;
 use penstock_core::error::Error;
 use serde::{Deserialize, Serialize};
 
-use super::report::{Report, StateSummary};
+use super::report::{EpochOutput, Report, StateSummary};
 use super::tick::{Tick, TickEnd};
+use crate::checkpoint::Layer;
 
 /// From the query's thread to a worker.
 #[derive(Clone)]
@@ -42,6 +43,13 @@ pub(crate) enum RuntimeEvent {
         process: usize,
         request: Request,
     },
+    /// In a follower: what a worker has for the commit of this epoch.
+    Output {
+        epoch: u64,
+        output: EpochOutput,
+    },
+    /// In a follower: the leader waits for the answer to this.
+    Asked(StagingTask),
     /// In a follower: news from the leader.
     Notified(Notice),
     /// In a follower: the run has ended cleanly.
@@ -70,6 +78,28 @@ pub(crate) enum Notice {
     Stopping,
     /// The follower's [`Request::CatchUp`] of this number has been met.
     CaughtUp(u64),
+}
+
+/// What every process must do with the shared storage before the leader goes on.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum StagingTask {
+    /// Take its share of the saved state, for the run's first commit.
+    TakeOver { epoch: u64 },
+    /// Look for the leader's probe in each output.
+    CheckOutputs,
+    /// Make the state and the output of this epoch durable.
+    Epoch { epoch: u64 },
+    /// Finish its compactions, since the run is ending.
+    Finish,
+}
+
+/// The answer to a [`StagingTask`].
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Staged {
+    /// All the layers of the state.
+    pub layers: Vec<Layer>,
+    /// What each writer gave when it finished, after the index of its sink.
+    pub handles: Vec<(usize, Vec<String>)>,
 }
 
 /// The way to one worker of this process.

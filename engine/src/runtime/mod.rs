@@ -25,6 +25,7 @@
 //! | | `writers`, `bad_rows` | Its sinks' writers, and the policy for rows that were refused |
 //! | | `exchange` | The timely dataflow that moves chunks to other workers |
 //! | A cluster | `leader`, `follower` | The two ends that make remote workers look local |
+//! | | `leader_store` | The way of a follower to a checkpoint that only the leader has |
 //! | | `tables` | The way of a lookup table to the followers |
 //! | | `wire`, `pipe` | The messages between them, and the socket that timely is given |
 
@@ -36,6 +37,7 @@ mod graph;
 mod handle;
 mod job;
 mod leader;
+mod leader_store;
 mod messages;
 mod operators;
 mod pipe;
@@ -49,13 +51,15 @@ mod writers;
 
 pub(crate) use handle::Runtime;
 pub(crate) use job::{Delivery, Job, OnBadRow, SinkBinding};
-pub(crate) use messages::{Command, EventSender, Notice, Request, RuntimeEvent};
-pub(crate) use operators::{save_tables, setup};
-pub(crate) use report::{
-    EpochOutput, OutboxPiece, ReadProgress, Report, RowCounts, StagedWriter, StateSummary,
+pub(crate) use leader::Followers;
+pub(crate) use leader_store::LeaderStore;
+pub(crate) use messages::{
+    Command, EventSender, Notice, Request, RuntimeEvent, Staged, StagingTask,
 };
+pub(crate) use operators::{save_tables, setup};
+pub(crate) use report::{EpochOutput, ReadProgress, Report, RowCounts, StagedWriter, StateSummary};
 pub(crate) use tables::TableSender;
 pub(crate) use tick::{
     Assignment, Holds, LookupTable, LookupTables, StepWatermarks, Tick, TickEnd,
 };
-pub(crate) use wire::RunIds;
+pub(crate) use wire::{Opening, RunIds};

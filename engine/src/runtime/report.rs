@@ -9,22 +9,22 @@ use penstock_core::plan::Plan;
 use penstock_core::state::Pieces;
 use penstock_core::time::SeenTimes;
 use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
 
 use super::tick::{Tick, TickEnd};
 
 /// What happened in a tick, on one worker or on all.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Report {
+    /// The tick's epoch, if the tick is the last of it.
+    #[serde(skip)]
+    pub ends_epoch: Option<u64>,
     pub rows: RowCounts,
     pub state: StateSummary,
     pub reading: ReadProgress,
     pub event_times: Vec<EventTimes>,
     /// Some of the times that the clock has not reached, each after its watermark step.
     pub future_times: Vec<(usize, i64)>,
-    /// The rows that followers have for an outbox.
-    pub outbox_pieces: Vec<OutboxPiece>,
-    /// A writer cannot leave its process, so a follower sends this part in its own way.
+    /// This stays in its process, which stages it.
     #[serde(skip)]
     pub output: EpochOutput,
     /// The rows of a plan that is run by `collect`, which is never in a cluster.
@@ -35,12 +35,12 @@ pub(crate) struct Report {
 impl Report {
     pub fn new(plan: &Plan) -> Self {
         Self {
+            ends_epoch: None,
             rows: RowCounts::new(plan),
             state: StateSummary::new(plan),
             reading: ReadProgress::default(),
             event_times: Vec::new(),
             future_times: Vec::new(),
-            outbox_pieces: Vec::new(),
             output: EpochOutput::default(),
             collected: Vec::new(),
         }
@@ -53,7 +53,6 @@ impl Report {
         self.reading.add(other.reading);
         self.event_times.extend(other.event_times);
         self.future_times.extend(other.future_times);
-        self.outbox_pieces.extend(other.outbox_pieces);
         self.output.add(other.output);
         self.collected.extend(other.collected);
     }
@@ -170,13 +169,6 @@ pub(crate) struct EventTimes {
     /// `None` for rows that an earlier step made.
     pub split: Option<u32>,
     pub times: SeenTimes,
-}
-
-/// A chunk that a follower has encoded for a sink's outbox.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct OutboxPiece {
-    pub sink: usize,
-    pub bytes: ByteBuf,
 }
 
 /// What a commit must make durable. Only the last tick of an epoch has any.

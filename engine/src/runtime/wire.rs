@@ -1,6 +1,7 @@
 //! What the leader and its followers say to each other.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use penstock_core::connector::engine::epoch;
@@ -9,13 +10,23 @@ use penstock_core::error::Result;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::messages::{Notice, Request};
+use super::messages::{Notice, Request, Staged, StagingTask};
 use super::report::{Report, StateSummary};
 use super::tick::{Assignment, Holds, LookupTables, StepWatermarks, Tick, TickEnd};
-use crate::checkpoint::Ids;
+use crate::checkpoint::{Ids, SavedState};
+
+/// The first message of a run.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Opening {
+    pub ids: RunIds,
+    /// The number of the run's first commit.
+    pub fence: u64,
+    pub saved: SavedState,
+    /// The sources' folders that the leader has.
+    pub input_folders: Vec<PathBuf>,
+}
 
 /// What the leader has learnt from the checkpoint, and a follower needs to make the same job.
-/// It is the first message of a run.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct RunIds {
     pub query_id: String,
@@ -34,11 +45,6 @@ pub(crate) struct RunIds {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToFollower {
-    /// A piece of saved state, for the worker of this index in its process.
-    Load {
-        worker: usize,
-        piece: ByteBuf,
-    },
     /// An encoded chunk of the next version of a step's table, or `None` after the last.
     TableChunk {
         step: usize,
@@ -50,12 +56,13 @@ pub(super) enum ToFollower {
     },
     Commands(Vec<SentCommand>),
     Notice(Notice),
+    Stage(StagingTask),
+    Store(StoreAnswer),
 }
 
 /// A command for every worker.
 #[derive(Serialize, Deserialize)]
 pub(super) enum SentCommand {
-    FinishLoading,
     Open(SentTick),
     Close(TickEnd),
 }
@@ -63,23 +70,16 @@ pub(super) enum SentCommand {
 /// Most of these are the events of the same names.
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToLeader {
-    Loaded,
     Ready(StateSummary),
     FirstRows {
         tick: u64,
     },
-    /// `deltas` and `writers` stand for the report's `output`.
     Report {
         tick: u64,
         report: Box<Report>,
-        deltas: Vec<ByteBuf>,
-        writers: Vec<SentWriter>,
     },
-    /// The writer of this number has made its rows durable, under these handles.
-    WriterFinished {
-        number: u64,
-        handles: Vec<String>,
-    },
+    Staged(Staged),
+    Store(StoreCall),
     /// The next version of a step's table is ready for use.
     TableBuilt {
         step: usize,
@@ -87,12 +87,18 @@ pub(super) enum ToLeader {
     Request(Request),
 }
 
-/// A writer that stays in the follower, which will finish it.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct SentWriter {
-    pub sink: usize,
-    /// Counts the follower's writers.
-    pub number: u64,
+/// A call of a [`LeaderStore`](super::LeaderStore).
+#[derive(Serialize, Deserialize)]
+pub(super) enum StoreCall {
+    Put { path: String, bytes: ByteBuf },
+    Get { path: String },
+}
+
+/// Each kind of call has its field.
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoreAnswer {
+    pub has_written: bool,
+    pub bytes: Option<ByteBuf>,
 }
 
 /// A [`Tick`] without its tables, which are sent only when they change.

@@ -9,7 +9,7 @@ use penstock_core::error::{Error, ErrorKind, Result};
 
 use super::bad_rows::{self, RefusedBy};
 use super::job::Job;
-use super::report::{EpochOutput, OutboxPiece, StagedWriter, WorkerTick};
+use super::report::{EpochOutput, StagedWriter, WorkerTick};
 
 pub(super) struct Writers {
     worker: usize,
@@ -48,12 +48,6 @@ impl Writers {
             if chunk.is_empty() {
                 return Ok(());
             }
-        }
-        // A follower never touches the checkpoint, so its rows for an outbox go to the leader.
-        if let Some(outbox) = binding.outbox().filter(|_| self.job.process() > 0) {
-            let bytes = binding.call(|| outbox.piece(&chunk, batch))?.into();
-            open.report.outbox_pieces.push(OutboxPiece { sink, bytes });
-            return Ok(());
         }
         let rejected = binding.call(|| {
             let writer = match &mut self.by_sink[sink] {

@@ -53,6 +53,14 @@ pub trait AnyStagedSink: Send + Sync {
     }
     /// See [`StagedSink::clean`].
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()>;
+    /// See [`StagedSink::leave_probe`].
+    fn leave_probe(&self, _: &SinkContext) -> Result<()> {
+        Ok(())
+    }
+    /// See [`StagedSink::finds_probe`].
+    fn finds_probe(&self, _: &SinkContext) -> Result<bool> {
+        Ok(true)
+    }
 }
 
 /// A [`Writer`] of some row type.
@@ -122,6 +130,14 @@ impl<T: Data> AnyStagedSink for Erased<Arc<dyn StagedSink<T>>, T> {
 
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()> {
         self.0.clean(cx, through)
+    }
+
+    fn leave_probe(&self, cx: &SinkContext) -> Result<()> {
+        self.0.leave_probe(cx)
+    }
+
+    fn finds_probe(&self, cx: &SinkContext) -> Result<bool> {
+        self.0.finds_probe(cx)
     }
 }
 

@@ -18,7 +18,7 @@ fn each_partition_is_read_by_one_process_and_every_record_once() {
         let sessions = [0, 1].map(|process| {
             Session::builder()
                 .workers(2)
-                .cluster(Cluster::new(&peers, process, "s"))
+                .cluster(Cluster::new(&peers, process, "known to the test alone"))
                 .build()
                 .unwrap()
         });

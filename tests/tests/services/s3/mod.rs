@@ -2,6 +2,7 @@
 
 mod answers;
 mod checkpoints;
+mod cluster;
 mod crashes;
 mod golden;
 mod keys;

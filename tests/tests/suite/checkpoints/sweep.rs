@@ -1,14 +1,16 @@
 //! Seeded schedules of failures, unknown outcomes, crashes, torn writes, full disks and zombie
-//! runs, on the real engine. `PENSTOCK_SWEEP_SCHEDULES` makes it a longer run.
+//! runs, on the real engine, in one process and in clusters. `PENSTOCK_SWEEP_SCHEDULES` makes it a longer run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 
 use fastrand::Rng;
+use penstock::Cluster;
 use penstock::inspect::Checkpoint;
 use penstock::prelude::*;
 use penstock::storage::{MemoryStore, Store};
+use penstock_tests::fleet::addresses;
 
 use super::faults::{Fault, Faults, Faulty, Folder, Shared, Table};
 
@@ -22,18 +24,52 @@ struct World {
     totals: Shared<Table<(i64, i64, u64)>>,
 }
 
+/// How one run is set up.
+#[derive(Clone, Copy)]
+struct Setup {
+    processes: usize,
+    /// The process that meets the run's faults.
+    faulty: usize,
+    workers: usize,
+    real_time: bool,
+    drain: bool,
+}
+
+impl Setup {
+    fn random(random: &mut Rng) -> Self {
+        let (processes, workers) = (random.usize(1..4), random.usize(1..4));
+        let faulty = if random.bool() { 0 } else { random.usize(..processes) };
+        Self { processes, faulty, workers, real_time: random.bool(), drain: false }
+    }
+}
+
 impl World {
-    fn run(
+    /// Runs each process on a thread of its own, and gives the outcome of the first.
+    fn run(&self, faults: &Arc<Faults>, setup: Setup) -> penstock::Result<()> {
+        let peers = if setup.processes > 1 { addresses(setup.processes) } else { Vec::new() };
+        let process = |at: usize| {
+            let cluster =
+                Cluster::new(&peers, at, "known to the test alone").peer_timeout(secs(60));
+            let faults = if at == setup.faulty { faults.clone() } else { Faults::none() };
+            self.run_process(&faults, setup, Some(cluster).filter(|_| setup.processes > 1), at)
+        };
+        std::thread::scope(|scope| {
+            (1..setup.processes).for_each(|at| drop(scope.spawn(move || process(at))));
+            process(0)
+        })
+    }
+
+    fn run_process(
         &self,
         faults: &Arc<Faults>,
-        workers: usize,
-        real_time: bool,
-        drain: bool,
+        Setup { workers, real_time, drain, .. }: Setup,
+        cluster: Option<Cluster>,
+        process: usize,
     ) -> penstock::Result<()> {
-        let session = Session::builder()
-            .workers(workers)
-            .state_memory(workers as u64 % 2 * 1_000_000)
-            .build()?;
+        let builder =
+            Session::builder().workers(workers).state_memory(workers as u64 % 2 * 1_000_000);
+        let session =
+            cluster.into_iter().fold(builder, |it, cluster| it.cluster(cluster)).build()?;
         let tagged = stream_query! {
             from id in session.read_stream().source(self.ids.clone()).load::<u32>()?;
             watermark Timestamp::from_secs(id.into()) delay 5s;
@@ -58,6 +94,9 @@ impl World {
         } else {
             writer.start()
         }?;
+        if process > 0 {
+            return query.await_termination();
+        }
         query.process_all_available()?;
         if drain { query.drain() } else { query.stop() }
     }
@@ -84,7 +123,9 @@ fn schedule(seed: u64) -> u64 {
         let new = next..next + random.u32(1..12);
         world.ids.add((next.saturating_sub(2)..new.end).chain(new.clone().rev().take(2)));
         next = new.end;
-        let (at, workers, real_time) = (random.u64(..75), random.usize(1..4), random.bool());
+        let setup = Setup::random(&mut random);
+        // The other processes make far fewer calls than the first.
+        let at = random.u64(..if setup.faulty == 0 { 75 } else { 20 });
         let fault = match random.u8(..7) {
             0 | 1 => {
                 let ((stuck, is_stuck), (release, released)) =
@@ -95,8 +136,7 @@ fn schedule(seed: u64) -> u64 {
                 };
                 let (world, faults) =
                     (world.clone(), Faults::new(at, Fault::Call(Box::new(stand_still))));
-                let thread =
-                    std::thread::spawn(move || drop(world.run(&faults, workers, real_time, false)));
+                let thread = std::thread::spawn(move || drop(world.run(&faults, setup)));
                 // A run that never gets that far drops the sender.
                 let _ = is_stuck.recv();
                 zombies.lock().unwrap().push(Zombie(release, thread));
@@ -110,12 +150,11 @@ fn schedule(seed: u64) -> u64 {
             4 => Fault::FullDisk,
             _ => Fault::Fail { happens: random.bool(), crash: random.bool() },
         };
-        failures +=
-            u64::from(world.run(&Faults::new(at, fault), workers, real_time, false).is_err());
+        failures += u64::from(world.run(&Faults::new(at, fault), setup).is_err());
     }
     wake(&zombies);
     world
-        .run(&Faults::none(), 2, false, true)
+        .run(&Faults::none(), Setup { real_time: false, drain: true, ..Setup::random(&mut random) })
         .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
 
     let (mut tagged, mut totals) = (world.tagged.lock().unwrap(), world.totals.lock().unwrap());

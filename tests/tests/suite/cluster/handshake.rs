@@ -31,13 +31,13 @@ fn wrong_callers_are_turned_away_before_and_while_the_query_runs() {
     let wrong_callers = || {
         let silent: Vec<_> = (0..80).map(|_| connect(&peers[0])).collect();
         for garbage in
-            [&b"GET / HTTP/1.1\r\n\r\n"[..], &[b"penstock/1", &[0xff; 200_000][..]].concat()]
+            [&b"GET / HTTP/1.1\r\n\r\n"[..], &[b"penstock/2", &[0xff; 200_000][..]].concat()]
         {
             let mut socket = connect(&peers[0]);
             // It may be cut off before it has written all, and is at the latest after that.
             let _ = socket.write_all(garbage).and_then(|()| socket.read_to_end(&mut Vec::new()));
         }
-        let stranger = session(Cluster::new(&peers, 1, "a guess"));
+        let stranger = session(Cluster::new(&peers, 1, "a guess at the secret"));
         assert_fails(start(&stranger, &input, &sink), &["cannot join process 0", "another secret"]);
         silent
     };
@@ -56,7 +56,11 @@ fn wrong_callers_are_turned_away_before_and_while_the_query_runs() {
     });
     let mut silent = connect(&peers[0]);
     connect(&peers[1]).write_all(b"not a handshake at all").unwrap();
-    let stranger = session(Cluster::new([peers[0].clone(), addresses(1).remove(0)], 1, "a guess"));
+    let stranger = session(Cluster::new(
+        [peers[0].clone(), addresses(1).remove(0)],
+        1,
+        "a guess at the secret",
+    ));
     assert_fails(start(&stranger, &input, &sink), &["another secret"]);
     silent.set_read_timeout(Some(secs(60))).unwrap();
     silent.read_to_end(&mut Vec::new()).expect("a silent caller is cut off");
@@ -66,21 +70,22 @@ fn wrong_callers_are_turned_away_before_and_while_the_query_runs() {
 }
 
 #[test]
-fn the_secret_is_not_sent_and_a_listener_must_prove_it_too() {
+fn a_listener_must_prove_the_secret_before_it_is_told_anything() {
     let (peers, heard) = (addresses(2), Arc::new(Mutex::new(Vec::new())));
     let (listener, record) = (TcpListener::bind(&peers[0]).unwrap(), heard.clone());
     let impostor = std::thread::spawn(move || {
         let (mut socket, _) = listener.accept().unwrap();
-        socket
-            .write_all(&[&b"penstock/1"[..], &[1; 16], &[0, 32], &[2; 32], &[0, 0]].concat())
-            .unwrap();
+        socket.write_all(&[&b"penstock/2"[..], &[1; 48]].concat()).unwrap();
         let _ = socket.read_to_end(&mut record.lock().unwrap());
     });
     let outcome = start(&session(member(&peers, 1)), &MemoryStream::new(), &MemorySink::new());
     assert_fails(outcome, &["another secret"]);
     impostor.join().unwrap();
     let heard = String::from_utf8_lossy(&heard.lock().unwrap()).into_owned();
-    assert!(heard.contains("guarded") && !heard.contains(SECRET), "{heard}");
+    assert!(
+        heard.contains("penstock/2") && !heard.contains("guarded") && !heard.contains(SECRET),
+        "{heard}"
+    );
 }
 
 #[test]

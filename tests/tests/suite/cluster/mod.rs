@@ -1,14 +1,17 @@
 //! Clusters: of sessions in this process, which talk over loopback as any do, and of real processes.
 
 mod checked_rows;
+mod encryption;
 mod handshake;
 mod processes;
 mod queries;
 mod rejoin;
+mod shares;
 
 use penstock::prelude::*;
 use penstock::{Cluster, Result, StreamingQuery};
 use penstock_tests::fleet::addresses;
+use penstock_tests::relay::Relay;
 
 const SECRET: &str = "known to the test alone";
 
@@ -23,6 +26,13 @@ fn session(cluster: Cluster) -> Session {
 fn sessions(count: usize) -> Vec<Session> {
     let peers = addresses(count);
     (0..count).map(|process| session(member(&peers, process))).collect()
+}
+
+/// Sessions that reach each process through its relay.
+fn relayed_sessions(relays: &[Relay]) -> Vec<Session> {
+    let peers = Vec::from_iter(relays.iter().map(|relay| relay.address.clone()));
+    let one = |(at, relay): (usize, &Relay)| session(member(&peers, at).listen_on(&relay.target));
+    relays.iter().enumerate().map(one).collect()
 }
 
 /// Starts a query in each session at once, since each start waits for the others.

@@ -1,8 +1,9 @@
 //! The workloads of `bench` on real processes, which are killed and frozen.
 
-use std::time::Duration;
+use penstock_tests::fleet::{FILES, Job, Process, WORKLOADS, addresses};
+use penstock_tests::outages::{Hit, hit_and_rejoin, hit_each};
 
-use penstock_tests::fleet::{FILES, Job, Process, WORKLOADS, addresses, eventually};
+use super::SECRET;
 
 const BENCH: &str = env!("CARGO_BIN_EXE_bench");
 
@@ -20,81 +21,39 @@ fn every_workload_is_exact_when_resumed_on_other_numbers_of_processes() {
     }
 }
 
-/// Waits until the job has committed again, and then a random moment more.
-fn at_a_random_moment(job: &Job, process: &mut Process, random: &mut fastrand::Rng) {
-    let before = job.epoch();
-    eventually("the job commits", || job.epoch() > before || process.has_ended());
-    std::thread::sleep(Duration::from_millis(random.u64(..40)));
-}
-
-fn seeded() -> fastrand::Rng {
-    let seed = std::env::var("PENSTOCK_SEED").map_or(1, |seed| seed.parse().unwrap());
-    println!("PENSTOCK_SEED={seed}");
-    fastrand::Rng::with_seed(seed)
-}
-
 #[test]
 fn a_killed_or_frozen_process_fails_the_others_by_name_and_loses_nothing() {
-    let (mut random, mut failed) = (seeded(), 0);
-    for (workload, signal) in [("join", "KILL"), ("dedup", "STOP"), ("sessions", "KILL")] {
-        let job = Job::new(BENCH, workload);
-        for victim in 0..3 {
-            job.deliver(victim as i64 * FILES / 3..(victim as i64 + 1) * FILES / 3);
-            let peers = addresses(3);
-            let start = |at| {
-                Process::start(job.command(&[], &peers, at).env("PENSTOCK_PEER_TIMEOUT_SECS", "3"))
-            };
-            let mut all = Vec::from([0, 1, 2].map(start));
-            let mut hit = all.remove(victim);
-            at_a_random_moment(&job, &mut hit, &mut random);
-            hit.signal(signal);
-            for (status, errors) in all.into_iter().map(Process::finish) {
-                let named = format!("has lost process {victim} ({})", peers[victim]);
-                assert!(status.success() || errors.contains(&named), "{status}: {errors}");
-                failed += u32::from(!status.success());
-            }
-            hit.signal("CONT");
-            hit.finish();
-        }
-        job.run(2);
-        job.assert_exact();
-    }
-    assert!(failed >= 6, "only {failed} processes noticed, so most signals came too late");
+    let cases = [("join", "KILL"), ("dedup", "STOP"), ("sessions", "KILL")];
+    let failed = cases.map(|(workload, signal)| hit_each(&Job::new(BENCH, workload), signal));
+    assert!(failed.iter().sum::<u32>() >= 6, "most signals came too late: {failed:?}");
 }
 
 #[test]
 fn a_cluster_that_waits_for_its_peers_carries_on_by_itself() {
-    let mut random = seeded();
-    for workload in ["hot_items", "dedup"] {
-        let (job, peers) = (Job::new(BENCH, workload), addresses(3));
-        job.deliver(0..FILES);
-        let start = |at| {
-            let settings = [
-                ("PENSTOCK_PEER_TIMEOUT_SECS", "1"),
-                ("PENSTOCK_REJOIN_SECS", "15"),
-                ("PENSTOCK_CONNECT_SECS", "15"),
-            ];
-            Process::start(job.command(&[], &peers, at).envs(settings))
+    hit_and_rejoin(&Job::new(BENCH, "hot_items"), [Hit::Kill, Hit::Freeze, Hit::Cut]);
+    hit_and_rejoin(&Job::new(BENCH, "dedup"), [Hit::Freeze, Hit::Kill, Hit::Kill]);
+}
+
+/// Each process has a working directory of its own, in which `unshared` is a relative path.
+#[test]
+fn a_folder_that_is_not_shared_is_found_at_the_start() {
+    for (unshared, refusal) in [(0, "process 0 has the input in"), (1, "it lacks what process 0")] {
+        let (homes, peers) = ([(); 2].map(|()| tempfile::tempdir().unwrap()), addresses(2));
+        std::fs::create_dir_all(homes[0].path().join("in/bids")).unwrap();
+        let start = |at: usize| {
+            let path = |(place, name): (usize, &str)| match place == unshared {
+                true => name.into(),
+                false => homes[0].path().join(name),
+            };
+            let mut command = std::process::Command::new(BENCH);
+            command.arg("etl").args(["in", "out", "checkpoint"].into_iter().enumerate().map(path));
+            command.env("PENSTOCK_PEERS", peers.join(",")).env("PENSTOCK_PROCESS", at.to_string());
+            Process::start(command.env("PENSTOCK_SECRET", SECRET).current_dir(&homes[at]))
         };
-        let mut all = [0, 1, 2].map(start);
-        for (victim, freeze) in [(0, workload == "dedup"), (2, workload != "dedup"), (1, false)] {
-            at_a_random_moment(&job, &mut all[0], &mut random);
-            if freeze {
-                all[victim].signal("STOP");
-                // Long enough for the others to give up on it.
-                std::thread::sleep(Duration::from_millis(1500));
-                all[victim].signal("CONT");
-            } else {
-                all[victim].signal("KILL");
-                eventually("it is dead", || all[victim].has_ended());
-                all[victim] = start(victim);
-            }
+        for (status, errors) in [0, 1].map(start).map(Process::finish) {
+            assert!(!status.success() && errors.contains(refusal), "{status}: {errors}");
+            assert!(errors.contains("all processes must share it"), "{errors}");
         }
-        // A process that is hit as the job ends comes back to find the others gone.
-        for (status, errors) in all.map(Process::finish) {
-            assert!(status.success() || errors.contains("has not joined"), "{status}: {errors}");
-        }
-        job.assert_exact();
     }
 }
 

@@ -243,4 +243,13 @@ impl<T: Record> StagedSink<T> for DeltaSink {
             appender.staging.clean(through)
         })
     }
+
+    fn leave_probe(&self, cx: &SinkContext) -> Result<()> {
+        let staging = self.staging(cx);
+        staging.location.write(&staging.probe(&cx.run_id), &[])
+    }
+
+    fn finds_probe(&self, cx: &SinkContext) -> Result<bool> {
+        Ok(self.location.volume().read(&self.staging(cx).probe(&cx.run_id))?.is_some())
+    }
 }

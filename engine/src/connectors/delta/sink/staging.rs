@@ -5,6 +5,7 @@
 //! | --- | --- |
 //! | `EPOCH-WORKER-N-RUN.staged` | Rows, as Parquet |
 //! | `EPOCH-held.json` | The files of a committed epoch that waits to be rolled |
+//! | `0-run-RUN` | Nothing. All processes of a cluster must find it |
 //! | `0-..` | A file on its way to any other name, on a disk |
 
 use std::collections::BTreeMap;
@@ -58,6 +59,10 @@ impl Staging {
     pub fn check_server(&self) -> Result<()> {
         let probe = self.folder.join("0-probe");
         self.location.bucket.iter().try_for_each(|bucket| bucket.check_create(&probe))
+    }
+
+    pub fn probe(&self, run_id: &str) -> PathBuf {
+        self.folder.join(format!("0-run-{run_id}"))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

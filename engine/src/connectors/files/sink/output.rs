@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `part-EPOCH-..`, in partition folders or not | Published files |
 //! | `.penstock/.owner` | The name of the query and the sink that write here |
+//! | `.penstock/.run` | The id of the last run of a cluster, which all its processes must find |
 //! | `.penstock/.ages` | Since when held files have waited, if they wait across runs |
 //! | `.penstock/.EPOCH-..` | What is staged |
 //! | `.penstock/held/.part-EPOCH-..`, in partition folders or not | Committed files that wait to be rolled |
@@ -58,6 +59,10 @@ impl Output {
 
     pub fn owner_file(&self) -> PathBuf {
         self.staging().join(".owner")
+    }
+
+    pub fn probe_file(&self) -> PathBuf {
+        self.staging().join(".run")
     }
 
     pub fn owner(&self) -> Result<Option<String>> {

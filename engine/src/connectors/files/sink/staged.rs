@@ -153,6 +153,15 @@ impl<T: Record> StagedSink<T> for FileSink<T> {
         *self.started.lock() = Some(cx.run_id.clone());
         Ok(())
     }
+
+    fn leave_probe(&self, cx: &SinkContext) -> Result<()> {
+        self.output.volume.write(&self.output.probe_file(), cx.run_id.as_bytes())
+    }
+
+    fn finds_probe(&self, cx: &SinkContext) -> Result<bool> {
+        let found = self.output.volume.read(&self.output.probe_file())?;
+        Ok(found.is_some_and(|id| id == cx.run_id.as_bytes()))
+    }
 }
 
 #[cfg(test)]
