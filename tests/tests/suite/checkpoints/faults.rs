@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use penstock::connector::{
-    AnyTrigger, AppendOnly, BatchSink, Delivery, Description, Epoch, Sink, SinkContext, StagedSink,
-    Writer,
+    AnyTrigger, AppendOnly, BatchSink, ChangeSink, Delivery, Description, Epoch, Sink, SinkContext,
+    StagedSink, Writer,
 };
+use penstock::prelude::Change;
 use penstock::storage::Store;
 use penstock::{Data, Error, ErrorKind, Result};
 
@@ -109,12 +110,17 @@ pub struct Folder<T> {
 }
 
 /// Like a database: rows and a marker change in one transaction.
-#[derive(Default)]
 pub struct Table<T> {
     marker: Option<u64>,
     /// It keeps no marker after all, and so may be given a batch twice.
     pub forgetful: bool,
     pub rows: Vec<T>,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self { marker: None, forgetful: false, rows: Vec::new() }
+    }
 }
 
 pub type Shared<T> = Arc<Mutex<T>>;
@@ -182,6 +188,14 @@ impl<T: Data> Sink<T> for Faulty<Shared<Table<T>>> {
 
     fn delivery(self) -> Result<Delivery<T>> {
         Ok(Delivery::batches(Description::new("table", ""), self))
+    }
+}
+
+impl<T: Data> ChangeSink<T> for Faulty<Shared<Table<Change<T>>>> {
+    type Triggers = AnyTrigger;
+
+    fn change_delivery(self) -> Result<Delivery<Change<T>>> {
+        self.delivery()
     }
 }
 

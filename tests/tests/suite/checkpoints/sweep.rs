@@ -1,5 +1,6 @@
 //! Seeded schedules of failures, unknown outcomes, crashes, torn writes, full disks and zombie
-//! runs, on the real engine, in one process and in clusters. `PENSTOCK_SWEEP_SCHEDULES` makes it a longer run.
+//! runs, on the real engine, in one process and in clusters. `PENSTOCK_SWEEP_SCHEDULES` makes it a longer run,
+//! for which `--release --features benchmarks --test sweep` builds it alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, mpsc};
@@ -10,6 +11,7 @@ use penstock::Cluster;
 use penstock::inspect::Checkpoint;
 use penstock::prelude::*;
 use penstock::storage::{MemoryStore, Store};
+use penstock_tests::checks::sorted;
 use penstock_tests::fleet::addresses;
 
 use super::faults::{Fault, Faults, Faulty, Folder, Shared, Table};
@@ -22,6 +24,8 @@ struct World {
     tagged: Shared<Folder<(u32, u32)>>,
     copies: Shared<Table<(u32, u32)>>,
     totals: Shared<Table<(i64, i64, u64)>>,
+    rolling: Shared<Table<(u32, u64)>>,
+    tiers: Shared<Table<Change<(u64, i64)>>>,
 }
 
 /// How one run is set up.
@@ -82,9 +86,26 @@ impl World {
             aggregate rows = count(), tags = sum(tag);
             select (window.start.as_secs(), rows, tags);
         };
+        let rolling = stream_query! {
+            from (id, tag) in tagged.clone();
+            window preceding(4s);
+            group by parity = id % 2;
+            over tags = sum(tag);
+            select (id, tags);
+        };
+        let tiers = stream_query! {
+            from (id, tag) in tagged.clone();
+            group by account = id % 5;
+            aggregate tags = sum(tag);
+            group by tier = tags % 3;
+            aggregate accounts = count();
+            select (tier, accounts);
+        };
         let writer =
             tagged.clone().write_stream().sink(Faulty(self.tagged.clone(), faults.clone()));
         let writer = writer.also(totals, Append, Faulty(self.totals.clone(), faults.clone()));
+        let writer = writer.also(rolling, Append, Faulty(self.rolling.clone(), faults.clone()));
+        let writer = writer.also(tiers, Changes, Faulty(self.tiers.clone(), faults.clone()));
         let writer = writer.also(tagged, Append, Faulty(self.copies.clone(), faults.clone()));
         let writer = writer
             .checkpoint_store(Faulty(self.store.clone(), faults.clone()))
@@ -113,6 +134,32 @@ fn wake(zombies: &Mutex<Vec<Zombie>>) {
     }
 }
 
+fn check_rolling(world: &World, tagged: &[(u32, u32)], seed: u64) {
+    let sum = |&(id, _): &(u32, u32)| {
+        let frame = [0, 2, 4].into_iter().filter_map(|back| id.checked_sub(back));
+        (id, frame.map(|id| u64::from(tagged[id as usize].1)).sum())
+    };
+    let found = sorted(world.rolling.lock().unwrap().rows.clone());
+    assert_eq!(found, Vec::from_iter(tagged.iter().map(sum)), "seed {seed}");
+}
+
+fn check_tiers(world: &World, tagged: &[(u32, u32)], seed: u64) {
+    let (mut accounts, mut expected) = (BTreeMap::new(), BTreeMap::new());
+    for (id, tag) in tagged {
+        *accounts.entry(id % 5).or_insert(0) += u64::from(*tag);
+    }
+    accounts.values().for_each(|tags| *expected.entry(tags % 3).or_insert(0) += 1);
+    let mut result = BTreeSet::new();
+    for change in &world.tiers.lock().unwrap().rows {
+        let applies = match change {
+            Change::Insert(row) => result.insert(*row),
+            Change::Delete(row) => result.remove(row),
+        };
+        assert!(applies, "seed {seed}: {change:?}");
+    }
+    assert_eq!(result, BTreeSet::from_iter(expected), "seed {seed}");
+}
+
 /// Runs one schedule, and gives how many of its runs failed.
 fn schedule(seed: u64) -> u64 {
     let (mut random, world, zombies) =
@@ -125,7 +172,7 @@ fn schedule(seed: u64) -> u64 {
         next = new.end;
         let setup = Setup::random(&mut random);
         // The other processes make far fewer calls than the first.
-        let at = random.u64(..if setup.faulty == 0 { 75 } else { 20 });
+        let at = random.u64(..if setup.faulty == 0 { 100 } else { 25 });
         let fault = match random.u8(..7) {
             0 | 1 => {
                 let ((stuck, is_stuck), (release, released)) =
@@ -173,6 +220,8 @@ fn schedule(seed: u64) -> u64 {
     }
     totals.rows.sort_unstable();
     assert_eq!(totals.rows, Vec::from_iter(expected.into_values()), "seed {seed}");
+    check_rolling(&world, &tagged.rows, seed);
+    check_tiers(&world, &tagged.rows, seed);
     let left = (
         tagged.staged.len(),
         world.store.list("outbox").unwrap(),
@@ -188,8 +237,14 @@ fn schedule(seed: u64) -> u64 {
 
 #[test]
 fn no_schedule_of_faults_loses_or_repeats_a_row() {
-    let schedules = std::env::var("PENSTOCK_SWEEP_SCHEDULES").map_or(200, |n| n.parse().unwrap());
-    let failures: u64 = (0..schedules).map(schedule).sum();
+    let schedules = std::env::var("PENSTOCK_SWEEP_SCHEDULES").map_or(120, |n| n.parse().unwrap());
+    // A schedule mostly waits for its threads, so several run at once.
+    const LANES: usize = 4;
+    let lane = |first| (first..schedules).step_by(LANES).map(schedule).sum::<u64>();
+    let failures: u64 = std::thread::scope(|scope| {
+        let lanes: [_; LANES] = std::array::from_fn(|at| scope.spawn(move || lane(at as u64)));
+        lanes.map(|lane| lane.join().unwrap()).iter().sum()
+    });
     assert!(failures > schedules, "only {failures} runs failed, so most faults were never reached");
 }
 

@@ -129,7 +129,7 @@ fn a_restart_reads_only_the_files_of_its_own_key_groups() {
         }
         assert!(sorted(sink.rows()) == Vec::from_iter(0..24_100 + 100 * round as u64));
         let checkpoint = Checkpoint::in_store(&Session::new().unwrap(), store.clone()).unwrap();
-        let keys = checkpoint.distinct_keys::<String>("distinct_1").unwrap().collect().unwrap();
+        let keys = checkpoint.distinct_keys::<String>("distinct-0").unwrap().collect().unwrap();
         assert_eq!(keys.len(), sink.rows().len());
         assert_eq!(store.list("state").unwrap().len() as u64, checkpoint.commit().state_files);
     }
