@@ -1,48 +1,47 @@
-//! What happens on the auction site. Prices are in cents.
+//! What happens on the auction site. Prices are in cents, and `extra` pads a row to its nominal size.
 
 use penstock::prelude::*;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, Record)]
 pub(crate) struct Person {
-    pub id: u64,
+    pub id: i64,
     pub name: String,
+    pub email_address: String,
+    pub credit_card: String,
     pub city: String,
     pub state: String,
-    pub at: Timestamp,
+    pub date_time: Timestamp,
+    pub extra: String,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, Record)]
 pub(crate) struct Auction {
-    pub id: u64,
-    pub seller: u64,
-    pub category: u64,
-    /// The least bid that can win.
-    pub reserve: u64,
-    pub at: Timestamp,
+    pub id: i64,
+    pub item_name: String,
+    pub description: String,
+    pub initial_bid: i64,
+    pub reserve: i64,
+    pub date_time: Timestamp,
     pub expires: Timestamp,
+    pub seller: i64,
+    pub category: i64,
+    pub extra: String,
 }
 
 #[derive(Clone, Serialize, Deserialize, Record)]
 pub(crate) struct Bid {
-    pub auction: u64,
-    pub bidder: u64,
-    pub price: u64,
-    pub at: Timestamp,
+    pub auction: i64,
+    pub bidder: i64,
+    pub price: i64,
+    pub channel: String,
+    pub url: String,
+    pub date_time: Timestamp,
+    pub extra: String,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Event {
-    Person(Person),
-    Auction(Auction),
-    Bid(Bid),
-}
-
-impl Event {
-    pub(crate) fn at(&self) -> Timestamp {
-        match self {
-            Self::Person(person) => person.at,
-            Self::Auction(auction) => auction.at,
-            Self::Bid(bid) => bid.at,
-        }
-    }
+/// A row of the table that q13 joins.
+#[derive(Clone, Serialize, Deserialize, Record)]
+pub(crate) struct Label {
+    pub key: i64,
+    pub label: String,
 }

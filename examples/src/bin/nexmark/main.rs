@@ -1,73 +1,87 @@
-//! The Nexmark queries, over the people, auctions and bids of a simulated auction site.
+//! The 24 queries of the Nexmark benchmark, over the people, auctions and bids of a simulated auction site.
 //!
-//! `nexmark QUERY [EVENTS [SEED]]` prints the rows of one of q1 to q8 and q11, batch by batch:
+//! This makes 100,000 events, and prints what q5 writes of them:
 //!
 //! ```sh
 //! cargo run --release -p penstock-examples --bin nexmark q5
 //! ```
 
+mod calendar;
 mod events;
 mod generator;
-mod queries;
-mod sales;
+mod joins;
+mod rankings;
+mod reports;
+mod rows;
+mod site;
+mod windows;
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use penstock::StreamingQuery;
 use penstock::prelude::*;
-use penstock::rules::Emits;
-use penstock::shape::{OutputFact, StateFact, TimeFact};
 
-use events::Event;
-use queries::{auctions, bids, people};
+use generator::generate;
+use site::{Site, Started};
 
-const USAGE: &str = "usage: nexmark QUERY [EVENTS [SEED]], where QUERY is one of q1 to q8, or q11";
+const USAGE: &str = "usage: nexmark QUERY [EVENTS [SEED]]
+       nexmark generate INPUT_DIR [EVENTS [SEED]]
+       nexmark QUERY INPUT_DIR OUTPUT_DIR CHECKPOINT_DIR
+QUERY is one of q0 to q23";
 
-/// Starts any stream that `mode` can write.
-fn print<Row: Record, Time: TimeFact, State: StateFact, Output: OutputFact>(
-    rows: Dataset<Row, Stream<Time, State, Output>>,
-    mode: impl Emits<Stream<Time, State, Output>>,
-) -> penstock::Result<StreamingQuery> {
-    let console = Console::new().num_rows(usize::MAX).truncate(false);
-    rows.write_stream().output_mode(mode).sink(console).start()
+type Query = fn(&Site) -> Started;
+
+fn query_named(name: &str) -> Result<Query, BoxError> {
+    use {joins::*, rankings::*, reports::*, rows::*, windows::*};
+    let all: [Query; 24] = [
+        q0, q1, q2, q3, q4, q5, q6, q7, q8, q9, q10, q11, q12, q13, q14, q15, q16, q17, q18, q19,
+        q20, q21, q22, q23,
+    ];
+    let number = name.strip_prefix('q').and_then(|number| number.parse::<usize>().ok());
+    Ok(*number.and_then(|number| all.get(number)).ok_or(USAGE)?)
 }
 
-fn start(query: &str, events: Dataset<Event>) -> Result<StreamingQuery, BoxError> {
-    let events = &events.watermark(Event::at, generator::DISORDER);
-    Ok(match query {
-        "q1" => print(queries::q1(bids(events)), Append),
-        "q2" => print(queries::q2(bids(events)), Append),
-        "q3" => print(queries::q3(people(events), auctions(events)), Append),
-        "q4" => print(queries::q4(sales::of(events)), Update),
-        "q5" => print(queries::q5(bids(events)), Append),
-        "q6" => print(queries::q6(sales::of(events)), Append),
-        "q7" => print(queries::q7(bids(events)), Append),
-        "q8" => print(queries::q8(people(events), auctions(events)), Append),
-        "q11" => print(queries::q11(bids(events)), Append),
-        _ => return Err(USAGE.into()),
-    }?)
+/// Reads all the input, and then closes every window.
+fn run(query: Query, [input, output, checkpoint]: [&Path; 3]) -> Result<(), BoxError> {
+    let (input, output, checkpoint) = (input.into(), output.into(), checkpoint.into());
+    let site = Site { session: Session::new()?, input, output, checkpoint };
+    Ok(query(&site)?.drain()?)
 }
 
-fn run(arguments: &[String]) -> Result<(), BoxError> {
-    let ([name] | [name, _] | [name, _, _]) = arguments else { return Err(USAGE.into()) };
-    let number = |at: usize, default: u64| {
-        arguments.get(at).map_or(Ok(default), |text| {
-            text.parse().map_err(|_| format!("`{text}` is not a whole number; {USAGE}"))
+fn generate_in(folder: &Path, numbers: &[&str]) -> Result<(), BoxError> {
+    let number = |at: usize, default: u32| {
+        numbers.get(at).map_or(Ok(default), |text| {
+            text.parse().map_err(|_| format!("`{text}` is not a whole number\n{USAGE}"))
         })
     };
-    let (count, seed) = (number(1, 10_000)?, number(2, 0)?);
+    Ok(generate(folder, number(0, 100_000)?.into(), number(1, 0)?.into())?)
+}
 
-    let (session, feed) = (Session::new()?, MemoryStream::new());
-    let query = start(name, session.read_stream().source(feed.clone()).load()?)?;
-    for batch in generator::events(count, seed).chunks(500) {
-        feed.add(batch.iter().cloned());
-        query.process_all_available()?;
-    }
-    Ok(query.drain()?)
+fn print(query: Query, numbers: &[&str]) -> Result<(), BoxError> {
+    let folder = tempfile::tempdir()?;
+    let [input, output, checkpoint] = ["in", "out", "checkpoint"].map(|it| folder.path().join(it));
+    generate_in(&input, numbers)?;
+    run(query, [&input, &output, &checkpoint])?;
+    let lines = Session::new()?.read().source(Files::text(output).recursive()).load::<String>()?;
+    lines.collect()?.iter().for_each(|line| println!("{line}"));
+    Ok(())
 }
 
 fn main() -> ExitCode {
-    run(&std::env::args().skip(1).collect::<Vec<_>>())
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let outcome = match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+        ["generate", input, ref numbers @ ..] if numbers.len() <= 2 => {
+            generate_in(input.as_ref(), numbers)
+        }
+        [name, input, output, checkpoint] => {
+            query_named(name).and_then(|it| run(it, [input, output, checkpoint].map(Path::new)))
+        }
+        [name, ref numbers @ ..] if numbers.len() <= 2 => {
+            query_named(name).and_then(|query| print(query, numbers))
+        }
+        _ => Err(USAGE.into()),
+    };
+    outcome
         .inspect_err(|error| eprintln!("error: {error}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
