@@ -95,7 +95,8 @@ pub trait ImmediateSink<T>: Send + Sync + 'static {
 /// A sink that keeps rows out of sight until they are committed. See
 /// [`Delivery::staged`](super::Delivery::staged).
 ///
-/// In a cluster, processes other than 0 call only [`StagedSink::finds_probe`] and [`StagedSink::writer`].
+/// In a cluster, processes other than 0 call only [`StagedSink::is_claimed`], [`StagedSink::finds_probe`]
+/// and [`StagedSink::writer`].
 pub trait StagedSink<T>: Send + Sync + 'static {
     /// Refuses a target that belongs to another query, or that holds an epoch after
     /// `cx.committed`. It must write nothing.
@@ -136,7 +137,7 @@ pub trait StagedSink<T>: Send + Sync + 'static {
     /// Deletes whatever failed runs left staged for epochs up to `through`.
     fn clean(&self, cx: &SinkContext, through: u64) -> Result<()>;
 
-    /// In a cluster, after [`clean`](Self::clean): leaves the run's id where rows are staged.
+    /// In a cluster, once the target is claimed: leaves the run's id where rows are staged.
     fn leave_probe(&self, cx: &SinkContext) -> Result<()> {
         let _ = cx;
         Ok(())

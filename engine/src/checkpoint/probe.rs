@@ -1,6 +1,6 @@
 //! Finds out whether the processes of a cluster share their checkpoint, before any relies on it.
 //!
-//! Process 0 writes a file, which each of the others must find. Each of them then writes one, which
+//! Process 0 writes a file, and each other process that finds it writes one, which
 //! process 0 must find. A copy of the checkpoint does not pass, since the files have the run's id.
 
 use std::sync::Arc;
@@ -30,16 +30,20 @@ impl Probe {
         frame::put(&*self.store, &self.path(process), &[])
     }
 
-    /// Fails unless the file of `process` is there.
+    pub fn is_written(&self, process: usize) -> Result<bool> {
+        Ok(self.store.get(&self.path(process))?.is_some())
+    }
+
+    /// In process 0: fails unless `process` has written its file.
     pub fn expect(&self, process: usize) -> Result<()> {
-        let unshared = || {
-            refused(format!(
-                "the checkpoint {} lacks what process {process} has just written to it: all \
-                 processes must share it, in a shared folder or on S3",
-                self.store.location()
-            ))
-        };
-        self.store.get(&self.path(process))?.map(drop).ok_or_else(unshared)
+        if self.is_written(process)? {
+            return Ok(());
+        }
+        Err(refused(format!(
+            "the checkpoint {} is not the same in process 0 and in process {process}: all processes \
+             must share it, in a shared folder or on S3",
+            self.store.location()
+        )))
     }
 
     pub fn delete(&self, processes: usize) -> Result<()> {

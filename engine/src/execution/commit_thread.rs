@@ -92,7 +92,7 @@ impl Protocol {
             let saved = SavedSink { kind: sink.description.kind.clone(), staged: Vec::new() };
             commit.sinks.insert(sink.cx.name.clone(), saved);
         }
-        let Staged { layers, handles } =
+        let Staged { layers, handles, .. } =
             self.staging.run(StagingTask::Epoch { epoch: commit.epoch }, output)?;
         commit.state = layers;
         for (sink, handles) in handles {

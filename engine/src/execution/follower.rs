@@ -11,7 +11,6 @@ use super::control::{Completion, Control};
 use super::definition::Definition;
 use super::mailbox::{Mailbox, Message};
 use super::restore::load_state;
-use super::sharing::check_inputs;
 use super::staging::Stager;
 use crate::checkpoint::Probe;
 use crate::cluster::{Frame, Network};
@@ -26,7 +25,7 @@ pub(super) fn follow(
     announce: &mut dyn FnMut(),
 ) -> Result<()> {
     let leader = network.connections()[0].as_ref().expect("this is not process 0");
-    let Opening { ids, fence, saved, input_folders } = match leader.receive(&mut Vec::new()) {
+    let Opening { ids, fence, saved } = match leader.receive(&mut Vec::new()) {
         Frame::Message(bytes) => decode(&bytes)?,
         Frame::End(outcome) => return outcome.map(drop),
         Frame::Rows => unreachable!("the leader starts its workers after it has sent the opening"),
@@ -34,16 +33,14 @@ pub(super) fn follow(
     let (job, store) = (query.job(&ids, control), &query.checkpoint.store);
     let runtime = Runtime::start(job.clone(), Some(network), control.alarm.event_sender())?;
     let probe = Probe::new(store, fence, &ids.run_id);
-    probe.expect(0).and_then(|()| probe.write(job.process()))?;
-    check_inputs(&input_folders)?;
-    load_state(
-        &runtime,
-        &job,
-        saved.parts(store, &job.share()),
-        &saved.rewrite,
-        &control.alarm,
-        mailbox,
-    )?;
+    if probe.is_written(0)? {
+        probe.write(job.process())?;
+        let own = saved.parts(store, &job.share());
+        load_state(&runtime, &job, own, &saved.rewrite, &control.alarm, mailbox)?;
+    } else {
+        // Either the leader has given up already and says why, or it misses this process's probe.
+        runtime.finish_loading();
+    }
 
     // Staging has a thread of its own, as it has in the leader. No write outlives the run.
     let (mut stager, (tasks, inbox)) =

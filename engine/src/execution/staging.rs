@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use penstock_core::error::Result;
 
-use super::sharing::check_outputs;
+use super::sharing::look;
 use crate::checkpoint::{Keeper, SavedState};
 use crate::runtime::{EpochOutput, Followers, Job, Staged, StagedWriter, StagingTask};
 use crate::storage::Store;
@@ -26,12 +26,12 @@ impl Stager {
 
     /// `output` is what this process's workers have for the task's epoch.
     pub fn run(&mut self, task: StagingTask, output: EpochOutput) -> Result<Staged> {
-        let mut handles = Vec::new();
+        let (mut handles, mut seen) = (Vec::new(), Vec::new());
         match task {
             StagingTask::TakeOver { epoch } => {
                 self.keeper.take_over(epoch, &std::mem::take(&mut self.saved))?;
             }
-            StagingTask::CheckOutputs => check_outputs(&self.job)?,
+            StagingTask::Look => seen.extend(look(&self.job)?.into_iter().map(|(_, seen)| seen)),
             StagingTask::Epoch { epoch } => {
                 for StagedWriter { sink, writer } in output.writers {
                     handles.push((sink, self.job.sinks[sink].call(|| writer.finish())?));
@@ -40,7 +40,7 @@ impl Stager {
             }
             StagingTask::Finish => self.keeper.finish()?,
         }
-        Ok(Staged { layers: self.keeper.layers().to_vec(), handles })
+        Ok(Staged { layers: self.keeper.layers().to_vec(), handles, seen })
     }
 }
 
@@ -55,7 +55,7 @@ impl Staging {
     pub fn run(&mut self, task: StagingTask, output: EpochOutput) -> Result<Staged> {
         self.followers.ask(task);
         let mut all = self.own.run(task, output)?;
-        for Staged { layers, handles } in self.followers.answers()? {
+        for Staged { layers, handles, .. } in self.followers.answers()? {
             all.layers.extend(layers);
             all.handles.extend(handles);
         }

@@ -29,7 +29,7 @@ use super::progress::ProgressBuilder;
 use super::recovery::{Recovery, check_drain};
 use super::restore::{load_state, loaded_state, refill_sinks};
 use super::run::Run;
-use super::sharing::input_folders;
+use super::sharing::{self, Probed};
 use super::sources::Sources;
 use super::staging::{Stager, Staging};
 use super::status::StatusReporter;
@@ -160,8 +160,7 @@ impl Start<'_> {
             rewrite: rewrite.clone(),
             first_states: first_states.into_iter().map(ByteBuf::from).collect(),
         };
-        let input_folders = input_folders(job);
-        let opening = Opening { ids: ids.clone(), fence: fence.epoch, saved, input_folders };
+        let opening = Opening { ids: ids.clone(), fence: fence.epoch, saved };
         let Restored { runtime, state, ledgers } =
             self.restore(job, &opening).map_err(|error| match error.kind() {
                 ErrorKind::Corrupt => overtaken(error),
@@ -236,6 +235,12 @@ impl Start<'_> {
         let (spec, control) = (&self.query.spec, self.control);
         let Recovery { job, ids, resumption: Resumption { fence, .. } } = recovery;
 
+        let (network, followers) = (self.network, staging.followers.clone());
+        let check_sharing =
+            |probed| network.map_or(Ok(()), |_| sharing::check(job, &followers, probed));
+        // Rows that wait in an output which this process does not see would count as published.
+        check_sharing(Probed::Claimed)?;
+
         // This comes first, since the fence records that nothing is left to publish.
         if let Some(commit) = newest {
             self.finish_publishing(recovery)?;
@@ -267,10 +272,7 @@ impl Start<'_> {
         // Older runs can commit no more, so what they have staged can go.
         log.sweep(&fence)?;
         job.each_sink(|binding| binding.sink.clean(&binding.cx, fence.epoch))?;
-        if self.network.is_some() {
-            job.each_sink(|binding| binding.sink.leave_probe(&binding.cx))?;
-            staging.run(StagingTask::CheckOutputs, EpochOutput::default())?;
-        }
+        check_sharing(Probed::All)?;
         sources.acknowledge(&fence.offsets)?;
 
         let has_state = |id: &str| newest.is_some_and(|commit| commit.steps.contains_key(id));

@@ -85,8 +85,8 @@ pub(crate) enum Notice {
 pub(crate) enum StagingTask {
     /// Take its share of the saved state, for the run's first commit.
     TakeOver { epoch: u64 },
-    /// Look for the leader's probe in each output.
-    CheckOutputs,
+    /// Say what it sees of the inputs and outputs.
+    Look,
     /// Make the state and the output of this epoch durable.
     Epoch { epoch: u64 },
     /// Finish its compactions, since the run is ending.
@@ -100,6 +100,17 @@ pub(crate) struct Staged {
     pub layers: Vec<Layer>,
     /// What each writer gave when it finished, after the index of its sink.
     pub handles: Vec<(usize, Vec<String>)>,
+    /// The answer to [`StagingTask::Look`].
+    pub seen: Vec<Seen>,
+}
+
+/// What a process sees of an input or an output.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(crate) enum Seen {
+    NoInput,
+    EmptyInput,
+    Input,
+    Output { is_claimed: bool, has_probe: bool },
 }
 
 /// The way to one worker of this process.

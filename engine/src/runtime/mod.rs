@@ -54,7 +54,7 @@ pub(crate) use job::{Delivery, Job, OnBadRow, SinkBinding};
 pub(crate) use leader::Followers;
 pub(crate) use leader_store::LeaderStore;
 pub(crate) use messages::{
-    Command, EventSender, Notice, Request, RuntimeEvent, Staged, StagingTask,
+    Command, EventSender, Notice, Request, RuntimeEvent, Seen, Staged, StagingTask,
 };
 pub(crate) use operators::{save_tables, setup};
 pub(crate) use report::{EpochOutput, ReadProgress, Report, RowCounts, StagedWriter, StateSummary};

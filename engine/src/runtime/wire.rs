@@ -1,7 +1,6 @@
 //! What the leader and its followers say to each other.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use penstock_core::connector::engine::epoch;
@@ -22,8 +21,6 @@ pub(crate) struct Opening {
     /// The number of the run's first commit.
     pub fence: u64,
     pub saved: SavedState,
-    /// The sources' folders that the leader has.
-    pub input_folders: Vec<PathBuf>,
 }
 
 /// What the leader has learnt from the checkpoint, and a follower needs to make the same job.

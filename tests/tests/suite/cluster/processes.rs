@@ -1,5 +1,8 @@
 //! The workloads of `bench` on real processes, which are killed and frozen.
 
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+
 use penstock_tests::fleet::{FILES, Job, Process, WORKLOADS, addresses};
 use penstock_tests::outages::{Hit, hit_and_rejoin, hit_each};
 
@@ -34,27 +37,47 @@ fn a_cluster_that_waits_for_its_peers_carries_on_by_itself() {
     hit_and_rejoin(&Job::new(BENCH, "dedup"), [Hit::Freeze, Hit::Kill, Hit::Kill]);
 }
 
-/// Each process has a working directory of its own, in which `unshared` is a relative path.
+/// Runs two processes with their folders in `shared`. The one that is `apart` has its folder of that
+/// name elsewhere. All give it by the same relative path, as they would with a mount that is missing.
+fn run_apart(shared: &Path, apart: Option<(usize, &str)>) -> [(ExitStatus, String); 2] {
+    let (elsewhere, peers) = (tempfile::tempdir().unwrap(), addresses(2));
+    std::fs::create_dir_all(elsewhere.path().join("in/bids")).unwrap();
+    let start = |at: usize| {
+        let path = |name: &str| match apart {
+            Some((_, own)) if own == name => name.into(),
+            _ => shared.join(name),
+        };
+        let mut command = Command::new(BENCH);
+        command.arg("etl").args(["in", "out", "checkpoint"].map(path));
+        command.env("PENSTOCK_PEERS", peers.join(",")).env("PENSTOCK_PROCESS", at.to_string());
+        let home = if apart.is_some_and(|(own, _)| own == at) { elsewhere.path() } else { shared };
+        Process::start(command.env("PENSTOCK_SECRET", SECRET).current_dir(home))
+    };
+    [0, 1].map(start).map(Process::finish)
+}
+
 #[test]
 fn a_folder_that_is_not_shared_is_found_at_the_start() {
-    for (unshared, refusal) in [(0, "process 0 has the input in"), (1, "it lacks what process 0")] {
-        let (homes, peers) = ([(); 2].map(|()| tempfile::tempdir().unwrap()), addresses(2));
-        std::fs::create_dir_all(homes[0].path().join("in/bids")).unwrap();
-        let start = |at: usize| {
-            let path = |(place, name): (usize, &str)| match place == unshared {
-                true => name.into(),
-                false => homes[0].path().join(name),
-            };
-            let mut command = std::process::Command::new(BENCH);
-            command.arg("etl").args(["in", "out", "checkpoint"].into_iter().enumerate().map(path));
-            command.env("PENSTOCK_PEERS", peers.join(",")).env("PENSTOCK_PROCESS", at.to_string());
-            Process::start(command.env("PENSTOCK_SECRET", SECRET).current_dir(&homes[at]))
-        };
-        for (status, errors) in [0, 1].map(start).map(Process::finish) {
-            assert!(!status.success() && errors.contains(refusal), "{status}: {errors}");
-            assert!(errors.contains("all processes must share it"), "{errors}");
+    let shared = tempfile::tempdir().unwrap();
+    let (bids, commits) = (shared.path().join("in/bids"), shared.path().join("checkpoint/commits"));
+    std::fs::create_dir_all(&bids).unwrap();
+    let bid = r#"{"auction":0,"bidder":1,"price":1,"channel":"","url":"","date_time":0}"#;
+    std::fs::write(bids.join("0.json"), format!("{bid}\n")).unwrap();
+    let assert_refused = |apart: (usize, &str)| {
+        for (status, errors) in run_apart(shared.path(), Some(apart)) {
+            let what = if apart.1 == "in" { "the input in/bids" } else { "the output of sink" };
+            assert!(!status.success() && errors.contains(what), "{status}: {errors}");
+            assert!(errors.contains("is not the same in process 0 and in process 1"), "{errors}");
         }
-    }
+    };
+    assert_refused((1, "out"));
+    assert!(run_apart(shared.path(), None).iter().all(|(status, _)| status.success()));
+
+    // Now that the output is claimed, a refusal comes before any commit.
+    let newest = || std::fs::read_dir(&commits).unwrap().next().unwrap().unwrap().file_name();
+    let before = newest();
+    [(0, "in"), (1, "in"), (0, "out"), (1, "out")].into_iter().for_each(assert_refused);
+    assert_eq!(newest(), before);
 }
 
 #[cfg(target_os = "linux")]
@@ -67,7 +90,7 @@ fn another_build_is_turned_away() {
     // Another process writes the copy, since a file that this one's children have open cannot be run.
     let folder = tempfile::tempdir().unwrap();
     let rebuilt = folder.path().join("bench");
-    let mut copy = std::process::Command::new("sh");
+    let mut copy = Command::new("sh");
     copy.args(["-c", r#"cp "$0" "$1" && echo more >> "$1""#, BENCH]).arg(&rebuilt);
     assert!(copy.status().unwrap().success());
     let (status, errors) =

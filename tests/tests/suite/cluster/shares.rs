@@ -150,7 +150,28 @@ fn a_copy_of_the_checkpoint_is_refused_and_nothing_changes() {
     let stores = [counted(&store, 1), counted(&copy, 1)].concat();
     let start = |at: usize, session: &Session| start(session, folder.path(), &stores[at], &sink);
     for outcome in try_start_all(&sessions(2), start) {
-        assert_fails(outcome, &["the checkpoint shared lacks", "all processes must share it"]);
+        assert_fails(
+            outcome,
+            &["the checkpoint shared is not the same", "all processes must share it"],
+        );
     }
     assert_eq!(format!("{store:?}"), before);
+}
+
+#[test]
+fn a_start_that_fails_in_process_0_gives_every_process_that_reason() {
+    let (folder, store, sink) =
+        (tempfile::tempdir().unwrap(), MemoryStore::new(), MemorySink::new());
+    deliver(folder.path(), 0..100);
+    run(&sessions(3), folder.path(), &store, &sink);
+    let lost = store.list("state").unwrap().into_iter().find(|name| name.ends_with("delta0-0"));
+    store.delete(&format!("state/{}", lost.unwrap())).unwrap();
+    for _ in 0..5 {
+        let stores = counted(&store, 3);
+        let start =
+            |at: usize, session: &Session| start(session, folder.path(), &stores[at], &sink);
+        for outcome in try_start_all(&sessions(3), start) {
+            assert_fails(outcome, &["delta0-0 is missing"]);
+        }
+    }
 }
