@@ -62,11 +62,11 @@ class Answer:
 
     def rows_in(self, files: list[Path], from_flink: bool) -> str:
         if self.name == PARTITIONED:
-            # Flink writes the colon of a minute as an escape, which DuckDB reads.
-            own = dict(list(self.columns.items())[:-2])
+            # Flink has the day and the minute only in the names of the folders.
+            own = dict(list(self.columns.items())[: -2 if from_flink else None])
             options = f"columns = {own}, header = false, hive_types_autocast = false"
             paths = ", ".join(map(quote, files))
-            return f"SELECT *, 1 AS _change FROM read_csv([{paths}], {options}, hive_partitioning)"
+            return f"SELECT *, 1 AS _change FROM read_csv([{paths}], {options})"
         if not QUERIES[self.name].changes:
             rows = f"SELECT *, 1 AS _change FROM {scan(files, self.columns)}"
             totals = f"SELECT bidder, sum(bids) AS bids, 1 AS _change FROM ({rows}) GROUP BY ALL"

@@ -1,10 +1,10 @@
 //! Counts of distinct values.
 
-use std::collections::HashSet;
 use std::hash::Hash;
 use std::marker::PhantomData;
 
 use datasketches::hll::{HllSketch, HllType, HllUnion};
+use foldhash::HashSet;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

@@ -104,6 +104,11 @@ impl<R: Rank, T: Data> Top<R, T> {
     /// Puts a row in its place, and drops those that are no longer among the best.
     fn insert(&self, best: &mut Vec<(R, Arrival, T)>, new: (R, Arrival, T)) {
         let (new_rank, new_at, _) = &new;
+        // Most rows are worse than all that are kept.
+        let is_better = |(rank, ..): &(R, _, _)| rank.rank(new_rank).is_lt();
+        if best.len() >= self.count && best.last().is_some_and(is_better) {
+            return;
+        }
         let place =
             best.partition_point(|(rank, at, _)| rank.rank(new_rank).then(at.cmp(new_at)).is_le());
         best.insert(place, new);

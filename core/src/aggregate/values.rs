@@ -1,8 +1,8 @@
 //! The state of the aggregators that keep every value, which is saved in parts.
 
-use std::collections::HashSet;
 use std::hash::Hash;
 
+use foldhash::HashSet;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::state::{allocation, heap_of, room_of};

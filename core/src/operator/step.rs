@@ -167,6 +167,9 @@ pub struct Closing {
     pub evicts: bool,
     /// A batch ends with this tick: updates and complete results are emitted, and clock timers fire.
     pub ends_batch: bool,
+    /// Steps whose rows change act on what has come since the last such tick. Every tick that evicts
+    /// is one. In a large batch the others lie some way apart, so that more changes cancel out.
+    pub applies_changes: bool,
     /// Whether the batch had any input.
     pub had_input: bool,
     /// The clock's time.

@@ -286,6 +286,9 @@ impl<V> StateMap<V> {
             value: Some(value),
         };
         let id = if let Some(id) = self.free.pop() {
+            // Free slots lie anywhere, and have long left the cache.
+            let later = self.free.len().checked_sub(AHEAD).map(|at| self.free[at]);
+            later.inspect(|id| self.slots[*id as usize].prefetch());
             slot.changed = self.slots[id as usize].changed;
             self.slots[id as usize] = slot;
             id

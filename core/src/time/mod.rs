@@ -4,6 +4,7 @@ mod boundaries;
 mod duration;
 mod future;
 mod numbers;
+mod quick;
 mod seen;
 mod timestamp;
 mod written;

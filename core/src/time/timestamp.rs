@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::duration::to_micros;
 use super::numbers::likelier_format;
+use super::quick;
 use super::written::WrittenTime;
 use crate::sealed::Sealed;
 
@@ -187,7 +188,9 @@ impl FromStr for Timestamp {
     type Err = ParseTimestampError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if let Ok(time) = text.parse::<jiff::Timestamp>() {
+        if let Some(micros) = quick::read(text) {
+            return Ok(Self(micros));
+        } else if let Ok(time) = text.parse::<jiff::Timestamp>() {
             return Ok(Self::from_nanos(time.as_nanosecond()));
         }
         let time = WrittenTime::parse(text).map(Self::of_written);
@@ -201,10 +204,12 @@ impl Serialize for Timestamp {
         struct Body(Timestamp);
         impl Serialize for Body {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                if serializer.is_human_readable() {
-                    serializer.collect_str(&self.0)
-                } else {
-                    serializer.serialize_i64(self.0.0)
+                if !serializer.is_human_readable() {
+                    return serializer.serialize_i64(self.0.0);
+                }
+                match quick::write(self.0.0, &mut quick::LAYOUT.clone()) {
+                    Some(text) => serializer.serialize_str(text),
+                    None => serializer.collect_str(&self.0),
                 }
             }
         }

@@ -117,8 +117,13 @@ fn run(
     let (start, end) = (vec![i64::MIN; steps], vec![i64::MAX; steps]);
     let watermarks = StepWatermarks { current: end.clone(), previous: start, holds: end };
     let closed_at = job.settings.clock.now();
-    let closing =
-        Closing { evicts: true, ends_batch: true, had_input: true, now: closed_at.as_micros() };
+    let closing = Closing {
+        evicts: true,
+        ends_batch: true,
+        applies_changes: true,
+        had_input: true,
+        now: closed_at.as_micros(),
+    };
     let last = TickEnd { closing, ends_epoch: false, closed_at };
     let mut sent_all = false;
     loop {

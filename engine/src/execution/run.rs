@@ -103,6 +103,7 @@ impl Run {
         let closing = Closing {
             evicts: true,
             ends_batch: true,
+            applies_changes: true,
             had_input,
             now: self.wall_time().as_micros(),
         };

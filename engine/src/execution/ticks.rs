@@ -17,6 +17,11 @@ use crate::runtime::{
 /// it run on while another worker is held up.
 const MAX_UNREPORTED_IN_BATCH: usize = 3;
 
+/// Changes wait in memory until they are applied: those of one tick for each this much of a worker's
+/// budget for state, up to a limit.
+const MEMORY_FOR_A_TICK_OF_CHANGES: u64 = 32 << 20;
+const MAX_TICKS_OF_CHANGES: u64 = 16;
+
 /// A tick that has been opened, and that not every worker has reported.
 struct InFlightTick {
     tick: Arc<Tick>,
@@ -100,7 +105,10 @@ impl Ticks {
         tick
     }
 
-    pub fn close(&mut self, end: TickEnd) {
+    pub fn close(&mut self, mut end: TickEnd) {
+        let share = self.job.settings.state_memory / self.job.settings.workers as u64;
+        let ticks_apart = (share / MEMORY_FOR_A_TICK_OF_CHANGES).clamp(1, MAX_TICKS_OF_CHANGES);
+        end.closing.applies_changes |= self.next_number.is_multiple_of(ticks_apart);
         self.in_flight.back_mut().expect("a tick is open").end = Some(end);
         self.unsent.push(Command::Close(end));
     }

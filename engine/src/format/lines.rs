@@ -153,7 +153,11 @@ impl LineInput {
             let valid = || block.utf8_chunks().next().map_or("", |chunk| chunk.valid());
             (
                 block,
-                if self.after_lf { str::from_utf8(block).unwrap_or_else(|_| valid()) } else { "" },
+                if self.after_lf {
+                    simdutf8::basic::from_utf8(block).unwrap_or_else(|_| valid())
+                } else {
+                    ""
+                },
             )
         }))
     }

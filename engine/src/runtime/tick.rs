@@ -60,7 +60,8 @@ pub(crate) struct TickEnd {
 impl TickEnd {
     /// The end of an earlier tick of the batch that ends with this one.
     pub fn within_batch(self, evicts: bool) -> Self {
-        let closing = Closing { evicts, ends_batch: false, ..self.closing };
+        let closing =
+            Closing { evicts, ends_batch: false, applies_changes: evicts, ..self.closing };
         Self { closing, ends_epoch: false, ..self }
     }
 }

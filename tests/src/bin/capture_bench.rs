@@ -1,4 +1,4 @@
-//! Times the following of pgbench's tables beside Postgres's own programs.
+//! Times the following of pgbench's tables, and the filling of one, beside Postgres's own programs.
 //!
 //! `capture_bench DATABASE_URL SCALE` needs `psql`, `pgbench` and `pg_recvlogical`, and a superuser's
 //! database that it may fill. Each scale is 100,000 accounts.
@@ -118,6 +118,27 @@ impl Bench {
         self.drop_slot(&query)
     }
 
+    /// Loads the accounts from a CSV file into a table with no index.
+    fn sink(&self, accounts: i64) -> Result<(), BoxError> {
+        let folder = tempfile::tempdir()?;
+        let file = folder.path().join("accounts.csv").display().to_string();
+        self.sql(&format!("\\copy pgbench_accounts TO '{file}' CSV HEADER"))?;
+        let empty =
+            "DROP TABLE IF EXISTS loaded; CREATE TABLE loaded (LIKE pgbench_accounts); CHECKPOINT";
+        self.sql(empty)?;
+        let copy = self.sql(&format!("\\copy loaded FROM '{file}' CSV HEADER"))?;
+        self.sql(empty)?;
+        let (started, source) = (Instant::now(), Files::csv(&file).keep_padding());
+        let rows = self.session.read_stream().source(source).load::<Account>()?;
+        let writer = rows.write_stream().sink(self.db.append("loaded"));
+        writer.checkpoint_location(folder.path().join("checkpoint")).start()?.drain()?;
+        report("sink", accounts, started.elapsed(), ("COPY", copy));
+        let missing = "SELECT count(*) FROM (TABLE pgbench_accounts EXCEPT TABLE loaded) missing";
+        assert_eq!(self.value::<i64>(missing)?, 0);
+        assert_eq!(self.value::<i64>("SELECT count(*) FROM loaded")?, accounts);
+        Ok(())
+    }
+
     /// Each transaction notes the time as its last statement. A sink gets rows when a view would.
     fn delay(&self) -> Result<(), BoxError> {
         self.sql("DROP TABLE IF EXISTS pings; CREATE TABLE pings (id serial PRIMARY KEY, at timestamptz NOT NULL)")?;
@@ -158,7 +179,9 @@ fn run() -> Result<(), BoxError> {
     };
     let bench = Bench { url: url.clone(), db: Postgres::new(url)?, session: Session::new()? };
     time("pgbench", &["--initialize", "--scale", scale, url])?;
-    bench.throughput(scale.parse::<i64>()? * 100_000)?;
+    let accounts = scale.parse::<i64>()? * 100_000;
+    bench.sink(accounts)?;
+    bench.throughput(accounts)?;
     bench.delay()
 }
 

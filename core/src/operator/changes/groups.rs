@@ -115,7 +115,10 @@ impl Operator for ChangingGroups {
     }
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
-        for (key, changes) in self.incoming.take(&mut self.groups, false)?.by_some_key() {
+        if !closing.applies_changes {
+            return Ok(());
+        }
+        for (key, changes) in self.incoming.take(&mut self.groups)?.by_some_key() {
             self.change(key, changes, cx)?;
         }
         if let Some(key) = self.overall.clone()

@@ -1,9 +1,12 @@
-//! A tick's changes, added up by key and row.
+//! The changes that a step has yet to act on, added up by key and row.
 
 use std::cmp::Ordering;
 
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+
 use crate::chunk::{Chunk, KeyRef, KeySpan, KeyedRows, Stamp};
-use crate::codec::Encoded;
+use crate::codec::{Encoded, hash_key};
 use crate::error::{Error, ErrorKind, Result};
 use crate::record::Data;
 use crate::state::StateMap;
@@ -45,40 +48,60 @@ pub(super) struct Delta {
 pub(super) type Keyed = (KeySpan, Stamp, Delta);
 
 #[derive(Default)]
-pub(super) struct Incoming(KeyedRows<Delta>);
+pub(super) struct Incoming {
+    /// Whether rows of different times are different rows.
+    by_time: bool,
+    deltas: KeyedRows<Delta>,
+    /// The hash of each delta's key, time and row, and its place.
+    index: HashTable<(u64, usize)>,
+}
 
 impl Incoming {
+    pub fn new(by_time: bool) -> Self {
+        Self { by_time, ..Self::default() }
+    }
+
     pub fn add(
         &mut self,
         port: usize,
         KeyedRows { keys, rows }: KeyedRows<Encoded>,
         retracts: bool,
     ) {
-        let weight = if retracts { -1 } else { 1 };
-        for (key, stamp, row) in rows {
-            self.0.push(key.get(&keys), stamp, Delta { port, row, weight });
+        let (weight, Self { by_time, deltas, index }) = (if retracts { -1 } else { 1 }, self);
+        let time = |stamp: &Stamp| if *by_time { stamp.time } else { 0 };
+        for (span, stamp, row) in rows {
+            let (key, mixed_time) = (span.get(&keys), hash_key(&time(&stamp).to_le_bytes()));
+            let hash = hash_key(&row) ^ span.hash.rotate_left(21) ^ mixed_time.rotate_left(42);
+            let is_same = |&(other, at): &(u64, usize)| {
+                let (known_key, known_stamp, known) = &deltas.rows[at];
+                other == hash
+                    && (known.port, time(known_stamp), &known.row) == (port, time(&stamp), &row)
+                    && known_key.get(&deltas.keys).map(|it| it.bytes) == key.map(|it| it.bytes)
+            };
+            match index.entry(hash, is_same, |(hash, _)| *hash) {
+                Entry::Occupied(place) => {
+                    let (_, known_stamp, known) = &mut deltas.rows[place.get().1];
+                    known.weight += weight;
+                    known_stamp.time = known_stamp.time.max(stamp.time);
+                }
+                Entry::Vacant(place) => {
+                    place.insert((hash, deltas.rows.len()));
+                    deltas.push(key, stamp, Delta { port, row, weight });
+                }
+            }
         }
     }
 
-    /// Adds the tick's changes up, and has their keys' entries of `table` in memory. Rows of different
-    /// times are different rows only `by_time`.
-    pub fn take<V>(&mut self, table: &mut StateMap<V>, by_time: bool) -> Result<NetChanges> {
-        let KeyedRows { keys, mut rows } = std::mem::take(&mut self.0);
-        let compare = |a: &Keyed, b: &Keyed| {
+    /// Gives the changes so far, and has their keys' entries of `table` in memory.
+    pub fn take<V>(&mut self, table: &mut StateMap<V>) -> Result<NetChanges> {
+        let Self { by_time, deltas: KeyedRows { keys, mut rows }, .. } =
+            std::mem::replace(self, Self::new(self.by_time));
+        rows.retain(|(.., delta)| delta.weight != 0);
+        rows.sort_unstable_by(|a, b| {
             let time = |(_, stamp, _): &Keyed| if by_time { stamp.time } else { 0 };
             compare_keys(a.0, b.0, &keys)
                 .then_with(|| (a.2.port, time(a), &a.2.row).cmp(&(b.2.port, time(b), &b.2.row)))
-        };
-        rows.sort_unstable_by(compare);
-        rows.dedup_by(|next, kept| {
-            let is_same = compare(next, kept).is_eq();
-            if is_same {
-                kept.2.weight += next.2.weight;
-                kept.1.time = kept.1.time.max(next.1.time);
-            }
-            is_same
         });
-        rows.retain(|(.., delta)| delta.weight != 0);
         let changes = NetChanges(KeyedRows { keys, rows });
         table.bring_back(changes.by_key().filter_map(|(key, _)| key))?;
         Ok(changes)
@@ -86,11 +109,13 @@ impl Incoming {
 }
 
 fn compare_keys(a: KeySpan, b: KeySpan, keys: &[u8]) -> Ordering {
-    let bytes = |key: KeySpan| key.get(keys).map(|key| key.bytes);
-    a.hash.cmp(&b.hash).then_with(|| bytes(a).cmp(&bytes(b)))
+    a.hash.cmp(&b.hash).then_with(|| match (a.get(keys), b.get(keys)) {
+        (Some(a), Some(b)) if a.is(b.bytes) => Ordering::Equal,
+        (a, b) => a.map(|key| key.bytes).cmp(&b.map(|key| key.bytes)),
+    })
 }
 
-/// A tick's changes, none of which cancel out.
+/// Changes, none of which cancel out.
 pub(super) struct NetChanges(KeyedRows<Delta>);
 
 impl NetChanges {

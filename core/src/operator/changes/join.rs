@@ -160,7 +160,7 @@ impl ChangingJoin {
             out: Outgoing::new(rows.decode.clone()),
             rows,
             bound,
-            incoming: Incoming::default(),
+            incoming: Incoming::new(true),
             keys: StateMap::with_codec(Arc::new(codec)),
             pages: Collection::pages(),
             alone: Vec::new(),
@@ -310,7 +310,10 @@ impl Operator for ChangingJoin {
     }
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
-        for (key, changes) in self.incoming.take(&mut self.keys, true)?.by_key() {
+        if !closing.applies_changes {
+            return Ok(());
+        }
+        for (key, changes) in self.incoming.take(&mut self.keys)?.by_key() {
             self.change_key(key, changes, cx)?;
         }
         if closing.evicts {

@@ -31,7 +31,7 @@ struct Held<R> {
     order: Option<R>,
     /// Its event time and the row, unless it is deleted.
     row: Option<(i64, Encoded)>,
-    /// The key's place among this tick's winners, if it has one.
+    /// The key's place among the winners, if it has one.
     #[serde(skip)]
     winner: Option<u32>,
 }
@@ -42,18 +42,29 @@ pub(crate) struct Latest<V, R, U> {
     is_table: bool,
     waiting: InOrder<V>,
     held: StateMap<Held<R>>,
+    /// The latest row of each key that has a later one than it holds, with its event time.
+    winners: Vec<(Id, i64, V)>,
+    /// What storing winners has changed, until a tick applies changes.
+    changes: Vec<(Stamp, Encoded, i64)>,
     out: Outgoing,
 }
 
 impl<V: Data, R: Rank, U: Data> Latest<V, R, U> {
     pub fn new(rules: Arc<LatestRules<V, R, U>>, is_table: bool) -> Self {
-        let (waiting, held) = Default::default();
-        Self { rules, is_table, waiting, held, out: Outgoing::new(decode_rows::<U>()) }
+        let (waiting, held, winners, changes) = Default::default();
+        Self {
+            rules,
+            is_table,
+            waiting,
+            held,
+            winners,
+            changes,
+            out: Outgoing::new(decode_rows::<U>()),
+        }
     }
 
-    /// The latest row of each key that this tick has a later one for.
-    fn winners(&mut self, cx: &mut StepContext) -> Result<Vec<(Id, i64, V)>> {
-        let mut winners = Vec::new();
+    fn find_winners(&mut self, cx: &mut StepContext) -> Result<()> {
+        let winners = &mut self.winners;
         for chunk in self.waiting.take() {
             let mut rows = self.held.look_up(&chunk.keys, chunk.rows)?;
             while let Some(Found { key, entry, stamp, value }) = rows.next(&self.held) {
@@ -76,13 +87,41 @@ impl<V: Data, R: Rank, U: Data> Latest<V, R, U> {
                 }
             }
         }
-        Ok(winners)
+        Ok(())
     }
 
-    fn emit(&mut self, id: Id, weight: i64, cx: &mut StepContext) -> Result<()> {
-        let Some((time, row)) = self.held.get(id).row.clone() else { return Ok(()) };
-        let origin = Origin::made(hash_key(self.held.key(id)));
-        self.out.push(Stamp { time, origin }, row, weight, cx)
+    /// Notes that the row which a key holds comes or goes.
+    fn note_change(&mut self, id: Id, weight: i64) {
+        if let Some((time, row)) = self.held.get(id).row.clone().filter(|_| weight != 0) {
+            let origin = Origin::made(hash_key(self.held.key(id)));
+            self.changes.push((Stamp { time, origin }, row, weight));
+        }
+    }
+
+    fn store_winners(&mut self) -> Result<()> {
+        for (id, time, value) in std::mem::take(&mut self.winners) {
+            let is_deleted = self.rules.deletes.as_ref().is_some_and(|deletes| deletes(&value));
+            let row = (!is_deleted).then(|| Encoded::of(&(self.rules.row)(value))).transpose()?;
+            let row = row.map(|row| (time, row));
+            let emits = !self.is_table && row != self.held.get(id).row;
+            self.note_change(id, -i64::from(emits));
+            let (_, held) = self.held.edit(id);
+            (held.row, held.winner) = (row, None);
+            self.note_change(id, i64::from(emits));
+            if is_deleted && self.rules.order.is_none() {
+                self.held.remove(id);
+            } else if self.is_table {
+                self.held.set_due_by(id, 0);
+            }
+        }
+        Ok(())
+    }
+
+    fn emit_changes(&mut self, cx: &mut StepContext) -> Result<()> {
+        for (stamp, row, weight) in std::mem::take(&mut self.changes) {
+            self.out.push(stamp, row, weight, cx)?;
+        }
+        self.out.flush(cx)
     }
 }
 
@@ -93,34 +132,28 @@ impl<V: Data, R: Rank, U: Data> Operator for Latest<V, R, U> {
     }
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
-        for (id, time, value) in self.winners(cx)? {
-            let is_deleted = self.rules.deletes.as_ref().is_some_and(|deletes| deletes(&value));
-            let row = (!is_deleted).then(|| Encoded::of(&(self.rules.row)(value))).transpose()?;
-            let row = row.map(|row| (time, row));
-            let emits = !self.is_table && row != self.held.get(id).row;
-            self.emit(id, -i64::from(emits), cx)?;
-            let (_, held) = self.held.edit(id);
-            (held.row, held.winner) = (row, None);
-            self.emit(id, i64::from(emits), cx)?;
-            if is_deleted && self.rules.order.is_none() {
-                self.held.remove(id);
-            } else if self.is_table {
-                self.held.set_due_by(id, 0);
-            }
+        self.find_winners(cx)?;
+        if !closing.applies_changes {
+            return Ok(());
         }
+        self.store_winners()?;
         if self.is_table && closing.ends_batch {
             self.held.start_expiry(0);
         }
-        self.out.flush(cx)
+        self.emit_changes(cx)
     }
 
     fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
         let Some(all) = self.held.next_expired()? else { return Ok(false) };
         for id in all {
-            self.emit(id, 1, cx)?;
+            self.note_change(id, 1);
             self.held.remove(id);
         }
-        self.out.flush(cx).map(|()| true)
+        self.emit_changes(cx).map(|()| true)
+    }
+
+    fn prepare_to_spill(&mut self, _: &mut StepContext) -> Result<()> {
+        self.store_winners()
     }
 
     fn tables(&mut self) -> Vec<NamedTable<'_>> {

@@ -150,7 +150,7 @@ impl Operator for Remembered {
     }
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
-        for (key, changes) in self.incoming.take(&mut self.given, false)?.by_some_key() {
+        for (key, changes) in self.incoming.take(&mut self.given)?.by_some_key() {
             let (_, stamp, delta) = &changes[0];
             let change = if delta.weight > 0 { Self::insert } else { Self::delete };
             change(self, key, *stamp, delta.weight.unsigned_abs(), cx)?;

@@ -4,7 +4,9 @@
 //! Stateless steps need know nothing of that. The steps here keep three promises to each other:
 //!
 //! - **A tick's changes add up in any order.** A deletion can overtake its insertion on the way between
-//!   workers, so a step nets what a tick brings, and acts when the tick closes.
+//!   workers, so a step nets what it gets, and acts only when a tick closes. Most wait for one that
+//!   [applies changes](super::Closing::applies_changes). That is the same tick on every worker, so no
+//!   step sees half of an update.
 //! - **A deletion is the stored row,** with the time and origin that its insertion had. Where it matches
 //!   nothing, a closure has given two answers for one row, and the query fails.
 //! - **No change is late.** Where the watermark holds for a step's rows, it takes back none that the

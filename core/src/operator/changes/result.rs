@@ -17,7 +17,8 @@ use crate::state::{Entry, NEVER, Notes, StateMap};
 
 const ROWS: &str = "rows";
 
-/// A key's row, and how many copies of it the sink has. Where the row is the key, it is empty here.
+/// A key's row, and how many copies of it the sink has. Where the key is the row's hash, the row is kept
+/// only while a change of it is pending.
 type Written = (Encoded, i64);
 
 /// The changes of a key in this epoch.
@@ -46,7 +47,7 @@ pub fn saved_result(table: &str, entry: Entry<'_>) -> Result<Option<Encoded>> {
 
 impl Netted {
     pub fn new(rows: ChangeRows, forgets: bool) -> Self {
-        let (incoming, pending, written) = Default::default();
+        let (incoming, (pending, written)) = (Incoming::new(forgets), Default::default());
         Self {
             out: Outgoing::new(Arc::new(rows.changes)),
             rows,
@@ -69,32 +70,61 @@ impl Netted {
             return Ok(());
         }
         let old = found.map(|id| self.written.get(id).clone());
+        let stamp = Stamp { time, origin: Origin::made(key.hash) };
+        let new = match self.rows.key {
+            Some(_) => self.replace_row(old, rows, stamp, cx)?,
+            None => self.change_copies(old, rows, stamp, cx)?,
+        };
+        let id = match (found, new) {
+            (Some(id), Some(new)) => {
+                *self.written.edit(id).1 = new;
+                id
+            }
+            (None, Some(new)) => self.written.insert(key, new),
+            (found, None) => {
+                found.map(|id| self.written.remove(id));
+                return Ok(());
+            }
+        };
+        due.into_iter().for_each(|due| self.written.set_due(id, due));
+        Ok(())
+    }
+
+    /// Emits the changes of a key in the sink, and gives what it then has.
+    fn replace_row(
+        &mut self,
+        old: Option<Written>,
+        mut rows: Vec<Written>,
+        stamp: Stamp,
+        cx: &mut StepContext,
+    ) -> Result<Option<Written>> {
         rows.extend(old.clone());
         net(&mut rows);
         if rows.iter().any(|(_, copies)| *copies < 0) {
             return Err(no_such_row());
         }
-
-        let stamp = Stamp { time, origin: Origin::made(key.hash) };
-        let copies = |written: Option<&Written>| written.map_or(0, |(_, copies)| *copies);
         match (&rows[..], old) {
-            (_, old) if self.rows.key.is_none() => {
-                let weight = copies(rows.first()) - copies(old.as_ref());
-                self.out.push(stamp, key.bytes.into(), weight, cx)?;
-            }
             ([], Some((old, _))) => self.out.push(stamp, old, -1, cx)?,
             ([(new, 1)], _) => self.out.push(stamp, new.clone(), 1, cx)?,
             (several, _) => return Err(self.two_rows(several)),
         }
+        Ok(rows.pop())
+    }
 
-        let Some(new) = rows.pop() else {
-            found.map(|id| self.written.remove(id));
-            return Ok(());
-        };
-        let id = found.unwrap_or_else(|| self.written.insert(key, new.clone()));
-        *self.written.edit(id).1 = new;
-        due.into_iter().for_each(|due| self.written.set_due(id, due));
-        Ok(())
+    /// The same for a sink with no key.
+    fn change_copies(
+        &mut self,
+        old: Option<Written>,
+        rows: Vec<Written>,
+        stamp: Stamp,
+        cx: &mut StepContext,
+    ) -> Result<Option<Written>> {
+        let mut copies = old.map_or(0, |(_, copies)| copies);
+        for (row, weight) in rows {
+            copies = Some(copies + weight).filter(|it| *it >= 0).ok_or_else(no_such_row)?;
+            self.out.push(stamp, row, weight, cx)?;
+        }
+        Ok((copies > 0).then(|| (Encoded::default(), copies)))
     }
 
     #[cold]
@@ -115,9 +145,7 @@ impl Operator for Netted {
     }
 
     fn close(&mut self, _: &Closing, _: &mut StepContext) -> Result<()> {
-        for (key, changes) in
-            self.incoming.take(self.pending.entries(), self.forgets)?.by_some_key()
-        {
+        for (key, changes) in self.incoming.take(self.pending.entries())?.by_some_key() {
             let rows =
                 changes.iter().map(|(.., delta)| (delta.row.clone(), delta.weight)).collect();
             let time = changes.iter().fold(i64::MIN, |time, (_, stamp, _)| time.max(stamp.time));

@@ -2,6 +2,8 @@
 
 use std::any::Any;
 
+use twox_hash::XxHash3_128;
+
 use crate::chunk::{Chunk, KeyRef, Stamp};
 use crate::codec::Encoded;
 use crate::connector::Rejected;
@@ -55,7 +57,8 @@ impl SinkKeys {
     }
 }
 
-/// Sends each row to the worker of its key in the sink. Where there is none, the row is its own key.
+/// Sends each row to the worker of its key in the sink. Where there is none, a hash of the row
+/// stands for it, so that the state need not hold the result a second time.
 pub(crate) struct SendToResult {
     keys: SinkKeys,
     workers: usize,
@@ -69,10 +72,13 @@ impl SendToResult {
 
 impl Operator for SendToResult {
     fn push(&mut self, _: usize, chunk: Chunk, cx: &mut StepContext) -> Result<()> {
-        let (mut out, nothing) = (Outbound::new(self.workers, chunk.len(), 0), Encoded::default());
+        let mut out = Outbound::new(self.workers, chunk.len(), 0);
         self.keys.each(&chunk, cx, |stamp, key, row| match key {
             Some(key) => out.push(Some(KeyRef::new(key)), stamp, row),
-            None => out.push(Some(KeyRef::new(&row)), stamp, nothing.clone()),
+            None => {
+                let hash = XxHash3_128::oneshot(&row).to_le_bytes();
+                out.push(Some(KeyRef::new(&hash)), stamp, row);
+            }
         })?;
         out.send(cx);
         Ok(())

@@ -122,7 +122,7 @@ impl Operator for Updates {
     }
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
-        for (group, changes) in self.incoming.take(&mut self.written, false)?.by_some_key() {
+        for (group, changes) in self.incoming.take(&mut self.written)?.by_some_key() {
             self.update(group, changes, cx)?;
         }
         // Where several windows write one key, the latest wins.

@@ -111,6 +111,14 @@ pub(super) enum Values {
     Unsupported(DataType),
 }
 
+/// A column with no null, whose values a field takes as they are.
+pub(super) enum Plain {
+    Ints(ScalarBuffer<i64>),
+    Micros(ScalarBuffer<i64>),
+    Text(StringArray),
+    Blank,
+}
+
 impl From<Values> for Column {
     fn from(values: Values) -> Self {
         Self { nulls: None, values }
@@ -334,6 +342,27 @@ impl Column {
 }
 
 impl Named {
+    /// Its plain form, if it has one.
+    pub fn plain(&self) -> Option<Plain> {
+        if self.column.nulls.as_ref().is_some_and(|nulls| nulls.null_count() > 0) {
+            return None;
+        }
+        match (&self.column.values, &self.field.schema) {
+            (Values::Unread, _) => Some(Plain::Blank),
+            (Values::Int(values), _) => Some(Plain::Ints(values.clone())),
+            (Values::Text(values), Schema::String) => Some(Plain::Text(values.clone())),
+            (Values::Time(counts, unit, cell), Schema::Timestamp) if unit % 1_000 == 0 => {
+                // Only early times can be of another calendar.
+                let earliest = cell(i128::from(*counts.iter().min()?) * unit);
+                let factor = i64::try_from(unit / 1_000).ok()?;
+                let micros = || counts.iter().map(|count| count.checked_mul(factor)).collect();
+                let micros = if factor == 1 { Some(counts.clone()) } else { micros() };
+                micros.filter(|_| matches!(earliest, Cell::Instant(_))).map(Plain::Micros)
+            }
+            _ => None,
+        }
+    }
+
     /// `array`, which is `stored` so, to be read as `field`.
     pub fn new(field: Field, stored: &ArrowField, array: &ArrayRef) -> Result<Self, Flaw> {
         let column = Column::new(stored, array, &field.schema);

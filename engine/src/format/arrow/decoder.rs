@@ -1,5 +1,6 @@
 //! Chooses the columns that a row type needs, and makes rows of a batch of them.
 
+use std::collections::HashMap;
 use std::marker::PhantomData;
 
 use arrow_array::{ArrayRef, RecordBatch};
@@ -11,6 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::column::{Cell, Named, Values, find};
 use super::de::Value;
+use super::in_order::InOrder;
 use super::probe::Probe;
 use crate::format::flaw::Flaw;
 use crate::format::names::Columns;
@@ -41,6 +43,8 @@ pub(crate) struct Selection {
     /// The fields that the table lacks, if it also has columns that no field names.
     pub suspects: Vec<String>,
     parts: Vec<(Field, Origin)>,
+    /// The place in `parts` of each of serde's fields, if those are all that it has.
+    order: Option<Vec<usize>>,
 }
 
 impl Decoder {
@@ -109,7 +113,18 @@ impl Decoder {
             );
         }
         let suspects = if has_strays { absent } else { Vec::new() };
-        Ok(Selection { schema: self.schema.clone(), columns, suspects, parts })
+        let order = self.order_of(&parts);
+        Ok(Selection { schema: self.schema.clone(), columns, suspects, parts, order })
+    }
+
+    fn order_of(&self, parts: &[(Field, Origin)]) -> Option<Vec<usize>> {
+        let (Schema::Struct(own), Some(names)) = (&self.schema, self.names) else { return None };
+        // Serde lists aliases among the fields, and a name's place then says nothing.
+        if parts.len() != own.len() || !own.iter().map(|field| &field.name).eq(names) {
+            return None;
+        }
+        let places: HashMap<_, _> = parts.iter().map(|(field, _)| &field.name).zip(0..).collect();
+        own.iter().map(|field| places.get(&field.name).copied()).collect()
     }
 
     /// Whether it takes a column of any name, as a `Row` or a flattened map does.
@@ -153,10 +168,11 @@ impl Selection {
             };
             Ok(Named { field: field.clone(), column: values.into() })
         };
-        let parts = self.parts.iter().map(part).collect::<Result<_, Flaw>>()?;
+        let parts: Vec<_> = self.parts.iter().map(part).collect::<Result<_, Flaw>>()?;
+        let in_order = self.order.as_ref().map(|places| InOrder::new(&parts, places));
         let bytes = arrays.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0));
         let row_bytes = bytes.sum::<usize>() / len.max(1);
-        Ok(Rows { schema: self.schema.clone(), parts, next: 0, len, row_bytes })
+        Ok(Rows { schema: self.schema.clone(), parts, in_order, next: 0, len, row_bytes })
     }
 }
 
@@ -164,6 +180,7 @@ impl Selection {
 pub(crate) struct Rows {
     schema: Schema,
     parts: Vec<Named>,
+    in_order: Option<InOrder>,
     /// The first row that has not been handed over.
     next: usize,
     len: usize,
@@ -192,8 +209,11 @@ impl Rows {
         while !out.is_full()
             && let Some(row) = self.next_row()
         {
-            if let Some(value) = self.get_or_reject(row, *position, out) {
+            if let Some(value) = self.in_order.as_ref().and_then(|it| it.read(&self.parts, row)) {
                 out.push(*position, self.row_bytes, value);
+            } else if let Some(value) = self.get_or_reject(row, *position, out) {
+                out.push(*position, self.row_bytes, value);
+                self.in_order = None;
             }
             *position += 1;
         }

@@ -12,6 +12,7 @@ mod cell;
 mod column;
 mod de;
 mod decoder;
+mod in_order;
 mod probe;
 mod ser;
 mod text;

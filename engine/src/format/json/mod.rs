@@ -8,6 +8,7 @@ mod absent;
 mod codec;
 mod declined;
 mod decoder;
+mod digits;
 mod files;
 mod keys;
 mod lenient;

@@ -223,7 +223,9 @@ impl<'de> de::MapAccess<'de> for ByName<'_, 'de> {
         let exact = self.keys.exact;
         let name = self.keys.respelled(self.place, key).unwrap_or(key);
         self.has_a_field = self.has_a_field || exact.contains(&name);
-        self.folders.retain(|folder| folder.field.name != name);
+        if !self.folders.is_empty() {
+            self.folders.retain(|folder| folder.field.name != name);
+        }
         self.place += 1;
         self.scanner.expect(b':')?;
         if self.scanner.peek() == b'}' {

@@ -27,6 +27,27 @@ fn specials(block: &[u8; 16]) -> i32 {
     move_mask_i8_m128i(equal(least(flipped, all(b' ')), flipped) | equal(bytes, all(b'\\')))
 }
 
+/// Sets the high bit of the first byte of `word` that is a quote, a backslash or a control character.
+#[inline(always)]
+const fn specials_in(word: u64) -> u64 {
+    // Flipping the second bit moves the quote next to the control characters.
+    bytes_below(word ^ (ONES * 2), b' ' + 1) | bytes_below(word ^ (ONES * b'\\' as u64), 1)
+}
+
+/// Whether text has none of those bytes. Its last block may overlap the one before.
+#[inline(always)]
+pub(super) fn is_plain_text(text: &[u8]) -> bool {
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    if let Some(last) = text.last_chunk() {
+        return text.as_chunks().0.iter().fold(specials(last), |all, it| all | specials(it)) == 0;
+    }
+    let is_plain = |word: &[u8; 8]| specials_in(u64::from_le_bytes(*word)) == 0;
+    match text.last_chunk() {
+        Some(last) => is_plain(last) && text.as_chunks().0.iter().all(is_plain),
+        None => text.iter().all(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')),
+    }
+}
+
 /// The number that eight digits make, each a byte from 0 to 9, the first the lowest.
 #[inline(always)]
 fn eight_digits(digits: u64) -> u64 {
@@ -72,13 +93,16 @@ impl<'de> Scanner<'de> {
     /// The next byte that is not white space.
     #[inline(always)]
     pub fn peek(&mut self) -> u8 {
-        loop {
-            match self.byte(self.at) {
-                byte if byte > b' ' => return byte,
-                b' ' | b'\t' | b'\r' => self.at += 1,
-                byte => return byte,
-            }
+        #[inline(never)]
+        fn after_spaces(text: &[u8], at: usize) -> usize {
+            at + text.iter().skip(at).take_while(|byte| b" \t\r".contains(byte)).count()
         }
+        let byte = self.byte(self.at);
+        if byte > b' ' || byte == b'\n' {
+            return byte;
+        }
+        self.at = after_spaces(self.text.as_bytes(), self.at);
+        self.byte(self.at)
     }
 
     #[inline(always)]
@@ -100,10 +124,14 @@ impl<'de> Scanner<'de> {
     #[inline(always)]
     pub fn key(&mut self, before: u8, name: &str) -> Attempt<()> {
         let len = name.len() + 4;
+        let is_key = |text: &[u8]| {
+            let (start, rest) = text.split_at(2);
+            let (key, end) = rest.split_at(name.len());
+            // With no branch between them, these are a few words to compare.
+            (start == [before, b'"']) & (key == name.as_bytes()) & (end == b"\":")
+        };
         match self.text.as_bytes().get(self.at..self.at.wrapping_add(len)) {
-            Some([a, b'"', key @ .., b'"', b':']) if *a == before && key == name.as_bytes() => {
-                self.at += len
-            }
+            Some(text) if is_key(text) => self.at += len,
             _ => self.at = self.clone().spaced_key(before, name).ok_or(Declined)?,
         }
         Ok(())
@@ -118,7 +146,26 @@ impl<'de> Scanner<'de> {
 
     /// Where the first quote, backslash or control character from `at` on is.
     #[inline(always)]
-    fn find_special(&self, mut at: usize) -> usize {
+    fn find_special(&self, at: usize) -> usize {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        if let Some(window) = self.text.as_bytes().get(at..at.wrapping_add(48))
+            && let ([first, second, third], _) = window.as_chunks()
+        {
+            let found = specials(first);
+            if found != 0 {
+                return at + found.trailing_zeros() as usize;
+            }
+            return match specials(second) | specials(third) << 16 {
+                0 => self.clone().find_far_special(at + 48),
+                found => at + 16 + found.trailing_zeros() as usize,
+            };
+        }
+        self.clone().find_far_special(at)
+    }
+
+    /// The same in a long string, or near the end of the text.
+    #[inline(never)]
+    fn find_far_special(self, mut at: usize) -> usize {
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
         while let Some(block) = self.text.as_bytes().get(at..).and_then(<[u8]>::first_chunk) {
             match specials(block) {
@@ -127,10 +174,7 @@ impl<'de> Scanner<'de> {
             }
         }
         loop {
-            let word = self.word(at);
-            // Flipping the second bit moves the quote next to the control characters.
-            let found = bytes_below(word ^ (ONES * 2), b' ' + 1)
-                | bytes_below(word ^ (ONES * b'\\' as u64), 1);
+            let found = specials_in(self.word(at));
             if found != 0 {
                 return at + found.trailing_zeros() as usize / 8;
             }
@@ -138,12 +182,9 @@ impl<'de> Scanner<'de> {
         }
     }
 
-    /// Takes the next value if it is a string with no escapes, and gives where its text is.
+    /// Takes the string that starts here if it has no escapes, and gives where its text is.
     #[inline(always)]
     fn plain_span(&mut self) -> Option<Range<usize>> {
-        if self.peek() != b'"' {
-            return None;
-        }
         let (start, end) = (self.at + 1, self.find_special(self.at + 1));
         (self.byte(end) == b'"').then(|| self.at = end + 1).map(|()| start..end)
     }
@@ -156,7 +197,7 @@ impl<'de> Scanner<'de> {
     /// Takes the next value if it is a string with no escapes.
     #[inline(always)]
     pub fn plain_string(&mut self) -> Option<&'de str> {
-        self.plain_span().and_then(|span| self.slice(span))
+        (self.peek() == b'"').then(|| self.plain_span())?.and_then(|span| self.slice(span))
     }
 
     /// The value of the digits in the word at `at`, and how many they are.
@@ -191,11 +232,12 @@ impl<'de> Scanner<'de> {
         let (first, start, bytes) = (self.peek(), self.at, self.text.as_bytes());
         let token = match first {
             b'0'..=b'9' => self.integer().map(Token::Integer),
-            _ => match self.plain_span() {
+            b'"' => match self.plain_span() {
                 Some(_) if unused => Some(Token::Text("")),
                 Some(span) => Some(Token::Text(self.slice(span).ok_or(Declined)?)),
                 None => None,
             },
+            _ => None,
         };
         if token.is_none() {
             self.at += bytes.get(start..).and_then(value_length).ok_or(Declined)?;
@@ -218,5 +260,5 @@ fn value_length(rest: &[u8]) -> Option<usize> {
     values.next()?.ok()?;
     // serde_json limits nesting, and would count one level less here than on the whole line.
     Some(values.byte_offset())
-        .filter(|&len| memchr::memchr2_iter(b'[', b'{', &line[..len]).count() < 120)
+        .filter(|&len| len < 240 || memchr::memchr2_iter(b'[', b'{', &line[..len]).count() < 120)
 }

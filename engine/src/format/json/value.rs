@@ -105,7 +105,15 @@ impl<'de> Deserializer<'de> for Value<'de> {
     #[inline(always)]
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Attempt<V::Value> {
         match self.token {
-            Token::Other => by_serde_json(self.json, |json| json.deserialize_ignored_any(visitor)),
+            // serde_json has found the end of a string, an array or an object, and so has checked it.
+            Token::Other
+                if !matches!(
+                    self.json,
+                    [b'"' | b'[' | b'{', ..] | b"true" | b"false" | b"null"
+                ) =>
+            {
+                by_serde_json(self.json, |json| json.deserialize_ignored_any(visitor))
+            }
             _ => visitor.visit_unit(),
         }
     }

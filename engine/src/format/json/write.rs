@@ -8,6 +8,8 @@ use serde::Serialize;
 use serde::ser::{self, Serializer};
 
 use super::declined::{Attempt, Declined};
+use super::digits::{put_signed, put_unsigned};
+use super::scan::is_plain_text;
 
 /// Appends `value`. Only serde_json can word an error, or write its own types.
 #[inline(always)]
@@ -68,17 +70,17 @@ impl<'a> Fast<'a> {
     }
 }
 
+/// The compiler works this out for a constant.
 #[inline(always)]
-fn is_plain(text: &str) -> bool {
-    // With no early exit, this becomes vector instructions.
-    !text.bytes().fold(false, |any, byte| any | (byte < b' ') | (byte == b'"') | (byte == b'\\'))
+fn is_plain_name(name: &str) -> bool {
+    !name.bytes().fold(false, |any, byte| any | (byte < b' ') | (byte == b'"') | (byte == b'\\'))
 }
 
 macro_rules! integers {
-    ($($method:ident: $type:ty),*) => {$(
+    ($put:ident: $($method:ident: $type:ty),*) => {$(
         #[inline(always)]
         fn $method(self, n: $type) -> Attempt<()> {
-            self.0.extend_from_slice(itoa::Buffer::new().format(n).as_bytes());
+            $put(self.0, n.into());
             Ok(())
         }
     )*};
@@ -106,9 +108,17 @@ impl<'a> Serializer for Fast<'a> {
     type SerializeStruct = Parts<'a>;
     type SerializeStructVariant = Parts<'a>;
 
-    integers!(serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i64: i64, serialize_i128: i128);
-    integers!(serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64, serialize_u128: u128);
+    integers!(put_signed: serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i64: i64);
+    integers!(put_unsigned: serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64);
     floats!(serialize_f32: f32, serialize_f64: f64);
+
+    fn serialize_i128(self, n: i128) -> Attempt<()> {
+        self.by_serde_json(&n)
+    }
+
+    fn serialize_u128(self, n: u128) -> Attempt<()> {
+        self.by_serde_json(&n)
+    }
 
     fn serialize_bool(self, value: bool) -> Attempt<()> {
         self.put(if value { "true" } else { "false" })
@@ -118,9 +128,8 @@ impl<'a> Serializer for Fast<'a> {
         self.by_serde_json(&letter)
     }
 
-    #[inline(always)]
     fn serialize_str(self, text: &str) -> Attempt<()> {
-        if !is_plain(text) {
+        if !is_plain_text(text.as_bytes()) {
             return self.by_serde_json(text);
         }
         self.0.push(b'"');
@@ -244,7 +253,7 @@ impl Parts<'_> {
 
     #[inline(always)]
     fn field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Attempt<()> {
-        if is_plain(name) {
+        if is_plain_name(name) {
             self.out.extend_from_slice(&[std::mem::replace(&mut self.before, b','), b'"']);
             self.out.extend_from_slice(name.as_bytes());
             self.out.extend_from_slice(b"\":");

@@ -24,6 +24,10 @@ use penstock::prelude::*;
 use generator::generate;
 use site::{Site, Started};
 
+/// Rows of many strings spend a third of their time in the system's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const USAGE: &str = "usage: nexmark QUERY [EVENTS [SEED]]
        nexmark generate INPUT_DIR [EVENTS [SEED]]
        nexmark QUERY INPUT_DIR OUTPUT_DIR CHECKPOINT_DIR

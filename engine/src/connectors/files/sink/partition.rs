@@ -69,9 +69,6 @@ impl Partitions {
     /// Finds the folder of the next row.
     #[inline]
     pub fn place(&mut self, row: &impl Serialize) -> Result<(), RowError> {
-        if self.columns.is_empty() {
-            return Ok(());
-        }
         self.cells.fill(row).map_err(RowError::bad)?;
         self.name_folder()
     }

@@ -43,7 +43,11 @@ pub(super) struct RowWriter<T> {
     partitions: Partitions,
     roll_at_bytes: Option<u64>,
     /// The newest file of each partition folder.
-    open: BTreeMap<String, OpenFile<T>>,
+    open: Vec<OpenFile<T>>,
+    /// The place in `open` of each folder's file.
+    places: BTreeMap<String, usize>,
+    /// That of the last row's.
+    current: Option<usize>,
 }
 
 impl<T: Record> RowWriter<T> {
@@ -54,12 +58,16 @@ impl<T: Record> RowWriter<T> {
     ) -> Result<Self> {
         let (schema, roll_at_bytes) = (T::schema(), output.options.roll_at_bytes);
         let partitions = Partitions::new(&schema, output)?;
-        Ok(Self { files, format, schema, partitions, roll_at_bytes, open: BTreeMap::new() })
+        let (open, places, current) = Default::default();
+        Ok(Self { files, format, schema, partitions, roll_at_bytes, open, places, current })
     }
 
     fn write_row(&mut self, row: &T) -> Result<(), RowError> {
-        self.partitions.place(row)?;
-        let file = match self.open.get_mut(self.partitions.folder()) {
+        if !self.partitions.columns().is_empty() {
+            self.partitions.place(row)?;
+            self.current = self.places.get(self.partitions.folder()).copied();
+        }
+        let file = match self.current.map(|at| &mut self.open[at]) {
             Some(file) if !self.roll_at_bytes.is_some_and(|limit| file.is_full(limit)) => file,
             _ => self.next_file()?,
         };
@@ -72,22 +80,25 @@ impl<T: Record> RowWriter<T> {
     #[cold]
     fn next_file(&mut self) -> Result<&mut OpenFile<T>> {
         let folder = self.partitions.folder();
-        if let Some(full) = self.open.remove(folder) {
-            full.close(&mut self.files)?;
-        }
         let cx = FormatContext::new(&self.schema).partitioned_by(self.partitions.columns());
         let file = OpenFile { writer: self.format.writer(&cx)?, part: self.files.begin(folder) };
-        Ok(self.open.entry(folder.to_owned()).or_insert(file))
+        let at = *self.places.entry(folder.to_owned()).or_insert(self.open.len());
+        match self.open.get_mut(at) {
+            Some(full) => std::mem::replace(full, file).close(&mut self.files)?,
+            None => self.open.push(file),
+        }
+        self.current = Some(at);
+        Ok(&mut self.open[at])
     }
 
     /// Flushes the writers that hold most, until half of their memory is free.
     fn bound_held_rows(&mut self) -> Result<()> {
-        let mut held: usize = self.open.values().map(|file| file.writer.held_memory()).sum();
+        let mut held: usize = self.open.iter().map(|file| file.writer.held_memory()).sum();
         if held <= HELD_BYTES {
             return Ok(());
         }
         let mut files: Vec<_> =
-            self.open.values_mut().map(|file| (file.writer.held_memory(), file)).collect();
+            self.open.iter_mut().map(|file| (file.writer.held_memory(), file)).collect();
         files.sort_unstable_by_key(|(memory, _)| *memory);
         while let Some((memory, file)) = files.pop().filter(|_| held > HELD_BYTES / 2) {
             file.writer.flush(&mut file.part.unwritten)?;
@@ -98,12 +109,12 @@ impl<T: Record> RowWriter<T> {
 
     fn bound_unwritten_bytes(&mut self) -> Result<()> {
         let count = self.open.len();
-        let unwritten: usize = self.open.values().map(|file| file.part.unwritten.len()).sum();
+        let unwritten: usize = self.open.iter().map(|file| file.part.unwritten.len()).sum();
         if unwritten < BUFFER_BYTES * count.min(64) {
             return Ok(());
         }
         for OpenFile { part, .. } in
-            self.open.values_mut().filter(|file| !file.part.unwritten.is_empty())
+            self.open.iter_mut().filter(|file| !file.part.unwritten.is_empty())
         {
             part.flush(false)?;
             // Otherwise many folders would each keep the room that they once needed.
@@ -138,7 +149,7 @@ impl<T: Record> Writer<T> for RowWriter<T> {
     }
 
     fn finish(mut self: Box<Self>) -> Result<Vec<String>> {
-        self.open.into_values().try_for_each(|file| file.close(&mut self.files))?;
+        self.open.into_iter().try_for_each(|file| file.close(&mut self.files))?;
         self.files.finish()
     }
 }
