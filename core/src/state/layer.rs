@@ -7,8 +7,12 @@ use std::collections::BTreeMap;
 use super::delta::{Section, begin_section, end_section, sections};
 use super::entry::{Entry, rank};
 use super::merge::Merge;
+use super::prefetch::prefetch;
 use crate::codec::Cursor;
 use crate::error::Result;
+
+/// An entry is fetched this many entries before it is written.
+const AHEAD: usize = 16;
 
 /// Cuts ordered changes into pieces, each of whole sections, and hands them to `put`.
 pub struct LayerWriter<F> {
@@ -105,7 +109,10 @@ impl<F: FnMut(Vec<u8>) -> Result<()>> LayerWriter<F> {
             let mut sections: Vec<_> = sections.iter().map(ranked).collect::<Result<_>>()?;
             sections.sort_by_key(|entries| entries.first().map(|entry| entry.rank));
             for entries in sections {
+                // In order of rank they lie all over their section.
+                let mut later = entries.iter().skip(AHEAD);
                 for same_rank in entries.chunk_by(|a, b| a.rank == b.rank) {
+                    later.next().inspect(|entry| prefetch(&entry.bytes[0]));
                     self.push_by_key(same_rank)?;
                 }
             }

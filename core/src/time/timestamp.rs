@@ -218,7 +218,7 @@ impl Serialize for Timestamp {
 }
 
 impl<'de> Deserialize<'de> for Timestamp {
-    #[inline]
+    #[inline(always)]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_newtype_struct(TIMESTAMP_NAME, Visitor)
     }
@@ -241,7 +241,7 @@ impl<'de> de::Visitor<'de> for Visitor {
         f.write_str("a time such as 2013-01-31T10:00:00Z, or milliseconds since 1970")
     }
 
-    #[inline]
+    #[inline(always)]
     fn visit_newtype_struct<D: Deserializer<'de>>(self, body: D) -> Result<Timestamp, D::Error> {
         if body.is_human_readable() {
             body.deserialize_any(self)

@@ -1,221 +1,115 @@
-//! Compares what the Nexmark example prints with answers worked out in plain Rust, from all the
-//! events at once. The two share only the generator.
-
-#[path = "../../src/bin/nexmark/events.rs"]
-mod events;
-#[path = "../../src/bin/nexmark/generator.rs"]
-mod generator;
+//! Compares a query of each kind in the Nexmark example with an answer worked out in plain Rust.
+//! `tests/peers/nexmark.py` checks all 24 against DuckDB.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::{Command, Output};
 
-use penstock::Timestamp;
-use penstock::time::secs;
+use serde_json::{Value, json};
 
-use events::{Auction, Bid, Event, Person};
+/// Two files of each stream.
+const EVENTS: &str = "52000";
 
-const EVENTS: u64 = 10_000;
-
-/// A row as the text of its cells.
-macro_rules! row {
-    ($($cell:expr),+) => { vec![$($cell.to_string()),+] };
-}
-
-type Rows = Vec<Vec<String>>;
-
-/// The events of each kind, in order of time.
-#[derive(Default)]
-struct Site {
-    people: Vec<Person>,
-    auctions: Vec<Auction>,
-    bids: Vec<Bid>,
-}
-
-impl Site {
-    fn new(seed: u64) -> Self {
-        let (mut site, mut events) = (Self::default(), generator::events(EVENTS, seed));
-        assert!(!events.is_sorted_by_key(Event::at));
-        events.sort_by_key(Event::at);
-        for event in events {
-            match event {
-                Event::Person(person) => site.people.push(person),
-                Event::Auction(auction) => site.auctions.push(auction),
-                Event::Bid(bid) => site.bids.push(bid),
-            }
-        }
-        site
-    }
-
-    /// Each auction that sells, and its price, in order of expiry.
-    fn sales(&self) -> Vec<(&Auction, u64)> {
-        let on = grouped(&self.bids, |bid| bid.auction);
-        let price = |a: &Auction| {
-            let in_time = on.get(&a.id)?.iter().filter(|b| (a.at..=a.expires).contains(&b.at));
-            in_time.map(|b| b.price).max().filter(|price| *price >= a.reserve)
-        };
-        let mut sales: Vec<_> = self.auctions.iter().filter_map(|a| Some((a, price(a)?))).collect();
-        sales.sort_by_key(|(a, _)| (a.expires, a.id));
-        sales
-    }
-}
-
-fn grouped<T, K: Ord>(items: &[T], key: impl Fn(&T) -> K) -> BTreeMap<K, Vec<&T>> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    items.iter().for_each(|item| groups.entry(key(item)).or_default().push(item));
-    groups
-}
-
-fn floor(time: Timestamp, seconds: i64) -> Timestamp {
-    Timestamp::from_secs(time.as_secs() / seconds * seconds)
-}
-
-fn average(sales: &[&(&Auction, u64)]) -> f64 {
-    sales.iter().map(|(_, price)| price).sum::<u64>() as f64 / sales.len() as f64
-}
-
-fn nexmark(arguments: &[&str], workers: &str) -> Output {
+fn nexmark(arguments: &[&str]) -> Output {
     let mut program = Command::new(env!("CARGO_BIN_EXE_nexmark"));
-    program.args(arguments).env("PENSTOCK_WORKERS", workers).output().unwrap()
+    program.args(arguments).env("PENSTOCK_WORKERS", "3").output().unwrap()
 }
 
-/// The rows of every table that the query prints.
-fn printed(query: &str, seed: u64, workers: &str) -> Rows {
-    let output = nexmark(&[query, &EVENTS.to_string(), &seed.to_string()], workers);
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    // A whole float is printed with a fraction, which `to_string` leaves out.
-    let cell = |text: &str| text.trim().trim_end_matches(".0").to_owned();
-    let text = String::from_utf8(output.stdout).unwrap();
-    let tables = text.split("\n\n").map(|table| table.lines().filter(|line| line.starts_with('|')));
-    let rows = tables.flat_map(|table| table.skip(1));
-    rows.map(|row| row.trim_matches('|').split('|').map(cell).collect()).collect()
+fn rows_in(folder: &Path) -> Vec<Value> {
+    let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let texts = files.filter(|path| path.is_file()).map(|it| std::fs::read_to_string(it).unwrap());
+    String::from_iter(texts).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-fn check(query: &str, answer: impl Fn(&Site) -> Rows) {
-    check_result(query, |rows| rows, answer);
+/// How often each row is there, once changes are added up.
+fn counted(rows: impl IntoIterator<Item = Value>) -> BTreeMap<String, i64> {
+    let mut counts = BTreeMap::new();
+    for mut row in rows {
+        let change = row.as_object_mut().unwrap().remove("_change");
+        *counts.entry(row.to_string()).or_default() += change.map_or(1, |it| it.as_i64().unwrap());
+    }
+    counts.retain(|_, count| *count != 0);
+    counts
 }
 
-fn check_result(query: &str, result: impl Fn(Rows) -> Rows, answer: impl Fn(&Site) -> Rows) {
-    for (seed, workers) in [(1, "1"), (2, "3")] {
-        let (mut found, mut expected) =
-            (result(printed(query, seed, workers)), answer(&Site::new(seed)));
-        found.sort();
-        expected.sort();
+fn int(row: &Value, field: &str) -> i64 {
+    row[field].as_i64().unwrap()
+}
+
+fn q2(bids: &[Value]) -> Vec<Value> {
+    let chosen = bids.iter().filter(|b| int(b, "auction") % 123 == 0);
+    chosen.map(|b| json!({"auction": b["auction"], "price": b["price"]})).collect()
+}
+
+fn q3(people: &[Value], auctions: &[Value]) -> Vec<Value> {
+    let sold = |a: &Value| {
+        let p = people.get((int(a, "seller") - 1000) as usize)?;
+        (a["category"] == 10 && ["OR", "ID", "CA"].contains(&p["state"].as_str()?)).then(
+            || json!({"name": p["name"], "city": p["city"], "state": p["state"], "id": a["id"]}),
+        )
+    };
+    auctions.iter().filter_map(sold).collect()
+}
+
+fn q4(auctions: &[Value], bids: &[Value]) -> Vec<Value> {
+    let mut best = BTreeMap::<i64, BTreeMap<i64, i64>>::new();
+    for b in bids {
+        let Some(a) = auctions.get((int(b, "auction") - 1000) as usize) else { continue };
+        if (int(a, "date_time")..=int(a, "expires")).contains(&int(b, "date_time")) {
+            let price =
+                best.entry(int(a, "category")).or_default().entry(int(a, "id")).or_default();
+            *price = int(b, "price").max(*price);
+        }
+    }
+    let mean = |prices: &BTreeMap<i64, i64>| prices.values().sum::<i64>() / prices.len() as i64;
+    best.iter()
+        .map(|(category, prices)| json!({"category": category, "mean": mean(prices)}))
+        .collect()
+}
+
+fn q5(bids: &[Value]) -> Vec<Value> {
+    let mut windows = BTreeMap::<_, BTreeMap<_, i64>>::new();
+    for (b, back) in bids.iter().flat_map(|b| (0..5).map(move |back| (b, back))) {
+        let counts = windows.entry(int(b, "date_time") / 2000 - back).or_default();
+        *counts.entry(int(b, "auction")).or_default() += 1;
+    }
+    let hottest = windows.values().flat_map(|counts| {
+        let most = counts.values().max();
+        counts.iter().filter(move |(_, bids)| Some(*bids) == most)
+    });
+    hottest.map(|(auction, bids)| json!({"auction": auction, "bids": bids})).collect()
+}
+
+#[test]
+fn a_filter_a_join_a_ranking_and_a_window_give_the_plain_answers() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
+    assert!(nexmark(&["generate", &path("in"), EVENTS, "7"]).status.success());
+    let [people, auctions, bids] = ["person", "auction", "bid"].map(|name| {
+        let mut rows = rows_in(&folder.path().join("in").join(name));
+        rows.sort_by_cached_key(|row| int(row, "date_time"));
+        rows
+    });
+    assert_eq!([people.len(), auctions.len(), bids.len()], [1040, 3120, 47_840]);
+    let answers = [q2(&bids), q3(&people, &auctions), q4(&auctions, &bids), q5(&bids)];
+    for (query, expected) in ["q2", "q3", "q4", "q5"].into_iter().zip(answers) {
+        let run = nexmark(&[query, &path("in"), &path(query), &path(&format!("{query}-state"))]);
+        assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
         assert!(expected.len() >= 5, "{query} has only {} rows", expected.len());
-        assert_eq!(found, expected, "{query}, with the seed {seed} on {workers} workers");
+        assert_eq!(counted(rows_in(path(query).as_ref())), counted(expected), "{query}");
     }
 }
 
 #[test]
-fn q1_converts_every_bid() {
-    let euros = |b: &Bid| row![b.auction, b.bidder, b.price * 908 / 1000, b.at];
-    check("q1", |site| site.bids.iter().map(euros).collect());
-}
-
-#[test]
-fn q2_selects_some_auctions() {
-    check("q2", |site| {
-        let chosen = site.bids.iter().filter(|b| b.auction % 123 == 0);
-        chosen.map(|b| row![b.auction, b.price]).collect()
-    });
-}
-
-#[test]
-fn q3_finds_local_sellers() {
-    check("q3", |site| {
-        let local = site.people.iter().filter(|p| matches!(&*p.state, "OR" | "ID" | "CA"));
-        let pairs = local.flat_map(|p| site.auctions.iter().map(move |a| (p, a)));
-        let pairs = pairs.filter(|(p, a)| a.seller == p.id && a.category == 10);
-        pairs.map(|(p, a)| row![p.name, p.city, p.state, a.id]).collect()
-    });
-}
-
-#[test]
-fn q4_ends_with_the_average_of_each_category() {
-    let newest = |rows: Rows| {
-        let updates = grouped(&rows, |row| row[0].clone());
-        updates.values().map(|rows| rows[rows.len() - 1].clone()).collect()
-    };
-    check_result("q4", newest, |site| {
-        let sales = site.sales();
-        let categories = grouped(&sales, |(a, _)| a.category);
-        categories.iter().map(|(category, sales)| row![category, average(sales)]).collect()
-    });
-}
-
-#[test]
-fn q5_finds_the_hot_items() {
-    check("q5", |site| {
-        let mut windows = BTreeMap::<_, BTreeMap<_, u64>>::new();
-        for b in &site.bids {
-            for back in [0, 2, 4, 6, 8] {
-                let counts = windows.entry(floor(b.at, 2) - secs(back)).or_default();
-                *counts.entry(b.auction).or_default() += 1;
-            }
-        }
-        let hottest = windows.iter().flat_map(|(start, counts)| {
-            let most = counts.values().max();
-            let hot = counts.iter().filter(move |(_, bids)| Some(*bids) == most);
-            hot.map(move |(auction, bids)| row![start, auction, bids])
-        });
-        hottest.collect()
-    });
-}
-
-#[test]
-fn q6_averages_the_last_ten_sales_of_a_seller() {
-    check("q6", |site| {
-        let (sales, mut rows) = (site.sales(), Vec::new());
-        let sellers = grouped(&sales, |(a, _)| a.seller);
-        assert!(sellers.values().any(|sales| sales.len() > 10));
-        for (seller, sales) in sellers {
-            for (at, (a, _)) in sales.iter().enumerate() {
-                rows.push(row![seller, a.id, average(&sales[at.saturating_sub(9)..=at])]);
-            }
-        }
-        rows
-    });
-}
-
-#[test]
-fn q7_finds_the_highest_bids() {
-    check("q7", |site| {
-        let highest = grouped(&site.bids, |b| floor(b.at, 10)).into_values().flat_map(|bids| {
-            let most = bids.iter().map(|b| b.price).max();
-            bids.into_iter().filter(move |b| Some(b.price) == most)
-        });
-        highest.map(|b| row![b.auction, b.bidder, b.price, b.at]).collect()
-    });
-}
-
-#[test]
-fn q8_finds_the_new_users_who_sell() {
-    check("q8", |site| {
-        let sells = |p: &&Person| {
-            site.auctions.iter().any(|a| a.seller == p.id && floor(a.at, 10) == floor(p.at, 10))
-        };
-        site.people.iter().filter(sells).map(|p| row![p.id, p.name, floor(p.at, 10)]).collect()
-    });
-}
-
-#[test]
-fn q11_counts_the_bids_of_each_session() {
-    check("q11", |site| {
-        let (bidders, mut rows) = (grouped(&site.bids, |b| b.bidder), Vec::new());
-        for (bidder, bids) in &bidders {
-            for session in bids.chunk_by(|a, b| b.at <= a.at + secs(10)) {
-                let end = session[session.len() - 1].at + secs(10);
-                rows.push(row![bidder, session.len(), session[0].at, end]);
-            }
-        }
-        assert!(rows.len() > bidders.len());
-        rows
-    });
+fn with_no_folders_it_prints_the_rows() {
+    let printed = String::from_utf8(nexmark(&["q0", "100"]).stdout).unwrap();
+    assert_eq!(printed.lines().filter(|line| line.starts_with(r#"{"auction":"#)).count(), 92);
 }
 
 #[test]
 fn bad_arguments_get_the_usage() {
-    for arguments in [&[][..], &["q9"], &["q1", "many"], &["q1", "1", "2", "3"]] {
-        let output = nexmark(arguments, "1");
+    for arguments in [&[][..], &["q24"], &["q1", "many"], &["q1", "1", "2", "3", "4"]] {
+        let output = nexmark(arguments);
         let message = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success() && message.contains("usage: nexmark"), "{message}");
     }

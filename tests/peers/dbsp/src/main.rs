@@ -85,7 +85,8 @@ fn input<R: DeserializeOwned + 'static, T: DBData>(
 fn category_best(circuit: &RootCircuit, feeds: &mut Vec<Feed>) -> Changes {
     let bids = input(circuit, feeds, "bids", |b: Bid| Tup3(b.auction, b.price, b.date_time));
     let pick = |a: Auction| Tup4(a.id, a.category, a.date_time, a.expires);
-    let auctions = input(circuit, feeds, "auctions", pick).map_index(|a| (a.0, Tup3(a.1, a.2, a.3)));
+    let auctions =
+        input(circuit, feeds, "auctions", pick).map_index(|a| (a.0, Tup3(a.1, a.2, a.3)));
     let in_time = bids.map_index(|b| (b.0, Tup2(b.1, b.2))).join_index(&auctions, |id, b, a| {
         (a.1..=a.2).contains(&b.1).then_some((Tup2(*id, a.0), b.0))
     });
@@ -103,9 +104,11 @@ impl<T: Ord> CmpFunc<T> for Ascending {
 }
 
 fn top_bids(circuit: &RootCircuit, feeds: &mut Vec<Feed>) -> Changes {
-    let bids = input(circuit, feeds, "bids", |b: Bid| Tup4(b.auction, b.price, b.date_time, b.bidder));
+    let bids =
+        input(circuit, feeds, "bids", |b: Bid| Tup4(b.auction, b.price, b.date_time, b.bidder));
     let by_auction = bids.map_index(|b| (b.0, Tup3(-b.1, b.2, b.3)));
-    let top = by_auction.topk_row_number_custom_order::<Ascending, _, _>(3, |rank, b| Tup2(rank, *b));
+    let top =
+        by_auction.topk_row_number_custom_order::<Ascending, _, _>(3, |rank, b| Tup2(rank, *b));
     top.map(|(auction, Tup2(rank, b))| Tup5(*auction, b.2, -b.0, b.1, *rank)).accumulate_output()
 }
 
@@ -117,7 +120,8 @@ fn tiers(circuit: &RootCircuit, feeds: &mut Vec<Feed>) -> Changes {
 }
 
 fn standing_bids(circuit: &RootCircuit, feeds: &mut Vec<Feed>) -> Changes {
-    let bids = input(circuit, feeds, "bids", |b: Bid| Tup4(b.bidder, b.date_time, b.price, b.auction));
+    let bids =
+        input(circuit, feeds, "bids", |b: Bid| Tup4(b.bidder, b.date_time, b.price, b.auction));
     let auctions = input(circuit, feeds, "auctions", |a: Auction| Tup2(a.id, a.seller));
     let latest = bids.map_index(|b| (b.0, Tup3(b.1, b.2, b.3))).aggregate(Max);
     let sellers = auctions.map_index(|a| (a.0, a.1));

@@ -2,6 +2,7 @@
 
 mod cases;
 mod edits;
+mod large;
 mod property;
 mod sinks;
 mod steps;
