@@ -136,7 +136,8 @@ def run(answer: Answer, data: Path, args: argparse.Namespace, in_flink: bool) ->
 
 
 def median(timings: list[Timing]) -> Timing:
-    return Timing(*(statistics.median(it) for it in zip(*((t.seconds, t.mib) for t in timings))))
+    seconds, mib = [it.seconds for it in timings], [it.mib for it in timings]
+    return Timing(statistics.median(seconds), statistics.median(mib))
 
 
 def main() -> None:
