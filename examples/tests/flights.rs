@@ -117,8 +117,11 @@ fn moves_between_one_process_and_several() {
         let peers: Vec<_> =
             (0..processes).map(|at| format!("127.0.0.1:{}", first_port + at)).collect();
         let start = |at: u32| {
-            let settings =
-                [("PEERS", peers.join(",")), ("PROCESS", at.to_string()), ("SECRET", "known to the test alone".into())];
+            let settings = [
+                ("PEERS", peers.join(",")),
+                ("PROCESS", at.to_string()),
+                ("SECRET", "known to the test alone".into()),
+            ];
             let settings = settings.map(|(name, value)| (format!("PENSTOCK_{name}"), value));
             job.command(2).envs(settings).spawn().unwrap()
         };

@@ -117,6 +117,15 @@ impl<T: Item> Collection<T> {
         }
     }
 
+    /// The last item, unless the items lie in pages.
+    #[inline]
+    pub fn own_last(&self) -> Option<&T> {
+        match self {
+            Self::Leaf(items) => items.last(),
+            Self::Branch(_) => None,
+        }
+    }
+
     /// The last item, unless it lies in a page. A change must keep it last.
     #[inline]
     pub fn own_last_mut(&mut self) -> Option<&mut T> {

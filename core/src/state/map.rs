@@ -227,6 +227,18 @@ impl<V> StateMap<V> {
         Ok(())
     }
 
+    /// Starts to fetch the entries of a chunk's keys, for a step that will find them one by one.
+    /// `prefetch` is shown their values, to fetch what those point to.
+    pub fn prefetch_all(&self, hashes: impl Iterator<Item = u64> + Clone, prefetch: impl Fn(&V)) {
+        if self.index.len() >= CACHED_KEYS {
+            hashes.clone().for_each(|hash| self.index.prefetch(hash as u32));
+            let guesses = hashes.filter_map(|hash| self.index.find(hash as u32, |_| true));
+            let slots = guesses.map(|id| &self.slots[id as usize]);
+            slots.clone().for_each(Slot::prefetch);
+            slots.filter_map(|slot| slot.value.as_ref()).for_each(prefetch);
+        }
+    }
+
     /// Moves the entries that the cold store has of these keys into memory.
     fn fetch(&mut self, keys: &[KeyRef<'_>]) -> Result<Vec<Id>> {
         let ids = self.take_from_cold(|cold, take| cold.take(keys, take))?;

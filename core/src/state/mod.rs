@@ -55,6 +55,7 @@ pub use merge::{Merge, MergedTable, Pieces};
 pub(crate) use notes::Notes;
 pub(crate) use pages::{PageNumber, Pages};
 pub(crate) use pair::At;
+pub(crate) use prefetch::prefetch;
 pub(crate) use saving::Scan;
 pub(crate) use slot::Id;
 pub(crate) use table::{BySerde, Codec};

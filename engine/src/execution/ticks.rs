@@ -50,6 +50,8 @@ pub(super) struct Ticks {
     /// The number and the epoch of the tick that is opened next.
     next_number: u64,
     epoch: Epoch,
+    /// How many ticks have been closed since one applied changes.
+    unapplied: u64,
     /// Commands wait here for [`Ticks::send`], so that a close and an open wake the workers once.
     unsent: Vec<Command>,
 }
@@ -57,7 +59,7 @@ pub(super) struct Ticks {
 impl Ticks {
     pub fn new(runtime: Runtime, job: Arc<Job>, epoch: Epoch) -> Self {
         let (splits, in_flight, unsent) = (SplitScheduler::new(&job), VecDeque::new(), Vec::new());
-        Self { runtime, job, splits, in_flight, next_number: 0, epoch, unsent }
+        Self { runtime, job, splits, in_flight, next_number: 0, epoch, unapplied: 0, unsent }
     }
 
     pub fn runtime(&self) -> &Runtime {
@@ -108,7 +110,11 @@ impl Ticks {
     pub fn close(&mut self, mut end: TickEnd) {
         let share = self.job.settings.state_memory / self.job.settings.workers as u64;
         let ticks_apart = (share / MEMORY_FOR_A_TICK_OF_CHANGES).clamp(1, MAX_TICKS_OF_CHANGES);
-        end.closing.applies_changes |= self.next_number.is_multiple_of(ticks_apart);
+        self.unapplied += 1;
+        end.closing.applies_changes |= self.unapplied >= ticks_apart;
+        if end.closing.applies_changes {
+            self.unapplied = 0;
+        }
         self.in_flight.back_mut().expect("a tick is open").end = Some(end);
         self.unsent.push(Command::Close(end));
     }

@@ -13,7 +13,7 @@ use crate::codec::Encoded;
 use crate::error::Result;
 use crate::operator::{Closing, MakeOperator, NamedTable, Operator, Setup, StepContext};
 use crate::shape::OutputMode;
-use crate::state::{BySerde, Collection, Item, Items, Pages, StateMap};
+use crate::state::{BySerde, Collection, Item, Items, Pages, StateMap, prefetch};
 
 /// The rows that have been emitted for one window of a key, or for all time.
 #[derive(Clone, Serialize, Deserialize)]
@@ -71,6 +71,12 @@ impl Replacing {
         for chunk in emitted_by(cx, |cx| call(&mut *self.aggregate, cx))? {
             let KeyedRows { keys, rows } = (self.encode)(chunk)?;
             self.shown.bring_back(rows.iter().map(|(key, ..)| key.of(&keys)))?;
+            self.shown.prefetch_all(rows.iter().map(|(key, ..)| key.hash), |windows| {
+                windows
+                    .own_last()
+                    .and_then(|Shown(_, rows)| rows.first())
+                    .inspect(|it| prefetch(*it));
+            });
             let is_same_group = |(a, at, _): &(KeySpan, Stamp, _),
                                  (b, bt, _): &(KeySpan, Stamp, _)| {
                 at.time == bt.time && a.of(&keys).is(b.of(&keys).bytes)

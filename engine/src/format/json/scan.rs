@@ -123,15 +123,16 @@ impl<'de> Scanner<'de> {
     /// Takes `before`, and then `name` as a key with its colon.
     #[inline(always)]
     pub fn key(&mut self, before: u8, name: &str) -> Attempt<()> {
-        let len = name.len() + 4;
-        let is_key = |text: &[u8]| {
+        #[inline(always)]
+        fn is_key(text: &[u8], before: u8, name: &str) -> bool {
             let (start, rest) = text.split_at(2);
             let (key, end) = rest.split_at(name.len());
             // With no branch between them, these are a few words to compare.
             (start == [before, b'"']) & (key == name.as_bytes()) & (end == b"\":")
-        };
+        }
+        let len = name.len() + 4;
         match self.text.as_bytes().get(self.at..self.at.wrapping_add(len)) {
-            Some(text) if is_key(text) => self.at += len,
+            Some(text) if is_key(text, before, name) => self.at += len,
             _ => self.at = self.clone().spaced_key(before, name).ok_or(Declined)?,
         }
         Ok(())
