@@ -48,9 +48,10 @@ CASES = ["csv_etl", "csv_hot_items", "parquet_etl", "parquet_hot_items", "nested
 
 def convert(bids: Path, name: str) -> Path:
     """The bids in another format, file for file. They need no last row to close the windows."""
-    (extension, columns, _), folder = FORMATS[name], bids.with_name(f"bids-{name}")
+    extension, columns, _ = FORMATS[name]
+    folder = bids.parent.with_name(f"{bids.parent.name}-{name}")
     if not folder.exists():
-        partial = Path(tempfile.mkdtemp(dir=bids.parent, prefix="."))
+        partial = Path(tempfile.mkdtemp(dir=folder.parent, prefix="."))
         with connect({"preserve_insertion_order": "true"}) as db:
             for file in sorted(data_files(bids)):
                 real = f"FROM read_json({quote(file)}) WHERE date_time < {SENTINEL_MS}"
