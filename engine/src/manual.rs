@@ -9,6 +9,38 @@ struct Readme;
 #[doc = include_str!("../docs/tutorial.md")]
 struct Tutorial;
 
+#[cfg(all(doctest, feature = "chrono", feature = "rust_decimal", feature = "uuid"))]
+#[doc = include_str!("../docs/guides/types-and-money.md")]
+struct TypesAndMoney;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guides/custom-aggregator.md")]
+struct CustomAggregator;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guides/splitting-a-query.md")]
+struct SplittingAQuery;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guides/late-data.md")]
+struct LateData;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guides/editing-a-live-query.md")]
+struct EditingALiveQuery;
+
+#[cfg(all(doctest, feature = "postgres"))]
+#[doc = include_str!("../docs/guides/live-view.md")]
+struct LiveView;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guides/calling-a-service.md")]
+struct CallingAService;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guides/production.md")]
+struct Production;
+
 #[cfg(doctest)]
 #[doc = include_str!("../docs/time.md")]
 struct Time;

@@ -1,5 +1,5 @@
 //! The checkpoint: its files, and the order in which they are written and deleted.
-//! `docs/checkpoints.md` gives the format and the rules.
+//! `docs/checkpoint-format.md` gives the format and the rules.
 
 mod commit;
 mod compaction;
