@@ -42,12 +42,14 @@ pub trait Planner: Send {
     fn offset(&self) -> Result<Offset>;
 
     /// What the progress shows of an offset, by default all of it.
+    #[doc(hidden)]
     fn shown(&self, offset: &Offset) -> Result<Offset> {
         Ok(offset.clone())
     }
 
     /// A split of the last batch has been read, and its reader has given this [summary](Reader::summary).
     /// It comes before the batch's offset is asked for.
+    #[doc(hidden)]
     fn finished(&mut self, summary: &Offset) -> Result<()> {
         let _ = summary;
         Ok(())
@@ -58,11 +60,13 @@ pub trait Planner: Send {
 
     /// A caller waits for all the input that exists now. A planner that hears of input only after a
     /// while must not find nothing before it has planned that.
+    #[doc(hidden)]
     fn catch_up(&mut self) {}
 
     /// Whether what has been planned ends where no commit may, as within a transaction. [`Planner::plan`]
     /// then gives the batch's next part whenever the last is being read. It may wait some
     /// milliseconds for that, or give `None`.
+    #[doc(hidden)]
     fn is_unfinished(&self) -> bool {
         false
     }
@@ -84,6 +88,17 @@ pub trait Planner: Send {
         None
     }
 
+    /// What [`Planner::lag`] counts, in the plural. The monitor has charts for `bytes` and `records`.
+    fn lag_unit(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether there may be input that the last `plan` could not see yet. Its stream is then not idle.
+    #[doc(hidden)]
+    fn is_behind(&self) -> bool {
+        false
+    }
+
     /// Names input that exists and cannot be read yet, and says why, as in `in/a.gz is cut short`.
     /// It is asked after each `plan`, and must not wait. The query's status shows it, and a drain
     /// fails rather than leave that input behind.
@@ -93,12 +108,14 @@ pub trait Planner: Send {
 
     /// How far the input that waits lets the watermark go. See [`SourceContext::peek`]. It is asked
     /// after each `plan`, and must not wait.
+    #[doc(hidden)]
     fn waiting_hold(&self) -> Option<Timestamp> {
         None
     }
 
     /// The partitions that are [blocked](super::Read::Blocked), and hold the watermark as those with
     /// a backlog do. It is asked after each `plan`, and must not wait.
+    #[doc(hidden)]
     fn blocked_partitions(&self) -> Vec<String> {
         Vec::new()
     }

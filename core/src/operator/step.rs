@@ -196,6 +196,8 @@ pub struct Counts {
     pub input: u64,
     /// Rows emitted.
     pub output: u64,
+    /// Those of them that take an earlier row back.
+    pub taken_back: u64,
     /// Rows that gave no output, in a stateless step.
     pub filtered: u64,
     /// Rows dropped as duplicates.
@@ -212,6 +214,7 @@ impl std::ops::AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
         self.input += other.input;
         self.output += other.output;
+        self.taken_back += other.taken_back;
         self.filtered += other.filtered;
         self.duplicate += other.duplicate;
         self.late += other.late;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use penstock_core::connector::Epoch;
+use penstock_core::connector::Planner;
 use penstock_core::operator::Counts;
 use penstock_core::plan::{Body, Plan};
 use penstock_core::time::Timestamp;
@@ -62,7 +63,7 @@ fn counts_of(plan: &Plan, counts: &[Counts], owner: usize) -> Counts {
         let first = step.inputs.iter().all(|&input| plan.steps[input].owner != owner);
         sum += Counts { input: if first { counts.input } else { 0 }, ..*counts };
     }
-    Counts { output: counts[owner].output, ..sum }
+    Counts { output: counts[owner].output, taken_back: counts[owner].taken_back, ..sum }
 }
 
 impl ProgressBuilder {
@@ -85,10 +86,11 @@ impl ProgressBuilder {
         let mut progress =
             Progress { id, run_id, name, batch_id: epoch.batch_id, ..Progress::default() };
         for (at, step) in plan.steps.iter().enumerate().filter(|(_, step)| !step.node.is_helper()) {
-            let Counts { input, output, filtered, duplicate, late, rejected, future } =
+            let Counts { input, output, taken_back, filtered, duplicate, late, rejected, future } =
                 counts_of(plan, &rows.by_step, at);
             let name = step.name.clone();
             if let Body::Source { source, .. } = &step.node.body {
+                let planner = sources.planner(at);
                 progress.num_input_rows += input;
                 progress.sources.push(SourceProgress {
                     name: name.clone(),
@@ -96,7 +98,8 @@ impl ProgressBuilder {
                     start_offset: sources.shown(at, &self.offsets[&step.id]),
                     end_offset: sources.shown(at, &offsets[&step.id]),
                     num_input_rows: input,
-                    lag: sources.lag(at),
+                    lag: planner.and_then(Planner::lag),
+                    lag_unit: planner.and_then(Planner::lag_unit),
                 });
             } else if step.has_state() {
                 progress.state_operators.push(StateProgress {
@@ -113,6 +116,7 @@ impl ProgressBuilder {
                 inputs: plan.input_names(step).into_iter().map(str::to_owned).collect(),
                 input,
                 output,
+                taken_back,
                 filtered,
                 duplicate,
                 late,

@@ -358,8 +358,8 @@ impl Sources {
         Ok(false)
     }
 
-    pub fn lag(&self, step: usize) -> Option<u64> {
-        self.all.iter().find(|source| source.step == step)?.planner.lag()
+    pub fn planner(&self, step: usize) -> Option<&dyn Planner> {
+        Some(&*self.all.iter().find(|source| source.step == step)?.planner)
     }
 
     /// What the progress shows of an offset of the source at `step`.

@@ -120,6 +120,7 @@ mod tests {
             end_offset: Offset::default(),
             num_input_rows: 10,
             lag: *lag,
+            lag_unit: None,
         };
         Progress { sources: lags.iter().enumerate().map(source).collect(), ..Progress::default() }
     }

@@ -39,11 +39,13 @@ define! {
         "The time that a batch took to plan, to run, to commit and to publish.";
     SOURCE_ROWS: Counter "penstock_source_rows_total" "Rows read, bad ones included.";
     SOURCE_LAG: Gauge "penstock_source_lag"
-        "Input left unread, in the source's own unit: records for Kafka, bytes for files.";
+        "Input left unread, in the source's own unit: records for Kafka, bytes for files and Postgres.";
     STEP_INPUT: Counter "penstock_step_input_rows_total" "Rows that a step was given or read.";
     STEP_ROWS: Counter "penstock_step_rows_total" "Rows that a step emitted or dropped, by outcome.";
     STEP_FUTURE: Counter "penstock_step_future_rows_total"
         "Rows passed on, but dated too far ahead to move the watermark.";
+    STEP_TAKEN_BACK: Counter "penstock_step_taken_back_rows_total"
+        "Rows emitted that take an earlier row back.";
     SINK_ROWS: Counter "penstock_sink_rows_total" "Rows written.";
     STATE_ROWS: Gauge "penstock_state_rows" "Entries in a step's state.";
     STATE_BYTES: Gauge "penstock_state_bytes" "The size of a step's state, in memory and on disk.";
@@ -154,6 +156,7 @@ fn measure_batch(
         let name = ("step", &*step.name);
         put(STEP_INPUT, &[name], Change::Count(step.input));
         put(STEP_FUTURE, &[name], Change::Count(step.future));
+        put(STEP_TAKEN_BACK, &[name], Change::Count(step.taken_back));
         for (outcome, rows) in outcomes(step) {
             put(STEP_ROWS, &[name, ("outcome", outcome)], Change::Count(rows));
         }

@@ -95,10 +95,13 @@ pub struct SourceProgress {
     pub end_offset: Offset,
     /// Rows read, bad ones included.
     pub num_input_rows: u64,
-    /// The input that was left unread, if the source knows: records for Kafka, and bytes for files and
-    /// for Postgres's log.
+    /// The input that was left unread, if the source knows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag: Option<u64>,
+    /// What the lag counts: `records` for Kafka, `bytes` for files and for Postgres's log, and `files`
+    /// for a Delta table.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag_unit: Option<&'static str>,
 }
 
 /// Part of a [`Progress`].
@@ -122,6 +125,7 @@ pub struct SinkProgress {
 /// `duplicate`, `late` and `rejected`. An aggregate, a join of streams or a processor takes in the
 /// rows that it does not drop, and its `output` counts results.
 #[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct StepProgress {
     /// The step's name in the plan.
@@ -134,6 +138,8 @@ pub struct StepProgress {
     pub input: u64,
     /// Rows that it passed on.
     pub output: u64,
+    /// Those of them that take an earlier row back, in changes mode.
+    pub taken_back: u64,
     /// Rows that a condition dropped.
     pub filtered: u64,
     /// Rows dropped as duplicates.

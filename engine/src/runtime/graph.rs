@@ -238,7 +238,11 @@ impl Graph {
         chunk: Chunk,
         open: &mut WorkerTick,
     ) -> Result<()> {
-        open.report.rows.by_step[step].output += chunk.len() as u64;
+        let counts = &mut open.report.rows.by_step[step];
+        counts.output += chunk.len() as u64;
+        if chunk.retracts {
+            counts.taken_back += chunk.len() as u64;
+        }
         let job = self.job.clone();
         let is_wanted = |of: OutputMode| mode.is_none_or(|mode| mode == of);
         let sinks = self.sinks_of(step, |sink| !sink.late && is_wanted(sink.mode));

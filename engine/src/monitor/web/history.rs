@@ -27,6 +27,9 @@ struct Point {
     total_batch_ms: u64,
     longest_batch_ms: u64,
     watermark_lag_seconds: Option<f64>,
+    /// The greatest lag among the sources of each unit. Tables of one database share theirs, so lags do not add up.
+    source_lag_bytes: Option<u64>,
+    source_lag_records: Option<u64>,
     state_memory_bytes: u64,
     state_disk_bytes: u64,
 }
@@ -61,6 +64,12 @@ impl History {
         point.total_batch_ms += batch.batch_duration;
         point.longest_batch_ms = point.longest_batch_ms.max(batch.batch_duration);
         point.watermark_lag_seconds = watermark_lag(batch);
+        let lag_in = |unit| {
+            let sources = batch.sources.iter().filter(|source| source.lag_unit == Some(unit));
+            sources.filter_map(|source| source.lag).max()
+        };
+        point.source_lag_bytes = lag_in("bytes");
+        point.source_lag_records = lag_in("records");
         point.state_memory_bytes = state.iter().map(|step| step.memory_used_bytes).sum();
         point.state_disk_bytes = state.iter().map(|step| step.spilled_bytes).sum();
     }

@@ -15,6 +15,8 @@ struct Node {
     /// A step's kind; for a sink, `sink`, `late rows` or `bad rows`.
     kind: &'static str,
     detail: String,
+    /// The output mode of a sink of results.
+    mode: Option<String>,
     inputs: Vec<String>,
     rows: BTreeMap<&'static str, u64>,
 }
@@ -41,6 +43,7 @@ impl PlanView {
                 Some(_) => "sink",
                 None => "bad rows",
             },
+            mode: (sink.step.is_some() && !sink.late).then(|| sink.mode.to_string()),
             inputs: sink.step.iter().map(|&step| plan.steps[step].name.clone()).collect(),
             ..Node::default()
         });
@@ -50,7 +53,8 @@ impl PlanView {
     /// A batch lists its steps and sinks in the plan's order.
     pub fn add(&mut self, batch: &Progress) {
         for (node, step) in self.steps.iter_mut().zip(&batch.steps) {
-            let others = [("input", step.input), ("future", step.future)];
+            let others =
+                [("input", step.input), ("future", step.future), ("takenBack", step.taken_back)];
             for (outcome, rows) in outcomes(step).into_iter().chain(others) {
                 *node.rows.entry(outcome).or_default() += rows;
             }

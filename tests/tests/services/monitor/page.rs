@@ -71,3 +71,44 @@ fn the_nodes_of_a_plan_that_forks_and_joins_do_not_overlap() {
     }
     assert!(page.complaints.is_empty(), "{:?}", page.complaints);
 }
+
+#[test]
+fn the_page_shows_steps_in_time_order_changes_and_lag() {
+    let (session, folder) = (session(), tempfile::tempdir().unwrap());
+    for (file, line) in ["[1, 10]\n", "[1, 20]\n", "[2, 90]\n"].into_iter().enumerate() {
+        std::fs::write(folder.path().join(format!("{file}.json")), line).unwrap();
+    }
+    let files = Files::json(folder.path()).max_files_per_trigger(1);
+    let events = stream_query! {
+        from (key, second) in session.read_stream().source(files).load::<(u8, i64)>().unwrap();
+        watermark Timestamp::from_secs(second) delay 5s;
+        select (key, second);
+    };
+    let recent = stream_query! {
+        from (key, second) in events.clone();
+        join (other, version) in events.clone() on key == other as of;
+        let doubled = async move { version * 2 }.await;
+        window preceding(1min);
+        group by key;
+        over total = sum(doubled + second);
+        select total;
+    };
+    let newest = stream_query! { from (key, second) in events; latest by key; select second; };
+    let writer = recent.write_stream().sink(MemorySink::new());
+    let query = writer.also(newest, Changes, MemorySink::new()).start().unwrap();
+    query.process_all_available().unwrap();
+    let first = &query.recent_progress()[0].sources[0];
+    assert_eq!((first.lag, first.lag_unit), (Some(16), Some("bytes")));
+
+    let monitor = session.serve_monitor(0).unwrap();
+    let mut page = Browser::open(&format!("http://{}/", monitor.local_addr()));
+    for kind in ["as_of", "over", "latest", "result"] {
+        page.await_text(".node.stateful b", kind);
+    }
+    page.await_text(".node b", "call");
+    page.await_text(".node.stateful", "1 taken back");
+    page.await_text(".node.sink", "changes");
+    assert_eq!(page.texts(".chart:has(.curve) h2").last().unwrap(), "Unread bytes");
+    assert_eq!(page.evaluate("lagText({ lag: 3 << 20, lagUnit: 'bytes' })"), "3 MiB behind");
+    assert!(page.complaints.is_empty(), "{:?}", page.complaints);
+}

@@ -199,6 +199,10 @@ impl Planner for TablePlanner {
     }
 
     /// In files.
+    fn lag_unit(&self) -> Option<&'static str> {
+        Some("files")
+    }
+
     fn lag(&self) -> Option<u64> {
         Some(self.unread.len() as u64)
     }

@@ -286,6 +286,10 @@ impl Planner for KafkaPlanner {
         self.refresh()
     }
 
+    fn lag_unit(&self) -> Option<&'static str> {
+        Some("records")
+    }
+
     fn lag(&self) -> Option<u64> {
         let lags = self.ends.iter().map(|(of, end)| end.written - self.state.offsets[of]);
         Some(lags.map(|lag| u64::try_from(lag).unwrap_or(0)).sum())

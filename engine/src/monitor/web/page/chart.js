@@ -10,6 +10,18 @@ const CHARTS = [
   ["State size", BYTES, { "in memory": (p) => p.stateMemoryBytes, "on disk": (p) => p.stateDiskBytes }],
 ];
 
+// These are shown only for a query with a source that reports such a lag.
+const LAG_CHARTS = [
+  ["Unread bytes", BYTES, { "at most": (p) => p.sourceLagBytes }],
+  ["Unread records", ROWS, { "at most": (p) => p.sourceLagRecords }],
+];
+
+function chartsView(history) {
+  const hasPoints = ([, , series]) => history.some((point) => Object.values(series)[0](point) != null);
+  const charts = [...CHARTS, ...LAG_CHARTS.filter(hasPoints)];
+  return html("div", { class: "charts" }, charts.map((chart) => chartView(chart, history)));
+}
+
 // The least round figure, in the unit that suits it, that is at least `value`.
 function roundUp(units, value) {
   if (value <= 0) return 0;

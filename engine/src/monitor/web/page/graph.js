@@ -64,9 +64,12 @@ function edgeView(way) {
   ];
 }
 
+const lagText = ({ lag, lagUnit }) =>
+  `${lagUnit === "bytes" ? amount(BYTES, lag) : `${count(lag)} ${lagUnit ?? ""}`} behind`;
+
 // A step's box, as a node that is still to be placed.
 function nodeOf(step, isSink, batch) {
-  const { name, kind, detail, rows } = step;
+  const { name, kind, detail, mode, rows } = step;
   const own = (list, key) => (isSink ? null : list?.find((entry) => entry[key] === name));
   const [source, state] = [own(batch?.sources, "name"), own(batch?.stateOperators, "operatorName")];
   let [role, flow] = [state ? "stateful" : "", `${brief(rows.input)} → ${brief(rows.emitted)}`];
@@ -77,9 +80,9 @@ function nodeOf(step, isSink, batch) {
     outcomes.filter((outcome) => rows[outcome]).map((outcome) => `${count(rows[outcome])} ${outcome}`);
   const bytes = state && amount(BYTES, state.memoryUsedBytes + state.spilledBytes);
   const lines = [
-    ["faint", [name.startsWith(`${kind}-`) ? "" : kind, detail]],
-    ["", tally("filtered", "duplicate")],
-    ["warning", [...tally("late", "rejected", "future"), source?.lag && `lag ${count(source.lag)}`]],
+    ["faint", [name.startsWith(`${kind}-`) ? "" : kind, mode, detail]],
+    ["", [...tally("filtered", "duplicate"), rows.takenBack && `${count(rows.takenBack)} taken back`]],
+    ["warning", [...tally("late", "rejected", "future"), source?.lag && lagText(source)]],
     ["size", state ? [`${count(state.numRowsTotal)} in state`, bytes] : []],
   ]
     .map(([tone, parts]) => [tone, parts.filter(Boolean).join(" · ")])

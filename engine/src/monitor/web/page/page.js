@@ -57,12 +57,7 @@ function queryView(query, history) {
         : html("p", { class: "status" }, withTimesWhole(query.statusText)),
     ),
     figuresView(query),
-    html(
-      "div",
-      { class: "panels" },
-      graphView(query),
-      html("div", { class: "charts" }, CHARTS.map((chart) => chartView(chart, history))),
-    ),
+    html("div", { class: "panels" }, graphView(query), chartsView(history)),
   ];
 }
 

@@ -341,6 +341,10 @@ impl Planner for TailPlanner {
         Some(format!("{} has a last row that lacks its line break", path.display()))
     }
 
+    fn lag_unit(&self) -> Option<&'static str> {
+        Some("bytes")
+    }
+
     fn lag(&self) -> Option<u64> {
         let unread = self
             .grown

@@ -381,6 +381,10 @@ impl Planner for FilePlanner {
         if self.loss.is_some() { Some(Timestamp::MIN) } else { waiting::hold(&self.waiting) }
     }
 
+    fn lag_unit(&self) -> Option<&'static str> {
+        Some("bytes")
+    }
+
     fn lag(&self) -> Option<u64> {
         let waiting: u64 = self.waiting.values().map(|waiting| waiting.bytes).sum();
         Some(self.unread_bytes + self.large.as_ref().map_or(0, LargeFile::lag) + waiting)
