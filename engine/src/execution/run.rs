@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_core::connector::Epoch;
+use penstock_core::connector::{Epoch, Planner};
 use penstock_core::error::Result;
 use penstock_core::operator::Closing;
 use penstock_core::time::{Timestamp, to_micros};
@@ -201,11 +201,13 @@ impl Run {
         }
         if self.watermarks.idle_check_interval().is_some() {
             self.watermarks.follow_clock(self.wall_time().as_micros());
-            self.watermarks.advance_idle(until.as_micros(), |step| {
+            let busy = |step| {
                 planned.contains(&step)
                     || self.ticks.is_reading_batch_of(step)
                     || self.sources.has_backlog(step)
-            });
+            };
+            let behind = |step| self.sources.planner(step).is_some_and(Planner::is_behind);
+            self.watermarks.advance_idle(until.as_micros(), busy, behind);
             self.show_watermark();
         }
     }

@@ -256,11 +256,19 @@ impl Watermarks {
     }
 
     /// Moves `next` by silence: an idle watermark goes on at the speed of the clock. It is not silent
-    /// while one of its sources is `busy`.
-    pub fn advance_idle(&mut self, now: i64, busy: impl Fn(usize) -> bool) {
+    /// while one of its sources is `busy`. One that is `behind` holds the other streams back again.
+    pub fn advance_idle(
+        &mut self,
+        now: i64,
+        busy: impl Fn(usize) -> bool,
+        behind: impl Fn(usize) -> bool,
+    ) {
         for own in &mut self.steps {
             let Some(idle_after) = own.spec.idle_after else { continue };
-            if own.sources.iter().any(|&step| busy(step)) {
+            if own.sources.iter().any(|&step| behind(step)) {
+                own.silence.iter_mut().for_each(|silence| silence.is_idle = false);
+                continue;
+            } else if own.sources.iter().any(|&step| busy(step)) {
                 continue;
             }
             let new = Silence { since: now, value: own.seen.value, is_idle: false };

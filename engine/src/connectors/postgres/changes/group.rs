@@ -4,7 +4,7 @@
 //! their batches end at the same position.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use penstock_core::connector::SourceContext;
@@ -62,6 +62,8 @@ pub(super) struct Group {
     /// Whether the last piece ended within a transaction or a copy.
     is_inside: bool,
     pub is_unfinished: bool,
+    /// Whether the follower was behind the server when the last round was cut.
+    pub is_behind: bool,
     /// When the last batch was cut, and where it ended.
     last_batch: (Instant, Option<Lsn>),
     /// The newest request to catch up, and the newest that has been met.
@@ -88,6 +90,7 @@ impl Group {
             has_batch: false,
             is_inside: false,
             is_unfinished: false,
+            is_behind: true,
             last_batch: (Instant::now(), None),
             asked: 0,
             answered: 0,
@@ -172,6 +175,8 @@ impl Group {
     /// Takes the next round from the queue. It waits for one only while a request to catch up is open.
     pub fn cut(&mut self, cx: &SourceContext) -> Result<()> {
         self.queue.request.store(self.asked, Relaxed);
+        // It is asked first, since the follower queues what it has read before it says that it has caught up.
+        self.is_behind = !self.queue.has_caught_up.load(SeqCst);
         let (is_continued, mut bytes) = (self.is_unfinished, 0);
         (self.round, self.has_batch) = (self.round + 1, is_continued);
         while !self.has_ended() {

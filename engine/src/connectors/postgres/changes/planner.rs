@@ -99,6 +99,14 @@ impl Planner for TablePlanner {
         Some(secs(1))
     }
 
+    fn is_behind(&self) -> bool {
+        self.group.lock().is_behind
+    }
+
+    fn lag_unit(&self) -> Option<&'static str> {
+        Some("bytes")
+    }
+
     fn lag(&self) -> Option<u64> {
         self.group.lock().lag()
     }

@@ -95,13 +95,26 @@ pub(super) struct Queue {
     /// The position of the newest commit, and the end of the server's log as it was last seen.
     pub committed: AtomicU64,
     pub end_of_log: AtomicU64,
+    /// Whether the follower has lately read to the end of the log, so that a lack of rows means silence.
+    pub has_caught_up: AtomicBool,
     pub stopping: Arc<AtomicBool>,
 }
 
 impl Queue {
     pub fn new(waker: Waker, piece_bytes: u64) -> Self {
-        let (waiting, changed, request, committed, end_of_log, stopping) = Default::default();
-        Self { waiting, changed, waker, piece_bytes, request, committed, end_of_log, stopping }
+        let (waiting, changed, request, committed, end_of_log) = Default::default();
+        let (has_caught_up, stopping) = Default::default();
+        Self {
+            waiting,
+            changed,
+            waker,
+            piece_bytes,
+            request,
+            committed,
+            end_of_log,
+            has_caught_up,
+            stopping,
+        }
     }
 
     /// Takes the edits of `parts`. Small transactions join the piece before them.

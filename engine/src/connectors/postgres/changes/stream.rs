@@ -1,7 +1,7 @@
 //! Reads the slot's changes on one connection.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use penstock_core::connector::edit::Edit;
@@ -27,6 +27,9 @@ const REPORT_INTERVAL: Duration = millis(250);
 /// How often the catalog is read. That also notices a server that is shutting down, which would wait
 /// for this stream to confirm its whole log, and so for a commit that may need that very server.
 const CHECK_INTERVAL: Duration = secs(2);
+
+/// A stream that takes longer than this to get to where the log ended is behind.
+const LONGEST_DELAY: Duration = secs(1);
 
 /// The server answers each report, so a stream that is silent for this long is broken.
 const LONGEST_SILENCE: Duration = secs(60);
@@ -62,6 +65,8 @@ struct Stream<'a> {
     checked_at: Instant,
     /// A request to catch up, and the position that meets it.
     request: Option<(u64, Lsn)>,
+    /// Where the log ended at some time, until the stream has got there.
+    goal: Option<(Lsn, Instant)>,
 }
 
 /// Reads the changes of the leaves that are current, up to `until` or else until a copy is needed.
@@ -83,6 +88,7 @@ pub(super) fn read(
     slot::check(db, &feed.slot, Some(from))?;
     started?;
     feed.queue.set_trouble(Trouble::default());
+    let goal = Some((slot::end_of_log(db)?, Instant::now()));
     let (leaves, old, new) = Default::default();
     let (reported_at, checked_at) = (Instant::now(), Instant::now());
     let mut stream = Stream {
@@ -100,8 +106,10 @@ pub(super) fn read(
         reported_at,
         checked_at,
         request: None,
+        goal,
     };
     let outcome = stream.run();
+    stream.feed.queue.has_caught_up.store(false, SeqCst);
     // If the last report fails, the next connection makes it.
     let _ = stream.report();
     outcome
@@ -138,7 +146,18 @@ impl Stream<'_> {
         self.wire.report(self.feed.position.unwrap_or_default(), committed)
     }
 
+    fn check_goal(&mut self) {
+        let Some((end_of_log, since)) = self.goal else { return };
+        if self.feed.position >= Some(end_of_log) && !self.feed.needs_copy {
+            self.goal = None;
+            self.feed.queue.has_caught_up.store(true, SeqCst);
+        } else if since.elapsed() > LONGEST_DELAY {
+            self.feed.queue.has_caught_up.store(false, SeqCst);
+        }
+    }
+
     fn do_chores(&mut self) -> Attempt<()> {
+        self.check_goal();
         if self.reported_at.elapsed() >= REPORT_INTERVAL {
             self.report()?;
         }
@@ -162,6 +181,7 @@ impl Stream<'_> {
     fn check_tables(&mut self) -> Attempt<()> {
         let end_of_log = slot::end_of_log(self.db)?;
         self.feed.queue.end_of_log.fetch_max(end_of_log.0, Relaxed);
+        self.goal.get_or_insert((end_of_log, Instant::now()));
         if self.until.is_none() {
             self.feed.find_tables(self.db)?;
         }
@@ -235,6 +255,7 @@ impl Stream<'_> {
 
     fn reach(&mut self, lsn: Lsn) {
         self.feed.reach(self.until.map_or(lsn, |until| until.min(lsn)));
+        self.check_goal();
         let Feed { position, open, needs_copy, .. } = *self.feed;
         let is_met =
             |(_, lsn): &mut (u64, Lsn)| position >= Some(*lsn) && open.is_none() && !needs_copy;

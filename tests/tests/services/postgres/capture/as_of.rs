@@ -3,6 +3,7 @@
 use penstock::prelude::*;
 
 use super::rig::Followed;
+use crate::postgres::database::{eventually, psql};
 
 #[derive(Clone, Serialize, Deserialize, Record)]
 struct Rate {
@@ -76,4 +77,33 @@ fn check_history_with(identity: &str, changes: &[(&str, Option<i64>)]) {
     start().drain().unwrap();
     let expected = Vec::from_iter(changes.iter().map(|(_, cents)| *cents).enumerate());
     assert_eq!(sink.rows(), expected, "{identity}");
+}
+
+#[test]
+fn a_table_whose_copy_is_awaited_is_not_idle() {
+    let db = Followed::new(
+        "CREATE TABLE rates (currency text PRIMARY KEY, cents bigint, updated_at timestamptz); \
+         INSERT INTO rates VALUES ('EUR', 7, 'epoch'); CREATE TABLE other (n int)",
+    );
+    let (trades, sink, url) = (MemoryStream::new(), MemorySink::new(), db.url());
+    let writing =
+        std::thread::spawn(move || psql(&url, "INSERT INTO other VALUES (1); SELECT pg_sleep(3)"));
+    eventually("a transaction is open", || {
+        db.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'") == "1"
+    });
+    let rates = db.session.read_stream().source(db.postgres().changes("rates")).load::<Rate>();
+    let rates = stream_query! { from r in rates.unwrap(); watermark r.updated_at delay 1s idle after 100ms; };
+    trades.add([10, 1000]);
+    let priced = stream_query! {
+        from second in db.session.read_stream().source(trades).load::<i64>().unwrap();
+        watermark Timestamp::from_secs(second) delay 1s;
+        left join r in rates on "EUR" == r.currency as of;
+        select r.map(|r| r.cents);
+        into sink.clone();
+        checkpoint db.checkpoint.path();
+    };
+    let _query = priced.start().unwrap();
+    eventually("the table falls idle", || !sink.rows().is_empty());
+    assert_eq!(sink.rows(), [Some(7)]);
+    writing.join().unwrap();
 }

@@ -40,6 +40,7 @@ fn the_slot_follows_the_checkpoint_also_while_its_tables_are_quiet() -> Result<(
     let (slot, shown) = (db.slots("slot_name"), source.end_offset.read::<serde_json::Value>()?);
     assert_eq!(shown["slot"], slot);
     assert!(source.lag.is_some_and(|lag| lag < 1 << 20), "{:?}", source.lag);
+    assert_eq!(source.lag_unit, Some("bytes"));
 
     query.stop()?;
     fails(db.postgres().drop_slot("penstock_other"), Query, &[&slot]);
