@@ -18,6 +18,9 @@ pub struct Description {
     /// under names that start with `_` or `.`.
     #[doc(hidden)]
     pub vacuumed: Option<std::path::PathBuf>,
+    /// Whether only its place shows that a sink's target has the rows of earlier runs.
+    #[doc(hidden)]
+    pub is_known_by_place: bool,
     /// Whether a source destroys or moves the input that a query has committed.
     pub consumes: bool,
     /// What a source's rows say of the times of those after them.
@@ -26,10 +29,11 @@ pub struct Description {
 
 /// How far a source's rows are in order of event time, give or take their watermark's delay. Within
 /// a batch, timers fire and the watermark moves only as far as no unread row can be earlier.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TimeOrder {
-    /// Each partition is in order. This is the default.
+    /// Each partition is in order.
+    #[default]
     ByPartition,
     /// Only each split is. The query may open a split more than once, to see its first rows.
     BySplit,
@@ -48,6 +52,7 @@ impl Description {
             replayable: true,
             folder: None,
             vacuumed: None,
+            is_known_by_place: false,
             consumes: false,
             time_order: TimeOrder::ByPartition,
         }

@@ -81,6 +81,7 @@ impl<K: OwnedKey, V: Data, S: Shape, R: Rank> LatestBy<K, V, S, R> {
         let detail = format!("key: {}{}", key.schema, ordered.unwrap_or_default());
         let computes = format!("{detail}; rows: {}", columns_of::<U>());
         let state = key.state(true, |_| Meaning::Changing { kind: Kind::Latest, computes });
+        let lacks_order = order.is_none() && follows_join(&keyed.input);
         let rules = Arc::new(LatestRules { order, deletes, row: Box::new(row) });
         let own = rules.clone();
         let history = Body::running(move |_| LatestHistory::new(own.clone()));
@@ -94,8 +95,27 @@ impl<K: OwnedKey, V: Data, S: Shape, R: Rank> LatestBy<K, V, S, R> {
             node = node.in_history(move |node| as_history(node, history.clone(), S::STREAMING));
         }
         let node = node.needing_final_rows(words::<NeedsFinalRows<S, IntoArrivalOrder>>());
+        let node = node.or_fault(lacks_order.then(|| NO_ORDER.to_owned()));
         Dataset::of(never_late(node.with_detail(detail)))
     }
+}
+
+const NO_ORDER: &str = "the rows of a join have no order, so none of them is the latest. Add `order by` with a \
+    version or a time, or put `latest by` before the join";
+
+/// Whether a join's rows get here without a step that puts them in order of time.
+fn follows_join(node: &Node) -> bool {
+    match node.kind {
+        Kind::Join => true,
+        Kind::Aggregate | Kind::Top | Kind::Over | Kind::AsOf | Kind::Sort => false,
+        Kind::Process if is_in_time_order(node) => false,
+        _ => node.inputs.iter().any(|input| follows_join(input)),
+    }
+}
+
+fn is_in_time_order(node: &Node) -> bool {
+    let meaning = node.state.as_ref().map(|state| &state.meaning);
+    matches!(meaning, Some(Meaning::Process { in_time_order: true, .. }))
 }
 
 /// Makes a `latest by` give its history, with the operators of `body`.

@@ -35,6 +35,8 @@ pub enum Aspect {
     FirstState,
     /// The stateless clauses before the step. They too may change.
     Clauses,
+    /// The `if` of a join. It may change, except in changes mode.
+    Condition,
     /// What `over`, or a step in changes mode, does.
     Computes,
     /// The stateless clauses that rows which change pass on their way to a step. They must stay, since a
@@ -44,7 +46,7 @@ pub enum Aspect {
     Other(String),
 }
 
-const SPELLINGS: [(Aspect, &str); 14] = [
+const SPELLINGS: [(Aspect, &str); 15] = [
     (Aspect::Step, "step"),
     (Aspect::Connector, "connector"),
     (Aspect::Key, "key"),
@@ -57,6 +59,7 @@ const SPELLINGS: [(Aspect, &str); 14] = [
     (Aspect::Processor, "processor"),
     (Aspect::FirstState, "first state"),
     (Aspect::Clauses, "clauses"),
+    (Aspect::Condition, "condition"),
     (Aspect::Computes, "what it computes"),
     (Aspect::ChangingClauses, "the way of its changing rows"),
 ];
@@ -66,7 +69,7 @@ const PROCESSOR_OF: &str = "the processor of its ";
 impl Aspect {
     /// Whether an edit may change it freely.
     pub fn is_hint(&self) -> bool {
-        matches!(self, Self::Processor | Self::Clauses)
+        matches!(self, Self::Processor | Self::Clauses | Self::Condition)
     }
 
     /// The name of the aggregate that it is about.

@@ -94,6 +94,9 @@ impl Node {
         let words = std::mem::take(&mut self.label.words).into_iter();
         let whole = |(aspect, text): (Aspect, _)| match aspect.aggregate() {
             Some(name) => (Aspect::Other(format!("the aggregate {name}")), text),
+            None if aspect == Aspect::Condition => {
+                (Aspect::Other("its condition".to_owned()), text)
+            }
             None => (aspect, text),
         };
         self.label.words = words.map(whole).collect();

@@ -43,6 +43,11 @@ pub(crate) fn with_history(node: &Arc<Node>, must_change: bool) -> Option<Arc<No
 }
 
 impl Node {
+    /// Whether it is a step of a history.
+    pub fn is_history(&self) -> bool {
+        self.history_of.is_some()
+    }
+
     /// Says that the state of this table is that of its history, so that neither is given the other's.
     pub(crate) fn of_history(mut self) -> Self {
         if let Some(Meaning::Changing { computes, .. }) =

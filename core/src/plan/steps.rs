@@ -197,12 +197,33 @@ impl Plan {
             while self.steps[index].node.is_helper() && self.steps[index].owner == index {
                 let step = &mut self.steps[index];
                 (step.owner, step.name) = (owner, name.clone());
-                if let Some(output) = step.node.late().cloned().filter(|_| !again) {
-                    let name = format!("{name}-late{}", if port == 0 { "" } else { "-right" });
-                    let sink = SinkStep::new(name, Some(index), OutputMode::Append, Some(output));
-                    self.sinks.push(SinkStep { late: true, ..sink });
+                let (late, input) = (step.node.late().cloned(), step.inputs[0]);
+                match late {
+                    Some(output) if again => self.take_over_late_rows(index, &output),
+                    Some(output) => {
+                        let name = format!("{name}-late{}", if port == 0 { "" } else { "-right" });
+                        let sink =
+                            SinkStep::new(name, Some(index), OutputMode::Append, Some(output));
+                        self.sinks.push(SinkStep { late: true, ..sink });
+                    }
+                    None => {}
                 }
-                index = step.inputs[0];
+                index = input;
+            }
+        }
+    }
+
+    /// Has the helper `step` feed `output`, if the step's earlier form is one for which no row is late.
+    fn take_over_late_rows(&mut self, step: usize, output: &Arc<Output>) {
+        for sink in &mut self.sinks {
+            let finds_none = |at: usize| {
+                let owner = &self.steps[self.steps[at].owner];
+                owner.keeps_closed_windows() || !owner.node.inputs_have_watermark()
+            };
+            if sink.output.as_ref().is_some_and(|own| Arc::ptr_eq(own, output))
+                && sink.step.is_some_and(finds_none)
+            {
+                sink.step = Some(step);
             }
         }
     }
@@ -223,6 +244,15 @@ impl Plan {
             return Err(Error::new(ErrorKind::Query, format!("step `{name}`: {fault}")));
         }
         Ok(())
+    }
+
+    /// Whether two steps are one step of the query, in the forms that two modes or a history give it.
+    pub fn are_forms_of_one(&self, a: usize, b: usize) -> bool {
+        let [a, b] = [a, b].map(|at| {
+            let node = &self.steps[at].node;
+            self.changing.original(address(node.history_of.as_ref().unwrap_or(node)))
+        });
+        a == b
     }
 
     /// The stateful steps whose changes reach `step` through stateless ones alone.

@@ -3,7 +3,10 @@
 
 use std::collections::BTreeMap;
 
+use penstock_core::shape::OutputMode;
+
 use super::edit::{Edit, new_id};
+use super::identity::Output;
 use super::pairing::Fact::{Clauses, EndOfPlace, Inputs, Kind, Modes, Place, Rows};
 use super::pairing::{Fact, Known, Pairing, in_plan_order, names};
 use crate::checkpoint::SavedSink;
@@ -32,6 +35,18 @@ fn left_rows(old: &Known, doubt: &str) -> String {
         "the last run did not stop cleanly, and may have left rows for the {kind} `{name}`, {doubt}: run the \
          query as it was, stop it, and then change its sinks. If an output of this query is that one, add \
          `.output_was({name:?})` after it"
+    )
+}
+
+/// The refusal of an output in changes mode that writes somewhere else than `before`.
+fn lacks_earlier_changes(new: &Known, before: Option<&Identity>) -> String {
+    let Identity { name, kind, .. } = &new.identity;
+    let advice = before.map(|Identity { name, place, .. }| {
+        format!(". They went to {place}: if they have been copied over, add `.output_was({name:?})` after the output")
+    });
+    format!(
+        "the {kind} `{name}` would get only the changes from now on, and lack the rows so far{}",
+        advice.unwrap_or_default()
     )
 }
 
@@ -77,6 +92,13 @@ impl Edit<'_> {
             (!is_same_place && !has_same_rows && !before.stages)
                 .then_some("which no output of this query is like")
         }
+    }
+
+    /// Whether a sink will get the changes of a result that earlier runs have written.
+    fn continues_changes(&self, sink: usize) -> bool {
+        let sink = &self.plan.sinks[sink];
+        let is_saved = |at: usize| self.saved.steps.contains_key(&self.plan.steps[at].id);
+        sink.mode == OutputMode::Changes && sink.step.is_some_and(is_saved)
     }
 
     /// Gives what the outputs have left to publish, and those of them that must have moved.
@@ -132,6 +154,21 @@ impl Edit<'_> {
                             &format!("at {}, where no output of this query writes", before.place),
                         ),
                     ));
+                }
+            }
+            if self.continues_changes(at) {
+                let Output { description, stages } = &self.outputs[at];
+                let has_moved = |before: &Identity| {
+                    before.place != new.identity.place && !new.identity.was.contains(&before.name)
+                };
+                match old.map(|old| &old.identity) {
+                    None => self.faults.push(lacks_earlier_changes(new, None)),
+                    Some(before)
+                        if has_moved(before) && (*stages || description.is_known_by_place) =>
+                    {
+                        moved.push((at, lacks_earlier_changes(new, Some(before))));
+                    }
+                    Some(_) => {}
                 }
             }
             self.plan.sinks[at].id.clone_from(&id);

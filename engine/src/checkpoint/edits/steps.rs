@@ -1,7 +1,6 @@
 //! Whether each source and stateful step may carry on from what it is paired with.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use penstock_core::plan::{self, Meaning, Step};
 use penstock_core::shape::OutputMode::{Append, Update};
@@ -190,21 +189,27 @@ impl Edit<'_> {
         step.owes_updates = owed && now.contains(&Update) && step.windows().is_some();
     }
 
-    /// Refuses a second state for an aggregate that has one, since it would start from nothing.
+    /// Refuses a second state for a step that has one, since it would start from nothing.
     fn check_added(&mut self, planned: &[Known], added: usize, pairs: &[Option<usize>]) {
-        let step_of = |known: &Known| &self.plan.steps[known.identity.index];
-        let step = step_of(&planned[added]);
-        let mut carried_on =
-            planned.iter().zip(pairs).filter(|(_, old)| old.is_some()).map(|(new, _)| step_of(new));
-        if let Some(first) = carried_on.find(|other| {
-            step.node.kind == plan::Kind::Aggregate && Arc::ptr_eq(&other.node, &step.node)
-        }) {
-            self.faults.push(format!(
-                "step `{}`: its state is of {} mode, and cannot serve the new output in {} mode too. For an \
-                 output that starts from nothing, write the aggregate a second time, with a new name",
-                first.name, first.mode, step.mode
-            ));
-        }
+        let added = planned[added].identity.index;
+        let carried_on = planned.iter().zip(pairs).filter(|(_, old)| old.is_some());
+        let mut carried_on = carried_on.map(|(new, _)| new.identity.index);
+        let Some(first) = carried_on.find(|other| self.plan.are_forms_of_one(*other, added)) else {
+            return;
+        };
+        let [first, added] = [first, added].map(|at| &self.plan.steps[at]);
+        let purpose = |step: &Step| match step.node.is_changing {
+            _ if step.node.is_history() => "a join `as of` a time".to_owned(),
+            true => "changes mode".to_owned(),
+            false => format!("{} mode", step.mode),
+        };
+        self.faults.push(format!(
+            "step `{}`: its state is for {}, and cannot serve {} too. For an output that starts from \
+             nothing, write the step a second time, with a new name",
+            first.name,
+            purpose(first),
+            purpose(added)
+        ));
     }
 
     /// Refuses a step that is new while one whose changes it takes is not, since it would lack the rows

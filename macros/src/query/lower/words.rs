@@ -49,6 +49,10 @@ impl Words {
         )
     }
 
+    fn condition(&self, test: Option<&Expr>) -> String {
+        test.map_or_else(|| "none".to_owned(), |test| self.lineages.spell(test))
+    }
+
     /// The name whose value a step stores, if it is just one. Several are stored under their names.
     fn stored(&self, aspect: &str, names: &[Name], scope: &Scope) -> Option<(String, String)> {
         let stored =
@@ -142,6 +146,7 @@ impl Words {
             Kind::Latest(latest) => {
                 words.push(one("key", self.list(&latest.by)));
                 words.push(one("order", self.list(latest.order.iter().map(|order| &order.by))));
+                words.push(one("what deletes a row", self.condition(latest.deletes.as_ref())));
                 words.extend(self.stored("stored value", &scope.before, scope));
             }
             Kind::Time(time, _) => words.push(one("event time", self.list([time]))),
@@ -170,6 +175,7 @@ impl Words {
                 words.push(one("left key", self.list(join.on.iter().map(|(left, _)| left))));
                 words.extend(self.stored("stored left value", &scope.before, scope));
                 join.condition.iter().for_each(|condition| drop(self.wait(quote!(if #condition))));
+                words.push(one("condition", self.condition(join.condition.as_ref())));
                 // The right side sees only its own row.
                 let right = Self::starting_with(&join.pattern);
                 words.push(one("right key", right.list(join.on.iter().map(|(_, right)| right))));

@@ -90,3 +90,27 @@ fn an_update_keeps_the_rows_other_columns_and_keys_may_all_move_or_be_null() -> 
     assert_eq!(feed((0..40_000).map(|guest| (guest, Some(-1))).collect())?, "0|~|~");
     Ok(())
 }
+
+#[test]
+fn changes_are_not_written_to_a_table_that_lacks_the_rows_so_far() -> Result<(), BoxError> {
+    let (db, input, store) = (Database::new(""), MemoryStream::new(), MemoryStore::new());
+    let run = |table: &str| {
+        let writer = stream_query! {
+            from account in session().read_stream().source(input.clone()).load::<char>()?;
+            group by account; aggregate n = count();
+            into db.postgres().upsert(table, ["account"]).create_table();
+            mode Changes; trigger available_now();
+        };
+        writer.checkpoint_store(store.clone()).start()?.await_termination()
+    };
+    input.add(['a']);
+    run("old")?;
+    fails(run("new"), ErrorKind::Query, &["new", "lack the rows so far"]);
+    db.sql("ALTER TABLE old RENAME TO renamed");
+    input.add(['b']);
+    run("renamed")?;
+    assert_eq!(db.sql("SELECT * FROM renamed ORDER BY 1"), "a|1\nb|1");
+    db.sql("DROP TABLE renamed");
+    fails(run("renamed"), ErrorKind::Query, &["lack the rows so far"]);
+    Ok(())
+}

@@ -199,7 +199,7 @@ fn windows_serve_append_and_update_outputs_but_not_a_new_complete_one() {
     job.run(Append, daily());
     job.put("in", &["a,b,5,,20"]);
     let (added, finals, folder) = (MemorySink::new(), MemorySink::new(), job.at("checkpoint"));
-    job.assert_refused(&["cannot serve the new output in complete mode"], |starts| {
+    job.assert_refused(&["cannot serve complete mode too"], |starts| {
         let writer = with(Complete.into(), &added, &finals);
         if starts {
             writer.checkpoint_location(&folder).start().map(drop)

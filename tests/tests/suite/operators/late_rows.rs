@@ -154,3 +154,29 @@ fn a_trigger_drains_only_when_asked() {
         }
     }
 }
+
+#[test]
+fn late_rows_are_kept_whichever_mode_comes_first() -> Result<(), BoxError> {
+    use penstock::OutputMode;
+    for [first, second] in
+        [[OutputMode::Complete, OutputMode::Append], [OutputMode::Append, OutputMode::Complete]]
+    {
+        let (session, input, late) = (Session::new()?, MemoryStream::new(), MemorySink::new());
+        let counts = stream_query! {
+            from second in session.read_stream().source(input.clone()).load::<i64>()?;
+            watermark Timestamp::from_secs(second) delay 0s;
+            window tumbling(10s);
+            aggregate n = count();
+            late into late.clone();
+            select n;
+        };
+        let writer = counts.clone().write_stream().output_mode(first).sink(MemorySink::new());
+        let query = writer.also(counts, second, MemorySink::new()).start()?;
+        for second in [1, 25, 2] {
+            input.add([second]);
+            query.process_all_available()?;
+        }
+        assert_eq!(late.rows(), [2], "{first} mode first");
+    }
+    Ok(())
+}

@@ -145,7 +145,7 @@ impl<T: Data> Sink<T> for KafkaSink<T> {
     type Triggers = AnyTrigger;
 
     fn delivery(self) -> Result<Delivery<T>> {
-        let description = Description::new("kafka", &self.topic);
+        let description = describe(&self.topic);
         let Self { settings, topic, format, immediate, assumption } = self;
         let (targets, format) = (Arc::new(Targets::new(settings, topic)?), Arc::new(format));
         Ok(if immediate {
@@ -162,7 +162,7 @@ impl<T: Data> ChangeSink<T> for KafkaSink<T> {
     type Triggers = AnyTrigger;
 
     fn change_delivery(self) -> Result<Delivery<Change<T>>> {
-        let description = Description::new("kafka", &self.topic);
+        let description = describe(&self.topic);
         let Self { settings, topic, format, immediate, assumption } = self;
         if immediate {
             return Err(refused(
@@ -181,4 +181,11 @@ impl<T: Data> ChangeSink<T> for KafkaSink<T> {
             Ok(move |row: &T| encoder.identity(row))
         }))
     }
+}
+
+/// The broker forgets a marker after a while, so its absence says nothing of a topic.
+fn describe(topic: &str) -> Description {
+    let mut description = Description::new("kafka", topic);
+    description.is_known_by_place = true;
+    description
 }

@@ -5,6 +5,7 @@
 
 use penstock_core::connector::SinkContext;
 use penstock_core::error::{Error, ErrorKind, refused};
+use penstock_core::shape::OutputMode;
 use tokio_postgres::types::Type;
 
 use super::table;
@@ -51,6 +52,13 @@ impl Marker {
         let stored = marker.read(connection, cx, "")?;
         if !stored.as_ref().is_some_and(|stored| stored.is_for_target) {
             marker.check_owner(connection, cx)?;
+            if cx.mode == OutputMode::Changes && cx.published.is_some() {
+                return Err(Failure::Permanent(refused(format!(
+                    "{target} is not the table that this query's changes have gone to, so it would lack the \
+                     rows so far. Restore that table with {}, or use a new checkpoint location",
+                    marker.table
+                ))));
+            }
         }
         if let Some((stored, published)) = stored.as_ref().zip(cx.published)
             && stored.epoch < published
@@ -105,11 +113,17 @@ impl Marker {
 
     fn lost_commits(&self, cx: &SinkContext, published: u64) -> Error {
         let Self { table, target, .. } = self;
+        let otherwise = match cx.mode {
+            OutputMode::Changes => "or use a new checkpoint location and a new table".to_owned(),
+            _ => format!(
+                "or, to go on without them, run `DELETE FROM {table} WHERE query_id = '{}' AND sink = '{}'`",
+                cx.query_id, cx.name
+            ),
+        };
         let message = format!(
             "epoch {published} was published, but {table} no longer says so: the marker was deleted, or \
              the database has lost commits in a restore or a failover, and {target} may lack rows. Restore \
-             them or, to go on without them, run `DELETE FROM {table} WHERE query_id = '{}' AND sink = '{}'`",
-            cx.query_id, cx.name
+             them {otherwise}"
         );
         Error::new(ErrorKind::Corrupt, message)
     }
