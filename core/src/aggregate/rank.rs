@@ -112,6 +112,10 @@ impl<R: Rank, T: Data> Top<R, T> {
         let place =
             best.partition_point(|(rank, at, _)| rank.rank(new_rank).then(at.cmp(new_at)).is_le());
         best.insert(place, new);
+        self.drop_worst(best);
+    }
+
+    fn drop_worst(&self, best: &mut Vec<(R, Arrival, T)>) {
         let tied = match self.count.checked_sub(1).and_then(|last| best.get(last)) {
             Some((last, ..)) if self.ties => {
                 best.partition_point(|(rank, ..)| rank.rank(last).is_le())
@@ -148,7 +152,14 @@ impl<R: Rank, T: Data> Aggregator for Top<R, T> {
     }
 
     fn merge(&self, best: &mut Self::State, other: Self::State) -> Result<(), BoxError> {
-        other.into_iter().for_each(|row| self.insert(best, row));
+        // A few rows are quickest one by one, and many would take the square of their number.
+        if other.len() <= 16 {
+            other.into_iter().for_each(|row| self.insert(best, row));
+        } else {
+            best.extend(other);
+            best.sort_by(|(a, a_at, _), (b, b_at, _)| a.rank(b).then(a_at.cmp(b_at)));
+            self.drop_worst(best);
+        }
         Ok(())
     }
 

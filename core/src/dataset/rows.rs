@@ -7,6 +7,7 @@ use super::Dataset;
 use crate::aggregate::Rank;
 use crate::chunk::Wire;
 use crate::error::BoxError;
+use crate::operator::changes::UnitedHistories;
 use crate::operator::{BoardOf, Emitter, Gate, Limit, Sort, Transform};
 use crate::plan::{Body, Exchange, Kind, Meaning, Node, State};
 use crate::record::Data;
@@ -72,7 +73,9 @@ impl<T: Data, S: Shape> Dataset<T, S> {
     where
         S: CanUnion<R>,
     {
-        Dataset::of(Node::new(Kind::Union, vec![self.node, other.node], Body::Pass))
+        let node = Node::new(Kind::Union, vec![self.node, other.node], Body::Pass);
+        let united = || Body::running(|_| UnitedHistories::<T>(PhantomData));
+        Dataset::of(node.in_history(move |node| Node { body: united(), ..node }))
     }
 
     /// Sorts each batch's whole result by [`asc`](crate::aggregate::asc) and

@@ -7,6 +7,7 @@
 //! In a table without a key, an update that leaves a row's time as it was gives two unrelated versions
 //! with one start. The one that ends first was there first, so it matches for as long as it holds.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -193,21 +194,27 @@ impl<R: Data> Versions<R> {
         let holds = |At { value: At { place: until, .. }, .. }: &Version<R>| {
             *until > time || *until == NEVER
         };
-        if self.is_changing {
-            // Otherwise each row of a time without a version would pass over all that have ended.
-            self.edit(id).0.remove_while(|_| false, |version| !holds(version), |_| Ok(()))?;
-        }
-        let earliest = time.saturating_sub(self.reach);
-        let read = |version: &Version<R>| match version.place {
-            (from, _) if from < earliest && self.reach != i64::MAX => Some(None),
-            _ => holds(version).then(|| Some(version.clone())),
-        };
         let (key, OfKey { versions: root, .. }) = self.keys.edit_unsaved(id);
         let mut versions = Items { key, root, pages: &mut self.pages };
-        let found = match versions.find_back(|(from, _)| *from <= time, read)?.flatten() {
+        let has_passed_any = Cell::new(false);
+        let read = |version: &Version<R>| {
+            has_passed_any.set(has_passed_any.get() || !holds(version));
+            holds(version).then(|| version.clone())
+        };
+        let newest = versions.find_back(|(from, _)| *from <= time, read)?;
+        let start = newest.as_ref().map(|version| version.place);
+        let is_in_reach = |Version { place: (from, _), .. }: &Version<R>| {
+            self.reach == i64::MAX || *from >= time.saturating_sub(self.reach)
+        };
+        let found = match newest.filter(is_in_reach) {
             Some(found) if is_keyless(&found) => Some(first_to_end(&mut versions, found, holds)?),
             found => found,
         };
+        if has_passed_any.get() {
+            // Otherwise each later row would pass over the same versions, which have ended.
+            let has_ended = |version: &Version<R>| version.place.0 <= time && !holds(version);
+            self.edit(id).0.remove_while(|other| Some(*other) <= start, has_ended, |_| Ok(()))?;
+        }
         Ok(found.map(|version| version.value.value))
     }
 

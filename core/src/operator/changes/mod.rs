@@ -19,6 +19,7 @@
 //! | --- | --- |
 //! | `incoming`, `outgoing`, `inner` | Net a tick's input, gather output by sign, and run another operator within a step |
 //! | `latest`, `latest_history`, `edited` | `latest by`, its form for a join `as of` a time, and a table that a source edits |
+//! | `united` | A union of such forms |
 //! | `replacing` | An aggregate or `top` over rows that stay |
 //! | `groups`, `folds`, `tree` | An aggregate, `top` or `distinct` over rows that change |
 //! | `join`, `lookup` | A join of two streams, and of one with a table |
@@ -38,6 +39,7 @@ mod replacing;
 mod result;
 mod send;
 mod tree;
+mod united;
 mod updates;
 
 pub(crate) use edited::{DecodeCells, EditedTable, SendEdits};
@@ -53,4 +55,5 @@ pub(crate) use replacing::Replacing;
 pub(crate) use result::Netted;
 pub use result::saved_result;
 pub(crate) use send::{Inserted, SendToResult};
+pub(crate) use united::UnitedHistories;
 pub(crate) use updates::{SendGroups, SendUpdates, Updates, stamps_of};

@@ -91,6 +91,12 @@ impl Replacing {
         self.out.flush(cx)
     }
 
+    fn run_further(&mut self, cx: &mut StepContext) -> Result<bool> {
+        let mut has_more = false;
+        self.run(cx, |aggregate, cx| aggregate.close_further(cx).map(|did| has_more = did))?;
+        Ok(has_more)
+    }
+
     fn replace(&mut self, key: KeyRef<'_>, new: Shown, cx: &mut StepContext) -> Result<()> {
         let found = self.shown.find_in_memory(key);
         let id = found.unwrap_or_else(|| self.shown.insert(key, Collection::default()));
@@ -129,14 +135,25 @@ impl Operator for Replacing {
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {
         self.is_forgetting = false;
-        self.run(cx, |aggregate, cx| aggregate.close(closing, cx))
+        if !closing.applies_changes {
+            return Ok(());
+        }
+        // Later steps act in this tick, and must not meet its rows with older results. So the aggregate
+        // gives its updates as at the end of a batch, and among them the overall group of no rows.
+        let as_at_end = Closing { evicts: true, ends_batch: true, had_input: true, ..*closing };
+        if closing.evicts {
+            return self.run(cx, |aggregate, cx| aggregate.close(&as_at_end, cx));
+        }
+        let watermark = std::mem::replace(&mut cx.watermark, cx.previous);
+        self.run(cx, |aggregate, cx| aggregate.close(&as_at_end, cx))?;
+        while self.run_further(cx)? {}
+        cx.watermark = watermark;
+        Ok(())
     }
 
     fn close_further(&mut self, cx: &mut StepContext) -> Result<bool> {
         if !self.is_forgetting {
-            let mut has_more = false;
-            self.run(cx, |aggregate, cx| aggregate.close_further(cx).map(|did| has_more = did))?;
-            if has_more {
+            if self.run_further(cx)? {
                 return Ok(true);
             }
             self.is_forgetting = true;

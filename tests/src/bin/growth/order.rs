@@ -9,6 +9,7 @@ pub const CASES: &[Case] = &[
     Case { name: "over_merged", size: 200_000, level_memory: false, run: over_merged },
     Case { name: "over_values", size: 50_000, level_memory: false, run: over_values },
     Case { name: "as_of", size: 200_000, level_memory: true, run: as_of },
+    Case { name: "as_of_ended", size: 100_000, level_memory: false, run: as_of_ended },
 ];
 
 /// Writes a row for each of `size` seconds, whose id is its second.
@@ -70,6 +71,24 @@ fn as_of(size: u64, meter: &mut Meter) -> Outcome {
         join v in table on e.key == v.key as of;
         select (e.id, v.id);
         into tally.sink(|(id, version): &(u64, u64)| id == version);
+        checkpoint meter.path("checkpoint");
+    };
+    query.start()?.drain()?;
+    tally.expect(size)
+}
+
+/// The first row of a changing table stays, while a second one of its key comes and goes.
+fn as_of_ended(size: u64, meter: &mut Meter) -> Outcome {
+    let (session, tally) = (Session::new()?, Tally::default());
+    write_seconds(size, meter)?;
+    meter.start()?;
+    let events = read_events(&session, &meter.path("in"))?.watermark(|e| e.at, secs(1));
+    let table = stream_query! { from v in events.clone(); latest by v.id.min(1) delete if v.id > 0 && v.id % 2 == 0; };
+    let query = stream_query! {
+        from e in events;
+        join v in table on e.key == v.key as of;
+        select (e.id, v.id);
+        into tally.sink(|&(id, version): &(u64, u64)| version == id % 2 * id);
         checkpoint meter.path("checkpoint");
     };
     query.start()?.drain()?;

@@ -73,3 +73,34 @@ fn the_result_is_exact_and_no_step_sees_half_of_an_update() {
         assert_eq!(progress.state_operators.iter().any(|it| it.spilled_bytes > 0), width > 0);
     }
 }
+
+#[test]
+fn a_join_never_meets_new_rows_with_an_old_aggregate() -> Result<(), BoxError> {
+    for (delay, state_memory) in [(secs(1), 1 << 30), (days(9), 1 << 30), (days(9), 0)] {
+        let session = Session::builder().workers(2).state_memory(state_memory).build()?;
+        let (folder, view) = (tempfile::tempdir()?, View::new(|(n, _): &(i64, u64)| *n));
+        let line = |n: i64| format!("{n} {}\n", "x".repeat(40_000));
+        for (name, rows) in [("1", 0..10), ("2", 10..1500)] {
+            std::fs::write(folder.path().join(name), String::from_iter(rows.map(line)))?;
+        }
+        let files = Files::text(folder.path()).max_files_per_trigger(1);
+        let bids = stream_query! {
+            from line in session.read_stream().source(files).load::<String>()?;
+            let n = line[..line.find(' ').unwrap()].parse::<i64>()?;
+            watermark Timestamp::from_secs(n) delay delay;
+            select n;
+        };
+        let highest = stream_query! { from n in bids.clone(); group by item = n % 10; aggregate high = max(n); select (item, high); };
+        let gaps = stream_query! {
+            from n in bids;
+            join (item, high) in highest on n % 10 == item;
+            let gap = u64::try_from(high - n)?;
+            select (n, gap);
+            into view.clone();
+            mode Changes;
+        };
+        gaps.start()?.process_all_available()?;
+        assert_eq!((view.len(), view.get(&3)), (1500, Some((3, 1490))));
+    }
+    Ok(())
+}

@@ -187,3 +187,47 @@ pub fn watermarked() -> Vec<Step<Watermarked>> {
         } => |rows, other| filtered(rows, &other, |l, r| l.0 == r.0 && (-8..=-1).contains(&(r.1 - l.1)), false);
     }
 }
+
+#[test]
+fn the_latest_of_joined_rows_needs_an_order() -> Result<(), BoxError> {
+    let (session, input, view) = (Session::new()?, MemoryStream::new(), View::new(|_: &u8| ()));
+    input.add((0..50).map(|version| ('a', version)));
+    let rows = session.read_stream().source(input).load::<(char, u8)>()?;
+    let joined = stream_query! { from l in rows.clone(); join r in rows on l.0 == r.0; select l; };
+    let unordered = stream_query! { from row in joined.clone(); latest by row.0; select row.1; into view.clone(); mode Changes; };
+    penstock_tests::checks::assert_mentions(
+        unordered.start().unwrap_err(),
+        &["no order", "`order by`"],
+    );
+    let ordered = stream_query! { from row in joined; latest by row.0 order by row.1; select row.1; into view.clone(); mode Changes; };
+    ordered.start()?.drain()?;
+    assert_eq!(view.rows(), [49]);
+    Ok(())
+}
+
+#[test]
+fn an_overall_count_of_no_rows_is_zero() -> Result<(), BoxError> {
+    let (session, view) = (Session::new()?, View::new(|_: &i64| ()));
+    let rows = session.read_stream().source(MemoryStream::new()).load::<u8>()?;
+    stream_query! { from _row in rows; aggregate n = count(); select n; into view.clone(); mode Changes; }.start()?.drain()?;
+    assert_eq!(view.rows(), [0]);
+    Ok(())
+}
+
+#[test]
+fn many_ties_are_merged_in_order() -> Result<(), BoxError> {
+    let (session, input, view) = (Session::new()?, MemoryStream::new(), View::new(|id: &u32| *id));
+    let query = stream_query! {
+        from (id, stars) in session.read_stream().source(input.clone()).load::<(u32, u32)>()?;
+        latest by id; top 3 by stars desc with ties; select id; into view.clone(); mode Changes;
+    }
+    .start()?;
+    for (rows, best) in [(0..900, Vec::from_iter((2..900).step_by(3))), (1000..1002, vec![1001])] {
+        let before = view.len();
+        input.add(rows.map(|id| (id, id % 3)));
+        query.process_all_available()?;
+        assert_eq!(view.len(), before + best.len());
+        assert!(best.iter().all(|id| view.get(id).is_some()));
+    }
+    Ok(())
+}

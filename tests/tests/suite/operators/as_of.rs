@@ -261,3 +261,28 @@ fn a_history_counts_the_late_rows_that_do_not_reach_the_join() {
     let steps = query.recent_progress().into_iter().flat_map(|batch| batch.state_operators.clone());
     assert_eq!(steps.map(|step| step.num_rows_dropped_by_watermark).sum::<u64>(), 2);
 }
+
+#[test]
+fn a_deletion_ends_the_version_of_its_own_side_of_a_union() -> Result<(), BoxError> {
+    let (session, sink) = (Session::new()?, MemorySink::new());
+    let timed = |rows: &[(i64, Option<i64>)]| {
+        let input = MemoryStream::new();
+        input.add(rows.to_vec());
+        let rows = session.read_stream().source(input).load::<(i64, Option<i64>)>().unwrap();
+        rows.watermark(|(second, _)| Timestamp::from_secs(*second), secs(0))
+    };
+    let table = |rows: &[_]| stream_query! { from row in timed(rows); latest by row.0.min(0) delete if row.1.is_none(); };
+    let (list, offers) = (
+        table(&[(0, Some(100))]),
+        table(&[(10, Some(80)), (20, None), (30, Some(70)), (40, None)]),
+    );
+    let priced = stream_query! {
+        from sale in timed(&[5, 15, 25, 35, 45].map(|second| (second, None)));
+        join price in list.union(offers) on sale.0.min(0) == price.0.min(0) as of;
+        select price.1;
+        into sink.clone();
+    };
+    priced.start()?.drain()?;
+    assert_eq!(sink.rows(), [100, 80, 100, 70, 100].map(Some));
+    Ok(())
+}
