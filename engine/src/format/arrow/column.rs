@@ -160,8 +160,22 @@ fn spans<O: OffsetSizeTrait>(starts: &[O], sizes: &[O]) -> Vec<Range<usize>> {
     starts.iter().zip(sizes).map(span).collect()
 }
 
-pub(super) fn is_json(field: &ArrowField) -> bool {
+/// The mark of a column whose text is JSON, in a table that has no such type. The items of a list and
+/// the values of a map can have no mark there, and go by their column's.
+pub(crate) const HOLDS_JSON: &str = "penstock.json";
+
+pub(crate) fn is_json(field: &ArrowField) -> bool {
     field.extension_type_name() == Some(extension::Json::NAME)
+        || field.metadata().contains_key(HOLDS_JSON)
+}
+
+/// The field of a list's items or a map's values.
+fn part_of(whole: &ArrowField, part: &ArrowField) -> ArrowField {
+    let mut part = part.clone();
+    if let Some(mark) = whole.metadata().get(HOLDS_JSON) {
+        part.metadata_mut().insert(HOLDS_JSON.to_owned(), mark.clone());
+    }
+    part
 }
 
 /// Refuses an array that has an early time of the Julian calendar, for a caller that cannot keep
@@ -213,9 +227,10 @@ impl Column {
     pub fn new(field: &ArrowField, array: &ArrayRef, schema: &Schema) -> Result<Self, Flaw> {
         use DataType::*;
         let schema = schema.present();
-        let list = |ranges, field: &ArrowField, items: &ArrayRef| {
+        let list = |ranges, part: &ArrowField, items: &ArrayRef| {
             let item = if let Schema::List(item) = schema { &**item } else { &Schema::Any };
-            Self::new(field, items, item).map(|items| Values::List(ranges, Box::new(items)))
+            Self::new(&part_of(field, part), items, item)
+                .map(|items| Values::List(ranges, Box::new(items)))
         };
         let values = match array.data_type() {
             Null => Values::Null,
@@ -287,7 +302,7 @@ impl Column {
                 let (maps, [key, value]) = (array.as_map(), entry_of(schema));
                 let fields = maps.entries().fields();
                 let keys = Self::new(&fields[0], maps.keys(), key)?;
-                let values = Self::new(&fields[1], maps.values(), value)?;
+                let values = Self::new(&part_of(field, &fields[1]), maps.values(), value)?;
                 Values::Map(between(maps.value_offsets()), Box::new([keys, values]))
             }
             Struct(fields) => {

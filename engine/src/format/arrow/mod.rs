@@ -21,6 +21,6 @@ mod types;
 pub(crate) use builder::BatchBuilder;
 pub(crate) use column::JULIAN;
 #[cfg(feature = "delta")]
-pub(crate) use column::check_calendar;
+pub(crate) use column::{HOLDS_JSON, check_calendar, is_json};
 pub(crate) use decoder::{Decoder, Rows, Selection};
 pub(crate) use types::arrow_schema_of;

@@ -182,3 +182,40 @@ same((bounds['minValues'], bounds['maxValues']), ({'_1': 1}, {'_1': 3}))",
     let by_time = Delta::new(lake.path("by_time")).partition_by(["_3"]);
     assert_mentions(lake.write(&rows, by_time).unwrap_err(), &["can have no partition"]);
 }
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
+#[serde(untagged)]
+enum Id {
+    Number(i64),
+    Text(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
+struct Owner {
+    id: Id,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
+struct Loose {
+    id: Id,
+    owner: Owner,
+    ids: Vec<Id>,
+    by_name: BTreeMap<String, Id>,
+    #[serde(with = "chrono::serde::ts_milliseconds")]
+    at: chrono::DateTime<chrono::Utc>,
+}
+
+#[test]
+fn values_that_are_written_as_json_come_back_as_they_were() {
+    let rows = [Id::Number(1), Id::Text("1".into()), Id::Text("a".into())].map(|id| Loose {
+        owner: Owner { id: id.clone() },
+        ids: vec![id.clone()],
+        by_name: [("1".to_owned(), id.clone())].into(),
+        at: chrono::DateTime::from_timestamp_millis(1_700_000_003_003).unwrap(),
+        id,
+    });
+    let lake = Lake::new();
+    lake.write(&rows, lake.table()).unwrap();
+    assert_eq!(lake.read::<Loose>(lake.table()).unwrap(), rows);
+    assert_eq!(lake.value::<usize>("len(sql('select * from t'))"), 3);
+}

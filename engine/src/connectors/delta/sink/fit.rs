@@ -9,7 +9,7 @@ use penstock_core::error::{Error, Result, refused};
 use penstock_core::record::Schema;
 
 use super::super::errors::FromKernel;
-use crate::format::arrow::arrow_schema_of;
+use crate::format::arrow::{HOLDS_JSON, arrow_schema_of, is_json};
 use crate::format::stored::Types;
 
 /// The rows that a sink is given.
@@ -49,9 +49,18 @@ fn new_table(record: &Fields, above: &str) -> Result<StructType> {
                 path(above, field)
             )));
         }
-        Ok(StructField::nullable(field.name(), new_type(field, &path(above, field))?))
+        let column = StructField::nullable(field.name(), new_type(field, &path(above, field))?);
+        Ok(column.with_metadata(holds_json(field).then_some((HOLDS_JSON, true))))
     };
     StructType::try_new(record.iter().map(column).collect::<Result<Vec<_>>>()?).ours()
+}
+
+fn holds_json(field: &Field) -> bool {
+    match field.data_type() {
+        DataType::List(item) => holds_json(item),
+        DataType::Map(entry, _) => holds_json(parts_of(entry)[1]),
+        _ => is_json(field),
+    }
 }
 
 /// Delta has no unsigned integers, so each takes the next type that holds it.
