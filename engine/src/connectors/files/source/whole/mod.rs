@@ -6,7 +6,7 @@
 //! | --- | --- |
 //! | Is it only the temporary copy of a file that is being edited? | `rewrites` |
 //! | Can its end be read yet? If not, it is `waiting` | `ending` |
-//! | How much of it has been read, under any name? The ledger has an `entry` for each file | `matcher` |
+//! | How much of it has been read, under any name? The ledger has an `entry` for each file | `matcher`, `identify` |
 //! | Where can the rest be cut? | `splits`, and `parts` if it is too large for one batch |
 //!
 //! After the commit, `cleanup` archives or deletes it, if the user has asked for that.
@@ -15,6 +15,7 @@ mod cleanup;
 mod compare;
 mod ending;
 mod entry;
+mod identify;
 mod large_file;
 mod matcher;
 mod missing;

@@ -8,8 +8,9 @@ use penstock_core::connector::{Ledger, Split};
 use penstock_core::error::{Error, ErrorKind, Result};
 
 use super::super::entry::Extent;
+use super::super::identify::Match;
 use super::super::large_file::LargeFile;
-use super::super::matcher::{Match, name_in};
+use super::super::matcher::name_in;
 use super::super::parts::Cutter;
 use super::super::waiting::Waiting;
 use super::FilePlanner;
