@@ -46,6 +46,12 @@ impl<T> Change<T> {
         row
     }
 
+    /// The row, without its sign.
+    pub fn into_row(self) -> T {
+        let (Self::Delete(row) | Self::Insert(row)) = self;
+        row
+    }
+
     /// 1 for an insertion, and -1 for a deletion.
     pub fn sign(&self) -> i64 {
         if matches!(self, Self::Insert(_)) { 1 } else { -1 }

@@ -89,7 +89,7 @@ pub mod connector {
     };
     pub use penstock_core::rules::{SinkModes, SinkTriggers};
     pub use penstock_core::shape::{
-        AnyMode, AnyTrigger, AppendOnly, AppendOrUpdate, ChangesOnly, MicroBatchOnly,
+        AnyMode, AnyTrigger, AppendOnly, AppendOrUpdate, MicroBatchOnly,
     };
 }
 
@@ -111,14 +111,12 @@ pub mod process {
 /// The rules that the compiler checks, for the bounds of a function that is generic in a shape or a mode.
 pub mod rules {
     pub use penstock_core::operator::process::{FiresOn, UsesClock, UsesEventTime};
-    pub use penstock_core::plan::Accepts;
     pub use penstock_core::rules::{
         CanCollect, CanForgetKeys, CanOrderByTime, CanRank, CanSetEventTimers, CanSort, CanStream,
         CanUnion, CanWatermark, CanWindow, CanWrite, DefaultMode, Emits, HasBoundedState, Implies,
         Joins, JoinsAsOf, Runs, SameKey, Starts, TriggerKind,
     };
 
-    pub use crate::connectors::loads::Loads;
     pub use crate::writer::Takes;
 }
 

@@ -74,6 +74,7 @@ impl SourceContext {
     }
 
     /// The folders of the query's outputs and of its checkpoint, which are no input.
+    #[doc(hidden)]
     pub fn written_folders(&self) -> &[PathBuf] {
         &self.0.written_folders
     }
@@ -95,6 +96,7 @@ impl SourceContext {
 
     /// Whether all the input is planned before any of it is read, as for a table and under
     /// `Trigger::once`. A small batch then saves no memory.
+    #[doc(hidden)]
     pub fn is_one_batch(&self) -> bool {
         self.0.is_one_batch
     }
@@ -127,6 +129,7 @@ impl SourceContext {
 
     /// The one value of this `key` that the query's planners share, such as a connection to one
     /// server. The first to ask makes it.
+    #[doc(hidden)]
     pub fn shared<T: Any + Send + Sync>(
         &self,
         key: &str,

@@ -1,5 +1,5 @@
-//! The traits that sources and sinks implement. The built-in connectors use nothing else.
-//! Those that follow a table also use [`edit`].
+//! The traits that sources and sinks implement. Their hidden items are for the built-in connectors
+//! alone, as is [`edit`], for those that follow a table.
 
 mod context;
 mod delivery;

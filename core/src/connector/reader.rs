@@ -21,6 +21,7 @@ pub trait Reader<T>: Send {
 
     /// For a split that has been read to its end, what [`Planner::finished`](super::Planner::finished)
     /// should learn of it.
+    #[doc(hidden)]
     fn summary(&self) -> Result<Option<Offset>> {
         Ok(None)
     }
@@ -39,6 +40,7 @@ pub enum Read {
     Behind(Option<Duration>),
     /// Like [`Read::Pending`], but there is input that cannot be read for now, as behind an open
     /// transaction. An endless split holds the watermark back meanwhile, but counts as caught up.
+    #[doc(hidden)]
     Blocked(Option<Duration>),
     /// The split has been read to its end.
     Done,

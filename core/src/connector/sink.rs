@@ -28,6 +28,7 @@ pub struct SinkContext {
     pub published: Option<u64>,
     /// Whether [`BatchSink::settle`] has come before any rows that an earlier run has left to publish.
     /// The runs that wrote checkpoint format 1 never called it.
+    #[doc(hidden)]
     pub was_settled: bool,
     stopping: Arc<AtomicBool>,
 }
@@ -130,6 +131,7 @@ pub trait StagedSink<T>: Send + Sync + 'static {
 
     /// Whether those rows may stay out of sight from one run to the next. Only a drain then has
     /// [`release`](Self::release) called with [`Timestamp::MAX`].
+    #[doc(hidden)]
     fn holds_across_runs(&self) -> bool {
         false
     }
@@ -167,6 +169,7 @@ pub trait BatchSink<T>: Send + 'static {
 
     /// Every committed epoch has been published. It is called once, when a run has recovered and
     /// before it commits any rows.
+    #[doc(hidden)]
     fn settle(&mut self, cx: &SinkContext) -> Result<()> {
         let _ = cx;
         Ok(())

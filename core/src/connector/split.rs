@@ -31,6 +31,7 @@ pub struct Batch {
     /// What is left unread after it.
     pub backlog: Backlog,
     /// See [`Batch::ending_inside`].
+    #[doc(hidden)]
     pub ends_inside: bool,
 }
 
@@ -43,6 +44,7 @@ impl Batch {
     /// Says that the batch ends inside something that came as a whole, such as a file. If its rows
     /// have turned out not to be in order of time, the watermark waits until the rest is read.
     #[must_use]
+    #[doc(hidden)]
     pub fn ending_inside(self) -> Self {
         Self { ends_inside: true, ..self }
     }
@@ -115,11 +117,13 @@ impl Split {
     /// Has it keep something for its readers, such as input that the planner has had to fetch. That
     /// is not sent between processes, so the split is read where it was planned.
     #[must_use]
+    #[doc(hidden)]
     pub fn attach<T: Any + Send + Sync>(self, value: Arc<T>) -> Self {
         Self { attachment: Some(value), ..self }.placed(Placement::WithPlanner)
     }
 
     /// What [`Split::attach`] was given, in the process that planned it.
+    #[doc(hidden)]
     pub fn attachment<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
         self.attachment.clone()?.downcast().ok()
     }

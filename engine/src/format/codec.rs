@@ -59,6 +59,7 @@ pub trait Decoder<T>: Send + 'static {
     /// It gives `take` the row on the first of `lines` and that line's length with its `\n`, and
     /// returns that length. `None` leaves the line to [`decode`](Self::decode).
     #[inline]
+    #[doc(hidden)]
     fn decode_first_line(&mut self, lines: &str, take: impl FnOnce(T, usize)) -> Option<usize>
     where
         Self: Sized,
@@ -153,6 +154,7 @@ impl fmt::Debug for Frame<'_> {
 
 /// Why one row was not decoded or encoded. `?` on an [`Error`] gives [`RowError::Fatal`].
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum RowError {
     /// The row is at fault, for this reason. It goes to the query's bad-row policy.
     Bad(String),

@@ -45,14 +45,15 @@ impl<'a> FormatContext<'a> {
 
     /// Takes the fields in use from a source whose rows are `T`.
     #[must_use]
-    pub fn reading<T: Record>(self, cx: &'a ReadContext<'a>) -> Self {
+    pub(crate) fn reading<T: Record>(self, cx: &'a ReadContext<'a>) -> Self {
         let unused = T::plain_text_fields().into_iter().filter(|(field, _)| !cx.uses(field));
-        Self { reading: Some(cx), unused_text: unused.map(|(_, column)| column).collect(), ..self }
+        let unused_text = unused.map(|(_, column)| column).collect();
+        Self { reading: Some(cx), unused_text, ..self }.stopped_by(cx.stopping())
     }
 
     /// Says that the writer's file lies in folders that are named after these columns.
     #[must_use]
-    pub fn partitioned_by(self, partition_columns: &'a [String]) -> Self {
+    pub(crate) fn partitioned_by(self, partition_columns: &'a [String]) -> Self {
         Self { partition_columns, ..self }
     }
 
@@ -70,7 +71,7 @@ impl<'a> FormatContext<'a> {
 
     /// Has a format that waits for a server give up once this is true.
     #[must_use]
-    pub fn stopped_by(self, is_stopping: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+    pub(crate) fn stopped_by(self, is_stopping: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self { stopping: Stopping(Arc::new(is_stopping)), ..self }
     }
 

@@ -12,6 +12,50 @@ use super::input::InputFile;
 use super::layout::{Layout, Opaque};
 
 /// A format of files. For one frame a line, [`Lines`](super::Lines) implements it already.
+///
+/// ```
+/// use std::io::Read as _;
+/// use std::sync::Arc;
+///
+/// use penstock::connector::{Read, Reader, RowBuffer};
+/// use penstock::format::{FileFormat, FormatContext, InputFile, ReadFiles};
+/// use penstock::prelude::*;
+///
+/// /// Each byte of a file is a row.
+/// struct Samples;
+///
+/// impl FileFormat for Samples {
+///     fn name(&self) -> &str {
+///         "samples"
+///     }
+/// }
+///
+/// impl ReadFiles<u8> for Samples {
+///     fn reader(&self, file: Arc<dyn InputFile>, _: &FormatContext<'_>) -> penstock::Result<Box<dyn Reader<u8>>> {
+///         let mut bytes = Vec::new();
+///         file.bytes(0)?.read_to_end(&mut bytes)?;
+///         Ok(Box::new(Unread((0..).zip(bytes))))
+///     }
+/// }
+///
+/// struct Unread<I>(I);
+///
+/// impl<I: Iterator<Item = (u64, u8)>> Reader<u8> for Unread<I> {
+///     fn read(&mut self, out: &mut RowBuffer<'_, u8>) -> penstock::Result<Read> {
+///         while !out.is_full() {
+///             let Some((position, sample)) = self.0.next() else { return Ok(Read::Done) };
+///             out.push(position, 1, sample);
+///         }
+///         Ok(Read::More)
+///     }
+/// }
+///
+/// let folder = tempfile::tempdir()?;
+/// std::fs::write(folder.path().join("a.samples"), [3, 1, 4])?;
+/// let samples = Session::new()?.read().source(Files::new(Samples, folder.path())).load::<u8>()?;
+/// assert_eq!(samples.collect()?, [3, 1, 4]);
+/// # Ok::<(), BoxError>(())
+/// ```
 pub trait FileFormat: Send + Sync + 'static {
     /// Its name, for plans and messages. Checkpoints hold it.
     fn name(&self) -> &str;

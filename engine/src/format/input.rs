@@ -28,9 +28,11 @@ pub trait InputFile: Sealed + Send + Sync {
     fn range(&self) -> Option<Range<u64>>;
 
     /// Whether its range is one of [`TextLayout::next_ranges`](super::TextLayout::next_ranges).
+    #[doc(hidden)]
     fn is_piecewise(&self) -> bool;
 
     /// How many bytes of its text were read before it grew, where no range can say so.
+    #[doc(hidden)]
     fn already_read(&self) -> u64;
 
     /// The `len` stored bytes at `offset`, or fewer where the file ends.

@@ -17,12 +17,15 @@ pub(crate) const RANGE_BYTES: u64 = 1 << 20;
 /// How much of a file is looked at to tell its form.
 pub(super) const HEAD_BYTES: usize = 64 << 10;
 
-/// The two kinds of file formats.
+/// What a format knows of its files, beyond their rows. For text with a row on each line, use
+/// [`Lines`](super::Lines), which knows all that.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub enum Layout<'a> {
     /// Text. It may be compressed or in any encoding, grows by rows at its end, and is joined end to end.
+    #[doc(hidden)]
     Text(&'a dyn TextLayout),
-    /// Anything else. A file that changes is read again from its start.
+    /// A format that is not text. A file that changes is read again from its start.
     Binary(&'a dyn BinaryLayout),
 }
 
