@@ -31,8 +31,6 @@ impl Origin {
     const KEYLESS: u64 = 1 << 62;
     /// The low bits hold the position, and those above them the split.
     const POSITION_BITS: u32 = 36;
-    /// An epoch has fewer splits than this.
-    pub const MAX_SPLITS: u32 = 1 << 27;
 
     /// A row that was read at `position` of a split.
     #[inline]

@@ -106,8 +106,9 @@ impl fmt::Debug for Error {
 impl std::error::Error for Error {}
 
 impl From<std::io::Error> for Error {
+    /// An `Error` that has passed through a reader or a writer keeps its kind.
     fn from(error: std::io::Error) -> Self {
-        Self::wrap(ErrorKind::Io, error)
+        error.downcast().unwrap_or_else(|error| Self::wrap(ErrorKind::Io, error))
     }
 }
 

@@ -8,10 +8,11 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use penstock_core::error::{Context as _, Error, Result};
 use penstock_core::operator::AsyncRuntime;
 use tokio::runtime::{Builder, Runtime};
+use tokio::sync::watch;
+use tracing::dispatcher;
 
 thread_local!(static ENGINE_THREAD: Cell<bool> = const { Cell::new(false) });
 
@@ -26,15 +27,17 @@ pub(crate) fn mark_engine_thread() {
     ENGINE_THREAD.set(true);
 }
 
-/// Starts a named thread of the engine's, with a stack as large as a main thread's, for users' code.
+/// Starts a named thread of the engine's, which logs where the calling thread does. Its stack is as
+/// large as a main thread's, since listeners, sinks and calls run on such threads.
 pub(crate) fn spawn<T: Send + 'static>(
     name: String,
     run: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
     let thread = thread::Builder::new().name(name.replace('\0', " ")).stack_size(8 << 20);
-    let run = || {
+    let subscriber = dispatcher::get_default(Clone::clone);
+    let run = move || {
         mark_engine_thread();
-        run()
+        dispatcher::with_default(&subscriber, run)
     };
     thread.spawn(run).context(|| format!("cannot start the thread `{name}`"))
 }
@@ -88,7 +91,7 @@ fn network() -> Result<&'static Runtime> {
 }
 
 /// Runs `future` on that runtime, and waits for it. Tasks that it spawns live on.
-#[cfg(any(feature = "postgres", feature = "s3"))]
+#[cfg(any(feature = "postgres", feature = "s3", feature = "schema-registry"))]
 pub(crate) fn on_network<T>(future: impl Future<Output = T>) -> Result<T> {
     let _entered = network()?.enter();
     Ok(block_on(future))
@@ -97,9 +100,8 @@ pub(crate) fn on_network<T>(future: impl Future<Output = T>) -> Result<T> {
 /// What steps make their calls with.
 pub(crate) const CALLS: AsyncRuntime = AsyncRuntime {
     run: |make| {
-        let (runtime, logging) = (network()?, tracing::dispatcher::get_default(Clone::clone));
-        let run = move || tracing::dispatcher::with_default(&logging, || runtime.block_on(make()));
-        spawn("calls".into(), run).map(drop)
+        let runtime = network()?;
+        spawn("calls".into(), move || runtime.block_on(make())).map(drop)
     },
     sleep: |duration| Box::pin(tokio::time::sleep(duration)),
     waker: thread_waker,
@@ -107,68 +109,33 @@ pub(crate) const CALLS: AsyncRuntime = AsyncRuntime {
 
 /// A value whose changes can be awaited.
 #[derive(Default)]
-pub(crate) struct Watch<T> {
-    state: Mutex<Watched<T>>,
-}
-
-#[derive(Default)]
-struct Watched<T> {
-    value: T,
-    waiters: Waiters,
-}
-
-/// The calls of [`Watch::wait`] that are pending, each with an id of its own.
-#[derive(Default)]
-struct Waiters {
-    next_id: u64,
-    wakers: Vec<(u64, Waker)>,
-}
+pub(crate) struct Watch<T>(watch::Sender<T>);
 
 impl<T> Watch<T> {
     pub fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
-        read(&self.state.lock().value)
+        read(&self.0.borrow())
     }
 
     /// Whether anyone is waiting for a change.
     pub fn is_awaited(&self) -> bool {
-        !self.state.lock().waiters.wakers.is_empty()
+        self.0.receiver_count() > 0
     }
 
-    /// Changes the value, and wakes all who wait once the lock is free.
+    /// Changes the value, and wakes all who wait.
     pub fn update<R>(&self, update: impl FnOnce(&mut T) -> R) -> R {
-        let mut state = self.state.lock();
-        let result = update(&mut state.value);
-        let wakers = std::mem::take(&mut state.waiters.wakers);
-        drop(state);
-        wakers.into_iter().for_each(|(_, waker)| waker.wake());
-        result
+        let mut result = None;
+        self.0.send_modify(|value| result = Some(update(value)));
+        result.expect("the closure has run")
     }
 
-    /// Waits until `ready` gives a value. A wait that is dropped leaves nothing behind.
+    /// Waits until `ready` gives a value.
     pub async fn wait<R>(&self, mut ready: impl FnMut(&T) -> Option<R>) -> R {
-        struct Unregister<'a, T> {
-            watch: &'a Watch<T>,
-            id: u64,
-        }
-        impl<T> Drop for Unregister<'_, T> {
-            fn drop(&mut self) {
-                self.watch.state.lock().waiters.wakers.retain(|(id, _)| *id != self.id);
+        let mut changes = self.0.subscribe();
+        loop {
+            if let Some(result) = ready(&changes.borrow_and_update()) {
+                return result;
             }
+            changes.changed().await.expect("the sender outlives this call");
         }
-        let id = {
-            let waiters = &mut self.state.lock().waiters;
-            waiters.next_id += 1;
-            waiters.next_id
-        };
-        let _unregister = Unregister { watch: self, id };
-        std::future::poll_fn(|cx| {
-            let Watched { value, waiters } = &mut *self.state.lock();
-            ready(value).map(Poll::Ready).unwrap_or_else(|| {
-                waiters.wakers.retain(|(other, _)| *other != id);
-                waiters.wakers.push((id, cx.waker().clone()));
-                Poll::Pending
-            })
-        })
-        .await
     }
 }

@@ -95,7 +95,6 @@ impl Shared {
     /// Accepts connections until the listener is closed.
     fn listen(self: Arc<Self>, listener: TcpListener, secret: String) {
         let mut handshakes = VecDeque::<Weak<TcpStream>>::new();
-        let subscriber = tracing::dispatcher::get_default(Clone::clone);
         while !self.closed.load(SeqCst) {
             let Ok((socket, from)) = listener.accept() else {
                 // The process may be out of file handles for a moment.
@@ -110,12 +109,8 @@ impl Shared {
             }
             let (socket, shared, secret) = (Arc::new(socket), self.clone(), secret.clone());
             handshakes.push_back(Arc::downgrade(&socket));
-            let subscriber = subscriber.clone();
-            let _ = spawn("cluster-handshake".into(), move || {
-                tracing::dispatcher::with_default(&subscriber, || {
-                    shared.receive(&socket, from, &secret)
-                });
-            });
+            let _ =
+                spawn("cluster-handshake".into(), move || shared.receive(&socket, from, &secret));
         }
     }
 }
@@ -140,10 +135,7 @@ impl Listener {
         let listener = TcpListener::bind(address).context(failed)?;
         let (bound, shared) = (listener.local_addr().context(failed)?, Arc::<Shared>::default());
         let (own, own_secret) = (shared.clone(), secret.to_owned());
-        let subscriber = tracing::dispatcher::get_default(Clone::clone);
-        let thread = spawn("cluster-listen".into(), move || {
-            tracing::dispatcher::with_default(&subscriber, || own.listen(listener, own_secret));
-        })?;
+        let thread = spawn("cluster-listen".into(), move || own.listen(listener, own_secret))?;
         Ok(Self {
             address: address.to_owned(),
             secret: secret.to_owned(),

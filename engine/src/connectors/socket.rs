@@ -13,6 +13,7 @@ use penstock_core::connector::{
 };
 use penstock_core::error::{Context, Error, ErrorKind, Result};
 use penstock_core::record::Schema;
+use serde_bytes::ByteBuf;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -37,6 +38,7 @@ const MAX_LINE_BYTES: u64 = 16 << 20;
 /// # Ok::<(), penstock::Error>(())
 /// ```
 #[derive(Debug)]
+#[must_use]
 pub struct Socket<F = fn(&[u8]) -> Result<String, Utf8Error>> {
     address: String,
     format: Arc<F>,
@@ -69,8 +71,9 @@ impl<T, F: Decode<T>> Source<T> for Socket<F> {
         Ok(Box::new(LinePlanner { lines, count, is_frozen: false, cx: cx.clone() }))
     }
 
-    fn open(&self, split: &Split, _: &ReadContext<'_>) -> Result<Box<dyn Reader<T>>> {
-        let decoder = self.format.clone().decoder(&FormatContext::new(&Schema::Any))?;
+    fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn Reader<T>>> {
+        let format_cx = FormatContext::new(&Schema::Any).stopped_by(cx.stopping());
+        let decoder = self.format.clone().decoder(&format_cx)?;
         Ok(Box::new(LineReader { lines: split.spec()?, next: 0, decoder }))
     }
 
@@ -81,7 +84,7 @@ impl<T, F: Decode<T>> Source<T> for Socket<F> {
 
 /// Makes a batch of the lines that have come. They travel in its one split.
 struct LinePlanner {
-    lines: Polled<String>,
+    lines: Polled<ByteBuf>,
     /// How many lines all runs together have planned.
     count: Option<u64>,
     is_frozen: bool,
@@ -118,7 +121,7 @@ impl Planner for LinePlanner {
 }
 
 struct LineReader<D> {
-    lines: Vec<String>,
+    lines: Vec<ByteBuf>,
     next: usize,
     decoder: D,
 }
@@ -127,7 +130,7 @@ impl<T, D: Decoder<T>> Reader<T> for LineReader<D> {
     fn read(&mut self, out: &mut RowBuffer<'_, T>) -> Result<Read> {
         while !out.is_full() {
             let Some(line) = self.lines.get(self.next) else { return Ok(Read::Done) };
-            decode_into(&mut self.decoder, line.as_bytes(), self.next as u64, line.len() + 1, out)?;
+            decode_into(&mut self.decoder, line, self.next as u64, line.len() + 1, out)?;
             self.next += 1;
         }
         Ok(Read::More)
@@ -143,7 +146,7 @@ impl Drop for Connection {
     }
 }
 
-fn connect(address: &str) -> Result<Items<String>> {
+fn connect(address: &str) -> Result<Items<ByteBuf>> {
     let connection = Connection(TcpStream::connect(address)?);
     let (mut input, (sender, receiver)) =
         (BufReader::new(connection.0.try_clone()?), mpsc::channel(4096));
@@ -155,21 +158,20 @@ fn connect(address: &str) -> Result<Items<String>> {
             }
         }
     })?;
-    Ok(Box::pin(ReceiverStream::new(receiver).map(move |line: Item<String>| {
+    Ok(Box::pin(ReceiverStream::new(receiver).map(move |line: Item<ByteBuf>| {
         let _open = &connection;
         line
     })))
 }
 
-fn read_line(input: &mut impl BufRead) -> Result<Option<String>> {
+fn read_line(input: &mut impl BufRead) -> Result<Option<ByteBuf>> {
     let mut line = Vec::new();
     if input.take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? as u64 == MAX_LINE_BYTES {
         return Err(Error::new(ErrorKind::Data, "a line is longer than 16 MiB"));
     }
-    let not_text = |error| Error::new(ErrorKind::Data, format!("a line is not UTF-8: {error}"));
-    Ok(std::str::from_utf8(&line)
-        .map_err(not_text)?
-        .split_inclusive('\n')
-        .next()
-        .map(|line| line.trim_end_matches(['\r', '\n']).to_owned()))
+    if line.is_empty() {
+        return Ok(None);
+    }
+    while line.pop_if(|byte| matches!(byte, b'\r' | b'\n')).is_some() {}
+    Ok(Some(line.into()))
 }

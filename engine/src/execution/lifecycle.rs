@@ -61,10 +61,8 @@ impl StreamExecution {
         terminated: impl FnOnce(&Result<()>) + Send + 'static,
     ) -> Result<()> {
         let thread = self.spec.name.clone().unwrap_or_else(|| "query".to_owned());
-        let (control, subscriber) =
-            (self.control.clone(), tracing::dispatcher::get_default(Clone::clone));
+        let control = self.control.clone();
         let run = move || {
-            let _logging = tracing::dispatcher::set_default(&subscriber);
             control.activities.watch_this(Thread::Query);
             let outcome = catch_panic(|| self.run_stream(&listeners))
                 .and_then(|()| unless_abandoned(&control));

@@ -36,7 +36,7 @@ pub(crate) fn bad_data(message: impl Display) -> io::Error {
 
 /// Names the file that an error is about.
 pub(crate) fn cannot_read(path: &Path, error: io::Error) -> Error {
-    let error = error.downcast::<Error>().unwrap_or_else(Error::from);
+    let error = Error::from(error);
     let place = format!("cannot read {}", path.display());
     // A bucket's errors name their place already.
     if error.to_string().starts_with(&place) { error } else { error.context(place) }

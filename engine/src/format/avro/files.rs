@@ -199,7 +199,7 @@ impl BlockReader {
     }
 
     fn in_block(&self, error: io::Error) -> Error {
-        let error = error.downcast::<Error>().unwrap_or_else(Error::from);
+        let error = Error::from(error);
         let error = error.context(format_args!("the block at byte {}", self.block.start));
         cannot_read(self.file.path(), io::Error::other(error))
     }

@@ -1,12 +1,14 @@
 //! Requests to a registry. An outage is retried, and is never blamed on a row.
 
-use std::sync::mpsc;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use penstock_core::error::{Context, Error, ErrorKind, Result, refused};
+use penstock_core::error::{Error, ErrorKind, Result, refused};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Certificate, Client, Identity, Url};
 use serde_json::Value;
+
+use crate::io::on_network;
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 const MAX_ANSWER_BYTES: usize = 16 << 20;
@@ -90,8 +92,8 @@ impl Endpoint {
     ) -> Result<Answer> {
         let (url, since, mut pause) = (self.url_of(path)?, Instant::now(), TICK);
         loop {
-            let answers = self.spawn_request(url.clone(), body.map(Value::to_string))?;
-            let why = match self.wait(&answers, patience)? {
+            let request = self.request(url.clone(), body.map(Value::to_string))?;
+            let why = match on_network(self.unless_stopping(request, patience))?? {
                 Ok(Answer { status: status @ (408 | 429 | 500..), body }) => {
                     format!("it answered {status} {}", body["message"].as_str().unwrap_or_default())
                 }
@@ -114,30 +116,30 @@ impl Endpoint {
         }
     }
 
-    fn wait<T>(&self, answers: &mpsc::Receiver<T>, patience: &Patience<'_>) -> Result<T> {
-        loop {
-            match answers.recv_timeout(TICK) {
-                _ if (patience.is_stopping)() => {
-                    let message =
-                        format!("stopped while waiting for the schema registry {}", self.shown());
-                    return Err(Error::new(ErrorKind::Stopped, message));
-                }
-                Err(mpsc::RecvTimeoutError::Timeout) => {}
-                answer => return answer.map_err(|error| Error::wrap(ErrorKind::Io, error)),
+    async fn unless_stopping<T>(
+        &self,
+        request: impl Future<Output = T>,
+        patience: &Patience<'_>,
+    ) -> Result<T> {
+        let mut request = pin!(request);
+        while !(patience.is_stopping)() {
+            if let Ok(answer) = tokio::time::timeout(TICK, &mut request).await {
+                return Ok(answer);
             }
         }
+        let message = format!("stopped while waiting for the schema registry {}", self.shown());
+        Err(Error::new(ErrorKind::Stopped, message))
     }
 
-    /// Requests are rare. Each has a thread and a runtime of its own, so that the caller may be
-    /// inside another runtime, and can give up on it.
-    fn spawn_request(
+    /// One try, which gives an answer or says why there is none.
+    fn request(
         &self,
         url: Url,
         body: Option<String>,
-    ) -> Result<mpsc::Receiver<Result<Answer, String>>> {
+    ) -> Result<impl Future<Output = Result<Answer, String>>> {
         let ((authorities, identity), credentials) =
             (self.certificates()?, self.credentials.clone());
-        let request = async move {
+        Ok(async move {
             let mut client =
                 Client::builder().timeout(REQUEST_TIMEOUT).tls_certs_merge(authorities);
             if let Some(identity) = identity {
@@ -166,16 +168,7 @@ impl Endpoint {
             }
             let body = serde_json::from_slice(&bytes).unwrap_or_default();
             Ok(Answer { status: response.status().as_u16(), body })
-        };
-        let (sender, answers) = mpsc::channel();
-        let run = move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let runtime = runtime.map_err(|error| error.to_string());
-            drop(sender.send(runtime.and_then(|runtime| runtime.block_on(request))));
-        };
-        let thread = std::thread::Builder::new().name("schema-registry".to_owned()).spawn(run);
-        thread.context(|| "cannot start the thread `schema-registry`")?;
-        Ok(answers)
+        })
     }
 }
 

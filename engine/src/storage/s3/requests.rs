@@ -335,7 +335,6 @@ impl Bucket for S3 {
         loop {
             let mut part = Vec::with_capacity(size.min(len) as usize);
             let read = (&mut *body).take(size).read_to_end(&mut part);
-            let read = read.map_err(|error| error.downcast::<Error>().unwrap_or_else(Error::from));
             let read = read.context(|| format!("cannot write {}", url.display()))? as u64;
             if read > 0 || upload.parts.is_empty() {
                 let (part, at) = (PutPayload::from(part), upload.parts.len());

@@ -159,5 +159,16 @@ fn a_socket_that_sends_no_text_fails_the_query() {
     let writer = lines.write_stream().format("noop").checkpoint_store(MemoryStore::new());
     let query = writer.start().unwrap();
     server.accept().unwrap().0.write_all(b"\xff\n").unwrap();
-    assert_fails(query.await_termination(), ErrorKind::Data, "a line is not UTF-8");
+    assert_fails(query.await_termination(), ErrorKind::Data, "row 1 of its batch");
+}
+
+#[test]
+fn a_line_from_a_socket_that_is_no_text_can_be_skipped() {
+    let (session, output) = (session(1), Seen::new());
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let lines = read(&session, Socket::new(server.local_addr().unwrap().to_string()));
+    let query = lines.write_stream().sink(output.sink()).skip_bad_rows().start().unwrap();
+    server.accept().unwrap().0.write_all(b"one\n\xff\ntwo\n").unwrap();
+    assert_eq!(output.wait_for(2), ["one", "two"]);
+    query.stop().unwrap();
 }

@@ -6,7 +6,7 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use penstock_core::error::{Context, Result};
+use penstock_core::error::Result;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{Producer as _, PurgeConfig};
@@ -95,8 +95,7 @@ impl Transactions {
             drop(producer);
             drop(answer.send(sent));
         };
-        let thread = std::thread::Builder::new().name("kafka-marker".to_owned()).spawn(send);
-        thread.context(|| "cannot start the thread `kafka-marker`")?;
+        crate::io::spawn("kafka-marker".to_owned(), send)?;
 
         let (mut timer, reason) =
             (self.retry_policy.timer(), || "the marker is not confirmed".to_owned());

@@ -3,11 +3,11 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock_core::error::{Context, Error, ErrorKind, Result};
+use penstock_core::error::{Error, ErrorKind, Result};
 
 use super::fetch_state::FetchState;
 use super::metadata::PartitionBounds;
@@ -42,9 +42,8 @@ impl MetadataPoller {
         let shared = Arc::<Shared>::default();
         let (keep_alive, alive) = mpsc::channel();
         let pause = discovery_interval.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        let (own, subscriber) = (shared.clone(), tracing::dispatcher::get_default(Clone::clone));
+        let own = shared.clone();
         let run = move || {
-            let _logging = tracing::dispatcher::set_default(&subscriber);
             while alive.recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout) {
                 let bounds = fetch_state.fetcher.retry_policy.retry(|timeout| {
                     if own.stopped.load(Ordering::Relaxed) {
@@ -59,8 +58,7 @@ impl MetadataPoller {
                 }
             }
         };
-        let handle = thread::Builder::new().name("kafka-metadata".to_owned()).spawn(run);
-        let handle = handle.context(|| "cannot start the thread `kafka-metadata`")?;
+        let handle = crate::io::spawn("kafka-metadata".to_owned(), run)?;
         Ok(Self { shared, thread: Some(PollingThread { keep_alive, handle }) })
     }
 
