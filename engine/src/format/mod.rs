@@ -45,6 +45,7 @@ mod spelling;
 pub(crate) mod stored;
 mod text;
 mod times;
+pub(crate) mod zstd;
 
 #[cfg(feature = "avro")]
 pub use avro::Avro;

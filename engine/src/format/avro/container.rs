@@ -4,11 +4,11 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 
 use penstock_core::error::Result;
-use ruzstd::decoding::StreamingDecoder;
 
 use super::bytes::{long_from, most_values, put_bytes, put_long};
 use crate::format::input::InputFile;
 use crate::format::messages::{bad_data, cannot_read};
+use crate::format::zstd::Zstd;
 
 const MAGIC: &[u8] = b"Obj\x01";
 /// The most that a header may hold, or a block before or after it is decompressed.
@@ -90,16 +90,7 @@ impl Codec {
         match self {
             Self::Null => Ok(stored),
             Self::Deflate => limited(&mut flate2::read::DeflateDecoder::new(&*stored)),
-            Self::Zstandard => {
-                let mut frame = StreamingDecoder::new(&*stored).map_err(bad_data)?;
-                let bytes = limited(&mut frame)?;
-                match frame.decoder.get_checksum_from_data() {
-                    Some(sum) if Some(sum) != frame.decoder.get_calculated_checksum() => {
-                        Err(bad_data(WRONG_CHECKSUM))
-                    }
-                    _ => Ok(bytes),
-                }
-            }
+            Self::Zstandard => limited(&mut Zstd::new(&*stored)),
             Self::Snappy => {
                 let (packed, checksum) = stored.split_at(stored.len().saturating_sub(4));
                 check_len(snap::raw::decompress_len(packed)? as i64)?;

@@ -12,6 +12,7 @@ use super::compression::{Compression, Input, MAGIC_BYTES};
 use super::encoding::{self, encoding_named};
 use super::followed::END_BYTES;
 use crate::format::messages::cannot_read;
+use crate::format::zstd;
 use crate::storage::Handle;
 
 /// So much is hashed whole. Of more, this many evenly spread blocks are.
@@ -75,7 +76,7 @@ impl<'a> Content<'a> {
     pub fn stated_len(&self) -> Result<Option<u64>> {
         let len = match self.compression {
             Some(Compression::Gzip) => self.gzip_trailer()?.map_or(0, |trailer| trailer.len),
-            _ => Compression::zstd_frame_len(&self.magic),
+            _ => zstd::first_frame_len(&self.magic),
         };
         Ok((len >= 2 * self.stored_len).then_some(len))
     }
