@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use penstock_core::error::{Error, ErrorKind, Result};
+use penstock_core::time::read_shown;
 
 /// The options of a format. Names ignore case and underscores, so Spark's `maxFilesPerTrigger`
 /// is `max_files_per_trigger`.
@@ -95,12 +96,9 @@ impl FromStr for Time {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const UNITS: [(&str, u64); 5] =
-            [("ms", 1), ("s", 1_000), ("min", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
-        let millis = UNITS.iter().find_map(|(unit, millis)| {
-            text.strip_suffix(unit)?.trim().parse::<u64>().ok()?.checked_mul(*millis)
-        });
-        let time = millis.map(|millis| Self(Duration::from_millis(millis)));
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(0));
+        let micros = read_shown(&[number.trim(), unit].concat());
+        let time = micros.and_then(|it| it.try_into().ok()).map(Duration::from_micros).map(Self);
         time.ok_or("expected a duration such as 500ms, 10s, 5min, 2h or 1d")
     }
 }
