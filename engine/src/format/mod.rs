@@ -20,6 +20,8 @@ mod context;
 mod csv;
 #[cfg(feature = "kafka")]
 pub(crate) mod debezium;
+#[cfg(any(feature = "avro", feature = "kafka", feature = "parquet"))]
+mod decimals;
 mod file;
 #[cfg(any(feature = "avro", feature = "parquet"))]
 mod flaw;

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use arrow_buffer::i256;
-use penstock_core::record::{Schema, with_point};
+use penstock_core::record::Schema;
 use penstock_core::time::{Timestamp, WrittenTime};
 
 use super::column::{Cell, JULIAN_TIME, NANOS_A_DAY, Named};
+use crate::format::decimals::scaled_text;
 use crate::format::flaw::Flaw;
 
 #[inline]
@@ -17,8 +18,7 @@ fn instant(nanos: i128) -> Option<Timestamp> {
 }
 
 fn decimal_text(digits: &i256, scale: i8) -> String {
-    let (text, places) = (digits.to_string(), usize::from(scale.unsigned_abs()));
-    if scale < 0 { text + &"0".repeat(places) } else { with_point(&text, places) }
+    scaled_text(&digits.to_string(), scale.into())
 }
 
 impl<'a> Cell<'a> {

@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 
-use penstock_core::record::{Schema, with_point};
+use penstock_core::record::Schema;
 use penstock_core::time::{Timestamp, WrittenTime};
 use serde::de::value::SeqDeserializer;
 use serde::de::{Deserializer, Visitor};
 
 use super::bytes::Input;
 use super::schema::{Clock, Kind, Logical, NANOS_A_DAY, Type};
+use crate::format::decimals::{scaled_text, whole_of};
 use crate::format::flaw::Flaw;
 use crate::format::messages::shown;
 use crate::format::scalar::{Scalar, is_typed_text};
@@ -33,13 +34,9 @@ fn uuid_text(bytes: &[u8]) -> Result<String, Flaw> {
     uuid::Uuid::from_slice(bytes).map(|id| id.to_string()).map_err(Flaw::new)
 }
 
-/// The bytes are a whole number in two's complement, the most significant first.
 fn decimal_text(bytes: &[u8], places: i32) -> Result<String, Flaw> {
-    let sign = if bytes.first().is_some_and(|byte| *byte >= 0x80) { -1 } else { 0 };
-    let add = |sum: i128, byte: &u8| sum.checked_mul(256)?.checked_add((*byte).into());
-    let number = bytes.iter().try_fold(sign, add);
-    let number = number.ok_or_else(|| Flaw::new("a decimal has over 38 digits"))?;
-    Ok(with_point(&number.to_string(), places as usize))
+    let whole = whole_of(bytes).ok_or_else(|| Flaw::new("a decimal has over 38 digits"))?;
+    Ok(scaled_text(&whole.to_string(), places))
 }
 
 impl<'a> Leaf<'a> {

@@ -2,10 +2,12 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use penstock_core::record::{Schema, with_point};
+use penstock_core::record::Schema;
 use penstock_core::time::{Timestamp, WrittenTime};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+
+use crate::format::decimals::{scaled_text, whole_of};
 
 /// What stands for a large value that an update has not changed.
 const PLACEHOLDER: &str = "__debezium_unavailable_value";
@@ -16,6 +18,8 @@ const INFINITY: i64 = 9_223_372_036_825_200_000;
 const NEGATIVE_INFINITY: i64 = -9_223_372_036_832_400_000;
 
 const NANOS_OF_DAY: i128 = 86_400_000_000_000;
+/// The most places that a column of Postgres can be declared with.
+const MAX_SCALE: u32 = 1000;
 
 /// What a column's values, or the items of its arrays, stand for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -146,16 +150,14 @@ pub(super) fn plain(json: &str, encoding: Encoding, schema: &Schema) -> Result<S
 fn decimal(text: &str, scale: i32, schema: &Schema) -> Result<String, String> {
     let bytes = BASE64_STANDARD.decode(text).ok().filter(|bytes| !bytes.is_empty());
     let bytes = bytes.ok_or_else(|| format!("{text:?} is not a decimal in base64"))?;
-    if bytes.len() > 16 || scale.unsigned_abs() > 1000 {
-        return Err("the decimal has over 38 digits: set the connector's `decimal.handling.mode` to `string`".to_owned());
-    }
-    let sign = i128::from(bytes[0].cast_signed() >> 7);
-    let whole = bytes.iter().fold(sign, |whole, byte| whole << 8 | i128::from(*byte));
-    let number = match usize::try_from(scale) {
-        Ok(places) => with_point(&whole.to_string(), places),
-        Err(_) if whole == 0 => "0".to_owned(),
-        Err(_) => whole.to_string() + &"0".repeat(scale.unsigned_abs() as usize),
+    let refused = |what: &str| {
+        format!("the decimal has {what}: set the connector's `decimal.handling.mode` to `string`")
     };
+    if scale.unsigned_abs() > MAX_SCALE {
+        return Err(refused(&format!("the scale {scale}, and the limit is {MAX_SCALE}")));
+    }
+    let whole = whole_of(&bytes).ok_or_else(|| refused("over 38 digits"))?;
+    let number = scaled_text(&whole.to_string(), scale);
     Ok(if is_number(schema) { number } else { format!("\"{number}\"") })
 }
 
