@@ -1,5 +1,7 @@
 //! Avro's numbers and lengths. Nothing is allocated for a length until its bytes are known to be there.
 
+pub(super) use penstock_core::codec::put_signed as put_long;
+
 use super::schema::{AvroSchema, Id, Kind};
 use crate::format::flaw::Flaw;
 use crate::format::messages::TOO_DEEP;
@@ -9,15 +11,6 @@ const MAX_DEPTH: u8 = 127;
 /// may have this many fields and items for each byte, and this many more.
 const VALUES_A_BYTE: usize = 4;
 const FREE_VALUES: usize = 1 << 16;
-
-pub(super) fn put_long(out: &mut Vec<u8>, number: i64) {
-    let mut rest = ((number << 1) ^ (number >> 63)) as u64;
-    while rest >= 0x80 {
-        out.push(rest as u8 | 0x80);
-        rest >>= 7;
-    }
-    out.push(rest as u8);
-}
 
 pub(in crate::format) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put_long(out, bytes.len() as i64);
