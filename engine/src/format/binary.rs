@@ -34,7 +34,7 @@ fn byte([high, low]: &[u8; 2]) -> Option<u8> {
 }
 
 /// `00ff`, or Postgres's `\x00ff`, or Spark's `[00 FF]`.
-fn hex(text: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn hex(text: &[u8]) -> Option<Vec<u8>> {
     let bracketed = || text.strip_prefix(b"[")?.strip_suffix(b"]");
     let digits = text.strip_prefix(b"\\x").or_else(bracketed).unwrap_or(text);
     let digits: Vec<_> = digits.iter().copied().filter(|digit| *digit != b' ').collect();

@@ -11,7 +11,7 @@
 pub(crate) mod arrow;
 #[cfg(feature = "avro")]
 mod avro;
-mod binary;
+pub(crate) mod binary;
 mod buffer;
 mod built_in;
 pub(crate) mod cells;

@@ -9,6 +9,7 @@ use serde_json::Error;
 
 use crate::connectors::postgres::time;
 use crate::connectors::postgres::types::Kind;
+use crate::format::binary;
 use crate::format::json::{self, Lenient, Misread};
 use crate::format::micros::Micros;
 use crate::format::scalar::Scalar;
@@ -100,8 +101,7 @@ fn integer<'de, V: Visitor<'de>>(text: &str, visitor: V) -> Result<V::Value, Err
 }
 
 fn bytes(text: &str) -> Option<Vec<u8>> {
-    let hex = text.strip_prefix("\\x")?;
-    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok()).collect()
+    text.starts_with("\\x").then(|| binary::hex(text.as_bytes()))?
 }
 
 /// The items of an array of one dimension, which may start with its bounds, as in `[0:1]={a,b}`.
