@@ -1,7 +1,4 @@
 //! Works out a file's delimiter, where its header is, and which column is which field.
-//!
-//! The record type is the evidence: the header is the row, and the delimiter the character, that
-//! give the most of its fields' names.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -12,8 +9,8 @@ use serde::de::{Deserializer, IgnoredAny};
 
 use super::cell::Cell;
 use super::options::{CsvFiles, Dialect};
+use super::search::{Candidate, Candidates, Position, Search};
 use super::tokenizer::{Tokenizer, is_blank};
-use crate::format::buffer::{Buffer, first_line};
 use crate::format::folders::FolderValue;
 use crate::format::input::{BOM, InputFile};
 use crate::format::layout::HeaderOnly;
@@ -23,13 +20,6 @@ use crate::format::scalar::Scalar;
 use crate::format::spelling::Spelling;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
-
-/// The header is looked for in this many rows, as long as they start within so many bytes.
-const HEADER_ROWS: usize = 100;
-const HEADER_BYTES: u64 = 256 << 10;
-
-/// A row that has several of the names can lose only to one within this many lines below it.
-const RIVAL_LINES: u64 = 8;
 
 /// What the top of a file says of the rest.
 pub(super) struct Header {
@@ -44,71 +34,6 @@ pub(super) struct Header {
     names: Vec<String>,
     /// Where the rows start.
     pub rows: Position,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Position {
-    pub offset: u64,
-    pub line: u64,
-}
-
-/// A row near the top of a file, as one delimiter would have it.
-struct Candidate {
-    delimiter: u8,
-    text: Vec<u8>,
-    /// Its cells, or what is wrong with its quotes.
-    cells: Result<Vec<String>, String>,
-    line: u64,
-    /// Where the next row starts.
-    next: Position,
-}
-
-impl Candidate {
-    fn cells(&self) -> &[String] {
-        self.cells.as_deref().unwrap_or_default()
-    }
-}
-
-/// The rows near the top that are not blank.
-struct Candidates {
-    buffer: Buffer,
-    tokenizer: Tokenizer,
-    line: u64,
-    seen: usize,
-}
-
-impl Candidates {
-    fn open(file: &dyn InputFile, dialect: Dialect, skip_lines: u64) -> Result<Self> {
-        let (mut buffer, mut line) = (Buffer::open(file, 0)?, 1);
-        while line <= skip_lines && buffer.take(first_line)?.is_some() {
-            line += 1;
-        }
-        Ok(Self { buffer, tokenizer: Tokenizer::new(dialect), line, seen: 0 })
-    }
-
-    fn position(&self) -> Position {
-        Position { offset: self.buffer.offset(), line: self.line }
-    }
-
-    fn next(&mut self) -> Result<Option<Candidate>> {
-        while self.seen == 0 || self.seen < HEADER_ROWS && self.buffer.offset() <= HEADER_BYTES {
-            let (tokenizer, line) = (&mut self.tokenizer, self.line);
-            let record = self.buffer.take(|text, ended| tokenizer.split(text, ended))?;
-            let Some((record, extent)) = record else { break };
-            self.line += extent.lines;
-            let (text, delimiter) = (record[..extent.len].to_vec(), tokenizer.dialect.delimiter);
-            if !is_blank(&text, delimiter) {
-                self.seen += 1;
-                let name = |cell: &[u8]| String::from_utf8_lossy(cell).trim().to_owned();
-                let cells = tokenizer
-                    .flaw
-                    .take()
-                    .map_or_else(|| Ok(tokenizer.cells(&text).map(name).collect()), Err);
-                return Ok(Some(Candidate { delimiter, text, cells, line, next: self.position() }));
-            }
-        }
-        Ok(None)
-    }
 }
 
 fn has_content(row: &[u8]) -> bool {
@@ -288,62 +213,6 @@ fn would_do_as_header(row: &Candidate, schema: &Schema) -> bool {
 
 fn at_line(path: &Path, line: u64, why: &str) -> Error {
     Error::new(ErrorKind::Data, format!("{}, line {line}: {why}", path.display()))
-}
-
-/// What a header is looked for by.
-struct Search<'a> {
-    schema: &'a Schema,
-    has_header: bool,
-    /// How many of the fields have a value in a folder, and so need no column.
-    folders: usize,
-}
-
-impl Search<'_> {
-    /// The row, as one of `dialects` has it, with the most of the record's names. Where rows have no
-    /// names it is the first row, by the first delimiter that gives it the right number of cells.
-    fn best(
-        &self,
-        file: &dyn InputFile,
-        first: Option<Candidate>,
-        dialects: &[Dialect],
-        skip_lines: u64,
-    ) -> Result<Option<Candidate>> {
-        let by_name = self.has_header && matches!(self.schema, Schema::Struct(_));
-        let names: Vec<_> =
-            self.schema.columns().iter().map(|field| loosely(&field.name)).collect();
-        let full_score = if by_name { names.len() } else { 1 };
-        let widths = [names.len(), names.len() - self.folders];
-        let score_of = |row: &Candidate| match self.schema {
-            _ if by_name => {
-                let cells: HashSet<_> = row.cells().iter().map(|cell| loosely(cell)).collect();
-                names.iter().filter(|name| cells.contains(*name)).count()
-            }
-            Schema::Any => usize::from(row.cells().len() > 1),
-            _ => usize::from(widths.contains(&row.cells().len()) || names.len() == 1),
-        };
-        let mut best = first.map(|row| (score_of(&row), row));
-        for &dialect in dialects {
-            if best.as_ref().is_some_and(|(score, _)| *score == full_score) {
-                break;
-            }
-            let mut rows = Candidates::open(file, dialect, skip_lines)?;
-            // The wrong delimiter can make a row endless. If the fault is real, reading meets it too.
-            while let Ok(Some(row)) = rows.next()
-                && best
-                    .as_ref()
-                    .is_none_or(|(score, best)| *score <= 1 || row.line <= best.line + RIVAL_LINES)
-            {
-                let score = score_of(&row);
-                if best.as_ref().is_none_or(|(best, _)| score > *best) {
-                    best = Some((score, row));
-                }
-                if score == full_score || !by_name {
-                    break;
-                }
-            }
-        }
-        Ok(best.map(|(_, row)| row))
-    }
 }
 
 /// The columns that a header names, each with its field's name and type if it has a field.

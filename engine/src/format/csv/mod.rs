@@ -6,6 +6,7 @@ mod header;
 mod options;
 mod reader;
 mod row;
+mod search;
 mod tokenizer;
 mod writer;
 
