@@ -37,7 +37,9 @@ pub use split::{Backlog, Batch, Placement, Split};
 pub mod engine {
     pub use super::context::{ReadersShare, SourceSetup, read_context, source_context};
     pub use super::delivery::{ErasedDelivery, erase};
-    pub use super::erased::{ChangeRows, ChunkCheck, MakeChunkCheck, MakeSinkKey, Refill, SinkKey};
+    pub use super::erased::{
+        ChangeRows, ChunkCheck, MakeChunkCheck, MakeSinkKey, Refill, SinkKey, erase_reader,
+    };
     pub use super::ledger::ledger_table;
     pub use super::sink::{epoch, sink_context};
 }

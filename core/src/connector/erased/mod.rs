@@ -13,7 +13,7 @@ pub(super) use check::erase_check;
 pub use check::{ChunkCheck, MakeChunkCheck};
 pub use sink::{AnyBatchSink, AnyDelivery, AnyStagedSink, AnyWriter};
 pub(super) use sink::{Immediate, erase_batches, erase_staged};
-pub use source::{AnyReader, AnySource, Pulled};
+pub use source::{AnyReader, AnySource, Pulled, erase_reader};
 
 /// Implements the erased trait for a pointer to the typed one.
 pub(crate) struct Erased<P, T>(pub P, pub PhantomData<fn() -> T>);

@@ -62,16 +62,17 @@ impl<T: Data> AnySource for Erased<Arc<dyn Source<T>>, T> {
     }
 
     fn open(&self, split: &Split, cx: &ReadContext<'_>) -> Result<Box<dyn AnyReader>> {
-        Ok(Box::new(ErasedReader {
-            reader: self.0.open(split, cx)?,
-            expected: 0,
-            keeps_originals: false,
-        }))
+        self.0.open(split, cx).map(erase_reader)
     }
 
     fn locate(&self, split: &Split, position: u64) -> String {
         self.0.locate(split, position)
     }
+}
+
+/// Hides a reader's row type.
+pub fn erase_reader<T: Data>(reader: Box<dyn Reader<T>>) -> Box<dyn AnyReader> {
+    Box::new(ErasedReader { reader, expected: 0, keeps_originals: false })
 }
 
 struct ErasedReader<T> {
