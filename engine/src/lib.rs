@@ -36,6 +36,9 @@ mod sealed {
     pub trait Sealed {}
 }
 
+#[cfg(test)]
+mod fuzz;
+
 mod activity;
 
 mod clock;

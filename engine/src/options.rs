@@ -109,3 +109,30 @@ impl std::fmt::Debug for Options {
         f.debug_set().entries(self.given.values().map(|(name, _)| name)).finish()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use penstock_core::time::{micros, secs, show, to_micros};
+
+    use super::*;
+    use crate::fuzz::fuzz_text;
+
+    fn duration(text: &str) -> Option<Duration> {
+        text.parse().ok().map(|Time(time)| time)
+    }
+
+    #[test]
+    fn a_duration_has_the_units_of_a_query() {
+        assert_eq!(["250us", " 10 s"].map(duration), [Some(micros(250)), Some(secs(10))]);
+        assert_eq!(["-1s", "1 0s", "10", "s", ""].map(duration), [None; 5]);
+    }
+
+    #[test]
+    fn fuzz_durations() {
+        fuzz_text(&["250us", "500ms", "10 s", "5min", "2h", "1d"], |text| {
+            let Some(time) = duration(text) else { return false };
+            assert_eq!(duration(&show(to_micros(time))), Some(time));
+            true
+        });
+    }
+}

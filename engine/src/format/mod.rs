@@ -26,6 +26,8 @@ mod file;
 #[cfg(any(feature = "avro", feature = "parquet"))]
 mod flaw;
 mod folders;
+#[cfg(test)]
+mod fuzz_tests;
 mod input;
 pub(crate) mod json;
 mod layout;

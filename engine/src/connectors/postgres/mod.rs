@@ -38,6 +38,8 @@ mod changes;
 mod connection;
 mod connection_string;
 mod failure;
+#[cfg(test)]
+mod fuzz_tests;
 mod name;
 mod provider;
 mod server;

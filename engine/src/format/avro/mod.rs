@@ -18,6 +18,8 @@ mod container;
 mod de;
 mod derive;
 mod files;
+#[cfg(test)]
+mod fuzz_tests;
 mod leaf;
 mod resolve;
 mod schema;

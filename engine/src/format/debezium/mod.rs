@@ -4,6 +4,8 @@
 //! Connect's encodings, and `rows` reads those as any other JSON is read.
 
 mod envelope;
+#[cfg(test)]
+mod fuzz_tests;
 mod rows;
 mod values;
 

@@ -193,3 +193,22 @@ impl<T: 'static> Encoder<T> for FrameEncoder<T> {
         self.inner.encode(row, out)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz::fuzz;
+
+    #[test]
+    fn fuzz_schema_ids() {
+        fuzz(&["\0\0\0\0\x07{}", "\x010123456789abcdef\0"], |bytes| {
+            let Some((id, rest)) = split_id(bytes) else { return false };
+            let written = match id {
+                SchemaId::Number(id) => [&[0], &id.to_be_bytes()[..], rest].concat(),
+                SchemaId::Guid(id) => [&[1], &id.as_bytes()[..], rest].concat(),
+            };
+            assert_eq!(written, bytes);
+            true
+        });
+    }
+}

@@ -154,3 +154,50 @@ impl<T: Message + 'static> WritesRegistered<T> for Protobuf {
         Ok(Box::new(this.clone().encoder(&FormatContext::new(&Schema::Any))?))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz::{fuzz, fuzz_text};
+
+    const SCHEMA: &str = r#"syntax = "proto2"; package shop; import "a.proto";
+        message Sale {
+            option (note) = { a: [1, 2] b { c: "\x41\101\n" } };
+            map<string, int64> tags = 1;
+            message Name { optional string text = 1 [default = "a"]; }
+            optional group Part = 2 { optional group Inner = 3 { } }
+            oneof paid { double cash = 4; }
+            reserved 9 to max;
+        }
+        enum Kind { A = 0; } /* The end. */"#;
+
+    fn reader(schema: &str) -> Result<ReadMessage<String>, String> {
+        let format = Arc::new(Protobuf::new().message("shop.Sale.Name"));
+        <Protobuf as ReadsRegistered<String>>::reader(&format, &[schema.to_owned()])
+    }
+
+    #[test]
+    fn fuzz_protobuf_paths() {
+        let mut read = reader(SCHEMA).unwrap();
+        fuzz(&["\x04\0\0\n\x03Kim", "\x04\0\x02\n\x01a"], |bytes| {
+            let (mut rest, mut path) = (bytes, Vec::new());
+            let is_name =
+                read_path(&mut rest, &mut path).is_some() && matches!(path[..], [0, 0 | 1]);
+            let expected = String::decode(rest).ok().filter(|_| is_name);
+            // Python's index of `Name` is Java's of `Part`, which the stated message settles.
+            assert_eq!(read(None, bytes).ok(), expected);
+            assert_eq!(read(Some(bytes), rest).ok(), expected);
+            expected.is_some()
+        });
+    }
+
+    #[test]
+    fn fuzz_protobuf_schemas() {
+        fuzz_text(&[SCHEMA], |text| reader(text).is_ok());
+        let descriptor = protox_parse::parse("a.proto", SCHEMA).unwrap();
+        let descriptor = FileDescriptorProto { source_code_info: None, ..descriptor };
+        fuzz(&[descriptor.encode_to_vec()], |bytes| {
+            reader(&base64::engine::general_purpose::STANDARD.encode(bytes)).is_ok()
+        });
+    }
+}

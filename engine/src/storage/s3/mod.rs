@@ -3,6 +3,8 @@
 mod client;
 mod config;
 mod fault;
+#[cfg(test)]
+mod fuzz_tests;
 mod requests;
 mod starts;
 mod transport;

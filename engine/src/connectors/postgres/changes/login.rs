@@ -127,3 +127,61 @@ fn authenticate(wire: &mut Wire, config: &Config, end_point: Option<Vec<u8>>) ->
         _ => Err(refused("the server asks for a login that is not supported").into()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{self, Cursor, Read, Write};
+
+    use super::*;
+    use crate::fuzz::fuzz;
+
+    /// A server that sends its bytes a few at a time, whatever it is told.
+    struct Script(Cursor<Vec<u8>>);
+
+    impl Read for Script {
+        fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+            Read::by_ref(&mut self.0).take(13).read(into)
+        }
+    }
+
+    impl Write for Script {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    fn message(text: &&[u8]) -> Vec<u8> {
+        [&text[..1], &(text.len() as u32 + 3).to_be_bytes(), &text[1..]].concat()
+    }
+
+    #[test]
+    fn fuzz_replication_logins_and_answers() {
+        let row = b"D\0\x02\0\0\0\x030/A\xff\xff\xff\xff";
+        let error = b"ESERROR\0C55006\0Mthe slot is active\0DIt is in use.\0\0";
+        let scripts: [&[&[u8]]; 4] = [
+            &[b"R\0\0\0\0", b"Sa\0b\0", b"ZI", b"T\0\0", row, b"CSELECT 1\0", b"ZI"],
+            &[b"R\0\0\0\x03", b"R\0\0\0\0", b"ZI", b"W\0\0\0"],
+            &[b"R\0\0\0\x05salt", b"R\0\0\0\0", b"ZI", error],
+            &[b"R\0\0\0\x0aSCRAM-SHA-256\0\0", b"R\0\0\0\x0br=a,s=c2FsdA==,i=4096"],
+        ];
+        let samples = scripts.map(|script| Vec::from_iter(script.iter().flat_map(message)));
+        let mut config = Config::new();
+        config.user("app").password("secret");
+        fuzz(&samples, |bytes| {
+            let stream = Box::new(Script(Cursor::new(bytes.to_vec())));
+            let wire = log_in(&config, Socket { stream, end_point: None }, &Arc::default());
+            // A failure that a sound message gives counts as accepted.
+            match wire.and_then(|mut wire| wire.run("IDENTIFY_SYSTEM")) {
+                Ok(_) => true,
+                Err(Failure::Transient(cause) | Failure::Rejected(cause)) => {
+                    cause.contains("SQLSTATE")
+                }
+                Err(Failure::Permanent(error)) => error.to_string().contains("has not proved"),
+            }
+        });
+    }
+}

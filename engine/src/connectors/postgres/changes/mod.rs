@@ -31,6 +31,8 @@
 mod copy;
 mod feed;
 mod follower;
+#[cfg(test)]
+mod fuzz_tests;
 mod group;
 mod login;
 mod moved;

@@ -85,6 +85,22 @@ impl CatalogWatch {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::fuzz_text;
+
+    #[test]
+    fn fuzz_snapshots() {
+        fuzz_text(&["7:7:", "4294967290:4294967300:4294967290,4294967299"], |text| {
+            let Some(snapshot) = Snapshot::parse(text) else { return false };
+            assert!(
+                !snapshot
+                    .running
+                    .iter()
+                    .chain([&snapshot.first_unseen])
+                    .any(|id| snapshot.sees(*id))
+            );
+            true
+        });
+    }
 
     #[test]
     fn a_snapshot_sees_the_transactions_that_had_ended_also_where_ids_wrap_around() {
