@@ -12,6 +12,8 @@ pub(super) const NOT_UTF8: &str = "is not UTF-8, or not valid in the file's enco
      name that with the option `encoding`, such as `windows-1252`";
 
 pub(super) const TOO_DEEP: &str = "values are nested more than 127 deep";
+/// The limit that [`TOO_DEEP`] speaks of. It is serde_json's too.
+pub(super) const MAX_DEPTH: u8 = 127;
 
 /// A value for a message: quoted, and cut short if it is long.
 pub(super) fn shown(text: &[u8]) -> String {

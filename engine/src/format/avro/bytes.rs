@@ -4,9 +4,8 @@ pub(super) use penstock_core::codec::put_signed as put_long;
 
 use super::schema::{AvroSchema, Id, Kind};
 use crate::format::flaw::Flaw;
-use crate::format::messages::TOO_DEEP;
+use crate::format::messages::{MAX_DEPTH, TOO_DEEP};
 
-const MAX_DEPTH: u8 = 127;
 /// A null or an empty record takes no bytes, so a short value could claim any number of them. It
 /// may have this many fields and items for each byte, and this many more.
 const VALUES_A_BYTE: usize = 4;

@@ -47,3 +47,26 @@ fn fuzz_debezium_records() {
         row(Some(key).filter(|key| !key.is_empty()), value).is_ok()
     });
 }
+
+fn with_field(field: &str) -> Result<Option<Wide>, String> {
+    row(Some(b"1"), format!(r#"{{"op":"c","after":{{"id":1,"name":"a",{field}}}}}"#).as_bytes())
+}
+
+#[test]
+fn a_value_that_is_nested_too_deep_is_a_bad_row() {
+    let nested =
+        |depth| with_field(&format!("\"json\":{}{}", "[".repeat(depth), "]".repeat(depth)));
+    assert!(nested(100).is_ok());
+    assert!(nested(100_000).unwrap_err().ends_with("values are nested more than 127 deep"));
+}
+
+#[test]
+fn a_decimal_is_refused_for_its_value_or_its_scale_and_not_for_its_length() {
+    let big = |scale: i32, bytes: &str| {
+        with_field(&format!(r#""big":{{"scale":{scale},"value":"{bytes}"}}"#))
+    };
+    let (one, too_large) = ("AAAAAAAAAAAAAAAAAAAAAAE=", "AQAAAAAAAAAAAAAAAAAAAAE=");
+    assert!(format!("{:?}", big(-2, one)).contains("big: Some(100)"));
+    assert!(big(0, too_large).unwrap_err().contains("over 38 digits"));
+    assert!(big(1001, one).unwrap_err().contains("the scale 1001"));
+}

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::format::decimals::{scaled_text, whole_of};
+use crate::format::messages::{MAX_DEPTH, TOO_DEEP};
 
 /// What stands for a large value that an update has not changed.
 const PLACEHOLDER: &str = "__debezium_unavailable_value";
@@ -93,6 +94,11 @@ fn is_nested(schema: &Schema) -> bool {
 
 /// The JSON of a value for a field of `schema`, or why there is none.
 pub(super) fn plain(json: &str, encoding: Encoding, schema: &Schema) -> Result<String, String> {
+    plain_at(0, json, encoding, schema)
+}
+
+/// The same, within `depth` arrays. serde_json does not limit the depth of a raw value.
+fn plain_at(depth: u8, json: &str, encoding: Encoding, schema: &Schema) -> Result<String, String> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Scaled {
@@ -134,8 +140,11 @@ pub(super) fn plain(json: &str, encoding: Encoding, schema: &Schema) -> Result<S
             _ => Ok(json.to_owned()),
         }
     } else if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) {
+        if depth == MAX_DEPTH {
+            return Err(TOO_DEEP.to_owned());
+        }
         let item = if let Schema::List(item) = schema { item } else { &Schema::Any };
-        let items = items.iter().map(|json| plain(json.get(), encoding, item));
+        let items = items.iter().map(|json| plain_at(depth + 1, json.get(), encoding, item));
         Ok(format!("[{}]", items.collect::<Result<Vec<_>, _>>()?.join(",")))
     } else if let Some(Scaled { scale, value }) =
         serde_json::from_str(json).ok().filter(|_| may_be_decimal)

@@ -14,7 +14,7 @@ use super::misread::Misread;
 use super::numbers::{is_rounded, stood_in_for, with_stand_ins};
 use super::object::{Entry, Indexes};
 use crate::format::folders::FolderValue;
-use crate::format::messages::{NOT_UTF8, TOO_DEEP, reworded};
+use crate::format::messages::{MAX_DEPTH, NOT_UTF8, TOO_DEEP, reworded};
 use crate::format::micros::Micros;
 use crate::format::scalar::{PLAIN, Scalar, is_typed_text, reads_timestamp, same_as, visit_whole};
 use crate::format::spelling::Spelling;
@@ -22,7 +22,6 @@ use crate::format::times::millis;
 
 /// A list of a row's values takes many times the memory of their text.
 const MAX_VALUES: usize = 1 << 20;
-const MAX_DEPTH: u8 = 127;
 /// Each number that [`decode`] tries out costs two more readings of its row.
 const MAX_TRIALS: usize = 64;
 
