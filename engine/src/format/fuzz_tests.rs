@@ -270,6 +270,13 @@ fn fuzz_json_by_schema() {
 }
 
 #[test]
+fn a_word_for_a_number_counts_only_by_itself() {
+    let real = |text: &str| Decode::<f64>::decode(&Json, text.as_bytes()).ok();
+    assert_eq!(real("-Infinity"), Some(f64::NEG_INFINITY));
+    assert_eq!(["-NaN", "0.NaN", "NaN5", "0.0NaN"].map(real), [None; 4]);
+}
+
+#[test]
 fn fuzz_numbers_in_cells() {
     let stated = [(None, None), (Some(','), Some('.')), (None, Some(' '))];
     let spellings =

@@ -18,7 +18,9 @@ pub(super) fn with_stand_ins(json: &str) -> Cow<'_, str> {
     let (bytes, mut changed, mut copied, mut at) = (json.as_bytes(), String::new(), 0, 0);
     while let Some(skipped) = memchr::memchr3(b'"', b'N', b'I', &bytes[at..]) {
         at += skipped;
-        if let Some((word, number, _)) = NOT_FINITE.iter().find(|it| json[at..].starts_with(it.0)) {
+        if let Some((word, number, _)) = NOT_FINITE.iter().find(|it| json[at..].starts_with(it.0))
+            && !touches_a_number(&bytes[..at], word, &bytes[at + word.len()..])
+        {
             changed.extend([&json[copied..at], number]);
             (at, copied) = (at + word.len(), at + word.len());
         } else if bytes[at] == b'"' {
@@ -28,6 +30,12 @@ pub(super) fn with_stand_ins(json: &str) -> Cow<'_, str> {
         }
     }
     if copied == 0 { json.into() } else { (changed + &json[copied..]).into() }
+}
+
+/// Whether the stand-in for `word` would run together with its neighbours, and make another number.
+fn touches_a_number(before: &[u8], word: &str, after: &[u8]) -> bool {
+    matches!((before.last(), word), (Some(b'0'..=b'9' | b'.'), _) | (Some(b'-'), "NaN"))
+        || after.first().is_some_and(u8::is_ascii_digit)
 }
 
 /// The value that a number stands in for.
