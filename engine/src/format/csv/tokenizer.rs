@@ -173,7 +173,8 @@ impl Tokenizer {
         };
         let padding =
             text[..len].iter().rev().take_while(|byte| is_padding(**byte, *delimiter)).count();
-        let end = to + written - padding;
+        // Padding that is also the escape has not all been written.
+        let end = to + written.saturating_sub(padding);
         let (written, value) = (&text[..len - padding], &unquoted[to..end]);
         *flaw = misquoted(written, value, [quote, escape.unwrap_or(quote)], spans.len() + 1);
         Some((Span::new(to, end, Form::Copied), len))
@@ -278,6 +279,13 @@ mod tests {
             let cut = tokenizer.whole_records(&text[..rng.usize(..=text.len())]);
             assert!(ends.contains(&cut), "{cut} in {:?}", text.escape_ascii().to_string());
         }
+    }
+
+    #[test]
+    fn an_open_quote_is_a_flaw_also_where_the_escape_is_padding() {
+        let mut tokenizer = Tokenizer::new(Dialect { escape: Some(b' '), ..COMMAS });
+        tokenizer.split(b"\"  ", true).unwrap();
+        assert!(tokenizer.flaw.is_some());
     }
 
     #[test]
