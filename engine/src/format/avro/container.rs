@@ -93,7 +93,13 @@ impl Codec {
             Self::Zstandard => limited(&mut Zstd::new(&*stored)),
             Self::Snappy => {
                 let (packed, checksum) = stored.split_at(stored.len().saturating_sub(4));
-                check_len(snap::raw::decompress_len(packed)? as i64)?;
+                // The decoder takes the memory first, and three bytes give at most 64.
+                let len = check_len(snap::raw::decompress_len(packed)? as i64)?;
+                if len > 22 * packed.len() as u64 {
+                    return Err(bad_data(format_args!(
+                        "it claims {len} bytes, and is too short for that"
+                    )));
+                }
                 let bytes = snap::raw::Decoder::new().decompress_vec(packed)?;
                 if crc(&bytes) == checksum { Ok(bytes) } else { Err(bad_data(WRONG_CHECKSUM)) }
             }

@@ -75,3 +75,12 @@ fn a_zstd_block_may_have_several_frames() {
     let block = Block { rows: 1, stored: frames.concat() };
     assert_eq!(block.unpack(Codec::Zstandard).unwrap(), b"\x08abcd");
 }
+
+#[test]
+fn a_snappy_block_may_claim_only_what_it_could_hold() {
+    let unpacked = |stored| Block { rows: 1, stored }.unpack(Codec::Snappy);
+    let zeros = vec![0; 1 << 18];
+    assert!(unpacked(Codec::Snappy.compress(&zeros).unwrap()).unwrap() == zeros);
+    let error = unpacked(b"\xfe\xff\xff\x1f\0a0000".to_vec()).unwrap_err();
+    assert!(error.to_string().contains("too short"), "{error}");
+}
