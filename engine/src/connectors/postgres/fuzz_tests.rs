@@ -76,6 +76,13 @@ fn fuzz_postgres_times() {
 }
 
 #[test]
+fn malformed_values_are_refused() {
+    assert_eq!(time::parse("9223372036854775807-03-15 BC"), None);
+    assert_eq!(value::<Vec<u8>>(&Kind::Bytes, r"\x+f"), None);
+    assert_eq!(value::<Vec<String>>(&array(Kind::Text), r#"{"a}"#), None);
+}
+
+#[test]
 fn fuzz_table_names() {
     fuzz_text(&["sales", "shop.sales", r#""a.b"."c""é""#], |text| {
         let Ok(name) = TableName::parse(text) else { return false };

@@ -32,8 +32,9 @@ pub(super) fn parse(text: &str) -> Option<Timestamp> {
     };
     let moved = 2000 + year.rem_euclid(CYCLE_YEARS);
     let time: Timestamp = format!("{moved}-{rest}").parse().ok()?;
-    let shift = ((year - moved) / CYCLE_YEARS).checked_mul(CYCLE_MICROS)?;
-    time.as_micros().checked_add(shift).map(Timestamp::from_micros)
+    let cycles = (i128::from(year) - i128::from(moved)) / i128::from(CYCLE_YEARS);
+    let micros = i128::from(time.as_micros()) + cycles * i128::from(CYCLE_MICROS);
+    micros.try_into().ok().map(Timestamp::from_micros)
 }
 
 fn split_year(text: &str) -> Option<(i64, &str)> {

@@ -46,6 +46,11 @@ fn fuzz_log_positions() {
     });
 }
 
+#[test]
+fn each_half_of_a_log_position_has_32_bits() {
+    assert!(["100000000/0", "0/100000000"].iter().all(|text| text.parse::<Lsn>().is_err()));
+}
+
 /// Any line has values, so one counts as accepted if it has as many as the samples.
 #[test]
 fn fuzz_copied_lines() {

@@ -26,7 +26,7 @@ impl FromStr for Lsn {
     type Err = Failure;
 
     fn from_str(text: &str) -> Attempt<Self> {
-        let half = |half| u64::from_str_radix(half, 16).map_err(|_| malformed());
+        let half = |half| u32::from_str_radix(half, 16).map(u64::from).map_err(|_| malformed());
         let (high, low) = text.split_once('/').ok_or_else(malformed)?;
         Ok(Self(half(high)? << 32 | half(low)?))
     }

@@ -119,6 +119,9 @@ fn items(text: &str) -> Option<Vec<Option<String>>> {
                 c => item.push(c),
             }
         }
+        if in_quotes {
+            return None;
+        }
         items.push((was_quoted || item != "NULL").then_some(item));
     }
     Some(items)
