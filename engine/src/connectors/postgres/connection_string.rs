@@ -28,10 +28,13 @@ fn malformed(reason: impl std::fmt::Display) -> Error {
 }
 
 pub(super) fn parse(text: &str) -> Result<(Config, Tls)> {
-    let (text, mut tls) = (text.trim(), Tls::default());
+    let (text, mut tls) = (text.trim_start(), Tls::default());
     let is_url = text.starts_with("postgres://") || text.starts_with("postgresql://");
-    let rest =
-        if is_url { url_without_tls(text, &mut tls)? } else { pairs_without_tls(text, &mut tls)? };
+    let rest = if is_url {
+        url_without_tls(text.trim_end(), &mut tls)?
+    } else {
+        pairs_without_tls(text, &mut tls)?
+    };
     let mut config: Config = rest.parse().map_err(|error: tokio_postgres::Error| {
         // Only this message of the client is sure to quote nothing from the string.
         match error.source().map(ToString::to_string) {
@@ -100,7 +103,7 @@ fn pairs_without_tls(mut text: &str, tls: &mut Tls) -> Result<String> {
             })?;
         let (value, after) = split_value(rest).ok_or_else(|| malformed("a quote is not closed"))?;
         if !set_if_tls(key, &value, tls)? {
-            kept += &format!("{key}={} ", &rest[..rest.len() - after.len()]);
+            kept += &format!(" {key}={}", &rest[..rest.len() - after.len()]);
         }
         text = after.trim_start();
     }

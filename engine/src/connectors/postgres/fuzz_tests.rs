@@ -115,3 +115,12 @@ fn fuzz_connection_strings() {
         }
     });
 }
+
+#[test]
+fn a_last_backslash_escapes_only_what_follows_it() {
+    for (text, user) in
+        [(r"host=h user=a\", "a"), (r"host=h user=a\ ", "a "), ("host=h user=a\n", "a")]
+    {
+        assert_eq!(connection_string::parse(text).unwrap().0.get_user(), Some(user));
+    }
+}
