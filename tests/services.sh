@@ -177,7 +177,8 @@ setup_postgres() {
     PENSTOCK_TEST_POSTGRES=postgres://postgres@127.0.0.1:$(free_port)/postgres
     export PENSTOCK_TEST_POSTGRES PENSTOCK_TEST_POSTGRES_CERT=$home/cert.pem
     PENSTOCK_TEST_PGBOUNCER_PORT=$(free_port)
-    export PENSTOCK_TEST_PGBOUNCER_PORT
+    PENSTOCK_TEST_NEW_POSTGRES_PORT=$(free_port)
+    export PENSTOCK_TEST_PGBOUNCER_PORT PENSTOCK_TEST_NEW_POSTGRES_PORT
     local port=${PENSTOCK_TEST_POSTGRES##*:}
     echo '"postgres" ""' >"$home/users"
     # Taking its connections in turn, it gives a client another for each transaction.
@@ -207,7 +208,23 @@ start_postgres() {
 
 stop_postgres() {
     interrupt pgbouncer
+    stop_new_postgres
     [ ! -f "$PENSTOCK_TEST_DIR/pg/data/postmaster.pid" ] || pg pg_ctl stop -w -m fast
+}
+
+# A server with no history, which gives the same statements the same ids each time.
+start_new_postgres() {
+    local home=$PENSTOCK_TEST_DIR/pg/new bin
+    bin=$(pg_config --bindir)
+    as_postgres "$bin/initdb" -D "$home" -A trust -U postgres -E UTF8 --no-sync >/dev/null
+    as_postgres "$bin/pg_ctl" -D "$home" start -s -w -l "$home/log" -o "-c listen_addresses=127.0.0.1 \
+        -p $PENSTOCK_TEST_NEW_POSTGRES_PORT -k $home -c wal_level=logical -c autovacuum=off"
+}
+
+stop_new_postgres() {
+    local home=$PENSTOCK_TEST_DIR/pg/new
+    [ ! -f "$home/postmaster.pid" ] || as_postgres "$(pg_config --bindir)/pg_ctl" -D "$home" stop -s -w -m immediate
+    rm -rf "$home"
 }
 
 case ${1:-} in --start | --stop | --pause | --resume)

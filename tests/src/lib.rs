@@ -3,6 +3,7 @@
 pub mod checks;
 pub mod every_type;
 pub mod fleet;
+pub mod golden;
 pub mod legality;
 pub mod logs;
 pub mod outages;

@@ -9,10 +9,14 @@ use std::task::Waker;
 
 use penstock_core::chunk::in_order;
 use penstock_core::codec::decode_key;
+use penstock_core::connector;
 use penstock_core::connector::edit::Cell;
 use penstock_core::connector::engine::erase_reader;
-use penstock_core::record::{Digits, exact_decimal};
-use penstock_core::time::WrittenTime;
+use penstock_core::error::Result;
+use penstock_core::record::{Digits, Record, Schema, exact_decimal};
+use penstock_core::row::Row;
+use penstock_core::time::{Timestamp, WrittenTime};
+use penstock_macros::Record;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 use serde::de::IgnoredAny;
@@ -28,8 +32,8 @@ use super::{
     WriteFiles, binary, folders,
 };
 use crate::fuzz::{fuzz, fuzz_text, fuzz_with_memory};
+use crate::options::Options;
 use crate::sealed::Sealed;
-use crate::{Options, Record, Result, Row, Schema, Timestamp, connector};
 
 macro_rules! records {
     ($($item:item)*) => {$(

@@ -5,8 +5,6 @@
 mod avro;
 #[cfg(feature = "delta")]
 mod delta;
-#[cfg(any(feature = "kafka", feature = "s3"))]
-mod golden;
 #[cfg(any(feature = "kafka", feature = "postgres"))]
 mod inputs;
 #[cfg(feature = "kafka")]

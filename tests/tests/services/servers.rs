@@ -25,6 +25,12 @@ pub fn outage<T>(server: &str, during: impl FnOnce() -> T) -> T {
     between(["stop", "start"], server, during)
 }
 
+/// Runs `during` while `server` is up, for a server that is otherwise down.
+#[cfg(feature = "postgres")]
+pub fn running<T>(server: &str, during: impl FnOnce() -> T) -> T {
+    between(["start", "stop"], server, during)
+}
+
 /// Runs `during` while `server` is frozen: its connections stay open, and nothing is answered.
 #[cfg(feature = "kafka")]
 pub fn paused<T>(server: &str, during: impl FnOnce() -> T) -> T {

@@ -97,6 +97,29 @@ struct Required {
     found: u128,
 }
 
+/// A whole plain value, or the start of one whose parts follow.
+enum Start<'de> {
+    Unit,
+    Bool(bool),
+    Signed(i64),
+    Unsigned(u64),
+    I128(i128),
+    U128(u128),
+    F32(f32),
+    F64(f64),
+    Bytes(&'de [u8]),
+    Text(&'de str),
+    /// The text of a value that is stored in another form.
+    Spelled(String),
+    None,
+    Some,
+    Seq,
+    Map,
+    Variant,
+    /// With what [`Decoder::as_serde_wrote`] gives.
+    Record(Option<Box<Decoder<'de>>>),
+}
+
 /// Reads one value.
 pub(super) struct Decoder<'de> {
     input: Cursor<'de>,
@@ -258,15 +281,31 @@ impl<'de> Decoder<'de> {
     /// Gives text to a visitor, in the spelling that its type needs.
     #[inline(always)]
     fn visit_text<V: Visitor<'de>>(&self, text: &'de str, visitor: V) -> Result<V::Value, Failure> {
-        if let Some(respell) = canonical::respelled::<V::Value>().filter(|_| self.respells) {
-            return visitor.visit_str(respell(text).as_deref().unwrap_or(text));
+        if !self.respells && self.unmarked != Unmarked::BySerde {
+            return visitor.visit_borrowed_str(text);
         }
-        // A `Row` may hold more digits than a decimal does.
-        if schema_read_by::<V>() == Some(&Schema::Decimal) && self.unmarked == Unmarked::BySerde {
-            return visitor
-                .visit_str(&exact_decimal(text).map_err(<Failure as de::Error>::custom)?);
+        match self.respelled(text, canonical::respelled::<V::Value>(), schema_read_by::<V>()) {
+            Ok(Some(text)) => visitor.visit_str(&text),
+            Ok(None) => visitor.visit_borrowed_str(text),
+            Err(failure) => Err(failure),
         }
-        visitor.visit_borrowed_str(text)
+    }
+
+    /// The text that a type needs, unless that is `text` itself.
+    fn respelled(
+        &self,
+        text: &str,
+        respell: Option<fn(&str) -> Option<String>>,
+        schema: Option<&Schema>,
+    ) -> Result<Option<String>, Failure> {
+        if let Some(respell) = respell.filter(|_| self.respells) {
+            Ok(respell(text))
+        } else if schema == Some(&Schema::Decimal) && self.unmarked == Unmarked::BySerde {
+            // A `Row` may hold more digits than a decimal does.
+            Ok(Some(exact_decimal(text).map_err(<Failure as de::Error>::custom)?))
+        } else {
+            Ok(None)
+        }
     }
 
     #[inline(never)]
@@ -308,25 +347,59 @@ impl<'de> Decoder<'de> {
         }
     }
 
+    /// Ends a value that `descend` began. With `has_end`, a tag closes it.
     #[inline]
-    fn nested<T>(
-        &mut self,
-        read: impl FnOnce(&mut Self) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
-        self.descend()?;
-        let value = read(self)?;
+    fn ascend(&mut self, has_end: bool) -> Result<(), Failure> {
         self.depth -= 1;
-        Ok(value)
+        if has_end { self.expect_end() } else { Ok(()) }
     }
 
+    /// Gives a value whose parts have been read.
     #[inline]
-    fn ended<T>(
+    fn after<T>(&mut self, value: Result<T, Failure>, has_end: bool) -> Result<T, Failure> {
+        if value.is_ok() {
+            self.ascend(has_end)?;
+        }
+        value
+    }
+
+    /// Reads the start of any value. Keeping this apart from the visitor has it compiled once, and
+    /// not for each type of every query.
+    fn start(&mut self, schema: fn() -> Option<&'static Schema>) -> Result<Start<'de>, Failure> {
+        Ok(match self.input.byte()? {
+            tag::UNIT => Start::Unit,
+            tag::FALSE => Start::Bool(false),
+            tag::TRUE => Start::Bool(true),
+            tag::SIGNED => Start::Signed(self.input.signed()?),
+            tag::UNSIGNED => Start::Unsigned(self.input.varint()?),
+            // A decimal takes no integer of this width.
+            tag::I128 if schema() == Some(&Schema::Decimal) => self.spelled(i128::from_le_bytes)?,
+            tag::I128 => Start::I128(i128::from_le_bytes(self.input.array()?)),
+            tag::U128 => Start::U128(u128::from_le_bytes(self.input.array()?)),
+            tag::F32 => Start::F32(f32::from_le_bytes(self.input.array()?)),
+            tag::F64 => Start::F64(f64::from_le_bytes(self.input.array()?)),
+            tag::BYTES => Start::Bytes(self.input.bytes()?),
+            tag::NONE => Start::None,
+            tag::SOME => self.descend().map(|()| Start::Some)?,
+            tag::SEQ => self.descend().map(|()| Start::Seq)?,
+            tag::MAP | tag::PICKED => self.descend().map(|()| Start::Map)?,
+            tag::VARIANT => self.descend().map(|()| Start::Variant)?,
+            tag::RECORD => Start::Record(self.as_serde_wrote()?.map(Box::new)),
+            tag::TIMESTAMP if std::mem::take(&mut self.in_timestamp) => {
+                Start::Signed(i64::from_le_bytes(self.input.array()?))
+            }
+            tag::TIMESTAMP => {
+                self.spelled(|bytes| Timestamp::from_micros(i64::from_le_bytes(bytes)))?
+            }
+            tag => Start::Text(self.text(tag)?),
+        })
+    }
+
+    fn spelled<const N: usize, T: ToString>(
         &mut self,
-        read: impl FnOnce(&mut Self) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
-        let value = self.nested(read)?;
-        self.expect_end()?;
-        Ok(value)
+        read: fn([u8; N]) -> T,
+    ) -> Result<Start<'de>, Failure> {
+        Ok(Start::Spelled(read(self.input.array()?).to_string()))
     }
 
     #[inline(always)]
@@ -358,38 +431,29 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
 
     #[inline]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Failure> {
-        match self.input.byte()? {
-            tag::UNIT => visitor.visit_unit(),
-            tag::FALSE => visitor.visit_bool(false),
-            tag::TRUE => visitor.visit_bool(true),
-            tag::SIGNED => visitor.visit_i64(self.input.signed()?),
-            tag::UNSIGNED => visitor.visit_u64(self.input.varint()?),
-            // A decimal takes no integer of this width.
-            tag::I128 if schema_read_by::<V>() == Some(&Schema::Decimal) => {
-                visitor.visit_str(&i128::from_le_bytes(self.input.array()?).to_string())
+        let (value, has_end) = match self.start(schema_read_by::<V>)? {
+            Start::Unit => return visitor.visit_unit(),
+            Start::Bool(value) => return visitor.visit_bool(value),
+            Start::Signed(value) => return visitor.visit_i64(value),
+            Start::Unsigned(value) => return visitor.visit_u64(value),
+            Start::I128(value) => return visitor.visit_i128(value),
+            Start::U128(value) => return visitor.visit_u128(value),
+            Start::F32(value) => return visitor.visit_f32(value),
+            Start::F64(value) => return visitor.visit_f64(value),
+            Start::Bytes(bytes) => return visitor.visit_borrowed_bytes(bytes),
+            Start::Text(text) => return self.visit_text(text, visitor),
+            Start::Spelled(text) => return visitor.visit_str(&text),
+            Start::None => return visitor.visit_none(),
+            Start::Record(Some(mut converted)) => return converted.other(visitor),
+            Start::Record(None) => return self.other(visitor),
+            Start::Some => (visitor.visit_some(&mut *self), false),
+            Start::Seq => (visitor.visit_seq(&mut *self), true),
+            Start::Map => (visitor.visit_map(&mut *self), true),
+            Start::Variant => {
+                (visitor.visit_map(Variant { decoder: self, name_is_read: false }), false)
             }
-            tag::I128 => visitor.visit_i128(i128::from_le_bytes(self.input.array()?)),
-            tag::U128 => visitor.visit_u128(u128::from_le_bytes(self.input.array()?)),
-            tag::F32 => visitor.visit_f32(f32::from_le_bytes(self.input.array()?)),
-            tag::F64 => visitor.visit_f64(f64::from_le_bytes(self.input.array()?)),
-            tag::BYTES => visitor.visit_borrowed_bytes(self.input.bytes()?),
-            tag::NONE => visitor.visit_none(),
-            tag::SOME => self.nested(|this| visitor.visit_some(this)),
-            tag::SEQ => self.ended(|this| visitor.visit_seq(this)),
-            tag::MAP | tag::PICKED => self.ended(|this| visitor.visit_map(this)),
-            tag::RECORD => self.as_serde_wrote()?.as_mut().unwrap_or(self).other(visitor),
-            tag::VARIANT => self
-                .nested(|this| visitor.visit_map(Variant { decoder: this, name_is_read: false })),
-            tag::TIMESTAMP => {
-                let micros = i64::from_le_bytes(self.input.array()?);
-                if std::mem::take(&mut self.in_timestamp) {
-                    visitor.visit_i64(micros)
-                } else {
-                    visitor.visit_string(Timestamp::from_micros(micros).to_string())
-                }
-            }
-            tag => self.text(tag).and_then(|text| self.visit_text(text, visitor)),
-        }
+        };
+        self.after(value, has_end)
     }
 
     /// A field that has become optional reads its old values as `Some`.
@@ -399,10 +463,12 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
             return visitor.visit_none();
         }
         self.skip(tag::SOME);
-        self.nested(|this| match this.record()? {
+        self.descend()?;
+        let value = match self.record()? {
             Some(some) => Ok(some),
-            None => visitor.visit_some(this),
-        })
+            None => visitor.visit_some(&mut *self),
+        };
+        self.after(value, false)
     }
 
     #[inline]
@@ -436,8 +502,13 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
         }
         // A field that was not picked had a value all the same, so no default can stand for it.
         let outer = self.require(if was_picked || is_picked(name) { fields } else { &[] });
-        let value = self.ended(|this| visitor.visit_map(this))?;
-        self.check_required(outer).map(|()| value)
+        self.descend()?;
+        let value = visitor.visit_map(&mut *self);
+        if value.is_ok() {
+            self.ascend(true)?;
+            self.check_required(outer)?;
+        }
+        value
     }
 
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Failure> {
@@ -456,14 +527,18 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
                 let mut converted = self.as_serde_wrote()?;
                 converted.as_mut().unwrap_or(self).deserialize_enum(name, variants, visitor)
             }
-            tag::VARIANT => self.nested(|this| {
-                visitor.visit_enum(MapAccessDeserializer::new(Variant {
-                    decoder: this,
-                    name_is_read: false,
-                }))
-            }),
+            tag::VARIANT => {
+                self.descend()?;
+                let variant = Variant { decoder: self, name_is_read: false };
+                let value = visitor.visit_enum(MapAccessDeserializer::new(variant));
+                self.after(value, false)
+            }
             // A `Row` holds a variant with a body as a map of one entry.
-            tag::MAP => self.ended(|this| visitor.visit_enum(MapAccessDeserializer::new(this))),
+            tag::MAP => {
+                self.descend()?;
+                let value = visitor.visit_enum(MapAccessDeserializer::new(&mut *self));
+                self.after(value, true)
+            }
             tag => visitor.visit_enum(BorrowedStrDeserializer::new(self.text(tag)?)),
         }
     }
@@ -498,7 +573,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
         STR: deserialize_str(), deserialize_string()
             => |this, v| { let text = this.input.str()?; this.visit_text(text, v) };
         SEQ: deserialize_seq(), deserialize_tuple(usize), deserialize_tuple_struct(&'static str, usize)
-            => |this, v| this.ended(|this| v.visit_seq(this));
+            => |this, v| { this.descend()?; let items = v.visit_seq(&mut *this); this.after(items, true) };
     }
 
     serde::forward_to_deserialize_any! {

@@ -3,6 +3,7 @@
 #[cfg(feature = "s3")]
 mod bucket;
 mod changes;
+mod golden;
 mod kills;
 mod reading;
 mod rig;

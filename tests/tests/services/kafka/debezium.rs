@@ -5,8 +5,9 @@ use std::io::Read;
 use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
 use penstock::connectors::kafka::Debezium;
 use penstock::prelude::*;
-use penstock::storage::MemoryStore;
+use penstock::storage::{LocalStore, MemoryStore, Store};
 use penstock::{ErrorKind, Result};
+use penstock_tests::golden::{copy, missing, samples};
 use rust_decimal::Decimal;
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -75,11 +76,11 @@ fn send(topic: &Topic, partitions: u32, records: &[[Option<String>; 2]]) {
     }));
 }
 
-fn things(source: Debezium, store: &MemoryStore, workers: usize) -> Result<Vec<Thing>> {
+fn things(source: Debezium, store: impl Store, workers: usize) -> Result<Vec<Thing>> {
     let (session, view) =
         (Session::builder().workers(workers).build()?, View::new(|it: &Thing| it.id));
     let writer = session.read_stream().source(source).load::<Thing>()?.write_stream();
-    let writer = writer.output_mode(Changes).sink(view.clone()).checkpoint_store(store.clone());
+    let writer = writer.output_mode(Changes).sink(view.clone()).checkpoint_store(store);
     writer.trigger(Trigger::available_now()).start()?.await_termination()?;
     let mut rows = view.rows();
     rows.sort_by_key(|thing| thing.id);
@@ -156,7 +157,7 @@ fn every_type_and_change_is_read_with_and_without_schemas_through_restarts() -> 
         };
         for (run, records) in captured(file, "things").chunks(5).enumerate() {
             send(&topic, 3, records);
-            rows = things(source(), &store, 1 + run)?;
+            rows = things(source(), store.clone(), 1 + run)?;
         }
         assert_eq!(format!("{rows:#?}"), format!("{:#?}", expected_things()?), "{file}");
     }
@@ -166,7 +167,7 @@ fn every_type_and_change_is_read_with_and_without_schemas_through_restarts() -> 
 #[test]
 fn what_only_the_schema_could_tell_is_a_bad_row() {
     let (topic, records) = (Topic::new("things", 1), captured("without_schemas", "things"));
-    let read = |source| things(source, &MemoryStore::new(), 1);
+    let read = |source| things(source, MemoryStore::new(), 1);
     let source = || topic.source().debezium().decimal("prices", 1);
     send(&topic, 1, &records[..1]);
     assert_error(read(source()), ErrorKind::Data, &["field `price`", "decimal.handling.mode"]);
@@ -211,6 +212,38 @@ fn a_table_without_a_key_counts_its_rows_and_is_truncated_only_in_one_partition(
             [("/a".into(), 2, 10), ("/b".into(), 1, 9), ("/end".into(), 1, 0)],
             "{outcome:?}"
         );
+    }
+    Ok(())
+}
+
+/// How many of the records the sample has read.
+const GOLDEN_RECORDS: usize = 5;
+
+#[test]
+fn golden_offsets_and_rows_resume() -> Result<(), BoxError> {
+    let topic = Topic::named("golden-things".into(), 3);
+    send(&topic, 3, &captured("with_schemas", "things"));
+    for sample in samples("debezium", 2) {
+        let checkpoint = tempfile::tempdir()?;
+        copy(&sample, checkpoint.path());
+        let rows = things(topic.source().debezium(), LocalStore::new(checkpoint.path()), 3)?;
+        assert_eq!(format!("{rows:#?}"), format!("{:#?}", expected_things()?));
+    }
+    topic.delete();
+    Ok(())
+}
+
+#[test]
+#[ignore = "it writes to the repository"]
+fn write_missing_golden_things() -> Result<(), BoxError> {
+    if let Some(sample) = missing("debezium") {
+        let (topic, checkpoint) = (Topic::named("golden-things".into(), 3), tempfile::tempdir()?);
+        send(&topic, 3, &captured("with_schemas", "things")[..GOLDEN_RECORDS]);
+        assert!(
+            !things(topic.source().debezium(), LocalStore::new(checkpoint.path()), 2)?.is_empty()
+        );
+        copy(checkpoint.path(), &sample);
+        topic.delete();
     }
     Ok(())
 }

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use penstock::connectors::kafka::Message;
 use penstock::prelude::*;
+use penstock_tests::golden::{copy, missing, samples};
 
 use super::rig::*;
-use crate::golden::{files_in, sample, write};
 
 /// The checkpoint has the topics' names, so they cannot be unique.
 const TOPICS: [&str; 2] = ["golden-a", "golden-b"];
@@ -46,21 +46,17 @@ fn run(checkpoint: &Path, reading: Reading, count: usize) -> Vec<i64> {
     numbers
 }
 
-fn copy(from: &Path, to: &Path) {
-    for path in files_in(from).iter().filter(|path| *path != "lock") {
-        write(&to.join(path), &std::fs::read(from.join(path)).unwrap());
-    }
-}
-
 #[test]
 fn golden_offsets_resume() {
     let topics = create_topics(|_| 0..10);
     let unread = |(topic, partition, read)| (read..10).map(move |at| number(topic, partition, at));
     let rest: Vec<_> = READ.into_iter().flat_map(unread).collect();
-    for reading in READINGS {
-        let checkpoint = tempfile::tempdir().unwrap();
-        copy(&sample("kafka").join("checkpoint"), checkpoint.path());
-        assert_eq!(run(checkpoint.path(), reading, rest.len()), rest, "{reading:?}");
+    for sample in samples("kafka", 1) {
+        for reading in READINGS {
+            let checkpoint = tempfile::tempdir().unwrap();
+            copy(&sample.join("checkpoint"), checkpoint.path());
+            assert_eq!(run(checkpoint.path(), reading, rest.len()), rest, "{reading:?}");
+        }
     }
     topics.iter().for_each(Topic::delete);
 }
@@ -68,10 +64,10 @@ fn golden_offsets_resume() {
 #[test]
 #[ignore = "it writes to the repository"]
 fn write_missing_golden_offsets() {
-    if !sample("kafka").exists() {
+    if let Some(sample) = missing("kafka") {
         let (topics, checkpoint) = (create_topics(|read| 0..read), tempfile::tempdir().unwrap());
         assert_eq!(run(checkpoint.path(), Reading::Batches, 25).len(), 25);
-        copy(checkpoint.path(), &sample("kafka").join("checkpoint"));
+        copy(checkpoint.path(), &sample.join("checkpoint"));
         topics.iter().for_each(Topic::delete);
     }
 }

@@ -11,10 +11,10 @@ use std::time::Duration;
 use penstock::Result;
 use penstock::prelude::*;
 use penstock::storage::Store;
+use penstock_tests::golden::{files_in, missing, samples, write};
 
 use super::relay::{is_completion, relay};
 use super::rig::{Number, Rig, session};
-use crate::golden::{files_in, sample, write};
 use crate::servers::setting;
 
 struct Crash {
@@ -57,28 +57,30 @@ fn run(rig: &Rig, rolls: bool, known: u32, batches: u32, before: impl Fn(u32)) -
 #[test]
 fn what_a_golden_crash_left_in_a_bucket_is_published() {
     for Crash { name, rolls, .. } in CRASHES {
-        let (rig, requests) = (Rig::new(), Arc::new(Mutex::new(String::new())));
-        let mut upload_ids = Vec::new();
-        for path in files_in(&sample(name)) {
-            let bytes = std::fs::read(sample(name).join(&path)).unwrap();
-            if path.ends_with(".tmp") {
-                let note: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
-                upload_ids.push(note["id"].as_str().unwrap().to_owned());
+        for sample in samples(name, 1) {
+            let (rig, requests) = (Rig::new(), Arc::new(Mutex::new(String::new())));
+            let mut upload_ids = Vec::new();
+            for path in files_in(&sample) {
+                let bytes = std::fs::read(sample.join(&path)).unwrap();
+                if path.ends_with(".tmp") {
+                    let note: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
+                    upload_ids.push(note["id"].as_str().unwrap().to_owned());
+                }
+                rig.put(&path, bytes);
             }
-            rig.put(&path, bytes);
+            let seen = requests.clone();
+            let endpoint = relay(move |head, pass_on| {
+                if is_completion(head) {
+                    seen.lock().unwrap().push_str(head);
+                }
+                pass_on()
+            });
+            run(&rig.with(|s3| s3.endpoint(endpoint)), rolls, 2, 3, drop).unwrap();
+            assert_eq!(rig.shown(), Vec::from_iter(0..12), "{name}");
+            assert!(!upload_ids.is_empty(), "{name}");
+            assert!(upload_ids.iter().all(|id| requests.lock().unwrap().contains(id)), "{name}");
+            assert!(keys(&rig).iter().all(|key| !key.contains(".tmp") && !key.contains("/held/")));
         }
-        let seen = requests.clone();
-        let endpoint = relay(move |head, pass_on| {
-            if is_completion(head) {
-                seen.lock().unwrap().push_str(head);
-            }
-            pass_on()
-        });
-        run(&rig.with(|s3| s3.endpoint(endpoint)), rolls, 2, 3, drop).unwrap();
-        assert_eq!(rig.shown(), Vec::from_iter(0..12), "{name}");
-        assert!(!upload_ids.is_empty(), "{name}");
-        assert!(upload_ids.iter().all(|id| requests.lock().unwrap().contains(id)), "{name}");
-        assert!(keys(&rig).iter().all(|key| !key.contains(".tmp") && !key.contains("/held/")));
     }
 }
 
@@ -93,9 +95,7 @@ fn keys(rig: &Rig) -> Vec<String> {
 #[ignore = "it writes to the repository"]
 fn write_missing_golden_crashes() {
     for Crash { name, rolls, is_last } in CRASHES {
-        if sample(name).exists() {
-            continue;
-        }
+        let Some(sample) = missing(name) else { continue };
         let (rig, gone, armed) =
             (Rig::new(), AtomicBool::new(false), Arc::new(AtomicBool::new(false)));
         let is_armed = armed.clone();
@@ -106,7 +106,7 @@ fn write_missing_golden_crashes() {
         let cut = rig.with(|s3| s3.endpoint(endpoint).retry_for(Duration::ZERO));
         run(&cut, rolls, 0, 2, |batch| armed.store(batch == 1, Ordering::SeqCst)).unwrap_err();
         for key in keys(&rig) {
-            write(&sample(name).join(&key), &rig.s3.get(&key).unwrap().unwrap());
+            write(&sample.join(&key), &rig.s3.get(&key).unwrap().unwrap());
         }
     }
 }

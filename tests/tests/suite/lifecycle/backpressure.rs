@@ -10,7 +10,7 @@ use penstock::storage::MemoryStore;
 use penstock::{ErrorKind, StreamingQuery};
 
 use super::rig::*;
-use crate::support::topic::Topic;
+use crate::topic::Topic;
 
 /// Whether the trigger is `real_time`, and whether the rows cross an exchange.
 const CASES: [(bool, bool); 4] = [(false, false), (false, true), (true, false), (true, true)];

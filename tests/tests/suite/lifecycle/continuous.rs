@@ -11,7 +11,7 @@ use penstock::storage::MemoryStore;
 use penstock::testing::ManualClock;
 
 use super::rig::*;
-use crate::support::topic::Topic;
+use crate::topic::Topic;
 
 #[test]
 fn rows_leave_without_waiting_for_a_checkpoint() {

@@ -12,7 +12,7 @@ use penstock::storage::MemoryStore;
 use penstock::{OutputMode, Result, StreamingQuery};
 
 use super::rig::*;
-use crate::support::topic::Topic;
+use crate::topic::Topic;
 
 const PARTITIONS: usize = 3;
 const DELAY_SECS: u64 = 5;

@@ -7,7 +7,7 @@ use penstock::storage::MemoryStore;
 use penstock::{ErrorKind, Result, StreamingQuery};
 
 use super::rig::*;
-use crate::support::topic::Topic;
+use crate::topic::Topic;
 
 fn start(session: &Session, name: &str) -> Result<StreamingQuery> {
     let writer = numbers(session).1.write_stream().format("noop").query_name(name);

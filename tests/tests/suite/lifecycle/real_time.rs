@@ -5,7 +5,7 @@ use penstock::storage::MemoryStore;
 use penstock::testing::ManualClock;
 
 use super::rig::*;
-use crate::support::topic::Topic;
+use crate::topic::Topic;
 
 fn at(seconds: u64) -> Timestamp {
     Timestamp::from_secs(seconds as i64)

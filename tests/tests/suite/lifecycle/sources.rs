@@ -11,7 +11,7 @@ use penstock::testing::ManualClock;
 use penstock::{ErrorKind, Result};
 
 use super::rig::*;
-use crate::support::topic::Topic;
+use crate::topic::Topic;
 
 #[test]
 fn a_dataset_is_bound_at_each_start() {

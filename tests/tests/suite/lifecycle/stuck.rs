@@ -11,7 +11,7 @@ use penstock::prelude::*;
 use penstock::storage::MemoryStore;
 
 use super::rig::*;
-use crate::support::topic::Topic;
+use crate::topic::Topic;
 
 /// A call that returns once the sender has been dropped.
 fn gate() -> (mpsc::Sender<()>, impl Fn() + Clone + Send + Sync + 'static) {

@@ -9,7 +9,7 @@ use penstock::storage::MemoryStore;
 use penstock::testing::ManualClock;
 
 use super::rig::*;
-use crate::support::topic::Topic;
+use crate::topic::Topic;
 
 /// A manual clock that notes, in milliseconds, each time that a query sleeps until.
 #[derive(Clone)]

@@ -14,7 +14,7 @@ use penstock_tests::fleet::addresses;
 use super::chains::Chain;
 use super::model::Event;
 use super::rig::counted;
-use crate::support::topic::Topic;
+use crate::topic::Topic;
 
 /// Writes a file under another name first, as a writer should.
 pub fn write(folder: &Path, name: &str, rows: &[impl Serialize]) {

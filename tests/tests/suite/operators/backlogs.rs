@@ -10,7 +10,7 @@ use penstock::storage::MemoryStore;
 
 use super::arrivals::write;
 use super::rig::sorted;
-use crate::support::topic::Topic;
+use crate::topic::Topic;
 
 #[derive(Clone, Debug, Serialize, Deserialize, Record)]
 struct Hit {

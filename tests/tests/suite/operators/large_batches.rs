@@ -9,7 +9,7 @@ use penstock::prelude::*;
 use penstock::{NoDataBatches, SessionBuilder};
 
 use super::rig::{at, by_ten_seconds, counted, sorted};
-use crate::support::topic::Topic;
+use crate::topic::Topic;
 
 /// Times in seconds, of which each 4 are a MiB.
 fn heavy(times: impl IntoIterator<Item = i64>) -> Topic<i64> {

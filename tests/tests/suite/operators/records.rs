@@ -9,7 +9,6 @@ use penstock::{Key, Row};
 use uuid::Uuid;
 
 use super::rig::{Rig, at, session};
-use crate::files::rig::{read, write};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
 struct Scalars {
@@ -125,9 +124,13 @@ fn schemas_follow_serde() {
 
 #[track_caller]
 fn assert_round_trip_as<T: Record + Debug + PartialEq>(format: fn(&Path) -> Files, rows: &[T]) {
-    let folder = tempfile::tempdir().unwrap();
-    write(rows, format(folder.path())).unwrap();
-    assert_eq!(read::<T>(format(folder.path())).unwrap(), rows, "{:?}", format(folder.path()));
+    let (folder, rig) = (tempfile::tempdir().unwrap(), Rig::<T>::new());
+    let writer = rig.rows().write_stream().sink(format(folder.path()));
+    let query = writer.checkpoint_store(rig.store.clone()).start().unwrap();
+    rig.feed(&query, rows.to_vec());
+    query.stop().unwrap();
+    let read = rig.session.read().source(format(folder.path())).load::<T>().unwrap();
+    assert_eq!(read.collect().unwrap(), rows, "{:?}", format(folder.path()));
 }
 
 /// Checks CSV files, JSON Lines files, and untyped rows.

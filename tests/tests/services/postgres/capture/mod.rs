@@ -3,6 +3,7 @@
 mod as_of;
 mod breaks;
 mod checks;
+mod golden;
 mod ledger;
 mod migrations;
 mod model;

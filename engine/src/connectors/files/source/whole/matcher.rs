@@ -215,6 +215,9 @@ impl Matcher {
         ledger: &mut Ledger,
     ) -> Result<()> {
         self.needs_commit |= from != Some(name) || self.missing_since.contains_key(name);
+        // In a copy of the folder, a file that is later renamed is known only by what is learnt now.
+        let is_elsewhere = |former: Entry| former.folder != entry.folder;
+        self.needs_commit |= ledger.get::<Entry>(name)?.is_some_and(is_elsewhere);
         // The file that had the name may yet turn up under another.
         if from != Some(name)
             && let Some(mut former) = ledger.get::<Entry>(name)?
