@@ -317,7 +317,7 @@ impl Job {
                 where window.start.as_secs() % 50 == 0; select (key, window.start.as_secs(), s);
             },
             "changing_top" => start! { Changes, changes,
-                from (key, n) in rows; top 2 by n per key;
+                from (key, n) in rows; top 2 by n desc per key;
             },
             "changed_totals" => start! { Changes, changes,
                 from (key, n) in table; group by key;

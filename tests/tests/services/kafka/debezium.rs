@@ -7,11 +7,13 @@ use penstock::connectors::kafka::Debezium;
 use penstock::prelude::*;
 use penstock::storage::{LocalStore, MemoryStore, Store};
 use penstock::{ErrorKind, Result};
+use penstock_tests::checks::assert_mentions;
 use penstock_tests::golden::{copy, missing, samples};
 use rust_decimal::Decimal;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::golden::copy_for;
 use super::rig::{Topic, assert_error};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Record)]
@@ -224,8 +226,12 @@ fn golden_offsets_and_rows_resume() -> Result<(), BoxError> {
     let topic = Topic::named("golden-things".into(), 3);
     send(&topic, 3, &captured("with_schemas", "things"));
     for sample in samples("debezium", 2) {
-        let checkpoint = tempfile::tempdir()?;
-        copy(&sample, checkpoint.path());
+        let unchanged = tempfile::tempdir()?;
+        copy(&sample, unchanged.path());
+        let refused = things(topic.source().debezium(), LocalStore::new(unchanged.path()), 3);
+        assert_mentions(refused.unwrap_err(), &["accept_new_topic"]);
+
+        let checkpoint = copy_for(&["golden-things"], &sample);
         let rows = things(topic.source().debezium(), LocalStore::new(checkpoint.path()), 3)?;
         assert_eq!(format!("{rows:#?}"), format!("{:#?}", expected_things()?));
     }

@@ -1,11 +1,13 @@
 //! The offsets that a release has saved must resume in every later one.
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use penstock::connectors::kafka::Message;
+use penstock::connectors::kafka::{Message, Utf8};
 use penstock::prelude::*;
-use penstock_tests::golden::{copy, missing, samples};
+use penstock_tests::golden::{copy, files_in, missing, samples};
+use serde_json::Value;
+use tempfile::TempDir;
 
 use super::rig::*;
 
@@ -46,6 +48,38 @@ fn run(checkpoint: &Path, reading: Reading, count: usize) -> Vec<i64> {
     numbers
 }
 
+/// The newest commit of a checkpoint, after its first line, and its path.
+fn newest_commit(checkpoint: &Path) -> (Value, PathBuf) {
+    let folder = checkpoint.join("commits");
+    let epoch = |name: &String| name.parse::<u64>().unwrap();
+    let path = folder.join(files_in(&folder).into_iter().max_by_key(epoch).unwrap());
+    let text = std::fs::read_to_string(&path).unwrap();
+    (serde_json::from_str(text.split_once('\n').unwrap().1).unwrap(), path)
+}
+
+/// Copies a sample's checkpoint. From format 2 on, it knows its topics by their ids, which a broker
+/// chooses at random. So the copy is given the ids that `topics` have now.
+pub fn copy_for(topics: &[&str], sample: &Path) -> TempDir {
+    const IDS: &str = "/offsets/source-0/#checks/topic_ids";
+    let [copied, fresh] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    copy(sample, copied.path());
+    let (mut commit, path) = newest_commit(copied.path());
+    if let Some(ids) = commit.pointer_mut(IDS) {
+        let session = session();
+        let source = session.read_stream().source(kafka().subscribe(topics.to_vec()).value(Utf8));
+        let writer = source.load::<Message<String, String>>().unwrap().write_stream();
+        let writer = writer.sink(MemorySink::new()).checkpoint_location(fresh.path());
+        writer.trigger(Trigger::available_now()).start().unwrap().await_termination().unwrap();
+        *ids = newest_commit(fresh.path()).0.pointer(IDS).unwrap().clone();
+
+        let (old, json) = (std::fs::read_to_string(&path).unwrap(), commit.to_string());
+        let version = old.split(' ').nth(1).unwrap();
+        let checksum = twox_hash::XxHash3_64::oneshot(json.as_bytes());
+        std::fs::write(path, format!("penstock {version} {checksum:016x}\n{json}")).unwrap();
+    }
+    copied
+}
+
 #[test]
 fn golden_offsets_resume() {
     let topics = create_topics(|_| 0..10);
@@ -53,8 +87,7 @@ fn golden_offsets_resume() {
     let rest: Vec<_> = READ.into_iter().flat_map(unread).collect();
     for sample in samples("kafka", 1) {
         for reading in READINGS {
-            let checkpoint = tempfile::tempdir().unwrap();
-            copy(&sample.join("checkpoint"), checkpoint.path());
+            let checkpoint = copy_for(&TOPICS, &sample.join("checkpoint"));
             assert_eq!(run(checkpoint.path(), reading, rest.len()), rest, "{reading:?}");
         }
     }
