@@ -109,6 +109,11 @@ fn the_page_shows_steps_in_time_order_changes_and_lag() {
     page.await_text(".node.stateful", "1 taken back");
     page.await_text(".node.sink", "changes");
     assert_eq!(page.texts(".chart:has(.curve) h2").last().unwrap(), "Unread bytes");
-    assert_eq!(page.evaluate("lagText({ lag: 3 << 20, lagUnit: 'bytes' })"), "3 MiB behind");
+
+    query.stop().unwrap();
+    let files = Files::text(folder.path()).max_files_per_trigger(1);
+    let writer = session.read_stream().source(files).load::<String>().unwrap().write_stream();
+    writer.sink(MemorySink::new()).trigger(Trigger::processing_time(days(365))).start().unwrap();
+    page.await_text(".node.source", "16 B behind");
     assert!(page.complaints.is_empty(), "{:?}", page.complaints);
 }

@@ -94,9 +94,10 @@ fn an_update_keeps_the_rows_other_columns_and_keys_may_all_move_or_be_null() -> 
 #[test]
 fn changes_are_not_written_to_a_table_that_lacks_the_rows_so_far() -> Result<(), BoxError> {
     let (db, input, store) = (Database::new(""), MemoryStream::new(), MemoryStore::new());
+    let session = session();
     let run = |table: &str| {
         let writer = stream_query! {
-            from account in session().read_stream().source(input.clone()).load::<char>()?;
+            from account in session.read_stream().source(input.clone()).load::<char>()?;
             group by account; aggregate n = count();
             into db.postgres().upsert(table, ["account"]).create_table();
             mode Changes; trigger available_now();
