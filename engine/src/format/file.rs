@@ -40,7 +40,7 @@ use super::layout::{Layout, Opaque};
 ///
 /// struct Unread<I>(I);
 ///
-/// impl<I: Iterator<Item = (u64, u8)>> Reader<u8> for Unread<I> {
+/// impl<I: Iterator<Item = (u64, u8)> + Send> Reader<u8> for Unread<I> {
 ///     fn read(&mut self, out: &mut RowBuffer<'_, u8>) -> penstock::Result<Read> {
 ///         while !out.is_full() {
 ///             let Some((position, sample)) = self.0.next() else { return Ok(Read::Done) };
