@@ -47,6 +47,10 @@ impl<T> Change<T> {
     }
 
     /// The row, without its sign.
+    ///
+    /// ```
+    /// assert_eq!(penstock::prelude::Change::Delete(7).into_row(), 7);
+    /// ```
     pub fn into_row(self) -> T {
         let (Self::Delete(row) | Self::Insert(row)) = self;
         row

@@ -4,3 +4,6 @@
 mod faults;
 #[path = "long/checkpoints/sweep.rs"]
 mod sweep;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -1,13 +1,14 @@
 //! The dataset itself, and the methods that add no step.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::connector::{Erased, Source};
-use crate::plan::{Aspect, Body, Kind, Meaning, Node, Plan, State};
+use crate::plan::{Aspect, Body, Kind, Label, Meaning, Node, Plan, State};
 use crate::record::Data;
 use crate::rules::Implies;
 use crate::shape::{OutputMode, Shape, Static, Stream};
@@ -55,6 +56,17 @@ pub fn node_of<T, S>(dataset: &Dataset<T, S>) -> &Arc<Node> {
     &dataset.node
 }
 
+/// Changes the label of a step. For a table that a source edits, those are the labels of the source and
+/// of the step that holds the rows, and `change` is told what the second adds to the end of a name.
+fn relabel(node: &mut Node, change: &dyn Fn(&mut Label, &str)) {
+    if !node.label.is_part_of_source {
+        return change(&mut node.label, "");
+    } else if node.state.is_some() {
+        change(&mut node.label, "-table");
+    }
+    relabel(Arc::make_mut(&mut node.inputs[0]), change);
+}
+
 impl<T, S> Dataset<T, S> {
     #[track_caller]
     pub(super) fn of(mut node: Node) -> Self {
@@ -71,7 +83,10 @@ impl<T, S> Dataset<T, S> {
     /// Names the last step. After an edit a named step finds its state or offsets by that name,
     /// which settles any doubt between steps that are alike.
     pub fn name(self, name: impl Into<String>) -> Self {
-        self.with_last_step(|node| node.label.name = Some(name.into()))
+        let name = name.into();
+        self.with_last_step(|node| {
+            relabel(node, &|label, end| label.name = Some(name.clone() + end))
+        })
     }
 
     /// Says that the last step is the one that the checkpoint knows by this name, or with these
@@ -92,7 +107,12 @@ impl<T, S> Dataset<T, S> {
     /// # Ok::<(), BoxError>(())
     /// ```
     pub fn was(self, before: impl Into<String>) -> Self {
-        self.with_last_step(|node| node.label.was.push(before.into()))
+        let before = before.into();
+        let add = |label: &mut Label, end: &str| {
+            // A refusal may give the name of either part of a table.
+            label.was.extend(BTreeSet::from([before.clone(), before.clone() + end]));
+        };
+        self.with_last_step(|node| relabel(node, &add))
     }
 
     /// Says in words what the closures of the last step compute, as in `[("key", "payer, payee")]`.

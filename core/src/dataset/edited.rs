@@ -16,6 +16,11 @@ use crate::shape::{Changing, Stream, Unbounded, Untimed};
 /// The shape of a table's rows as they change.
 pub type ChangingTable = Stream<Untimed, Unbounded, Changing>;
 
+fn part_of_source(mut node: Node) -> Node {
+    node.label.is_part_of_source = true;
+    node
+}
+
 /// A dataset of the table that `source` edits, whose cells are those of `T`'s columns.
 #[track_caller]
 pub fn from_edits<T: Record>(
@@ -27,7 +32,7 @@ pub fn from_edits<T: Record>(
     let step = |node| Dataset::<T, Stream>::of(node).node;
     let edits = step(Node::clone(&from_source::<Edit, Stream>(source, session).node));
     let send = Body::running(|setup| SendEdits { workers: setup.workers });
-    let sent = Arc::new(Node::new(Kind::Send, vec![edits], send));
+    let sent = Arc::new(part_of_source(Node::new(Kind::Send, vec![edits], send)));
 
     let meaning =
         Meaning::Changing { kind: Kind::Latest, computes: format!("rows: {}", T::schema()) };
@@ -37,8 +42,9 @@ pub fn from_edits<T: Record>(
     let mut table = Node::stateful(state, vec![sent], exchange, body(false))
         .in_history(move |node| Node { body: body(true), ..node }.of_history());
     (table.is_changing, table.time.effect) = (true, TimeEffect::Lose);
-    let table = step(table.needing_final_rows(None));
-    Dataset::of(Node::new(Kind::Map, vec![table], Body::running(move |_| DecodeCells(decoder()))))
+    let table = step(part_of_source(table.needing_final_rows(None)));
+    let decode = Body::running(move |_| DecodeCells(decoder()));
+    Dataset::of(part_of_source(Node::new(Kind::Map, vec![table], decode)))
 }
 
 /// The same for a table without a key, whose edits are those of [`Edit::of_row`].

@@ -38,6 +38,7 @@ pub(crate) fn with_history(node: &Arc<Node>, must_change: bool) -> Option<Arc<No
     }
     // The step itself may be in the same query, under its name.
     copy.label.name = copy.label.name.map(|name| format!("{name}-history"));
+    copy.label.was.extend(node.label.was.iter().map(|name| format!("{name}-history")));
     (copy.history_of, copy.is_changing) = (Some(node.clone()), true);
     Some(Arc::new(node.in_history.iter().fold(copy, |copy, to_history| to_history(copy))))
 }

@@ -18,6 +18,8 @@ pub struct Label {
     pub aggregates_were: BTreeMap<String, Vec<String>>,
     /// What its closures compute, in words.
     pub words: BTreeMap<Aspect, String>,
+    /// Whether it makes the rows of a table that a source edits. Users know the two as one source.
+    pub is_part_of_source: bool,
     /// The name of its rows' type.
     pub rows: &'static str,
     /// The call that made it.

@@ -1,6 +1,6 @@
 //! What `commits/N` holds, as JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use penstock_core::connector::Offset;
 use penstock_core::plan::{Aspect, Meaning};
@@ -63,10 +63,13 @@ pub(crate) struct SavedWatermarks {
 }
 
 /// What one watermark step has seen.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SavedWatermark {
     pub value: i64,
-    /// The lane that it counts in, if that is not the one of its depth.
+    /// Format 1 has none.
+    #[serde(default)]
+    pub identity: Option<WatermarkIdentity>,
+    /// The lane that it counts in. In format 1 that is the one of its depth.
     #[serde(default)]
     pub lane: Option<usize>,
     /// The greatest time, by source and partition. Rows that steps made count under empty names.
@@ -77,6 +80,18 @@ pub(crate) struct SavedWatermark {
     /// The batch or the file that is being read has rows that break the watermark's promise.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub saw_disorder: bool,
+}
+
+/// What tells a watermark from the others of its sources.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct WatermarkIdentity {
+    /// The name that the user gave.
+    pub name: Option<String>,
+    /// Its event time, in words. It is empty for a closure.
+    pub time: String,
+    pub delay: i64,
+    /// The id of each stateful step that goes by it, and on which input.
+    pub feeds: BTreeSet<(String, usize)>,
 }
 
 /// What one sink has left to publish.

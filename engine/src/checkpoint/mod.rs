@@ -17,7 +17,7 @@ mod probe;
 mod rewrite;
 mod share;
 
-pub(crate) use commit::{Commit, SavedSink, SavedWatermark, SavedWatermarks};
+pub(crate) use commit::{Commit, SavedSink, SavedWatermark, SavedWatermarks, WatermarkIdentity};
 pub(crate) use edits::{Ids, Output, Resumption, refusal, resume};
 pub(crate) use keeper::{Keeper, SavedState};
 pub(crate) use layers::{Layer, Part, parts};

@@ -187,7 +187,9 @@ fn warn(progress: &Progress, rows: &RowCounts) {
     }
     if let Some(first) = &rows.first_bad_row {
         let rows: u64 = progress.steps.iter().map(|step| step.rejected).sum();
-        let message = format!("{rows} bad rows, such as {}: {}", first.origin, first.error);
+        let count =
+            if rows == 1 { "a bad row,".into() } else { format!("{rows} bad rows, such as") };
+        let message = format!("{count} {}: {}", first.origin, first.error);
         tracing::warn!(query, batch, "{message}");
         print("bad", &first.step, &message);
     }

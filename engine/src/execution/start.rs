@@ -253,12 +253,15 @@ impl Start<'_> {
             check_drain(commit, spec.resume_after_drain)?;
         }
 
-        // Commit the fence, with the state as an edit of the query has changed it.
+        // Commit the fence, with the state and the watermarks as an edit of the query has changed them.
+        let has_state = |id: &str| newest.is_some_and(|commit| commit.steps.contains_key(id));
+        let watermarks = Watermarks::new(&job.plan, &fence.watermarks, has_state, &job.settings);
         let take_over = StagingTask::TakeOver { epoch: fence.epoch };
         let fence = Commit {
             run_id: ids.run_id.clone(),
             drained: false,
             offsets: sources.offsets()?,
+            watermarks: watermarks.saved(watermarks.current().to_vec()),
             state: staging.run(take_over, EpochOutput::default())?.layers,
             ..fence.clone()
         };
@@ -275,8 +278,6 @@ impl Start<'_> {
         check_sharing(Probed::All)?;
         sources.acknowledge(&fence.offsets)?;
 
-        let has_state = |id: &str| newest.is_some_and(|commit| commit.steps.contains_key(id));
-        let watermarks = Watermarks::new(&job.plan, &fence.watermarks, has_state, &job.settings);
         let (name, offsets) = (spec.name.as_deref().unwrap_or("query"), fence.offsets.clone());
         let answers = control.alarm.sender();
         let commit_thread = CommitThread::start(

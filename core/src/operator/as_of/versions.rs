@@ -32,7 +32,7 @@ type Open = At<u64, OpenTimes>;
 struct OpenTimes {
     /// Its event time.
     own: i64,
-    /// The time from which it holds.
+    /// The time from which it holds, or [`NEVER`] once its version has been forgotten.
     from: i64,
 }
 
@@ -69,6 +69,24 @@ fn visit_open<R: Data>(
                 None if visit.is_some() && *place == start => Visit::Next,
                 None => Visit::Stop,
             })
+        },
+    )
+}
+
+/// Notes that the open version with this start is gone. Otherwise its deletion would end a later
+/// version that comes with the same start.
+fn forget(open: &mut Items<'_, Open>, (from, origin): Start) -> Result<()> {
+    let mut is_found = false;
+    open.scan(
+        |other| *other < origin,
+        |At { place, value: times }| {
+            if is_found || *place != origin {
+                return Ok(Visit::Stop);
+            } else if times.from != from {
+                return Ok(Visit::Next);
+            }
+            (times.from, is_found) = (NEVER, true);
+            Ok(Visit::Changed)
         },
     )
 }
@@ -231,7 +249,7 @@ impl<R: Data> Versions<R> {
 
     fn evict(&mut self, id: Id, watermark: i64) -> Result<()> {
         let (reach, is_changing, mut due) = (self.reach, self.is_changing, NEVER);
-        let (mut versions, open) = self.edit(id);
+        let ((mut versions, mut open), mut forgotten) = (self.edit(id), Vec::new());
         if !is_changing
             && let Some(newest) = versions.last_before(|(from, _)| *from <= watermark)?
         {
@@ -239,7 +257,7 @@ impl<R: Data> Versions<R> {
         }
         versions.scan(
             |_| false,
-            |&mut At { place: (from, _), value: At { place: until, .. } }| {
+            |&mut At { place: (from, origin), value: At { place: until, .. } }| {
                 let too_old =
                     if reach == i64::MAX { NEVER } else { past(from.saturating_add(reach)) };
                 let (next, visit) = match until.min(too_old) {
@@ -247,10 +265,14 @@ impl<R: Data> Versions<R> {
                     end if end <= watermark => (NEVER, Visit::Remove),
                     end => (end, Visit::Next),
                 };
+                if is_changing && until == NEVER && matches!(visit, Visit::Remove) {
+                    forgotten.push((from, origin));
+                }
                 due = due.min(next);
                 Ok(visit)
             },
         )?;
+        forgotten.into_iter().try_for_each(|start| forget(&mut open, start))?;
         if versions.root.is_empty() && open.root.is_empty() {
             self.keys.remove(id);
         } else {

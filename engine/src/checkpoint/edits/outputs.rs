@@ -50,6 +50,11 @@ fn lacks_earlier_changes(new: &Known, before: Option<&Identity>) -> String {
     )
 }
 
+/// Whether an output writes somewhere else than before, and has not been said to be the same.
+fn has_moved(before: &Identity, now: &Identity) -> bool {
+    before.place != now.place && !now.was.contains(&before.name)
+}
+
 impl Edit<'_> {
     fn saved_outputs(&self) -> Vec<Known> {
         let recorded =
@@ -101,6 +106,31 @@ impl Edit<'_> {
         sink.mode == OutputMode::Changes && sink.step.is_some_and(is_saved)
     }
 
+    /// The saved output that each planned one is. It refuses to leave rows to none, or to any of several.
+    fn find_pairs(
+        &mut self,
+        saved: &[Known],
+        planned: &[Known],
+        with_rows: &[bool],
+    ) -> Vec<Option<usize>> {
+        let mut pairing = Pairing::of(saved, planned, LEVELS);
+        for old in pairing.unclaimed().filter(|old| with_rows[*old]) {
+            self.faults.push(left_rows(&saved[old], "which this query does not have"));
+        }
+        for group in std::mem::take(&mut pairing.ambiguous) {
+            let doubt = format!("which may now be any of {}", names(planned, &group.new));
+            let stranded = group.saved.iter().filter(|old| with_rows[**old]);
+            self.faults.extend(stranded.map(|old| left_rows(&saved[*old], &doubt)));
+            // With no rows left, it is enough that each has some id.
+            group
+                .saved
+                .into_iter()
+                .zip(group.new)
+                .for_each(|(old, new)| pairing.pairs[new] = Some(old));
+        }
+        pairing.pairs
+    }
+
     /// Gives what the outputs have left to publish, and those of them that must have moved.
     pub(super) fn pair_outputs(
         &mut self,
@@ -111,27 +141,12 @@ impl Edit<'_> {
         let planned: Vec<_> = planned
             .map(|(at, output)| known("", Identity::of_output(&self.plan, output, at), false))
             .collect();
-        let mut pairing = Pairing::of(&saved, &planned, LEVELS);
         let with_rows: Vec<_> =
             saved.iter().map(|old| self.has_rows_left(old, is_waiting)).collect();
-
-        for old in pairing.unclaimed().filter(|old| with_rows[*old]) {
-            self.faults.push(left_rows(&saved[old], "which this query does not have"));
-        }
-        for group in std::mem::take(&mut pairing.ambiguous) {
-            let doubt = format!("which may now be any of {}", names(&planned, &group.new));
-            let stranded = group.saved.iter().filter(|old| with_rows[**old]);
-            self.faults.extend(stranded.map(|old| left_rows(&saved[*old], &doubt)));
-            // With no rows left, it is enough that each has some id.
-            group
-                .saved
-                .into_iter()
-                .zip(group.new)
-                .for_each(|(old, new)| pairing.pairs[new] = Some(old));
-        }
+        let pairs = self.find_pairs(&saved, &planned, &with_rows);
 
         let (mut unpublished, mut moved) = (BTreeMap::new(), Vec::new());
-        for (at, (new, pair)) in planned.iter().zip(&pairing.pairs).enumerate() {
+        for (at, (new, pair)) in planned.iter().zip(&pairs).enumerate() {
             let old = pair.map(|old| &saved[old]);
             let taken = |id: &str| {
                 saved.iter().any(|old| old.id == id) || self.fence.outputs.contains_key(id)
@@ -145,27 +160,18 @@ impl Edit<'_> {
                     }
                     Some(_) => {}
                 }
-                let (before, now) = (&old.identity, &new.identity);
-                if before.stages && before.place != now.place && !now.was.contains(&before.name) {
-                    moved.push((
-                        at,
-                        left_rows(
-                            old,
-                            &format!("at {}, where no output of this query writes", before.place),
-                        ),
-                    ));
+                if old.identity.stages && has_moved(&old.identity, &new.identity) {
+                    let place = &old.identity.place;
+                    let doubt = format!("at {place}, where no output of this query writes");
+                    moved.push((at, left_rows(old, &doubt)));
                 }
             }
             if self.continues_changes(at) {
                 let Output { description, stages } = &self.outputs[at];
-                let has_moved = |before: &Identity| {
-                    before.place != new.identity.place && !new.identity.was.contains(&before.name)
-                };
+                let keeps_rows = *stages || description.is_known_by_place;
                 match old.map(|old| &old.identity) {
                     None => self.faults.push(lacks_earlier_changes(new, None)),
-                    Some(before)
-                        if has_moved(before) && (*stages || description.is_known_by_place) =>
-                    {
+                    Some(before) if keeps_rows && has_moved(before, &new.identity) => {
                         moved.push((at, lacks_earlier_changes(new, Some(before))));
                     }
                     Some(_) => {}

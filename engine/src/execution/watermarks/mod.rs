@@ -13,6 +13,7 @@
 mod lanes;
 mod query;
 mod recent;
+mod resume;
 mod step;
 
 pub(super) use query::Watermarks;

@@ -1,6 +1,5 @@
 //! The watermarks of all a query's steps together, by lane.
 
-use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,8 +9,9 @@ use penstock_core::shape::OutputMode;
 use penstock_core::time::{Boundaries, Timestamp};
 
 use super::lanes::choose_lanes;
+use super::resume::resume;
 use super::step::{Limit, Silence, WatermarkStep};
-use crate::checkpoint::{SavedWatermark, SavedWatermarks};
+use crate::checkpoint::SavedWatermarks;
 use crate::config::Settings;
 use crate::execution::peek::LARGE_BATCH_BYTES;
 use crate::execution::sources::Sources;
@@ -51,28 +51,8 @@ impl Watermarks {
         settings: &Settings,
     ) -> Self {
         let (initial, boundaries) = (settings.initial_watermark.as_micros(), settings.boundaries);
-        // A step is saved as `SOURCE+SOURCE#N`, where N counts the steps with the same sources.
-        let mut alike = HashMap::<String, usize>::new();
-        let restore_step = |(step, planned): (usize, &Step)| {
-            let (spec, sources) = (planned.watermark()?, plan.sources_of(step));
-            let names: BTreeSet<_> = sources.iter().map(|&at| &*plan.steps[at].id).collect();
-            let name = Vec::from_iter(names).join("+");
-            let name = format!(
-                "{name}#{}",
-                alike.entry(name.clone()).and_modify(|n| *n += 1).or_default()
-            );
-            let fresh = || SavedWatermark {
-                value: initial,
-                lane: None,
-                greatest: Default::default(),
-                future: Vec::new(),
-                saw_disorder: false,
-            };
-            let seen = saved.steps.get(&name).cloned().unwrap_or_else(fresh);
-            Some(WatermarkStep::new(plan, (step, spec), name, seen))
-        };
-        let mut steps: Vec<_> = plan.steps.iter().enumerate().filter_map(restore_step).collect();
-        choose_lanes(&mut steps, plan, saved, has_state);
+        let mut steps = resume(plan, saved, initial);
+        choose_lanes(&mut steps, saved, has_state);
         let lanes = steps.iter().map(|own| own.lane + 1).max().unwrap_or(0);
         let restore = |saved: &[i64]| {
             (0..lanes).map(|at| saved.get(at).copied().unwrap_or(initial)).collect()

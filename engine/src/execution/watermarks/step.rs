@@ -72,7 +72,7 @@ impl WatermarkStep {
             step,
             name,
             depth,
-            lane: seen.lane.unwrap_or(depth),
+            lane: depth,
             spec,
             sources: plan.sources_of(step),
             seen,

@@ -2,6 +2,8 @@
 
 use penstock::inspect::Checkpoint;
 use penstock::prelude::*;
+use penstock::rules::CanStream;
+use penstock::shape::Shape;
 
 use super::project::*;
 
@@ -232,4 +234,76 @@ fn the_backlog_of_an_added_stream_is_not_late_for_its_own_steps() {
         job.put("old", &["a,b,1,,1001"]);
         assert_eq!(job.run(Append, counts("new").union(counts("old"))), closed);
     }
+}
+
+#[test]
+fn the_watermarks_of_one_source_keep_their_own_times_in_any_order() {
+    let by_clauses = |pays: Dataset<Pay>| {
+        [
+            stream_query! { from p in pays.clone(); watermark Timestamp::from_secs(p.second) delay 0s; distinct by p.second within watermark; select p.second; },
+            stream_query! { from p in pays; watermark Timestamp::from_secs(p.cents) delay 0s; distinct by p.cents within watermark; select p.cents; },
+        ]
+    };
+    let by_closures = |pays: Dataset<Pay>| {
+        let firsts = |name: &str, column: fn(&Pay) -> i64| {
+            let times = pays.clone().map(move |pay| column(&pay));
+            let times = times.watermark(|n| Timestamp::from_secs(*n), secs(0));
+            stream_query! { from n in times; distinct by n within watermark; }.name(name)
+        };
+        [firsts("early", |pay| pay.second), firsts("late", |pay| pay.cents)]
+    };
+    for are_clauses in [true, false] {
+        let job = Project::new();
+        for n in 10..15 {
+            job.put("in", &[&format!("a,b,{},,{n}", n + 1000)]);
+            let pays = job.pays("in");
+            let mut both = if are_clauses { by_clauses(pays) } else { by_closures(pays) };
+            both.rotate_left(usize::from(n > 10));
+            let [first, second] = both;
+            assert_eq!(job.run(Append, first.union(second)), [n, n + 1000]);
+        }
+    }
+}
+
+#[test]
+fn a_watermark_that_is_added_to_a_source_does_not_take_the_time_of_another() {
+    let job = Project::new();
+    let late = |pays: Dataset<Pay>| stream_query! { from p in pays; watermark Timestamp::from_secs(p.cents) delay 0s; distinct by p.cents within watermark; select p.cents; };
+    job.put("in", &["a,b,1010,,10"]);
+    assert_eq!(job.run(Append, late(job.pays("in"))), [1010]);
+    for n in 11..14 {
+        job.put("in", &[&format!("a,b,{},,{n}", n + 1000)]);
+        let pays = job.pays("in");
+        let early = stream_query! { from p in pays.clone(); watermark Timestamp::from_secs(p.second) delay 0s; distinct by p.second within watermark; select p.second; };
+        assert_eq!(job.run(Append, early.union(late(pays))), [n, n + 1000]);
+    }
+}
+
+/// A run that commits nothing but its start.
+fn start_and_stop(job: &Project, rows: Dataset<i64, impl Shape + CanStream>) {
+    let writer =
+        rows.write_stream().output_mode(penstock::OutputMode::Append).sink(MemorySink::new());
+    writer.checkpoint_location(job.at("checkpoint")).start().unwrap().stop().unwrap();
+}
+
+#[test]
+fn an_added_stream_keeps_its_own_watermark_through_restarts_and_further_sources() {
+    let job = Project::new();
+    let firsts = |pays: Dataset<Pay>, name| {
+        stream_query! { from p in pays; watermark Timestamp::from_secs(p.second) delay 0s; distinct by p.second within watermark; }.name(name)
+    };
+    let query = |added: Dataset<Pay>| {
+        let both = firsts(job.pays("old"), "old").union(firsts(added, "added"));
+        stream_query! { from p in both; distinct by p.second within watermark; select p.second; }
+    };
+    job.put("old", &["a,b,1,,1000"]);
+    assert_eq!(job.run(Append, firsts(job.pays("old"), "old").map(|p| p.second)), [1000]);
+    start_and_stop(&job, query(job.pays("new")));
+    for n in 1..4 {
+        job.put("new", &[&format!("a,b,1,,{n}")]);
+        assert_eq!(job.run(Append, query(job.pays("new"))), [n]);
+    }
+    // The last row is late for the added stream too.
+    job.put("more", &["a,b,1,,4", "a,b,1,,1"]);
+    assert_eq!(job.run(Append, query(job.pays("new").union(job.pays("more")))), [4]);
 }

@@ -1,6 +1,6 @@
 //! Seeded schedules of failures, unknown outcomes, crashes, torn writes, full disks and zombie
 //! runs, on the real engine, in one process and in clusters. `PENSTOCK_SWEEP_SCHEDULES` makes it a longer run,
-//! for which `--release --features benchmarks --test sweep` builds it alone.
+//! for which `--release --features benchmarks --test sweep` builds it alone. `PENSTOCK_SWEEP_FIRST` is the first seed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, mpsc};
@@ -237,10 +237,12 @@ fn schedule(seed: u64) -> u64 {
 
 #[test]
 fn no_schedule_of_faults_loses_or_repeats_a_row() {
-    let schedules = std::env::var("PENSTOCK_SWEEP_SCHEDULES").map_or(120, |n| n.parse().unwrap());
+    let setting = |name, default| std::env::var(name).map_or(default, |n| n.parse().unwrap());
+    let (first, schedules) =
+        (setting("PENSTOCK_SWEEP_FIRST", 0), setting("PENSTOCK_SWEEP_SCHEDULES", 120));
     // A schedule mostly waits for its threads, so several run at once.
     const LANES: usize = 4;
-    let lane = |first| (first..schedules).step_by(LANES).map(schedule).sum::<u64>();
+    let lane = |at| (first + at..first + schedules).step_by(LANES).map(schedule).sum::<u64>();
     let failures: u64 = std::thread::scope(|scope| {
         let lanes: [_; LANES] = std::array::from_fn(|at| scope.spawn(move || lane(at as u64)));
         lanes.map(|lane| lane.join().unwrap()).iter().sum()

@@ -51,6 +51,6 @@ fn each_cause_gets_one_line_on_standard_error() {
     assert!(output.status.success() && printed.lines().count() == 4, "{printed}");
     penstock_tests::checks::assert_mentions(
         printed,
-        &["too late", "bad rows", "ahead of the clock", "nobody waits for this"],
+        &["too late", "bad row", "ahead of the clock", "nobody waits for this"],
     );
 }

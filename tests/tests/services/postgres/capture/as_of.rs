@@ -80,6 +80,33 @@ fn check_history_with(identity: &str, changes: &[(&str, Option<i64>)]) {
 }
 
 #[test]
+fn an_update_that_keeps_the_time_of_a_forgotten_version_holds_from_its_commit() {
+    let db = Followed::new(
+        "CREATE TABLE rates (currency text PRIMARY KEY, cents bigint, updated_at timestamptz); \
+         INSERT INTO rates VALUES ('EUR', 1, now() - interval '1 day'), ('GBP', 1, now())",
+    );
+    let (trades, sink) = (MemoryStream::new(), MemorySink::new());
+    let rates = db.session.read_stream().source(db.postgres().changes("rates")).load::<Rate>();
+    let rates = stream_query! { from r in rates.unwrap(); watermark r.updated_at delay 1s; };
+    let priced = stream_query! {
+        from at in db.session.read_stream().source(trades.clone()).load::<Timestamp>().unwrap();
+        watermark at delay 1s;
+        left join r in rates on "EUR" == r.currency as of within 1h;
+        select r.map(|r| r.cents);
+        into sink.clone();
+        checkpoint db.checkpoint.path();
+    };
+    let query = priced.start().unwrap();
+    for sql in ["SELECT", "UPDATE rates SET cents = 2 WHERE currency = 'EUR'"] {
+        db.sql(sql);
+        trades.add([Timestamp::now()]);
+        query.process_all_available().unwrap();
+    }
+    query.drain().unwrap();
+    assert_eq!(sink.rows(), [None, Some(2)]);
+}
+
+#[test]
 fn a_table_whose_copy_is_awaited_is_not_idle() {
     let db = Followed::new(
         "CREATE TABLE rates (currency text PRIMARY KEY, cents bigint, updated_at timestamptz); \

@@ -3,6 +3,8 @@
 use penstock::ErrorKind::{Data, Query};
 use penstock::connector::BadRow;
 use penstock::prelude::*;
+use penstock::shape::Changing;
+use penstock_tests::checks::assert_mentions;
 use penstock_tests::every_type::EveryType;
 
 use super::rig::{Followed, ITEMS};
@@ -169,4 +171,27 @@ fn a_table_that_is_added_to_a_query_shares_its_slot() -> Result<(), BoxError> {
     db.check_after(&query, "INSERT INTO items VALUES (3, 'c'); INSERT INTO more VALUES (8, 'y')");
     assert_eq!((more.len(), db.slots("count(*)")), (2, "1".to_owned()));
     Ok(())
+}
+
+#[test]
+fn a_name_is_that_of_the_source_and_of_its_copy_of_the_table() {
+    let db = Followed::new(ITEMS);
+    db.run();
+    type Items = Dataset<Item, Stream<Untimed, Unbounded, Changing>>;
+    let start = |label: fn(Items) -> Items| {
+        let items = db.session.read_stream().source(db.postgres().changes("items")).load::<Item>();
+        let writer = label(items?).write_stream().output_mode(Changes).sink(db.view.clone());
+        writer.checkpoint_location(db.checkpoint.path()).start()
+    };
+    let named = start(|items| items.name("stock")).unwrap();
+    db.check_after(&named, "INSERT INTO items VALUES (2, 'b')");
+    named.stop().unwrap();
+    let saved = penstock::inspect::Checkpoint::open(&db.session, db.checkpoint.path()).unwrap();
+    let names = Vec::from_iter(saved.steps().unwrap().into_iter().map(|step| step.name));
+    assert_mentions(format!("{names:?}"), &["\"stock\"", "\"stock-table\""]);
+
+    let refusal = start(|items| items.name("goods")).unwrap_err();
+    assert_mentions(refusal, &["no step claims the state of `stock`"]);
+    let renamed = start(|items| items.name("goods").was("stock")).unwrap();
+    db.check_after(&renamed, "DELETE FROM items WHERE id = 1");
 }
