@@ -257,11 +257,14 @@ impl Start<'_> {
         let has_state = |id: &str| newest.is_some_and(|commit| commit.steps.contains_key(id));
         let watermarks = Watermarks::new(&job.plan, &fence.watermarks, has_state, &job.settings);
         let take_over = StagingTask::TakeOver { epoch: fence.epoch };
+        // Until a batch has run with watermarks, a later start may set another `initial_watermark`.
+        let edited = (!fence.watermarks.next.is_empty())
+            .then(|| watermarks.saved(watermarks.current().to_vec()));
         let fence = Commit {
             run_id: ids.run_id.clone(),
             drained: false,
             offsets: sources.offsets()?,
-            watermarks: watermarks.saved(watermarks.current().to_vec()),
+            watermarks: edited.unwrap_or_default(),
             state: staging.run(take_over, EpochOutput::default())?.layers,
             ..fence.clone()
         };

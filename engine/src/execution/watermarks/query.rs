@@ -52,10 +52,11 @@ impl Watermarks {
     ) -> Self {
         let (initial, boundaries) = (settings.initial_watermark.as_micros(), settings.boundaries);
         let mut steps = resume(plan, saved, initial);
-        choose_lanes(&mut steps, saved, has_state);
-        let lanes = steps.iter().map(|own| own.lane + 1).max().unwrap_or(0);
+        let starts = choose_lanes(&mut steps, saved, has_state);
+        let steps = Vec::from_iter(steps.into_iter().map(|(own, _)| own));
         let restore = |saved: &[i64]| {
-            (0..lanes).map(|at| saved.get(at).copied().unwrap_or(initial)).collect()
+            let value = |start: &Option<usize>| saved.get((*start)?).copied();
+            starts.iter().map(|start| value(start).unwrap_or(initial)).collect()
         };
         let (current, next): (Vec<_>, Vec<_>) = (restore(&saved.current), restore(&saved.next));
         let waiter = |(step, planned): (usize, &Step)| {
@@ -70,7 +71,8 @@ impl Watermarks {
         };
         Self {
             waiters: plan.steps.iter().enumerate().filter_map(waiter).collect(),
-            batch_bytes: (settings.moves_watermarks_within_batches() && lanes > 0).then_some(0),
+            batch_bytes: (settings.moves_watermarks_within_batches() && !steps.is_empty())
+                .then_some(0),
             plan: plan.clone(),
             boundaries,
             steps,

@@ -15,7 +15,7 @@ use crate::checkpoint::{SavedWatermark, SavedWatermarks, WatermarkIdentity};
 struct Planned {
     step: usize,
     spec: WatermarkSpec,
-    /// The ids of its sources, as `A+B`. It is saved as `A+B#N`.
+    /// The ids of its sources, as `A+B`. It is saved as `A+B#PLACE`.
     sources: String,
     /// How many before it have the same sources.
     place: usize,
@@ -77,8 +77,12 @@ fn fit(new: &Planned, name: &str, saved: &SavedWatermark) -> Option<Fit> {
     (fit.shares_state || fit.same_time).then_some(fit)
 }
 
-/// The plan's watermark steps. One that no saved watermark fits starts at `initial`.
-pub(super) fn resume(plan: &Plan, saved: &SavedWatermarks, initial: i64) -> Vec<WatermarkStep> {
+/// The plan's watermark steps, each with the saved one that it is. A new one starts at `initial`.
+pub(super) fn resume<'a>(
+    plan: &Plan,
+    saved: &'a SavedWatermarks,
+    initial: i64,
+) -> Vec<(WatermarkStep, Option<&'a SavedWatermark>)> {
     let planned = planned(plan);
     let mut fits = Vec::new();
     for (at, new) in planned.iter().enumerate() {
@@ -93,21 +97,13 @@ pub(super) fn resume(plan: &Plan, saved: &SavedWatermarks, initial: i64) -> Vec<
         }
     }
 
-    let mut steps = Vec::<WatermarkStep>::new();
-    for (Planned { step, spec, sources, identity, .. }, name) in planned.into_iter().zip(claimed) {
-        let is_free = |name: &String| {
-            !saved.steps.contains_key(name) && steps.iter().all(|other| other.name != *name)
-        };
-        let (name, seen) = match name {
-            Some(name) => (name.to_owned(), saved.steps[name].clone()),
-            None => {
-                let free = (0_usize..).map(|n| format!("{sources}#{n}")).find(is_free);
-                let fresh = SavedWatermark { value: initial, ..SavedWatermark::default() };
-                (free.expect("the names never run out"), fresh)
-            }
-        };
-        let seen = SavedWatermark { identity: Some(identity), ..seen };
-        steps.push(WatermarkStep::new(plan, (step, spec), name, seen));
-    }
-    steps
+    let resume_step = |(new, name): (Planned, Option<&str>)| {
+        let Planned { step, spec, sources, place, identity } = new;
+        let before = name.map(|name| &saved.steps[name]);
+        let fresh = || SavedWatermark { value: initial, ..SavedWatermark::default() };
+        let seen =
+            SavedWatermark { identity: Some(identity), ..before.cloned().unwrap_or_else(fresh) };
+        (WatermarkStep::new(plan, (step, spec), format!("{sources}#{place}"), seen), before)
+    };
+    planned.into_iter().zip(claimed).map(resume_step).collect()
 }

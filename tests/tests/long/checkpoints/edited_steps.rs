@@ -307,3 +307,19 @@ fn an_added_stream_keeps_its_own_watermark_through_restarts_and_further_sources(
     job.put("more", &["a,b,1,,4", "a,b,1,,1"]);
     assert_eq!(job.run(Append, query(job.pays("new").union(job.pays("more")))), [4]);
 }
+
+#[test]
+fn closed_windows_stay_closed_when_a_watermark_is_put_before_them_and_taken_away() {
+    let job = Project::new();
+    for (round, has_second) in [false, true, false].into_iter().enumerate() {
+        let (mut pays, start) = (job.timed("in"), 100 * round as i64);
+        if has_second {
+            let timed = pays.event_time(|pay| Timestamp::from_secs(pay.second));
+            pays = timed.watermark(|pay| Timestamp::from_secs(pay.second), secs(5));
+        }
+        // After the first round, the row at 0 is late.
+        job.put("in", &["a,b,1,,0", &format!("a,b,1,,{}", start + 100)]);
+        let counts = stream_query! { from p in pays; window tumbling(10s); aggregate n = count(); select (window.start.as_secs(), n); };
+        assert_eq!(job.run(Append, counts), [(start, 1)]);
+    }
+}
