@@ -4,6 +4,3 @@
 mod faults;
 #[path = "long/checkpoints/sweep.rs"]
 mod sweep;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -96,7 +96,9 @@ impl Topic {
         let client = self.producer.client();
         let has_leader =
             |partition| client.fetch_watermarks(&self.name, partition, secs(1)).is_ok();
-        eventually("the partitions have leaders", || (0..count).all(has_leader));
+        // A client keeps its list of partitions for minutes, even from a broker that was behind.
+        let relist = || client.fetch_metadata(Some(&self.name), secs(1)).is_ok();
+        eventually("the partitions have leaders", || relist() && (0..count).all(has_leader));
     }
 
     /// A partition's first offset, and the one after its last committed record.
@@ -105,13 +107,17 @@ impl Topic {
     }
 
     /// Raises the number of partitions.
-    pub fn grow(&mut self, partitions: usize) {
+    pub fn grow(&self, partitions: usize) {
         let (admin, wanted) = (admin(), NewPartitions::new(&self.name, partitions));
         block_on(admin.create_partitions([&wanted], &AdminOptions::new()))
             .unwrap()
             .remove(0)
             .unwrap();
-        self.producer = producer();
+        let has_grown = || {
+            let metadata = producer().client().fetch_metadata(Some(&self.name), PATIENCE).unwrap();
+            metadata.topics()[0].partitions().len() == partitions
+        };
+        eventually("the brokers know of the partitions", || (0..5).all(|_| has_grown()));
         self.await_partitions(partitions as i32);
     }
 

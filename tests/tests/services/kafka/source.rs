@@ -196,7 +196,7 @@ fn one_batch_reads_more_than_the_queues_hold_in_order() {
 fn new_partitions_and_matching_topics_are_read_from_their_start() {
     for reading in READINGS {
         let prefix = unique("family");
-        let (mut old, copier) = (Topic::new(&format!("{prefix}.old"), 1), Copier::new());
+        let (old, copier) = (Topic::new(&format!("{prefix}.old"), 1), Copier::new());
         Topic::new(&format!("not-{prefix}.old"), 1).add(0, [-1]);
         old.add(0, [-2]);
         let source = kafka().subscribe_pattern(format!(r"{prefix}\.\w+-.*"));
