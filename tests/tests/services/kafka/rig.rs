@@ -13,6 +13,7 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::OwnedMessage;
+use rdkafka::metadata::MetadataTopic;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 
@@ -113,11 +114,7 @@ impl Topic {
             .unwrap()
             .remove(0)
             .unwrap();
-        let has_grown = || {
-            let metadata = producer().client().fetch_metadata(Some(&self.name), PATIENCE).unwrap();
-            metadata.topics()[0].partitions().len() == partitions
-        };
-        eventually("the brokers know of the partitions", || (0..5).all(|_| has_grown()));
+        self.await_brokers("the partitions", |topic| topic.partitions().len() == partitions);
         self.await_partitions(partitions as i32);
     }
 
@@ -133,11 +130,16 @@ impl Topic {
     pub fn delete(&self) {
         let deleted = block_on(admin().delete_topics(&[&self.name], &AdminOptions::new()));
         deleted.unwrap().remove(0).unwrap();
-        let is_gone = || {
+        self.await_brokers("the deletion", |topic| topic.error().is_some());
+    }
+
+    /// Waits until several new clients in a row hear of a change, since each may ask another broker.
+    fn await_brokers(&self, change: &str, shows: impl Fn(&MetadataTopic) -> bool) {
+        let is_known = || {
             let metadata = producer().client().fetch_metadata(Some(&self.name), PATIENCE).unwrap();
-            metadata.topics()[0].error().is_some()
+            shows(&metadata.topics()[0])
         };
-        eventually("the brokers know of the deletion", || (0..5).all(|_| is_gone()));
+        eventually(&format!("the brokers know of {change}"), || (0..5).all(|_| is_known()));
     }
 
     /// A record for a partition, to be filled in and [sent](Topic::send).
