@@ -9,8 +9,10 @@
 //! An error can leave a change half made. So a caller whose function both changes items and fails
 //! must end the run.
 
+use std::iter::Peekable;
+
 use super::collection::{Child, Collection, Item, Leaf};
-use super::pages::Pages;
+use super::pages::{CheckedOut, Pages};
 use crate::error::Result;
 
 /// One key's collection, with the table of its pages. If the collection is changed, so is its
@@ -78,6 +80,14 @@ impl<T: Item> Items<'_, T> {
             insert_at(leaf, at, item);
             Ok(())
         })
+    }
+
+    /// Adds items that are in order, each after any with the same sub-key. A page is visited once,
+    /// however many of them it gets.
+    pub fn insert_sorted(&mut self, items: impl Iterator<Item = T>) -> Result<()> {
+        self.reshape_root()?;
+        insert_under(self.key, self.root, self.pages, &mut items.peekable(), None)?;
+        self.reshape_root()
     }
 
     /// Adds an item, unless one has its sub-key: then `merge` gets that one and the new one.
@@ -303,21 +313,63 @@ fn walk_node<T: Item>(
             }
         };
         all = Outcome { changed: all.changed || outcome.changed, done: outcome.done };
-        if child.page.is_empty() || child.page.is_too_wide() {
-            let mut new = into_pages(key, pages.remove(child), pages);
-            if let Some(first) = new.first_mut() {
-                first.from = children[at].from.clone();
-            }
-            let count = new.len();
-            children.splice(at..=at, new);
-            at += count;
-        } else {
-            children[at].len = child.page.len();
-            pages.put_back(child, outcome.changed);
-            at += 1;
-        }
+        at += mend_child(key, (children, at), child, outcome.changed, pages);
     }
     Ok(all)
+}
+
+/// [`Items::insert_sorted`] under one node, for the items that are before `end`.
+fn insert_under<T: Item>(
+    key: &[u8],
+    node: &mut Collection<T>,
+    pages: &mut Pages<Collection<T>>,
+    items: &mut Peekable<impl Iterator<Item = T>>,
+    end: Option<&T::SubKey>,
+) -> Result<()> {
+    let belongs = |item: &T| end.is_none_or(|end| item.sub_key() < end);
+    match node {
+        Collection::Leaf(leaf) => {
+            while let Some(item) = items.next_if(belongs) {
+                let at = place_after_equals(leaf, &item);
+                insert_at(leaf, at, item);
+            }
+        }
+        Collection::Branch(children) => {
+            while let Some(item) = items.peek().filter(|item| belongs(item)) {
+                let at = children[1..].partition_point(|child| child.from <= *item.sub_key());
+                let end = children.get(at + 1).map(|next| &next.from).or(end);
+                let mut child = pages.check_out(key, children[at].page)?;
+                let inserted = insert_under(key, &mut child.page, pages, items, end);
+                mend_child(key, (children, at), child, true, pages);
+                inserted?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Puts back the child that is `at` a place, or else removes or splits it. Gives how many children
+/// are then in its place.
+#[inline]
+fn mend_child<T: Item>(
+    key: &[u8],
+    (children, at): (&mut Vec<Child<T::SubKey>>, usize),
+    child: CheckedOut<Collection<T>>,
+    changed: bool,
+    pages: &mut Pages<Collection<T>>,
+) -> usize {
+    if !child.page.is_empty() && !child.page.is_too_wide() {
+        children[at].len = child.page.len();
+        pages.put_back(child, changed);
+        return 1;
+    }
+    let mut new = into_pages(key, pages.remove(child), pages);
+    if let Some(first) = new.first_mut() {
+        first.from = children[at].from.clone();
+    }
+    let count = new.len();
+    children.splice(at..=at, new);
+    count
 }
 
 /// [`Items::find_back`] under one node.

@@ -196,12 +196,18 @@ fn change_both(tree: &mut Tree, model: &mut Vec<Pair>, random: &mut fastrand::Rn
     let until = from.saturating_add(random.u16(..spread.div_ceil(8)));
     match random.u8(..6) {
         0 | 1 => {
-            let in_order = random.bool();
+            let (in_order, mut new) = (random.bool(), Vec::new());
             for n in 0..random.u16(..900) {
                 let sub_key = if in_order { (from + n) % spread } else { random.u16(..spread) };
                 let item = (sub_key, random.u32(..));
-                items.insert(item).unwrap();
+                new.push(item);
                 model.insert(model.partition_point(|other| other.0 <= sub_key), item);
+            }
+            if random.bool() {
+                new.sort_by_key(|item| item.0);
+                items.insert_sorted(new.into_iter()).unwrap();
+            } else {
+                new.into_iter().for_each(|item| items.insert(item).unwrap());
             }
         }
         2 => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::bound::{Bound, Side};
 use super::stored::{LEFT, RIGHT, ROWS, Rows, Stored};
-use super::waiting::Waiting;
+use super::waiting::{Unplaced, Waiting};
 use crate::chunk::{self, Chunk, KeyRef, KeyedRows, Origin, Stamp};
 use crate::error::Result;
 use crate::operator::{Closing, Matcher, NamedTable, Operator, StepContext};
@@ -20,6 +20,8 @@ pub(crate) struct Join<L: Data, R: Data, F, U> {
     rows: StateMap<(Waiting<L>, Waiting<R>)>,
     left_pages: Pages<Rows<L>>,
     right_pages: Pages<Rows<R>>,
+    /// Empty between chunks.
+    unplaced: (Unplaced<L>, Unplaced<R>),
     /// The keys that have got a list in this batch which is too long to be saved whole.
     long_keys: Vec<Box<[u8]>>,
     /// Whether the tick that is closing ends its batch.
@@ -43,6 +45,7 @@ where
             rows: StateMap::with_codec(Arc::new(codec)),
             left_pages: Rows::pages(),
             right_pages: Rows::pages(),
+            unplaced: (Unplaced::new(), Unplaced::new()),
             long_keys: Vec::new(),
             ends_batch: false,
             out: Vec::new(),
@@ -104,7 +107,7 @@ where
         })?;
         if matcher.keeps.pairs || !matched {
             let stored = Stored { time: stamp.time, matched, row };
-            lefts.add(key, &mut self.left_pages, stored, &mut self.long_keys)?;
+            lefts.add((key, id), stored, &mut self.long_keys, &mut self.unplaced.0);
             self.rows.set_due_by(id, bound.due(Side::Left, stamp.time, window));
         } else if matcher.keeps.matched_left {
             cx.emit_row(out, stamp, (matcher.row)(window, Some(row), None));
@@ -147,7 +150,7 @@ where
             Ok(if matcher.keeps.pairs { left.note_match() } else { Visit::Remove })
         })?;
         let stored = Stored { time: stamp.time, matched, row };
-        rights.add(key, &mut self.right_pages, stored, &mut self.long_keys)?;
+        rights.add((key, id), stored, &mut self.long_keys, &mut self.unplaced.1);
         self.rows.set_due_by(id, bound.due(Side::Right, stamp.time, window));
         Ok(())
     }
@@ -201,7 +204,9 @@ where
         match port {
             0 => self.each_row(chunk.take(), cx, |key| key.0.rows.prefetch_end(), Self::take_left),
             _ => self.each_row(chunk.take(), cx, |key| key.1.rows.prefetch_end(), Self::take_right),
-        }
+        }?;
+        self.unplaced.0.place(&mut self.rows, |key| &mut key.0, &mut self.left_pages)?;
+        self.unplaced.1.place(&mut self.rows, |key| &mut key.1, &mut self.right_pages)
     }
 
     fn close(&mut self, closing: &Closing, cx: &mut StepContext) -> Result<()> {

@@ -2,13 +2,15 @@
 //!
 //! Often it never does: an auction has many bids, and they all come after it. Such rows are just
 //! added to a list and dropped from it, which takes much less time than keeping them in order.
+//!
+//! A key with many rows has them in pages, in order. A chunk's rows for it are put there together.
 
 use serde::{Deserialize, Serialize};
 
 use super::stored::{Rows, Stored};
 use crate::error::Result;
 use crate::record::Data;
-use crate::state::{Collection, Items, Pages};
+use crate::state::{Collection, Id, Items, Pages, StateMap};
 
 /// A list is saved and searched as a whole. So one of this length is sorted and cut into pages, if
 /// its rows outlast the batch.
@@ -34,15 +36,16 @@ impl<T: Send + 'static> Default for Waiting<T> {
 }
 
 impl<T: Data> Waiting<T> {
-    /// Adds a row, and the key to `long_keys` if its list has now become long.
+    /// Adds a row, and the key to `long_keys` if its list has now become long. A row that belongs in
+    /// a page is left with `unplaced`.
     #[inline]
     pub fn add(
         &mut self,
-        key: &[u8],
-        pages: &mut Pages<Rows<T>>,
+        (key, id): (&[u8], Id),
         row: Stored<T>,
         long_keys: &mut Vec<Box<[u8]>>,
-    ) -> Result<()> {
+        unplaced: &mut Unplaced<T>,
+    ) {
         match &mut self.rows {
             Collection::Leaf(list) if list.len() < MAX_UNSORTED => {
                 self.is_unsorted = !list.is_empty();
@@ -50,9 +53,11 @@ impl<T: Data> Waiting<T> {
                 if list.len().is_multiple_of(LONG) {
                     long_keys.push(key.into());
                 }
-                Ok(())
             }
-            _ => self.in_order(key, pages)?.insert(row),
+            _ => {
+                unplaced.order.push((id, row.time, unplaced.rows.len()));
+                unplaced.rows.push(Some(row));
+            }
         }
     }
 
@@ -93,5 +98,37 @@ impl<T: Data> Waiting<T> {
         let mut rows = self.in_order(key, pages)?;
         rows.remove_while(|_| false, |stored| due(stored.time) <= watermark, expire)?;
         rows.first(|_| false, |stored| due(stored.time))
+    }
+}
+
+/// The rows of a chunk that belong in pages. They can wait for its end, since a chunk is of one
+/// side and looks only at the other.
+pub(super) struct Unplaced<T> {
+    rows: Vec<Option<Stored<T>>>,
+    /// Each row's key, time and place in `rows`.
+    order: Vec<(Id, i64, usize)>,
+}
+
+impl<T: Data> Unplaced<T> {
+    pub fn new() -> Self {
+        Self { rows: Vec::new(), order: Vec::new() }
+    }
+
+    /// Adds each row to the `side` of its key's value.
+    pub fn place<V: Send + 'static>(
+        &mut self,
+        keys: &mut StateMap<V>,
+        side: fn(&mut V) -> &mut Waiting<T>,
+        pages: &mut Pages<Rows<T>>,
+    ) -> Result<()> {
+        self.order.sort_unstable();
+        for of_key in self.order.chunk_by(|a, b| a.0 == b.0) {
+            let (key, value) = keys.edit(of_key[0].0);
+            let rows = of_key.iter().filter_map(|(_, _, at)| self.rows[*at].take());
+            side(value).in_order(key, pages)?.insert_sorted(rows)?;
+        }
+        self.order.clear();
+        self.rows.clear();
+        Ok(())
     }
 }

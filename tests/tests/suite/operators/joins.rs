@@ -129,6 +129,36 @@ fn an_inner_join_with_no_bound() {
     }
 }
 
+/// Each key's list is cut into pages in the middle of the batch, and the rest of its rows go there.
+#[test]
+fn two_keys_with_tens_of_thousands_of_rows_in_one_batch() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut event = |id| {
+        let key = ["a", "b"][rng.usize(..2)].to_owned();
+        Event { id, key, tag: Some(0), value: None, time: rng.i64(0..5000) }
+    };
+    let left: Vec<_> = (0..50_000).map(&mut event).collect();
+    let right: Vec<_> = (50_000..50_040).map(&mut event).collect();
+    let session = Session::builder().workers(1).build().unwrap();
+    let (inputs, sink) = ([MemoryStream::new(), MemoryStream::new()], MemorySink::new());
+    let [lefts, rights] = inputs.clone().map(|input| {
+        session.read_stream().source(input).load().unwrap().watermark(Event::at, secs(5000))
+    });
+    inputs[0].add(left.clone());
+    let query = stream_query! {
+        from l in lefts;
+        full join r in rights on l.key == r.key within -2s..=7s if (l.id + r.id) % 4 != 0;
+        select (id(l), id(r));
+        into sink.clone();
+    };
+    let query = query.start().unwrap();
+    query.process_all_available().unwrap();
+    inputs[1].add(right.clone());
+    query.drain().unwrap();
+    let expected = joined(Kind::Full, &left, &right, |apart| (-2..=7).contains(&apart));
+    assert_same_rows(&values(sink.rows()), &values(expected), "a full join");
+}
+
 macro_rules! table_join {
     ($name:ident, $kind:ident, $left:ident [$($join:ident)+] $right:ident, |$r:ident| $($right_id:tt)+) => {
         #[test]
