@@ -164,23 +164,26 @@ impl<T: Item> Collection<T> {
         self.width() >= FULL_WIDTH
     }
 
-    /// Cuts a node into nodes that are about half full, each with its [`Child::from`]. An empty
-    /// node gives none.
+    /// Cuts a node into nodes that are half full, each with its [`Child::from`]. The last takes what
+    /// is left over, and an empty node gives none. A leaf's room is a power of two, so one more item
+    /// would double it, and items that come in order would never fill that.
     pub(super) fn split(self) -> Vec<(T::SubKey, Self)> {
-        let width = self.width();
-        let each = width.div_ceil((width / (FULL_WIDTH / 2)).max(1));
+        let next_width = |left: usize| if left < FULL_WIDTH { left } else { FULL_WIDTH / 2 };
         let mut nodes = Vec::new();
         match self {
             Self::Leaf(items) => {
                 let mut rest = items.into_iter();
                 while let Some(first) = rest.as_slice().first() {
-                    let from = first.sub_key().clone();
-                    nodes.push((from, Self::Leaf(rest.by_ref().take(each).collect())));
+                    let (from, width) = (first.sub_key().clone(), next_width(rest.len()));
+                    nodes.push((from, Self::Leaf(rest.by_ref().take(width).collect())));
                 }
             }
             Self::Branch(children) => {
-                let some = children.chunks(each.max(1));
-                nodes.extend(some.map(|some| (some[0].from.clone(), Self::Branch(some.to_vec()))));
+                let mut rest = children.into_iter();
+                while let Some(first) = rest.as_slice().first() {
+                    let (from, width) = (first.from.clone(), next_width(rest.len()));
+                    nodes.push((from, Self::Branch(rest.by_ref().take(width).collect())));
+                }
             }
         }
         nodes

@@ -348,8 +348,8 @@ fn insert_under<T: Item>(
     Ok(())
 }
 
-/// Puts back the child that is `at` a place, or else removes or splits it. Gives how many children
-/// are then in its place.
+/// Puts back `children[at]`, or removes it if it is empty, or splits it if it is too wide. Gives how
+/// many children are then in its place.
 #[inline]
 fn mend_child<T: Item>(
     key: &[u8],

@@ -276,6 +276,21 @@ fn a_collection_holds_what_a_sorted_list_holds_through_saves_and_restores() {
 }
 
 #[test]
+fn items_that_come_in_order_take_no_more_room_for_coming_together() {
+    let memory = |together: usize| {
+        let (mut tree, all) = (Tree::restored(Vec::new()), Vec::from_iter((0..20_000).zip(0..)));
+        for some in all.chunks(together) {
+            tree.items().insert_sorted(some.iter().copied()).unwrap();
+        }
+        tree.save();
+        tree.pages.table().memory()
+    };
+    for together in [70, 300, 1000] {
+        assert!(memory(together) <= memory(1) * 21 / 20, "{together} at a time");
+    }
+}
+
+#[test]
 fn sub_keys_stay_unique_where_items_are_merged() {
     let (mut tree, mut model) = (Tree::restored(Vec::new()), BTreeMap::<u16, u32>::new());
     let mut random = fastrand::Rng::with_seed(1);

@@ -20,7 +20,6 @@ pub(crate) struct Join<L: Data, R: Data, F, U> {
     rows: StateMap<(Waiting<L>, Waiting<R>)>,
     left_pages: Pages<Rows<L>>,
     right_pages: Pages<Rows<R>>,
-    /// Empty between chunks.
     unplaced: (Unplaced<L>, Unplaced<R>),
     /// The keys that have got a list in this batch which is too long to be saved whole.
     long_keys: Vec<Box<[u8]>>,

@@ -15,7 +15,7 @@ use crate::state::{Collection, Id, Items, Pages, StateMap};
 /// A list is saved and searched as a whole. So one of this length is sorted and cut into pages, if
 /// its rows outlast the batch.
 const LONG: usize = 1024;
-/// One of this length is cut at once.
+/// One that would grow longer than this is cut at the end of the chunk.
 const MAX_UNSORTED: usize = 16 * LONG;
 
 /// It is saved as its rows, which are sorted as they are read back.
@@ -101,8 +101,8 @@ impl<T: Data> Waiting<T> {
     }
 }
 
-/// The rows of a chunk that belong in pages. They can wait for its end, since a chunk is of one
-/// side and looks only at the other.
+/// The rows of a chunk that belong in pages. They can wait until the chunk ends, since its rows are
+/// all of one side and are matched only against the other.
 pub(super) struct Unplaced<T> {
     rows: Vec<Option<Stored<T>>>,
     /// Each row's key, time and place in `rows`.
